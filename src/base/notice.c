@@ -1,0 +1,103 @@
+#include "base/notice.h"
+
+#include <unistd.h>
+
+#include "base/out.h"
+
+static enum notice_level current_level;
+static bool progress_shown;
+
+void notice_set_level(enum notice_level level)
+{
+	current_level = level;
+}
+
+enum notice_level notice_level(void)
+{
+	return current_level;
+}
+
+/* One write, so that the traced program's own output cannot split the line. */
+static void show(const char *prefix, char *text, const char *end)
+{
+	struct out o;
+	struct err ignored;
+
+	out_to_fd(&o, STDERR_FILENO, "standard error");
+	if (progress_shown)
+		out_str(&o, "\r\033[K");
+	progress_shown = false;
+	out_str(&o, prefix);
+	for (char *line; (line = strsep(&text, "\n"));) {
+		out_safe(&o, line);
+		out_str(&o, text ? "\n" : end);
+	}
+	out_close(&o, &ignored);
+}
+
+PRINTF_LIKE(3, 0)
+static void show_formatted(const char *prefix, const char *end, const char *format, va_list args)
+{
+	struct arena a = { 0 };
+
+	show(prefix, arena_vprintf(&a, format, args), end);
+	arena_free(&a);
+}
+
+void notice(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	if (current_level >= NOTICE_NORMAL)
+		show_formatted("vartap: ", "\n", format, args);
+	va_end(args);
+}
+
+void notice_verbose(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	if (current_level >= NOTICE_VERBOSE)
+		show_formatted("vartap: ", "\n", format, args);
+	va_end(args);
+}
+
+void notice_warning(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	show_formatted("Warning: ", "\n", format, args);
+	va_end(args);
+}
+
+void notice_error(const struct err *e)
+{
+	struct err copy = *e;
+
+	show("vartap: ", copy.cause, "\n");
+	if (copy.remedy[0])
+		show("  ", copy.remedy, "\n");
+}
+
+void notice_progress(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	if (current_level >= NOTICE_NORMAL && isatty(STDERR_FILENO)) {
+		show_formatted("", "", format, args);
+		progress_shown = true;
+	}
+	va_end(args);
+}
+
+void notice_progress_end(void)
+{
+	char nothing[] = "";
+
+	if (progress_shown)
+		show("", nothing, "");
+}

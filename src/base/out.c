@@ -1,0 +1,194 @@
+#include "base/out.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+#define FILE_BUFFER (128 * 1024)
+
+void out_to_fd(struct out *o, int fd, const char *name)
+{
+	*o = (struct out){ .fd = fd, .name = name };
+}
+
+bool out_open(struct out *o, const char *path, struct err *e)
+{
+	if (!path || str_equal(path, "-")) {
+		out_to_fd(o, STDOUT_FILENO, "standard output");
+		return true;
+	}
+	int fd = file_create(path, O_TRUNC, e);
+	if (fd < 0)
+		return false;
+	out_to_fd(o, fd, path);
+	o->owns_fd = true;
+	return true;
+}
+
+void out_flush(struct out *o)
+{
+	if (!o->name)
+		return;
+	if (!o->error && !file_write_all(o->fd, o->buffer, o->len))
+		o->error = errno;
+	o->flushed += o->len;
+	o->len = 0;
+}
+
+void out_make_room(struct out *o, size_t n)
+{
+	out_flush(o);
+	if (o->cap - o->len > n)
+		return;
+	o->cap = MAX((o->len + n) * 2, o->name ? FILE_BUFFER : 256);
+	o->buffer = heap_resize(o->buffer, o->cap);
+}
+
+bool out_close(struct out *o, struct err *e)
+{
+	out_flush(o);
+	if (o->owns_fd && close(o->fd) != 0 && !o->error)
+		o->error = errno;
+	free(o->buffer);
+
+	int error = o->error;
+	const char *name = o->name;
+	*o = (struct out){ 0 };
+	if (!error || error == EPIPE)
+		return true;
+	err_errno(e, error, "cannot write to %s", name);
+	return error == ENOSPC ? err_remedy(e, "free some space, or write elsewhere with -o")
+			       : false;
+}
+
+char *out_take(struct out *o, struct arena *a)
+{
+	out_char(o, '\0');
+	char *text = arena_copy(a, o->buffer, o->len);
+	free(o->buffer);
+	*o = (struct out){ 0 };
+	return text;
+}
+
+bool out_is_terminal(const struct out *o)
+{
+	return o->name && isatty(o->fd);
+}
+
+bool out_has_colour(const struct out *o)
+{
+	const char *no_colour = getenv("NO_COLOR"), *term = getenv("TERM");
+
+	return out_is_terminal(o) && !(no_colour && *no_colour) &&
+	       !(term && str_equal(term, "dumb"));
+}
+
+void out_repeat(struct out *o, char c, size_t n)
+{
+	char *at = out_reserve(o, n);
+
+	for (size_t i = 0; i < n; i++)
+		at[i] = c;
+	o->len += n;
+}
+
+void out_padded(struct out *o, uint64_t value, unsigned width, char pad)
+{
+	unsigned digits = 1;
+
+	for (uint64_t limit = 10; digits < 20 && value >= limit; limit *= 10)
+		digits++;
+	width = MAX(width, digits);
+
+	char *start = out_reserve(o, width), *at = start + width;
+	do {
+		*--at = (char)('0' + value % 10);
+		value /= 10;
+	} while (value);
+	while (at > start)
+		*--at = pad;
+	o->len += width;
+}
+
+void out_u64(struct out *o, uint64_t value)
+{
+	out_padded(o, value, 0, ' ');
+}
+
+void out_i64(struct out *o, int64_t value)
+{
+	if (value < 0)
+		out_char(o, '-');
+	out_u64(o, value < 0 ? -(uint64_t)value : (uint64_t)value);
+}
+
+void out_hex(struct out *o, uint64_t value)
+{
+	unsigned digits = (67 - (unsigned)__builtin_clzll(value | 1)) / 4;
+	char *at = out_reserve(o, digits);
+
+	for (unsigned i = digits; i--; value >>= 4)
+		at[i] = "0123456789abcdef"[value & 15];
+	o->len += digits;
+}
+
+void out_printf(struct out *o, const char *format, ...)
+{
+	for (size_t room = 128;;) {
+		va_list args;
+
+		va_start(args, format);
+		int length = vsnprintf(out_reserve(o, room), room, format, args);
+		va_end(args);
+		if (length < 0)
+			return;
+		if ((size_t)length < room) {
+			o->len += (size_t)length;
+			return;
+		}
+		room = (size_t)length + 1;
+	}
+}
+
+size_t out_printable_utf8(const uint8_t *at, size_t n)
+{
+	static const uint32_t least[] = { [2] = 0xa0, [3] = 0x800, [4] = 0x10000 };
+
+	if (at[0] < 0x80)
+		return at[0] >= 0x20 && at[0] != 0x7f;
+
+	size_t length = at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : 2;
+	if (at[0] < 0xc0 || at[0] > 0xf4 || length > n)
+		return 0;
+	uint32_t code = at[0] & (0x7fu >> length);
+	for (size_t i = 1; i < length; i++) {
+		if ((at[i] & 0xc0) != 0x80)
+			return 0;
+		code = code << 6 | (at[i] & 0x3f);
+	}
+	bool surrogate = code >= 0xd800 && code < 0xe000;
+	return code < least[length] || code > 0x10ffff || surrogate ? 0 : length;
+}
+
+void out_safe(struct out *o, const char *text)
+{
+	const uint8_t *at = (const uint8_t *)text;
+	size_t n = strlen(text), clean = 0;
+
+	for (size_t i = 0; i < n;) {
+		size_t length =
+			at[i] >= 0x20 && at[i] < 0x7f ? 1 : out_printable_utf8(at + i, n - i);
+
+		if (!length) {
+			out_bytes(o, at + clean, i - clean);
+			out_printf(o, "\\x%02x", at[i]);
+			clean = ++i;
+		}
+		i += length;
+	}
+	out_bytes(o, at + clean, n - clean);
+}

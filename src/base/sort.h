@@ -1,0 +1,13 @@
+/* sort.h - a stable sort that is quick on ordered input; musl's qsort is neither. */
+#pragma once
+
+#include "base/util.h"
+
+void sort(void *base, size_t n, size_t size, int (*compare)(const void *, const void *));
+
+/* For a `struct { T *at; size_t n; }`. */
+#define SORT_LIST(list, compare) sort((list)->at, (list)->n, sizeof(*(list)->at), compare)
+
+/* Comparisons for arrays of `const char *` and of uint64_t. */
+int sort_by_string(const void *a, const void *b);
+int sort_by_u64(const void *a, const void *b);

@@ -1,0 +1,88 @@
+/* util.h - the small helpers that every layer uses. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+#define PRINTF_LIKE(string, first) __attribute__((format(printf, string, first)))
+
+#define NS_PER_MS UINT64_C(1000000)
+#define NS_PER_SECOND UINT64_C(1000000000)
+
+/* Borrowed bytes. */
+struct bytes {
+	const uint8_t *at;
+	size_t n;
+};
+
+struct strings {
+	const char **at;
+	size_t n, cap;
+};
+
+static inline bool str_equal(const char *a, const char *b)
+{
+	return strcmp(a, b) == 0;
+}
+
+static inline bool str_starts(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static inline bool str_ends(const char *text, const char *suffix)
+{
+	size_t n = strlen(text), tail = strlen(suffix);
+
+	return n >= tail && str_equal(text + n - tail, suffix);
+}
+
+static inline const char *path_base(const char *path)
+{
+	const char *slash = strrchr(path, '/');
+
+	return slash ? slash + 1 : path;
+}
+
+/* The low `bits` (0 to 64) of `value`. */
+static inline uint64_t bits_low(uint64_t value, unsigned bits)
+{
+	return bits >= 64 ? value : value & ((UINT64_C(1) << bits) - 1);
+}
+
+static inline int64_t bits_signed(uint64_t value, unsigned bits)
+{
+	uint64_t sign = bits - 1 < 63 ? UINT64_C(1) << (bits - 1) : 0;
+
+	return (int64_t)((bits_low(value, bits) ^ sign) - sign);
+}
+
+/* An unaligned number of up to 8 bytes. Every supported host and file is little-endian. */
+static inline uint64_t load_le(const void *at, size_t size)
+{
+	const uint8_t *bytes = at;
+	uint64_t value = 0;
+	uint32_t half;
+
+	if (size >= 8) {
+		memcpy(&value, at, 8);
+	} else if (size == 4) {
+		memcpy(&half, at, 4);
+		value = half;
+	} else {
+		while (size--)
+			value = value << 8 | bytes[size];
+	}
+	return value;
+}
+
+static inline uint64_t round_up(uint64_t n, uint64_t step)
+{
+	return (n + step - 1) / step * step;
+}
