@@ -1,0 +1,22 @@
+/* libraries.h - finds commands and shared libraries as the loader would, without running anything.
+ */
+#pragma once
+
+#include "binary/elf.h"
+
+/* `name` itself if it holds a slash, or else its place in $PATH; NULL if there is none. */
+const char *libraries_find_command(const char *name, struct arena *a);
+
+/* For a "#!" script, its interpreter (through env too); otherwise `path`. */
+const char *libraries_program_of(const char *path, struct arena *a);
+
+/* Appends the paths of what `program` loads at its start, in the loader's order: $LD_PRELOAD,
+ * then DT_NEEDED breadth first, by rpath, $LD_LIBRARY_PATH, runpath, ld.so.cache and defaults. */
+void libraries_needed(const struct elf *program, struct arena *a, struct strings *paths);
+
+/* Whether `name` is a short name of `path`: "libc", "c" and "libc.so.6" are, of /lib/libc.so.6
+ * and the first two of /lib/libc-2.28.so, but not of /lib/libcap.so.2. */
+bool libraries_name_matches(const char *name, const char *path);
+
+/* The installed library with this short name, for this host's architecture; or NULL. */
+const char *libraries_find_installed(const char *name, struct arena *a);

@@ -1,0 +1,29 @@
+/* module.h - one binary with its symbols, frame information and debug info, each opened when it
+ * is first needed. */
+#pragma once
+
+#include "binary/symbols.h"
+#include "dwarf/dwarf.h"
+#include "dwarf/frame.h"
+
+struct module {
+	struct elf *elf;
+	const char *path; /* absolute and free of links, in the file's own root */
+	struct module_private *private;
+};
+
+/* Reads `open_path`, which for a running process may be a link under /proc. `path` is where the
+ * file lies in its own root, or NULL for the real path of `open_path`. `search` is copied.
+ * A named debug file is checked at once. NULL on failure. */
+struct module *module_open(const char *open_path, const char *path,
+			   const struct debug_search *search, struct err *e);
+/* The same for a file that is open already. Takes over `elf`, on failure too. */
+struct module *module_adopt(struct elf *elf, const char *path, const struct debug_search *search,
+			    struct err *e);
+void module_close(struct module *m);
+
+struct symbols *module_symbols(struct module *m);
+struct frames *module_frames(struct module *m);
+
+/* NULL if there is no debug info; then `why`, unless NULL, says what to do about it. */
+struct dwarf *module_dwarf(struct module *m, struct err *why);

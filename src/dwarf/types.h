@@ -1,0 +1,49 @@
+/* types.h - questions about DWARF types. A zeroed entry stands for void. */
+#pragma once
+
+#include "dwarf/dwarf.h"
+
+struct type_member {
+	const char *name; /* NULL for an anonymous member; a base class goes by its type's name */
+	struct die type;
+	uint64_t bit_offset; /* from the start of the outer type, in every DWARF version */
+	uint32_t bit_size;   /* 0 unless it is a bit field */
+	bool is_base, is_artificial;
+	bool is_virtual_base; /* its place is known only at run time: `bit_offset` is void */
+};
+
+struct type_member_list {
+	struct type_member *at;
+	size_t n, cap;
+};
+
+#define TYPE_MAX_DIMENSIONS 8
+#define TYPE_UNKNOWN_COUNT UINT64_MAX /* a flexible or variable-length array */
+
+/* The DW_AT_type of a variable, function or type. */
+struct die types_of(const struct die *die);
+
+/* Without typedefs and qualifiers. */
+struct die types_peel(const struct die *type);
+
+/* Peeled, and if it is only declared here, its definition from another unit. It stays a
+ * declaration if there is none, or if definitions of that name disagree about their layout. */
+struct die types_complete(const struct die *type);
+
+/* False if unknown. */
+bool types_size(const struct die *type, uint64_t *size);
+
+/* Appends the data members and base classes of a struct, class or union; no static members. */
+void types_members(const struct die *type, struct arena *a, struct type_member_list *out);
+
+/* Looks through anonymous members and base classes too, adding up the offsets. */
+bool types_find_member(const struct die *type, const char *name, struct type_member *out);
+
+/* An array's element counts, outermost first; gives how many dimensions it has. */
+size_t types_dimensions(const struct die *array, uint64_t counts[TYPE_MAX_DIMENSIONS]);
+
+/* Whether an enum's or integer's values are signed. */
+bool types_is_signed(const struct die *type);
+
+/* As C spells it: "const char *", "struct order *", "int [4]", "void (*)(int)". */
+const char *types_name(const struct die *type, struct arena *a);
