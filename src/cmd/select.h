@@ -1,0 +1,28 @@
+/* select.h - the options that say whom to watch and which events, shared by every live command. */
+#pragma once
+
+#include "cmd/cmd.h"
+#include "stream/run.h"
+
+struct select_args {
+	struct run_options run; /* a command may set its wishes here before select_open() */
+	const char *file;       /* the latest -x */
+};
+
+/* For a `struct select_args`, with OPT_INCLUDE:
+ *   -p -t -a -C -u/--uid -G -i/--no-inherit -D/--delay -k -m --duration --max-hits --max-rate
+ *   -x/--exec -e --probe --filter --specs --plan --context --context-end
+ *   --symfs --debug-file --types --target-ns --strsize --max-probes --no-inlines --no-demangle
+ *   --return-mode --exact-site --counters -q -v
+ * A command that has its own use for a letter lists that row before this table. */
+extern const struct opt select_opts[];
+
+/* Adds a spec, for the latest -x. As `word`, it needs the select_args first in the command's. */
+opt_call select_add_spec;
+
+/* `command` may be empty. NULL on failure. */
+struct source *select_open(struct select_args *args, char **command, struct err *e);
+
+/* Closes the source after printing, for a live one, the closing count of hits and losses. Gives
+ * the exit status for a command that succeeded. */
+int select_finish(struct source *source);
