@@ -6,6 +6,7 @@
 
 #include "arch/arch.h"
 #include "base/arena.h"
+#include "base/cursor.h"
 #include "base/err.h"
 
 struct elf_segment {
@@ -33,17 +34,24 @@ struct elf {
 	const char *build_id;                               /* in hex, or NULL */
 	const char *interpreter, *soname, *rpath, *runpath; /* each may be NULL */
 	struct strings needed;
-	bool is_library; /* ET_DYN, and no position-independent executable */
+	bool is_library;    /* ET_DYN, and no position-independent executable */
+	bool is_debug_file; /* describes code that it does not hold, so no address has bytes */
 	struct elf_private *private;
 };
 
 /* Only a regular file is opened: never a FIFO or a device. NULL on failure. */
 struct elf *elf_open(const char *path, struct err *e);
+/* The same for a path as rooted_open() takes it. */
+struct elf *elf_open_rooted(const char *root, const char *path, struct err *e);
 /* Takes over `fd`, on failure too. */
 struct elf *elf_open_fd(int fd, const char *path, struct err *e);
 /* Borrows `image`. */
 struct elf *elf_open_memory(struct bytes image, const char *path, struct err *e);
 void elf_close(struct elf *elf);
+
+/* The first of its type, or NULL. */
+const struct elf_section *elf_section_of_type(const struct elf *elf, uint32_t type);
+const struct elf_segment *elf_segment_of_type(const struct elf *elf, uint32_t type);
 
 /* NULL if absent. */
 const struct elf_section *elf_section(const struct elf *elf, const char *name);
@@ -86,3 +94,29 @@ struct elf_reloc {
 
 /* The dynamic relocations, PLT ones included, by address. */
 const struct elf_reloc *elf_relocs(struct elf *elf, size_t *n);
+
+struct elf_note {
+	const char *owner; /* "" if it is no string */
+	uint32_t type;
+	struct bytes data;
+};
+
+/* False at the end, where `c->bad` tells whether the notes were cut short. */
+bool elf_next_note(struct cursor *c, struct elf_note *note);
+
+/* Cuts `table` after its last NUL, which makes it fit for elf_string(). */
+struct bytes elf_string_table(struct bytes table);
+
+static inline const char *elf_string(struct bytes table, uint64_t offset)
+{
+	return offset < table.n ? (const char *)table.at + offset : "";
+}
+
+/* The loader's view of the symbols, which needs no section headers. A table may be empty, and the
+ * last three run on to the end of their segment. */
+struct elf_dynamic_symbols {
+	struct bytes symbols, names;
+	struct bytes version_indexes, versions_defined, versions_needed;
+};
+
+struct elf_dynamic_symbols elf_dynamic_symbols(const struct elf *elf);
