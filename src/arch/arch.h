@@ -48,6 +48,14 @@ struct insn {
 	 * added. A push or pop has the stack pointer here. `copy_to` is ARCH_NO_REG otherwise. */
 	uint8_t copy_to, copy_from;
 	int64_t copy_addend;
+
+	/* It copies only the low `narrow_size` bytes of a register, as `mov %edi,%eax` does ahead
+	 * of the spill of a char. The size is 0 otherwise. */
+	uint8_t narrow_to, narrow_from, narrow_size;
+	/* What a store of a pair puts in the upper half of `store_size`, or ARCH_NO_REG. */
+	uint8_t second_stored_reg;
+	/* A probe between an exclusive load and its store makes that store fail for ever. */
+	bool opens_exclusive, closes_exclusive;
 };
 
 struct arch {

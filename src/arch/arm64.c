@@ -73,4 +73,5 @@ const struct arch arch_arm64 = {
 	.reg_parse = reg_parse,
 	.reg_is_vector = reg_is_vector,
 	.reg_perf_index = reg_perf_index,
+	.decode = arm64_decode,
 };

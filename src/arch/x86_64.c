@@ -96,4 +96,5 @@ const struct arch arch_x86_64 = {
 	.reg_parse = reg_parse,
 	.reg_is_vector = reg_is_vector,
 	.reg_perf_index = reg_perf_index,
+	.decode = x86_64_decode,
 };
