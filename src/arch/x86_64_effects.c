@@ -3,48 +3,48 @@
 #include "arch/x86_64.h"
 
 /* What each opcode writes, sixteen to a row. Capitals write one byte.
- *   -  nothing                 ?  anything                *  see the map's own function
+ *   -  nothing                 !  anything                *  see the map's own function
  *   r  ModRM's register        m  its other operand       x  both
  *   a  rax                     d  rdx                     c  rcx
  *   k  rax and as m            i  as m, with a bit offset that may reach any address
  *   u  push                    p  pop                     f  x87
  *   v  a vector to memory      q  8 bytes of one          s  a string instruction */
 static const char plain_effects[16][17] = {
-	"MmRraa??MmRraa??", /* 00 */
-	"MmRraa??MmRraa??", /* 10 */
-	"MmRraa??MmRraa??", /* 20 */
-	"MmRraa??------??", /* 30 */
-	"????????????????", /* 40 */
+	"MmRraa!!MmRraa!!", /* 00 */
+	"MmRraa!!MmRraa!!", /* 10 */
+	"MmRraa!!MmRraa!!", /* 20 */
+	"MmRraa!!------!!", /* 30 */
+	"!!!!!!!!!!!!!!!!", /* 40 */
 	"uuuuuuuupppppppp", /* 50 */
-	"???*????urur????", /* 60 */
+	"!!!*!!!!urur!!!!", /* 60 */
 	"----------------", /* 70 */
-	"**?*--Xx****?*?*", /* 80 */
-	"********ad?-u*-a", /* 90 */
+	"**!*--Xx****!*!*", /* 80 */
+	"********ad!-u*-a", /* 90 */
 	"aa**ssss--ssssss", /* a0 */
 	"MMMMMMMMmmmmmmmm", /* b0 */
-	"Mm**??**?*??????", /* c0 */
-	"MmMm???affffffff", /* d0 */
-	"ccc-?????-?-????", /* e0 */
-	"?????-**--??--M*", /* f0 */
+	"Mm**!!**!*!!!!!!", /* c0 */
+	"MmMm!!!affffffff", /* d0 */
+	"ccc-!!!!!-!-!!!!", /* e0 */
+	"!!!!!-**--!!--M*", /* f0 */
 };
 
 static const char escaped_effects[16][17] = {
-	"??rr?????????---", /* 0f 00 */
-	"-v-q---q--??--*-", /* 0f 10 */
-	"????????-v-vrr--", /* 0f 20 */
-	"?*??????????????", /* 0f 30 */
+	"!!rr!!!!!!!!!---", /* 0f 00 */
+	"-v-q---q--!!--*-", /* 0f 10 */
+	"!!!!!!!!-v-vrr--", /* 0f 20 */
+	"!*!!!!!!!!!!!!!!", /* 0f 30 */
 	"rrrrrrrrrrrrrrrr", /* 0f 40 */
 	"r---------------", /* 0f 50 */
 	"----------------", /* 0f 60 */
-	"--------??----*v", /* 0f 70 */
+	"--------!!----*v", /* 0f 70 */
 	"----------------", /* 0f 80 */
 	"MMMMMMMMMMMMMMMM", /* 0f 90 */
-	"???-mm?????imm*r", /* 0f a0 */
-	"Kk?i??**r?*irr**", /* 0f b0 */
-	"Xx-m-r-?mmmmmmmm", /* 0f c0 */
+	"!!!-mm!!!!!imm*r", /* 0f a0 */
+	"Kk!i!!**r!*irr**", /* 0f b0 */
+	"Xx-m-r-!mmmmmmmm", /* 0f c0 */
 	"------qr--------", /* 0f d0 */
 	"-------v--------", /* 0f e0 */
-	"-------?-------?", /* 0f f0 */
+	"-------!-------!", /* 0f f0 */
 };
 
 static const uint8_t dwarf_numbers[16] = { RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI,
