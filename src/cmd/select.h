@@ -6,7 +6,7 @@
 
 struct select_args {
 	struct run_options run; /* a command may set its wishes here before select_open() */
-	const char *file;       /* the latest -x */
+	const char *file; /* the latest -x */
 };
 
 /* For a `struct select_args`, with OPT_INCLUDE:

@@ -1,0 +1,109 @@
+/* tap.h - perf events on a target, read as one stream of records in time order. */
+#pragma once
+
+#include "kernel/process.h"
+
+/* Whom to watch. With `all`, a command only decides how long the run lasts. */
+struct target {
+	char **command;                  /* NULL-terminated, or NULL */
+	struct id_list pids, tids, cpus; /* no `cpus` is every CPU */
+	bool all, no_inherit;
+	const char *user; /* a name or a number: that user's processes */
+	const char *cgroup;
+};
+
+struct tap_event {
+	const char *name; /* for messages */
+	uint32_t type;    /* PERF_TYPE_* */
+	uint64_t config;
+	uint64_t frequency, period; /* for CPU samples; with neither, every hit is a sample */
+	const char *filter;         /* the kernel's syntax, or NULL */
+	bool is_uprobe;
+	/* Other processes must never trap on it: it is a kernel return probe, or has a semaphore
+	 * that is unsafe in a starting program. */
+	bool target_only;
+	bool wants_stack; /* the options' callchain, registers and stack apply to it */
+};
+
+struct tap_options {
+	bool counts_only;     /* plain counters, and no ring */
+	bool per_thread;      /* keep counts apart by thread */
+	uint64_t ring_bytes;  /* for each CPU; 0 picks a size that this user may lock */
+	uint64_t delay_ns;    /* before events are enabled */
+	uint64_t duration_ns; /* 0 for no limit */
+	bool has_clock;       /* otherwise CLOCK_MONOTONIC */
+	int clock;
+	bool callchain;
+	uint64_t regs_mask;
+	uint32_t stack_bytes;
+	bool data_mappings;      /* report mappings that are not executable, too */
+	struct strings counters; /* names, read with each sample: they count that thread alone */
+};
+
+enum tap_step {
+	TAP_RECORD,
+	TAP_TICK, /* all up to record->time has been given; at least every 50 ms, busy or idle */
+	TAP_END,
+	TAP_FAILED,
+};
+
+struct tap_count {
+	size_t event;
+	uint32_t pid, tid; /* with `per_thread` */
+	char comm[16];
+	uint64_t count;
+};
+
+struct tap_count_list {
+	struct tap_count *at;
+	size_t n, cap;
+};
+
+struct tap_totals {
+	uint64_t lost; /* samples that did not fit in a ring */
+	bool lost_is_exact;
+	bool has_status;    /* the command ended by itself or by the user's signal */
+	int status;         /* its exit status, or 128 + the signal */
+	bool target_exited; /* the watched processes are all gone */
+};
+
+/* Whether `target` can be watched across fork() only by making every process trap. */
+bool tap_needs_machine_wide(const struct target *target);
+
+/* Opens and arms the events, then lets the command run. From here on SIGINT, SIGTERM and SIGHUP
+ * end the run in good order. NULL on failure, with the command never started. */
+struct tap *tap_open(const struct target *target, const struct tap_event *events, size_t n,
+		     const struct tap_options *options, struct err *e);
+
+/* The next record, which holds until the next call; for a sample, *event says whose it is.
+ * First come made-up COMM and MMAP2 records, at time 0, for the processes that were running.
+ * The run ends when the command or the watched processes do, on a signal, at the duration, or
+ * after tap_stop(); what is still in the rings comes first. No record is given twice. */
+enum tap_step tap_next(struct tap *t, struct record *record, size_t *event, struct err *e);
+
+/* Makes a tick come as soon as `time` has passed. */
+void tap_wake_at(struct tap *t, uint64_t time);
+void tap_stop(struct tap *t);
+
+/* Puts `with` in the place of an event while the run goes on, or with NULL just closes it. No hit
+ * is lost or given twice. Afterwards the old kernel event can be deleted. Samples of `with` have
+ * the next unused event number. */
+bool tap_replace(struct tap *t, size_t event, const struct tap_event *with, struct err *e);
+
+/* Appends each event's count since the start. */
+void tap_counts(struct tap *t, struct arena *a, struct tap_count_list *out);
+
+/* Complete once tap_next() has given TAP_END. */
+struct tap_totals tap_totals(const struct tap *t);
+
+/* When the run began, on the events' clock. */
+uint64_t tap_start_time(const struct tap *t);
+
+/* A command that still runs is left running, unprobed; unless `all` or other ids were the target
+ * and it only timed the run, when it is ended. */
+void tap_close(struct tap *t);
+
+/* A counter such as "task-clock" or "cycles", by perf's name. False if there is no such name. */
+bool tap_counter_named(const char *name, struct tap_event *out);
+/* Whether this machine can count it. */
+bool tap_counter_works(const struct tap_event *counter);

@@ -1,0 +1,66 @@
+/* tracefs.h - defines, lists and deletes uprobes, and reads events' descriptions. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/err.h"
+
+struct tracefs {
+	int dir;          /* open on the mount */
+	const char *path; /* for messages */
+	unsigned features_tried, features_found;
+};
+
+enum tracefs_feature {
+	TRACEFS_MULTI_SITE,
+	TRACEFS_IMMEDIATES,
+	TRACEFS_ARRAYS,
+	TRACEFS_SEMAPHORES,
+	TRACEFS_ERROR_LOG,
+};
+
+/* One line of uprobe_events. */
+struct tracefs_probe {
+	const char *group, *name;
+	const char *path; /* as it was written, which may be /proc/self/fd/N */
+	uint64_t offset, semaphore_offset;
+	bool is_return;
+	const char *args; /* the rest of the line; "" if none */
+};
+
+struct tracefs_probe_list {
+	struct tracefs_probe *at;
+	size_t n, cap;
+};
+
+/* Finds tracefs, or mounts it where that is allowed. */
+bool tracefs_open(struct tracefs *t, struct err *e);
+void tracefs_close(struct tracefs *t);
+
+/* Found by trying, once. $VARTAP_DISABLE (multi-site,immediates,arrays,semaphores,error-log,
+ * lost-count) switches features off, so that the paths for old kernels can be tested. */
+bool tracefs_has(struct tracefs *t, enum tracefs_feature feature);
+
+/* The line that tracefs_add() would write, without its newline. */
+const char *tracefs_line(const struct tracefs_probe *probe, struct arena *a);
+
+/* Binds the probe to the open file `fd`. The line names `probe->path` if the kernel can parse that
+ * and it is the same file, and otherwise the descriptor. Nothing in `probe` can inject a line. */
+bool tracefs_add(struct tracefs *t, const struct tracefs_probe *probe, int fd, struct err *e);
+
+/* Every site of one event. ERR_NOT_FOUND if there is none; says so if it is in use. */
+bool tracefs_delete(struct tracefs *t, const char *group, const char *name, struct err *e);
+
+bool tracefs_list(struct tracefs *t, struct arena *a, struct tracefs_probe_list *out,
+		  struct err *e);
+
+/* Appends "GROUP:NAME" for each event of any kind that the globs match, sorted. */
+bool tracefs_events(struct tracefs *t, const char *group, const char *name, struct arena *a,
+		    struct strings *out, struct err *e);
+
+/* A file of the mount, such as "events/header_page" or "events/GROUP/NAME/format"; or NULL. */
+const char *tracefs_read(struct tracefs *t, const char *path, struct arena *a, struct err *e);
+
+/* Hits so far, in any process, filtered ones too. The kernel gives names without groups. `visit`
+ * is called for each site, in the order in which an event's sites were added. */
+bool tracefs_profile(struct tracefs *t,
+		     void (*visit)(void *context, const char *name, uint64_t hits), void *context);

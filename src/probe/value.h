@@ -1,0 +1,124 @@
+/* value.h - a finished value: bytes, a status, and a type that needs no debug info. */
+#pragma once
+
+#include "base/util.h"
+
+/* Recordings and plan files store these numbers: add at the end only. */
+enum value_status {
+	VALUE_OK,
+	VALUE_OPTIMIZED_OUT,
+	VALUE_NULL,
+	VALUE_UNREADABLE,
+	VALUE_VECTOR_REGISTER,
+	VALUE_THREAD_LOCAL,
+	VALUE_ENTRY_NOT_SEEN, /* it needs the call's entry, which came before tracing or was lost */
+	VALUE_OUTSIDE_WINDOW,
+	VALUE_NOT_IN_SCOPE,
+	VALUE_NOT_STORED_YET, /* the prologue has not filled its slot */
+	VALUE_TOO_LARGE,
+	VALUE_UNSUPPORTED,
+	VALUE_SYNTHETIC_POINTER,
+	VALUE_UNKNOWN, /* context, after lost events */
+	VALUE_STATUS_COUNT,
+};
+
+/* Stored too: add at the end only. */
+enum vtype_kind {
+	VT_SIGNED, /* 1 to 16 bytes */
+	VT_UNSIGNED,
+	VT_HEX,
+	VT_BOOL,
+	VT_CHAR,  /* one byte: a number in JSON, quoted in text */
+	VT_FLOAT, /* 4, 8, 10 (x87) or 16 bytes */
+	VT_POINTER,
+	VT_ENUM,
+	VT_TEXT,   /* char[size]: up to the first NUL */
+	VT_STRING, /* a value_head, then `length` bytes, which may hold NULs */
+	VT_CODE,   /* a function pointer: a value_head, then its name if known */
+	VT_ARRAY,  /* `count` elements */
+	VT_SLICE,  /* a value_head, then `length` elements; there is room for `count` */
+	VT_STRUCT, /* unions too */
+	VT_KIND_COUNT,
+};
+
+/* Starts a value whose content lies behind a pointer. It is not aligned: use value_head_at(). */
+struct value_head {
+	uint64_t address;
+	uint32_t length;
+	uint8_t is_cut;
+	uint8_t status; /* of the content; the address is good whatever this says */
+	uint8_t unused[2];
+};
+
+struct vtype_member {
+	const char *name; /* "" if anonymous: its members then count as the outer type's */
+	const struct vtype *type;
+	uint32_t offset;             /* in bytes */
+	uint8_t bit_shift, bit_size; /* a bit field, from `offset`; bit_size is 0 for others */
+};
+
+struct vtype_enumerator {
+	const char *name;
+	uint64_t value; /* the low `size` bytes count */
+};
+
+struct vtype {
+	enum vtype_kind kind;
+	uint32_t size;  /* in a finished value, head and all */
+	bool is_signed; /* VT_CHAR, VT_ENUM */
+	bool is_cut;    /* VT_TEXT, VT_ARRAY: the program's is longer. Text with a NUL is whole. */
+	uint32_t count; /* of elements, members or enumerators */
+	const struct vtype *element;
+	const struct vtype_member *members;
+	const struct vtype_enumerator *enumerators;
+};
+
+struct field {
+	const char *key;  /* its NAME, or else the expression as typed, without :TYPE */
+	const char *name; /* a C identifier, unique in its event: what perf would call it */
+	const struct vtype *type;
+	/* :TYPE was given. Without it, perf's text has unsigned numbers and `char *` in hex. */
+	bool is_typed;
+};
+
+struct value {
+	enum value_status status;
+	const uint8_t *bytes; /* type->size of them, if the status is VALUE_OK */
+	/* For an aggregate with parts missing, a value_status for each byte; otherwise NULL. */
+	const uint8_t *marks;
+};
+
+/* A scalar, for comparing, grouping and summing. */
+struct value_number {
+	bool is_float;
+	__int128 integer; /* an unsigned 128-bit value over 2^127 is given as a float */
+	double real;      /* set for integers too */
+};
+
+static inline struct value_head value_head_at(const uint8_t *bytes)
+{
+	struct value_head head;
+
+	memcpy(&head, bytes, sizeof(head));
+	return head;
+}
+
+/* "optimized out", "null", "unreadable", "in a vector register", "thread-local"... */
+const char *value_reason(enum value_status status);
+
+/* Its status, or for a string or slice that of its content. */
+enum value_status value_shown_status(const struct vtype *type, const struct value *v);
+
+/* False if it is missing or no scalar. A string or function pointer gives its address. */
+bool value_number(const struct vtype *type, const struct value *v, struct value_number *out);
+
+/* The content of text or a string, or a function pointer's name. False if there is none. */
+bool value_text(const struct vtype *type, const struct value *v, struct bytes *out);
+
+/* Whether it, or any part of it, was cut. */
+bool value_is_cut(const struct vtype *type, const struct value *v);
+
+/* A shared type for a plain scalar: VT_SIGNED to VT_POINTER. NULL if there is no such size. */
+const struct vtype *value_scalar_type(enum vtype_kind kind, unsigned size);
+
+bool value_types_equal(const struct vtype *a, const struct vtype *b);

@@ -1,0 +1,84 @@
+/* run.h - a live run, from set-up to clean-up, as a source of events. */
+#pragma once
+
+#include "binary/debugfile.h"
+#include "kernel/tap.h"
+#include "stream/source.h"
+
+enum request_kind {
+	REQUEST_SPEC,  /* a temporary probe */
+	REQUEST_EVENT, /* -e: a lasting probe, marker, tracepoint or counter; globs work */
+	REQUEST_PLAN,  /* a plan file */
+};
+
+enum request_role {
+	REQUEST_SHOWN,
+	REQUEST_CONTEXT,
+	REQUEST_CONTEXT_END,
+};
+
+struct request {
+	enum request_kind kind;
+	enum request_role role;
+	const char *text;
+	const char *file;   /* -x, or NULL */
+	const char *filter; /* --filter, or NULL */
+};
+
+enum return_mode {
+	RETURN_AUTO,
+	RETURN_KERNEL,
+	RETURN_EXITS
+};
+
+struct run_options {
+	struct {
+		struct request *at;
+		size_t n, cap;
+	} requests;
+	struct target target;
+	struct tap_options tap; /* `counts_only` is a wish: see run_counts_only() */
+	struct debug_search debug;
+	const char *types_file;
+	uint64_t target_ns;
+	uint64_t string_size, max_sites, max_hits; /* 0 is the default, or no limit */
+	bool has_max_rate;
+	uint64_t max_rate;
+	enum return_mode return_mode;
+	bool no_inlines, no_demangle, exact_site;
+	uint64_t sample_frequency, sample_period; /* for counters that are sampled */
+
+	/* What the command wants of every shown spec. */
+	bool as_returns; /* an entry becomes FUNC%return, with its duration */
+	const char *entry_values, *return_values; /* for a spec that names none; or NULL */
+	struct strings extra_values; /* added wherever they can be read, as --by needs */
+	bool file_means_all;         /* with -x and no target, watch every process */
+};
+
+struct run_count {
+	const struct event_desc *desc; /* the first of its name */
+	uint32_t pid, tid;             /* with `per_thread` */
+	const char *comm;
+	uint64_t count;
+};
+
+struct run_count_list {
+	struct run_count *at;
+	size_t n, cap;
+};
+
+/* Sets the probes and starts the command. NULL on failure, with nothing left behind.
+ * `options` must outlive the source. */
+struct source *run_open(const struct run_options *options, struct err *e);
+
+/* Whether the kernel's counters are enough. Then the source gives only ticks and its end, and
+ * run_counts() gives the totals so far, for each event's name. */
+bool run_counts_only(const struct run *run);
+void run_counts(struct run *run, struct arena *a, struct run_count_list *out);
+
+/* Which request an event came from. */
+size_t run_request_of(const struct run *run, const struct event_desc *desc);
+
+void run_wake_at(struct run *run, uint64_t time);
+/* Ends the run: what has happened so far is still given. */
+void run_stop(struct run *run);

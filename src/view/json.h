@@ -1,0 +1,7 @@
+/* json.h - a hit as one line of JSON. The keys are a promise to users' scripts. */
+#pragma once
+
+#include "base/out.h"
+#include "stream/event.h"
+
+void json_event(struct out *o, const struct event *event);
