@@ -13,9 +13,12 @@ struct debug_search {
 
 /* `path` is where the binary lies in its own root. *debug is `binary` itself if that has DWARF,
  * a newly opened file, or NULL with `e` saying where was looked, which files belong to another
- * build, and what to install. False only if `debug_file` was named and cannot be used. */
+ * build, and what to install. False only if `debug_file` was named and cannot be used.
+ * A file with only symbols is the last resort; then both *debug and `e` are set. */
 bool debugfile_find(struct elf *binary, const char *path, const struct debug_search *search,
 		    struct elf **debug, struct err *e);
+
+bool debugfile_has_dwarf(const struct elf *elf);
 
 /* The dwz file that .gnu_debugaltlink or .debug_sup names; NULL with `e` set if it is missing or
  * belongs to another build, and with e->kind == ERR_NONE if none is named. */

@@ -18,9 +18,9 @@ struct symbol {
 	const char *source;  /* a local symbol's STT_FILE name, or NULL */
 	uint64_t vaddr, size;
 	enum symbol_kind kind;
-	bool is_global, is_weak;
-	bool is_exported;    /* in .dynsym */
-	bool is_old_version; /* NAME@V, not NAME@@V */
+	bool is_global, is_weak; /* a weak symbol is global too */
+	bool is_exported;        /* in .dynsym */
+	bool is_old_version;     /* NAME@V, not NAME@@V */
 };
 
 struct symbol_list {
@@ -32,7 +32,7 @@ struct symbol_list {
 struct symbols *symbols_open(struct elf *binary, struct elf *debug);
 void symbols_close(struct symbols *s);
 
-/* Every defined symbol once, in no order. */
+/* Every defined symbol once (once for each version that it has), in no order. */
 const struct symbol *symbols_all(const struct symbols *s, size_t *n);
 
 /* Appends the symbols with exactly this linker name. */

@@ -1,0 +1,112 @@
+#include "dwarf/module.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+struct module_private {
+	struct arena arena;
+	struct debug_search search;
+	bool has_searched, has_tried_dwarf;
+	struct elf *debug; /* the binary itself, another file, or NULL */
+	struct err why_no_dwarf;
+	struct symbols *symbols;
+	struct frames *frames;
+	struct dwarf *dwarf;
+};
+
+static const char *copy_or_null(struct arena *a, const char *text)
+{
+	return text ? arena_strdup(a, text) : NULL;
+}
+
+static bool find_debug_file(struct module *m)
+{
+	struct module_private *p = m->private;
+
+	if (p->has_searched)
+		return true;
+	p->has_searched = true;
+	return debugfile_find(m->elf, m->path, &p->search, &p->debug, &p->why_no_dwarf);
+}
+
+struct module *module_adopt(struct elf *elf, const char *path, const struct debug_search *search,
+			    struct err *e)
+{
+	struct module *m = heap_alloc(sizeof(*m));
+	struct module_private *p = heap_alloc(sizeof(*p));
+	char real[PATH_MAX];
+
+	if (!path)
+		path = realpath(elf->path, real) ? real : elf->path;
+	*m = (struct module){ elf, arena_strdup(&p->arena, path), p };
+	if (search) {
+		p->search.debug_file = copy_or_null(&p->arena, search->debug_file);
+		p->search.symfs = copy_or_null(&p->arena, search->symfs);
+		p->search.root = copy_or_null(&p->arena, search->root);
+	}
+	if (p->search.debug_file && !find_debug_file(m)) {
+		*e = p->why_no_dwarf;
+		module_close(m);
+		return NULL;
+	}
+	return m;
+}
+
+struct module *module_open(const char *open_path, const char *path,
+			   const struct debug_search *search, struct err *e)
+{
+	struct elf *elf = elf_open(open_path, e);
+
+	return elf ? module_adopt(elf, path, search, e) : NULL;
+}
+
+void module_close(struct module *m)
+{
+	if (!m)
+		return;
+
+	struct module_private *p = m->private;
+	if (p->dwarf)
+		dwarf_close(p->dwarf);
+	frame_close(p->frames);
+	symbols_close(p->symbols);
+	if (p->debug != m->elf)
+		elf_close(p->debug);
+	elf_close(m->elf);
+	arena_free(&p->arena);
+	free(p);
+	free(m);
+}
+
+struct symbols *module_symbols(struct module *m)
+{
+	struct module_private *p = m->private;
+
+	find_debug_file(m);
+	if (!p->symbols)
+		p->symbols = symbols_open(m->elf, p->debug);
+	return p->symbols;
+}
+
+struct frames *module_frames(struct module *m)
+{
+	struct module_private *p = m->private;
+
+	find_debug_file(m);
+	if (!p->frames)
+		p->frames = frame_open(m->elf, p->debug);
+	return p->frames;
+}
+
+struct dwarf *module_dwarf(struct module *m, struct err *why)
+{
+	struct module_private *p = m->private;
+
+	find_debug_file(m);
+	if (!p->has_tried_dwarf && p->debug && debugfile_has_dwarf(p->debug))
+		p->dwarf = dwarf_open(p->debug, m->path, &p->search, &p->why_no_dwarf);
+	p->has_tried_dwarf = true;
+	if (!p->dwarf && why)
+		*why = p->why_no_dwarf;
+	return p->dwarf;
+}
