@@ -70,6 +70,8 @@ static const struct {
 	{ 0xec, 0xef, PORT },
 	{ 0xfa, 0xfb, SYSTEM },
 	{ 0x0f00, 0x0f01, SYSTEM },
+	/* The step's trap comes one instruction late, so the next runs at the wrong address. */
+	{ 0x0f05, 0x0f05, "the kernel would misplace the instruction after a system call" },
 	{ 0x0f06, 0x0f09, SYSTEM },
 	{ 0x0f30, 0x0f30, SYSTEM },
 	{ 0x0f34, 0x0f37, SYSTEM },
@@ -84,6 +86,13 @@ static bool is_emulated_jump(unsigned opcode)
 	       opcode == 0xeb;
 }
 
+static bool is_repeated_string(const struct x86_64_fields *f, unsigned opcode)
+{
+	bool string = (opcode >= 0xa4 && opcode <= 0xa7) || (opcode >= 0xaa && opcode <= 0xaf);
+
+	return string && (f->selector == X86_F2 || f->selector == X86_F3);
+}
+
 static const char *why_unprobeable(const struct x86_64_fields *f, unsigned opcode,
 				   enum insn_kind kind)
 {
@@ -96,13 +105,15 @@ static const char *why_unprobeable(const struct x86_64_fields *f, unsigned opcod
 	if (kind == INSN_TRAP)
 		return "it is a trap instruction";
 	if (f->operand16 && is_emulated_jump(opcode))
-		return "the kernel refuses an operand-size prefix on a jump, call or nop";
+		return "some kernels refuse an operand-size prefix on a jump, call or nop";
 	if (opcode == 0x90 && f->rm)
-		return "the kernel takes an exchange of rax and r8 for a nop";
+		return "some kernels take an exchange of rax and r8 for a nop";
 	if (opcode == 0x8e && f->group == 2)
 		return "the kernel refuses a move to ss";
 	if (opcode == 0xc7 && kind == INSN_BRANCH)
 		return "a transaction cannot be single-stepped";
+	if (is_repeated_string(f, opcode))
+		return "a probe on a repeated string instruction fires for every element";
 	if (f->pc_relative && f->address32)
 		return "the kernel cannot move an eip-relative operand";
 	for (size_t i = 0; i < COUNT(refused); i++)

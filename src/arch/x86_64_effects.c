@@ -18,7 +18,7 @@ static const char plain_effects[16][17] = {
 	"uuuuuuuupppppppp", /* 50 */
 	"!!!*!!!!urur!!!!", /* 60 */
 	"----------------", /* 70 */
-	"**!*--Xx****!*!*", /* 80 */
+	"**!*--Xx******!*", /* 80 */
 	"********ad!-u*-a", /* 90 */
 	"aa**ssss--ssssss", /* a0 */
 	"MMMMMMMMmmmmmmmm", /* b0 */
@@ -244,6 +244,9 @@ static void plain_special(const struct x86_64_fields *f, struct insn *out)
 	case 0x8a:
 	case 0x8b:
 		move_to_reg(f, size, size, out);
+		break;
+	case 0x8c: /* from a segment register */
+		write_rm(f, 2, out);
 		break;
 	case 0x8d: /* lea */
 		write_reg(f, f->reg, size, out);
