@@ -1,0 +1,41 @@
+/* body.h - a function's instructions, its cold parts included: where a probe may safely go. */
+#pragma once
+
+#include "dwarf/module.h"
+
+struct body_insn {
+	uint64_t vaddr;
+	struct insn insn;
+	bool is_target; /* a direct jump or branch of this function leads here */
+};
+
+struct body {
+	struct module *module;
+	uint64_t entry;
+	struct body_insn *at; /* by address */
+	size_t n;
+	bool is_whole;          /* every byte of every part was decoded */
+	bool has_indirect_jump; /* so more instructions may be targets than are marked */
+};
+
+/* Keeps the bodies that were decoded. Ready when zeroed. */
+struct bodies {
+	struct arena arena;
+	struct bodies_private *private;
+};
+
+/* The function around `vaddr`, known from symbols, frame information or debug info. NULL, with
+ * ERR_UNSAFE, if its start is not known, since then neither are its instructions. */
+const struct body *body_around(struct bodies *cache, struct module *m, uint64_t vaddr,
+			       struct err *e);
+void bodies_free(struct bodies *cache);
+
+/* The instruction that starts at `vaddr`, or NULL. */
+const struct body_insn *body_insn_at(const struct body *b, uint64_t vaddr);
+
+/* ERR_UNSAFE, with the reason and the nearest addresses that would do, unless `vaddr` starts an
+ * instruction that every kernel can probe. */
+bool body_check(const struct body *b, uint64_t vaddr, struct err *e);
+
+/* The instruction after `from` if it runs exactly once each time that `from` does; else NULL. */
+const struct body_insn *body_next_in_step(const struct body *b, const struct body_insn *from);

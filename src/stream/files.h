@@ -1,0 +1,30 @@
+/* files.h - the binaries of a run: those named with -x, and those of the watched programs. */
+#pragma once
+
+#include "kernel/tap.h"
+#include "probe/plan.h"
+
+struct module_list {
+	struct module **at;
+	size_t n, cap;
+};
+
+/* Both must outlive the result. `namespace_pid` is --target-ns, or 0. Opens nothing yet. */
+struct files *files_open(const struct target *target, const struct debug_search *search,
+			 uint32_t namespace_pid);
+void files_close(struct files *f); /* and every module that it gave */
+
+/* -x NAME: a path, or a short name such as libc, looked for in the target and then on the host. */
+struct module *files_named(struct files *f, const char *name, struct err *e);
+
+/* The target's programs, then their libraries. With `everywhere` and no single target, the files
+ * of every running process. */
+struct module_list files_of_target(struct files *f, bool everywhere);
+
+/* A planfile_opener for a `struct files`: the target's file of that build, or else the path. */
+struct module *files_of_build(void *files, const char *path, const char *build_id, struct err *e);
+
+/* Plans for `spec` in the file `name`, or with NULL in whichever of the target's files have it. */
+bool files_plan(struct files *f, const char *name, const struct spec *spec,
+		const struct plan_options *options, struct arena *a, struct plan_list *out,
+		struct err *e);

@@ -1,0 +1,17 @@
+/* lasting.h - probes that outlive the command that added them.
+ *
+ * The kernel holds each as a named event with perf's fields, for perf and ftrace. Its whole plan
+ * lies in a state file, and vartap's own commands run that plan as a temporary probe, so they show
+ * all that `trace` would. */
+#pragma once
+
+#include "kernel/tracefs.h"
+#include "stream/files.h"
+
+/* Appends the event's plans, under the event's own group and name. False if it has no state that
+ * can be trusted and that matches its lines and its binary; it is then read by its format. */
+bool lasting_load(struct tracefs *t, struct files *files, const char *group, const char *name,
+		  struct arena *a, struct plan_list *out);
+
+/* The binary that a probe line is on, as a path that we can open; NULL if that is not known. */
+const char *lasting_path(const struct tracefs_probe *probe, struct arena *a);
