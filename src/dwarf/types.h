@@ -36,6 +36,9 @@ bool types_size(const struct die *type, uint64_t *size);
 /* Appends the data members and base classes of a struct, class or union; no static members. */
 void types_members(const struct die *type, struct arena *a, struct type_member_list *out);
 
+/* Whether a struct has a variant part, as a Rust enum does. types_members() leaves that out. */
+bool types_has_variants(const struct die *type);
+
 /* Looks through anonymous members and base classes too, adding up the offsets. */
 bool types_find_member(const struct die *type, const char *name, struct type_member *out);
 

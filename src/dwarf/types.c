@@ -1,0 +1,458 @@
+#include "dwarf/types.h"
+
+#include "dwarf/internal.h"
+
+#define MAX_DEPTH 64
+#define MAX_MEMBERS_SEARCHED 100000
+/* In C++ one name has one definition, so a few that agree are enough. */
+#define ENOUGH_CXX_DEFINITIONS 4
+
+struct die types_of(const struct die *die)
+{
+	struct die type = { 0 };
+
+	die_ref(die, DW_AT_type, &type);
+	return type;
+}
+
+static bool is_wrapper(unsigned tag)
+{
+	switch (tag) {
+	case DW_TAG_typedef:
+	case DW_TAG_template_alias:
+	case DW_TAG_const_type:
+	case DW_TAG_volatile_type:
+	case DW_TAG_restrict_type:
+	case DW_TAG_atomic_type:
+	case DW_TAG_immutable_type:
+	case DW_TAG_packed_type:
+	case DW_TAG_shared_type:
+		return true;
+	default:
+		return false;
+	}
+}
+
+struct die types_peel(const struct die *type)
+{
+	struct die peeled = *type;
+
+	for (int depth = 0; is_wrapper(peeled.tag); depth++)
+		peeled = depth < MAX_DEPTH ? types_of(&peeled) : (struct die){ 0 };
+	return peeled;
+}
+
+static bool is_record(unsigned tag)
+{
+	return tag == DW_TAG_structure_type || tag == DW_TAG_class_type || tag == DW_TAG_union_type;
+}
+
+static bool constant_of(const struct die *die, unsigned name, uint64_t *value)
+{
+	struct attr attr;
+
+	if (!die_attr(die, name, &attr) || attr.class != ATTR_CONSTANT)
+		return false;
+	*value = attr.number;
+	return true;
+}
+
+/* False if the offset is more than a constant, as a virtual base's is. */
+static bool byte_offset_of(const struct die *member, uint64_t *offset)
+{
+	struct attr attr;
+
+	*offset = 0;
+	if (!die_attr(member, DW_AT_data_member_location, &attr))
+		return true;
+	if (attr.class == ATTR_CONSTANT) {
+		*offset = attr.number;
+		return true;
+	}
+	struct cursor c = cursor_at(attr.block, 0);
+	uint8_t operation = cursor_u8(&c);
+	*offset = cursor_uleb(&c);
+	if (operation == DW_OP_constu && cursor_u8(&c) == DW_OP_plus)
+		operation = DW_OP_plus_uconst;
+	return operation == DW_OP_plus_uconst && !c.bad && !cursor_left(&c);
+}
+
+static bool size_of(const struct die *type, bool may_search, uint64_t *size);
+
+static bool place_member(const struct die *die, struct type_member *member)
+{
+	uint64_t offset, bits = 0, from_top, storage;
+
+	constant_of(die, DW_AT_bit_size, &bits);
+	member->bit_size = (uint32_t)bits;
+	if (bits > UINT32_MAX)
+		return false;
+	if (constant_of(die, DW_AT_data_bit_offset, &member->bit_offset))
+		return true;
+	if (!byte_offset_of(die, &offset))
+		return false;
+	member->bit_offset = offset * 8;
+
+	/* The older way counts from the top bit of a storage unit. In a packed struct the count
+	 * may be negative, and the sum wraps to the right place. */
+	if (!constant_of(die, DW_AT_bit_offset, &from_top))
+		return true;
+	if (!constant_of(die, DW_AT_byte_size, &storage) &&
+	    !size_of(&member->type, false, &storage))
+		return false;
+	member->bit_offset += storage * 8 - from_top - bits;
+	return true;
+}
+
+static bool read_member(const struct die *die, struct type_member *member)
+{
+	bool is_base = die->tag == DW_TAG_inheritance;
+
+	if (!is_base && (die->tag != DW_TAG_member || die_flag(die, DW_AT_declaration) ||
+			 die_flag(die, DW_AT_external)))
+		return false;
+	*member = (struct type_member){ die_name(die), types_of(die), .is_base = is_base,
+					.is_artificial = die_flag(die, DW_AT_artificial) };
+	bool is_placed = place_member(die, member);
+	if (!is_base)
+		return is_placed;
+
+	struct die base = types_peel(&member->type);
+	member->name = die_name(&base);
+	member->is_virtual_base = !is_placed || die_flag(die, DW_AT_virtuality);
+	if (member->is_virtual_base)
+		member->bit_offset = 0;
+	return true;
+}
+
+static void add_members(const struct die *record, struct arena *a, struct type_member_list *out)
+{
+	struct type_member member;
+	struct die child;
+
+	DIE_EACH_CHILD(child, record)
+	if (read_member(&child, &member))
+		*ARENA_PUSH(a, out) = member;
+}
+
+static uint64_t mix(uint64_t digest, uint64_t value)
+{
+	uint64_t pair[] = { digest, value };
+
+	return hash_bytes(pair, sizeof(pair));
+}
+
+static uint64_t mix_name(uint64_t digest, const char *name)
+{
+	return mix(digest, name ? hash_bytes(name, strlen(name)) : 0);
+}
+
+/* Sums up the size, and each member's name, place and kind of type. */
+static uint64_t layout_digest(const struct die *type)
+{
+	struct type_member member;
+	uint64_t digest = 0;
+	struct die child;
+
+	constant_of(type, DW_AT_byte_size, &digest);
+	DIE_EACH_CHILD(child, type)
+	{
+		uint64_t value = 0;
+
+		if (child.tag == DW_TAG_enumerator) {
+			constant_of(&child, DW_AT_const_value, &value);
+			digest = mix(mix_name(digest, die_name(&child)), value);
+		} else if (read_member(&child, &member)) {
+			struct die peeled = types_peel(&member.type);
+
+			digest = mix(mix(mix_name(digest, member.name), member.bit_offset),
+				     member.bit_size);
+			if (peeled.tag == DW_TAG_base_type) {
+				constant_of(&peeled, DW_AT_encoding, &value);
+				digest = mix(digest, value);
+				constant_of(&peeled, DW_AT_byte_size, &value);
+			} else {
+				value = is_record(peeled.tag) ? DW_TAG_structure_type : peeled.tag;
+			}
+			digest = mix(digest, value);
+		}
+	}
+	return digest;
+}
+
+bool types_is_cxx(const struct dwarf_unit *unit)
+{
+	switch (unit->language) {
+	case DW_LANG_C_plus_plus:
+	case DW_LANG_C_plus_plus_03:
+	case DW_LANG_C_plus_plus_11:
+	case DW_LANG_C_plus_plus_14:
+	case DW_LANG_C_plus_plus_17:
+	case DW_LANG_C_plus_plus_20:
+	case DW_LANG_C_plus_plus_23:
+		return true;
+	default:
+		return false;
+	}
+}
+
+struct completion {
+	struct arena scratch;
+	const char *name; /* qualified */
+	unsigned tag;
+	size_t n_agreeing, enough;
+	uint64_t digest;
+	struct die definition;
+};
+
+static unsigned kind_of(unsigned tag)
+{
+	return tag == DW_TAG_class_type ? DW_TAG_structure_type : tag;
+}
+
+static bool consider_definition(const struct die *type, void *context)
+{
+	struct completion *c = context;
+	struct die parent;
+
+	if (kind_of(type->tag) != c->tag ||
+	    !str_equal(die_qualified_name(type, &c->scratch), c->name))
+		return true;
+	if (die_parent(type, &parent) &&
+	    (parent.tag == DW_TAG_subprogram || parent.tag == DW_TAG_lexical_block))
+		return true;
+
+	uint64_t digest = layout_digest(type);
+	if (!c->n_agreeing++) {
+		c->definition = *type;
+		c->digest = digest;
+	} else if (digest != c->digest) {
+		c->definition = (struct die){ 0 };
+		return false;
+	}
+	return c->n_agreeing < c->enough;
+}
+
+struct die types_complete(const struct die *type)
+{
+	struct die peeled = types_peel(type);
+
+	if ((!is_record(peeled.tag) && peeled.tag != DW_TAG_enumeration_type) ||
+	    !die_flag(&peeled, DW_AT_declaration) || !die_name(&peeled))
+		return peeled;
+
+	struct dwarf *dw = peeled.unit->dwarf;
+	struct completion c = { .tag = kind_of(peeled.tag), .enough = SIZE_MAX };
+	c.name = die_qualified_name(&peeled, &c.scratch);
+	const char *key = arena_printf(&c.scratch, "%u %s", c.tag, c.name);
+	struct die *known = hash_get_str(&dw->definitions, key);
+
+	if (!known) {
+		if (types_is_cxx(peeled.unit) && !strstr(c.name, "(anonymous namespace)"))
+			c.enough = ENOUGH_CXX_DEFINITIONS;
+		names_each_type(dw, die_name(&peeled), consider_definition, &c);
+		known = arena_copy(&dw->arena, &c.definition, sizeof(c.definition));
+		*hash_put_str(&dw->definitions, key) = known;
+	}
+	arena_free(&c.scratch);
+	return known->unit ? *known : peeled;
+}
+
+static uint64_t subrange_count(const struct die *subrange)
+{
+	uint64_t count, lower = 0;
+	struct attr attr;
+
+	if (constant_of(subrange, DW_AT_count, &count))
+		return count;
+	if (die_attr(subrange, DW_AT_lower_bound, &attr) &&
+	    !constant_of(subrange, DW_AT_lower_bound, &lower))
+		return TYPE_UNKNOWN_COUNT;
+	/* An upper bound of -1 wraps to an empty array. */
+	return constant_of(subrange, DW_AT_upper_bound, &count) ? count - lower + 1
+								: TYPE_UNKNOWN_COUNT;
+}
+
+size_t types_dimensions(const struct die *array, uint64_t counts[TYPE_MAX_DIMENSIONS])
+{
+	struct die peeled = types_peel(array), child;
+	size_t n = 0;
+
+	if (peeled.tag != DW_TAG_array_type)
+		return 0;
+	DIE_EACH_CHILD(child, &peeled)
+	{
+		if (child.tag != DW_TAG_subrange_type && child.tag != DW_TAG_enumeration_type)
+			continue;
+		/* Further dimensions fold into the last, which keeps the strides before it right.
+		 */
+		uint64_t count = subrange_count(&child);
+		if (n < TYPE_MAX_DIMENSIONS)
+			counts[n++] = count;
+		else if (__builtin_mul_overflow(counts[n - 1], count, &counts[n - 1]))
+			counts[n - 1] = TYPE_UNKNOWN_COUNT;
+	}
+	if (!n)
+		counts[n++] = TYPE_UNKNOWN_COUNT;
+	return n;
+}
+
+static bool multiply_by_dimensions(const struct die *array, uint64_t *factor)
+{
+	uint64_t counts[TYPE_MAX_DIMENSIONS];
+
+	for (size_t i = types_dimensions(array, counts); i--;)
+		if (counts[i] == TYPE_UNKNOWN_COUNT ||
+		    __builtin_mul_overflow(*factor, counts[i], factor))
+			return false;
+	return true;
+}
+
+/* The size of what compilers state none for, or 0. */
+static uint64_t implied_size(const struct die *type)
+{
+	struct die target;
+
+	switch (type->tag) {
+	case DW_TAG_pointer_type:
+	case DW_TAG_reference_type:
+	case DW_TAG_rvalue_reference_type:
+		return type->unit->address_size;
+	case DW_TAG_unspecified_type: /* decltype(nullptr) */
+		return types_is_cxx(type->unit) ? type->unit->address_size : 0;
+	case DW_TAG_ptr_to_member_type:
+		target = types_of(type);
+		target = types_peel(&target);
+		return type->unit->address_size * (target.tag == DW_TAG_subroutine_type ? 2u : 1u);
+	default:
+		return 0;
+	}
+}
+
+static bool size_of(const struct die *type, bool may_search, uint64_t *size)
+{
+	struct die die = *type;
+	uint64_t factor = 1, own;
+
+	for (int depth = 0; depth < MAX_DEPTH; depth++) {
+		die = types_peel(&die);
+		if (may_search && !constant_of(&die, DW_AT_byte_size, &own))
+			die = types_complete(&die);
+		if (constant_of(&die, DW_AT_byte_size, &own) || (own = implied_size(&die)))
+			return !__builtin_mul_overflow(factor, own, size);
+		if (die.tag == DW_TAG_array_type) {
+			if (!multiply_by_dimensions(&die, &factor))
+				break;
+		} else if (die.tag != DW_TAG_enumeration_type && die.tag != DW_TAG_subrange_type) {
+			break;
+		}
+		die = types_of(&die);
+	}
+	return false;
+}
+
+bool types_size(const struct die *type, uint64_t *size)
+{
+	return size_of(type, true, size);
+}
+
+void types_members(const struct die *type, struct arena *a, struct type_member_list *out)
+{
+	struct die record = types_complete(type);
+
+	if (is_record(record.tag))
+		add_members(&record, a, out);
+}
+
+bool types_has_variants(const struct die *type)
+{
+	struct die record = types_complete(type), child;
+
+	DIE_EACH_CHILD(child, &record)
+	if (child.tag == DW_TAG_variant_part)
+		return true;
+	return false;
+}
+
+struct member_search {
+	const char *name;
+	size_t budget; /* damaged types can hold themselves many times over */
+};
+
+static bool find_member(struct member_search *s, const struct die *type, int depth,
+			struct type_member *out);
+
+/* Looks in the record's own members and anonymous ones, or else in its bases. */
+static bool find_among(struct member_search *s, const struct die *record, bool in_bases, int depth,
+		       struct type_member *out)
+{
+	struct type_member member;
+	struct die child;
+
+	DIE_EACH_CHILD(child, record)
+	{
+		if (!s->budget)
+			break;
+		s->budget--;
+		if (!read_member(&child, &member) || member.is_base != in_bases)
+			continue;
+		if (member.name && str_equal(member.name, s->name)) {
+			*out = member;
+			return true;
+		}
+		if ((in_bases || !member.name) && find_member(s, &member.type, depth + 1, out)) {
+			out->bit_offset += member.bit_offset;
+			out->is_virtual_base |= member.is_virtual_base;
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool find_member(struct member_search *s, const struct die *type, int depth,
+			struct type_member *out)
+{
+	struct die record = types_complete(type);
+
+	return depth < MAX_DEPTH && is_record(record.tag) &&
+	       (find_among(s, &record, false, depth, out) ||
+		find_among(s, &record, true, depth, out));
+}
+
+bool types_find_member(const struct die *type, const char *name, struct type_member *out)
+{
+	struct member_search s = { name, MAX_MEMBERS_SEARCHED };
+
+	return find_member(&s, type, 0, out);
+}
+
+static bool has_negative_enumerator(const struct die *type)
+{
+	struct attr value;
+	struct die child;
+
+	DIE_EACH_CHILD(child, type)
+	if (die_own_attr(&child, DW_AT_const_value, &value) && value.class == ATTR_CONSTANT &&
+	    !value.size && value.form != DW_FORM_udata && (int64_t)value.number < 0)
+		return true;
+	return false;
+}
+
+bool types_is_signed(const struct die *type)
+{
+	struct die die = types_peel(type);
+	uint64_t encoding;
+
+	for (int depth = 0; depth < MAX_DEPTH; depth++) {
+		if (constant_of(&die, DW_AT_encoding, &encoding))
+			return encoding == DW_ATE_signed || encoding == DW_ATE_signed_char ||
+			       encoding == DW_ATE_signed_fixed;
+		if (die.tag != DW_TAG_enumeration_type && die.tag != DW_TAG_subrange_type)
+			break;
+		struct die underlying = types_of(&die);
+		if (!underlying.unit)
+			return has_negative_enumerator(&die);
+		die = types_peel(&underlying);
+	}
+	return false;
+}
