@@ -12,3 +12,6 @@ struct demangled {
 
 /* False if `symbol` is not mangled, is malformed, or passes the bounds on depth and length. */
 bool demangle(const char *symbol, struct arena *a, struct demangled *out);
+
+/* The longest symbol that is read, and the longest text that is given. */
+#define DEMANGLE_MAX_TEXT 65536

@@ -268,7 +268,7 @@ static bool read_lengths(struct reader *r, const uint32_t *precode, uint8_t *len
 static bool read_tables(struct inflater *z)
 {
 	static const uint8_t order[PRECODE_SYMBOLS] = { 16, 17, 18, 0, 8,  7, 9,  6, 10, 5,
-							11, 4,	12, 3, 13, 2, 14, 1, 15 };
+							11, 4,  12, 3, 13, 2, 14, 1, 15 };
 	uint8_t lengths[LITLEN_SYMBOLS + DISTANCE_SYMBOLS] = { 0 };
 	uint32_t precode[1 << PRECODE_BITS];
 	unsigned litlens = 257 + take(&z->in, 5);
@@ -283,7 +283,11 @@ static bool read_tables(struct inflater *z)
 	       build_tables(z, lengths, litlens, distances);
 }
 
-enum progress { UNFINISHED, FINISHED, DAMAGED };
+enum progress {
+	UNFINISHED,
+	FINISHED,
+	DAMAGED
+};
 
 /* Works on copies, which the compiler can keep in registers across the stores of bytes. */
 static inline __attribute__((always_inline)) enum progress decode_fast(struct inflater *z)
@@ -301,7 +305,6 @@ static inline __attribute__((always_inline)) enum progress decode_fast(struct in
 
 	do {
 		if (entry & IS_LITERAL) {
-#pragma GCC unroll 3
 			for (int i = 0; i < 3 && (entry & IS_LITERAL); i++) {
 				drop(&r, entry & 63);
 				*out++ = entry >> 16;
