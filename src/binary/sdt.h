@@ -23,6 +23,7 @@ struct sdt_arg {
 	uint8_t index_size; /* bytes of the index register that count; a 4-byte index is signed */
 	const char *symbol; /* or NULL */
 	int64_t offset;
+	bool index_is_unsigned; /* the exception to that: arm64's uxtw */
 };
 
 /* One site. A marker with several sites has several of these. */
@@ -40,3 +41,6 @@ struct sdt_list {
 
 /* Appends the markers in the notes' order. A file with none is no error. */
 bool sdt_read(struct elf *elf, struct arena *a, struct sdt_list *out, struct err *e);
+
+/* One argument, which is borrowed. The size is 8 where none is stated. */
+struct sdt_arg sdt_parse_arg(const struct arch *arch, const char *text, struct arena *a);
