@@ -18,3 +18,6 @@ struct format *format_parse(const char *group, const char *text, struct arena *a
 /* Sets the event's desc and values from `raw`, and a probe's ip and caller. The values hold until
  * the next call with this format. False if `raw` is too short. */
 bool format_decode(struct format *f, struct bytes raw, struct event *event);
+
+/* Whether its hits have a probe's address: a uprobe's, or a kprobe's. */
+bool format_is_probe(const struct event_desc *desc);
