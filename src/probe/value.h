@@ -118,7 +118,38 @@ bool value_text(const struct vtype *type, const struct value *v, struct bytes *o
 /* Whether it, or any part of it, was cut. */
 bool value_is_cut(const struct vtype *type, const struct value *v);
 
-/* A shared type for a plain scalar: VT_SIGNED to VT_POINTER. NULL if there is no such size. */
+/* A shared type for a plain scalar: VT_SIGNED to VT_POINTER. NULL if there is no such size.
+ * Its VT_CHAR is unsigned. */
 const struct vtype *value_scalar_type(enum vtype_kind kind, unsigned size);
 
 bool value_types_equal(const struct vtype *a, const struct vtype *b);
+
+/* Whether it, or any part of it, is missing. */
+bool value_has_missing(const struct vtype *type, const struct value *v);
+
+/* The functions below take a value whose shown status is VALUE_OK. */
+
+/* Whether it was cut itself, whatever its parts were. */
+bool value_ends_early(const struct vtype *type, const struct value *v);
+
+/* The bits of an integer, character, pointer or enum, sign-extended if its type is signed. */
+unsigned __int128 value_bits(const struct vtype *type, const uint8_t *bytes);
+
+/* The parts of an array or slice. */
+size_t value_count(const struct vtype *type, const struct value *v);
+struct value value_element(const struct vtype *type, const struct value *v, size_t i);
+
+/* A bit field is widened into `room`. */
+struct value value_member(const struct vtype_member *member, const struct value *v,
+			  uint8_t room[16]);
+
+static inline bool value_type_is_signed(const struct vtype *type)
+{
+	return type->kind == VT_SIGNED ||
+	       (type->is_signed && (type->kind == VT_CHAR || type->kind == VT_ENUM));
+}
+
+static inline bool value_member_is_flattened(const struct vtype_member *member)
+{
+	return !*member->name && member->type->kind == VT_STRUCT;
+}

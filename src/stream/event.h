@@ -100,3 +100,10 @@ void event_key_init(struct event_key *key, const char *name);
 bool event_key_get(struct event_key *key, const struct event *event, const struct vtype **type,
 		   struct value *value);
 bool event_key_is_builtin(const char *name);
+
+/* The built-ins, which a field or context value of the same name hides. NULL past the last. */
+const char *event_builtin_name(size_t i);
+const struct vtype *event_builtin_type(const char *name); /* NULL if it is none */
+
+/* The index of the field with this key, or else with this name; n_fields if there is none. */
+size_t event_desc_find(const struct event_desc *desc, const char *name);

@@ -23,3 +23,6 @@ void print_duration(struct out *o, uint64_t ns);
 
 /* Quoted if need be, and never a formula to a spreadsheet. */
 void print_csv_cell(struct out *o, struct bytes text);
+
+/* The inside of a JSON string, for one that is made of several pieces. */
+void print_json_piece(struct out *o, const char *text);

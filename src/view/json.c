@@ -1,0 +1,240 @@
+#include "view/json.h"
+
+#include "view/print.h"
+
+/* An object or array that is written only if something goes into it. */
+struct list {
+	struct out *out;
+	const char *opening;
+	bool is_open;
+};
+
+/* The way from a value down to one of its parts, linked from the part upwards. */
+struct path {
+	const struct path *parent;
+	const char *name; /* NULL for an element */
+	size_t index;
+};
+
+static void list_add(struct list *list)
+{
+	if (list->is_open)
+		out_char(list->out, ',');
+	else
+		out_str(list->out, list->opening);
+	list->is_open = true;
+}
+
+static void list_close(const struct list *list, char closing)
+{
+	if (list->is_open)
+		out_char(list->out, closing);
+}
+
+static void put_path(struct out *o, const struct path *path)
+{
+	if (path->parent) {
+		put_path(o, path->parent);
+		out_char(o, path->name ? '.' : '[');
+	}
+	if (path->name) {
+		print_json_piece(o, path->name);
+	} else {
+		out_u64(o, path->index);
+		out_char(o, ']');
+	}
+}
+
+static void add_path(struct list *list, const struct path *path)
+{
+	list_add(list);
+	out_char(list->out, '"');
+	put_path(list->out, path);
+	out_char(list->out, '"');
+}
+
+static void add_missing(struct list *list, const struct path *path, const struct vtype *type,
+			const struct value *v);
+
+static void add_missing_members(struct list *list, const struct path *path,
+				const struct vtype *type, const struct value *v)
+{
+	for (uint32_t i = 0; i < type->count; i++) {
+		const struct vtype_member *member = &type->members[i];
+		uint8_t room[16];
+		struct value part = value_member(member, v, room);
+
+		if (value_member_is_flattened(member))
+			add_missing_members(list, path, member->type, &part);
+		else
+			add_missing(list, &(struct path){ path, member->name }, member->type,
+				    &part);
+	}
+}
+
+static void add_missing(struct list *list, const struct path *path, const struct vtype *type,
+			const struct value *v)
+{
+	enum value_status status = value_shown_status(type, v);
+
+	if (status != VALUE_OK) {
+		add_path(list, path);
+		out_char(list->out, ':');
+		print_json_text(list->out, value_reason(status));
+	} else if (type->kind == VT_STRUCT) {
+		add_missing_members(list, path, type, v);
+	} else if (type->kind == VT_ARRAY || type->kind == VT_SLICE) {
+		for (size_t i = 0, n = value_count(type, v); i < n; i++) {
+			struct value part = value_element(type, v, i);
+
+			add_missing(list, &(struct path){ path, NULL, i }, type->element, &part);
+		}
+	}
+}
+
+static void add_cut(struct list *list, const struct path *path, const struct vtype *type,
+		    const struct value *v)
+{
+	if (value_is_cut(type, v))
+		add_path(list, path);
+}
+
+static bool has_key(const struct event_desc *desc, const char *key)
+{
+	for (size_t i = 0; i < desc->n_fields; i++)
+		if (str_equal(desc->fields[i].key, key))
+			return true;
+	return false;
+}
+
+/* A context value goes by its key, or by "context.KEY" if the event has that key too. */
+static void add_each(struct list *list, const struct event *event,
+		     void (*add)(struct list *, const struct path *, const struct vtype *,
+				 const struct value *))
+{
+	static const struct path context = { .name = "context" };
+	const struct event_desc *desc = event->desc;
+
+	for (size_t i = 0; i < desc->n_fields; i++)
+		add(list, &(struct path){ NULL, desc->fields[i].key }, desc->fields[i].type,
+		    &event->values[i]);
+	for (size_t i = 0; i < event->n_context; i++) {
+		const struct field *field = event->context[i].field;
+		struct path path = { has_key(desc, field->key) ? &context : NULL, field->key };
+
+		add(list, &path, field->type, &event->context[i].value);
+	}
+}
+
+static void put_notes(struct out *o, const struct event *event)
+{
+	struct list missing = { o, ",\"missing\":{" }, truncated = { o, ",\"truncated\":[" };
+
+	add_each(&missing, event, add_missing);
+	list_close(&missing, '}');
+	add_each(&truncated, event, add_cut);
+	list_close(&truncated, ']');
+}
+
+static void put_field(struct out *o, const struct field *field, const struct value *v)
+{
+	print_json_text(o, field->key);
+	out_char(o, ':');
+	print_json_value(o, field->type, v);
+}
+
+static void put_text_or_null(struct out *o, const char *text)
+{
+	if (text)
+		print_json_text(o, text);
+	else
+		out_str(o, "null");
+}
+
+static void put_heading(struct out *o, const struct event *event)
+{
+	out_str(o, "{\"time_ns\":");
+	out_u64(o, event->time);
+	out_str(o, ",\"pid\":");
+	out_i64(o, (int32_t)event->pid);
+	out_str(o, ",\"tid\":");
+	out_i64(o, (int32_t)event->tid);
+	out_str(o, ",\"cpu\":");
+	out_i64(o, (int32_t)event->cpu);
+	out_str(o, ",\"comm\":");
+	put_text_or_null(o, event->comm);
+	out_str(o, ",\"group\":");
+	put_text_or_null(o, event->desc->group);
+	out_str(o, ",\"event\":");
+	print_json_text(o, event->desc->name);
+	if (event->desc->func) {
+		out_str(o, ",\"func\":");
+		print_json_text(o, event->desc->func);
+	}
+	if (event->desc->is_return)
+		out_str(o, ",\"return\":true");
+	if (event->has_duration) {
+		out_str(o, ",\"duration_ns\":");
+		out_u64(o, event->duration);
+	}
+}
+
+static void put_values(struct out *o, const struct event *event)
+{
+	struct list counters = { o, ",\"counters\":{" }, context = { o, ",\"context\":{" };
+
+	out_str(o, ",\"values\":{");
+	for (size_t i = 0; i < event->desc->n_fields; i++) {
+		if (i)
+			out_char(o, ',');
+		put_field(o, &event->desc->fields[i], &event->values[i]);
+	}
+	out_char(o, '}');
+	for (size_t i = 0; i < event->n_counters; i++) {
+		list_add(&counters);
+		print_json_text(o, event->counter_names[i]);
+		out_char(o, ':');
+		out_u64(o, event->counters[i]);
+	}
+	list_close(&counters, '}');
+	for (size_t i = 0; i < event->n_context; i++) {
+		list_add(&context);
+		put_field(o, event->context[i].field, &event->context[i].value);
+	}
+	list_close(&context, '}');
+}
+
+static void put_stack(struct out *o, const struct event *event)
+{
+	struct list stack = { o, ",\"stack\":[" };
+
+	for (size_t i = 0; i < event->n_stack; i++) {
+		const struct event_frame *frame = &event->stack[i];
+
+		list_add(&stack);
+		out_str(o, "{\"func\":");
+		put_text_or_null(o, frame->func);
+		out_str(o, ",\"file\":");
+		put_text_or_null(o, frame->file);
+		out_str(o, ",\"line\":");
+		if (frame->line)
+			out_u64(o, frame->line);
+		else
+			out_str(o, "null");
+		out_str(o, ",\"dso\":");
+		put_text_or_null(o, frame->dso);
+		out_char(o, '}');
+	}
+	list_close(&stack, ']');
+	if (event->stack_is_cut)
+		out_str(o, ",\"stack_truncated\":true");
+}
+
+void json_event(struct out *o, const struct event *event)
+{
+	put_heading(o, event);
+	put_values(o, event);
+	put_notes(o, event);
+	put_stack(o, event);
+	out_str(o, "}\n");
+}

@@ -1,0 +1,116 @@
+#include "view/text.h"
+
+#include "view/print.h"
+
+#define DIM "\033[2m"
+#define BOLD "\033[1m"
+#define YELLOW "\033[33m"
+#define CYAN "\033[36m"
+#define PLAIN "\033[0m"
+
+static void paint(struct out *o, const struct text_style *style, const char *colour)
+{
+	if (style->colour)
+		out_str(o, colour);
+}
+
+static void put_heading(struct out *o, const struct text_style *style, const struct event *event)
+{
+	uint64_t fraction = event->time % NS_PER_SECOND;
+
+	paint(o, style, DIM);
+	out_u64(o, event->time / NS_PER_SECOND);
+	out_char(o, '.');
+	if (style->nanoseconds)
+		out_padded(o, fraction, 9, '0');
+	else
+		out_padded(o, fraction / 1000, 6, '0');
+	out_char(o, ' ');
+	out_safe(o, event->comm ? event->comm : "");
+	out_char(o, ' ');
+	out_i64(o, (int32_t)event->pid);
+	out_char(o, '/');
+	out_i64(o, (int32_t)event->tid);
+	out_char(o, ' ');
+	paint(o, style, PLAIN BOLD);
+	out_safe(o, event->desc->name);
+	paint(o, style, PLAIN);
+	out_char(o, ':');
+}
+
+static void put_key(struct out *o, const struct text_style *style, const char *key)
+{
+	out_char(o, ' ');
+	paint(o, style, CYAN);
+	out_safe(o, key);
+	paint(o, style, PLAIN);
+	out_char(o, '=');
+}
+
+static void put_field(struct out *o, const struct text_style *style, const struct field *field,
+		      const struct value *v)
+{
+	bool stands_out = style->colour && value_shown_status(field->type, v) != VALUE_OK;
+
+	put_key(o, style, field->key);
+	if (stands_out)
+		out_str(o, YELLOW);
+	print_value(o, field->type, v);
+	if (stands_out)
+		out_str(o, PLAIN);
+}
+
+static void put_frame(struct out *o, const struct text_style *style,
+		      const struct event_frame *frame)
+{
+	out_str(o, "    ");
+	if (frame->func) {
+		out_safe(o, frame->func);
+	} else {
+		out_str(o, "0x");
+		out_hex(o, frame->address);
+	}
+	if (frame->func && !frame->file && frame->func_offset) {
+		out_str(o, "+0x");
+		out_hex(o, frame->func_offset);
+	}
+	paint(o, style, DIM);
+	if (frame->file) {
+		out_char(o, ' ');
+		out_safe(o, frame->file);
+		out_char(o, ':');
+		out_u64(o, frame->line);
+	}
+	if (frame->is_inlined) {
+		out_str(o, " (inlined)");
+	} else if (frame->dso) {
+		out_str(o, " (");
+		out_safe(o, path_base(frame->dso));
+		out_char(o, ')');
+	}
+	paint(o, style, PLAIN);
+	out_char(o, '\n');
+}
+
+void text_event(struct out *o, const struct text_style *style, const struct event *event)
+{
+	put_heading(o, style, event);
+	for (size_t i = 0; i < event->desc->n_fields; i++)
+		put_field(o, style, &event->desc->fields[i], &event->values[i]);
+	for (size_t i = 0; i < event->n_context; i++)
+		put_field(o, style, event->context[i].field, &event->context[i].value);
+	if (event->has_duration) {
+		out_str(o, " (");
+		print_duration(o, event->duration);
+		out_char(o, ')');
+	}
+	for (size_t i = 0; i < event->n_counters; i++) {
+		put_key(o, style, event->counter_names[i]);
+		out_u64(o, event->counters[i]);
+	}
+	out_char(o, '\n');
+	for (size_t i = 0; i < event->n_stack; i++)
+		put_frame(o, style, &event->stack[i]);
+	if (event->stack_is_cut)
+		out_str(o, "    ... (truncated)\n");
+}
