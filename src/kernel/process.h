@@ -38,3 +38,24 @@ const char *process_mapped_file(uint32_t pid, const struct record_mapping *m, st
 const char *process_root(uint32_t pid, struct arena *a);
 
 bool process_has_seccomp_filter(uint32_t pid);
+
+/* The number after `key` (such as "Seccomp:") in /proc/PID/status; of several, the last. A `pid` of
+ * 0 is the caller. */
+bool process_status(uint32_t pid, const char *key, int base, uint64_t *value);
+
+/* The effective user. False if it is gone. */
+bool process_owner(uint32_t pid, uint32_t *uid);
+
+/* Names one process for as long as the machine is up, from any namespace. */
+struct process_identity {
+	uint64_t pid_namespace, start_ticks;
+	uint32_t pid; /* in its own namespace */
+};
+
+struct process_identity process_self(void);
+
+/* True only if it can be shown to be gone, or a zombie. */
+bool process_is_dead(const struct process_identity *who);
+
+/* Appends the caller's open descriptors. */
+void process_own_descriptors(struct arena *a, struct id_list *fds);

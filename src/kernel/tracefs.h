@@ -64,3 +64,16 @@ const char *tracefs_read(struct tracefs *t, const char *path, struct arena *a, s
  * is called for each site, in the order in which an event's sites were added. */
 bool tracefs_profile(struct tracefs *t,
 		     void (*visit)(void *context, const char *name, uint64_t hits), void *context);
+
+/* The number that perf_event_open() takes as `config`. */
+bool tracefs_event_id(struct tracefs *t, const char *group, const char *name, uint64_t *id,
+		      struct err *e);
+
+/* As tracefs_delete(), but gives 0 or the errno: EBUSY while the event is open. */
+int tracefs_try_delete(struct tracefs *t, const char *group, const char *name);
+
+/* Whether this process may define probes; if not, why. */
+bool tracefs_check_writable(struct tracefs *t, struct err *e);
+
+/* The group for this process's temporary probes: vartap_PIDNS_PID_STARTTIME. */
+void tracefs_own_group(char group[64]);

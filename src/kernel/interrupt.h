@@ -1,0 +1,18 @@
+/* interrupt.h - SIGINT, SIGTERM and SIGHUP as a request to end the run in good order.
+ * A second signal, or output that stays blocked, exits at once and leaves the rest to the janitor.
+ */
+#pragma once
+
+#include "base/util.h"
+
+/* May be called more than once. */
+void interrupt_catch(void);
+
+/* The signal that asked for the end, or 0. */
+int interrupt_signal(void);
+
+/* Shows that output is moving, however slowly. */
+void interrupt_note_progress(void);
+
+/* For a child that is about to exec: the dispositions and mask that vartap was started with. */
+void interrupt_restore(void);

@@ -1,0 +1,49 @@
+#include "kernel/ring.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+/* The part of the kernel's first page that matters here. */
+struct ring_control {
+	uint8_t unused[1024];
+	uint64_t head, tail;
+};
+
+static size_t page_size(void)
+{
+	return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+bool ring_map(struct ring *r, int fd, size_t size, bool writable)
+{
+	int protection = PROT_READ | (writable ? PROT_WRITE : 0);
+	void *at = mmap(NULL, page_size() + size, protection, MAP_SHARED, fd, 0);
+
+	if (at == MAP_FAILED)
+		return false;
+	*r = (struct ring){
+		.fd = fd, .control = at, .data = (uint8_t *)at + page_size(), .size = size
+	};
+	return true;
+}
+
+void ring_close(struct ring *r)
+{
+	if (!r->control)
+		return;
+	munmap(r->control, page_size() + r->size);
+	close(r->fd);
+	r->control = NULL;
+}
+
+void ring_look(struct ring *r)
+{
+	r->head = __atomic_load_n(&r->control->head, __ATOMIC_ACQUIRE);
+}
+
+void ring_release(struct ring *r)
+{
+	if (r->released != r->tail)
+		__atomic_store_n(&r->control->tail, r->tail, __ATOMIC_RELEASE);
+	r->released = r->tail;
+}
