@@ -1,0 +1,375 @@
+/* zstd.c - Zstandard frames (RFC 8878), from memory to memory, without dictionaries.
+ * A block holds literals, then sequences: each copies some literals and then a match. */
+#include <stdlib.h>
+
+#include "binary/decompress.h"
+#include "binary/match.h"
+#include "binary/zstd_entropy.h"
+
+#define FRAME_MAGIC 0xfd2fb528u
+#define SKIPPABLE_MAGIC 0x184d2a50u /* and the 15 that follow */
+#define MAX_BLOCK ((size_t)128 * 1024)
+
+enum {
+	RAW,
+	REPEATED_BYTE,
+	COMPRESSED,
+	SAME_TREE
+};
+enum {
+	TABLE_PREDEFINED,
+	TABLE_ONE_SYMBOL,
+	TABLE_DESCRIBED,
+	TABLE_AS_BEFORE
+};
+enum {
+	LITERAL_LENGTH,
+	OFFSET,
+	MATCH_LENGTH,
+	FIELDS
+};
+
+/* Each symbol's values start where those of the one before end (section 3.1.1.3.2). */
+static const struct field {
+	unsigned symbols, max_bits, least_value;
+	uint8_t extra_bits[ZSTD_MAX_FSE_SYMBOLS];
+	unsigned default_bits;
+	int16_t default_shares[ZSTD_MAX_FSE_SYMBOLS];
+} fields[FIELDS] = {
+	[LITERAL_LENGTH] = {
+		.symbols = 36, .max_bits = 9, .least_value = 0, .default_bits = 6,
+		.extra_bits = { [16] = 1, 1, 1, 1, 2, 2, 3, 3, 4, 6, 7, 8, 9, 10, 11, 12, 13, 14,
+				15, 16 },
+		.default_shares = { 4, 3, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 1, 1, 1, 2, 2,
+				    2, 2, 2, 2, 2, 2, 2, 3, 2, 1, 1, 1, 1, 1, -1, -1, -1, -1 },
+	},
+	[OFFSET] = {
+		.symbols = 32, .max_bits = 8, .least_value = 1, .default_bits = 5,
+		.extra_bits = { 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18,
+				19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31 },
+		.default_shares = { 1, 1, 1, 1, 1, 1, 2, 2, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1,
+				    1, 1, 1, 1, 1, 1, -1, -1, -1, -1, -1 },
+	},
+	[MATCH_LENGTH] = {
+		.symbols = 53, .max_bits = 9, .least_value = 3, .default_bits = 6,
+		.extra_bits = { [32] = 1, 1, 1, 1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 9, 10, 11, 12, 13,
+				14, 15, 16 },
+		.default_shares = { 1, 4, 3, 2, 2, 2, 2, 2, 2, 1, 1, 1, 1, 1, 1, 1, 1, 1,
+				    1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1,
+				    1, 1, 1, 1, 1, 1, 1, 1, 1, 1, -1, -1, -1, -1, -1, -1, -1 },
+	},
+};
+
+/* What one block leaves to the next. */
+struct frame {
+	uint8_t *start;
+	size_t recent_offsets[3];
+	bool has_tree, has_tables;
+};
+
+struct decoder {
+	uint8_t *out, *end;
+	struct frame frame;
+	struct zstd_huffman tree;
+	struct zstd_fse tables[FIELDS];
+	size_t literal_count;
+	uint8_t literals[MAX_BLOCK + MATCH_SLACK];
+};
+
+static bool copy_plain(struct cursor *c, unsigned type, uint8_t *to, size_t n)
+{
+	const uint8_t *from = cursor_take(c, type == RAW ? n : 1);
+
+	if (from && type == RAW)
+		memcpy(to, from, n);
+	else if (from)
+		memset(to, *from, n);
+	return from;
+}
+
+static bool read_literals(struct decoder *d, struct cursor *c)
+{
+	static const uint8_t size_bits[] = { 10, 10, 14, 18 };
+	unsigned first = cursor_u8(c), type = first & 3, format = first >> 2 & 3;
+
+	if (type == RAW || type == REPEATED_BYTE) {
+		d->literal_count = format & 1 ? first >> 4 | cursor_uint(c, (format + 1) / 2) << 4
+					      : first >> 3;
+		return d->literal_count <= MAX_BLOCK &&
+		       copy_plain(c, type, d->literals, d->literal_count);
+	}
+	unsigned bits = size_bits[format];
+	uint64_t sizes = first >> 4 | cursor_uint(c, bits / 4) << 4;
+	struct cursor coded = cursor_sub(c, sizes >> bits);
+
+	d->literal_count = bits_low(sizes, bits);
+	if (type == COMPRESSED)
+		d->frame.has_tree = zstd_entropy_read_huffman(&d->tree, &coded);
+	return d->frame.has_tree && d->literal_count <= MAX_BLOCK &&
+	       zstd_entropy_decode_literals(&d->tree, &coded, format, d->literals,
+					    d->literal_count);
+}
+
+static void give_values(struct zstd_fse *table, const struct field *field)
+{
+	uint32_t bases[ZSTD_MAX_FSE_SYMBOLS] = { field->least_value };
+
+	for (unsigned s = 1; s < field->symbols; s++)
+		bases[s] = bases[s - 1] + (1u << field->extra_bits[s - 1]);
+	for (unsigned i = 0; i < 1u << table->bits; i++) {
+		struct zstd_state *state = &table->states[i];
+
+		state->extra_bits = field->extra_bits[state->value];
+		state->value = bases[state->value];
+	}
+}
+
+static bool read_table(struct zstd_fse *table, const struct field *field, unsigned mode,
+		       struct cursor *c)
+{
+	if (mode == TABLE_PREDEFINED) {
+		zstd_entropy_build_fse(table, field->default_bits, field->default_shares,
+				       field->symbols);
+	} else if (mode == TABLE_ONE_SYMBOL) {
+		table->bits = 0;
+		table->states[0] = (struct zstd_state){ .value = cursor_u8(c) };
+		if (table->states[0].value >= field->symbols)
+			return false;
+	} else if (!zstd_entropy_read_fse(table, c, field->max_bits, field->symbols)) {
+		return false;
+	}
+	give_values(table, field);
+	return true;
+}
+
+static bool read_tables(struct decoder *d, struct cursor *c)
+{
+	unsigned modes = cursor_u8(c);
+
+	for (int i = 0; i < FIELDS; i++) {
+		unsigned mode = modes >> (6 - 2 * i) & 3;
+
+		if (mode == TABLE_AS_BEFORE ? !d->frame.has_tables
+					    : !read_table(&d->tables[i], &fields[i], mode, c))
+			return false;
+	}
+	d->frame.has_tables = true;
+	return !c->bad && !(modes & 3);
+}
+
+/* Values 1 to 3 name a recent offset (section 3.1.1.5). Damage may give 0. */
+static inline size_t resolve_offset(size_t *recent, size_t value, bool no_literals)
+{
+	size_t rank = value > 3 ? 4 : value - 1 + no_literals, offset = value - 3;
+
+	if (rank == 0)
+		return recent[0];
+	if (rank < 4)
+		offset = rank == 1 ? recent[1] : rank == 2 ? recent[2] : recent[0] - 1;
+	if (rank > 1)
+		recent[2] = recent[1];
+	recent[1] = recent[0];
+	recent[0] = offset;
+	return offset;
+}
+
+static inline void copy_sequence(uint8_t *out, size_t spare, const uint8_t *literals, size_t count,
+				 size_t offset, size_t length)
+{
+	if (__builtin_expect(spare < MATCH_SLACK, 0)) {
+		memcpy(out, literals, count);
+		match_copy_exact(out + count, offset, length);
+		return;
+	}
+	memcpy(out, literals, 16);
+	for (size_t i = 16; i < count; i += 16)
+		memcpy(out + i, literals + i, 16);
+	match_copy_wide(out + count, offset, length);
+}
+
+static inline struct zstd_state first_state(const struct zstd_fse *table, struct zstd_bits *b)
+{
+	return table->states[zstd_bits_take(b, table->bits)];
+}
+
+static inline struct zstd_state next_state(const struct zstd_fse *table, struct zstd_state state,
+					   struct zstd_bits *b)
+{
+	return table->states[state.next + zstd_bits_take(b, state.next_bits)];
+}
+
+static bool copy_literals(struct decoder *d, size_t used)
+{
+	size_t n = d->literal_count - used;
+
+	if (n > (size_t)(d->end - d->out))
+		return false;
+	memcpy(d->out, d->literals + used, n);
+	d->out += n;
+	return true;
+}
+
+static bool run_sequences(struct decoder *d, struct bytes stream, size_t n)
+{
+	struct zstd_bits b = zstd_bits_open(stream);
+	struct zstd_state counts = first_state(&d->tables[LITERAL_LENGTH], &b);
+	struct zstd_state offsets = first_state(&d->tables[OFFSET], &b);
+	struct zstd_state lengths = first_state(&d->tables[MATCH_LENGTH], &b);
+	struct frame frame = d->frame;
+	uint8_t *out = d->out;
+	size_t used = 0;
+
+	while (n--) {
+		zstd_bits_refill(&b);
+		size_t offset = offsets.value + zstd_bits_take(&b, offsets.extra_bits);
+		size_t length = lengths.value + zstd_bits_take(&b, lengths.extra_bits);
+
+		zstd_bits_refill(&b);
+		size_t count = counts.value + zstd_bits_take(&b, counts.extra_bits);
+		size_t room = d->end - out;
+
+		if (n) {
+			counts = next_state(&d->tables[LITERAL_LENGTH], counts, &b);
+			lengths = next_state(&d->tables[MATCH_LENGTH], lengths, &b);
+			offsets = next_state(&d->tables[OFFSET], offsets, &b);
+		}
+		offset = resolve_offset(frame.recent_offsets, offset, count == 0);
+		if (used + count > d->literal_count || count + length > room ||
+		    offset - 1 >= out - frame.start + count)
+			return false;
+		copy_sequence(out, room - count - length, d->literals + used, count, offset,
+			      length);
+		out += count + length;
+		used += count;
+	}
+	d->out = out;
+	d->frame = frame;
+	return b.left == 0 && copy_literals(d, used);
+}
+
+static bool decode_compressed(struct decoder *d, struct cursor c)
+{
+	if (!read_literals(d, &c))
+		return false;
+	size_t n = cursor_u8(&c);
+
+	if (n == 255)
+		n = cursor_u16(&c) + 0x7f00;
+	else if (n >= 128)
+		n = (n - 128) << 8 | cursor_u8(&c);
+	if (!n)
+		return !c.bad && !cursor_left(&c) && copy_literals(d, 0);
+	return read_tables(d, &c) && run_sequences(d, cursor_bytes(&c, cursor_left(&c)), n);
+}
+
+static bool decode_block(struct decoder *d, struct cursor *c, unsigned type, size_t size)
+{
+	if (c->bad || size > MAX_BLOCK || type > COMPRESSED)
+		return false;
+	if (type == COMPRESSED)
+		return decode_compressed(d, cursor_sub(c, size));
+	if (size > (size_t)(d->end - d->out) || !copy_plain(c, type, d->out, size))
+		return false;
+	d->out += size;
+	return true;
+}
+
+#define PRIME1 UINT64_C(0x9e3779b185ebca87)
+#define PRIME2 UINT64_C(0xc2b2ae3d27d4eb4f)
+#define PRIME3 UINT64_C(0x165667b19e3779f9)
+#define PRIME4 UINT64_C(0x85ebca77c2b2ae63)
+#define PRIME5 UINT64_C(0x27d4eb2f165667c5)
+
+static inline uint64_t rotate(uint64_t value, unsigned bits)
+{
+	return value << bits | value >> (64 - bits);
+}
+
+static inline uint64_t xxh64_round(uint64_t lane, uint64_t word)
+{
+	return rotate(lane + word * PRIME2, 31) * PRIME1;
+}
+
+static uint64_t xxh64_stripes(const uint8_t *at, size_t stripes)
+{
+	uint64_t lanes[4] = { PRIME1 + PRIME2, PRIME2, 0, -PRIME1 };
+
+	for (; stripes--; at += 32)
+#pragma GCC unroll 4
+		for (int k = 0; k < 4; k++)
+			lanes[k] = xxh64_round(lanes[k], load_le(at + 8 * k, 8));
+	uint64_t hash = rotate(lanes[0], 1) + rotate(lanes[1], 7) + rotate(lanes[2], 12) +
+			rotate(lanes[3], 18);
+
+	for (int k = 0; k < 4; k++)
+		hash = (hash ^ xxh64_round(0, lanes[k])) * PRIME1 + PRIME4;
+	return hash;
+}
+
+static uint64_t xxh64(const uint8_t *at, size_t n)
+{
+	uint64_t hash = (n >= 32 ? xxh64_stripes(at, n / 32) : PRIME5) + n;
+	size_t i = n / 32 * 32;
+
+	for (; i + 8 <= n; i += 8)
+		hash = rotate(hash ^ xxh64_round(0, load_le(at + i, 8)), 27) * PRIME1 + PRIME4;
+	for (; i + 4 <= n; i += 4)
+		hash = rotate(hash ^ load_le(at + i, 4) * PRIME1, 23) * PRIME2 + PRIME3;
+	for (; i < n; i++)
+		hash = rotate(hash ^ at[i] * PRIME5, 11) * PRIME1;
+	hash = (hash ^ hash >> 33) * PRIME2;
+	hash = (hash ^ hash >> 29) * PRIME3;
+	return hash ^ hash >> 32;
+}
+
+static bool decode_frame(struct decoder *d, struct cursor *c)
+{
+	enum {
+		HAS_CHECKSUM = 4,
+		RESERVED = 8,
+		SINGLE_SEGMENT = 32
+	};
+	unsigned flags = cursor_u8(c);
+	size_t size_bytes = flags >> 6 ? 1u << (flags >> 6) : !!(flags & SINGLE_SEGMENT);
+
+	if (!(flags & SINGLE_SEGMENT))
+		cursor_u8(c); /* the window's size: here it is the whole output */
+	uint64_t dictionary = cursor_uint(c, 1u << (flags & 3) >> 1);
+	uint64_t stated = cursor_uint(c, size_bytes) + (size_bytes == 2 ? 256 : 0);
+
+	if (dictionary || (flags & RESERVED))
+		return false;
+	d->frame = (struct frame){ d->out, { 1, 4, 8 } };
+	for (uint32_t header = 0; !(header & 1);) {
+		header = cursor_uint(c, 3);
+		if (!decode_block(d, c, header >> 1 & 3, header >> 3))
+			return false;
+	}
+	size_t size = d->out - d->frame.start;
+
+	if (size_bytes && size != stated)
+		return false;
+	return !(flags & HAS_CHECKSUM) || cursor_u32(c) == (uint32_t)xxh64(d->frame.start, size);
+}
+
+bool zstd_decode(struct bytes from, uint8_t *to, size_t size)
+{
+	static uint8_t nowhere[1];
+	struct cursor c = cursor_at(from, 0);
+	struct decoder *d = heap_alloc(sizeof(*d));
+	bool ok = true;
+
+	d->out = size ? to : nowhere;
+	d->end = d->out + size;
+	do {
+		uint32_t magic = cursor_u32(&c);
+
+		if ((magic & ~15u) == SKIPPABLE_MAGIC)
+			cursor_take(&c, cursor_u32(&c));
+		else
+			ok = magic == FRAME_MAGIC && decode_frame(d, &c);
+	} while (ok && cursor_left(&c));
+	ok = ok && !c.bad && d->out == d->end;
+	free(d);
+	return ok;
+}
