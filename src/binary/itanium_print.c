@@ -1,7 +1,10 @@
 /* itanium_print.c - a parsed C++ symbol as text, spaced as c++filt and gdb space it.
  *
  * A declarator wraps around its name, as in "void (*name)(int)", so a type is printed in two
- * passes: what stands left of the name, and what stands right of it. */
+ * passes: what stands left of the name, and what stands right of it.
+ *
+ * A substituted "T&" takes its meaning from the signature that it now stands in. c++filt keeps the
+ * first meaning, and so misprints some functions that are instantiated on a lambda. */
 #include "binary/itanium.h"
 
 #define MAX_DEPTH 192

@@ -4,6 +4,7 @@
 
 #define MAX_DEPTH 192
 #define MAX_STEPS 500000
+#define MAX_BASE62_DIGITS 11
 
 /* Failure sticks: the input then looks empty. */
 struct parser {
@@ -79,9 +80,13 @@ static void descend(struct parser *p, rule *parse)
 
 static void skip(struct parser *p, rule *parse)
 {
+	const char *from = p->at;
+
 	p->hidden++;
 	descend(p, parse);
 	p->hidden--;
+	if (!p->bad) /* the bound on output does not see this work */
+		p->steps += p->at - from;
 }
 
 /* Items up to an E; gives their count. */
@@ -111,10 +116,10 @@ static uint64_t base62(struct parser *p)
 
 	if (eat(p, '_'))
 		return 0;
-	while (!p->bad && !eat(p, '_')) {
+	for (int n = 0; !p->bad && !eat(p, '_'); n++) {
 		const char *digit = strchr(digits, next(p));
 
-		if (!digit || __builtin_mul_overflow(value, 62, &value) ||
+		if (!digit || n == MAX_BASE62_DIGITS || __builtin_mul_overflow(value, 62, &value) ||
 		    __builtin_add_overflow(value, digit - digits, &value))
 			fail(p);
 	}
