@@ -49,6 +49,21 @@ static bool dump_section(struct job *j)
 	       (!data.n || fwrite(data.at, 1, data.n, stdout) == data.n);
 }
 
+/* Reads an address, and a mapping's start and offset. Prints the address's file offset, that
+ * offset's address, and the load bias. */
+static bool dump_address(struct job *j)
+{
+	uint64_t vaddr, start, map_offset, offset, bias;
+
+	if (scanf("%" SCNx64 " %" SCNx64 " %" SCNx64, &vaddr, &start, &map_offset) != 3 ||
+	    !elf_vaddr_to_offset(j->elf, vaddr, &offset) ||
+	    !elf_offset_to_vaddr(j->elf, offset, &vaddr) ||
+	    !elf_load_bias(j->elf, start, map_offset, &bias))
+		return false;
+	printf("%" PRIx64 " %" PRIx64 " %" PRIx64 "\n", offset, vaddr, bias);
+	return true;
+}
+
 static bool dump_relocs(struct job *j)
 {
 	size_t n;
@@ -86,8 +101,8 @@ static bool dump_symbols(struct job *j)
 		symbols_starting_at(s, y->vaddr, &j->arena, &starting);
 		printf("%s\t%s%s\t%" PRIx64 "\t%" PRIu64 "\t%c\t%d\t%s\t%s\t%s\n", y->name,
 		       y->is_old_version ? "@" : "", or_dash(y->version), y->vaddr, y->size,
-		       "FIDTO"[y->kind], y->is_exported, or_dash(y->source),
-		       covering ? covering->name : "-", starting.n ? starting.at[0]->name : "-");
+		       "FIDTO"[y->kind], y -> is_exported, or_dash(y->source),
+		       covering ? covering -> name : "-", starting.n ? starting.at[0]->name : "-");
 		ok = is_found_by_name(j, s, y) ||
 		     err_set(&j->e, ERR_NOT_FOUND, "%s is not in the index", y->name);
 	}
@@ -146,7 +161,8 @@ static bool dump_markers(struct job *j)
 		printf("%s %s %" PRIx64 " %" PRIx64, m->provider, m->name, m->vaddr,
 		       m->semaphore_vaddr);
 		for (size_t k = 0; k < m->n_args; k++)
-			printf(" %s%s", m->args[k].operand == SDT_UNKNOWN ? "?" : "", m->args[k].text);
+			printf(" %s%s", m->args[k].operand == SDT_UNKNOWN ? "?" : "",
+			       m->args[k].text);
 		printf("\n");
 	}
 	return ok;
@@ -254,7 +270,8 @@ static bool mutate(struct job *j)
 		arena_free(&trial.arena);
 		free(copy);
 		if (is_wrong)
-			return err_set(&j->e, ERR_BAD_FILE, "round %lu was not refused rightly", round);
+			return err_set(&j->e, ERR_BAD_FILE, "round %lu was not refused rightly",
+				       round);
 	}
 	fprintf(stderr, "%u %u\n", opened, refused);
 	return true;
@@ -271,7 +288,7 @@ int main(int argc, char **argv)
 		{ "frames", dump_frames },    { "markers", dump_markers },
 		{ "needed", dump_libraries }, { "debug", dump_debug_file },
 		{ "split", dump_split },      { "alternate", dump_alternate },
-		{ "mutate", mutate },
+		{ "mutate", mutate },         { "address", dump_address },
 	};
 	struct job j = { .search = { getenv("DEBUG_FILE"), getenv("SYMFS"), getenv("ROOT") } };
 	bool ok = false;

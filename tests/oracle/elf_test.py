@@ -105,7 +105,9 @@ def readelf_symbols(*paths):
             is_exported = ".dynsym" in line
         row = re.match(r" *\d+: (\w+) +(\w+) (<OS specific>: 10|\w+) +\w+ +\w+ +(\w+) "
                        r"(.+?)( \(\d+\))?$", line)
-        if not row or row[3] in ("FILE", "SECTION") or row[4] == "UND" or row[5][0] == "$":
+        if not row or row[3] in ("FILE", "SECTION") or row[4] == "UND":
+            continue
+        if re.match(r"\$[xd]", row[5]):  # arm64's marks for code and data
             continue
         name, _, version = row[5].partition("@")
         version = version[1:] if version[:1] == "@" else version and "@" + version
@@ -253,6 +255,17 @@ def no_section_headers(name):
     compare_frames("headless", path)
 
 
+def addresses(name):
+    """The program says where main runs, and how the kernel mapped it."""
+    main, *maps = run("./" + built(name), "maps").splitlines()
+    start, offset = next((int(row[0].split("-")[0], 16), int(row[2], 16))
+                         for row in map(str.split, maps) if row[1] == "r-xp" and name in row[-1])
+    vaddr = next(int(row[2], 16) for row in readelf_symbols(name) if row[0] == "main")
+    running = int(main, 16)
+    same(dump("address", name, input=f"{vaddr:x} {start:x} {offset:x}"),
+         [f"{running - start + offset:x} {vaddr:x} {running - vaddr:x}"])
+
+
 def extended_section_count():
     Path("many.s").write_text("".join(f'.section .s{n},"a"\n.byte 1\n' for n in range(65300)))
     run("as", "-o", "many.o", "many.s")
@@ -261,7 +274,7 @@ def extended_section_count():
 
 
 def compare_contents(path, oracle_path, *options):
-    for section in ".debug_info", ".debug_line", ".debug_str":
+    for section in ".debug_info", ".debug_line", ".debug_abbrev":
         text = readelf(*options, section, oracle_path)
         wanted = bytes.fromhex("".join(re.findall(r"^  0x\w+ (.{35})", text, re.M)))
         assert wanted and run(DUMP, "section", path, section, text=False) == wanted, section
@@ -276,7 +289,7 @@ def compressed(method):
 
 def relocated(name):
     compare_contents(built(name), name, "-R")
-    run("objcopy", "--compress-debug-sections", name, "squeezed.o")
+    run("llvm-objcopy", "--compress-debug-sections", name, "squeezed.o")
     compare_contents("squeezed.o", name, "-R")
 
 
@@ -338,6 +351,8 @@ def main():
     for test in (best_known_names, prelinked_markers_move_with_their_base, augmentations,
                  frames_from_a_debug_file, extended_section_count):
         check(test)
+    for name in "bfd-pie", "gold-fixed", "lld-pie", "lld-static-pie":
+        check(addresses, name)
     for search in "enable", "disable":
         check(libraries, search, "LD_LIBRARY_PATH=/nowhere:far")
     check(libraries, "disable", "LD_PRELOAD=libresolv.so.2")
