@@ -43,6 +43,15 @@ static void plant_tree(struct test *t, int top, const char *top_path)
 	CHECK_EQ(t, "fifo", mkfifoat(top, "jail/fifo", 0600), 0);
 }
 
+static unsigned count_descriptors(void)
+{
+	unsigned n = 0;
+
+	for (int fd = 0; fd < 256; fd++)
+		n += fcntl(fd, F_GETFD) >= 0;
+	return n;
+}
+
 static void check_paths(struct test *t, int (*open_in)(const char *, const char *))
 {
 	static const struct {
@@ -64,6 +73,7 @@ static void check_paths(struct test *t, int (*open_in)(const char *, const char 
 
 	int top = open(top_path, O_RDONLY);
 	const char *root = arena_printf(&t->arena, "%s/jail", top_path);
+	unsigned open_before = count_descriptors();
 	plant_tree(t, top, top_path);
 	for (size_t i = 0; i < COUNT(rows); i++) {
 		int fd = open_in(root, rows[i].path);
@@ -75,8 +85,7 @@ static void check_paths(struct test *t, int (*open_in)(const char *, const char 
 			close(fd);
 		}
 	}
-	for (int fd = top + 1; fd < top + 8; fd++)
-		CHECK(t, "no descriptor leaks", fcntl(fd, F_GETFD) < 0);
+	CHECK_EQ(t, "no descriptor leaks", count_descriptors(), open_before);
 	close(top);
 	nftw(top_path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
