@@ -2,6 +2,7 @@
 #include "dwarf/internal.h"
 
 #define MAX_QUALIFIERS 64
+#define MAX_QUALIFIED_NAME 65536
 
 /* What a split unit's root leaves to its skeleton. */
 static bool is_in_skeleton(unsigned name)
@@ -169,12 +170,21 @@ const char *die_linkage_name(const struct die *die)
 	return name ? name : die_string(die, DW_AT_MIPS_linkage_name);
 }
 
+/* In C, a struct that is defined inside another is still named without it. */
+static bool is_c(const struct dwarf_unit *unit)
+{
+	unsigned language = unit->language;
+
+	return language == DW_LANG_C89 || language == DW_LANG_C || language == DW_LANG_C99 ||
+	       language == DW_LANG_C11 || language == DW_LANG_C17 || language == DW_LANG_C23;
+}
+
 /* A definition may stand anywhere; it is its declaration that lies in the right scope. */
 static bool declaring_scope(struct die *die)
 {
 	for (int hops = 0; hops < MAX_ORIGIN_HOPS && die_step_to_origin(die, die); hops++)
 		continue;
-	if (!die_parent(die, die))
+	if (is_c(die->unit) || !die_parent(die, die))
 		return false;
 	if (!die->abbrev->name)
 		follow_signature(die);
@@ -209,6 +219,8 @@ const char *die_qualified_name(const struct die *die, struct arena *a)
 	for (int depth = 0; name && depth < MAX_QUALIFIERS && declaring_scope(&scope); depth++) {
 		const char *qualifier = qualifier_of(&scope);
 
+		if (strlen(name) > MAX_QUALIFIED_NAME)
+			break;
 		if (qualifier)
 			name = arena_printf(a, "%s::%s", qualifier, name);
 	}

@@ -94,6 +94,7 @@ struct dwarf {
 	struct range code; /* from the first executable section to the end of the last */
 	struct span_list aranges, unit_ranges;
 	struct hash definitions; /* types_complete()'s answers */
+	size_t line_table_bytes;
 	const char *damage;
 };
 

@@ -339,6 +339,31 @@ static void keep_rows(struct program *p, struct arena *a, struct line_table *tab
 	table->n_rows = n;
 }
 
+/* Units can share a table and files a folder, so a small file could ask for any amount. */
+static bool take_memory(struct dwarf_unit *unit, size_t size)
+{
+	size_t allowed = units_file_section(unit->dwarf->main, DEBUG_LINE).n * 64 + (1 << 29);
+
+	unit->dwarf->line_table_bytes += size;
+	return unit->dwarf->line_table_bytes <= allowed ||
+	       dwarf_unit_damaged(unit, "line tables that are too large");
+}
+
+static bool keep_files(const struct program *p, struct arena *a, struct line_table *table)
+{
+	struct line_file *files = arena_array(a, p->files.n + 1, sizeof(*files));
+
+	for (size_t i = 0; i < p->files.n; i++) {
+		files[i] = file_at(p, i, a);
+		if (!take_memory(p->unit, sizeof(*files) + 2 * strnlen(files[i].path, MAX_PATH)))
+			return false;
+	}
+	files[p->files.n] = (struct line_file){ "", "" };
+	table->files = files;
+	table->n_files = p->files.n;
+	return true;
+}
+
 const struct line_table *lines_of(struct dwarf_unit *unit)
 {
 	if (unit->private->skeleton)
@@ -350,17 +375,12 @@ const struct line_table *lines_of(struct dwarf_unit *unit)
 	struct line_table *table = ARENA_NEW(a, struct line_table);
 	struct program p = { unit, &scratch };
 
-	if (read_header(&p)) {
+	if (take_memory(unit, 0) && read_header(&p)) {
 		/* Type units and partial units borrow a table for its files alone. */
 		if (!units_is_type(unit) && unit->private->root.tag != DW_TAG_partial_unit)
 			run(&p);
-		struct line_file *files = arena_array(a, p.files.n + 1, sizeof(*files));
-		for (size_t i = 0; i < p.files.n; i++)
-			files[i] = file_at(&p, i, a);
-		files[p.files.n] = (struct line_file){ "", "" };
-		table->files = files;
-		table->n_files = p.files.n;
-		keep_rows(&p, a, table);
+		if (take_memory(unit, p.rows.n * sizeof(*p.rows.at)) && keep_files(&p, a, table))
+			keep_rows(&p, a, table);
 	}
 	arena_free(&scratch);
 	return unit->private->lines = table;

@@ -109,6 +109,15 @@ static bool holds_offset(struct bytes hay, const struct offsets *offsets)
 	return false;
 }
 
+/* "<int>", " <int>" after an operator, or Go's "[int]"; but not the rest of "operator<=>". */
+static bool is_argument_list(const char *rest)
+{
+	if (*rest == '[')
+		return rest[1] != ']' && str_ends(rest, "]");
+	rest += *rest == ' ';
+	return *rest == '<' && rest[1] != '<' && rest[1] != '=' && str_ends(rest, ">");
+}
+
 static bool name_matches(const struct search *s, const char *name)
 {
 	if (!name)
@@ -116,13 +125,8 @@ static bool name_matches(const struct search *s, const char *name)
 	for (size_t i = 0; i < s->prefix.n; i++)
 		if ((uint8_t)name[i] != s->prefix.at[i])
 			return false;
-	if (!s->is_glob) {
-		const char *rest = name + s->prefix.n;
-
-		/* "operator<" and "operator<<" are no templates of "operator". */
-		return !*rest ||
-		       (*rest == '<' && str_ends(rest, ">") && rest[1] != '<' && rest[1] != '=');
-	}
+	if (!s->is_glob)
+		return !name[s->prefix.n] || is_argument_list(name + s->prefix.n);
 	const char *arguments = strchr(name, '<');
 	return glob_match(s->name, name) ||
 	       (arguments && str_ends(arguments, ">") &&
@@ -134,7 +138,11 @@ static bool may_start_name(const struct search *s, struct bytes hay, size_t posi
 {
 	size_t after = position + s->prefix.n;
 
-	return after < hay.n && (s->is_glob || !hay.at[after] || hay.at[after] == '<');
+	if (after >= hay.n)
+		return false;
+	uint8_t next = hay.at[after];
+	return s->is_glob || !next || next == '<' || next == '[' ||
+	       (next == ' ' && after + 1 < hay.n && hay.at[after + 1] == '<');
 }
 
 /* Linkers let a string be the tail of a longer one, so a name may start anywhere. */
@@ -280,11 +288,12 @@ static void mark_imports(struct dwarf *dw)
 /* An alternate file serves a whole package, so some of its units describe other programs. */
 static bool is_ours(const struct dwarf_unit *unit)
 {
-	if (unit->private->file != unit->dwarf->alternate)
-		return true;
-	if (!unit->dwarf->has_imports)
+	bool is_shared = unit->private->file == unit->dwarf->alternate;
+
+	/* Following the imports also gives partial units their language. */
+	if ((is_shared || !unit->language) && !unit->dwarf->has_imports)
 		mark_imports(unit->dwarf);
-	return unit->private->is_imported;
+	return !is_shared || unit->private->is_imported;
 }
 
 static void decode_unit(struct search *s, struct dwarf_unit *unit)

@@ -4,7 +4,8 @@
 
 #include "dwarf/dwarf.h"
 
-/* `name` is a DW_AT_name, without namespaces; "f" also finds the templates "f<...>". */
+/* `name` is a DW_AT_name, without namespaces; "f" also finds the templates "f<...>", and Go's
+ * "f[...]". */
 
 /* Appends every copy with code: DW_TAG_subprogram and DW_TAG_inlined_subroutine, in any unit.
  * With `is_glob`, `name` is a pattern. */

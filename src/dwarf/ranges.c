@@ -308,8 +308,13 @@ bool ranges_locations(const struct die *die, unsigned attr_name, struct arena *a
 	struct list list = open_list(&attr, section, unit->private->loclists_base);
 	list.has_expressions = true;
 	list.has_kinds |= unit->private->file->is_split;
-	if (attr_name == DW_AT_location && die_own_attr(&holder, DW_AT_GNU_locviews, &views))
+	if (attr_name == DW_AT_location && die_own_attr(&holder, DW_AT_GNU_locviews, &views)) {
+		/* Where gcc finds lists by index, it counts the views' offset from that index too.
+		 */
+		if (attr.form == DW_FORM_loclistx)
+			views.number += unit->private->loclists_base;
 		list.views = cursor_at(section, views.number);
+	}
 	read_locations(&list, a, out);
 	return true;
 }

@@ -1,5 +1,6 @@
 #include "dwarf/scopes.h"
 
+#include "base/sort.h"
 #include "dwarf/internal.h"
 
 #define MAX_DEPTH 200
@@ -89,8 +90,15 @@ static void add_local(const struct die *die, struct arena *a, struct die_list *o
 		*ARENA_PUSH(a, out) = *die;
 }
 
+static int parameters_first(const void *a, const void *b)
+{
+	return COMPARE(((const struct die *)a)->tag == DW_TAG_variable,
+		       ((const struct die *)b)->tag == DW_TAG_variable);
+}
+
 static void add_locals(const struct die *scope, struct arena *a, struct die_list *out)
 {
+	size_t first = out->n;
 	struct die child, member;
 
 	DIE_EACH_CHILD(child, scope)
@@ -101,6 +109,9 @@ static void add_locals(const struct die *scope, struct arena *a, struct die_list
 		DIE_EACH_CHILD(member, &child)
 		add_local(&member, a, out);
 	}
+	/* clang lists static variables before the parameters. */
+	if (out->n > first)
+		sort(out->at + first, out->n - first, sizeof(*out->at), parameters_first);
 }
 
 static bool has_value(const struct die *variable)

@@ -137,8 +137,10 @@ static const char *spell(struct speller *s, struct die type)
 			break;
 		if ((part = qualifier_word(type.tag))) {
 			/* gcc qualifies both an array and its elements. */
-			if (!strstr(qualifiers, part))
-				qualifiers = spaced(s, qualifiers, part);
+			if (strstr(qualifiers, part))
+				continue;
+			qualifiers = type.tag == DW_TAG_const_type ? spaced(s, part, qualifiers)
+								   : spaced(s, qualifiers, part);
 		} else if ((part = pointer_sign(s, &type))) {
 			declarator =
 				arena_printf(&s->scratch, "%s%s%s", part, *qualifiers ? " " : "",
