@@ -5,3 +5,10 @@
 
 /* "-" is standard input. NULL on failure. */
 struct source *perfdata_open(const char *path, struct err *e);
+
+/* What to read when no file is named: as for perf, standard input if a recording is being piped to
+ * it, and otherwise perf.data. */
+const char *perfdata_default_path(void);
+
+/* An event's `cpu` when perf did not record it. */
+#define PERFDATA_NO_CPU UINT32_MAX

@@ -1,0 +1,512 @@
+/* Both forms are a run of records. The pipe form describes its events in its first records; the
+ * file form in sections, which only exist once it is closed. vartap's files are the pipe form with
+ * a file header put over their start, so they are read as a pipe is, whatever became of their end.
+ */
+#include "stream/perfdata.h"
+
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/cursor.h"
+#include "base/notice.h"
+#include "stream/perfdata_abi.h"
+#include "stream/perfdata_events.h"
+#include "stream/perfdata_input.h"
+#include "stream/perfdata_queue.h"
+
+#define MAX_SECTION (256 << 20)
+#define PIPE_PATIENCE_MS 1000
+#define HEADER_SIZE sizeof(struct perf_record_header)
+
+struct reader {
+	struct source source; /* first, so that the two pointers convert */
+	struct source_info info;
+	const char *name;
+	struct perfdata_input input;
+	struct perfdata_events events;
+	struct perfdata_queue queue;
+	struct record record;
+
+	uint64_t data_end; /* UINT64_MAX in the pipe form */
+	bool is_pipe_form; /* its records describe its events */
+	bool lacks_sections;
+	bool has_ended, has_failed; /* the queue may still hold what came before */
+	struct err failure;
+	uint64_t lost_in_rings, lost_by_events; /* perf may report a loss in both ways */
+};
+
+static bool stop(struct reader *r)
+{
+	r->has_ended = true;
+	perfdata_queue_release_all(&r->queue);
+	return false;
+}
+
+/* The cause is in `failure`. */
+static bool fail(struct reader *r)
+{
+	struct err *e = &r->failure, inner = *e;
+
+	err_set(e, inner.kind, "cannot read %s: %s", r->name, inner.cause);
+	err_remedy(e, "%s", inner.remedy);
+	r->has_failed = true;
+	return stop(r);
+}
+
+static bool damaged(struct reader *r, uint64_t position, const char *what)
+{
+	if (r->input.error)
+		err_errno(&r->failure, r->input.error, "cannot read %s at byte %llu", r->name,
+			  (unsigned long long)position);
+	else
+		err_set(&r->failure, ERR_BAD_FILE, "%s is damaged at byte %llu: %s", r->name,
+			(unsigned long long)position, what);
+	r->has_failed = true;
+	return stop(r);
+}
+
+static bool ran_out(struct reader *r)
+{
+	bool is_open_ended = r->data_end == UINT64_MAX && !r->input.error;
+
+	if (is_open_ended && r->events.is_ours) {
+		notice_warning("%s was not closed: its last second may be missing", r->name);
+		return stop(r);
+	}
+	if (is_open_ended && r->input.start == r->input.end)
+		return stop(r);
+	return damaged(r, r->input.position, "it is cut short");
+}
+
+/* The next whole record, not yet moved past. False at the end. */
+static bool peek_record(struct reader *r, struct perf_record_header *header, struct bytes *record)
+{
+	uint64_t left = r->data_end - r->input.position;
+
+	if (r->input.position >= r->data_end)
+		return r->lacks_sections
+			       ? damaged(r, r->data_end, "what follows the events is cut short")
+			       : stop(r);
+	const uint8_t *at = perfdata_input_peek(&r->input, HEADER_SIZE);
+	if (!at)
+		return ran_out(r);
+	memcpy(header, at, HEADER_SIZE);
+	if (header->size < HEADER_SIZE || header->size > left)
+		return damaged(r, r->input.position, "a record has an impossible size");
+	*record = (struct bytes){ perfdata_input_peek(&r->input, header->size), header->size };
+	return record->at || ran_out(r);
+}
+
+static bool read_attr_record(struct reader *r, struct cursor *body)
+{
+	struct cursor ahead = *body;
+
+	cursor_u32(&ahead);
+	struct bytes attr = cursor_bytes(body, cursor_u32(&ahead));
+	return perfdata_events_add(&r->events, attr, cursor_bytes(body, cursor_left(body)),
+				   &r->failure) ||
+	       fail(r);
+}
+
+static bool read_tracing_record(struct reader *r, uint32_t size)
+{
+	const uint8_t *at = size <= MAX_SECTION ? perfdata_input_peek(&r->input, size) : NULL;
+
+	if (!at)
+		return damaged(r, r->input.position, "the formats of its events are cut short");
+	perfdata_input_advance(&r->input, size);
+	return perfdata_events_read_tracing(&r->events, (struct bytes){ at, size }, &r->failure) ||
+	       fail(r);
+}
+
+static bool refuse_compressed(struct reader *r)
+{
+	err_set(&r->failure, ERR_UNSUPPORTED, "it was compressed by perf record -z");
+	err_remedy(&r->failure, "record without -z, or unpack it: perf inject -i FILE -o NEW");
+	return fail(r);
+}
+
+/* A record of perf's own making, already moved past. False if it ends the reading. */
+static bool read_own_record(struct reader *r, uint32_t type, struct bytes record)
+{
+	struct cursor body = cursor_at(record, HEADER_SIZE);
+	struct bytes rest;
+
+	switch (type) {
+	case PERFDATA_ATTR:
+		return !r->is_pipe_form || read_attr_record(r, &body);
+	case PERFDATA_TRACING:
+		return read_tracing_record(r, cursor_u32(&body));
+	case PERFDATA_ROUND:
+		perfdata_queue_end_round(&r->queue);
+		return true;
+	case PERFDATA_AUXTRACE:
+		return perfdata_input_skip(&r->input, cursor_u64(&body)) ||
+		       damaged(r, r->input.position, "it is cut short");
+	case PERFDATA_EVENT_UPDATE:
+		perfdata_events_read_update(&r->events, cursor_bytes(&body, cursor_left(&body)));
+		return true;
+	case PERFDATA_FEATURE:
+		if (cursor_u64(&body) == PERFDATA_FEATURE_EVENT_NAMES) {
+			rest = cursor_bytes(&body, cursor_left(&body));
+			perfdata_events_read_names(&r->events, rest);
+		}
+		return true;
+	case PERFDATA_COMPRESSED:
+	case PERFDATA_COMPRESSED2:
+		return refuse_compressed(r);
+	default:
+		return true;
+	}
+}
+
+static bool is_note(struct bytes record, struct perfdata_note *note)
+{
+	if (record.n < sizeof(*note))
+		return false;
+	memcpy(note, record.at, sizeof(*note));
+	return note->header.type == PERFDATA_ROUND && note->magic == PERFDATA_NOTE_MAGIC;
+}
+
+/* Each of these is true if it made an event. */
+
+static bool give_note(struct reader *r, const struct perfdata_note *note, struct event *event)
+{
+	/* In the file form the sections follow, and they are still to be vouched for. */
+	if (note->kind == PERFDATA_NOTE_END && r->data_end == UINT64_MAX)
+		return stop(r);
+	if (note->kind != PERFDATA_NOTE_UNPAIRED || note->value >= r->info.n_descs)
+		return false;
+	*event = (struct event){ .kind = EVENT_UNPAIRED, .desc = r->info.descs[note->value] };
+	return true;
+}
+
+static bool decode_sample(struct reader *r, const struct perfdata_attr *entry, struct event *event)
+{
+	event->ip = r->record.ip;
+	event->period = r->record.period;
+	if (!(entry->attr.sample_type & PERF_SAMPLE_PERIOD) &&
+	    !(entry->attr.flags & PERF_ATTR_FREQ))
+		event->period = entry->attr.sample_period;
+	if (r->events.is_ours)
+		return perfdata_hit_get(&r->events.hit, &r->record.raw, event);
+	event->desc = entry->desc;
+	return !entry->format || format_decode(entry->format, r->record.raw, event);
+}
+
+/* Nothing that is queued behind a damaged record is given. */
+static bool reject(struct reader *r, uint64_t position, const char *what)
+{
+	damaged(r, position, what);
+	r->queue.given = r->queue.released;
+	return false;
+}
+
+static bool give_record(struct reader *r, const struct perfdata_attr *entry, uint64_t position,
+			struct event *event)
+{
+	const struct record *record = &r->record;
+
+	*event = (struct event){
+		.time = record->time,
+		.pid = record->pid,
+		.tid = record->tid,
+		.cpu = entry->attr.sample_type & PERF_SAMPLE_CPU ? record->cpu : PERFDATA_NO_CPU,
+		.record = record,
+	};
+	switch (record->type) {
+	case PERF_RECORD_SAMPLE:
+		if (!decode_sample(r, entry, event))
+			return reject(r, position, "a sample does not fit its event's format");
+		r->info.hits++;
+		break;
+	case PERF_RECORD_LOST:
+		event->kind = EVENT_LOST;
+		r->lost_in_rings += record->lost;
+		r->info.lost = MAX(r->lost_in_rings, r->lost_by_events);
+		break;
+	case PERF_RECORD_LOST_SAMPLES:
+		r->lost_by_events += record->lost;
+		r->info.lost = MAX(r->lost_in_rings, r->lost_by_events);
+		return false;
+	case PERF_RECORD_COMM:
+	case PERF_RECORD_FORK:
+	case PERF_RECORD_EXIT:
+	case PERF_RECORD_MMAP2:
+		event->kind = EVENT_TASK;
+		tasks_update(r->info.tasks, record);
+		break;
+	default:
+		return false;
+	}
+	event->comm = tasks_comm(r->info.tasks, event->pid, event->tid);
+	return true;
+}
+
+static bool describe(struct reader *r)
+{
+	return perfdata_events_describe(&r->events, &r->info, &r->failure) || fail(r);
+}
+
+static bool read_record(struct reader *r, struct event *event)
+{
+	uint64_t position = r->input.position;
+	struct perf_record_header header;
+	struct perfdata_note note;
+	struct bytes record;
+
+	if (!peek_record(r, &header, &record))
+		return false;
+	perfdata_input_advance(&r->input, record.n);
+	if (header.type >= PERFDATA_ATTR) {
+		if (r->events.is_ours && is_note(record, &note))
+			return give_note(r, &note, event);
+		if (header.type > UINT8_MAX)
+			return damaged(r, position, "a record has an impossible type");
+		read_own_record(r, header.type, record);
+		return false;
+	}
+	if (r->events.n_described < r->events.attrs.n && !describe(r))
+		return false;
+
+	const struct perfdata_attr *entry = perfdata_events_find(&r->events, record);
+	if (!entry)
+		return damaged(r, position, "a record belongs to none of its events");
+	if (!header.type || !record_parse(&entry->attr, record, &r->record))
+		return damaged(r, position, "a record is malformed");
+	/* vartap writes in order, and perf gives what it makes up no time. */
+	if (r->events.is_ours || !r->record.time || r->record.time == UINT64_MAX)
+		return give_record(r, entry, position, event);
+	perfdata_queue_add(&r->queue,
+			   (struct perfdata_queued){ r->record.time, position, .attr = entry },
+			   record);
+	return false;
+}
+
+static bool reader_next(struct source *s, struct event *event, struct err *e)
+{
+	struct reader *r = (struct reader *)s;
+
+	for (;;) {
+		struct bytes record;
+		const struct perfdata_queued *queued = perfdata_queue_take(&r->queue, &record);
+
+		if (queued) {
+			record_parse(&queued->attr->attr, record, &r->record);
+			if (give_record(r, queued->attr, queued->position, event))
+				return true;
+		} else if (r->has_ended) {
+			break;
+		} else if (read_record(r, event)) {
+			return true;
+		}
+	}
+	*event = (struct event){ .kind = EVENT_END };
+	if (r->has_failed)
+		*e = r->failure;
+	return !r->has_failed;
+}
+
+/* Reads as far as the kernel's first record, so that the events are known on opening. */
+static bool read_lead(struct reader *r)
+{
+	struct perf_record_header header;
+	struct bytes record;
+
+	r->is_pipe_form = true;
+	while (!r->events.is_ours && peek_record(r, &header, &record) &&
+	       header.type >= PERFDATA_ATTR) {
+		perfdata_input_advance(&r->input, record.n);
+		if (!read_own_record(r, header.type, record))
+			break;
+	}
+	if (r->has_failed)
+		return false;
+	return r->events.attrs.n ? describe(r) : damaged(r, r->input.position, "it has no events");
+}
+
+static bool is_inside(const struct reader *r, struct perfdata_section section)
+{
+	return section.offset <= r->input.size && section.size <= r->input.size - section.offset;
+}
+
+/* The bytes hold until the input is read again. */
+static bool read_section(struct reader *r, struct perfdata_section section, struct bytes *bytes)
+{
+	*bytes = (struct bytes){ NULL, section.size };
+	if (is_inside(r, section) && section.size <= MAX_SECTION) {
+		perfdata_input_seek(&r->input, section.offset);
+		bytes->at = perfdata_input_fill(&r->input, section.size);
+	}
+	return bytes->at ||
+	       damaged(r, MIN(section.offset, r->input.size), "a section lies beyond its end");
+}
+
+static bool read_attrs(struct reader *r, const struct perfdata_header *header)
+{
+	uint64_t entry_size = header->attr_entry_size;
+	struct perfdata_section ids;
+	struct perf_event_attr attr;
+	struct bytes bytes;
+
+	if (entry_size <= sizeof(ids) || !is_inside(r, header->attrs) ||
+	    header->attrs.size < entry_size)
+		return damaged(r, offsetof(struct perfdata_header, attrs), "it has no events");
+
+	size_t attr_size = MIN(entry_size - sizeof(ids), sizeof(attr));
+	for (uint64_t i = 0; i < header->attrs.size / entry_size; i++) {
+		uint64_t at = header->attrs.offset + i * entry_size;
+
+		if (!perfdata_input_read_at(&r->input, at, &attr, attr_size) ||
+		    !perfdata_input_read_at(&r->input, at + entry_size - sizeof(ids), &ids,
+					    sizeof(ids)))
+			return damaged(r, at, "an event's attributes are cut short");
+		if (!read_section(r, ids, &bytes))
+			return false;
+		if (!perfdata_events_add(&r->events, (struct bytes){ (uint8_t *)&attr, attr_size },
+					 bytes, &r->failure))
+			return fail(r);
+	}
+	return true;
+}
+
+/* Where the table after the data says that a feature is. False if the table is cut short. */
+static bool find_feature(struct reader *r, const struct perfdata_header *header, unsigned bit,
+			 struct perfdata_section *section)
+{
+	uint64_t before = (uint64_t)__builtin_popcountll(bits_low(header->features[0], bit));
+
+	*section = (struct perfdata_section){ 0 };
+	return !(header->features[0] >> bit & 1) ||
+	       (perfdata_input_read_at(&r->input, r->data_end + before * sizeof(*section), section,
+				       sizeof(*section)) &&
+		is_inside(r, *section));
+}
+
+static bool read_features(struct reader *r, const struct perfdata_header *header)
+{
+	struct perfdata_section section;
+	struct bytes bytes;
+
+	if (!find_feature(r, header, PERFDATA_FEATURE_TRACING, &section))
+		return damaged(r, r->input.size,
+			       "it is cut short, and perf keeps its events' formats at the end");
+	if (section.size && !read_section(r, section, &bytes))
+		return false;
+	if (section.size && !perfdata_events_read_tracing(&r->events, bytes, &r->failure))
+		return fail(r);
+	if (!find_feature(r, header, PERFDATA_FEATURE_EVENT_NAMES, &section))
+		r->lacks_sections = true;
+	else if (section.size && read_section(r, section, &bytes))
+		perfdata_events_read_names(&r->events, bytes);
+	return !r->has_failed;
+}
+
+static bool has_lead(struct reader *r, const struct perfdata_header *header)
+{
+	const uint8_t *at =
+		perfdata_input_peek(&r->input, sizeof(*header) + sizeof(struct perfdata_note));
+	struct perfdata_note note;
+
+	return at && is_note((struct bytes){ at + sizeof(*header), sizeof(note) }, &note) &&
+	       note.kind == PERFDATA_NOTE_START;
+}
+
+static bool open_file_form(struct reader *r, const struct perfdata_header *header)
+{
+	if (header->data.size > INT64_MAX || header->data.offset > INT64_MAX)
+		return damaged(r, offsetof(struct perfdata_header, data),
+			       "its header is malformed");
+	r->data_end = header->data.offset + header->data.size;
+	if (has_lead(r, header)) {
+		r->lacks_sections = r->input.is_file && !is_inside(r, header->attrs);
+		perfdata_input_advance(&r->input, sizeof(*header));
+		return read_lead(r);
+	}
+	if (!header->data.size) {
+		err_set(&r->failure, ERR_BAD_FILE,
+			"perf did not close it, so it lacks the formats of its events");
+		return fail(r);
+	}
+	if (header->features[0] >> PERFDATA_FEATURE_DIRECTORY & 1) {
+		err_set(&r->failure, ERR_UNSUPPORTED, "perf record --threads spread it over files");
+		return fail(r);
+	}
+	if (!perfdata_input_make_file(&r->input, &r->failure))
+		return fail(r);
+	if (!read_attrs(r, header) || !read_features(r, header))
+		return false;
+	perfdata_input_seek(&r->input, header->data.offset);
+	return describe(r);
+}
+
+static bool read_header(struct reader *r)
+{
+	const uint8_t *at = perfdata_input_peek(&r->input, PERFDATA_PIPE_HEADER_SIZE);
+	struct perfdata_header header;
+
+	if (r->input.error)
+		return err_errno(&r->failure, r->input.error, "cannot read %s", r->name);
+	if (!at || memcmp(at, PERFDATA_MAGIC, sizeof(header.magic)) != 0) {
+		bool is_swapped = at && memcmp(at, "2ELIFREP", sizeof(header.magic)) == 0;
+
+		return err_set(&r->failure, ERR_BAD_FILE, "%s %s", r->name,
+			       is_swapped     ? "comes from a big-endian machine"
+			       : r->input.end ? "is not a perf.data file"
+					      : "is empty");
+	}
+	if (load_le(at + sizeof(header.magic), 8) == PERFDATA_PIPE_HEADER_SIZE) {
+		r->data_end = UINT64_MAX;
+		perfdata_input_advance(&r->input, PERFDATA_PIPE_HEADER_SIZE);
+		return read_lead(r);
+	}
+	at = perfdata_input_peek(&r->input, sizeof(header));
+	if (!at)
+		return damaged(r, r->input.end, "its header is cut short");
+	memcpy(&header, at, sizeof(header));
+	return open_file_form(r, &header);
+}
+
+static void reader_close(struct source *s)
+{
+	struct reader *r = (struct reader *)s;
+
+	tasks_free(r->info.tasks);
+	perfdata_queue_free(&r->queue);
+	perfdata_events_free(&r->events);
+	perfdata_input_close(&r->input);
+	free(r);
+}
+
+struct source *perfdata_open(const char *path, struct err *e)
+{
+	struct reader *r = heap_alloc(sizeof(*r));
+
+	r->source = (struct source){ &r->info, reader_next, reader_close };
+	r->info.tasks = tasks_new(false);
+	r->name = str_equal(path, "-") ? "standard input" : arena_strdup(&r->events.arena, path);
+	if (perfdata_input_open(&r->input, path, &r->failure) && read_header(r))
+		return &r->source;
+	*e = r->failure;
+	reader_close(&r->source);
+	return NULL;
+}
+
+const char *perfdata_default_path(void)
+{
+	static const char file[] = "perf.data";
+	struct pollfd input = { .fd = STDIN_FILENO, .events = POLLIN };
+	struct stat st;
+
+	if (fstat(STDIN_FILENO, &st) != 0 || !S_ISFIFO(st.st_mode))
+		return file;
+	if (access(file, F_OK) != 0)
+		return "-";
+	/* A pipe is often inherited with nothing to say; a recorder sends its header at once. */
+	if (poll(&input, 1, PIPE_PATIENCE_MS) == 0)
+		notice("reading %s, as nothing comes from standard input; -i - would wait for it",
+		       file);
+	return input.revents & POLLIN ? "-" : file;
+}

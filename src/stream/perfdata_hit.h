@@ -1,0 +1,59 @@
+/* perfdata_hit.h - a hit as the raw data of a sample:
+ *
+ *   common fields | addresses | a slot for each value | tail | the slots' text | u16 tail's offset
+ *
+ * perf sees the slots. The tail, which no format declares, holds whatever else it takes to give the
+ * event back. An event that keeps the kernel's format has the kernel's bytes before its tail. */
+#pragma once
+
+#include "stream/perfdata_meta.h"
+
+#define PERFDATA_COMMON_SIZE 8
+#define PERFDATA_NUMBER_SLOT 8
+#define PERFDATA_TEXT_SLOT 4 /* u32 length << 16 | offset */
+
+/* How perf's text shows a value. */
+enum perfdata_shape {
+	PERFDATA_SIGNED,
+	PERFDATA_UNSIGNED,
+	PERFDATA_HEX,
+	PERFDATA_ADDRESS, /* in hex, with content behind it that perf does not see */
+	PERFDATA_QUOTED,
+	PERFDATA_TEXT, /* as print_value() has it */
+};
+
+enum perfdata_shape perfdata_hit_shape(const struct field *field);
+
+static inline bool perfdata_hit_is_number(enum perfdata_shape shape)
+{
+	return shape <= PERFDATA_ADDRESS;
+}
+
+/* What the slot of a value holds that is present and has a number's shape. */
+uint64_t perfdata_hit_number(const struct field *field, enum perfdata_shape shape,
+			     const struct value *v);
+
+/* Whether a value is missing that the event's usual format would show as a number or in quotes.
+ * Such a hit takes the twin format, whose slots are all text. */
+bool perfdata_hit_needs_twin(const struct event *event);
+
+/* How many bytes at the start of `text` perf's text shows as they are. */
+size_t perfdata_hit_plain_length(struct bytes text);
+
+void perfdata_hit_put_tail(struct out *o, const struct source_info *info, const struct event *event,
+			   bool is_twin);
+
+/* Holds the values of the latest hit. */
+struct perfdata_hit {
+	const struct perfdata_meta *meta;
+	struct value *values;
+	struct event_context *context;
+	uint64_t *counters;
+	uint8_t *room;
+};
+
+/* False if the types are too large to be real. */
+bool perfdata_hit_init(struct perfdata_hit *h, const struct perfdata_meta *meta, struct arena *a);
+
+/* Fills what the record's other parts do not say, and cuts the tail off `raw`. False on damage. */
+bool perfdata_hit_get(struct perfdata_hit *h, struct bytes *raw, struct event *event);
