@@ -143,20 +143,23 @@ static void print_operand(struct printer *p, struct bound b)
 	put(p, bare ? "" : ")");
 }
 
+static struct bound format_child(struct bound b, int index)
+{
+	return child(b, index == 0 ? b.node->a : index == 1 ? b.node->b : b.node->c);
+}
+
 /* %a, %b and %c are the children, in capitals as operands; %n is the number. */
 static void print_format(struct printer *p, struct bound b, const char *format)
 {
-	itanium_ref children[] = { b.node->a, b.node->b, b.node->c };
-
 	for (const char *at = format; *at; at++) {
 		if (*at != '%' || *++at == '%')
 			put_bytes(p, at, 1);
 		else if (*at == 'n')
 			put_number(p, b.node->number);
 		else if (itanium_is_lower(*at))
-			print(p, child(b, children[*at - 'a']));
+			print(p, format_child(b, *at - 'a'));
 		else
-			print_operand(p, child(b, children[*at - 'A']));
+			print_operand(p, format_child(b, *at - 'A'));
 	}
 }
 

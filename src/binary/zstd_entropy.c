@@ -91,7 +91,7 @@ bool zstd_entropy_read_fse(struct zstd_fse *table, struct cursor *c, unsigned ma
 /* Two states take turns until the bits run out. Gives the count, or 0. */
 static unsigned read_coded_weights(struct cursor c, uint8_t *weights)
 {
-	struct zstd_fse table;
+	struct zstd_fse table = { 0 };
 
 	if (!zstd_entropy_read_fse(&table, &c, WEIGHT_FSE_BITS, ZSTD_HUFFMAN_BITS + 1))
 		return 0;
@@ -167,6 +167,8 @@ static inline uint8_t take_literal(const struct zstd_huffman *table, struct zstd
 static bool finish_stream(const struct zstd_huffman *table, struct zstd_bits b, uint8_t *to,
 			  size_t n)
 {
+	if (!b.start)
+		return false;
 	for (size_t i = 0; i < n; i++) {
 		zstd_bits_refill(&b);
 		to[i] = take_literal(table, &b);
