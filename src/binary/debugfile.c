@@ -332,9 +332,9 @@ bool debugfile_find(struct elf *binary, const char *path, const struct debug_sea
 	read_debug_link(&h);
 
 	bool ok = !h.search->debug_file || open_named(&h, path, debug, e);
-	if (ok && !*debug && debugfile_has_dwarf(binary))
+	if (ok && !*debug && debugfile_has_dwarf(binary)) {
 		*debug = binary;
-	if (!*debug && !h.search->debug_file) {
+	} else if (!h.search->debug_file) {
 		add_debug_file_paths(&h, path);
 		*debug = try_everywhere(&h);
 		if (!*debug && h.search->symfs)

@@ -10,7 +10,7 @@
 #include "binary/elf_private.h"
 #include "binary/rooted.h"
 
-#define MAX_SEGMENTS 4096
+#define MAX_SEGMENTS 256 /* each look-up of an address walks them */
 #define MAX_SECTIONS (1 << 22)
 #define MAX_BUILD_ID 64
 #define MAX_NOTE_BYTES 4096 /* searched for the build-id, in each section or segment */

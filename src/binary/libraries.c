@@ -185,7 +185,7 @@ struct loading {
 	struct strings from_environment, defaults;
 	struct cache cache;
 	struct hash names, files; /* what is loaded already */
-	struct object *first, *last;
+	struct object *last;
 	unsigned n_objects, tries;
 };
 
@@ -244,14 +244,15 @@ static const char *origin_of(const char *path, struct arena *a)
 	return slash ? arena_strndup(a, path, (size_t)(slash - path)) : ".";
 }
 
-static void add_object(struct loading *l, const struct elf *elf, const char *path,
-		       const struct object *loader)
+/* Gives the earlier object if the file is loaded already. */
+static struct object *add_object(struct loading *l, const struct elf *elf, const char *path,
+				 const struct object *loader)
 {
 	const uint64_t identity[] = { elf->device, elf->inode };
 	void **known = hash_put(&l->files, identity, sizeof(identity));
 
 	if (*known)
-		return;
+		return *known;
 
 	struct object *object = *known = ARENA_NEW(&l->arena, struct object);
 	const char *origin = origin_of(path, &l->arena);
@@ -264,9 +265,11 @@ static void add_object(struct loading *l, const struct elf *elf, const char *pat
 		*ARENA_PUSH(&l->arena, &object->needed) = expand(l, elf->needed.at[i], origin);
 	if (elf->soname)
 		*hash_put_str(&l->names, elf->soname) = object;
-	*(l->last ? &l->last->next : &l->first) = object;
+	if (l->last)
+		l->last->next = object;
 	l->last = object;
 	l->n_objects++;
+	return object;
 }
 
 static bool is_exhausted(const struct loading *l)
@@ -370,20 +373,19 @@ void libraries_needed(const struct elf *program, struct arena *a, struct strings
 	l.defaults = split(default_folders(l.arch, scratch), ":", false, scratch);
 	l.from_environment = search_path(&l, getenv("LD_LIBRARY_PATH"), origin_of(path, scratch));
 	l.cache = read_cache(scratch);
-	add_object(&l, program, path, NULL);
 
+	const struct object *root = add_object(&l, program, path, NULL);
 	const char *preload =
 		l.is_musl ? NULL : file_read(scratch, "/etc/ld.so.preload", MAX_CONFIG_SIZE, NULL);
-	load_all(&l, split(getenv("LD_PRELOAD"), ": ", false, scratch), l.first);
-	load_all(&l, split(preload, ": \t\n", false, scratch), l.first);
-	for (const struct object *o = l.first; o; o = o->next)
+	load_all(&l, split(getenv("LD_PRELOAD"), ": ", false, scratch), root);
+	load_all(&l, split(preload, ": \t\n", false, scratch), root);
+	for (const struct object *o = root; o; o = o->next)
 		load_all(&l, o->needed, o);
 	if (l.interpreter)
-		load_file(&l, l.interpreter, l.first);
+		load_file(&l, l.interpreter, root);
 
-	for (const struct object *o = l.first; o; o = o->next)
-		if (o != l.first)
-			*ARENA_PUSH(a, paths) = arena_strdup(a, o->path);
+	for (const struct object *o = root->next; o; o = o->next)
+		*ARENA_PUSH(a, paths) = arena_strdup(a, o->path);
 	hash_free(&l.names);
 	hash_free(&l.files);
 	arena_free(scratch);

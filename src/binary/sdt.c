@@ -8,7 +8,7 @@
 
 #define NOTE_TYPE 3
 #define MAX_ARGS 64
-#define MAX_MARKERS (1 << 20)
+#define MAX_NOTES_SIZE (16 << 20)
 #define SYMBOL_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.$"
 
 struct parser {
@@ -316,11 +316,13 @@ bool sdt_read(struct elf *elf, struct arena *a, struct sdt_list *out, struct err
 		return false;
 
 	struct cursor c = cursor_at(notes, 0);
-	for (size_t n = 0; elf_next_note(&c, &note); n++)
+	c.bad = notes.n > MAX_NOTES_SIZE;
+	while (elf_next_note(&c, &note))
 		if (note.type == NOTE_TYPE && str_equal(note.owner, "stapsdt"))
-			c.bad = n >= MAX_MARKERS || !add_marker(elf, base, note.data, a, out);
+			c.bad = !add_marker(elf, base, note.data, a, out);
 	if (!c.bad)
 		return true;
-	err_set(e, ERR_BAD_FILE, "the SDT markers of %s are damaged, or too many", elf->path);
+	err_set(e, ERR_BAD_FILE, "the SDT markers of %s are damaged, or take over 16 MB",
+		elf->path);
 	return err_remedy(e, "copy or build the file again");
 }
