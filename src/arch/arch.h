@@ -56,6 +56,13 @@ struct insn {
 	uint8_t second_stored_reg;
 	/* A probe between an exclusive load and its store makes that store fail for ever. */
 	bool opens_exclusive, closes_exclusive;
+
+	/* It sets `constant_to`, unless that is ARCH_NO_REG, to what may be a link-time address. */
+	uint8_t constant_to;
+	uint64_t constant;
+	uint8_t jump_reg; /* that holds an indirect jump's target, or ARCH_NO_REG */
+	/* Registers whose value it surely uses. Unlike the effects, this errs towards "none". */
+	uint64_t regs_read;
 };
 
 struct arch {

@@ -100,6 +100,8 @@ static void branch_to_register(struct encoded e, struct insn *out)
 
 	out->kind = kinds[field(e, 22, 21)];
 	out->emulated = true;
+	if (out->kind == INSN_INDIRECT_JUMP)
+		out->jump_reg = reg_or_zero(e, RN);
 	if (out->kind == INSN_INDIRECT_CALL)
 		unknown(e, out);
 }
@@ -269,8 +271,12 @@ static void exclusive(struct encoded e, struct insn *out)
 
 static void pc_relative_address(struct encoded e, struct insn *out)
 {
+	uint64_t offset = (uint64_t)signed_field(e, 23, 5) << 2 | field(e, 30, 29);
+
 	writes_rd(e, out);
 	out->emulated = true;
+	out->constant_to = reg_or_zero(e, RD);
+	out->constant = bit(e, 31) ? (e.vaddr >> 12 << 12) + (offset << 12) : e.vaddr + offset;
 }
 
 static void add_immediate(struct encoded e, struct insn *out)

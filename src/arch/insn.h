@@ -14,7 +14,15 @@ static inline struct insn insn_without_effects(unsigned length)
 		.copy_from = ARCH_NO_REG,
 		.narrow_to = ARCH_NO_REG,
 		.narrow_from = ARCH_NO_REG,
+		.constant_to = ARCH_NO_REG,
+		.jump_reg = ARCH_NO_REG,
 	};
+}
+
+static inline void insn_reads(struct insn *insn, unsigned reg)
+{
+	if (reg < ARCH_MAX_REGS)
+		insn->regs_read |= UINT64_C(1) << reg;
 }
 
 static inline void insn_writes(struct insn *insn, unsigned reg)

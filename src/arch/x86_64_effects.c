@@ -222,6 +222,8 @@ static void indirect_group(const struct x86_64_fields *f, unsigned size, struct 
 		push(f, f->memory ? ARCH_NO_REG : dwarf_numbers[f->rm], out);
 	else if (f->group != 4)
 		changes_everything(out);
+	else if (!f->memory)
+		out->jump_reg = dwarf_numbers[f->rm];
 }
 
 static void plain_special(const struct x86_64_fields *f, struct insn *out)
@@ -488,6 +490,20 @@ static struct insn_address operand_address(const struct x86_64_fields *f, uint64
 	};
 }
 
+/* lea of a fixed address, and mov of an immediate. */
+static void find_constant(const struct x86_64_fields *f, struct insn *out)
+{
+	if (f->encoding != X86_LEGACY || f->map != X86_MAP_PLAIN || f->operand16)
+		return;
+	if (f->opcode == 0x8d && out->address.known && !f->has_base) {
+		out->constant_to = dwarf_numbers[f->reg];
+		out->constant = (uint64_t)out->address.offset;
+	} else if ((f->opcode & 0xf8) == 0xb8 || (f->opcode == 0xc7 && !f->memory && !f->group)) {
+		out->constant_to = dwarf_numbers[f->rm];
+		out->constant = bits_low((uint64_t)f->immediate, 8 * x86_64_operand_size(f));
+	}
+}
+
 void x86_64_effects(const struct x86_64_fields *f, uint64_t vaddr, struct insn *out)
 {
 	static void (*const maps[])(const struct x86_64_fields *,
@@ -499,6 +515,7 @@ void x86_64_effects(const struct x86_64_fields *f, uint64_t vaddr, struct insn *
 		maps[f->map](f, out);
 	else
 		changes_everything(out);
+	find_constant(f, out);
 
 	/* Only a store's operand size is worked out, so only its displacement can be scaled. */
 	if (f->compressed && f->displacement) {

@@ -2,11 +2,14 @@
 #pragma once
 
 #include "dwarf/module.h"
+#include "dwarf/ranges.h"
 
 struct body_insn {
 	uint64_t vaddr;
 	struct insn insn;
 	bool is_target; /* a direct jump or branch of this function leads here */
+	bool is_switch; /* an indirect jump that stays in the function */
+	bool is_switch_target, is_landing_pad; /* each is a target too */
 };
 
 struct body {
@@ -16,6 +19,12 @@ struct body {
 	size_t n;
 	bool is_whole;          /* every byte of every part was decoded */
 	bool has_indirect_jump; /* so more instructions may be targets than are marked */
+
+	struct range_list parts;  /* the one with the entry comes first */
+	bool has_unknown_targets; /* of a switch whose table was not found */
+	bool is_fragment;         /* a cold part whose function is not known: no call enters it */
+	bool is_go;
+	uint64_t start; /* the entry; in Go, what follows the check for stack room */
 };
 
 /* Keeps the bodies that were decoded. Ready when zeroed. */
@@ -39,3 +48,12 @@ bool body_check(const struct body *b, uint64_t vaddr, struct err *e);
 
 /* The instruction after `from` if it runs exactly once each time that `from` does; else NULL. */
 const struct body_insn *body_next_in_step(const struct body *b, const struct body_insn *from);
+
+/* Whether `vaddr` lies in one of the parts. */
+bool body_covers(const struct body *b, uint64_t vaddr);
+
+/* Where control goes from `from` if it does not jump, calls included; NULL if nowhere in `b`. */
+const struct body_insn *body_fall_through(const struct body *b, const struct body_insn *from);
+
+/* Where a direct jump or branch leads; NULL for other instructions, and if it leaves `b`. */
+const struct body_insn *body_jump_target(const struct body *b, const struct body_insn *from);
