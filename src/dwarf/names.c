@@ -12,7 +12,7 @@
 #include "base/glob.h"
 #include "dwarf/internal.h"
 
-#define MAX_OFFSETS 12
+#define MAX_OFFSETS 16
 
 typedef uint8_t lanes __attribute__((vector_size(16)));
 
@@ -42,7 +42,7 @@ struct search {
 	struct offsets found;    /* entries with the name, which others may point to */
 	const struct dwarf_file *strings_file;
 	struct offsets strings, alternate_strings;
-	bool is_over;
+	bool has_far_origins, is_over;
 };
 
 static inline lanes load_lanes(const uint8_t *at)
@@ -296,6 +296,13 @@ static bool is_ours(const struct dwarf_unit *unit)
 	return !is_shared || unit->private->is_imported;
 }
 
+/* Most functions are only declared, and matter only if the second stage needs their offsets. */
+static bool is_worth_naming(const struct search *s, const struct die *die)
+{
+	return s->target != FUNCTIONS || die->abbrev->has_addresses ||
+	       (s->has_far_origins && !s->found.is_overfull);
+}
+
 static void decode_unit(struct search *s, struct dwarf_unit *unit)
 {
 	if (!units_load(unit))
@@ -306,7 +313,8 @@ static void decode_unit(struct search *s, struct dwarf_unit *unit)
 	for (struct die die; !s->is_over && tree_next(&walk, &die);) {
 		if (walk.depth <= function_depth)
 			function_depth = die.tag == DW_TAG_subprogram ? walk.depth : SIZE_MAX;
-		if (!has_target_tag(s->target, die.tag) || !name_matches(s, die_name(&die)))
+		if (!has_target_tag(s->target, die.tag) || !is_worth_naming(s, &die) ||
+		    !name_matches(s, die_name(&die)))
 			continue;
 		/* gcc's link-time units may point even at an inlined copy, if it is abstract. */
 		if (die.tag != DW_TAG_inlined_subroutine || !die.abbrev->has_addresses)
@@ -336,7 +344,6 @@ static bool may_have_far_origins(struct dwarf_file *file)
 static void search_file(struct search *s, struct dwarf_file *file)
 {
 	const struct unit_list *units = units_of(file);
-	size_t n_passed = s->passed.n;
 
 	for (size_t i = 0; i < units->n && !s->is_over; i++) {
 		struct dwarf_unit *unit = units->at[i];
@@ -346,11 +353,9 @@ static void search_file(struct search *s, struct dwarf_file *file)
 			continue;
 		if (may_spell_name(s, unit))
 			decode_unit(s, unit);
-		else
+		else if (s->has_far_origins)
 			*ARENA_PUSH(&s->scratch, &s->passed) = unit;
 	}
-	if (!may_have_far_origins(file))
-		s->passed.n = n_passed;
 }
 
 static void search_referrers(struct search *s)
@@ -400,6 +405,8 @@ static void search(struct search *s)
 		units_of(alternate);
 		find_strings(s, units_file_section(alternate, DEBUG_STR), &s->alternate_strings);
 	}
+	for (struct dwarf_file *file = s->dw->main; file; file = file->next)
+		s->has_far_origins = s->has_far_origins || may_have_far_origins(file);
 	for (struct dwarf_file *file = s->dw->main; file; file = file->next)
 		search_file(s, file);
 	search_referrers(s);

@@ -74,8 +74,10 @@ static enum entry_kind read_kind(struct list *list, struct range *range)
 		break;
 	case STARTX_LENGTH:
 		range->start = read_indexed_address(list);
-		range->end =
-			range->start + (list->unit->version < 5 ? cursor_u32(c) : cursor_uleb(c));
+		/* In DWARF 4, gcc can write a length that is 2 too small, and so negative. */
+		range->end = range->start + (list->unit->version < 5
+						     ? (uint64_t)bits_signed(cursor_u32(c), 32)
+						     : cursor_uleb(c));
 		break;
 	case OFFSET_PAIR:
 	case GNU_VIEW_PAIR:

@@ -161,7 +161,7 @@ def units_of(path):
 
 
 def fixture_matches_llvm(compiler, flags):
-    path = build(compiler, flags)
+    path = build(compiler, flags, "")
     check_entries(path, units_of(path))
     check_lines(path, units_of(path))
 
@@ -237,6 +237,7 @@ search Line: functions 0, globals 0, types 1
 """
 
 
+@functools.cache
 def reads_the_source(compiler, flags, then=""):
     path = build(compiler, flags, then)
     summary = dump("summary", path)
@@ -249,14 +250,17 @@ def reads_the_source(compiler, flags, then=""):
 
 def reads_as_plain(compiler, version, flags, then=""):
     """The encoding changes nothing that a caller sees."""
-    got, want = (
-        # Split units name addresses by index, and dwz shares declarations.
-        sorted({re.sub(r":(161|251)\b", ":3", line) for line in summary})
-        for summary in (
-            reads_the_source(compiler, f"-gdwarf-{version} {flags}".strip(),
-                             then),
-            reads_the_source(compiler, f"-gdwarf-{version}")))
-    same(got, want, "summary")
+    def normal(line):
+        if compiler == "gcc" and version == 4 and SPLIT in flags:
+            # There gcc writes wrong lengths for ranges that start in a call.
+            line = re.sub(r"^(location \S+ \S+ \S+) .*", r"\1", line)
+        # A split unit's DW_OP_addrx stands for DW_OP_addr.
+        return re.sub(r":(161|251)\b", ":3", line)
+
+    got = reads_the_source(compiler, f"-gdwarf-{version} {flags}", then)
+    want = reads_the_source(compiler, f"-gdwarf-{version}")
+    same(sorted(set(map(normal, got))), sorted(set(map(normal, want))),
+         "summary")
 
 
 def names_match_a_walk(compiler, flags, then=""):
@@ -299,7 +303,7 @@ def a_missing_file_is_named(flags, then, name):
 
 
 def survives_damage(compiler, flags, then=""):
-    done = run(DUMP, "mutate", build(compiler, flags, then), 120)
+    done = run(DUMP, "mutate", build(compiler, flags, then), 50)
     assert "damaged" in done.stderr
 
 
