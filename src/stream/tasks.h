@@ -1,6 +1,8 @@
 /* tasks.h - the names and mappings of threads and processes, as of the latest record. */
 #pragma once
 
+#include <time.h>
+
 #include "kernel/record.h"
 
 /* A live table also asks /proc for what the records have not told. */
@@ -26,3 +28,10 @@ void tasks_tick(struct tasks *t, uint64_t time);
 /* Gives a made-up COMM record for each thread and an MMAP2 for each executable mapping. */
 void tasks_each(struct tasks *t, void (*visit)(void *context, const struct record *),
 		void *context);
+
+/* For a live table: reads the process's threads and mappings now, and keeps it and its future
+ * children among those that tasks_tick() compares, even while they are idle. */
+void tasks_watch(struct tasks *t, uint32_t pid);
+
+/* The clock of the records' times, if it is not CLOCK_MONOTONIC. */
+void tasks_set_clock(struct tasks *t, clockid_t clock);
