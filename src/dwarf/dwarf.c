@@ -93,10 +93,10 @@ static void read_arange_set(struct dwarf *dw, struct cursor *c, size_t start, ui
 	uint8_t size = cursor_u8(c), segment_size = cursor_u8(c);
 	struct dwarf_unit *unit = units_holding(dw->main, offset);
 
-	if (version != 2 || !size || segment_size || !unit || unit->private->start != offset ||
+	if (version != 2 || segment_size || !unit || unit->private->start != offset ||
 	    size != unit->address_size)
 		return;
-	cursor_seek(c, start + round_up(c->pos - start, 2 * size));
+	cursor_seek(c, start + round_up(c->pos - start, size == 4 ? 8 : 16));
 	/* A pair of zeros may be dropped code, so only the set's length ends it. */
 	while (cursor_left(c) >= 2u * size) {
 		uint64_t vaddr = cursor_uint(c, size), end = vaddr + cursor_uint(c, size);

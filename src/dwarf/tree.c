@@ -83,8 +83,10 @@ static inline bool walk_step(struct tree_walk *walk, struct die *out)
 		return false;
 	}
 	advance(c, walk->unit, abbrev->steps, abbrev->n_steps, abbrev->fixed);
-	if (c->bad)
-		return dwarf_unit_damaged(walk->unit, "a bad entry");
+	if (c->bad) {
+		dwarf_unit_damaged(walk->unit, "a bad entry");
+		return false;
+	}
 	*out = (struct die){ walk->unit, offset, abbrev, abbrev->tag };
 	walk->depth = walk->open;
 	walk->open += abbrev->has_children;
@@ -101,7 +103,7 @@ bool tree_next(struct tree_walk *walk, struct die *out)
 	return false;
 }
 
-static void index_branches(struct dwarf_unit *unit)
+static const struct branch *index_branches(struct dwarf_unit *unit)
 {
 	struct dwarf_unit_private *p = unit->private;
 	struct tree_walk walk = tree_walk_from(&p->root);
@@ -128,20 +130,20 @@ static void index_branches(struct dwarf_unit *unit)
 	p->branches = arena_copy(&unit->dwarf->arena, at, n * sizeof(*at));
 	p->n_branches = n;
 	free(at);
+	return p->branches;
 }
 
 /* How many of the unit's branches start before `offset`. */
 static size_t branches_before(struct dwarf_unit *unit, uint64_t offset)
 {
 	const struct dwarf_unit_private *p = unit->private;
-
-	if (!p->branches)
-		index_branches(unit);
+	const struct branch *branches = p->branches ? p->branches : index_branches(unit);
 	size_t low = 0, high = p->n_branches;
+
 	while (low < high) {
 		size_t middle = low + (high - low) / 2;
 
-		if (p->branches[middle].offset < offset)
+		if (branches[middle].offset < offset)
 			low = middle + 1;
 		else
 			high = middle;

@@ -242,7 +242,9 @@ static bool check_names(struct dwarf *dw, size_t count)
 
 	for (size_t position = 0; dwarf_next_unit(dw, &position, &root);)
 		scopes_unit_functions(&root, &arena, &all);
-	for (size_t i = 0; i < MIN(count, all.n); i++) {
+	if (!all.n)
+		return false;
+	for (size_t i = 0; i < count && i < all.n; i++) {
 		const char *name = die_name(&all.at[all.n <= count ? i : next_random() % all.n]);
 
 		if (!name || !*name || *name == '<' || str_starts(name, "operator"))
@@ -255,7 +257,7 @@ static bool check_names(struct dwarf *dw, size_t count)
 				arena_printf(&arena, i % 16 ? "%.5s*" : "?%.3s*", name + !(i % 16)),
 				true);
 	}
-	return ok && all.n;
+	return ok;
 }
 
 static void read_damaged(const struct elf *original)

@@ -74,7 +74,7 @@ TEST(each_form_is_read_and_skipped)
 		const char *name, *form, *value;
 		enum attr_class class;
 		int64_t number; /* or a block's length */
-		uint8_t size;
+		size_t size;
 	} rows[] = {
 		{ "data1", "0b", "ff", ATTR_CONSTANT, 255, 1 },
 		{ "data2", "05", "feff", ATTR_CONSTANT, 65534, 2 },
