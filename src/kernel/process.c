@@ -117,7 +117,7 @@ static void take_children(struct hash *children, uint32_t parent, struct arena *
 		*ARENA_PUSH(a, pids) = list->at[i];
 }
 
-void process_descendants(uint32_t pid, struct arena *a, struct id_list *pids)
+void process_descendants_of_all(struct id_list roots, struct arena *a, struct id_list *pids)
 {
 	struct arena scratch = { 0 };
 	struct id_list all = { 0 };
@@ -135,11 +135,17 @@ void process_descendants(uint32_t pid, struct arena *a, struct id_list *pids)
 		*slot = list;
 		*ARENA_PUSH(&scratch, list) = all.at[i];
 	}
-	take_children(&children, pid, a, pids);
+	for (size_t i = 0; i < roots.n; i++)
+		take_children(&children, roots.at[i], a, pids);
 	while (next < pids->n)
 		take_children(&children, pids->at[next++], a, pids);
 	hash_free(&children);
 	arena_free(&scratch);
+}
+
+void process_descendants(uint32_t pid, struct arena *a, struct id_list *pids)
+{
+	process_descendants_of_all((struct id_list){ &pid, 1, 1 }, a, pids);
 }
 
 bool process_status(uint32_t pid, const char *key, int base, uint64_t *value)
@@ -362,20 +368,25 @@ const char *process_root(uint32_t pid, struct arena *a)
 	return arena_strdup(a, root.text);
 }
 
-/* /proc shifts start times by the reader's time namespace; this undoes that. */
-static uint64_t true_start(const struct task_state *state)
+int64_t process_clock_shift_ns(const char *clock)
 {
 	char text[256], *at = NULL;
 
 	if (read_short(0, "timens_offsets", text, sizeof(text)))
-		at = strstr(text, "boottime");
+		at = strstr(text, clock);
 	if (!at)
-		return state->start_ticks;
+		return 0;
 
-	uint64_t per_second = (uint64_t)sysconf(_SC_CLK_TCK);
-	uint64_t seconds = (uint64_t)strtoll(at + strlen("boottime"), &at, 10);
-	return state->start_ticks - seconds * per_second -
-	       strtoull(at, NULL, 10) * per_second / NS_PER_SECOND;
+	int64_t seconds = strtoll(at + strlen(clock), &at, 10);
+	return seconds * (int64_t)NS_PER_SECOND + strtoll(at, NULL, 10);
+}
+
+/* /proc shifts start times by the reader's time namespace; this undoes that. */
+static uint64_t true_start(const struct task_state *state)
+{
+	int64_t tick_ns = (int64_t)NS_PER_SECOND / sysconf(_SC_CLK_TCK);
+
+	return state->start_ticks - (uint64_t)(process_clock_shift_ns("boottime") / tick_ns);
 }
 
 struct process_identity process_self(void)

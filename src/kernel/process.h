@@ -19,6 +19,7 @@ struct mapping_list {
 void process_all(struct arena *a, struct id_list *pids); /* no kernel threads */
 void process_threads(uint32_t pid, struct arena *a, struct id_list *tids);
 void process_descendants(uint32_t pid, struct arena *a, struct id_list *pids);
+void process_descendants_of_all(struct id_list roots, struct arena *a, struct id_list *pids);
 
 /* The process that a thread belongs to. False, with the next step, if there is no such thread. */
 bool process_of_thread(uint32_t tid, uint32_t *pid, struct err *e);
@@ -59,3 +60,6 @@ bool process_is_dead(const struct process_identity *who);
 
 /* Appends the caller's open descriptors. */
 void process_own_descriptors(struct arena *a, struct id_list *fds);
+
+/* How far our time namespace sets "monotonic" or "boottime" ahead of the kernel's own. */
+int64_t process_clock_shift_ns(const char *clock);

@@ -14,10 +14,9 @@ static size_t page_size(void)
 	return (size_t)sysconf(_SC_PAGESIZE);
 }
 
-bool ring_map(struct ring *r, int fd, size_t size, bool writable)
+bool ring_map(struct ring *r, int fd, size_t size)
 {
-	int protection = PROT_READ | (writable ? PROT_WRITE : 0);
-	void *at = mmap(NULL, page_size() + size, protection, MAP_SHARED, fd, 0);
+	void *at = mmap(NULL, page_size() + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
 	if (at == MAP_FAILED)
 		return false;

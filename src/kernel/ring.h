@@ -6,7 +6,7 @@
 struct ring_control;
 
 struct ring {
-	int fd, cpu;
+	int fd;
 	struct ring_control *control;
 	const uint8_t *data;
 	size_t size;         /* a power of two */
@@ -16,9 +16,8 @@ struct ring {
 
 #define RING_MAX_RECORD 65536
 
-/* Takes over `fd`, unless it fails (with errno set). A ring that is not `writable` is never full:
- * the kernel overwrites its oldest records. */
-bool ring_map(struct ring *r, int fd, size_t size, bool writable);
+/* Takes over `fd`, unless it fails (with errno set). */
+bool ring_map(struct ring *r, int fd, size_t size);
 void ring_close(struct ring *r);
 
 /* Brings `head` up to date. */

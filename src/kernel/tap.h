@@ -107,3 +107,5 @@ void tap_close(struct tap *t);
 bool tap_counter_named(const char *name, struct tap_event *out);
 /* Whether this machine can count it. */
 bool tap_counter_works(const struct tap_event *counter);
+/* The names that tap_counter_named() knows, from 0 up; NULL after the last. */
+const char *tap_counter_name(size_t index);

@@ -1,0 +1,90 @@
+#include "kernel/merge.h"
+
+#define SAMPLE_ID_AT 8
+#define SAMPLE_TIME_AT 32
+#define TRAILER_ID_FROM_END 8
+#define TRAILER_TIME_FROM_END 16
+#define LEAST_RECORD 32 /* a header and a trailer */
+
+static struct perf_record_header header_at_tail(const struct ring *r)
+{
+	uint64_t word = ring_word(r, r->tail);
+
+	return (struct perf_record_header){ (uint32_t)word, (uint16_t)(word >> 32),
+					    (uint16_t)(word >> 48) };
+}
+
+/* False if the ring is empty. */
+static bool peek_time(struct ring *r, uint64_t *time)
+{
+	if (r->tail == r->head)
+		return false;
+
+	struct perf_record_header header = header_at_tail(r);
+	if (header.size < LEAST_RECORD || header.size % 8 || header.size > r->head - r->tail) {
+		r->tail = r->head; /* there is no finding the next record after a broken one */
+		return false;
+	}
+	*time = ring_word(r, r->tail + (header.type == PERF_RECORD_SAMPLE
+						? SAMPLE_TIME_AT
+						: header.size - TRAILER_TIME_FROM_END));
+	return true;
+}
+
+static void sift_down(struct merge *m, size_t at)
+{
+	struct merge_entry moving = m->heap[at];
+
+	for (size_t child; (child = 2 * at + 1) < m->n_waiting; at = child) {
+		if (child + 1 < m->n_waiting && m->heap[child + 1].time < m->heap[child].time)
+			child++;
+		if (m->heap[child].time >= moving.time)
+			break;
+		m->heap[at] = m->heap[child];
+	}
+	m->heap[at] = moving;
+}
+
+unsigned merge_look(struct merge *m)
+{
+	uint64_t fullest = 0, time;
+
+	m->n_waiting = 0;
+	for (struct ring *r = m->rings; r < m->rings + m->n; r++) {
+		if (!r->control)
+			continue;
+		ring_look(r);
+		fullest = MAX(fullest, (r->head - r->tail) * 100 / r->size);
+		if (peek_time(r, &time))
+			m->heap[m->n_waiting++] = (struct merge_entry){ time, r };
+	}
+	for (size_t i = m->n_waiting / 2; i-- > 0;)
+		sift_down(m, i);
+	return (unsigned)fullest;
+}
+
+bool merge_next(struct merge *m, uint64_t horizon, struct merge_record *out)
+{
+	if (!m->n_waiting || m->heap[0].time > horizon)
+		return false;
+
+	struct ring *r = m->heap[0].ring;
+	struct perf_record_header header = header_at_tail(r);
+	size_t id_at = header.type == PERF_RECORD_SAMPLE ? SAMPLE_ID_AT
+							 : header.size - TRAILER_ID_FROM_END;
+
+	out->bytes = (struct bytes){ ring_bytes(r, r->tail, header.size, m->joined), header.size };
+	out->id = ring_word(r, r->tail + id_at);
+	out->ring = (size_t)(r - m->rings);
+	r->tail += header.size;
+	if (!peek_time(r, &m->heap[0].time))
+		m->heap[0] = m->heap[--m->n_waiting];
+	sift_down(m, 0);
+	return true;
+}
+
+void merge_release(struct merge *m)
+{
+	for (size_t i = 0; i < m->n; i++)
+		ring_release(&m->rings[i]);
+}

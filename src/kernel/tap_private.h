@@ -1,0 +1,190 @@
+/* tap_private.h - what the parts of a tap share.
+ *
+ *   target.c    whom to watch: CPUs, cgroup, the threads there are now, and those that join
+ *   channel.c   one event's attr and descriptors
+ *   attach.c    the rings, and opening every channel on every task without a race
+ *   counters.c  counters by name, and each thread's own totals
+ *   admit.c     which records are given, and the counts of hits and losses
+ *   tap.c       the run: start, waiting, ticks, the end
+ *
+ * An inherited event can only be mapped for one CPU, so a channel has a descriptor for each task
+ * and CPU. Each CPU has two rings, one for hits and one for side-band records: a flood of hits then
+ * cannot push out a mapping, and a loss in a hit ring is a loss of hits. The rings belong to dummy
+ * events on vartap itself, so they outlive any watched thread. */
+#pragma once
+
+#include "base/hash.h"
+#include "kernel/census.h"
+#include "kernel/launch.h"
+#include "kernel/merge.h"
+#include "kernel/perf.h"
+#include "kernel/tap.h"
+
+#define TAP_EVERY_TASK (-1)
+
+/* What an event is opened on. */
+struct tap_task {
+	int tid; /* or TAP_EVERY_TASK */
+	uint32_t pid;
+	bool inherits; /* new threads, and child processes unless they are left out */
+};
+
+struct tap_task_list {
+	struct tap_task *at;
+	size_t n, cap;
+};
+
+/* One descriptor. Records carry its id, those of the tasks that inherit it too. */
+struct tap_handle {
+	struct channel *channel;
+	struct tap_task task;
+	int fd; /* -1 once closed */
+	size_t cpu_index;
+	uint64_t id;
+	struct perf_reading reading; /* the latest */
+	char comm[16];
+};
+
+enum channel_role {
+	CHANNEL_SIDE_BAND, /* names, mappings, forks and exits */
+	CHANNEL_SWITCHES,  /* leads the counters, and reads them whenever a thread leaves a CPU */
+	CHANNEL_COUNTER,   /* one of options.counters */
+	CHANNEL_EVENT,     /* one of the caller's */
+};
+
+/* Whose record a channel last gave on one CPU, and through which descriptor. */
+struct channel_turn {
+	uint32_t tid, type;
+	const struct tap_handle *handle;
+};
+
+struct channel {
+	enum channel_role role;
+	struct tap_event event;
+	size_t number; /* the caller's, for CHANNEL_EVENT */
+	struct perf_event_attr attr;
+	bool in_group;     /* the counters' */
+	bool overlaps;     /* a thread may have it twice: inherited, and opened directly */
+	bool machine_wide; /* opened on every task, whatever the target */
+	int keeper;        /* holds its breakpoints in every process; or -1 */
+	struct {
+		struct tap_handle **at;
+		size_t n, cap;
+	} handles;
+	struct channel_turn *turns; /* by CPU index */
+
+	uint64_t from_time;        /* earlier samples are not given */
+	struct channel *successor; /* after tap_replace() */
+	struct hash taken_over;    /* threads that it has given a sample for, if `replaces` */
+	bool replaces;
+	uint64_t seen, given;  /* samples */
+	struct hash by_thread; /* tid -> struct tap_count, with `per_thread` */
+};
+
+struct channel_list {
+	struct channel **at;
+	size_t n, cap;
+};
+
+struct tap_cpu {
+	int number;
+	bool watched;
+	int leader; /* of the counters' group on the task being attached */
+	uint64_t counters[COUNT((struct record){ 0 }.counters)]; /* its last machine-wide reading */
+};
+
+enum tap_phase {
+	TAP_RUNNING,
+	TAP_DRAINING, /* events are off; the rings are being emptied */
+	TAP_DRAINED,
+};
+
+struct tap {
+	struct arena arena;
+	struct target target;
+	struct tap_options options;
+
+	/* Whom. */
+	bool watches_all, watches_command;
+	int cgroup;           /* or -1 */
+	struct id_list roots; /* the processes that were asked for */
+	struct hash family;   /* the watched threads: tid -> struct tap_task, on the heap */
+	struct {
+		struct tap_cpu *at;
+		size_t n, cap;
+	} cpus;
+	struct launch command;
+	int command_fd; /* readable once it has ended; or -1 */
+
+	/* Events. */
+	struct channel_list channels; /* the side band comes first */
+	struct channel_list events;   /* those with CHANNEL_EVENT, by number */
+	struct hash handles;          /* by id */
+	struct hash thread_counters;  /* by tid */
+	struct hash thread_names;     /* by tid, with `per_thread` */
+	bool has_hit_rings, sifts_by_family;
+	bool told_of_fork_remedy, told_of_fork_risk, told_of_side_loss;
+
+	/* Reading. */
+	struct merge merge; /* ring 2N is CPU N's for hits, and ring 2N+1 its side band */
+	struct census census;
+	struct pollfd *polled;
+	const struct tap_handle *last_handle;
+	size_t first_alive; /* among the side band's handles */
+	enum tap_phase phase;
+	bool in_census, is_delayed, stop_wanted, saw_side_band;
+	unsigned until_pause;
+	uint64_t reported_lost;
+	struct tap_totals totals;
+
+	/* Times, on the events' clock; UINT64_MAX is never. */
+	int64_t clock_shift;
+	uint64_t start, end, enable_at, deadline, wake_at;
+	uint64_t horizon, reached, last_tick;
+};
+
+static inline struct ring *tap_ring(struct tap *t, size_t cpu_index, bool for_hits)
+{
+	return &t->merge.rings[2 * cpu_index + !for_hits];
+}
+
+bool target_resolve(struct tap *t, struct err *e);
+/* The tasks that exist now. Once the run is going, it starts from the family. */
+void target_scan(struct tap *t, struct arena *a, struct tap_task_list *out);
+void target_adopt(struct tap *t, const struct tap_task *task);
+/* Keeps the family up to date with a side-band record. */
+void target_follow(struct tap *t, const struct record *r);
+/* The processes to make up records for. */
+struct id_list target_running(struct tap *t);
+bool target_inherits(const struct target *target);
+void target_free(struct tap *t);
+
+/* Appends one to the tap's. `event` is NULL for the side band. */
+struct channel *channel_add(struct tap *t, enum channel_role role, const struct tap_event *event);
+bool channel_is_sampled(const struct channel *c);
+/* Turns a plain count into samples, which can be told apart by thread. False if it cannot be. */
+bool channel_count_by_samples(struct channel *c);
+/* Disabled, or to be enabled by exec. A task that has gone is no failure. */
+bool channel_open(struct tap *t, struct channel *c, const struct tap_task *task, size_t cpu_index,
+		  struct err *e);
+void channel_enable(const struct channel *c, bool on);
+/* Brings each handle's `reading` up to date, and adds them up. False if one failed. */
+bool channel_read(const struct channel *c, struct perf_reading *sum);
+void channel_close(struct channel *c);
+
+/* Opens the channels from `first` on, on the whole target. */
+bool attach_channels(struct tap *t, size_t first, struct err *e);
+void attach_close_rings(struct tap *t);
+
+bool counters_add_channels(struct tap *t, struct err *e);
+/* Replaces the group's raw values in a sample with the thread's own totals. */
+void counters_account(struct tap *t, const struct tap_handle *h, struct record *sample);
+void counters_forget(struct tap *t, uint32_t tid);
+
+/* Parses a record, and says whether the caller is to have it. */
+bool admit_record(struct tap *t, const struct merge_record *raw, struct record *r, size_t *event);
+/* Works out totals.lost, once the rings are empty for good. */
+void admit_settle_losses(struct tap *t);
+
+/* For a table whose values are on the heap. */
+void tap_free_table(struct hash *table);

@@ -1,0 +1,242 @@
+/* target.c - whom a tap watches. */
+#include <errno.h>
+#include <fcntl.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/number.h"
+#include "kernel/tap_private.h"
+
+#define MAX_CPUS 8192
+#define CPU_LIST_BYTES 65536
+
+static bool names_tasks(const struct target *target)
+{
+	return target->pids.n || target->tids.n || target->user;
+}
+
+static bool means_all(const struct target *target)
+{
+	return target->cgroup || (!names_tasks(target) && (target->all || !target->command));
+}
+
+bool target_inherits(const struct target *target)
+{
+	return !means_all(target) && (target->pids.n || target->user || !target->tids.n);
+}
+
+static bool list_has(const struct id_list *list, uint32_t id)
+{
+	for (size_t i = 0; i < list->n; i++)
+		if (list->at[i] == id)
+			return true;
+	return false;
+}
+
+static void add_cpus(struct tap *t, unsigned long first, unsigned long last)
+{
+	for (unsigned long cpu = first; cpu <= last && cpu < MAX_CPUS; cpu++)
+		*ARENA_PUSH(&t->arena, &t->cpus) = (struct tap_cpu){
+			.number = (int)cpu,
+			.watched = !t->target.cpus.n || list_has(&t->target.cpus, (uint32_t)cpu),
+		};
+}
+
+static bool find_cpus(struct tap *t, struct err *e)
+{
+	char *online = file_read(&t->arena, "/sys/devices/system/cpu/online", CPU_LIST_BYTES, NULL);
+
+	for (char *at = online; at && *at >= '0' && *at <= '9'; at += *at == ',') {
+		unsigned long first = strtoul(at, &at, 10);
+
+		add_cpus(t, first, *at == '-' ? strtoul(at + 1, &at, 10) : first);
+	}
+	if (!t->cpus.n)
+		add_cpus(t, 0, (unsigned long)sysconf(_SC_NPROCESSORS_CONF) - 1);
+	for (size_t i = 0; i < t->target.cpus.n; i++) {
+		bool found = false;
+
+		for (size_t j = 0; j < t->cpus.n; j++)
+			found |= (uint32_t)t->cpus.at[j].number == t->target.cpus.at[i];
+		if (!found) {
+			err_set(e, ERR_USAGE, "CPU %u is not online", t->target.cpus.at[i]);
+			return err_remedy(e, "/sys/devices/system/cpu/online lists the CPUs");
+		}
+	}
+	return true;
+}
+
+static bool open_cgroup(struct tap *t, struct err *e)
+{
+	static const char *const places[] = { "/sys/fs/cgroup/perf_event/", "/sys/fs/cgroup/",
+					      "/sys/fs/cgroup/unified/", "" };
+
+	if (names_tasks(&t->target))
+		return err_set(e, ERR_USAGE, "a cgroup cannot be combined with -p, -t or -u");
+	for (size_t i = 0; i < COUNT(places) && t->cgroup < 0; i++) {
+		const char *path = arena_printf(&t->arena, "%s%s", places[i], t->target.cgroup);
+
+		if (access(arena_printf(&t->arena, "%s/cgroup.procs", path), F_OK) == 0)
+			t->cgroup = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	}
+	if (t->cgroup >= 0)
+		return true;
+	err_errno(e, errno, "cannot open the cgroup %s", t->target.cgroup);
+	return err_remedy(e, "give its path below /sys/fs/cgroup, as in /proc/PID/cgroup");
+}
+
+static bool add_processes_of_user(struct tap *t, struct err *e)
+{
+	const struct passwd *entry = getpwnam(t->target.user);
+	uint64_t uid = entry ? entry->pw_uid : 0;
+	struct id_list all = { 0 };
+	uint32_t owner;
+
+	if (!entry && !number_parse(t->target.user, &uid)) {
+		err_set(e, ERR_NOT_FOUND, "there is no user '%s' in /etc/passwd", t->target.user);
+		return err_remedy(e, "give the user's number, which 'id -u NAME' prints");
+	}
+	process_all(&t->arena, &all);
+	for (size_t i = 0; i < all.n; i++)
+		if (process_owner(all.at[i], &owner) && owner == uid &&
+		    all.at[i] != (uint32_t)getpid())
+			*ARENA_PUSH(&t->arena, &t->roots) = all.at[i];
+	if (t->roots.n)
+		return true;
+	err_set(e, ERR_NOT_FOUND, "user %s has no processes", t->target.user);
+	return err_remedy(e, "start the program first, or watch every process with -a");
+}
+
+bool target_resolve(struct tap *t, struct err *e)
+{
+	const struct target *target = &t->target;
+	uint32_t pid;
+
+	t->watches_all = means_all(target);
+	t->watches_command = !t->watches_all && !names_tasks(target);
+	for (size_t i = 0; i < target->pids.n; i++) {
+		if (!process_of_thread(target->pids.at[i], &pid, e))
+			return false;
+		*ARENA_PUSH(&t->arena, &t->roots) = pid;
+	}
+	for (size_t i = 0; i < target->tids.n; i++)
+		if (!process_of_thread(target->tids.at[i], &pid, e))
+			return false;
+	return find_cpus(t, e) && (!target->cgroup || open_cgroup(t, e)) &&
+	       (!target->user || add_processes_of_user(t, e));
+}
+
+/* The family has the orphans that a walk down from the roots would miss. */
+static struct id_list family_processes(struct tap *t, struct arena *a, bool only_inheriting)
+{
+	struct id_list pids = { 0 };
+	struct hash seen = { 0 };
+	const struct hash_entry *entry;
+
+	for (size_t position = 0; (entry = hash_next(&t->family, &position));) {
+		const struct tap_task *task = entry->value;
+
+		if ((only_inheriting && !task->inherits) || hash_get_u64(&seen, task->pid))
+			continue;
+		*hash_put_u64(&seen, task->pid) = t;
+		*ARENA_PUSH(a, &pids) = task->pid;
+	}
+	hash_free(&seen);
+	return pids;
+}
+
+static void add_threads(const struct id_list *pids, struct arena *a, struct tap_task_list *out)
+{
+	for (size_t i = 0; i < pids->n; i++) {
+		struct id_list tids = { 0 };
+
+		/* vartap is itself a descendant of the shell that it may be told to watch. */
+		if (pids->at[i] != (uint32_t)getpid())
+			process_threads(pids->at[i], a, &tids);
+		for (size_t j = 0; j < tids.n; j++)
+			*ARENA_PUSH(a, out) =
+				(struct tap_task){ (int)tids.at[j], pids->at[i], true };
+	}
+}
+
+void target_scan(struct tap *t, struct arena *a, struct tap_task_list *out)
+{
+	struct id_list descendants = { 0 };
+	struct err gone;
+	uint32_t pid;
+
+	if (t->watches_all) {
+		*ARENA_PUSH(a, out) = (struct tap_task){ TAP_EVERY_TASK };
+		return;
+	}
+	if (t->watches_command && t->command.held) {
+		*ARENA_PUSH(a, out) =
+			(struct tap_task){ t->command.pid, (uint32_t)t->command.pid, true };
+		return;
+	}
+
+	struct id_list roots = t->start ? family_processes(t, a, true) : t->roots;
+	if (roots.n && !t->target.no_inherit)
+		process_descendants_of_all(roots, a, &descendants);
+	add_threads(&roots, a, out);
+	add_threads(&descendants, a, out);
+	for (size_t i = 0; i < t->target.tids.n; i++)
+		if (process_of_thread(t->target.tids.at[i], &pid, &gone))
+			*ARENA_PUSH(a, out) = (struct tap_task){ (int)t->target.tids.at[i], pid };
+}
+
+void target_adopt(struct tap *t, const struct tap_task *task)
+{
+	if (task->tid == TAP_EVERY_TASK)
+		return;
+
+	void **slot = hash_put_u64(&t->family, (uint32_t)task->tid);
+	if (!*slot)
+		*slot = heap_alloc(sizeof(*task));
+	*(struct tap_task *)*slot = *task;
+}
+
+/* A thread other than the first takes the first one's id when it execs. */
+static void follow_exec(struct tap *t, uint32_t pid)
+{
+	bool is_root = list_has(&t->roots, pid) || pid == (uint32_t)t->command.pid;
+
+	if (!hash_get_u64(&t->family, pid) && (is_root || !t->target.no_inherit))
+		target_adopt(t, &(struct tap_task){ (int)pid, pid, target_inherits(&t->target) });
+}
+
+void target_follow(struct tap *t, const struct record *r)
+{
+	if (t->watches_all)
+		return;
+	if (r->type == PERF_RECORD_FORK) {
+		const struct tap_task *parent = hash_get_u64(&t->family, r->parent_tid);
+
+		if (parent && parent->inherits && (r->pid == parent->pid || !t->target.no_inherit))
+			target_adopt(t, &(struct tap_task){ (int)r->tid, r->pid, true });
+	} else if (r->type == PERF_RECORD_EXIT) {
+		free(hash_remove_u64(&t->family, r->tid));
+	} else if (r->type == PERF_RECORD_COMM && r->misc & PERF_MISC_COMM_EXEC) {
+		follow_exec(t, r->pid);
+	}
+}
+
+struct id_list target_running(struct tap *t)
+{
+	struct id_list pids = { 0 };
+
+	if (t->watches_all)
+		process_all(&t->arena, &pids);
+	else if (!t->watches_command)
+		pids = family_processes(t, &t->arena, false);
+	return pids;
+}
+
+void target_free(struct tap *t)
+{
+	if (t->cgroup >= 0)
+		close(t->cgroup);
+	tap_free_table(&t->family);
+}
