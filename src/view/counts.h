@@ -1,0 +1,56 @@
+/* counts.h - what `stat` adds up: hits by event and group, with a summary of each number. */
+#pragma once
+
+#include "stream/histogram.h"
+#include "stream/summary.h"
+#include "view/groups.h"
+
+struct counts_column {
+	const char *key;
+	bool is_single; /* every site has it as a 32-bit float */
+};
+
+/* The descs that share a group and name. */
+struct counts_series {
+	const struct event_desc *desc; /* the first */
+	const char *name;              /* GROUP:NAME */
+	size_t rank;
+	struct {
+		struct counts_column *at;
+		size_t n, cap;
+	} columns;
+};
+
+/* A group's data. Its count is the group's weight. */
+struct counts_row {
+	struct summary *summaries; /* for the first columns of its series */
+	size_t n_summaries;
+	struct histogram *histograms; /* one for each of `histogram_keys` that it had; or NULL */
+};
+
+/* Set up `groups` and the histograms' keys, and zero the rest. */
+struct counts {
+	struct groups groups;
+	struct event_key *histogram_keys;
+	size_t n_histograms;
+
+	struct {
+		struct counts_series **at;
+		size_t n, cap;
+	} series;
+	struct hash by_desc, by_name;
+	struct arena arena;
+};
+
+/* Gives the event a row even if it has no hits. */
+void counts_declare(struct counts *c, const struct event_desc *desc);
+
+void counts_add_hit(struct counts *c, const struct event *event);
+
+/* Hits that the kernel counted. Only the event's desc and thread are read. */
+void counts_add_many(struct counts *c, const struct event *event, uint64_t n);
+
+/* Puts `groups.rows` in the order in which they print. groups_reset() starts the next interval. */
+void counts_finish(struct counts *c);
+
+void counts_free(struct counts *c);

@@ -1,0 +1,194 @@
+#include "view/groups.h"
+
+#include <stdlib.h>
+
+#include "base/sort.h"
+#include "view/print.h"
+
+#define ABSENT "absent"
+
+enum row_kind {
+	ROW_BARE,
+	ROW_KEYED,
+	ROW_OTHER,
+};
+
+static void begin_identity(struct groups *g, const void *series, enum row_kind kind)
+{
+	g->identity.len = 0;
+	out_bytes(&g->identity, &series, sizeof(series));
+	out_char(&g->identity, (char)kind);
+}
+
+static struct group *find_row(const struct groups *g)
+{
+	return hash_get(&g->index, g->identity.buffer, g->identity.len);
+}
+
+static struct group *add_row(struct groups *g, const void *series)
+{
+	struct group *row = ARENA_NEW(&g->arena, struct group);
+
+	row->series = series;
+	row->identity.at = arena_copy(&g->arena, g->identity.buffer, g->identity.len);
+	row->identity.n = g->identity.len;
+	*hash_put(&g->index, row->identity.at, row->identity.n) = row;
+	*ARENA_PUSH(&g->arena, &g->rows) = row;
+	return row;
+}
+
+static struct group *keyless_row(struct groups *g, const void *series, enum row_kind kind)
+{
+	begin_identity(g, series, kind);
+	struct group *row = find_row(g);
+	if (!row) {
+		row = add_row(g, series);
+		row->is_other = kind == ROW_OTHER;
+	}
+	return row;
+}
+
+struct group *groups_bare(struct groups *g, const void *series)
+{
+	return keyless_row(g, series, ROW_BARE);
+}
+
+/* `event` may be NULL. */
+static struct group_value describe(struct event_key *key, const struct event *event,
+				   struct arena *a)
+{
+	struct group_value shown = { "<" ABSENT ">", "null", ABSENT };
+	const struct vtype *type;
+	struct value value;
+	struct bytes content;
+	struct out o = { 0 };
+
+	if (event && event_key_get(key, event, &type, &value)) {
+		enum value_status status = value_shown_status(type, &value);
+
+		print_value(&o, type, &value);
+		shown.text = out_take(&o, a);
+		print_json_value(&o, type, &value);
+		shown.json = out_take(&o, a);
+		shown.missing = status == VALUE_OK ? NULL : value_reason(status);
+		shown.is_cut = !shown.missing && value_is_cut(type, &value);
+		if (!shown.missing && value_text(type, &value, &content)) {
+			shown.content =
+				(struct bytes){ arena_copy(a, content.at, content.n), content.n };
+			return shown;
+		}
+	}
+	shown.content = (struct bytes){ (const uint8_t *)shown.text, strlen(shown.text) };
+	return shown;
+}
+
+static struct group *add_keyed_row(struct groups *g, const void *series, const struct event *event)
+{
+	struct group *row = add_row(g, series);
+	struct group_value *values = arena_array(&g->arena, g->n_keys, sizeof(*values));
+
+	for (size_t i = 0; i < g->n_keys; i++)
+		values[i] = describe(&g->keys[i], event, &g->arena);
+	row->values = values;
+	g->n_limited++;
+	return row;
+}
+
+struct group *groups_find(struct groups *g, const void *series, const struct event *event,
+			  bool has_values)
+{
+	if (!g->n_keys && !g->per_thread)
+		return groups_bare(g, series);
+
+	begin_identity(g, series, ROW_KEYED);
+	if (g->per_thread)
+		out_bytes(&g->identity, &event->tid, sizeof(event->tid));
+	for (size_t i = 0; i < g->n_keys; i++) {
+		const struct vtype *type;
+		struct value value;
+
+		if (has_values && event_key_get(&g->keys[i], event, &type, &value))
+			print_value(&g->identity, type, &value);
+		out_char(&g->identity, '\n');
+	}
+
+	struct group *row = find_row(g);
+	if (!row && g->n_limited >= g->limit)
+		return keyless_row(g, series, ROW_OTHER);
+	if (!row)
+		row = add_keyed_row(g, series, has_values ? event : NULL);
+	if (g->per_thread) {
+		row->tid = event->tid;
+		strncpy(row->comm, event->comm ? event->comm : "", sizeof(row->comm) - 1);
+	}
+	return row;
+}
+
+static int compare_ranks(const void *a, const void *b)
+{
+	const struct group *x = *(struct group *const *)a, *y = *(struct group *const *)b;
+
+	if (x->series_rank != y->series_rank)
+		return COMPARE(x->series_rank, y->series_rank);
+	if (x->is_other != y->is_other)
+		return COMPARE(x->is_other, y->is_other);
+	return COMPARE(y->weight, x->weight);
+}
+
+void groups_sort(struct groups *g)
+{
+	SORT_LIST(&g->rows, compare_ranks);
+}
+
+void groups_reset(struct groups *g)
+{
+	hash_free(&g->index);
+	arena_free(&g->arena);
+	free(g->identity.buffer);
+	*g = (struct groups){ g->keys, g->n_keys, g->per_thread, g->limit };
+}
+
+void groups_print(struct out *o, const struct groups *g, const struct group *row)
+{
+	if (row->is_other)
+		out_str(o, "(other)");
+	for (size_t i = 0; row->values && i < g->n_keys; i++) {
+		out_str(o, i ? " " : "");
+		out_safe(o, g->keys[i].name);
+		out_char(o, '=');
+		out_str(o, row->values[i].text);
+	}
+}
+
+/* Starts a member of an object or array that is left out while it has none. */
+static void begin_member(struct out *o, size_t *n, const char *opening, const char *key)
+{
+	out_str(o, (*n)++ ? "," : opening);
+	print_json_text(o, key);
+}
+
+void groups_print_json(struct out *o, const struct groups *g, const struct group *row)
+{
+	size_t n_keys = row->values ? g->n_keys : 0, n_given = 0, n_missing = 0, n_cut = 0;
+
+	out_str(o, "\"by\":{");
+	for (size_t i = 0; i < n_keys; i++) {
+		begin_member(o, &n_given, "", g->keys[i].name);
+		out_char(o, ':');
+		out_str(o, row->values[i].json);
+	}
+	out_char(o, '}');
+	for (size_t i = 0; i < n_keys; i++) {
+		if (!row->values[i].missing)
+			continue;
+		begin_member(o, &n_missing, ",\"missing\":{", g->keys[i].name);
+		out_char(o, ':');
+		print_json_text(o, row->values[i].missing);
+	}
+	out_str(o, n_missing ? "}" : "");
+	for (size_t i = 0; i < n_keys; i++)
+		if (row->values[i].is_cut)
+			begin_member(o, &n_cut, ",\"truncated\":[", g->keys[i].name);
+	out_str(o, n_cut ? "]" : "");
+	out_str(o, row->is_other ? ",\"other\":true" : "");
+}

@@ -1,0 +1,156 @@
+/* Sums, histograms and percentiles. */
+#include "check.h"
+
+#include <math.h>
+
+#include "base/sort.h"
+#include "stream/durations.h"
+#include "stream/summary.h"
+
+static struct value_number integer(__int128 n)
+{
+	return (struct value_number){ false, n, (double)n };
+}
+
+static struct value_number real(double n)
+{
+	return (struct value_number){ true, 0, n };
+}
+
+static struct summary summarise(const struct value_number *numbers, size_t n)
+{
+	struct summary s = { 0 };
+
+	for (size_t i = 0; i < n; i++)
+		summary_add(&s, &numbers[i]);
+	return s;
+}
+
+TEST(sums_of_64_bit_numbers_are_exact)
+{
+	struct value_number numbers[] = { integer(UINT64_MAX), integer(INT64_MIN),
+					  integer(UINT64_MAX - 1), integer(UINT64_MAX - 2) };
+	struct summary s = summarise(numbers, COUNT(numbers));
+
+	CHECK(t, "sum",
+	      !s.sum.is_float && s.sum.integer == (__int128)UINT64_MAX * 3 - 3 + INT64_MIN);
+	CHECK(t, "min", s.min.integer == INT64_MIN);
+	CHECK(t, "max", s.max.integer == UINT64_MAX);
+	CHECK(t, "last", s.last.integer == UINT64_MAX - 2);
+}
+
+TEST(a_sum_past_128_bits_becomes_a_float)
+{
+	__int128 huge = (__int128)1 << 126;
+	struct value_number numbers[] = { integer(huge), integer(huge), integer(huge) };
+	struct summary s = summarise(numbers, COUNT(numbers));
+
+	CHECK(t, "sum", s.sum.is_float && s.sum.real == 0x3p126);
+	CHECK(t, "mean", summary_mean(&s) == 0x1p126);
+}
+
+TEST(nan_is_neither_least_nor_greatest)
+{
+	struct value_number numbers[] = { real(NAN), real(2.5), integer(-1), real(NAN) };
+	struct summary s = summarise(numbers, COUNT(numbers));
+
+	CHECK(t, "min", s.min.real == -1);
+	CHECK(t, "max", s.max.real == 2.5);
+	CHECK(t, "sum", isnan(s.sum.real));
+}
+
+static struct histogram_bin bin_of(struct test *t, struct value_number number)
+{
+	struct histogram h = { 0 };
+	struct histogram_bins bins = { 0 };
+
+	histogram_add(&h, &number);
+	histogram_list(&h, &bins);
+	CHECK_EQ(t, "one bin", bins.n, 1);
+	return bins.at[0];
+}
+
+TEST(bins_have_these_edges)
+{
+	const struct {
+		const char *name;
+		struct value_number number;
+		double low, high;
+	} rows[] = {
+		{ "0", integer(0), 0, 1 },
+		{ "1", integer(1), 1, 2 },
+		{ "7", integer(7), 4, 8 },
+		{ "-1", integer(-1), -1, 0 },
+		{ "-2", integer(-2), -2, -1 },
+		{ "-3", integer(-3), -4, -2 },
+		{ "-4", integer(-4), -4, -2 },
+		{ "greatest u64", integer(UINT64_MAX), 0x1p63, 0x1p64 },
+		{ "least s64", integer(INT64_MIN), -0x1p63, -0x1p62 },
+		{ "over 64 bits", integer((__int128)1 << 100), 0x1p64, INFINITY },
+		{ "0.3", real(0.3), 0.25, 0.5 },
+		{ "-0.5", real(-0.5), -0.5, -0.25 },
+		{ "tiny", real(1e-300), 0, 0x1p-32 },
+		{ "minus infinity", real(-INFINITY), -INFINITY, -0x1p64 },
+	};
+
+	for (size_t i = 0; i < COUNT(rows); i++) {
+		struct histogram_bin bin = bin_of(t, rows[i].number);
+
+		CHECK(t, rows[i].name, bin.low == rows[i].low && bin.high == rows[i].high);
+	}
+}
+
+TEST(a_bin_holds_its_numbers)
+{
+	for (int i = 0; i < 5000; i++) {
+		int64_t n = bits_signed(test_random(t), 1 + test_random(t) % 52);
+		struct value_number number =
+			i % 2 ? integer(n)
+			      : real(ldexp((double)n, (int)(test_random(t) % 200) - 120));
+		struct histogram_bin bin = bin_of(t, number);
+
+		CHECK(t, "inside", bin.low <= number.real && number.real < bin.high);
+	}
+}
+
+TEST(percentiles_are_within_one_percent)
+{
+	for (int round = 0; round < 200; round++) {
+		size_t n = 1 + test_random(t) % 500;
+		unsigned bits = 1 + round % 64, spread = 1 + test_random(t) % bits;
+		uint64_t *all = arena_array(&t->arena, n, sizeof(*all));
+		struct durations d = { 0 };
+		unsigned __int128 total = 0;
+
+		for (size_t i = 0; i < n; i++) {
+			all[i] = bits_low(test_random(t), bits - test_random(t) % spread);
+			total += all[i];
+			durations_add(&d, all[i], &t->arena);
+		}
+		sort(all, n, sizeof(*all), sort_by_u64);
+		CHECK(t, "total", d.total == total);
+		CHECK_EQ(t, "min", durations_percentile(&d, 0), all[0]);
+		CHECK_EQ(t, "max", durations_percentile(&d, 100), all[n - 1]);
+		for (unsigned percent = 1; percent < 100; percent += 7) {
+			uint64_t want = all[(n * percent + 99) / 100 - 1];
+			uint64_t got = durations_percentile(&d, percent);
+
+			CHECK(t, "error", (got > want ? got - want : want - got) <= want / 100);
+		}
+	}
+}
+
+TEST(durations_fill_the_same_bins_as_numbers)
+{
+	struct durations d = { 0 };
+	struct histogram direct = { 0 }, derived = { 0 };
+
+	for (int i = 0; i < 2000; i++) {
+		uint64_t ns = bits_low(test_random(t), i % 65);
+
+		durations_add(&d, ns, &t->arena);
+		histogram_add_unsigned(&direct, ns, 1);
+	}
+	durations_to_histogram(&d, &derived);
+	CHECK(t, "counts", memcmp(direct.counts, derived.counts, sizeof(direct.counts)) == 0);
+}
