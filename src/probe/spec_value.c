@@ -314,9 +314,10 @@ static bool take_cast(struct spec_parser *p, struct expr *cast)
 		}
 	}
 
-	char next = *next_token(p, at + 1);
-	bool has_operand = spec_is_name_char(next) || (next && strchr("(*%@\\+-", next));
-	if (!cast->number && words < 2 && !(words && has_operand && !str_starts(at + 1, "->")))
+	const char *next = next_token(p, at + 1);
+	bool has_operand = spec_is_name_char(*next) ||
+			   (*next && strchr("(*%@\\+-", *next) && !str_starts(next, "->"));
+	if (!cast->number && words < 2 && !(words && has_operand))
 		return false;
 	p->at = spec_after_spaces(at + 1);
 	return true;

@@ -88,7 +88,7 @@ TEST(random_numbers_read_back_and_no_shorter_form_does)
 		double value = ldexp(significand, power);
 		float single = (float)value;
 		const char *text = show(t, REAL_BINARY64, &value);
-		char shorter[40];
+		char shorter[320];
 
 		CHECK(t, text, strtod(text, NULL) == value);
 		snprintf(shorter, sizeof(shorter), "%.*g", count_digits(text) - 1, value);

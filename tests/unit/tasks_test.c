@@ -1,0 +1,129 @@
+#include "check.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "stream/tasks.h"
+
+#define PAGE UINT64_C(0x10000)
+
+static void map_at(struct tasks *tasks, uint32_t pid, uint64_t time, struct record_mapping mapping)
+{
+	tasks_update(tasks, &(struct record){ .type = PERF_RECORD_MMAP2,
+					      .time = time,
+					      .pid = pid,
+					      .tid = pid,
+					      .mapping = mapping });
+}
+
+static void map(struct tasks *tasks, uint32_t pid, uint64_t page, uint64_t pages, uint32_t prot)
+{
+	map_at(tasks, pid, 1,
+	       (struct record_mapping){ page * PAGE, pages * PAGE, page * PAGE, .prot = prot,
+					.path = "/lib" });
+}
+
+static void name(struct tasks *tasks, uint32_t pid, const char *comm, uint16_t misc)
+{
+	tasks_update(tasks, &(struct record){ PERF_RECORD_COMM, misc, .pid = pid, .tid = pid,
+					      .comm = comm });
+}
+
+static void tell(struct tasks *tasks, uint32_t type, uint32_t pid, uint32_t tid, uint32_t parent)
+{
+	tasks_update(tasks, &(struct record){ type, .pid = pid, .tid = tid, .parent_pid = parent,
+					      .parent_tid = parent });
+}
+
+TEST(fork_exec_and_exit)
+{
+	struct tasks *tasks = tasks_new(false);
+
+	name(tasks, 1, "sh", 0);
+	map(tasks, 1, 1, 1, PROT_READ);
+	tell(tasks, PERF_RECORD_FORK, 2, 2, 1);
+	tell(tasks, PERF_RECORD_FORK, 2, 3, 2);
+	map(tasks, 2, 2, 1, PROT_READ);
+	CHECK_STR(t, "inherited", tasks_comm(tasks, 2, 3), "sh");
+	CHECK(t, "inherited", tasks_mapping(tasks, 2, PAGE) && !tasks_mapping(tasks, 1, 2 * PAGE));
+	CHECK(t, "one path",
+	      tasks_mapping(tasks, 2, PAGE)->path == tasks_mapping(tasks, 2, 2 * PAGE)->path);
+	name(tasks, 2, "db", PERF_MISC_COMM_EXEC);
+	CHECK(t, "exec", !tasks_mapping(tasks, 2, PAGE) && tasks_mapping(tasks, 1, PAGE));
+	tell(tasks, PERF_RECORD_EXIT, 2, 2, 1);
+	CHECK_STR(t, "late sample", tasks_comm(tasks, 2, 2), "db");
+	for (uint32_t i = 0; i < 2000; i++) {
+		tell(tasks, PERF_RECORD_FORK, 10 + i % 700, 10 + i % 700, 1);
+		tell(tasks, PERF_RECORD_EXIT, 10 + i % 700, 10 + i % 700, 1);
+	}
+	CHECK_STR(t, "freed", tasks_comm(tasks, 2, 2), ":2");
+	CHECK_STR(t, "idle", tasks_comm(tasks, 0, 0), "swapper");
+	tasks_free(tasks);
+}
+
+TEST(mappings_agree_with_a_table_of_pages)
+{
+	struct tasks *tasks = tasks_new(false);
+	bool readable[48] = { 0 };
+
+	for (int round = 0; round < 500; round++) {
+		uint64_t first = test_random(t) % 40, n = test_random(t) % 8;
+		uint32_t prot = test_random(t) % 2 ? PROT_READ : PROT_NONE;
+
+		map(tasks, 1, first, n, prot);
+		memset(readable + first, prot == PROT_READ, n);
+		for (uint64_t page = 0; page < COUNT(readable); page++) {
+			const struct record_mapping *m = tasks_mapping(tasks, 1, page * PAGE);
+
+			CHECK_EQ(t, "page", tasks_is_readable(tasks, 1, page * PAGE, 2),
+				 readable[page]);
+			CHECK(t, "offset", !m || m->offset == m->start);
+		}
+	}
+	tasks_free(tasks);
+}
+
+static void count_records(void *context, const struct record *record)
+{
+	((int *)context)[record->type == PERF_RECORD_MMAP2]++;
+}
+
+TEST(only_code_is_listed)
+{
+	struct tasks *tasks = tasks_new(false);
+	int counts[2] = { 0 };
+
+	name(tasks, 1, "sh", 0);
+	map(tasks, 1, 1, 1, PROT_READ);
+	map(tasks, 1, 2, 1, PROT_READ | PROT_EXEC);
+	tasks_each(tasks, count_records, counts);
+	CHECK(t, "one of each", counts[0] == 1 && counts[1] == 1);
+	tasks_free(tasks);
+}
+
+TEST(a_live_table_notices_munmap)
+{
+	struct tasks *tasks = tasks_new(true);
+	char *at = mmap(NULL, 3 * PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	uint64_t start = (uintptr_t)at, middle = start + PAGE, before = clock_now_ns();
+	uint32_t pid = (uint32_t)getpid();
+
+	CHECK_STR(t, "comm", tasks_comm(tasks, pid, pid), "tasks_test");
+	CHECK(t, "from /proc", tasks_is_readable(tasks, pid, middle, before));
+	CHECK(t, "null", !tasks_is_readable(tasks, pid, 8, before));
+	mprotect(at, PAGE, PROT_NONE);
+	munmap(at + PAGE, PAGE);
+	map_at(tasks, pid, UINT64_MAX, (struct record_mapping){ PAGE, PAGE, .prot = PROT_READ });
+	tasks_tick(tasks, before);
+
+	uint64_t after = clock_now_ns() + 1;
+	CHECK(t, "earlier event", tasks_is_readable(tasks, pid, middle, before));
+	CHECK(t, "later event", !tasks_is_readable(tasks, pid, middle, after));
+	CHECK(t, "no access", !tasks_is_readable(tasks, pid, start, after));
+	CHECK(t, "the rest", tasks_is_readable(tasks, pid, middle + PAGE, after));
+	CHECK(t, "recorded later", tasks_is_readable(tasks, pid, PAGE, after));
+	munmap(at, PAGE);
+	munmap(at + 2 * PAGE, PAGE);
+	tasks_free(tasks);
+}
