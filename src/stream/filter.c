@@ -179,7 +179,7 @@ static bool number_of(const struct term *term, const struct vtype *other, enum c
 		number->integer = expr->name ? (__int128)expr->number : (uint64_t)expr->number;
 		if ((kind == COND_EQ || kind == COND_NE) && wraps_to(other, number->integer))
 			number->integer = fit_to(other, (uint64_t)expr->number);
-	} else if ((enumerator = enumerator_of(expr, other))) {
+	} else if (other && (enumerator = enumerator_of(expr, other))) {
 		number->integer = fit_to(other, enumerator->value);
 	} else {
 		return false;

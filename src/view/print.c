@@ -48,7 +48,7 @@ static size_t put_escape(struct out *o, enum syntax syntax, const uint8_t *at, s
 	return 1;
 }
 
-static void put_escaped(struct out *o, enum syntax syntax, struct bytes text, char quote)
+static void put_escaped(struct out *o, enum syntax syntax, struct bytes text, uint8_t quote)
 {
 	size_t clean = 0;
 
@@ -68,7 +68,7 @@ static void put_escaped(struct out *o, enum syntax syntax, struct bytes text, ch
 		out_bytes(o, text.at + clean, text.n - clean);
 }
 
-static void put_quoted(struct out *o, enum syntax syntax, struct bytes text, char quote)
+static void put_quoted(struct out *o, enum syntax syntax, struct bytes text, uint8_t quote)
 {
 	out_char(o, quote);
 	put_escaped(o, syntax, text, quote);

@@ -44,15 +44,16 @@ static struct binary decode(enum real_format format, const uint8_t *bytes)
 	if (l->size > 8)
 		bits |= (wide)load_le(bytes + 8, l->size - 8) << 64;
 
+	unsigned significand_bits = l->fraction_bits + l->stores_leading_bit;
 	int top = (1 << l->exponent_bits) - 1;
-	int biased = (int)(bits >> (l->fraction_bits + l->stores_leading_bit)) & top;
+	int biased = (int)(bits >> significand_bits) & top;
 	wide fraction = bits & (leading - 1);
 	bool has_leading = l->stores_leading_bit ? (bits & leading) != 0 : biased != 0;
 
 	return (struct binary){
 		.significand = has_leading ? fraction | leading : fraction,
 		.exponent = MAX(biased, 1) - top / 2 - (int)l->fraction_bits,
-		.negative = bits >> (l->size * 8 - 1),
+		.negative = bits >> (significand_bits + l->exponent_bits),
 		.infinite = biased == top && !fraction,
 		/* The x87 takes a large number without its leading bit as invalid. */
 		.nan = (biased == top && fraction) || (biased && !has_leading),
