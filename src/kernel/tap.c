@@ -73,7 +73,8 @@ static bool add_channels(struct tap *t, const struct tap_event *events, size_t n
  * then may copy the old state; enabling again a tick later reaches it. */
 static void enable_events(struct tap *t, size_t first)
 {
-	for (size_t i = first; i < t->channels.n; i++)
+	/* Leaders last: a member that is enabled under a running leader may never be scheduled. */
+	for (size_t i = t->channels.n; i-- > first;)
 		channel_enable(t->channels.at[i], true);
 
 	uint64_t time = now(t);
@@ -98,7 +99,7 @@ static void begin(struct tap *t)
 		channel_enable(t->channels.at[0], true);
 	if (!t->options.delay_ns && !by_exec)
 		enable_first_time(t, 1);
-	for (size_t i = 0; !t->options.delay_ns && by_exec && i < t->channels.n; i++)
+	for (size_t i = t->channels.n; !t->options.delay_ns && by_exec && i-- > 0;)
 		if (t->channels.at[i]->machine_wide)
 			channel_enable(t->channels.at[i], true);
 

@@ -1,0 +1,409 @@
+#!/bin/sh
+# The kernel layer against the real kernel, on programs that know how many hits they make.
+# shellcheck source=tests/lib.sh
+. "$(dirname "$0")/../lib.sh"
+
+DRIVE=${TAP_DRIVE:-$ROOT/build/tests/oracle/tap_drive}
+
+prepare() {
+	need_root
+	fixture work tap_workload.c gcc -O2 -pthread -D_GNU_SOURCE
+	offsets=$(./work offsets 0)
+	file=$PWD/work offset=${offsets% *}
+}
+
+drive() {
+	run 0 "$DRIVE" --file "$file" --offset "$offset" "$@"
+}
+
+drive_fails() {
+	run 1 "$DRIVE" --file "$file" --offset "$offset" "$@"
+	nothing_left
+}
+
+# Sets $driver, and returns once the probe is armed.
+drive_in_background() {
+	"$DRIVE" --file "$file" --offset "$offset" "$@" >out 2>err &
+	driver=$!
+	on_exit "kill -9 $driver"
+	wait_until test -e go
+}
+
+# Sets $program, and returns once it waits at its gate.
+start_gated() {
+	spawn ./work gated "$@" >printed
+	program=$spawned
+	wait_until test -e waiting
+}
+
+value() {
+	sed -n "s/^$1 //p" out
+}
+
+# reports KEY VALUE...
+reports() {
+	while [ $# != 0 ]; do
+		same "$1 $(value "$1")" "$1 $2"
+		shift 2
+	done
+}
+
+whole() {
+	reports hits "$1" count "$1" skipped 0 repeated 0 lost 0 exact 1
+}
+
+probe_is_there() {
+	grep -q "^p:$(value group)/" $TRACEFS/uprobe_events
+}
+
+nothing_left() {
+	[ -n "$(value group)" ] && ! probe_is_there
+}
+
+has_ended() {
+	! grep -q '^State:.[^Z]' "/proc/$1/status" 2>/dev/null
+}
+
+# launched MODE COUNT HITS [DISABLED_FEATURE]
+launched() {
+	prepare
+	export VARTAP_DISABLE="${4:-}"
+	drive -- ./work "$1" "$2"
+	whole "$3"
+	reports status 0 mappings 1 census_threads 0
+	[ $# = 3 ] || has err 'other processes that run the probed code will trap too'
+	drive --count -- ./work "$1" "$2"
+	reports count "$3" hits 0
+	nothing_left
+}
+
+fallback_spares_unsafe_probes() {
+	prepare
+	export VARTAP_DISABLE=inherit-read
+	drive --target-only -- ./work threads 10
+	has err 'Warning: on this kernel, hits of first may go missing'
+	lacks err 'will trap too'
+}
+
+# attached MODE HITS THREADS_AT_START [FLAG...], with 100 hits from each thread
+attached() {
+	prepare
+	start_gated "$1" 100
+	hits=$2 threads=$3
+	shift 3
+	drive --pid "$program" "$@"
+	whole "$hits"
+	reports target_exited 1 census_threads "$threads"
+}
+
+attached_after_main_exited() {
+	prepare
+	start_gated main-exits 100
+	wait_until has_ended "$program"
+	drive --pid "$program"
+	whole 200
+	reports mappings 1
+}
+
+no_inherit_on_an_old_kernel() {
+	export VARTAP_DISABLE=inherit-thread
+	attached mixed 200 2 --no-inherit
+}
+
+one_thread_only() {
+	prepare
+	start_gated threads 100
+	drive --tid "$program"
+	whole 100
+}
+
+threads_born_during_attach_count_once() {
+	prepare
+	start_gated churn 5
+	drive --pid "$program" "$@"
+	wait "$program"
+	reports count "$(cat printed)" repeated 0 skipped 0
+}
+
+every_process() {
+	prepare
+	start_gated threads 100
+	drive --all -- sh -c "while grep -qs '^State:.[^Z]' /proc/$program/status; do sleep 0.02; done"
+	whole 200
+}
+
+one_cpu_only() {
+	prepare
+	[ "$(nproc)" -gt 1 ] || skip "needs two CPUs"
+	drive --print -- ./work hop 1
+	cpu=$(value 'hit 0 on')
+	drive --cpu "$cpu" --print -- ./work hop $((10 * $(nproc)))
+	reports hits 10
+	same "$(grep -c "^hit .* on $cpu\$" out)" 10
+}
+
+counts_by_thread() {
+	prepare
+	drive --count --per-thread -- ./work family 20
+	same "$(grep -c '^work 20$' out)" 15
+}
+
+kernel_filter() {
+	prepare
+	drive --filter 'n >= 90' -- ./work threads 100
+	reports hits 20 count 20
+	drive_fails --filter 'nope > 1' -- ./work threads 1
+	has err "refused the filter 'nope > 1'"
+}
+
+# The reader sleeps through the burst, so the rings never get to report the loss themselves.
+final_losses_are_exact() {
+	prepare
+	export VARTAP_DISABLE="${1:-}"
+	drive --ring 4K --stall finished -- sh -c './work threads 5000; touch finished'
+	lost=$(value lost)
+	[ "$lost" -gt 9000 ]
+	reports hits $((10000 - lost)) lost_records "$lost" exact 1 count 10000
+}
+
+# 328-byte records in 4 KB wrap at a different place each time round.
+tiny_rings_wrap() {
+	prepare
+	# shellcheck disable=SC2016
+	drive --ring 4K --values 'pad=+0($stack):x64[31]' -- ./work threads 10000
+	lost=$(value lost)
+	[ "$(value hits)" -gt 26 ]
+	reports hits $((20000 - lost)) lost_records "$lost" repeated 0 exact 1
+	[ "$(value skipped)" -le "$lost" ]
+}
+
+replacing_loses_and_repeats_nothing() {
+	prepare
+	drive_in_background --replace-at 500 -- ./work steady 50
+	wait_until test -e replaced
+	rm hitting
+	wait_until test -e hitting
+	touch stop
+	wait "$driver"
+	whole "$(grep '^[0-9]*$' out)"
+	[ "$(value after_replace)" -gt 0 ]
+}
+
+counters_follow_a_thread_across_cpus() {
+	prepare
+	if [ "$1" = launched ]; then
+		set -- -- ./work faults 200
+	else
+		start_gated faults 200
+		set -- "$1" "$program"
+	fi
+	drive --counter task-clock --counter page-faults --counter context-switches "$@"
+	reports hits 2
+	[ "$(value page-faults)" -ge 400 ] && [ "$(value page-faults)" -lt 420 ] || fail "$(cat out)"
+	[ "$(value task-clock)" -ge 39000000 ]
+	[ "$(nproc)" = 1 ] || [ "$(value context-switches)" -ge 1 ]
+}
+
+delay_skips_the_start() {
+	prepare
+	drive --delay 60000 -- ./work threads 10
+	reports hits 0 status 0
+	drive --delay 50 --stop-at 1 -- ./work steady 1
+	touch stop
+	[ "$(value hits)" -gt 0 ]
+}
+
+duration_ends_the_run_and_its_timer() {
+	prepare
+	start_gated steady 1
+	# shellcheck disable=SC2016
+	drive --pid "$program" --duration 100 -- sh -c 'echo timer $$; exec sleep 600'
+	reports target_exited 0 status ''
+	wait_until has_ended "$(value timer)"
+	kill -0 "$program"
+}
+
+hits_show_while_the_program_idles() {
+	prepare
+	drive_in_background --print -- sh -c './work hop 1; until [ -e stop ]; do sleep 0.02; done; exit 7'
+	on_exit 'touch stop'
+	wait_until grep -q '^hit 0' out
+	touch stop
+	wait "$driver"
+	reports status 7
+}
+
+command_starts_as_without_vartap() {
+	prepare
+	cat >show <<-'EOF'
+		grep -E '^Sig(Ign|Blk)' /proc/self/status
+		cat /proc/self/limits
+		nice
+		ls /proc/self/fd
+	EOF
+	trap '' HUP INT
+	prlimit --nofile=200: sh show >plain 7</dev/null
+	prlimit --nofile=200: "$DRIVE" --file "$file" --offset "$offset" -- \
+		sh -c 'exec sh show >traced' >out 7</dev/null
+	same "$(cat traced)" "$(cat plain)"
+}
+
+signal_ends_the_run_but_not_the_program() {
+	prepare
+	drive_in_background -- sh -c './work steady 1 >printed'
+	on_exit 'touch stop'
+	wait_until test -e hitting
+	kill "-$1" "$driver"
+	wait "$driver"
+	reports status '' skipped 0
+	nothing_left
+	touch stop
+	wait_until test -s printed
+}
+
+signal_to_both_gives_the_status() {
+	prepare
+	# shellcheck disable=SC2016
+	drive -- sh -c 'until [ -e go ]; do sleep 0.02; done; kill -TERM $PPID $$'
+	reports status 143
+}
+
+blocked_output_does_not_outlast_a_signal() {
+	prepare
+	start_gated steady 2000
+	mkfifo pipe
+	exec 8<>pipe
+	"$DRIVE" --file "$file" --offset "$offset" --pid "$program" --print >pipe &
+	driver=$!
+	on_exit "kill -9 $driver"
+	wait_until grep -q pipe_w "/proc/$driver/wchan"
+	touch stop
+	kill -TERM "$driver"
+	wait_until has_ended "$driver"
+	head -n 2 <&8 >out
+	wait_until nothing_left
+}
+
+janitor_outlives_kill_9() {
+	prepare
+	start_gated steady 1
+	drive_in_background --pid "$program"
+	janitor=$(value janitor)
+	probe_is_there
+	same "$(cut -d' ' -f6 "/proc/$janitor/stat")" "$janitor"
+	same "$(find "/proc/$janitor/fd" -type l | wc -l)" 2
+	kill -TERM "$janitor"
+	kill -9 "$driver"
+	wait_until nothing_left
+	wait_until has_ended "$janitor"
+	touch stop
+	wait "$program"
+}
+
+two_runs_at_once() {
+	prepare
+	start_gated steady 10
+	drive_in_background --pid "$program"
+	mkdir other
+	(cd other && drive -- ../work threads 100 && whole 200)
+	probe_is_there
+	touch stop
+	wait "$driver"
+	whole "$(cat printed)"
+}
+
+odd_path() {
+	prepare
+	file="$PWD/$1"
+	mv work "$file"
+	drive -- "$file" threads 10
+	whole 20
+}
+
+# fails_with TEXT ARGUMENT...
+fails_with() {
+	prepare
+	wanted=$1
+	shift
+	drive_fails "$@"
+	has err "$wanted"
+}
+
+refused_instruction() {
+	prepare
+	[ "$(uname -m)" = x86_64 ] || skip "needs x86-64"
+	start_gated steady 1
+	offset=${offsets#* }
+	drive_fails --pid "$program"
+	has err 'the kernel cannot probe the instruction at first'
+}
+
+line_cannot_be_injected() {
+	prepare
+	drive_fails --values "$(printf '\np:vartap_injected/x %s:0' "$file")" -- ./work threads 1
+	has err 'control character'
+	lacks $TRACEFS/uprobe_events vartap_injected
+}
+
+# without_root TEXT CAPABILITIES ARGUMENT...
+without_root() {
+	prepare
+	need setpriv
+	wanted=$1 caps=$2
+	shift 2
+	cp "$DRIVE" drive
+	ASAN_OPTIONS=detect_leaks=0 run 1 prlimit --memlock=0:0 setpriv --reuid 65534 --regid 65534 \
+		--clear-groups --inh-caps "$caps" --ambient-caps "$caps" \
+		./drive --file "$file" --offset "$offset" "$@"
+	matches err "$wanted"
+}
+
+check launched threads 1000 2000
+check launched hop 200 200
+check launched family 100 1500
+check launched main-exits 500 1000
+check launched family 100 1500 inherit-read
+check launched main-exits 500 1000 inherit-read
+check fallback_spares_unsafe_probes
+check attached mixed 400 3
+check attached mixed 200 2 --no-inherit
+check attached family 1500 1
+check attached_after_main_exited
+check no_inherit_on_an_old_kernel
+check one_thread_only
+check threads_born_during_attach_count_once
+check threads_born_during_attach_count_once --count
+check every_process
+check one_cpu_only
+check counts_by_thread
+check kernel_filter
+check final_losses_are_exact
+check final_losses_are_exact lost-count
+check tiny_rings_wrap
+check replacing_loses_and_repeats_nothing
+check counters_follow_a_thread_across_cpus launched
+check counters_follow_a_thread_across_cpus --pid
+check counters_follow_a_thread_across_cpus --tid
+check delay_skips_the_start
+check duration_ends_the_run_and_its_timer
+check hits_show_while_the_program_idles
+check command_starts_as_without_vartap
+check signal_ends_the_run_but_not_the_program INT
+check signal_ends_the_run_but_not_the_program TERM
+check signal_to_both_gives_the_status
+check blocked_output_does_not_outlast_a_signal
+check janitor_outlives_kill_9
+check two_runs_at_once
+check odd_path 'a b#c'
+check odd_path 'voilà:(1)'
+check fails_with 'cannot run ./absent: No such file' -- ./absent
+check fails_with 'put ./ before its name' -- work
+check fails_with 'there is no process or thread 4999999' --pid 4999999
+check fails_with 'CPU 8000 is not online' --cpu 8000 -- ./work threads 1
+check fails_with 'did you mean task-clock' --counter task-clok -- ./work threads 1
+check fails_with "Invalid register name, in 'b=%nope'" --values b=%nope -- ./work threads 1
+check refused_instruction
+check line_cannot_be_injected
+check without_root 'user 65534 is not root' -all -- ./work threads 1
+check without_root 'perf_event_paranoid is' +dac_override --all -- ./work threads 1
+check without_root 'locked memory|perf_event_paranoid is [34]' +dac_override --ring 64M -- ./work threads 1
