@@ -14,3 +14,9 @@ void planfile_write(struct out *o, const struct plan_list *plans);
  * points pass plan_check(). `name` is for messages. */
 bool planfile_read(struct bytes text, const char *name, planfile_opener *open, void *context,
 		   struct arena *a, struct plan_list *out, struct err *e);
+
+/* The same for the file at `path`. */
+bool planfile_load(const char *path, planfile_opener *open, void *context, struct arena *a,
+		   struct plan_list *out, struct err *e);
+
+#define PLANFILE_MAX_BYTES (64u << 20)
