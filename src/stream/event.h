@@ -76,6 +76,7 @@ struct event {
 	const struct event_frame *stack; /* innermost first */
 	size_t n_stack;
 	bool stack_is_cut;
+	struct callers *callers; /* set if the stack is left for callers_fill() to work out */
 
 	const struct record
 		*record; /* what the kernel gave: raw data, callchain, registers, stack */

@@ -1,0 +1,211 @@
+#include "stream/images.h"
+
+#include <stdlib.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+
+#include "base/notice.h"
+#include "kernel/process.h"
+
+#define RECENT 16
+
+/* The tasks intern paths and build-ids, so their addresses tell them apart. */
+struct identity {
+	const char *path;
+	const uint8_t *build_id;
+	uint64_t inode, device;
+};
+
+struct recent {
+	struct identity identity;
+	uint64_t start, offset, bias;
+	struct image *image;
+};
+
+struct images {
+	struct tasks *tasks;
+	struct debug_search search;
+	bool is_live;
+	struct hash by_identity, warned;
+	struct recent recent[RECENT];
+	struct arena arena;
+};
+
+struct images *images_new(struct tasks *tasks, const struct debug_search *search, bool is_live)
+{
+	struct images *all = heap_alloc(sizeof(*all));
+
+	all->tasks = tasks;
+	all->is_live = is_live;
+	if (search)
+		all->search = *search;
+	return all;
+}
+
+void images_free(struct images *all)
+{
+	struct hash_entry *entry;
+
+	if (!all)
+		return;
+	for (size_t i = 0; (entry = hash_next(&all->by_identity, &i));) {
+		struct image *image = entry->value;
+
+		hash_free(&image->rows);
+		hash_free(&image->places);
+		module_close(image->module);
+	}
+	hash_free(&all->by_identity);
+	hash_free(&all->warned);
+	arena_free(&all->arena);
+	free(all);
+}
+
+static void warn_once(struct images *all, const char *path, const char *why)
+{
+	void **slot = hash_put_str(&all->warned, path);
+
+	if (!*slot)
+		notice_warning("%s %s; its frames stay unnamed%s", path, why,
+			       all->is_live ? "" : " (--symfs DIR reads a copy under DIR)");
+	*slot = all;
+}
+
+/* Recordings pad a short build-id with zeros, and cut a long one at 20 bytes. */
+static bool has_build_id(const struct elf *elf, struct bytes id)
+{
+	static const char digits[] = "0123456789abcdef";
+	const char *hex = elf->build_id;
+
+	if (!hex)
+		return false;
+	for (size_t i = 0; i < id.n; i++) {
+		if (!*hex && !id.at[i])
+			continue;
+		if (hex[0] != digits[id.at[i] >> 4] || hex[1] != digits[id.at[i] & 15])
+			return false;
+		hex += 2;
+	}
+	return !*hex || id.n >= 20;
+}
+
+/* Every process gets the same vDSO from one kernel, so ours stands in for the target's. */
+static struct elf *open_vdso(const struct record_mapping *m)
+{
+	uintptr_t address = getauxval(AT_SYSINFO_EHDR);
+	const Elf64_Ehdr *header;
+	struct err ignored;
+
+	memcpy(&header, &address, sizeof(address));
+	if (!header || m->start <= UINT32_MAX) /* a 32-bit process has another */
+		return NULL;
+
+	size_t size = header->e_shoff + (size_t)header->e_shnum * header->e_shentsize;
+	if (size > m->length)
+		return NULL;
+	return elf_open_memory((struct bytes){ (const uint8_t *)header, size }, m->path, &ignored);
+}
+
+static struct elf *open_file(struct images *all, uint32_t pid, const struct record_mapping *m,
+			     struct arena *a)
+{
+	const char *symfs = all->is_live ? NULL : all->search.symfs;
+	const char *path = all->is_live ? process_mapped_file(pid, m, a) : NULL;
+	bool is_certain = path || symfs || m->build_id.n || !m->inode;
+	struct err e;
+
+	if (!path)
+		path = symfs ? arena_printf(a, "%s/%s", symfs, m->path) : m->path;
+
+	struct elf *elf = elf_open(path, &e);
+	if (!elf) {
+		/* Programs also map code that is no ELF file of ours, or has no name on disk. */
+		if (e.kind != ERR_BAD_FILE && e.kind != ERR_UNSUPPORTED &&
+		    !str_starts(m->path, "/memfd:"))
+			warn_once(all, m->path, "cannot be opened");
+		return NULL;
+	}
+	if (is_certain || elf->inode == m->inode)
+		return elf;
+	warn_once(all, m->path, "is no longer the file that was mapped: its inode differs");
+	elf_close(elf);
+	return NULL;
+}
+
+static struct module *open_module(struct images *all, uint32_t pid, const struct record_mapping *m,
+				  struct arena *a)
+{
+	struct debug_search search = all->search;
+	struct elf *elf = NULL, *debug = NULL;
+	struct err ignored;
+
+	if (str_equal(m->path, "[vdso]"))
+		elf = open_vdso(m);
+	else if (m->path[0] == '/' && m->path[1] != '/')
+		elf = open_file(all, pid, m, a);
+	if (!elf)
+		return NULL;
+	if (m->build_id.n && !has_build_id(elf, m->build_id)) {
+		warn_once(all, m->path, "has changed since it was recorded: its build-id differs");
+		elf_close(elf);
+		return NULL;
+	}
+	if (all->is_live)
+		search.root = process_root(pid, a);
+	/* --debug-file describes one binary of the many here. */
+	if (search.debug_file && ((!elf->build_id && elf->is_library) ||
+				  !debugfile_find(elf, m->path, &search, &debug, &ignored)))
+		search.debug_file = NULL;
+	if (debug != elf)
+		elf_close(debug);
+	return module_adopt(elf, m->path, &search, &ignored);
+}
+
+static struct identity identity_of(const struct record_mapping *m)
+{
+	return (struct identity){ m->path, m->build_id.at, m->inode,
+				  (uint64_t)m->major << 32 | m->minor };
+}
+
+struct image *images_of_mapping(struct images *all, uint32_t pid, const struct record_mapping *m)
+{
+	struct identity identity = identity_of(m);
+	void **slot = hash_put(&all->by_identity, &identity, sizeof(identity));
+
+	if (!*slot) {
+		struct image *image = ARENA_NEW(&all->arena, struct image);
+		struct arena a = { 0 };
+
+		image->path = m->path;
+		image->is_trampoline = str_starts(m->path, "[uprobes");
+		image->module = open_module(all, pid, m, &a);
+		arena_free(&a);
+		*slot = image;
+	}
+	return *slot;
+}
+
+static bool is_remembered(const struct recent *r, const struct record_mapping *m)
+{
+	return r->start == m->start && r->offset == m->offset && r->identity.path == m->path &&
+	       r->identity.inode == m->inode && r->identity.build_id == m->build_id.at;
+}
+
+bool images_find(struct images *all, uint32_t pid, uint64_t address, struct image_address *out)
+{
+	const struct record_mapping *m = tasks_mapping(all->tasks, pid, address);
+
+	if (!m || (m->prot && !(m->prot & PROT_EXEC)))
+		return false;
+
+	struct recent *r = &all->recent[(m->start >> 12) * 0x9e3779b1 / 256 % RECENT];
+	if (!is_remembered(r, m)) {
+		*r = (struct recent){ identity_of(m), m->start, m->offset,
+				      .image = images_of_mapping(all, pid, m) };
+		if (!r->image->module ||
+		    !elf_load_bias(r->image->module->elf, m->start, m->offset, &r->bias))
+			r->bias = m->start - m->offset;
+	}
+	*out = (struct image_address){ r->image, address - r->bias };
+	return true;
+}

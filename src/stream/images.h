@@ -1,0 +1,30 @@
+/* images.h - the binaries behind the mappings of traced processes, each opened once. A file that
+ * is not the one that was mapped is never read. */
+#pragma once
+
+#include "base/hash.h"
+#include "dwarf/module.h"
+#include "stream/tasks.h"
+
+struct image {
+	const char *path;      /* as the mapping has it */
+	struct module *module; /* NULL if it is no file, is gone or has changed */
+	bool is_trampoline;    /* the kernel's page for return probes and single steps */
+	/* For its users, by link-time address; what they hold must live elsewhere. */
+	struct hash rows, places;
+};
+
+struct image_address {
+	struct image *image;
+	uint64_t vaddr; /* link-time if there is a module, and otherwise the offset in the file */
+};
+
+/* `tasks` must outlive the result. `search` is copied, its strings are not; it may be NULL. */
+struct images *images_new(struct tasks *tasks, const struct debug_search *search, bool is_live);
+void images_free(struct images *all);
+
+/* False if no code is mapped there. The image holds until images_free(). */
+bool images_find(struct images *all, uint32_t pid, uint64_t address, struct image_address *out);
+
+/* The image behind a mapping that tasks_mapping() gave. */
+struct image *images_of_mapping(struct images *all, uint32_t pid, const struct record_mapping *m);

@@ -1,0 +1,32 @@
+/* kallsyms.h - the running kernel's functions, by address. */
+#pragma once
+
+#include "base/arena.h"
+
+struct kallsym {
+	uint64_t address;
+	const char *name;   /* NULL where the code ends */
+	const char *module; /* "[ext4]", or NULL */
+};
+
+struct kallsyms {
+	struct kallsym *at;
+	size_t n, cap;
+	uint64_t text, stext; /* the addresses of _text and _stext, or 0 */
+};
+
+/* Takes the text of /proc/kallsyms, and cuts it up in place. Hidden addresses give no symbols. */
+struct kallsyms kallsyms_parse(char *text, struct arena *a);
+struct kallsyms kallsyms_read(struct arena *a);
+
+/* NULL if no function covers it. */
+const struct kallsym *kallsyms_covering(const struct kallsyms *k, uint64_t address);
+
+/* The running kernel's; empty if unknown. */
+struct bytes kallsyms_build_id(struct arena *a);
+
+/* Both architectures keep the upper half of the addresses for the kernel. */
+static inline bool kallsyms_owns(uint64_t address)
+{
+	return address >> 63;
+}

@@ -1,0 +1,297 @@
+#include "stream/symbolizer.h"
+
+#include <stdlib.h>
+
+#include "base/notice.h"
+#include "binary/demangle.h"
+#include "dwarf/lines.h"
+#include "dwarf/scopes.h"
+#include "probe/symname.h"
+#include "stream/kallsyms.h"
+
+#define KERNEL_PID UINT32_MAX
+
+/* What is known of one address in one file. */
+struct place {
+	const char *func; /* by the symbols, or NULL */
+	uint64_t func_vaddr;
+	struct event_frame *frames; /* by the debug info, once it has been asked */
+	size_t n_frames;
+};
+
+struct symbolizer {
+	struct tasks *tasks;
+	struct images *images;
+	bool no_demangle;
+	struct hash names; /* linker names, by their address, as they are shown */
+	bool has_read_kernel;
+	struct kallsyms kernel;
+	uint64_t kernel_shift; /* from the recorded boot's addresses to this one's */
+	struct arena arena;
+};
+
+struct symbolizer *symbolizer_new(struct tasks *tasks, const struct debug_search *search,
+				  bool is_live, bool no_demangle)
+{
+	struct symbolizer *s = heap_alloc(sizeof(*s));
+
+	s->tasks = tasks;
+	s->images = images_new(tasks, search, is_live);
+	s->no_demangle = no_demangle;
+	return s;
+}
+
+void symbolizer_free(struct symbolizer *s)
+{
+	if (!s)
+		return;
+	images_free(s->images);
+	hash_free(&s->names);
+	arena_free(&s->arena);
+	free(s);
+}
+
+struct images *symbolizer_images(struct symbolizer *s)
+{
+	return s->images;
+}
+
+static const char *shown_name(struct symbolizer *s, const char *linker_name)
+{
+	if (s->no_demangle || linker_name[0] != '_')
+		return linker_name;
+
+	void **slot = hash_put_u64(&s->names, (uintptr_t)linker_name);
+	if (!*slot) {
+		struct arena a = { 0 };
+		struct demangled d;
+
+		*slot = arena_strdup(&s->arena,
+				     demangle(linker_name, &a, &d) ? d.name : linker_name);
+		arena_free(&a);
+	}
+	return *slot;
+}
+
+/* The slot that a stub jumps through: named by the jump on x86-64, and on arm64 by the adrp and
+ * the load before it. 0 if the code is no stub. */
+static uint64_t slot_of_stub(const struct elf *elf, uint64_t vaddr)
+{
+	uint64_t page = 0, slot = 0;
+	struct insn insn;
+
+	for (int i = 0; i < 5 && elf->arch->decode(elf_bytes_at(elf, vaddr), vaddr, &insn); i++) {
+		if (insn.address.known && insn.address.base == ARCH_NO_REG)
+			slot = (uint64_t)insn.address.offset;
+		else if (insn.address.known && page)
+			slot = page + (uint64_t)insn.address.offset;
+		else if (insn.constant_to != ARCH_NO_REG)
+			page = insn.constant;
+		if (insn.kind == INSN_INDIRECT_JUMP)
+			return slot;
+		vaddr += insn.length;
+	}
+	return 0;
+}
+
+static void name_stub(struct symbolizer *s, struct elf *elf, uint64_t vaddr, struct place *place)
+{
+	const struct elf_section *section = elf_section_at(elf, vaddr);
+
+	if (!section || !str_starts(section->name, ".plt"))
+		return;
+
+	bool is_short = str_equal(section->name, ".plt.got") && !elf_section(elf, ".plt.sec");
+	uint64_t start = vaddr - (vaddr - section->vaddr) % (is_short ? 8 : 16);
+	uint64_t slot = slot_of_stub(elf, start);
+	size_t n;
+	const struct elf_reloc *relocs = elf_relocs(elf, &n);
+
+	place->func = "@plt";
+	place->func_vaddr = section->vaddr;
+	for (size_t i = 0; i < n; i++) {
+		if (relocs[i].vaddr == slot && relocs[i].symbol) {
+			place->func =
+				arena_printf(&s->arena, "%s@plt", shown_name(s, relocs[i].symbol));
+			place->func_vaddr = start;
+		}
+	}
+}
+
+static struct place *place_at(struct symbolizer *s, struct image_address at)
+{
+	void **slot = hash_put_u64(&at.image->places, at.vaddr);
+
+	if (*slot)
+		return *slot;
+
+	struct place *place = ARENA_NEW(&s->arena, struct place);
+	const struct symbol *symbol = symbols_covering(module_symbols(at.image->module), at.vaddr);
+	if (symbol && symbol->kind != SYMBOL_DATA) {
+		place->func = shown_name(s, symbol->name);
+		place->func_vaddr = symbol->vaddr;
+	} else {
+		name_stub(s, at.image->module->elf, at.vaddr, place);
+	}
+	*slot = place;
+	return place;
+}
+
+const char *symbolizer_function(struct symbolizer *s, uint32_t pid, uint64_t address)
+{
+	struct image_address at;
+
+	if (!address || !images_find(s->images, pid, address, &at) || !at.image->module)
+		return NULL;
+
+	const struct place *place = place_at(s, at);
+	return place->func_vaddr == at.vaddr ? place->func : NULL;
+}
+
+static const char *name_of_entry(struct symbolizer *s, const struct die *function)
+{
+	const char *linker_name = die_linkage_name(function);
+
+	/* C has linkage names too, for aliases that the source does not spell. */
+	if (linker_name && (str_starts(linker_name, "_Z") || str_starts(linker_name, "_R")))
+		return shown_name(s, linker_name);
+	return die_qualified_name(function, &s->arena);
+}
+
+/* The symbol has the best-known name of several, but a clone's has a suffix that the source lacks.
+ */
+static const char *name_of_function(struct symbolizer *s, const struct place *place,
+				    const struct die *function)
+{
+	bool is_clone = place->func && !s->no_demangle &&
+			place->func[symname_parse(place->func).length] != '\0';
+	const char *name = !place->func || is_clone ? name_of_entry(s, function) : NULL;
+
+	return name ? name : place->func;
+}
+
+static void find_line(struct dwarf_unit *unit, uint64_t vaddr, struct event_frame *frame)
+{
+	const struct line_table *table = lines_of(unit);
+	const struct line_row *row = lines_at(table, vaddr);
+
+	if (row && row->line && row->file < table->n_files && *table->files[row->file].path) {
+		frame->file = table->files[row->file].path;
+		frame->line = row->line;
+	}
+}
+
+static void find_frames(struct symbolizer *s, struct image_address at, struct place *place)
+{
+	struct dwarf *dw = module_dwarf(at.image->module, NULL);
+	struct event_frame next = { .func = place->func };
+	struct die_list scopes = { 0 };
+	struct arena a = { 0 };
+	struct die root;
+
+	if (dw && dwarf_unit_at(dw, at.vaddr, &root)) {
+		find_line(root.unit, at.vaddr, &next);
+		scopes_at(dw, at.vaddr, &a, &scopes);
+	}
+	place->frames = arena_array(&s->arena, scopes.n + 1, sizeof(*place->frames));
+	for (size_t i = scopes.n; i--;) {
+		const struct die *scope = &scopes.at[i];
+		uint64_t line = 0;
+
+		if (scope->tag == DW_TAG_subprogram) {
+			next.func = name_of_function(s, place, scope);
+			break;
+		}
+		if (scope->tag != DW_TAG_inlined_subroutine)
+			continue;
+		next.func = name_of_entry(s, scope);
+		next.is_inlined = true;
+		place->frames[place->n_frames++] = next;
+		die_number(scope, DW_AT_call_line, &line);
+		next = (struct event_frame){
+			.func = place->func,
+			.file = line ? lines_file_of(scope, DW_AT_call_file) : NULL,
+			.line = (uint32_t)line,
+		};
+	}
+	place->frames[place->n_frames++] = next;
+	arena_free(&a);
+}
+
+/* A recording says where its kernel lay by a mapping named after a symbol, whose address is the
+ * mapping's offset. */
+static void read_kernel(struct symbolizer *s, const struct record_mapping *recorded)
+{
+	s->has_read_kernel = true;
+	s->kernel = kallsyms_read(&s->arena);
+	if (!s->kernel.n)
+		notice("kernel frames stay unnamed: /proc/kallsyms hides its addresses");
+	if (!recorded || !s->kernel.n)
+		return;
+
+	struct bytes id = kallsyms_build_id(&s->arena);
+	size_t n = MIN(id.n, recorded->build_id.n);
+	if (n && memcmp(id.at, recorded->build_id.at, n) != 0) {
+		notice_warning("another kernel was recorded; its frames stay unnamed");
+		s->kernel.n = 0;
+	}
+
+	uint64_t now = str_ends(recorded->path, "_stext") ? s->kernel.stext : s->kernel.text;
+	if (now && recorded->offset)
+		s->kernel_shift = now - recorded->offset;
+}
+
+static struct event_frame kernel_frame(struct symbolizer *s, uint64_t address, uint64_t back)
+{
+	struct event_frame frame = { address, .dso = SYMBOLIZER_KERNEL };
+	const struct record_mapping *m = tasks_mapping(s->tasks, KERNEL_PID, address);
+
+	if (m && !str_starts(m->path, SYMBOLIZER_KERNEL))
+		m = NULL;
+	if (!s->has_read_kernel)
+		read_kernel(s, m);
+
+	address += s->kernel_shift;
+	const struct kallsym *symbol = kallsyms_covering(&s->kernel, address - back);
+	/* Modules do not move with the kernel from one boot to the next. */
+	if (!symbol || (s->kernel_shift && (symbol->module || !m)))
+		return frame;
+	frame.func = symbol->name;
+	frame.func_offset = address - symbol->address;
+	if (symbol->module)
+		frame.dso = symbol->module;
+	return frame;
+}
+
+size_t symbolizer_frames(struct symbolizer *s, uint32_t pid, uint64_t address, unsigned flags,
+			 struct event_frame *out, size_t room)
+{
+	uint64_t back = flags & SYMBOLIZER_AFTER_CALL ? 1 : 0;
+	struct event_frame plain = { address };
+	const struct event_frame *frames = &plain;
+	struct image_address at;
+	size_t n = 1;
+
+	if (kallsyms_owns(address)) {
+		plain = kernel_frame(s, address, back);
+	} else if (images_find(s->images, pid, address - back, &at)) {
+		struct place *place = at.image->module ? place_at(s, at) : NULL;
+
+		plain.dso = at.image->path;
+		plain.func = place ? place->func : NULL;
+		plain.func_offset = plain.func ? at.vaddr + back - place->func_vaddr : 0;
+		if (place && !(flags & SYMBOLIZER_NO_LINES)) {
+			if (!place->frames)
+				find_frames(s, at, place);
+			frames = place->frames;
+			n = place->n_frames;
+		}
+	}
+	for (size_t i = 0; i < MIN(n, room); i++) {
+		out[i] = frames[i];
+		out[i].address = address;
+		out[i].dso = plain.dso;
+		out[i].func_offset = plain.func_offset;
+	}
+	return n;
+}

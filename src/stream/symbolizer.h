@@ -1,0 +1,30 @@
+/* symbolizer.h - names for the addresses of traced processes and of the kernel. Answers are
+ * cached, and their strings hold until symbolizer_free(). */
+#pragma once
+
+#include "stream/event.h"
+#include "stream/images.h"
+
+#define SYMBOLIZER_KERNEL "[kernel.kallsyms]"
+
+/* `tasks` and the strings of `search`, which may be NULL, must outlive the result. */
+struct symbolizer *symbolizer_new(struct tasks *tasks, const struct debug_search *search,
+				  bool is_live, bool no_demangle);
+void symbolizer_free(struct symbolizer *s);
+
+/* The function that starts exactly at `address`, or NULL. */
+const char *symbolizer_function(struct symbolizer *s, uint32_t pid, uint64_t address);
+
+enum symbolizer_flags {
+	/* The address follows a call, and it is the call that is meant. */
+	SYMBOLIZER_AFTER_CALL = 1,
+	/* Symbols alone: one frame with no line, and no debug info is read. */
+	SYMBOLIZER_NO_LINES = 2,
+};
+
+/* Writes the frames at an address, innermost first: the inlined copies, then the function that
+ * holds them. Gives how many there are, at least 1; only the first `room` are written. */
+size_t symbolizer_frames(struct symbolizer *s, uint32_t pid, uint64_t address, unsigned flags,
+			 struct event_frame *out, size_t room);
+
+struct images *symbolizer_images(struct symbolizer *s);
