@@ -24,6 +24,9 @@ struct site {
 	bool is_exact;   /* the user gave the address, so it never moves */
 	bool is_go;
 	const struct sdt_marker *marker; /* or NULL */
+	/* Which of the statements at `vaddr` is meant, as gcc's location views count them. */
+	bool has_view;
+	uint32_t view;
 };
 
 struct site_list {
@@ -33,6 +36,7 @@ struct site_list {
 
 struct site_options {
 	bool no_inlines, no_demangle;
+	const char *source_prefix; /* for patterns, as source_read() takes it */
 };
 
 /* Appends the sites in address order. For a return they are the function's entries, inlined copies

@@ -1,0 +1,117 @@
+/* site_private.h - what the parts of the site finder share. Other files use site.h. */
+#pragma once
+
+#include "dwarf/lines.h"
+#include "probe/body.h"
+#include "probe/site.h"
+#include "probe/spelling.h"
+
+/* One call of site_find(). */
+struct site_search {
+	struct module *m;
+	const struct spec *spec;
+	const struct site_options *options;
+	struct arena *a; /* the caller's */
+	struct arena scratch;
+	struct bodies bodies;
+	struct site_list found; /* in `scratch` */
+	bool is_glob;
+	struct err *e;
+};
+
+/* A function's code: out of line, or inlined. */
+struct copy {
+	uint64_t entry;
+	struct die die;          /* zeroed without debug info */
+	const char *func;        /* in the caller's arena, or the module's */
+	const char *linker_name; /* or NULL */
+	enum spelling_match match;
+	unsigned obscurity; /* of the names for one address, the lowest is kept */
+	bool is_inlined;
+	bool is_ifunc; /* `entry` is its resolver */
+};
+
+struct copy_list {
+	struct copy *at;
+	size_t n, cap;
+};
+
+/* site.c */
+
+/* A site at `vaddr` with these scopes, which it keeps; its file and line are left unset. */
+struct site site_in_scopes(struct module *m, uint64_t vaddr, struct die_list scopes,
+			   struct arena *a);
+const char *site_function_name(const struct die *function, struct arena *a); /* or NULL */
+
+static inline bool site_is_function(const struct die *scope)
+{
+	return scope->tag == DW_TAG_subprogram || scope->tag == DW_TAG_inlined_subroutine;
+}
+
+/* The innermost function or inlined copy, or NULL. */
+const struct die *site_innermost_function(const struct die_list *scopes);
+
+/* site_function.c */
+
+/* The copies of the spec's function in which a call starts. None is an error. */
+bool site_find_copies(struct site_search *s, struct copy_list *out);
+bool site_symbols_have(struct module *m, const char *function);
+
+/* site_entry.c */
+
+/* False for a part, a thunk or a wrapper, where a call only goes on. */
+bool site_starts_call(struct module *m, const struct die *function, struct arena *scratch);
+/* Sorts by address, and leaves one copy for each call. */
+void site_drop_repeats(struct site_search *s, struct copy_list *copies);
+void site_add_entry(struct site_search *s, const struct copy *copy);
+
+/* site_line.c */
+
+bool site_find_lines(struct site_search *s);
+
+/* site_owner.c */
+
+/* Where a function is declared. `path` is NULL if that is not known. */
+struct declaration {
+	const char *path;
+	uint32_t line;
+};
+
+struct declaration site_declaration(const struct die *function);
+
+/* Finds the scopes that the rows of one unit belong to. Set `unit`; release `arena`. */
+struct owners {
+	struct dwarf_unit *unit;
+	struct arena arena;
+	bool is_ready, has_markers;
+	struct die function; /* whose copies these are */
+	struct {
+		struct owner *at;
+		size_t n, cap;
+	} copies;
+};
+
+/* Whether each is_stmt row marks the start of one statement, as in gcc's optimised code. */
+bool site_rows_are_markers(struct owners *o);
+/* Empty if no function covers the row. */
+struct die_list site_row_scopes(struct owners *o, const struct line_row *row, struct arena *a);
+
+/* site_pass.c */
+
+/* The rows of one line in one copy of a function. */
+struct line_rows {
+	const struct line_table *table;
+	const struct line_row **at; /* in the table's order */
+	size_t n, cap;
+	struct die copy;
+	bool are_markers;
+	uint32_t first_line, end_line; /* between these, a row of the file is the function's own */
+};
+
+/* Leaves rows of which no two can be met in one pass of the line. */
+void site_choose_rows(const struct body *b, struct line_rows *rows);
+
+/* site_marker.c */
+
+bool site_find_markers(struct site_search *s);
+bool site_markers_have(struct module *m, const struct spec *spec);
