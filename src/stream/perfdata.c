@@ -494,6 +494,14 @@ struct source *perfdata_open(const char *path, struct err *e)
 	return NULL;
 }
 
+void perfdata_before_waiting(struct source *recording, void (*call)(void *), void *context)
+{
+	struct perfdata_input *input = &((struct reader *)recording)->input;
+
+	input->before_waiting = call;
+	input->context = context;
+}
+
 const char *perfdata_default_path(void)
 {
 	static const char file[] = "perf.data";

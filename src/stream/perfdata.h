@@ -6,6 +6,9 @@
 /* "-" is standard input. NULL on failure. */
 struct source *perfdata_open(const char *path, struct err *e);
 
+/* `call` runs before each read from a pipe, so that a view of a live recording can flush. */
+void perfdata_before_waiting(struct source *recording, void (*call)(void *), void *context);
+
 /* What to read when no file is named: as for perf, standard input if a recording is being piped to
  * it, and otherwise perf.data. */
 const char *perfdata_default_path(void);

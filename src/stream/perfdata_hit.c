@@ -45,8 +45,7 @@ enum perfdata_shape perfdata_hit_shape(const struct field *field)
 	}
 	if (type->size > PERFDATA_NUMBER_SLOT || (type->kind == VT_CHAR && field->is_typed))
 		return PERFDATA_TEXT;
-	if (type->kind == VT_SIGNED ||
-	    ((type->kind == VT_CHAR || type->kind == VT_ENUM) && type->is_signed))
+	if (value_type_is_signed(type))
 		return PERFDATA_SIGNED;
 	return type->kind == VT_UNSIGNED && field->is_typed ? PERFDATA_UNSIGNED : PERFDATA_HEX;
 }
@@ -60,15 +59,25 @@ uint64_t perfdata_hit_number(const struct field *field, enum perfdata_shape shap
 					: number;
 }
 
+enum value_status perfdata_hit_status(const struct field *field, enum perfdata_shape shape,
+				      const struct value *v)
+{
+	struct value_number address;
+
+	if (v->status != VALUE_OK || (perfdata_hit_is_number(shape) && !v->marks))
+		return v->status;
+	if (shape == PERFDATA_ADDRESS && value_number(field->type, v, &address))
+		return VALUE_OK;
+	return value_shown_status(field->type, v);
+}
+
 bool perfdata_hit_needs_twin(const struct event *event)
 {
 	for (size_t i = 0; i < event->desc->n_fields; i++) {
 		const struct field *field = &event->desc->fields[i];
 		enum perfdata_shape shape = perfdata_hit_shape(field);
-		struct bytes text;
 
-		if (shape == PERFDATA_QUOTED ? !value_text(field->type, &event->values[i], &text)
-					     : shape != PERFDATA_TEXT && event->values[i].status)
+		if (shape != PERFDATA_TEXT && perfdata_hit_status(field, shape, &event->values[i]))
 			return true;
 	}
 	return false;

@@ -29,6 +29,10 @@ static inline bool perfdata_hit_is_number(enum perfdata_shape shape)
 	return shape <= PERFDATA_ADDRESS;
 }
 
+/* As value_shown_status(), but an address is there even if its content is not. */
+enum value_status perfdata_hit_status(const struct field *field, enum perfdata_shape shape,
+				      const struct value *v);
+
 /* What the slot of a value holds that is present and has a number's shape. */
 uint64_t perfdata_hit_number(const struct field *field, enum perfdata_shape shape,
 			     const struct value *v);

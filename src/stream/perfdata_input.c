@@ -45,6 +45,8 @@ void perfdata_input_close(struct perfdata_input *in)
 
 static bool read_more(struct perfdata_input *in)
 {
+	if (!in->is_file && in->before_waiting)
+		in->before_waiting(in->context);
 	for (;;) {
 		uint8_t *to = in->window + in->end;
 		off_t offset = (off_t)(in->position + in->end - in->start);

@@ -11,6 +11,8 @@ struct perfdata_input {
 	uint64_t position; /* of window[start] */
 	uint8_t *window;
 	size_t start, end, cap;
+	void (*before_waiting)(void *context); /* may be NULL */
+	void *context;
 };
 
 /* "-" is standard input. */

@@ -1,0 +1,417 @@
+/* script.c - prints a recording's hits, or hands them to a Python script. */
+
+#include "base/notice.h"
+#include "base/number.h"
+#include "cmd/cmd.h"
+#include "stream/perfdata.h"
+#include "stream/perfdata_frames.h"
+#include "view/csv.h"
+#include "view/json.h"
+#include "view/perftext.h"
+#include "view/python.h"
+#include "view/python_handlers.h"
+#include "view/text.h"
+
+#define STARTER "perf-script.py"
+
+struct range {
+	uint64_t first, last;
+};
+
+/* With none, every number is inside. */
+struct ranges {
+	struct range *at;
+	size_t n, cap;
+};
+
+struct script_args {
+	const char *input, *output, *script, *language;
+	struct perftext text;
+	struct ranges times, pids, tids, cpus;
+	struct strings comms;
+	bool pretty, json, csv;
+	bool relative_time, delta_time, shows_lost, hides_stacks;
+};
+
+struct script {
+	struct script_args *args;
+	struct source *source;
+	struct out out;
+	struct text_style style;
+	struct csv *csv;
+	struct python *python;
+	struct perfdata_frames frames;
+	bool has_origin, is_done;
+	uint64_t origin; /* what a shown time counts from */
+};
+
+static bool add_ids(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	for (char *rest = arena_strdup(a, arg); rest;) {
+		char *last = strsep(&rest, ","), *first = strsep(&last, "-");
+		struct range *range = ARENA_PUSH(a, (struct ranges *)field);
+
+		if (!number_parse(first, &range->first) ||
+		    !number_parse(last ? last : first, &range->last) || range->last < range->first)
+			return err_set(e, ERR_USAGE, "'%s' is not a list such as 3,5-7", arg);
+	}
+	return true;
+}
+
+static bool parse_time(const char *text, uint64_t *ns)
+{
+	return !text || !*text || number_parse_duration(text, NS_PER_SECOND, ns);
+}
+
+static bool add_times(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	for (char *rest = arena_strdup(a, arg); rest;) {
+		char *last = strsep(&rest, " "), *first = strsep(&last, ",");
+		struct range range = { 0, UINT64_MAX };
+
+		if (!parse_time(first, &range.first) || !parse_time(last, &range.last) ||
+		    range.last < range.first) {
+			err_set(e, ERR_USAGE, "--time takes START,STOP in seconds, not '%s'", arg);
+			return err_remedy(e, "use the times that script prints; either may be left "
+					     "out, and perf's percentages are not supported");
+		}
+		if (*first || last)
+			*ARENA_PUSH(a, (struct ranges *)field) = range;
+	}
+	return true;
+}
+
+static bool add_comms(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	(void)e;
+	for (char *rest = arena_strdup(a, arg); rest;)
+		*ARENA_PUSH(a, (struct strings *)field) = strsep(&rest, ",");
+	return true;
+}
+
+static bool choose_fields(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	(void)a;
+	return perftext_choose_fields(field, arg, e);
+}
+
+#define ARG(member) offsetof(struct script_args, member)
+#define NO_TRACE "vartap decodes no hardware trace; use perf script for this"
+#define NO_KERNEL "vartap names no kernel or guest addresses; use perf script for this"
+#define NO_RECORDS "vartap shows only hits and losses; use perf script for this"
+
+static const struct opt perf_opts[] = {
+	{ 'f', "force", NULL, OPT_IGNORED },
+	{ 'a', "all-cpus", NULL, OPT_IGNORED },
+	{ 0, "demangle", NULL, OPT_IGNORED },
+	{ 0, "no-inline", NULL, OPT_IGNORED },
+
+	{ 'd', "debug-mode", NULL, OPT_REFUSED },
+	{ 'D', "dump-raw-trace", NULL, OPT_REFUSED, 0, NO_RECORDS },
+	{ 'I', "show-info", NULL, OPT_REFUSED, 0, "'vartap evlist -v' describes the events" },
+	{ 'k', "vmlinux", NULL, OPT_REFUSED, 0, NO_KERNEL },
+	{ 'L', "Latency", NULL, OPT_REFUSED },
+	{ 'l', "list", NULL, OPT_REFUSED, 0, "vartap brings no scripts; -g python writes one" },
+	{ 'S', "symbols", NULL, OPT_REFUSED },
+	{ 0, "addr-range", NULL, OPT_REFUSED },
+	{ 0, "call-ret-trace", NULL, OPT_REFUSED, 0, NO_TRACE },
+	{ 0, "call-trace", NULL, OPT_REFUSED, 0, NO_TRACE },
+	{ 0, "demangle-kernel", NULL, OPT_REFUSED, 0, NO_KERNEL },
+	{ 0, "dlarg", NULL, OPT_REFUSED },
+	{ 0, "dlfilter", NULL, OPT_REFUSED, 0, "filter in a Python script, with -s" },
+	{ 0, "dsos", NULL, OPT_REFUSED },
+	{ 0, "dump-unsorted-raw-trace", NULL, OPT_REFUSED, 0, NO_RECORDS },
+	{ 0, "full-source-path", NULL, OPT_REFUSED },
+	{ 0, "graph-function", NULL, OPT_REFUSED, 0, NO_TRACE },
+	{ 0, "guest-code", NULL, OPT_REFUSED, 0, NO_KERNEL },
+	{ 0, "guestkallsyms", NULL, OPT_REFUSED, 0, NO_KERNEL },
+	{ 0, "guestmodules", NULL, OPT_REFUSED, 0, NO_KERNEL },
+	{ 0, "guestmount", NULL, OPT_REFUSED, 0, NO_KERNEL },
+	{ 0, "guestvmlinux", NULL, OPT_REFUSED, 0, NO_KERNEL },
+	{ 0, "header", NULL, OPT_REFUSED, 0, "'vartap evlist -v' describes the events" },
+	{ 0, "header-only", NULL, OPT_REFUSED, 0, "'vartap evlist -v' describes the events" },
+	{ 0, "inline", NULL, OPT_REFUSED },
+	{ 0, "insn-trace", NULL, OPT_REFUSED, 0, NO_TRACE },
+	{ 0, "itrace", NULL, OPT_REFUSED, 0, NO_TRACE },
+	{ 0, "kallsyms", NULL, OPT_REFUSED, 0, NO_KERNEL },
+	{ 0, "list-dlfilters", NULL, OPT_REFUSED },
+	{ 0, "max-blocks", NULL, OPT_REFUSED, 0, NO_TRACE },
+	{ 0, "max-stack", NULL, OPT_REFUSED },
+	{ 0, "no-demangle", NULL, OPT_REFUSED },
+	{ 0, "per-event-dump", NULL, OPT_REFUSED },
+	{ 0, "show-bpf-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
+	{ 0, "show-cgroup-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
+	{ 0, "show-kernel-path", NULL, OPT_REFUSED, 0, NO_KERNEL },
+	{ 0, "show-mmap-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
+	{ 0, "show-namespace-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
+	{ 0, "show-on-off-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
+	{ 0, "show-round-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
+	{ 0, "show-switch-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
+	{ 0, "show-task-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
+	{ 0, "show-text-poke-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
+	{ 0, "stitch-lbr", NULL, OPT_REFUSED, 0, NO_TRACE },
+	{ 0, "stop-bt", NULL, OPT_REFUSED },
+	{ 0, "switch-off", NULL, OPT_REFUSED, 0, "choose the span with --time" },
+	{ 0, "switch-on", NULL, OPT_REFUSED, 0, "choose the span with --time" },
+	{ 0, "symfs", NULL, OPT_REFUSED },
+	{ 0, "xed", NULL, OPT_REFUSED, 0, NO_TRACE },
+	{ 0 },
+};
+
+static const struct opt script_opts[] = {
+	{ 'i', "input", "FILE", OPT_TEXT, ARG(input),
+	  "read FILE, not perf.data; - is standard input" },
+	{ 'o', "output", "FILE", OPT_TEXT, ARG(output), "write to FILE" },
+	{ 0, "pretty", NULL, OPT_FLAG, ARG(pretty), "print values by type, as trace does" },
+	{ 0, "json", NULL, OPT_FLAG, ARG(json), "print a JSON object for each hit" },
+	{ 0, "csv", NULL, OPT_FLAG, ARG(csv), "print a table with a column for each value" },
+	{ 'F', "fields", "LIST", OPT_CALL, ARG(text),
+	  "choose among comm, pid, tid, cpu, time, period, event, trace, ip, sym, symoff and dso; "
+	  "+FIELD adds, -FIELD removes",
+	  choose_fields },
+	{ 0, "ns", NULL, OPT_FLAG, ARG(text.nanoseconds), "print times to the nanosecond" },
+	{ 0, "reltime", NULL, OPT_FLAG, ARG(relative_time), "count time from the first hit" },
+	{ 0, "deltatime", NULL, OPT_FLAG, ARG(delta_time), "count time from the hit before" },
+	{ 0, "time", "START,STOP", OPT_CALL, ARG(times), "only hits in this span, in seconds",
+	  add_times },
+	{ 0, "pid", "LIST", OPT_CALL, ARG(pids), "only these processes", add_ids },
+	{ 0, "tid", "LIST", OPT_CALL, ARG(tids), "only these threads", add_ids },
+	{ 'c', "comms", "LIST", OPT_CALL, ARG(comms), "only threads with these names", add_comms },
+	{ 'C', "cpu", "LIST", OPT_CALL, ARG(cpus), "only these CPUs", add_ids },
+	{ 'G', "hide-call-graph", NULL, OPT_FLAG, ARG(hides_stacks), "leave out callchains" },
+	{ 0, "show-lost-events", NULL, OPT_FLAG, ARG(shows_lost), "show where hits were lost" },
+	{ 'g', "gen-script", "python", OPT_TEXT, ARG(language),
+	  "write " STARTER ", with a handler for each event" },
+	{ 's', "script", "FILE", OPT_TEXT, ARG(script), "run the handlers in FILE, with python3" },
+	{ .kind = OPT_INCLUDE, .table = cmd_notice_opts },
+	{ .kind = OPT_INCLUDE, .table = perf_opts },
+	{ 0 },
+};
+
+static bool is_inside(const struct ranges *ranges, uint64_t number)
+{
+	for (size_t i = 0; i < ranges->n; i++)
+		if (number >= ranges->at[i].first && number <= ranges->at[i].last)
+			return true;
+	return !ranges->n;
+}
+
+static bool is_wanted(const struct script_args *args, const struct event *event)
+{
+	bool has_comm = !args->comms.n;
+
+	for (size_t i = 0; i < args->comms.n; i++)
+		has_comm |= str_equal(args->comms.at[i], event->comm);
+	return has_comm && is_inside(&args->times, event->time) &&
+	       is_inside(&args->pids, event->pid) && is_inside(&args->tids, event->tid) &&
+	       is_inside(&args->cpus, event->cpu);
+}
+
+static void shift_time(struct script *s, struct event *event)
+{
+	uint64_t time = event->time;
+
+	if (!s->args->relative_time && !s->args->delta_time)
+		return;
+	event->time = s->has_origin ? time - MIN(time, s->origin) : 0;
+	if (event->kind == EVENT_HIT && (!s->has_origin || s->args->delta_time)) {
+		s->origin = time;
+		s->has_origin = true;
+	}
+}
+
+static bool is_perf_text(const struct script_args *args)
+{
+	return !args->pretty && !args->json && !args->csv && !args->script;
+}
+
+static void show_hit(struct script *s, struct event *event)
+{
+	struct script_args *args = s->args;
+
+	if (args->text.shows_stacks && !args->csv)
+		perfdata_frames_of_callchain(&s->frames, event);
+	else if (is_perf_text(args) && perftext_fields_of(&args->text, event->desc) & PERFTEXT_IP)
+		perfdata_frames_of_ip(&s->frames, event);
+
+	if (s->python)
+		s->is_done = !python_event(s->python, event);
+	else if (s->csv)
+		csv_event(s->csv, &s->out, event);
+	else if (args->json)
+		json_event(&s->out, event);
+	else if (args->pretty)
+		text_event(&s->out, &s->style, event);
+	else
+		perftext_event(&args->text, &s->out, event);
+}
+
+static void show_loss(struct script *s, const struct event *event)
+{
+	unsigned long long lost = event->record->lost, time = event->time;
+
+	if (s->args->json)
+		out_printf(&s->out, "{\"time_ns\":%llu,\"lost\":%llu}\n", time, lost);
+	else
+		perftext_lost(&s->args->text, &s->out, event);
+}
+
+static bool show_events(struct script *s, struct err *e)
+{
+	struct event event = { 0 };
+
+	while (event.kind != EVENT_END && !s->is_done && !s->out.error) {
+		if (!s->source->next(s->source, &event, e))
+			return false;
+		if (event.kind == EVENT_HIT && is_wanted(s->args, &event)) {
+			shift_time(s, &event);
+			show_hit(s, &event);
+		} else if (event.kind == EVENT_LOST && s->args->shows_lost &&
+			   is_inside(&s->args->times, event.time)) {
+			shift_time(s, &event);
+			show_loss(s, &event);
+		}
+	}
+	return true;
+}
+
+/* A recording that is piped in may be live. */
+static void flush_output(void *context)
+{
+	struct script *s = context;
+
+	out_flush(&s->out);
+	if (s->python)
+		python_flush(s->python);
+}
+
+static bool open_view(struct script *s, struct cmd_call *call, struct err *e)
+{
+	struct script_args *args = s->args;
+	const struct source_info *info = s->source->info;
+
+	if (!out_open(&s->out, args->output, e))
+		return false;
+	s->style = (struct text_style){ out_has_colour(&s->out), args->text.nanoseconds };
+	s->frames.tasks = info->tasks;
+	args->text.info = info;
+	args->text.arena = call->arena;
+	args->text.shows_stacks = info->has_callchain && !args->hides_stacks;
+	if (args->csv)
+		s->csv = csv_open(info, &s->out, call->arena);
+	if (args->script)
+		s->python = python_start(args->script, call->rest, info, call->arena, e);
+	perfdata_before_waiting(s->source, flush_output, s);
+	return !args->script || s->python;
+}
+
+static bool show_recording(struct source *source, struct cmd_call *call, struct err *e)
+{
+	struct script s = { call->args, source };
+	struct err later;
+
+	bool ok = open_view(&s, call, e) && show_events(&s, e);
+	if (s.python)
+		call->status = python_finish(s.python);
+	if (s.csv)
+		csv_close(s.csv);
+	perfdata_frames_free(&s.frames);
+	ok = out_close(&s.out, ok ? e : &later) && ok;
+	if (source->info->lost)
+		notice_warning("%llu hits were lost while this was recorded",
+			       (unsigned long long)source->info->lost);
+	return ok;
+}
+
+static bool write_starter(const struct source_info *info, struct cmd_call *call, struct err *e)
+{
+	const struct script_args *args = call->args;
+	const char *path = args->output ? args->output : STARTER;
+	struct python_handlers handlers;
+	struct out o;
+
+	if (!out_open(&o, path, e))
+		return false;
+	python_handlers_init(&handlers, info, call->arena);
+	python_handlers_put_starter(&handlers, &o, call->arena);
+	if (!out_close(&o, e))
+		return false;
+	notice("generated Python script: %s", path);
+	return true;
+}
+
+/* perf takes "python:FILE" as well as a name that ends in .py. */
+static bool settle_script(struct script_args *args, struct err *e)
+{
+	static const char *const prefixes[] = { "python:", "Python:", "py:" };
+	bool is_python = !args->language;
+
+	for (size_t i = 0; i < COUNT(prefixes); i++) {
+		if (args->script && str_starts(args->script, prefixes[i]))
+			args->script += strlen(prefixes[i]);
+		if (args->language && strlen(args->language) + 1 == strlen(prefixes[i]))
+			is_python |= str_starts(prefixes[i], args->language);
+	}
+	if (!is_python || (args->script &&
+			   (str_ends(args->script, ".pl") || str_starts(args->script, "perl:")))) {
+		err_set(e, ERR_USAGE, "the only script language is python");
+		return err_remedy(e, "other languages can read 'vartap script --json'");
+	}
+	return true;
+}
+
+static bool check_options(struct script_args *args, char **rest, struct err *e)
+{
+	bool has_fields = args->text.traced.added || args->text.traced.removed ||
+			  args->text.counted.added || args->text.counted.removed;
+
+	if (args->pretty + args->json + args->csv + !!args->script + !!args->language > 1)
+		return err_set(e, ERR_USAGE, "choose one of --pretty, --json, --csv, -s and -g");
+	if (has_fields && !is_perf_text(args))
+		return err_set(e, ERR_USAGE, "-F chooses the fields of perf's text only");
+	if (args->shows_lost && (args->csv || args->script))
+		return err_set(e, ERR_USAGE, "--show-lost-events does not go with --csv or -s");
+	if (args->output && args->script)
+		return err_set(e, ERR_USAGE,
+			       "-o does not go with -s; redirect the script's output");
+	if (args->relative_time && args->delta_time)
+		return err_set(e, ERR_USAGE, "choose one of --reltime and --deltatime");
+	if (*rest && !args->script) {
+		err_set(e, ERR_USAGE, "unexpected word '%s'", *rest);
+		return err_remedy(e, "name a recording with -i, and a script with -s");
+	}
+	return settle_script(args, e);
+}
+
+static bool script_run(struct cmd_call *call, struct err *e)
+{
+	struct script_args *args = call->args;
+
+	if (!check_options(args, call->rest, e))
+		return false;
+
+	struct source *source =
+		perfdata_open(args->input ? args->input : perfdata_default_path(), e);
+	if (!source)
+		return false;
+
+	bool ok = args->language ? write_starter(source->info, call, e)
+				 : show_recording(source, call, e);
+	source->close(source);
+	return ok;
+}
+
+const struct cmd cmd_script = {
+	.name = "script",
+	.summary = "print a recording, as perf script does",
+	.usage = "vartap script [-i FILE] [OPTION...]\n"
+		 "vartap script [-i FILE] -g python\n"
+		 "vartap script [-i FILE] -s SCRIPT [ARGUMENT...]\n",
+	.examples = "vartap script\n"
+		    "vartap script --pretty --reltime --pid 4242\n"
+		    "vartap script --json | jq .values\n"
+		    "vartap script -g python && vartap script -s " STARTER "\n",
+	.opts = script_opts,
+	.args_size = sizeof(struct script_args),
+	.run = script_run,
+};

@@ -1,0 +1,10 @@
+/* csv.h - hits as a table: a row for each, and a column for every value that any event has. */
+#pragma once
+
+#include "base/out.h"
+#include "stream/source.h"
+
+/* Writes the heading row. The table lives in `a`; release it with csv_close(). */
+struct csv *csv_open(const struct source_info *info, struct out *o, struct arena *a);
+void csv_event(struct csv *c, struct out *o, const struct event *event);
+void csv_close(struct csv *c);

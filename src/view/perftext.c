@@ -1,0 +1,346 @@
+#include "view/perftext.h"
+
+#include <ctype.h>
+
+#include "stream/perfdata.h"
+#include "stream/perfdata_hit.h"
+#include "view/print.h"
+
+#define HEADING_FIELDS \
+	(PERFTEXT_COMM | PERFTEXT_TID | PERFTEXT_CPU | PERFTEXT_TIME | PERFTEXT_EVENT)
+#define PLACE_FIELDS (PERFTEXT_IP | PERFTEXT_SYM | PERFTEXT_SYMOFF | PERFTEXT_DSO)
+#define COMM_WIDTH 16
+#define ADDRESS_WIDTH 16
+
+/* The text that is the same for every hit of an event. */
+struct perftext_label {
+	struct bytes name;    /* padded, with its colon */
+	struct bytes *fields; /* each with its = */
+	bool has_address;
+};
+
+static unsigned field_named(const char *name, size_t length)
+{
+	static const char *const names[] = { "comm",  "pid",   "tid", "cpu", "time",   "period",
+					     "event", "trace", "ip",  "sym", "symoff", "dso" };
+
+	for (unsigned i = 0; i < COUNT(names); i++)
+		if (strlen(names[i]) == length && strncmp(names[i], name, length) == 0)
+			return 1u << i;
+	return 0;
+}
+
+static bool change_fields(struct perftext_fields *fields, const char *list, struct err *e)
+{
+	if (*list != '+' && *list != '-')
+		*fields = (struct perftext_fields){ .removed = ~0u };
+	for (size_t length; *list; list += length + (list[length] == ',')) {
+		bool removes = *list == '-';
+
+		list += removes || *list == '+';
+		length = strcspn(list, ",");
+
+		unsigned field = field_named(list, length);
+		if (!field) {
+			err_set(e, ERR_USAGE, "-F cannot show the field '%.*s'", (int)length, list);
+			return err_remedy(e, "the fields are comm, pid, tid, cpu, time, period, "
+					     "event, trace, ip, sym, symoff and dso");
+		}
+		fields->added = removes ? fields->added & ~field : fields->added | field;
+		fields->removed |= removes ? field : 0;
+	}
+	return true;
+}
+
+bool perftext_choose_fields(struct perftext *p, const char *list, struct err *e)
+{
+	if (str_starts(list, "trace:"))
+		return change_fields(&p->traced, list + strlen("trace:"), e);
+	if (str_starts(list, "sw:") || str_starts(list, "hw:"))
+		return change_fields(&p->counted, list + strlen("sw:"), e);
+	return change_fields(&p->traced, list, e) && change_fields(&p->counted, list, e);
+}
+
+unsigned perftext_fields_of(const struct perftext *p, const struct event_desc *desc)
+{
+	bool is_counter = desc && desc->class == EVENT_COUNTER;
+	const struct perftext_fields *changes = is_counter ? &p->counted : &p->traced;
+	unsigned fields = HEADING_FIELDS | (is_counter ? PERFTEXT_PERIOD : PERFTEXT_TRACE) |
+			  (is_counter || p->shows_stacks ? PLACE_FIELDS : 0);
+
+	return (fields & ~changes->removed) | changes->added;
+}
+
+static void put_escaped(struct out *o, struct bytes text)
+{
+	while (text.n) {
+		size_t plain = perfdata_hit_plain_length(text);
+
+		out_bytes(o, text.at, plain);
+		if (plain == text.n)
+			return;
+
+		uint8_t c = text.at[plain];
+		if (c == '\n' || c == '\r') {
+			out_str(o, c == '\n' ? "\\n" : "\\r");
+		} else {
+			out_str(o, c < 0x10 ? "\\x0" : "\\x");
+			out_hex(o, c);
+		}
+		text = (struct bytes){ text.at + plain + 1, text.n - plain - 1 };
+	}
+}
+
+void perftext_between_quotes(struct out *o, const struct vtype *type, const struct value *v)
+{
+	struct bytes text;
+
+	if (value_text(type, v, &text))
+		put_escaped(o, text);
+	if (value_is_cut(type, v))
+		out_str(o, "...");
+}
+
+void perftext_value(struct out *o, const struct field *field, const struct value *v)
+{
+	enum perfdata_shape shape = perfdata_hit_shape(field);
+
+	if (shape == PERFDATA_TEXT || perfdata_hit_status(field, shape, v) != VALUE_OK) {
+		print_value(o, field->type, v);
+	} else if (shape == PERFDATA_QUOTED) {
+		out_char(o, '"');
+		perftext_between_quotes(o, field->type, v);
+		out_char(o, '"');
+	} else if (shape == PERFDATA_SIGNED) {
+		out_i64(o, (int64_t)perfdata_hit_number(field, shape, v));
+	} else if (shape == PERFDATA_UNSIGNED) {
+		out_u64(o, perfdata_hit_number(field, shape, v));
+	} else {
+		out_bytes(o, "0x", 2);
+		out_hex(o, perfdata_hit_number(field, shape, v));
+	}
+}
+
+void perftext_identifier(struct out *o, const char *name)
+{
+	if (!*name)
+		out_char(o, '_');
+	for (; *name; name++)
+		out_char(o, isalnum((unsigned char)*name) ? *name : '_');
+}
+
+void perftext_context(struct out *o, const struct event *event)
+{
+	for (size_t i = 0; i < event->n_context; i++) {
+		out_char(o, ' ');
+		perftext_identifier(o, event->context[i].field->name);
+		out_char(o, '=');
+		perftext_value(o, event->context[i].field, &event->context[i].value);
+	}
+}
+
+void perftext_event_name(struct out *o, const struct event_desc *desc)
+{
+	void (*put)(struct out *, const char *) = desc->format ? out_safe : perftext_identifier;
+
+	if (desc->class == EVENT_COUNTER) {
+		out_safe(o, desc->name);
+		return;
+	}
+	put(o, desc->group);
+	out_char(o, ':');
+	put(o, desc->name);
+}
+
+static struct bytes take_text(struct out *o, struct arena *a)
+{
+	size_t length = o->len;
+
+	return (struct bytes){ (const uint8_t *)out_take(o, a), length };
+}
+
+static struct bytes *label_fields(const struct event_desc *desc, bool has_address, struct arena *a)
+{
+	struct bytes *labels = arena_array(a, desc->n_fields, sizeof(*labels));
+	struct out text = { 0 };
+
+	for (size_t i = 0; i < desc->n_fields; i++) {
+		if (i || has_address)
+			out_char(&text, ' ');
+		perftext_identifier(&text, desc->fields[i].name);
+		out_char(&text, '=');
+		labels[i] = take_text(&text, a);
+	}
+	return labels;
+}
+
+/* perf pads every event's name to the longest in the file, as known at the first hit. */
+static void make_labels(struct perftext *p)
+{
+	size_t n = p->info->n_descs, done = p->n_labels;
+	size_t width = done ? p->labels[0].name.n : 0;
+	struct out text = { 0 };
+
+	struct perftext_label *labels = arena_array(p->arena, n, sizeof(*labels));
+	for (size_t i = 0; i < n; i++) {
+		const struct event_desc *desc = p->info->descs[i];
+
+		if (i < done) {
+			labels[i] = p->labels[i];
+			continue;
+		}
+		perftext_event_name(&text, desc);
+		out_str(&text, ": ");
+		labels[i].name = take_text(&text, p->arena);
+		labels[i].has_address = format_is_probe(desc);
+		labels[i].fields = label_fields(desc, labels[i].has_address, p->arena);
+		width = done ? width : MAX(width, MIN(labels[i].name.n, 256));
+	}
+	for (size_t i = done; i < n; i++) {
+		out_repeat(&text, ' ', width - MIN(width, labels[i].name.n));
+		out_bytes(&text, labels[i].name.at, labels[i].name.n);
+		labels[i].name = take_text(&text, p->arena);
+	}
+	p->labels = labels;
+	p->n_labels = n;
+}
+
+static void put_comm(struct out *o, const char *comm, size_t width)
+{
+	struct bytes text = { (const uint8_t *)comm, strlen(comm) };
+
+	out_repeat(o, ' ', width - MIN(width, text.n));
+	put_escaped(o, text);
+	out_char(o, ' ');
+}
+
+/* The kernel gives -1 for a task that is gone. */
+static void put_id(struct out *o, uint32_t id, unsigned width)
+{
+	if ((int32_t)id < 0)
+		out_printf(o, "%*d", (int)width, (int32_t)id);
+	else
+		out_padded(o, id, width, ' ');
+}
+
+static void put_ids(struct out *o, unsigned fields, const struct event *event)
+{
+	put_id(o, fields & PERFTEXT_PID ? event->pid : event->tid, 5);
+	if (fields & PERFTEXT_PID && fields & PERFTEXT_TID) {
+		uint64_t end = out_position(o) + 6;
+
+		out_char(o, '/');
+		put_id(o, event->tid, 0);
+		out_repeat(o, ' ', end - MIN(end, out_position(o)));
+	}
+	out_char(o, ' ');
+}
+
+static void put_heading(const struct perftext *p, struct out *o, unsigned fields,
+			const struct event *event)
+{
+	if (fields & PERFTEXT_COMM)
+		put_comm(o, event->comm, p->shows_stacks && fields & PERFTEXT_IP ? 0 : COMM_WIDTH);
+	if (fields & (PERFTEXT_PID | PERFTEXT_TID))
+		put_ids(o, fields, event);
+	if (fields & PERFTEXT_CPU && event->cpu != PERFDATA_NO_CPU) {
+		out_char(o, '[');
+		out_padded(o, event->cpu, 3, '0');
+		out_bytes(o, "] ", 2);
+	}
+	if (fields & PERFTEXT_TIME) {
+		uint64_t fraction = event->time % NS_PER_SECOND;
+
+		out_padded(o, event->time / NS_PER_SECOND, 5, ' ');
+		out_char(o, '.');
+		out_padded(o, p->nanoseconds ? fraction : fraction / 1000, p->nanoseconds ? 9 : 6,
+			   '0');
+		out_bytes(o, ": ", 2);
+	}
+}
+
+static void put_trace(struct out *o, const struct perftext_label *label, const struct event *event)
+{
+	const struct event_desc *desc = event->desc;
+
+	if (label->has_address) {
+		out_char(o, '(');
+		out_hex(o, event->ip);
+		if (desc->is_return) {
+			out_bytes(o, " <- ", 4);
+			out_hex(o, event->caller);
+		}
+		out_char(o, ')');
+	}
+	for (size_t i = 0; i < desc->n_fields; i++) {
+		out_bytes(o, label->fields[i].at, label->fields[i].n);
+		perftext_value(o, &desc->fields[i], &event->values[i]);
+	}
+	perftext_context(o, event);
+}
+
+static void put_frame(struct out *o, unsigned fields, const struct event_frame *frame)
+{
+	out_repeat(o, ' ', ADDRESS_WIDTH - (67 - __builtin_clzll(frame->address | 1)) / 4);
+	out_hex(o, frame->address);
+	if (fields & PERFTEXT_SYM) {
+		out_char(o, ' ');
+		out_safe(o, frame->func ? frame->func : "[unknown]");
+	}
+	if (fields & PERFTEXT_SYM && fields & PERFTEXT_SYMOFF && frame->func) {
+		out_str(o, "+0x");
+		out_hex(o, frame->func_offset);
+	}
+	if (fields & PERFTEXT_DSO) {
+		out_str(o, " (");
+		out_safe(o, frame->is_inlined ? "inlined" : frame->dso ? frame->dso : "[unknown]");
+		out_char(o, ')');
+	}
+}
+
+static void put_place(const struct perftext *p, struct out *o, unsigned fields,
+		      const struct event *event)
+{
+	if (!p->shows_stacks) {
+		out_char(o, ' ');
+		put_frame(o, fields,
+			  event->n_stack ? event->stack : &(struct event_frame){ event->ip });
+		return;
+	}
+	out_char(o, '\n');
+	for (size_t i = 0; i < event->n_stack; i++) {
+		out_char(o, '\t');
+		put_frame(o, fields, &event->stack[i]);
+		out_char(o, '\n');
+	}
+}
+
+void perftext_event(struct perftext *p, struct out *o, const struct event *event)
+{
+	unsigned fields = perftext_fields_of(p, event->desc);
+
+	if (event->desc->index >= p->n_labels)
+		make_labels(p);
+
+	const struct perftext_label *label = &p->labels[event->desc->index];
+	put_heading(p, o, fields, event);
+	if (fields & PERFTEXT_PERIOD) {
+		out_padded(o, event->period, 10, ' ');
+		out_char(o, ' ');
+	}
+	if (fields & PERFTEXT_EVENT)
+		out_bytes(o, label->name.at, label->name.n);
+	if (fields & PERFTEXT_TRACE && event->desc->class != EVENT_COUNTER)
+		put_trace(o, label, event);
+	if (fields & PERFTEXT_IP)
+		put_place(p, o, fields, event);
+	out_char(o, '\n');
+}
+
+void perftext_lost(const struct perftext *p, struct out *o, const struct event *event)
+{
+	put_heading(p, o, perftext_fields_of(p, NULL), event);
+	out_str(o, "PERF_RECORD_LOST lost ");
+	out_u64(o, event->record->lost);
+	out_char(o, '\n');
+}

@@ -1,0 +1,38 @@
+/* perfwrite.h - writes events as perf.data, which perfdata_open() gives back as they were.
+ *
+ * Until it is closed the file is in perf's pipe form, so whatever has been flushed can be read even
+ * if the writer dies. Closing turns a regular file into the file form. */
+#pragma once
+
+#include "stream/source.h"
+
+struct perfwrite_options {
+	const char *name;  /* for messages */
+	int fd;            /* at the start of an empty file, or a stream; the caller closes it */
+	bool is_stream;    /* keep the pipe form even in a regular file */
+	bool has_magic;    /* perfwrite_magic() has been called */
+	uint64_t max_size; /* of the closed file; 0 for no limit */
+};
+
+struct perfwrite_totals {
+	uint64_t hits, lost, size;
+	/* The size limit was reached, or the pipe's reader is gone. Further events are dropped. */
+	bool is_full;
+};
+
+/* Sends the first bytes ahead, so that a reader knows what is coming. */
+bool perfwrite_magic(int fd);
+
+/* The descs of `info` must be complete, and it must outlive the writer. NULL on failure. */
+struct perfwrite *perfwrite_open(const struct perfwrite_options *options,
+				 const struct source_info *info, struct err *e);
+
+/* Takes events of every kind, in time order. A tick flushes. False once a write has failed. */
+bool perfwrite_add(struct perfwrite *w, const struct event *event, struct err *e);
+bool perfwrite_flush(struct perfwrite *w, struct err *e);
+
+struct perfwrite_totals perfwrite_totals(const struct perfwrite *w);
+
+/* Frees the writer, on failure too; the file then stays readable, as one that was not closed.
+ * `totals` may be NULL. */
+bool perfwrite_close(struct perfwrite *w, struct perfwrite_totals *totals, struct err *e);

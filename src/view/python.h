@@ -1,0 +1,17 @@
+/* python.h - hands hits to a script in the host's python3. They cross a pipe as JSON, so nothing in
+ * them is ever code. */
+#pragma once
+
+#include "base/arena.h"
+#include "stream/source.h"
+
+/* `arguments` ends with a NULL. The result lives in `a`; NULL on failure. */
+struct python *python_start(const char *script, char **arguments, const struct source_info *info,
+			    struct arena *a, struct err *e);
+
+/* False once the script has ended. */
+bool python_event(struct python *p, const struct event *event);
+void python_flush(struct python *p);
+
+/* Lets the script finish, and gives its exit status. */
+int python_finish(struct python *p);
