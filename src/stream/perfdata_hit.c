@@ -122,10 +122,15 @@ static void leave_out(struct runs *r, size_t from, size_t to)
 
 static bool has_overlap(const struct vtype *type)
 {
-	for (size_t i = 1; i < type->count; i++)
-		if (type->members[i].offset <= type->members[i - 1].offset &&
-		    !type->members[i].bit_size)
+	size_t end = 0;
+
+	for (size_t i = 0; i < type->count; i++) {
+		const struct vtype_member *member = &type->members[i];
+
+		if (member->offset < end)
 			return true;
+		end = member->offset + (member->bit_size ? 0 : member->type->size);
+	}
 	return false;
 }
 
