@@ -63,6 +63,7 @@ struct insn {
 	uint8_t jump_reg; /* that holds an indirect jump's target, or ARCH_NO_REG */
 	/* Registers whose value it surely uses. Unlike the effects, this errs towards "none". */
 	uint64_t regs_read;
+	bool reads_no_others; /* no other general register, but perhaps the stack pointer */
 };
 
 struct arch {

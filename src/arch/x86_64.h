@@ -86,4 +86,8 @@ static inline unsigned x86_64_operand_size(const struct x86_64_fields *f)
 bool x86_64_parse(struct bytes code, struct x86_64_fields *out);
 /* Fills in the memory operand and what the instruction changes. */
 void x86_64_effects(const struct x86_64_fields *f, uint64_t vaddr, struct insn *out);
+/* Fills in which general registers it uses. */
+void x86_64_reads(const struct x86_64_fields *f, struct insn *out);
+/* A register's DWARF number, given the processor's and the operand's size. */
+unsigned x86_64_register(const struct x86_64_fields *f, unsigned number, unsigned size);
 bool x86_64_decode(struct bytes code, uint64_t vaddr, struct insn *out);

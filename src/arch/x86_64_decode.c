@@ -145,5 +145,6 @@ bool x86_64_decode(struct bytes code, uint64_t vaddr, struct insn *out)
 	out->emulated = !out->unprobeable && is_emulated(&f, opcode);
 	if (out->kind != INSN_NOP)
 		x86_64_effects(&f, vaddr, out);
+	x86_64_reads(&f, out);
 	return true;
 }

@@ -67,10 +67,15 @@ static unsigned low_part_of(const struct x86_64_fields *f, unsigned number, unsi
 	return is_high_byte(f, number, size) ? ARCH_NO_REG : dwarf_numbers[number];
 }
 
+unsigned x86_64_register(const struct x86_64_fields *f, unsigned number, unsigned size)
+{
+	return dwarf_numbers[is_high_byte(f, number, size) ? number - 4 : number];
+}
+
 static void write_reg(const struct x86_64_fields *f, unsigned number, unsigned size,
 		      struct insn *out)
 {
-	insn_writes(out, dwarf_numbers[is_high_byte(f, number, size) ? number - 4 : number]);
+	insn_writes(out, x86_64_register(f, number, size));
 }
 
 /* A store of anything but a general register. A `size` of 0 is not known. */

@@ -7,6 +7,7 @@
 #include "probe/code.h"
 
 #define MAX_STACK_CHECK_INSNS 12
+#define MAX_EPILOGUE_INSNS 8
 #define MAX_SPILL_INSNS 64
 
 struct bodies_private {
@@ -55,6 +56,23 @@ const struct body_insn *body_fall_through(const struct body *b, const struct bod
 const struct body_insn *body_jump_target(const struct body *b, const struct body_insn *from)
 {
 	return body_is_jump(&from->insn) ? body_insn_at(b, from->insn.target) : NULL;
+}
+
+/* Some compilers describe no epilogues, so the instructions before the jump have the last word. */
+bool body_holds_frame(const struct body *b, const struct body_insn *at)
+{
+	const struct arch *arch = b->module->elf->arch;
+	const struct body_insn *before = at;
+
+	for (int i = 0; i < MAX_EPILOGUE_INSNS && before > b->at; i++) {
+		const struct insn *insn = &(--before)->insn;
+
+		if (insn->kind != INSN_PLAIN && insn->kind != INSN_NOP)
+			break;
+		if (insn->copy_to == arch->sp && insn->copy_from == arch->sp && insn->copy_addend > 0)
+			return false;
+	}
+	return code_has_frame(b->module, at->vaddr);
 }
 
 /* Whether `at` starts the code that saves Go's arguments and asks for a larger stack. */

@@ -57,3 +57,6 @@ const struct body_insn *body_fall_through(const struct body *b, const struct bod
 
 /* Where a direct jump or branch leads; NULL for other instructions, and if it leaves `b`. */
 const struct body_insn *body_jump_target(const struct body *b, const struct body_insn *from);
+
+/* Whether the function is known still to have its stack frame at the jump `at`. */
+bool body_holds_frame(const struct body *b, const struct body_insn *at);

@@ -130,7 +130,7 @@ static void classify_jump(struct body *b, struct body_insn *jump, const struct t
 	} else {
 		jump->is_switch = load->indexed && t->has_addresses;
 	}
-	jump->is_switch |= code_has_frame(b->module, jump->vaddr);
+	jump->is_switch |= body_holds_frame(b, jump);
 	b->has_unknown_targets |= jump->is_switch && (!is_resolved || !t->budget);
 }
 
