@@ -98,7 +98,7 @@ static void follow_name(struct tap *t, const struct record *r)
 
 static bool admit_side_band(struct tap *t, const struct record *r)
 {
-	t->saw_side_band = true;
+
 	target_follow(t, r);
 	if (t->options.per_thread)
 		follow_name(t, r);

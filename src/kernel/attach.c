@@ -49,8 +49,10 @@ static void close_rings(struct tap *t, bool for_hits)
 		ring_close(tap_ring(t, i, for_hits));
 }
 
-void attach_close_rings(struct tap *t)
+void attach_close(struct tap *t)
 {
+	for (size_t i = 0; i < t->anchors.n; i++)
+		close((int)t->anchors.at[i]);
 	close_rings(t, true);
 	close_rings(t, false);
 }
@@ -164,6 +166,20 @@ static void keep_breakpoints(struct tap *t, struct channel *c)
 	t->told_of_fork_risk |= c->keeper < 0;
 }
 
+/* The lesser remedy, which anyone may use: a task with an event that is not inherited never swaps
+ * with its own threads and children. Their children are not covered. */
+static void anchor(struct tap *t, const struct tap_task *task)
+{
+	struct perf_event_attr attr = perf_dummy_attr();
+
+	if (t->start || !task->inherits || !tap_needs_machine_wide(&t->target))
+		return;
+
+	int fd = perf_open(&attr, task->tid, -1, -1, false);
+	if (fd >= 0)
+		*ARENA_PUSH(&t->arena, &t->anchors) = (uint32_t)fd;
+}
+
 static bool open_on_task(struct tap *t, struct channel_list channels, const struct tap_task *task,
 			 bool machine_wide, struct err *e)
 {
@@ -205,6 +221,7 @@ static bool open_on_new_tasks(struct tap *t, struct attempt *go, bool *found, st
 		*found = true;
 		ok = open_on_task(t, is_late ? go->for_late : go->channels, &tasks.at[i], false, e);
 		target_adopt(t, &tasks.at[i]);
+		anchor(t, &tasks.at[i]);
 	}
 	go->found_late |= is_late && *found;
 	arena_free(&a);

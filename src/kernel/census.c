@@ -2,62 +2,66 @@
 
 #include <sys/mman.h>
 
-static bool next_thread(struct census *c, struct record *out)
-{
-	while (c->next_thread < c->threads.n) {
-		uint32_t tid = c->threads.at[c->next_thread++];
+/* A thread's name, or with `mapping` one of a process's mappings. */
+struct census_entry {
+	uint32_t pid, tid;
+	const struct record_mapping *mapping;
+	char comm[16];
+};
 
-		if (!process_comm(tid, c->comm))
-			continue;
-		*out = (struct record){ .type = PERF_RECORD_COMM,
-					.pid = c->pids.at[c->next_pid - 1],
-					.tid = tid,
-					.comm = c->comm };
-		return true;
-	}
-	return false;
+static void add_mapping(struct census *c, uint32_t pid, struct record_mapping m)
+{
+	/* Memory with no name has this one in the kernel's records. */
+	m.path = m.path[0] ? arena_strdup(&c->arena, m.path) : "//anon";
+
+	const struct record_mapping *kept = arena_copy(&c->arena, &m, sizeof(m));
+	*ARENA_PUSH(&c->arena, &c->entries) = (struct census_entry){ pid, pid, kept };
 }
 
-static bool next_mapping(struct census *c, struct record *out)
+void census_add(struct census *c, uint32_t pid, bool data_mappings)
 {
-	while (c->next_mapping < c->mappings.n) {
-		const struct record_mapping *m = &c->mappings.at[c->next_mapping++];
-		uint32_t pid = c->pids.at[c->next_pid - 1];
-		bool is_data = !(m->prot & PROT_EXEC);
+	struct arena a = { 0 };
+	struct id_list threads = { 0 };
+	struct mapping_list mappings = { 0 };
+	struct err ignored; /* the process may be gone, or not ours to read */
 
-		if (is_data && !c->data_mappings)
-			continue;
-		*out = (struct record){ .type = PERF_RECORD_MMAP2,
-					.misc = PERF_MISC_USER |
-						(is_data ? PERF_MISC_MMAP_DATA : 0),
-					.pid = pid,
-					.tid = pid,
-					.mapping = *m };
-		if (!m->path[0])
-			out->mapping.path = "//anon"; /* as the kernel's records have it */
-		return true;
+	process_threads(pid, &a, &threads);
+	for (size_t i = 0; i < threads.n; i++) {
+		struct census_entry named = { pid, threads.at[i] };
+
+		if (process_comm(named.tid, named.comm))
+			*ARENA_PUSH(&c->arena, &c->entries) = named;
 	}
-	return false;
+	process_mappings(pid, &a, &mappings, &ignored);
+	for (size_t i = 0; i < mappings.n; i++)
+		if (data_mappings || mappings.at[i].prot & PROT_EXEC)
+			add_mapping(c, pid, mappings.at[i]);
+	arena_free(&a);
+}
+
+bool census_next(struct census *c, struct record *out)
+{
+	if (c->next == c->entries.n) {
+		census_free(c);
+		return false;
+	}
+
+	const struct census_entry *entry = &c->entries.at[c->next++];
+	*out = (struct record){ .pid = entry->pid, .tid = entry->tid };
+	if (entry->mapping) {
+		out->type = PERF_RECORD_MMAP2;
+		out->mapping = *entry->mapping;
+		out->misc =
+			PERF_MISC_USER | (out->mapping.prot & PROT_EXEC ? 0 : PERF_MISC_MMAP_DATA);
+	} else {
+		out->type = PERF_RECORD_COMM;
+		out->comm = entry->comm;
+	}
+	return true;
 }
 
 void census_free(struct census *c)
 {
 	arena_free(&c->arena);
-	*c = (struct census){ c->pids, c->data_mappings, c->next_pid };
-}
-
-bool census_next(struct census *c, struct record *out)
-{
-	struct err ignored; /* a process may be gone, or not ours to read */
-
-	while (!next_thread(c, out) && !next_mapping(c, out)) {
-		census_free(c);
-		if (c->next_pid == c->pids.n)
-			return false;
-
-		uint32_t pid = c->pids.at[c->next_pid++];
-		process_threads(pid, &c->arena, &c->threads);
-		process_mappings(pid, &c->arena, &c->mappings, &ignored);
-	}
-	return true;
+	*c = (struct census){ 0 };
 }

@@ -1,21 +1,25 @@
 /* census.h - made-up COMM and MMAP2 records for processes that ran before their events were open.
- * One process is read at a time, so memory does not grow with the machine. */
+ */
 #pragma once
 
 #include "kernel/process.h"
 
-/* Set `pids` (borrowed), zero the rest. */
-struct census {
-	struct id_list pids;
-	bool data_mappings; /* otherwise only executable ones */
+struct census_entry;
 
-	size_t next_pid, next_thread, next_mapping;
+/* Ready when zeroed. */
+struct census {
 	struct arena arena;
-	struct id_list threads;
-	struct mapping_list mappings;
-	char comm[16];
+	struct {
+		struct census_entry *at;
+		size_t n, cap;
+	} entries;
+	size_t next;
 };
 
-/* The record holds until the next call. False at the end. */
+/* Reads /proc at once, since the process may be gone by the time its hits are read. Without
+ * `data_mappings`, only executable ones are kept. */
+void census_add(struct census *c, uint32_t pid, bool data_mappings);
+
+/* The record holds until the next call. False at the end, when the census is freed. */
 bool census_next(struct census *c, struct record *out);
 void census_free(struct census *c);

@@ -11,10 +11,8 @@
 
 static void describe_side_band(const struct tap *t, struct perf_event_attr *attr)
 {
-	attr->flags |= PERF_ATTR_TASK | PERF_ATTR_COMM | PERF_ATTR_COMM_EXEC;
-	if (!t->options.counts_only)
-		attr->flags |= PERF_ATTR_MMAP | PERF_ATTR_MMAP2 |
-			       (t->options.data_mappings ? PERF_ATTR_MMAP_DATA : 0);
+	attr->flags |= PERF_ATTR_TASK | PERF_ATTR_COMM | PERF_ATTR_COMM_EXEC | PERF_ATTR_MMAP |
+		       PERF_ATTR_MMAP2 | (t->options.data_mappings ? PERF_ATTR_MMAP_DATA : 0);
 
 	/* When a task hands its CPU to a relative, the kernel may swap their events to save time,
 	 * and later takes the breakpoints out of the wrong process. One event like this among a
@@ -254,6 +252,13 @@ bool channel_open(struct tap *t, struct channel *c, const struct tap_task *task,
 	int code = errno;
 	if (c->role == CHANNEL_SWITCHES)
 		cpu->leader = fd;
+	if (fd < 0 && t->cgroup >= 0 && c->role == CHANNEL_SIDE_BAND &&
+	    (code == ENOENT || code == EBADF || code == EINVAL)) {
+		err_set(e, ERR_UNSUPPORTED, "the cgroup %s has no perf_event controller",
+			t->target.cgroup);
+		return err_remedy(
+			e, "name one in the hierarchy that has it, or its processes with -p");
+	}
 	if (fd < 0)
 		return can_skip(t, c, code) || explain_open(c, code, task->tid, e);
 

@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -45,6 +47,10 @@ void launch_raise_own_priority(void)
 		return;
 	original.niceness = niceness;
 	original.has_niceness = setpriority(PRIO_PROCESS, 0, READER_NICENESS) == 0;
+	/* What vartap starts later has no such claim. musl leaves these calls unimplemented. */
+	if (original.has_niceness && syscall(SYS_sched_getscheduler, 0L) == SCHED_OTHER)
+		syscall(SYS_sched_setscheduler, 0L, (long)(SCHED_OTHER | SCHED_RESET_ON_FORK),
+			&(struct sched_param){ 0 });
 }
 
 static ssize_t read_retrying(int fd, void *at, size_t n)

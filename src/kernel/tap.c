@@ -97,6 +97,8 @@ static void begin(struct tap *t)
 
 	if (!by_exec)
 		channel_enable(t->channels.at[0], true);
+	if (!t->options.counts_only)
+		target_take_census(t);
 	if (!t->options.delay_ns && !by_exec)
 		enable_first_time(t, 1);
 	for (size_t i = t->channels.n; !t->options.delay_ns && by_exec && i-- > 0;)
@@ -110,9 +112,6 @@ static void begin(struct tap *t)
 	if (t->options.duration_ns)
 		t->deadline = later(later(t->start, t->options.delay_ns), t->options.duration_ns);
 	t->polled = arena_array(&t->arena, t->merge.n + 2, sizeof(*t->polled));
-	t->in_census = !t->options.counts_only;
-	if (t->in_census)
-		t->census = (struct census){ target_running(t), t->options.data_mappings };
 }
 
 static bool start(struct tap *t, const struct tap_event *events, size_t n, struct err *e)
@@ -276,14 +275,8 @@ static void settle_command(struct tap *t)
 	t->totals.has_status =
 		launch_has_ended(&t->command, interrupt_signal() ? COMMAND_GRACE_MS : 0);
 	t->totals.status = t->totals.has_status ? t->command.status : 0;
-	if (!t->watches_command)
-		return;
-	t->totals.target_exited = t->totals.has_status;
-	if (!t->saw_side_band && first_live_descriptor(t) < 0)
-		notice_warning(
-			"%s was not watched: the kernel takes perf events off a program that "
-			"is setuid or setgid, has capabilities, or cannot be read",
-			t->command.name);
+	if (t->watches_command)
+		t->totals.target_exited = t->totals.has_status;
 }
 
 /* The rings tell of a loss only with the next record that fits, so the last one is made up. */
@@ -311,9 +304,8 @@ enum tap_step tap_next(struct tap *t, struct record *record, size_t *event, stru
 	(void)e;
 	interrupt_note_progress();
 	*event = 0;
-	if (t->in_census && census_next(&t->census, record))
+	if (t->census.entries.n && census_next(&t->census, record))
 		return TAP_RECORD;
-	t->in_census = false;
 	for (;;) {
 		if (!t->until_pause-- && pause_for_tick(t, record))
 			return TAP_TICK;
@@ -420,7 +412,7 @@ void tap_close(struct tap *t)
 		hash_free(&t->channels.at[i]->taken_over);
 		tap_free_table(&t->channels.at[i]->by_thread);
 	}
-	attach_close_rings(t);
+	attach_close(t);
 	close_command(t);
 	target_free(t);
 	census_free(&t->census);

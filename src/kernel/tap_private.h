@@ -27,6 +27,7 @@ struct tap_task {
 	int tid; /* or TAP_EVERY_TASK */
 	uint32_t pid;
 	bool inherits; /* new threads, and child processes unless they are left out */
+	bool in_exec;  /* it has taken a new name, but mapped nothing yet */
 };
 
 struct tap_task_list {
@@ -122,8 +123,9 @@ struct tap {
 	struct hash handles;          /* by id */
 	struct hash thread_counters;  /* by tid */
 	struct hash thread_names;     /* by tid, with `per_thread` */
+	struct id_list anchors;       /* descriptors; see attach.c */
 	bool has_hit_rings, sifts_by_family;
-	bool told_of_fork_remedy, told_of_fork_risk, told_of_side_loss;
+	bool told_of_fork_remedy, told_of_fork_risk, told_of_side_loss, told_of_privilege;
 
 	/* Reading. */
 	struct merge merge; /* ring 2N is CPU N's for hits, and ring 2N+1 its side band */
@@ -132,7 +134,7 @@ struct tap {
 	const struct tap_handle *last_handle;
 	size_t first_alive; /* among the side band's handles */
 	enum tap_phase phase;
-	bool in_census, is_delayed, stop_wanted, saw_side_band;
+	bool is_delayed, stop_wanted;
 	unsigned until_pause;
 	uint64_t reported_lost;
 	struct tap_totals totals;
@@ -154,8 +156,7 @@ void target_scan(struct tap *t, struct arena *a, struct tap_task_list *out);
 void target_adopt(struct tap *t, const struct tap_task *task);
 /* Keeps the family up to date with a side-band record. */
 void target_follow(struct tap *t, const struct record *r);
-/* The processes to make up records for. */
-struct id_list target_running(struct tap *t);
+void target_take_census(struct tap *t);
 bool target_inherits(const struct target *target);
 void target_free(struct tap *t);
 
@@ -174,7 +175,8 @@ void channel_close(struct channel *c);
 
 /* Opens the channels from `first` on, on the whole target. */
 bool attach_channels(struct tap *t, size_t first, struct err *e);
-void attach_close_rings(struct tap *t);
+/* Closes the rings and anchors. */
+void attach_close(struct tap *t);
 
 bool counters_add_channels(struct tap *t, struct err *e);
 /* Replaces the group's raw values in a sample with the thread's own totals. */

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/notice.h"
 #include "base/number.h"
 #include "kernel/tap_private.h"
 
@@ -198,6 +199,14 @@ void target_adopt(struct tap *t, const struct tap_task *task)
 	*(struct tap_task *)*slot = *task;
 }
 
+static void follow_fork(struct tap *t, const struct record *r)
+{
+	const struct tap_task *parent = hash_get_u64(&t->family, r->parent_tid);
+
+	if (parent && parent->inherits && (r->pid == parent->pid || !t->target.no_inherit))
+		target_adopt(t, &(struct tap_task){ (int)r->tid, r->pid, true });
+}
+
 /* A thread other than the first takes the first one's id when it execs. */
 static void follow_exec(struct tap *t, uint32_t pid)
 {
@@ -207,31 +216,51 @@ static void follow_exec(struct tap *t, uint32_t pid)
 		target_adopt(t, &(struct tap_task){ (int)pid, pid, target_inherits(&t->target) });
 }
 
-void target_follow(struct tap *t, const struct record *r)
+/* An exec that gains privilege ends the task's events there, which reads as an exit. */
+static void follow_exit(struct tap *t, uint32_t tid)
 {
-	if (t->watches_all)
-		return;
-	if (r->type == PERF_RECORD_FORK) {
-		const struct tap_task *parent = hash_get_u64(&t->family, r->parent_tid);
+	struct tap_task *task = hash_remove_u64(&t->family, tid);
 
-		if (parent && parent->inherits && (r->pid == parent->pid || !t->target.no_inherit))
-			target_adopt(t, &(struct tap_task){ (int)r->tid, r->pid, true });
-	} else if (r->type == PERF_RECORD_EXIT) {
-		free(hash_remove_u64(&t->family, r->tid));
-	} else if (r->type == PERF_RECORD_COMM && r->misc & PERF_MISC_COMM_EXEC) {
-		follow_exec(t, r->pid);
+	if (task && task->in_exec && !t->told_of_privilege && !t->told_of_side_loss) {
+		notice_warning("process %u was not watched after its exec: the kernel takes perf "
+			       "events off a program that is setuid, setgid or given capabilities; "
+			       "attach to it with -p once it runs, or use -a",
+			       tid);
+		t->told_of_privilege = true;
 	}
+	free(task);
 }
 
-struct id_list target_running(struct tap *t)
+void target_follow(struct tap *t, const struct record *r)
 {
+	bool is_exec = r->type == PERF_RECORD_COMM && r->misc & PERF_MISC_COMM_EXEC;
+
+	if (t->watches_all)
+		return;
+	if (r->type == PERF_RECORD_FORK)
+		follow_fork(t, r);
+	else if (r->type == PERF_RECORD_EXIT)
+		follow_exit(t, r->tid);
+	else if (is_exec)
+		follow_exec(t, r->pid);
+
+	struct tap_task *task = hash_get_u64(&t->family, r->tid);
+	if (task)
+		task->in_exec = is_exec;
+}
+
+void target_take_census(struct tap *t)
+{
+	struct arena a = { 0 };
 	struct id_list pids = { 0 };
 
 	if (t->watches_all)
-		process_all(&t->arena, &pids);
+		process_all(&a, &pids);
 	else if (!t->watches_command)
-		pids = family_processes(t, &t->arena, false);
-	return pids;
+		pids = family_processes(t, &a, false);
+	for (size_t i = 0; i < pids.n; i++)
+		census_add(&t->census, pids.at[i], t->options.data_mappings);
+	arena_free(&a);
 }
 
 void target_free(struct tap *t)

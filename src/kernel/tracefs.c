@@ -190,6 +190,28 @@ static bool path_can_stand_for(const char *path, int fd)
 	       named.st_ino == opened.st_ino;
 }
 
+/* Whether another user could make the path lead elsewhere before the kernel looks it up. */
+static bool can_be_redirected(const char *path, struct arena *a)
+{
+	for (const char *end = path; *end;) {
+		struct stat st;
+
+		end += 1 + strcspn(end + 1, "/");
+		if (lstat(arena_strndup(a, path, (size_t)(end - path)), &st) != 0 ||
+		    S_ISLNK(st.st_mode) || (st.st_uid != 0 && st.st_uid != geteuid()) ||
+		    (*end && st.st_mode & (S_IWGRP | S_IWOTH) && !(st.st_mode & S_ISVTX)))
+			return true;
+	}
+	return false;
+}
+
+/* Other tools read a lasting probe's path, but a temporary one loses nothing without it. */
+static bool is_named_by_path(const struct tracefs_probe *probe, int fd, struct arena *a)
+{
+	return path_can_stand_for(probe->path, fd) && strlen(tracefs_line(probe, a)) <= MAX_LINE &&
+	       !(str_starts(probe->group, "vartap_") && can_be_redirected(probe->path, a));
+}
+
 /* An entry of error_log is "[TIME] WHO: error: REASON", "  Command: LINE", and a caret under the
  * fault. Everyone shares the log, so only an entry with our own line counts. */
 static const char *logged_reason(struct tracefs *t, const char *line, struct arena *a)
@@ -265,7 +287,7 @@ bool tracefs_add(struct tracefs *t, const struct tracefs_probe *probe, int fd, s
 	if (probe->args && !is_one_line(probe->args, true))
 		return err_set(e, ERR_UNSAFE, "the values of %s:%s hold a control character or '#'",
 			       probe->group, probe->name);
-	if (!path_can_stand_for(probe->path, fd) || strlen(tracefs_line(probe, &a)) > MAX_LINE)
+	if (!is_named_by_path(probe, fd, &a))
 		bound.path = arena_printf(&a, "/proc/self/fd/%d", fd);
 
 	const char *line = tracefs_line(&bound, &a);

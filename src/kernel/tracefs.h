@@ -44,7 +44,8 @@ bool tracefs_has(struct tracefs *t, enum tracefs_feature feature);
 const char *tracefs_line(const struct tracefs_probe *probe, struct arena *a);
 
 /* Binds the probe to the open file `fd`. The line names `probe->path` if the kernel can parse that
- * and it is the same file, and otherwise the descriptor. Nothing in `probe` can inject a line. */
+ * and it is the same file, and otherwise the descriptor. So does a temporary probe whose path
+ * another user could redirect. Nothing in `probe` can inject a line. */
 bool tracefs_add(struct tracefs *t, const struct tracefs_probe *probe, int fd, struct err *e);
 
 /* Every site of one event. ERR_NOT_FOUND if there is none; says so if it is in use. */

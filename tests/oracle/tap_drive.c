@@ -16,9 +16,9 @@
 #define NUMBER_AT 16 /* in the raw data: after the common fields and the address */
 
 struct args {
-	const char *file, *values, *filter, *stall;
-	uint64_t offset, pid, tid, cpu, replace_at, stop_at;
-	bool target_only, prints_hits;
+	const char *file, *values, *filter, *stall, *event;
+	uint64_t offset, pid, tid, cpu, replace_at, stop_at, frequency;
+	bool target_only, prints_hits, describes;
 	struct target target;
 	struct tap_options tap;
 };
@@ -34,6 +34,13 @@ static const struct opt opts[] = {
 	OPTION("values", "ARGS", OPT_TEXT, values),
 	OPTION("filter", "TEXT", OPT_TEXT, filter),
 	OPTION("stall", "UNTIL_FILE", OPT_TEXT, stall),
+	OPTION("event", "COUNTER", OPT_TEXT, event),
+	OPTION("frequency", "HZ", OPT_NUMBER, frequency),
+	OPTION("describe", NULL, OPT_FLAG, describes),
+	OPTION("user", "USER", OPT_TEXT, target.user),
+	OPTION("cgroup", "PATH", OPT_TEXT, target.cgroup),
+	OPTION("callchain", NULL, OPT_FLAG, tap.callchain),
+	OPTION("registers", "MASK", OPT_NUMBER, tap.regs_mask),
 	OPTION("pid", "PID", OPT_NUMBER, pid),
 	OPTION("tid", "TID", OPT_NUMBER, tid),
 	OPTION("cpu", "CPU", OPT_NUMBER, cpu),
@@ -111,7 +118,8 @@ static bool take_hit(struct drive *d, const struct record *r, size_t event, stru
 {
 	struct tap_event second;
 
-	check_number(d, r);
+	if (!d->args.event)
+		check_number(d, r);
 	d->after_replace += event == 1;
 	d->before_tick += r->time < d->tick_time;
 	if (!d->hits++)
@@ -181,10 +189,45 @@ static void report(struct drive *d)
 	print(d, "target_exited", totals.target_exited);
 	print(d, "census_threads", d->census_threads);
 	print(d, "mappings", d->mappings);
+	print(d, "chain_bytes", d->last.callchain.n);
+	print(d, "register_bytes", d->last.regs.n);
+	print(d, "stack_bytes", d->last.stack.n);
 	if (totals.has_status)
 		print(d, "status", (uint64_t)totals.status);
 	for (size_t i = 0; i < d->last.n_counters; i++)
 		print(d, d->args.tap.counters.at[i], d->last.counters[i] - d->first.counters[i]);
+}
+
+static void print_profile(void *context, const char *name, uint64_t hits)
+{
+	struct drive *d = context;
+
+	print(d, arena_printf(&d->arena, "profile %s", name), hits);
+}
+
+/* What tracefs says of the probe while it is open. */
+static bool describe(struct drive *d, struct err *e)
+{
+	const char *group = d->scratch.group;
+	struct tracefs_probe_list probes = { 0 };
+	struct strings events = { 0 };
+
+	out_str(&d->out, "features ");
+	for (int i = TRACEFS_MULTI_SITE; i <= TRACEFS_ERROR_LOG; i++)
+		out_u64(&d->out, tracefs_has(&d->tracefs, (enum tracefs_feature)i));
+	out_char(&d->out, '\n');
+	if (!tracefs_list(&d->tracefs, &d->arena, &probes, e) ||
+	    !tracefs_events(&d->tracefs, group, "*", &d->arena, &events, e))
+		return false;
+	for (size_t i = 0; i < probes.n; i++)
+		if (str_equal(probes.at[i].group, group))
+			out_printf(&d->out, "line %s\n", tracefs_line(&probes.at[i], &d->arena));
+	for (size_t i = 0; i < events.n; i++)
+		out_printf(&d->out, "event %s\n", events.at[i]);
+	tracefs_profile(&d->tracefs, print_profile, d);
+	if (!tracefs_delete(&d->tracefs, group, "first", e))
+		out_printf(&d->out, "delete %s\n", e->cause);
+	return true;
 }
 
 static bool drive(struct drive *d, struct err *e)
@@ -205,6 +248,11 @@ static bool drive(struct drive *d, struct err *e)
 	out_flush(&d->out);
 	if (!define(d, "first", &event, e))
 		return false;
+	if (d->args.event && !tap_counter_named(d->args.event, &event))
+		return err_set(e, ERR_USAGE, "no such counter");
+	event.frequency = d->args.frequency;
+	event.wants_stack = d->args.tap.callchain;
+	d->args.tap.stack_bytes = d->args.tap.callchain ? 64 : 0;
 	touch("attaching");
 	d->tap = tap_open(target, &event, 1, &d->args.tap, e);
 	if (!d->tap)
@@ -213,7 +261,7 @@ static bool drive(struct drive *d, struct err *e)
 	if (!read_all(d, e))
 		return false;
 	report(d);
-	return true;
+	return !d->args.describes || describe(d, e);
 }
 
 int main(int argc, char **argv)

@@ -12,6 +12,10 @@ prepare() {
 	file=$PWD/work offset=${offsets% *}
 }
 
+need_setpriv() {
+	setpriv --reuid 0 true || skip "needs the setpriv of util-linux"
+}
+
 drive() {
 	run 0 "$DRIVE" --file "$file" --offset "$offset" "$@"
 }
@@ -48,6 +52,12 @@ reports() {
 	done
 }
 
+# between KEY LEAST MOST
+between() {
+	[ "$(value "$1")" -ge "$2" ] || fail "$1 $(value "$1") is under $2"
+	[ "$(value "$1")" -le "$3" ] || fail "$1 $(value "$1") is over $3"
+}
+
 whole() {
 	reports hits "$1" count "$1" skipped 0 repeated 0 lost 0 exact 1
 }
@@ -71,6 +81,7 @@ launched() {
 	drive -- ./work "$1" "$2"
 	whole "$3"
 	reports status 0 mappings 1 census_threads 0
+	lacks err Warning
 	[ $# = 3 ] || has err 'other processes that run the probed code will trap too'
 	drive --count -- ./work "$1" "$2"
 	reports count "$3" hits 0
@@ -142,6 +153,68 @@ one_cpu_only() {
 	same "$(grep -c "^hit .* on $cpu\$" out)" 10
 }
 
+one_user_only() {
+	prepare
+	need_setpriv
+	user=$((2000000 + $$))
+	chmod 777 .
+	spawn ./work gated threads 7
+	spawn setpriv --reuid $user --regid $user --clear-groups ./work gated threads 100
+	wait_until grep -q '^Threads:.2' "/proc/$spawned/status"
+	drive --user $user
+	whole 200
+}
+
+plain_counter() {
+	prepare
+	drive --count --event page-faults -- ./work faults 1000
+	between count 2000 2500
+}
+
+cpu_samples() {
+	prepare
+	drive --event cpu-clock --frequency 1000 -- ./work faults 1
+	[ "$(value hits)" -gt 0 ]
+	drive_fails --event cpu-clock --frequency 100000000 -- ./work faults 1
+	has err 'this kernel takes at most'
+}
+
+stacks() {
+	prepare
+	drive --callchain --registers 0x180 -- ./work hop 3
+	whole 3
+	reports register_bytes 16 stack_bytes 64
+	[ "$(value chain_bytes)" -ge 16 ]
+}
+
+tracefs_describes_the_probe() {
+	prepare
+	drive --describe -- ./work hop 37
+	group=$(value group)
+	reports features 11111 event "$group:first" delete "the probe $group:first is in use"
+	has out "line p:$group/first $file:$(printf 0x%x "$offset") n=%"
+	has out 'profile first 37'
+	export VARTAP_DISABLE=immediates,error-log,array
+	drive --describe -- ./work hop 1
+	reports features 10110
+}
+
+path_that_another_user_controls_is_not_named() {
+	prepare
+	chown 65534 .
+	drive --describe -- ./work hop 5
+	whole 5
+	matches out '^line [^ ]* /proc/self/fd/[0-9]+:'
+}
+
+setuid_command_is_no_silent_zero() {
+	prepare
+	chown 65534 work
+	chmod u+s work
+	drive -- ./work threads 10
+	[ "$(value hits)" = 20 ] || has err 'was not watched after its exec'
+}
+
 counts_by_thread() {
 	prepare
 	drive --count --per-thread -- ./work family 20
@@ -199,7 +272,7 @@ counters_follow_a_thread_across_cpus() {
 	fi
 	drive --counter task-clock --counter page-faults --counter context-switches "$@"
 	reports hits 2
-	[ "$(value page-faults)" -ge 400 ] && [ "$(value page-faults)" -lt 420 ] || fail "$(cat out)"
+	between page-faults 400 420
 	[ "$(value task-clock)" -ge 39000000 ]
 	[ "$(nproc)" = 1 ] || [ "$(value context-switches)" -ge 1 ]
 }
@@ -235,6 +308,7 @@ hits_show_while_the_program_idles() {
 
 command_starts_as_without_vartap() {
 	prepare
+	need prlimit
 	cat >show <<-'EOF'
 		grep -E '^Sig(Ign|Blk)' /proc/self/status
 		cat /proc/self/limits
@@ -348,7 +422,8 @@ line_cannot_be_injected() {
 # without_root TEXT CAPABILITIES ARGUMENT...
 without_root() {
 	prepare
-	need setpriv
+	need_setpriv
+	need prlimit
 	wanted=$1 caps=$2
 	shift 2
 	cp "$DRIVE" drive
@@ -375,6 +450,13 @@ check threads_born_during_attach_count_once
 check threads_born_during_attach_count_once --count
 check every_process
 check one_cpu_only
+check one_user_only
+check plain_counter
+check cpu_samples
+check stacks
+check tracefs_describes_the_probe
+check path_that_another_user_controls_is_not_named
+check setuid_command_is_no_silent_zero
 check counts_by_thread
 check kernel_filter
 check final_losses_are_exact

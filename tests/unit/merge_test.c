@@ -69,7 +69,7 @@ TEST(records_come_whole_and_in_order)
 			   5 + test_random(t) % 27, 1000 + written))
 			written++;
 
-		uint64_t until = given + test_random(t) % (written - given + 1);
+		uint64_t until = given + (written - given) * (test_random(t) % 9) / 8;
 		merge_look(&all->merge);
 		for (; merge_next(&all->merge, 1000 + until - 1, &r); given++) {
 			CHECK_EQ(t, "content", count_words(r.bytes, ~(1000 + given)),
