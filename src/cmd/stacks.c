@@ -78,6 +78,7 @@ struct source *stacks_wrap(struct source *source, const struct stacks_args *args
 		.is_lazy = args->is_lazy,
 		.names_every_hit = args->names_every_hit,
 		.no_lines = args->no_lines,
+		.no_inlines = args->no_inlines,
 		.no_demangle = args->no_demangle,
 	};
 

@@ -17,7 +17,7 @@ struct stacks_args {
 	uint64_t copy_bytes, max_stack; /* 0 is the default */
 
 	/* For the command to set. With `is_lazy`, a hit has no stack until callers_fill(event). */
-	bool is_lazy, no_demangle, no_lines, names_every_hit;
+	bool is_lazy, no_demangle, no_lines, no_inlines, names_every_hit;
 };
 
 /* For a `struct stacks_args`, with OPT_INCLUDE: -g, --call-graph and --max-stack. */

@@ -35,6 +35,11 @@ static size_t name_frame(struct callers *c, uint32_t pid, const struct unwind_fr
 			 (frame->is_after_call ? SYMBOLIZER_AFTER_CALL : 0);
 	size_t n = symbolizer_frames(c->symbolizer, pid, frame->address, flags, out, room);
 
+	if (c->options.no_inlines && n > 1 && n <= room) {
+		out->func = out[n - 1].func;
+		out->is_inlined = false;
+		n = 1;
+	}
 	if (frame->is_signal && room) {
 		out->func = "<signal handler called>";
 		out->func_offset = 0;

@@ -12,6 +12,7 @@ struct callers_options {
 	bool is_lazy;           /* no stack until callers_fill() is called */
 	bool names_every_hit;   /* one with no stack gets the frames at its own address */
 	bool no_lines;          /* symbols alone: no files, lines or inlined frames */
+	bool no_inlines;        /* a function has the line of the copy inlined into it */
 	bool no_demangle;
 };
 

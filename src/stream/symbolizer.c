@@ -243,7 +243,7 @@ static void read_kernel(struct symbolizer *s, const struct record_mapping *recor
 
 static struct event_frame kernel_frame(struct symbolizer *s, uint64_t address, uint64_t back)
 {
-	struct event_frame frame = { address, .dso = SYMBOLIZER_KERNEL };
+	struct event_frame frame = { address, .dso = SYMBOLIZER_KERNEL, .func_offset = address };
 	const struct record_mapping *m = tasks_mapping(s->tasks, KERNEL_PID, address);
 
 	if (m && !str_starts(m->path, SYMBOLIZER_KERNEL))
@@ -279,7 +279,7 @@ size_t symbolizer_frames(struct symbolizer *s, uint32_t pid, uint64_t address, u
 
 		plain.dso = at.image->path;
 		plain.func = place ? place->func : NULL;
-		plain.func_offset = plain.func ? at.vaddr + back - place->func_vaddr : 0;
+		plain.func_offset = at.vaddr + back - (plain.func ? place->func_vaddr : 0);
 		if (place && !(flags & SYMBOLIZER_NO_LINES)) {
 			if (!place->frames)
 				find_frames(s, at, place);

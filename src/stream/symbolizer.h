@@ -23,7 +23,8 @@ enum symbolizer_flags {
 };
 
 /* Writes the frames at an address, innermost first: the inlined copies, then the function that
- * holds them. Gives how many there are, at least 1; only the first `room` are written. */
+ * holds them. Gives how many there are, at least 1; only the first `room` are written. Where no
+ * function is known, `func_offset` is the address in the file. */
 size_t symbolizer_frames(struct symbolizer *s, uint32_t pid, uint64_t address, unsigned flags,
 			 struct event_frame *out, size_t room);
 
