@@ -2,9 +2,10 @@
 
 #include "base/notice.h"
 #include "base/number.h"
-#include "cmd/cmd.h"
+#include "cmd/stacks.h"
+#include "cmd/switches.h"
 #include "stream/perfdata.h"
-#include "stream/perfdata_frames.h"
+#include "stream/symbolizer.h"
 #include "view/csv.h"
 #include "view/json.h"
 #include "view/perftext.h"
@@ -27,6 +28,9 @@ struct ranges {
 struct script_args {
 	const char *input, *output, *script, *language;
 	struct perftext text;
+	struct stacks_args stacks;
+	struct switches_args switches;
+	struct debug_search debug;
 	struct ranges times, pids, tids, cpus;
 	struct strings comms;
 	bool pretty, json, csv;
@@ -40,7 +44,8 @@ struct script {
 	struct text_style style;
 	struct csv *csv;
 	struct python *python;
-	struct perfdata_frames frames;
+	struct symbolizer *symbolizer;
+	struct event_frame place;
 	bool has_origin, is_done;
 	uint64_t origin; /* what a shown time counts from */
 };
@@ -104,7 +109,6 @@ static const struct opt perf_opts[] = {
 	{ 'f', "force", NULL, OPT_IGNORED },
 	{ 'a', "all-cpus", NULL, OPT_IGNORED },
 	{ 0, "demangle", NULL, OPT_IGNORED },
-	{ 0, "no-inline", NULL, OPT_IGNORED },
 
 	{ 'd', "debug-mode", NULL, OPT_REFUSED },
 	{ 'D', "dump-raw-trace", NULL, OPT_REFUSED, 0, NO_RECORDS },
@@ -136,24 +140,19 @@ static const struct opt perf_opts[] = {
 	{ 0, "kallsyms", NULL, OPT_REFUSED, 0, NO_KERNEL },
 	{ 0, "list-dlfilters", NULL, OPT_REFUSED },
 	{ 0, "max-blocks", NULL, OPT_REFUSED, 0, NO_TRACE },
-	{ 0, "max-stack", NULL, OPT_REFUSED },
-	{ 0, "no-demangle", NULL, OPT_REFUSED },
+	{ 0, "no-inline", NULL, OPT_REFUSED },
 	{ 0, "per-event-dump", NULL, OPT_REFUSED },
 	{ 0, "show-bpf-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
 	{ 0, "show-cgroup-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
 	{ 0, "show-kernel-path", NULL, OPT_REFUSED, 0, NO_KERNEL },
 	{ 0, "show-mmap-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
 	{ 0, "show-namespace-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
-	{ 0, "show-on-off-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
 	{ 0, "show-round-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
 	{ 0, "show-switch-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
 	{ 0, "show-task-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
 	{ 0, "show-text-poke-events", NULL, OPT_REFUSED, 0, NO_RECORDS },
 	{ 0, "stitch-lbr", NULL, OPT_REFUSED, 0, NO_TRACE },
 	{ 0, "stop-bt", NULL, OPT_REFUSED },
-	{ 0, "switch-off", NULL, OPT_REFUSED, 0, "choose the span with --time" },
-	{ 0, "switch-on", NULL, OPT_REFUSED, 0, "choose the span with --time" },
-	{ 0, "symfs", NULL, OPT_REFUSED },
 	{ 0, "xed", NULL, OPT_REFUSED, 0, NO_TRACE },
 	{ 0 },
 };
@@ -179,6 +178,12 @@ static const struct opt script_opts[] = {
 	{ 'c', "comms", "LIST", OPT_CALL, ARG(comms), "only threads with these names", add_comms },
 	{ 'C', "cpu", "LIST", OPT_CALL, ARG(cpus), "only these CPUs", add_ids },
 	{ 'G', "hide-call-graph", NULL, OPT_FLAG, ARG(hides_stacks), "leave out callchains" },
+	{ 0, "max-stack", "N", OPT_NUMBER, ARG(stacks.max_stack), "show at most N frames (127)" },
+	{ 0, "no-demangle", NULL, OPT_FLAG, ARG(stacks.no_demangle),
+	  "show linker names in stacks" },
+	{ 0, "symfs", "DIR", OPT_TEXT, ARG(debug.symfs),
+	  "look for the recorded programs under DIR" },
+	{ .kind = OPT_INCLUDE, .offset = ARG(switches), .table = switches_opts },
 	{ 0, "show-lost-events", NULL, OPT_FLAG, ARG(shows_lost), "show where hits were lost" },
 	{ 'g', "gen-script", "python", OPT_TEXT, ARG(language),
 	  "write " STARTER ", with a handler for each event" },
@@ -225,14 +230,25 @@ static bool is_perf_text(const struct script_args *args)
 	return !args->pretty && !args->json && !args->csv && !args->script;
 }
 
+static void name_address(struct script *s, struct event *event)
+{
+	if (!s->symbolizer)
+		s->symbolizer = symbolizer_new(s->source->info->tasks, &s->args->debug, false,
+					       s->args->stacks.no_demangle);
+	symbolizer_frames(s->symbolizer, event->pid, event->record->ip, SYMBOLIZER_NO_LINES,
+			  &s->place, 1);
+	event->stack = &s->place;
+	event->n_stack = 1;
+}
+
 static void show_hit(struct script *s, struct event *event)
 {
 	struct script_args *args = s->args;
 
-	if (args->text.shows_stacks && !args->csv)
-		perfdata_frames_of_callchain(&s->frames, event);
+	if (args->text.shows_stacks)
+		callers_fill(event);
 	else if (is_perf_text(args) && perftext_fields_of(&args->text, event->desc) & PERFTEXT_IP)
-		perfdata_frames_of_ip(&s->frames, event);
+		name_address(s, event);
 
 	if (s->python)
 		s->is_done = !python_event(s->python, event);
@@ -293,33 +309,47 @@ static bool open_view(struct script *s, struct cmd_call *call, struct err *e)
 	if (!out_open(&s->out, args->output, e))
 		return false;
 	s->style = (struct text_style){ out_has_colour(&s->out), args->text.nanoseconds };
-	s->frames.tasks = info->tasks;
 	args->text.info = info;
 	args->text.arena = call->arena;
-	args->text.shows_stacks = info->has_callchain && !args->hides_stacks;
 	if (args->csv)
 		s->csv = csv_open(info, &s->out, call->arena);
 	if (args->script)
 		s->python = python_start(args->script, call->rest, info, call->arena, e);
-	perfdata_before_waiting(s->source, flush_output, s);
 	return !args->script || s->python;
 }
 
+static bool add_stages(struct script *s, struct err *e)
+{
+	struct script_args *args = s->args;
+	const struct source_info *info = s->source->info;
+
+	perfdata_before_waiting(s->source, flush_output, s);
+	args->text.shows_stacks = info->has_callchain && !args->hides_stacks && !args->csv;
+	args->stacks.is_lazy = true;
+	args->stacks.no_lines = is_perf_text(args) && !info->regs_mask;
+	if (args->text.shows_stacks)
+		s->source = stacks_wrap(s->source, &args->stacks, &args->debug);
+	return switches_wrap(&s->source, &args->switches, e);
+}
+
+/* Closes the source. */
 static bool show_recording(struct source *source, struct cmd_call *call, struct err *e)
 {
 	struct script s = { call->args, source };
 	struct err later;
 
-	bool ok = open_view(&s, call, e) && show_events(&s, e);
+	bool ok = add_stages(&s, e) && open_view(&s, call, e) && show_events(&s, e);
 	if (s.python)
 		call->status = python_finish(s.python);
 	if (s.csv)
 		csv_close(s.csv);
-	perfdata_frames_free(&s.frames);
+	if (s.symbolizer)
+		symbolizer_free(s.symbolizer);
 	ok = out_close(&s.out, ok ? e : &later) && ok;
 	if (source->info->lost)
 		notice_warning("%llu hits were lost while this was recorded",
 			       (unsigned long long)source->info->lost);
+	s.source->close(s.source);
 	return ok;
 }
 
@@ -394,9 +424,10 @@ static bool script_run(struct cmd_call *call, struct err *e)
 		perfdata_open(args->input ? args->input : perfdata_default_path(), e);
 	if (!source)
 		return false;
+	if (!args->language)
+		return show_recording(source, call, e);
 
-	bool ok = args->language ? write_starter(source->info, call, e)
-				 : show_recording(source, call, e);
+	bool ok = write_starter(source->info, call, e);
 	source->close(source);
 	return ok;
 }

@@ -124,7 +124,7 @@ static bool read_tracing_record(struct reader *r, uint32_t size)
 static bool refuse_compressed(struct reader *r)
 {
 	err_set(&r->failure, ERR_UNSUPPORTED, "it was compressed by perf record -z");
-	err_remedy(&r->failure, "record without -z, or unpack it: perf inject -i FILE -o NEW");
+	err_remedy(&r->failure, "record without -z, or read this file with perf script");
 	return fail(r);
 }
 

@@ -309,8 +309,17 @@ static void put_place(const struct perftext *p, struct out *o, unsigned fields,
 	}
 	out_char(o, '\n');
 	for (size_t i = 0; i < event->n_stack; i++) {
+		struct event_frame frame = event->stack[i];
+		const struct record_mapping *mapping =
+			frame.address >> 63
+				? NULL
+				: tasks_mapping(p->info->tasks, event->pid, frame.address);
+
+		/* In a stack, perf shows where a program's address lies in its file. */
+		if (mapping)
+			frame.address += mapping->offset - mapping->start;
 		out_char(o, '\t');
-		put_frame(o, fields, &event->stack[i]);
+		put_frame(o, fields, &frame);
 		out_char(o, '\n');
 	}
 }

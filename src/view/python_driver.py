@@ -219,6 +219,8 @@ def main() -> int:
     try:
         with open(descriptor, encoding="utf-8") as lines:
             run(load_script(sys.argv[0]), lines)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
     except Exception as error:
         frames = error.__traceback__
         while frames and frames.tb_frame.f_globals is globals():
