@@ -412,6 +412,33 @@ refused_instruction() {
 	has err 'the kernel cannot probe the instruction at first'
 }
 
+seccomp_is_named() {
+	prepare
+	fixture sandbox tap_sandbox.c gcc
+	run 1 ./sandbox "$DRIVE" --file "$file" --offset "$offset" -- touch ran
+	has err 'a seccomp filter on vartap forbids perf_event_open'
+	nothing_left
+	[ ! -e ran ]
+}
+
+# Runs a command in a mount namespace of its own, from which tracefs and debugfs are gone.
+unmounted() {
+	# shellcheck disable=SC2016
+	unshare -m sh -c 'for at in $(grep -E " (trace|debug)fs " /proc/mounts | cut -d" " -f2); do
+		umount -l "$at"; done 2>/dev/null; exec "$@"' sh "$@"
+}
+
+tracefs_is_mounted_where_allowed() {
+	prepare
+	need_setpriv
+	need unshare
+	run 0 unmounted "$DRIVE" --file "$file" --offset "$offset" -- ./work hop 3
+	whole 3
+	run 1 unmounted setpriv --bounding-set -sys_admin "$DRIVE" --file "$file" -- true
+	has err 'tracefs is not mounted, and cannot be mounted'
+	has err 'CAP_SYS_ADMIN'
+}
+
 line_cannot_be_injected() {
 	prepare
 	drive_fails --values "$(printf '\np:vartap_injected/x %s:0' "$file")" -- ./work threads 1
@@ -485,6 +512,8 @@ check fails_with 'CPU 8000 is not online' --cpu 8000 -- ./work threads 1
 check fails_with 'did you mean task-clock' --counter task-clok -- ./work threads 1
 check fails_with "Invalid register name, in 'b=%nope'" --values b=%nope -- ./work threads 1
 check refused_instruction
+check seccomp_is_named
+check tracefs_is_mounted_where_allowed
 check line_cannot_be_injected
 check without_root 'user 65534 is not root' -all -- ./work threads 1
 check without_root 'perf_event_paranoid is' +dac_override --all -- ./work threads 1
