@@ -1,13 +1,32 @@
-# make        build/vartap, static
-# make demo   trace a small program
-# make test   every test; TESTS='unit/glob live/trace' picks some
-# make lint   formatting, static analysis and warnings as errors
+# make             build/vartap, static
+# make ARCH=arm64  build/arm64/vartap, cross-built
+# make demo        trace a small program
+# make install     the binary, a man page and bash completion; takes PREFIX and DESTDIR
+# make dist        a tarball, a .deb and their checksums, in build/dist
+# make test        every test on this kernel; TESTS='unit/glob live/trace' picks some
+# make test-vm     live tests on other kernels, in QEMU; MACHINES=6.1-arm64 picks one
+# make lint        formatting, static analysis and warnings as errors
 
 VERSION := 0.1.0
-BUILD := build
 
-MUSL := $(shell command -v musl-gcc)
-TARGET_CC := $(if $(MUSL),musl-gcc,cc)
+# Architectures have Debian's names.
+HOST_ARCH := $(patsubst x86_64,amd64,$(patsubst aarch64,arm64,$(shell uname -m)))
+ARCH := $(HOST_ARCH)
+CPU_amd64 := x86_64
+CPU_arm64 := aarch64
+HOST_VARTAP := build/vartap
+
+ifeq ($(CPU_$(ARCH)),)
+$(error vartap runs on amd64 and arm64, not on $(ARCH))
+else ifeq ($(ARCH),$(HOST_ARCH))
+BUILD := build
+TARGET_CC := $(if $(shell command -v musl-gcc),musl-gcc,cc)
+else
+BUILD := build/$(ARCH)
+CROSS := $(CPU_$(ARCH))-linux-gnu-
+SPECS := $(BUILD)/specs
+TARGET_CC := $(CROSS)gcc -specs=$(SPECS)
+endif
 
 WARNINGS := -Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wundef -Wstrict-prototypes \
 	-Wmissing-prototypes -Wwrite-strings -Wpointer-arith -Wno-missing-field-initializers
@@ -25,13 +44,16 @@ OBJECTS := $(SOURCES:src/%.c=$(BUILD)/obj/%.o)
 all: $(BUILD)/vartap
 
 $(BUILD)/vartap: $(OBJECTS)
-	$(if $(MUSL),,@echo "musl-gcc was not found (Debian: musl-tools); linking statically with cc")
+	$(if $(filter cc,$(TARGET_CC)),@echo "musl-gcc was not found (Debian: musl-tools); using cc")
 	$(TARGET_CC) -static -pthread -Wl,--gc-sections,--build-id $(LDFLAGS) -o $@ $(OBJECTS)
 
-$(BUILD)/obj/%.o: src/%.c
+$(BUILD)/obj/%.o: src/%.c $(SPECS)
 	@mkdir -p $(@D)
 	$(TARGET_CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -ffunction-sections -fdata-sections \
 		-ffile-prefix-map=$(CURDIR)=. -MMD -c -o $@ $<
+
+$(BUILD)/specs:
+	@.make/cross-specs.sh $(ARCH) $(CPU_$(ARCH)) $(BUILD)
 
 demo: $(BUILD)/vartap
 	cc -g -O2 -o $(BUILD)/shop fixtures/shop.c
