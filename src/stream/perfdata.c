@@ -204,11 +204,14 @@ static bool reject(struct reader *r, uint64_t position, const char *what)
 	return false;
 }
 
-static bool give_record(struct reader *r, const struct perfdata_attr *entry, uint64_t position,
+static bool give_record(struct reader *r, const struct perfdata_queued *queued, struct bytes bytes,
 			struct event *event)
 {
+	const struct perfdata_attr *entry = queued->attr;
 	const struct record *record = &r->record;
 
+	if (!record_parse(&entry->attr, bytes, &r->record))
+		return reject(r, queued->position, "a record is malformed");
 	*event = (struct event){
 		.time = record->time,
 		.pid = record->pid,
@@ -219,7 +222,8 @@ static bool give_record(struct reader *r, const struct perfdata_attr *entry, uin
 	switch (record->type) {
 	case PERF_RECORD_SAMPLE:
 		if (!decode_sample(r, entry, event))
-			return reject(r, position, "a sample does not fit its event's format");
+			return reject(r, queued->position,
+				      "a sample does not fit its event's format");
 		r->info.hits++;
 		break;
 	case PERF_RECORD_LOST:
@@ -250,6 +254,20 @@ static bool describe(struct reader *r)
 	return perfdata_events_describe(&r->events, &r->info, &r->failure) || fail(r);
 }
 
+/* 0 if it has none. Samples are many, so theirs is picked out without parsing the rest. */
+static uint64_t time_of(const struct perf_event_attr *attr, struct bytes bytes)
+{
+	uint64_t has = attr->sample_type;
+	size_t words_before = 1 + !!(has & PERF_SAMPLE_IDENTIFIER) + !!(has & PERF_SAMPLE_IP) +
+			      !!(has & PERF_SAMPLE_TID);
+	struct cursor c = cursor_at(bytes, 8 * words_before);
+	struct record record;
+
+	if (load_le(bytes.at, 4) == PERF_RECORD_SAMPLE)
+		return has & PERF_SAMPLE_TIME ? cursor_u64(&c) : 0;
+	return record_parse(attr, bytes, &record) ? record.time : 0;
+}
+
 static bool read_record(struct reader *r, struct event *event)
 {
 	uint64_t position = r->input.position;
@@ -274,14 +292,15 @@ static bool read_record(struct reader *r, struct event *event)
 	const struct perfdata_attr *entry = perfdata_events_find(&r->events, record);
 	if (!entry)
 		return damaged(r, position, "a record belongs to none of its events");
-	if (!header.type || !record_parse(&entry->attr, record, &r->record))
-		return damaged(r, position, "a record is malformed");
+	if (!header.type)
+		return damaged(r, position, "a record has an impossible type");
+
 	/* vartap writes in order, and perf gives what it makes up no time. */
-	if (r->events.is_ours || !r->record.time || r->record.time == UINT64_MAX)
-		return give_record(r, entry, position, event);
-	perfdata_queue_add(&r->queue,
-			   (struct perfdata_queued){ r->record.time, position, .attr = entry },
-			   record);
+	struct perfdata_queued queued = { r->events.is_ours ? 0 : time_of(&entry->attr, record),
+					  position, .attr = entry };
+	if (!queued.time || queued.time == UINT64_MAX)
+		return give_record(r, &queued, record, event);
+	perfdata_queue_add(&r->queue, queued, record);
 	return false;
 }
 
@@ -294,8 +313,7 @@ static bool reader_next(struct source *s, struct event *event, struct err *e)
 		const struct perfdata_queued *queued = perfdata_queue_take(&r->queue, &record);
 
 		if (queued) {
-			record_parse(&queued->attr->attr, record, &r->record);
-			if (give_record(r, queued->attr, queued->position, event))
+			if (give_record(r, queued, record, event))
 				return true;
 		} else if (r->has_ended) {
 			break;
@@ -312,8 +330,8 @@ static bool reader_next(struct source *s, struct event *event, struct err *e)
 /* Reads as far as the kernel's first record, so that the events are known on opening. */
 static bool read_lead(struct reader *r)
 {
-	struct perf_record_header header;
-	struct bytes record;
+	struct perf_record_header header = { 0 };
+	struct bytes record = { 0 };
 
 	r->is_pipe_form = true;
 	while (!r->events.is_ours && peek_record(r, &header, &record) &&

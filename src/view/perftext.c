@@ -9,6 +9,7 @@
 #define HEADING_FIELDS \
 	(PERFTEXT_COMM | PERFTEXT_TID | PERFTEXT_CPU | PERFTEXT_TIME | PERFTEXT_EVENT)
 #define PLACE_FIELDS (PERFTEXT_IP | PERFTEXT_SYM | PERFTEXT_SYMOFF | PERFTEXT_DSO)
+#define LABEL_STEP 48
 #define COMM_WIDTH 16
 #define ADDRESS_WIDTH 16
 
@@ -152,11 +153,24 @@ void perftext_event_name(struct out *o, const struct event_desc *desc)
 	put(o, desc->name);
 }
 
+/* With room after it for put_label(). */
 static struct bytes take_text(struct out *o, struct arena *a)
 {
 	size_t length = o->len;
 
+	out_repeat(o, 0, LABEL_STEP);
 	return (struct bytes){ (const uint8_t *)out_take(o, a), length };
+}
+
+/* Copies a fixed size, because musl's memcpy is slow to start. */
+static void put_label(struct out *o, struct bytes label)
+{
+	char *to = out_reserve(o, label.n + LABEL_STEP);
+
+	memcpy(to, label.at, LABEL_STEP);
+	if (label.n > LABEL_STEP)
+		memcpy(to, label.at, label.n);
+	o->len += label.n;
 }
 
 static struct bytes *label_fields(const struct event_desc *desc, bool has_address, struct arena *a)
@@ -207,10 +221,22 @@ static void make_labels(struct perftext *p)
 
 static void put_comm(struct out *o, const char *comm, size_t width)
 {
-	struct bytes text = { (const uint8_t *)comm, strlen(comm) };
+	size_t plain = 0;
 
-	out_repeat(o, ' ', width - MIN(width, text.n));
-	put_escaped(o, text);
+	while (comm[plain] >= ' ' && comm[plain] <= '~')
+		plain++;
+
+	size_t length = comm[plain] ? strlen(comm) : plain;
+	if (length == plain && length <= COMM_WIDTH && width) {
+		char *to = memset(out_reserve(o, COMM_WIDTH + 1), ' ', COMM_WIDTH + 1);
+
+		for (size_t i = 0; i < length; i++)
+			to[COMM_WIDTH - length + i] = comm[i];
+		o->len += COMM_WIDTH + 1;
+		return;
+	}
+	out_repeat(o, ' ', width - MIN(width, length));
+	put_escaped(o, (struct bytes){ (const uint8_t *)comm, length });
 	out_char(o, ' ');
 }
 
@@ -273,7 +299,7 @@ static void put_trace(struct out *o, const struct perftext_label *label, const s
 		out_char(o, ')');
 	}
 	for (size_t i = 0; i < desc->n_fields; i++) {
-		out_bytes(o, label->fields[i].at, label->fields[i].n);
+		put_label(o, label->fields[i]);
 		perftext_value(o, &desc->fields[i], &event->values[i]);
 	}
 	perftext_context(o, event);
@@ -338,7 +364,7 @@ void perftext_event(struct perftext *p, struct out *o, const struct event *event
 		out_char(o, ' ');
 	}
 	if (fields & PERFTEXT_EVENT)
-		out_bytes(o, label->name.at, label->name.n);
+		put_label(o, label->name);
 	if (fields & PERFTEXT_TRACE && event->desc->class != EVENT_COUNTER)
 		put_trace(o, label, event);
 	if (fields & PERFTEXT_IP)

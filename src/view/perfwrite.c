@@ -240,7 +240,7 @@ static struct perfhead_event *make_raw(struct perfwrite *w, const struct event *
 	if (pair->twin) {
 		tail = (uint16_t)put_own_raw(w, event, chosen->attr.config, is_twin);
 	} else {
-		if (chosen->format)
+		if (chosen->format && event->record)
 			out_bytes(o, event->record->raw.at, event->record->raw.n);
 		tail = (uint16_t)o->len;
 		perfdata_hit_put_tail(o, w->info, event, false);
