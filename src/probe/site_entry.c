@@ -7,55 +7,13 @@
 #include "probe/site_private.h"
 #include "probe/symname.h"
 
-static bool same_number(const struct die *die, unsigned name, unsigned other_name)
-{
-	uint64_t first = 0, second = 0;
-
-	die_number(die, name, &first);
-	die_number(die, other_name, &second);
-	return first == second;
-}
-
-static bool same_origin(const struct die *a, const struct die *b)
-{
-	struct die first = die_origin(a), second = die_origin(b);
-
-	return die_same(&first, &second);
-}
-
-/* The function or inlined copy that `copy` was inlined into; zeroed if there is none. */
-static struct die host_of(const struct die *copy)
-{
-	struct die host = *copy;
-
-	while (die_parent(&host, &host))
-		if (site_is_function(&host))
-			return host;
-	return (struct die){ 0 };
-}
-
-/* gcc may split a function in two and then inline the second half back into the first. It gives
- * that half's call the place of the function's own declaration. */
-static bool is_inlined_part(const struct die *copy)
-{
-	uint64_t line = 0;
-
-	if (die_number(copy, DW_AT_call_line, &line) && line &&
-	    !(same_number(copy, DW_AT_call_line, DW_AT_decl_line) &&
-	      same_number(copy, DW_AT_call_column, DW_AT_decl_column)))
-		return false;
-
-	struct die host = host_of(copy);
-	return host.unit && same_origin(&host, copy);
-}
-
 bool site_starts_call(struct module *m, const struct die *function, struct arena *scratch)
 {
 	struct symbol_list names = { 0 };
 	uint64_t entry;
 
 	if (function->tag == DW_TAG_inlined_subroutine)
-		return !is_inlined_part(function);
+		return !site_is_inlined_part(function);
 	if (die_flag(function, DW_AT_trampoline) || !ranges_entry(function, &entry))
 		return false;
 	if (function->unit->language == DW_LANG_Go)
@@ -126,7 +84,7 @@ static void drop_wrappers(struct site_search *s, struct copy_list *copies)
 
 		if (!copy->is_inlined || !copy->linker_name)
 			continue;
-		struct die host = host_of(&copy->die);
+		struct die host = site_host_of(&copy->die);
 		if (host.unit && wraps(die_linkage_name(&host), copy->linker_name))
 			*slot_of(&inlined_into, &host) = s;
 	}
@@ -158,7 +116,7 @@ static bool is_repeat(const struct copy *copy, const struct copy *kept, size_t n
 {
 	for (size_t i = n_kept; i-- && kept[i].entry == copy->entry;)
 		if (!copy->is_inlined || str_equal(kept[i].func, copy->func) ||
-		    (kept[i].die.unit && same_origin(&kept[i].die, &copy->die)))
+		    (kept[i].die.unit && site_same_function(&kept[i].die, &copy->die)))
 			return true;
 	return false;
 }
@@ -167,71 +125,14 @@ void site_drop_repeats(struct site_search *s, struct copy_list *copies)
 {
 	size_t n = 0;
 
-	SORT_LIST(copies, by_address_then_fame);
 	if (copies->n > 1)
 		drop_wrappers(s, copies);
+	site_place_inlined(s, copies);
+	SORT_LIST(copies, by_address_then_fame);
 	for (size_t i = 0; i < copies->n; i++)
 		if (!is_repeat(&copies->at[i], copies->at, n))
 			copies->at[n++] = copies->at[i];
 	copies->n = n;
-}
-
-/* Entries that are loop heads */
-
-/* Whether a loop that lies wholly in the copy leads back to `head`. A loop of the caller's that
- * starts with the copy has at least its own test outside. */
-static bool heads_own_loop(const struct body *b, const struct die *copy,
-			   const struct body_insn *head)
-{
-	for (const struct body_insn *at = head; at < b->at + b->n; at++) {
-		if (at->insn.kind != INSN_NOP && !ranges_cover(copy, at->vaddr))
-			break;
-		if (body_jump_target(b, at) == head)
-			return true;
-	}
-	return false;
-}
-
-static bool is_entered_by_jump(const struct body *b, const struct die *copy,
-			       const struct body_insn *head)
-{
-	for (size_t i = 0; i < b->n; i++)
-		if (b->at[i].insn.target == head->vaddr && !ranges_cover(copy, b->at[i].vaddr))
-			return true;
-	return head->is_switch_target;
-}
-
-/* A location that names no addresses is right only inside the copy. */
-static bool has_unplaced_locations(const struct die *copy, struct arena *scratch)
-{
-	struct die_list variables = { 0 };
-	struct attr location;
-
-	scopes_variables(copy, scratch, &variables);
-	for (size_t i = 0; i < variables.n; i++)
-		if (die_attr(&variables.at[i], DW_AT_location, &location) &&
-		    location.class == ATTR_BLOCK)
-			return true;
-	return false;
-}
-
-/* The instruction that runs once on the way into the loop, or NULL. */
-static const struct body_insn *before_loop(struct site_search *s, const struct body *b,
-					   const struct die *copy, const struct body_insn *head)
-{
-	const struct body_insn *at = head;
-
-	if (is_entered_by_jump(b, copy, head))
-		return NULL;
-	while (at > b->at && body_fall_through(b, at - 1) == at && (at == head || !at->is_target)) {
-		at--;
-		if (at->insn.kind != INSN_NOP &&
-		    (at->insn.kind != INSN_PLAIN || has_unplaced_locations(copy, &s->scratch)))
-			break;
-		if (!at->insn.unprobeable)
-			return at;
-	}
-	return NULL;
 }
 
 static void warn_of_loop(struct site_search *s, const struct site *site)
@@ -241,26 +142,6 @@ static void warn_of_loop(struct site_search *s, const struct site *site)
 	else
 		notice_warning("%s starts with a loop at %s, whose turns count as calls", site->func,
 			       code_label(s->m, site->vaddr, &s->scratch));
-}
-
-static void place_inlined(struct site_search *s, const struct body *b, const struct die *copy,
-			  struct site *site)
-{
-	const struct body_insn *head = body_insn_at(b, site->vaddr);
-	uint64_t view;
-
-	site->has_view = die_number(copy, DW_AT_GNU_entry_view, &view);
-	site->view = site->has_view ? (uint32_t)view : 0;
-	if (!head || !head->is_target || !heads_own_loop(b, copy, head))
-		return;
-
-	const struct body_insn *before = before_loop(s, b, copy, head);
-	if (!before) {
-		warn_of_loop(s, site);
-		return;
-	}
-	site->vaddr = before->vaddr;
-	site->has_view = false;
 }
 
 void site_add_entry(struct site_search *s, const struct copy *copy)
@@ -284,7 +165,10 @@ void site_add_entry(struct site_search *s, const struct copy *copy)
 	site.line = declared.line;
 	site.is_inlined = copy->is_inlined;
 	if (b && copy->is_inlined) {
-		place_inlined(s, b, &copy->die, &site);
+		if (!site_leave_loop_head(b, &copy->die, &site.vaddr))
+			warn_of_loop(s, &site);
+		site.has_view = copy->has_view && site.vaddr == copy->entry;
+		site.view = copy->view;
 	} else if (b && b->entry == copy->entry && !b->is_fragment) {
 		const struct body_insn *first = body_insn_at(b, b->start);
 

@@ -35,6 +35,7 @@ struct placed_row {
 	const struct line_row *row;
 	struct die_list scopes;
 	struct die copy;
+	bool is_marker;
 };
 
 struct placed_rows {
@@ -192,6 +193,7 @@ static void place_rows(struct unit_query *u, uint32_t line, uint32_t heading,
 			continue;
 		if (copy)
 			placed.copy = *copy;
+		placed.is_marker = u->owners.has_markers;
 		*ARENA_PUSH(&u->owners.arena, out) = placed;
 	}
 }
@@ -215,7 +217,7 @@ static void add_copy_rows(struct unit_query *u, const struct placed_row *placed,
 		if (u->function_lines[i] > placed->row->line)
 			rows.end_line = MIN(rows.end_line, u->function_lines[i]);
 	if (b && rows.copy.unit) {
-		rows.are_markers = site_rows_are_markers(&u->owners);
+		rows.are_markers = placed->is_marker;
 		rows.first_line = site_declaration(&rows.copy).line;
 		site_choose_rows(b, &rows);
 	} else {

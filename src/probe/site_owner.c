@@ -41,16 +41,20 @@ struct declaration site_declaration(const struct die *function)
 	return (struct declaration){ 0 };
 }
 
-bool site_rows_are_markers(struct owners *o)
+static bool has_markers(struct owners *o)
 {
-	if (!o->is_ready && !strstr(o->unit->producer, "clang") && o->unit->language != DW_LANG_Go) {
-		const struct line_table *table = lines_of(o->unit);
+	const struct line_table *table = lines_of(o->unit);
+	struct range_list ranges = { 0 };
 
-		for (size_t i = 0; i < table->n_rows && !o->has_markers; i++)
-			o->has_markers = !table->rows[i].is_statement && !table->rows[i].end_sequence;
-	}
-	o->is_ready = true;
-	return o->has_markers;
+	if (strstr(o->unit->producer, "clang") || o->unit->language == DW_LANG_Go)
+		return false;
+	ranges_of(&o->function, &o->arena, &ranges);
+	for (size_t r = 0; r < ranges.n; r++)
+		for (size_t i = lines_first_from(table, ranges.at[r].start);
+		     i < table->n_rows && table->rows[i].vaddr < ranges.at[r].end; i++)
+			if (!table->rows[i].is_statement && !table->rows[i].end_sequence)
+				return true;
+	return false;
 }
 
 /* A lambda or nested function is followed by more lines of the function around it. */
@@ -178,19 +182,50 @@ static void add_blocks(const struct die_list *around, const struct line_row *row
 	}
 }
 
+/* Gives whether the function around `row` has markers. */
+static bool turn_to(struct owners *o, const struct line_row *row, struct arena *a,
+		    struct die_list *around)
+{
+	uint64_t passed = 0;
+
+	if (!scopes_at(o->unit->dwarf, row->vaddr, a, around))
+		return false;
+	if (die_same(&o->function, &around->at[0]))
+		return o->has_markers;
+	o->function = around->at[0];
+	o->has_markers = has_markers(o);
+	o->copies.n = 0;
+	if (o->has_markers)
+		add_copies(o, &o->function, 0, &passed);
+	return o->has_markers;
+}
+
+/* The second half of a split function has the same marker as the first, and so have the other
+ * instances of a template. */
+bool site_marked_copy(struct owners *o, const struct line_row *row, struct die *out)
+{
+	struct die_list around = { 0 };
+	const struct owner *owner = turn_to(o, row, &o->arena, &around) ? find_owner(o, row) : NULL;
+
+	if (!owner || owner->die.tag != DW_TAG_inlined_subroutine)
+		return false;
+	for (const struct owner *other = o->copies.at; other < o->copies.at + o->copies.n; other++)
+		if (other->declared.line == row->line &&
+		    str_equal(other->declared.path, owner->declared.path) &&
+		    (other->die.tag == DW_TAG_subprogram ||
+		     !site_same_function(&other->die, &owner->die) ||
+		     site_is_inlined_part(&other->die)))
+			return false;
+	*out = owner->die;
+	return true;
+}
+
 struct die_list site_row_scopes(struct owners *o, const struct line_row *row, struct arena *a)
 {
 	struct die_list around = { 0 }, scopes = { 0 };
 
-	if (!scopes_at(o->unit->dwarf, row->vaddr, a, &around) || !site_rows_are_markers(o))
+	if (!turn_to(o, row, a, &around))
 		return around;
-	if (!die_same(&o->function, &around.at[0])) {
-		uint64_t passed = 0;
-
-		o->function = around.at[0];
-		o->copies.n = 0;
-		add_copies(o, &o->function, 0, &passed);
-	}
 
 	const struct owner *owner = find_owner(o, row);
 	if (!owner)

@@ -3,6 +3,7 @@
  * One is always taken. Another is taken only if control cannot get from the one to the other, or
  * back, within a pass. A pass has surely ended at the function's entry. Among the copies that gcc
  * made of one statement's marker, it has also ended at any other statement of the function. */
+#include "probe/flow.h"
 #include "probe/site_private.h"
 
 #define MAX_WORK (1 << 26) /* instructions visited for one line of one copy */
@@ -17,11 +18,8 @@ struct walk {
 	const struct line_rows *rows;
 	uint64_t entry;
 	struct others *others; /* by instruction */
-	uint32_t *visited;     /* by instruction: the number of the last walk that came there */
-	uint32_t number;
-	const struct body_insn **todo;
-	size_t n_todo, work;
-	bool took_cases, took_pads;
+	struct flow flow;
+	size_t work;
 };
 
 static void find_other_statements(struct walk *w)
@@ -49,30 +47,6 @@ static void find_other_statements(struct walk *w)
 	}
 }
 
-static void visit(struct walk *w, const struct body_insn *at)
-{
-	if (!at || w->visited[at - w->body->at] == w->number)
-		return;
-	w->visited[at - w->body->at] = w->number;
-	w->todo[w->n_todo++] = at;
-}
-
-static void visit_successors(struct walk *w, const struct body_insn *at)
-{
-	const struct body *b = w->body;
-	bool is_call = at->insn.kind == INSN_CALL || at->insn.kind == INSN_INDIRECT_CALL;
-	bool cases = at->is_switch && !w->took_cases, pads = is_call && !w->took_pads;
-
-	visit(w, body_fall_through(b, at));
-	visit(w, body_jump_target(b, at));
-	w->took_cases |= cases;
-	w->took_pads |= pads;
-	for (size_t i = 0; (cases || pads) && i < b->n; i++)
-		if ((cases && (b->at[i].is_switch_target || b->has_unknown_targets)) ||
-		    (pads && b->at[i].is_landing_pad))
-			visit(w, &b->at[i]);
-}
-
 static bool may_lead_to(struct walk *w, const struct line_row *from, const struct line_row *to)
 {
 	const struct body *b = w->body;
@@ -85,17 +59,15 @@ static bool may_lead_to(struct walk *w, const struct line_row *from, const struc
 	if (are_copies && last && last > from)
 		return false;
 
-	w->number++;
-	w->n_todo = 0;
-	w->took_cases = w->took_pads = false;
-	for (visit_successors(w, start); w->n_todo;) {
-		const struct body_insn *at = w->todo[--w->n_todo];
+	flow_restart(&w->flow);
+	flow_add_successors(&w->flow, start);
+	for (const struct body_insn *at; (at = flow_next(&w->flow));) {
 		const struct line_row *other = are_copies ? w->others[at - b->at].first : NULL;
 
 		if (at->vaddr == to->vaddr && !(other && other < to))
 			return true;
 		if (!other && at->vaddr != w->entry)
-			visit_successors(w, at);
+			flow_add_successors(&w->flow, at);
 	}
 	return false;
 }
@@ -133,8 +105,7 @@ void site_choose_rows(const struct body *b, struct line_rows *rows)
 		return;
 	ranges_entry(&rows->copy, &w.entry);
 	w.others = arena_array(&scratch, b->n, sizeof(*w.others));
-	w.visited = arena_array(&scratch, b->n, sizeof(*w.visited));
-	w.todo = arena_array(&scratch, b->n, sizeof(*w.todo));
+	w.flow = flow_over(b, &scratch);
 	if (rows->are_markers)
 		find_other_statements(&w);
 	for (size_t i = 0; i < rows->n && w.work <= MAX_WORK; i++) {

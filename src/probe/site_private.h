@@ -28,6 +28,8 @@ struct copy {
 	enum spelling_match match;
 	unsigned obscurity; /* of the names for one address, the lowest is kept */
 	bool is_inlined;
+	bool has_view;
+	uint32_t view;
 	bool is_ifunc; /* `entry` is its resolver */
 };
 
@@ -65,6 +67,17 @@ bool site_starts_call(struct module *m, const struct die *function, struct arena
 void site_drop_repeats(struct site_search *s, struct copy_list *copies);
 void site_add_entry(struct site_search *s, const struct copy *copy);
 
+/* site_inline.c */
+
+/* The function or inlined copy that `copy` was inlined into; zeroed if there is none. */
+struct die site_host_of(const struct die *copy);
+bool site_same_function(const struct die *a, const struct die *b);
+bool site_is_inlined_part(const struct die *copy);
+/* Corrects the entries of the inlined copies, and lists a copy once for each that it has. */
+void site_place_inlined(struct site_search *s, struct copy_list *copies);
+/* Moves an inlined copy's entry out of a loop of its own. False if it has to stay there. */
+bool site_leave_loop_head(const struct body *b, const struct die *copy, uint64_t *vaddr);
+
 /* site_line.c */
 
 bool site_find_lines(struct site_search *s);
@@ -83,18 +96,19 @@ struct declaration site_declaration(const struct die *function);
 struct owners {
 	struct dwarf_unit *unit;
 	struct arena arena;
-	bool is_ready, has_markers;
-	struct die function; /* whose copies these are */
+	struct die function; /* the last that was asked about, which the rest describes */
+	/* Each is_stmt row marks the start of one statement, as in most of gcc's optimised code. */
+	bool has_markers;
 	struct {
 		struct owner *at;
 		size_t n, cap;
 	} copies;
 };
 
-/* Whether each is_stmt row marks the start of one statement, as in gcc's optimised code. */
-bool site_rows_are_markers(struct owners *o);
 /* Empty if no function covers the row. */
 struct die_list site_row_scopes(struct owners *o, const struct line_row *row, struct arena *a);
+/* The inlined copy whose start `row` marks. False if it may mark something else. */
+bool site_marked_copy(struct owners *o, const struct line_row *row, struct die *out);
 
 /* site_pass.c */
 
