@@ -47,6 +47,23 @@ static size_t name_frame(struct callers *c, uint32_t pid, const struct unwind_fr
 	return n;
 }
 
+/* The functions that `caller` called on the way to `callee`, and that have no frame left. */
+static size_t name_tail_calls(struct callers *c, uint32_t pid, const struct unwind_frame *callee,
+			      const struct unwind_frame *caller, struct event_frame *out, size_t room)
+{
+	uint64_t jumps[TAILCALLS_MAX];
+	size_t n = 0;
+
+	if (c->options.no_lines || !caller->is_after_call)
+		return 0;
+
+	size_t n_jumps = symbolizer_tail_calls(c->symbolizer, pid, caller->address,
+					       callee->address - callee->is_after_call, jumps);
+	for (size_t i = 0; i < n_jumps && n < room; i++)
+		n += name_frame(c, pid, &(struct unwind_frame){ jumps[i] }, out + n, room - n);
+	return n;
+}
+
 static void find_trail(struct callers *c, const struct event *event)
 {
 	if (!has_stack(event)) {
@@ -70,8 +87,13 @@ void callers_fill(struct event *event)
 	find_trail(c, event);
 
 	size_t room = c->options.max_frames;
-	for (; i < c->trail.n && n < room; i++)
-		n += name_frame(c, event->pid, &c->trail.at[i], c->frames + n, room - n);
+	for (; i < c->trail.n && n < room; i++) {
+		const struct unwind_frame *frame = &c->trail.at[i];
+
+		n += name_frame(c, event->pid, frame, c->frames + n, room - n);
+		if (i + 1 < c->trail.n && n < room)
+			n += name_tail_calls(c, event->pid, frame, frame + 1, c->frames + n, room - n);
+	}
 	if (n > room || i < c->trail.n)
 		c->trail.end = UNWIND_FULL;
 	c->stacks++;

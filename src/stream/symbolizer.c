@@ -24,6 +24,7 @@ struct symbolizer {
 	struct images *images;
 	bool no_demangle;
 	struct hash names; /* linker names, by their address, as they are shown */
+	struct hash tail_calls;
 	bool has_read_kernel;
 	struct kallsyms kernel;
 	uint64_t kernel_shift; /* from the recorded boot's addresses to this one's */
@@ -47,6 +48,7 @@ void symbolizer_free(struct symbolizer *s)
 		return;
 	images_free(s->images);
 	hash_free(&s->names);
+	hash_free(&s->tail_calls);
 	arena_free(&s->arena);
 	free(s);
 }
@@ -118,6 +120,18 @@ static void name_stub(struct symbolizer *s, struct elf *elf, uint64_t vaddr, str
 	}
 }
 
+/* The vDSO's plain names would read as libc's functions calling themselves. */
+static const char *name_in_vdso(struct module *m, const struct symbol *symbol, struct arena *a)
+{
+	struct symbol_list aliases = { 0 };
+
+	symbols_starting_at(module_symbols(m), symbol->vaddr, a, &aliases);
+	for (size_t i = 0; i < aliases.n; i++)
+		if (!aliases.at[i]->is_weak)
+			return aliases.at[i]->name;
+	return symbol->name;
+}
+
 static struct place *place_at(struct symbolizer *s, struct image_address at)
 {
 	void **slot = hash_put_u64(&at.image->places, at.vaddr);
@@ -128,7 +142,7 @@ static struct place *place_at(struct symbolizer *s, struct image_address at)
 	struct place *place = ARENA_NEW(&s->arena, struct place);
 	const struct symbol *symbol = symbols_covering(module_symbols(at.image->module), at.vaddr);
 	if (symbol && symbol->kind != SYMBOL_DATA) {
-		place->func = shown_name(s, symbol->name);
+		place->func = str_equal(at.image->path, "[vdso]") ? name_in_vdso(at.image->module, symbol, &s->arena) : shown_name(s, symbol->name);
 		place->func_vaddr = symbol->vaddr;
 	} else {
 		name_stub(s, at.image->module->elf, at.vaddr, place);
@@ -294,4 +308,30 @@ size_t symbolizer_frames(struct symbolizer *s, uint32_t pid, uint64_t address, u
 		out[i].func_offset = plain.func_offset;
 	}
 	return n;
+}
+
+size_t symbolizer_tail_calls(struct symbolizer *s, uint32_t pid, uint64_t return_address,
+			     uint64_t callee, uint64_t jumps[TAILCALLS_MAX])
+{
+	static struct tailcalls none;
+	struct image_address ends[2];
+
+	if (kallsyms_owns(callee) || !images_find(s->images, pid, return_address - 1, &ends[0]) ||
+	    !images_find(s->images, pid, callee, &ends[1]) || !ends[0].image->module ||
+	    !ends[1].image->module)
+		return 0;
+
+	void **slot = hash_put(&s->tail_calls, ends, sizeof(ends));
+	if (!*slot) {
+		struct tailcalls found = tailcalls_between(ends[0], ends[1]);
+
+		*slot = found.n ? arena_copy(&s->arena, &found, sizeof(found)) : &none;
+	}
+
+	const struct tailcalls *found = *slot;
+	for (size_t i = 0; i < found->n; i++)
+		jumps[i] = found->jumps[i].vaddr + (found->jumps[i].image == ends[0].image
+							    ? return_address - 1 - ends[0].vaddr
+							    : callee - ends[1].vaddr);
+	return found->n;
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "stream/event.h"
-#include "stream/images.h"
+#include "stream/tailcalls.h"
 
 #define SYMBOLIZER_KERNEL "[kernel.kallsyms]"
 
@@ -27,5 +27,10 @@ enum symbolizer_flags {
  * function is known, `func_offset` is the address in the file. */
 size_t symbolizer_frames(struct symbolizer *s, uint32_t pid, uint64_t address, unsigned flags,
 			 struct event_frame *out, size_t room);
+
+/* The jumps by which the call before `return_address` reached the function at `callee`, as
+ * addresses for symbolizer_frames(), innermost first. Gives how many. */
+size_t symbolizer_tail_calls(struct symbolizer *s, uint32_t pid, uint64_t return_address,
+			     uint64_t callee, uint64_t jumps[TAILCALLS_MAX]);
 
 struct images *symbolizer_images(struct symbolizer *s);

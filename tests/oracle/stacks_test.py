@@ -1,0 +1,188 @@
+"""Compares the stacks of `vartap trace -g` with gdb's backtraces at the same hits, and
+`vartap report` with perf report."""
+import difflib
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import traceback
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+VARTAP = os.environ.get("VARTAP", ROOT / "build/vartap")
+FIXTURES = ROOT / "fixtures"
+LUA = "/usr/lib/x86_64-linux-gnu/liblua5.4.so.0"
+WAYS = "plain nested deep realigned signal sorted thread dlopen jumped fatal".split()
+BUILDS = ["gcc -O2", "gcc -O0", "clang -O2", "gcc -O2 -gdwarf-4 -no-pie -fuse-ld=lld",
+          "gcc -O2 -fno-asynchronous-unwind-tables"]
+LUA_FUNCTIONS = ("luaH_resize luaK_code luaV_concat luaD_throw lua_pushlstring luaF_newLclosure "
+                 "lua_yieldk lua_compare luaD_reallocstack luaE_freethread luaH_free").split()
+LUA_PROGRAM = """
+local words = {}
+for word in ("the quick brown fox jumps over"):gmatch("%a+") do words[#words + 1] = word end
+table.sort(words)
+local function depth(n) return n == 0 and 0 or 1 + depth(n - 1) end
+local counter = coroutine.wrap(function() for i = 1, 3 do coroutine.yield(i .. "!") end end)
+local lazy = setmetatable({}, {__index = function(_, key) return key:upper() .. counter() end})
+assert(not pcall(error, table.concat(words, " "):gsub("o%a", lazy)))
+assert(load("return {" .. depth(100) .. ", x = {1, 2}}"))()
+collectgarbage()
+"""
+
+GDB_SCRIPT = """
+import json
+def frames():
+    frame = gdb.newest_frame()
+    while frame:
+        place = frame.find_sal()
+        if frame.type() == gdb.SIGTRAMP_FRAME:
+            yield ["<signal handler called>", None, None]
+        else:
+            yield [frame.name(), place.symtab and place.symtab.filename, place.line or None]
+        frame = frame.older()
+class Tap(gdb.Breakpoint):
+    def stop(self):
+        print("STACK", json.dumps(list(frames())))
+for command in ("set backtrace past-main", "handle SIGUSR1 nostop noprint", "break main", "run"):
+    gdb.execute(command)
+for function in %r:
+    Tap("*" + function)
+gdb.execute("continue")
+"""
+
+
+class Skip(Exception):
+    pass
+
+
+def run(*command):
+    if not shutil.which(command[0]):
+        raise Skip(f"needs {command[0]}")
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, (command, done.returncode, done.stderr[-2000:])
+    return done.stdout
+
+
+def plain(func, file, line):
+    """glibc gives one function several names, so with a line at hand that stands for it."""
+    return (os.path.basename(file), line) if file and line else (func,)
+
+
+def stacks_by_gdb(functions, command):
+    Path("taps.py").write_text(GDB_SCRIPT % functions)
+    text = run("gdb", "-nx", "-batch", "-iex", "set debuginfod enabled off", "-x", "taps.py",
+               "--args", *command)
+    return [json.loads(line[6:]) for line in text.splitlines() if line.startswith("STACK ")]
+
+
+def stacks_by_vartap(file, functions, command):
+    text = run(VARTAP, "trace", "--json", "--call-graph", "dwarf,32768", "--exact-site",
+               "--no-inlines", "-m", "32M", "-x", file, *[f + "+0" for f in functions], "--",
+               *command)
+    hits = [json.loads(line) for line in text.splitlines()]
+    assert not any(hit.get("stack_truncated") for hit in hits)
+    return [[[f["func"], f["file"], f["line"]] for f in hit["stack"]] for hit in hits]
+
+
+def is_as_good(ours, theirs):
+    if not theirs[0] or ours[0] == theirs[0]:
+        return True
+    # glibc's debug info has the internal names of its functions: __GI_raise for raise.
+    return ours[0] and (theirs[0].startswith("_") or ours[0].startswith("_"))
+
+
+def compare(file, functions, command):
+    """Gives the share of gdb's frames that vartap has too, and how many more it has."""
+    theirs, ours = stacks_by_gdb(functions, command), stacks_by_vartap(file, functions, command)
+    assert len(theirs) == len(ours) > 0, (len(theirs), len(ours))
+    total = same = extra = 0
+    for wanted, got in zip(theirs, ours):
+        matcher = difflib.SequenceMatcher(None, [plain(*f) for f in wanted],
+                                          [plain(*f) for f in got], autojunk=False)
+        matched = sum(bool(is_as_good(got[j + k], wanted[i + k]))
+                      for i, j, n in matcher.get_matching_blocks() for k in range(n))
+        total, same, extra = total + len(wanted), same + matched, extra + len(got) - matched
+        if os.environ.get("VERBOSE") and not matched == len(wanted) == len(got):
+            print("gdb:", wanted, "\nvartap:", got)
+    print(f"# {len(ours)} stacks: {same} of gdb's {total} frames are the same; {extra} others")
+    return same / total, extra / total
+
+
+def build(flags):
+    run(*flags.split(), "-g", "-pthread", "-o", "callers", FIXTURES / "callers.c")
+    run(*flags.split(), "-g", "-DLIBRARY", "-fPIC", "-shared", "-o", "libcallers.so",
+        FIXTURES / "callers.c")
+
+
+def fixture_matches_gdb(flags):
+    build(flags)
+    same, extra = compare("./callers", ["leaf"], ["./callers", *WAYS])
+    # gdb 13 does not read the call sites that clang writes for tail calls.
+    assert same == 1 and extra <= (0.02 if "clang" in flags else 0), (same, extra)
+
+
+def lua_matches_gdb():
+    if not os.path.exists(LUA):
+        raise Skip("needs liblua5.4")
+    shutil.copy(LUA, "liblua5.4.so.0")
+    run("gcc", "-g", "-O2", "-o", "host", FIXTURES / "lua_host.c", "./liblua5.4.so.0",
+        "-Wl,-rpath,$ORIGIN")
+    same, extra = compare("./liblua5.4.so.0", LUA_FUNCTIONS, ["./host", LUA_PROGRAM])
+    assert same >= 0.99 and extra <= 0.01, (same, extra)
+
+
+def table_of(tool, *options):
+    text = run(tool, "report", "--stdio", "-g", "none", "-n", "--sort", "dso,sym", *options)
+    rows = re.findall(r"^ +((?:[\d.]+% +)+)(\d+) +callers +\[\.\] (\w+)\b(?!@| \(inl)", text, re.M)
+    return {name: (shares.split(), hits) for shares, hits, name in rows}
+
+
+def report_matches_perf(recorder, mode):
+    build("gcc -O2 -fno-omit-frame-pointer")
+    run(recorder, "record", "-q", "-e", "cpu-clock", "-F", "499", "--call-graph", mode,
+        "./callers", "busy")
+    for options in (["--no-children"], ["--children"]):
+        ours, theirs = table_of(VARTAP, *options), table_of("perf", *options)
+        assert "burn" in ours and ours["burn"] == theirs["burn"], (ours, theirs)
+    for name in ("main", "busy"):
+        difference = float(ours[name][0][0][:-1]) - float(theirs[name][0][0][:-1])
+        assert ours[name][1] == theirs[name][1] and abs(difference) < 2, (ours, theirs)
+
+
+def perf_shows_our_stacks(mode):
+    build("gcc -O2 -fno-omit-frame-pointer")
+    run(VARTAP, "record", "--call-graph", mode, "-x", "./callers", "--probe", "leaf",
+        "./callers", "nested")
+    names = run("perf", "script", "-F", "ip,sym", "--no-inline").split()[1::2]
+    assert names[:7] == ["leaf", *["recurse"] * 4, "nested", "main"], names
+    assert names.count("leaf") == 1, names
+
+
+def check(test, *arguments):
+    name = " ".join([test.__name__, *(os.path.basename(a) for a in arguments)])
+    if os.environ.get("ONLY", "") not in name:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ["HOME"] = folder  # perf keeps a cache there
+        try:
+            if os.geteuid():
+                raise Skip("needs root")
+            test(*arguments)
+            print("ok", name)
+        except Skip as why:
+            print(f"skip {name}: {why}")
+        except Exception:
+            print("FAIL", name)
+            traceback.print_exc()
+
+
+for build_flags in BUILDS:
+    check(fixture_matches_gdb, build_flags)
+check(lua_matches_gdb)
+for call_graph in ("dwarf", "fp"):
+    check(report_matches_perf, "perf", call_graph)
+    check(report_matches_perf, VARTAP, call_graph)
+    check(perf_shows_our_stacks, call_graph)
