@@ -49,7 +49,8 @@ static size_t name_frame(struct callers *c, uint32_t pid, const struct unwind_fr
 
 /* The functions that `caller` called on the way to `callee`, and that have no frame left. */
 static size_t name_tail_calls(struct callers *c, uint32_t pid, const struct unwind_frame *callee,
-			      const struct unwind_frame *caller, struct event_frame *out, size_t room)
+			      const struct unwind_frame *caller, struct event_frame *out,
+			      size_t room)
 {
 	uint64_t jumps[TAILCALLS_MAX];
 	size_t n = 0;
@@ -92,7 +93,8 @@ void callers_fill(struct event *event)
 
 		n += name_frame(c, event->pid, frame, c->frames + n, room - n);
 		if (i + 1 < c->trail.n && n < room)
-			n += name_tail_calls(c, event->pid, frame, frame + 1, c->frames + n, room - n);
+			n += name_tail_calls(c, event->pid, frame, frame + 1, c->frames + n,
+					     room - n);
 	}
 	if (n > room || i < c->trail.n)
 		c->trail.end = UNWIND_FULL;

@@ -142,7 +142,9 @@ static struct place *place_at(struct symbolizer *s, struct image_address at)
 	struct place *place = ARENA_NEW(&s->arena, struct place);
 	const struct symbol *symbol = symbols_covering(module_symbols(at.image->module), at.vaddr);
 	if (symbol && symbol->kind != SYMBOL_DATA) {
-		place->func = str_equal(at.image->path, "[vdso]") ? name_in_vdso(at.image->module, symbol, &s->arena) : shown_name(s, symbol->name);
+		place->func = str_equal(at.image->path, "[vdso]")
+				      ? name_in_vdso(at.image->module, symbol, &s->arena)
+				      : shown_name(s, symbol->name);
 		place->func_vaddr = symbol->vaddr;
 	} else {
 		name_stub(s, at.image->module->elf, at.vaddr, place);

@@ -8,8 +8,9 @@
 
 struct search {
 	struct image_address goal;
-	struct tailcalls path, first; /* outermost first: the way being tried, and the first found */
-	size_t same_start, same_end;  /* how much of `first` all the ways found have in common */
+	struct tailcalls path,
+		first;               /* outermost first: the way being tried, and the first found */
+	size_t same_start, same_end; /* how much of `first` all the ways found have in common */
 	bool has_found, is_uncertain;
 	size_t work;
 	struct arena arena;
@@ -34,7 +35,8 @@ static bool find_entry(struct search *s, struct image_address *at)
 	if (find_scopes(s, *at, &scopes))
 		return ranges_entry(&scopes.at[0], &at->vaddr);
 
-	const struct symbol *symbol = symbols_covering(module_symbols(at->image->module), at->vaddr);
+	const struct symbol *symbol =
+		symbols_covering(module_symbols(at->image->module), at->vaddr);
 	if (symbol)
 		at->vaddr = symbol->vaddr;
 	return symbol;
@@ -156,7 +158,8 @@ static void follow_jumps(struct search *s, struct image *image, const struct die
 {
 	struct die child;
 
-	DIE_EACH_CHILD(child, scope) {
+	DIE_EACH_CHILD(child, scope)
+	{
 		s->is_uncertain |= ++s->work > MAX_WORK || depth > MAX_NESTING;
 		if (s->is_uncertain)
 			return;
@@ -188,7 +191,8 @@ static bool find_site(struct search *s, struct image_address call, struct die *s
 
 	find_scopes(s, call, &scopes);
 	for (size_t i = scopes.n; i--;) {
-		DIE_EACH_CHILD(child, &scopes.at[i]) {
+		DIE_EACH_CHILD(child, &scopes.at[i])
+		{
 			if (is_call_site(&child) && site_address(&child, &vaddr) &&
 			    vaddr == call.vaddr) {
 				*site = child;

@@ -60,7 +60,8 @@ class Skip(Exception):
 def run(*command):
     if not shutil.which(command[0]):
         raise Skip(f"needs {command[0]}")
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True,
+                          errors="replace")
     assert done.returncode == 0, (command, done.returncode, done.stderr[-2000:])
     return done.stdout
 
@@ -142,7 +143,7 @@ def table_of(tool, *options):
 def report_matches_perf(recorder, mode):
     build("gcc -O2 -fno-omit-frame-pointer")
     run(recorder, "record", "-q", "-e", "cpu-clock", "-F", "499", "--call-graph", mode,
-        "./callers", "busy")
+        "-o", "perf.data", "./callers", "busy")
     for options in (["--no-children"], ["--children"]):
         ours, theirs = table_of(VARTAP, *options), table_of("perf", *options)
         assert "burn" in ours and ours["burn"] == theirs["burn"], (ours, theirs)
@@ -154,7 +155,7 @@ def report_matches_perf(recorder, mode):
 def perf_shows_our_stacks(mode):
     build("gcc -O2 -fno-omit-frame-pointer")
     run(VARTAP, "record", "--call-graph", mode, "-x", "./callers", "--probe", "leaf",
-        "./callers", "nested")
+        "-o", "perf.data", "./callers", "nested")
     names = run("perf", "script", "-F", "ip,sym", "--no-inline").split()[1::2]
     assert names[:7] == ["leaf", *["recurse"] * 4, "nested", "main"], names
     assert names.count("leaf") == 1, names
