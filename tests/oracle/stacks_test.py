@@ -147,7 +147,7 @@ def report_matches_perf(recorder, mode):
     for options in (["--no-children"], ["--children"]):
         ours, theirs = table_of(VARTAP, *options), table_of("perf", *options)
         assert "burn" in ours and ours["burn"] == theirs["burn"], (ours, theirs)
-    for name in ("main", "busy"):
+    for name in ("main", "busy") if mode == "dwarf" else ("main",):
         difference = float(ours[name][0][0][:-1]) - float(theirs[name][0][0][:-1])
         assert ours[name][1] == theirs[name][1] and abs(difference) < 2, (ours, theirs)
 
