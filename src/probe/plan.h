@@ -5,6 +5,8 @@
 #include "probe/program.h"
 #include "probe/site.h"
 
+#define PLAN_MAX_STRING_SIZE 2800
+
 /* Plan files store these. One address may have several roles, which apply in this order. */
 enum point_role {
 	POINT_CALLEE = 1,      /* the entry of a function that ours jumps to */
@@ -32,6 +34,7 @@ struct plan {
 	const char *func, *file;  /* each may be NULL */
 	uint32_t line;
 	uint64_t func_vaddr;
+	uint64_t vaddr; /* the address that hits report, wherever the probe has slid to */
 	bool is_return, is_go, is_marker;
 	/* A starting program could have the wrong word raised as its semaphore. */
 	bool semaphore_needs_started;

@@ -10,6 +10,8 @@
 #include "probe/value.h"
 
 #define FETCH_MAX_DEPTH 7 /* with a global's own read, the 8 that the newest kernels allow */
+#define FETCH_ARRAY_WORDS 64 /* the most in one of the kernel's arrays */
+#define FETCH_MOST_SINGLE_WORDS 2 /* a longer fetch goes as arrays */
 #define PROGRAM_NONE UINT32_MAX
 
 /* Plan files store the numbers of these enums: add at the end only. */
@@ -42,6 +44,7 @@ enum op_code {
 	OP_ADD,
 	OP_SUB,
 	OP_MUL,
+	OP_MUL_HIGH, /* the upper word of the unsigned product */
 	OP_DIV,
 	OP_DIV_UNSIGNED,
 	OP_MOD,
@@ -126,6 +129,7 @@ bool program_compute(enum op_code code, uint64_t a, uint64_t b, uint64_t number,
 
 /* Whether every index, offset and size is in bounds. One from a file must pass before it runs. */
 bool program_is_sound(const struct program *p, const struct arch *arch);
+bool program_fetch_is_sound(const struct fetch *f, const struct arch *arch);
 
 bool program_needs_entry(const struct program *p);
 

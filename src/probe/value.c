@@ -23,6 +23,7 @@ const char *value_reason(enum value_status status)
 		[VALUE_UNSUPPORTED] = "unsupported",
 		[VALUE_SYNTHETIC_POINTER] = "synthetic pointer",
 		[VALUE_UNKNOWN] = "unknown",
+		[VALUE_OUT_OF_REACH] = "out of reach",
 	};
 
 	return reasons[(unsigned)status < VALUE_STATUS_COUNT ? status : VALUE_UNKNOWN];

@@ -1,0 +1,424 @@
+#include "probe/locate.h"
+
+#include "base/cursor.h"
+#include "dwarf/scopes.h"
+#include "dwarf/types.h"
+
+#define MAX_SLOT_BYTES 64
+
+static struct builder *builder_of(const struct locator *l)
+{
+	return l->evaluator.builder;
+}
+
+static const struct die *function_of(const struct locator *l)
+{
+	return &l->site->scopes.at[0];
+}
+
+static const struct prologue *prologue_of(struct locator *l)
+{
+	if (!l->has_prologue)
+		l->prologue = prologue_read(l->body, function_of(l), l->body->entry, builder_of(l)->arena);
+	l->has_prologue = true;
+	return &l->prologue;
+}
+
+static bool is_single(const struct location_list *list)
+{
+	return list->n == 1 && list->at[0].range.start == 0 && list->at[0].range.end == UINT64_MAX;
+}
+
+/* As in gdb, an empty range at a function's entry says where an argument arrives. */
+static const struct location *location_at(const struct locator *l, const struct location_list *list)
+{
+	for (size_t i = 0; i < list->n; i++) {
+		struct range range = list->at[i].range;
+
+		if (range.start <= l->vaddr && l->vaddr < range.end)
+			return &list->at[i];
+		if (range.start == range.end && range.start == l->vaddr && l->vaddr == l->body->entry)
+			return &list->at[i];
+	}
+	return NULL;
+}
+
+static bool cfa_rule_at(const struct locator *l, uint64_t vaddr, struct frame_rule *rule)
+{
+	const struct arch *arch = l->site->module->elf->arch;
+	struct frame_row row;
+
+	if (frame_find(module_frames(l->site->module), vaddr, &row))
+		*rule = row.cfa;
+	else if (vaddr == l->body->entry)
+		*rule = (struct frame_rule){ FRAME_IN_REGISTER, arch->sp, arch->entry_cfa_offset };
+	else
+		return false;
+	return true;
+}
+
+node locate_cfa(struct locator *l)
+{
+	struct builder *b = builder_of(l);
+	struct frame_rule rule;
+	node cfa;
+
+	if (!cfa_rule_at(l, l->vaddr, &rule))
+		return build_missing(b, VALUE_UNSUPPORTED);
+	if (rule.kind == FRAME_IN_REGISTER)
+		cfa = build_with(b, OP_ADD, build_register(b, rule.reg), (uint64_t)rule.offset);
+	else
+		cfa = evaluate_word(&l->evaluator, rule.expression, NULL);
+	build_mark_frame(b, cfa);
+	return cfa;
+}
+
+static node cfa(struct evaluator *ev)
+{
+	return locate_cfa((struct locator *)ev);
+}
+
+static const struct location *frame_base_of(struct locator *l, struct location_list *list)
+{
+	if (!l->site->scopes.n)
+		return NULL;
+	ranges_locations(function_of(l), DW_AT_frame_base, builder_of(l)->arena, list);
+	return location_at(l, list);
+}
+
+static unsigned lone_register(struct bytes expression)
+{
+	unsigned reg = expression.n == 1 ? expression.at[0] - (unsigned)DW_OP_reg0 : ARCH_NO_REG;
+
+	return reg < 32 ? reg : ARCH_NO_REG;
+}
+
+/* Whether `reg`, which is named as the frame's base for the whole function, has that value here.
+ * It has not before the prologue is through, nor in an epilogue. */
+static bool frame_is_up(struct locator *l, unsigned reg)
+{
+	const struct arch *arch = l->site->module->elf->arch;
+	struct frame_rule here, in_body;
+
+	if (!cfa_rule_at(l, l->vaddr, &here) || !cfa_rule_at(l, prologue_of(l)->end, &in_body))
+		return l->vaddr >= prologue_of(l)->end || l->vaddr < l->body->entry;
+	if (here.kind != FRAME_IN_REGISTER || here.reg != arch->sp)
+		return here.reg == reg || l->vaddr >= prologue_of(l)->end || l->vaddr < l->body->entry;
+	if (reg != arch->sp || in_body.kind != FRAME_IN_REGISTER || in_body.reg != arch->sp)
+		return false;
+	if (here.offset != arch->entry_cfa_offset)
+		return here.offset >= in_body.offset;
+
+	/* With no frame yet: right only in a function that never makes one. */
+	struct frame_row row;
+	return frame_find(module_frames(l->site->module), l->body->entry, &row) && row.end >= row.function_end;
+}
+
+static node frame_base(struct evaluator *ev)
+{
+	struct locator *l = (struct locator *)ev;
+	struct location_list list = { 0 };
+	const struct location *base = frame_base_of(l, &list);
+	struct frame_rule in_body;
+
+	if (!base)
+		return build_missing(ev->builder, VALUE_OPTIMIZED_OUT);
+
+	unsigned reg = is_single(&list) ? lone_register(base->expression) : ARCH_NO_REG;
+	if (reg != ARCH_NO_REG && !frame_is_up(l, reg)) {
+		/* The CFA holds everywhere, and the base lies a fixed way below it. */
+		if (prologue_of(l)->end == l->body->entry || !cfa_rule_at(l, prologue_of(l)->end, &in_body) ||
+		    in_body.kind != FRAME_IN_REGISTER || in_body.reg != reg ||
+		    in_body.offset == l->site->module->elf->arch->entry_cfa_offset)
+			return build_missing(ev->builder, VALUE_NOT_STORED_YET);
+		return build_with(ev->builder, OP_SUB, locate_cfa(l), (uint64_t)in_body.offset);
+	}
+
+	node word = evaluate_word(ev, base->expression, base->unit);
+	build_mark_frame(ev->builder, word);
+	return word;
+}
+
+static node read_slot(struct locator *l, const struct elf_reloc *slot)
+{
+	return build_read(builder_of(l), build_address(builder_of(l), slot->vaddr), 8);
+}
+
+/* A library reaches what it exports through its GOT, since the program may hold the live copy. */
+static node global(struct evaluator *ev, uint64_t vaddr)
+{
+	struct locator *l = (struct locator *)ev;
+	struct module *m = l->site->module;
+	const struct elf_segment *segment = elf_segment_at(m->elf, vaddr);
+	size_t n = 0;
+
+	/* The linker leaves 0 or -1 for what it dropped. */
+	if (!segment || !vaddr)
+		return vaddr && elf_segment_at(m->elf, vaddr - 1) ? build_address(ev->builder, vaddr) : build_missing(ev->builder, VALUE_OPTIMIZED_OUT);
+
+	const struct elf_reloc *relocs = m->elf->is_library ? elf_relocs(m->elf, &n) : NULL;
+	for (size_t i = 0; i < n; i++) {
+		struct symbol_list named = { 0 };
+
+		if (relocs[i].kind != ELF_RELOC_GOT || !relocs[i].symbol)
+			continue;
+		symbols_named(module_symbols(m), relocs[i].symbol, ev->builder->arena, &named);
+		for (size_t j = 0; j < named.n; j++) {
+			const struct symbol *s = named.at[j];
+
+			if (s->is_exported && s->kind == SYMBOL_DATA && vaddr - s->vaddr < s->size)
+				return build_with(ev->builder, OP_ADD, read_slot(l, &relocs[i]), vaddr - s->vaddr);
+		}
+	}
+	return build_address(ev->builder, vaddr);
+}
+
+node locate_symbol(struct locator *l, const struct symbol *symbol, const char *name)
+{
+	size_t n;
+
+	if (symbol)
+		return symbol->kind == SYMBOL_TLS ? build_missing(builder_of(l), VALUE_THREAD_LOCAL) : global(&l->evaluator, symbol->vaddr);
+
+	const struct elf_reloc *relocs = elf_relocs(l->site->module->elf, &n);
+	for (size_t i = 0; i < n; i++) {
+		if (!relocs[i].symbol || !str_equal(relocs[i].symbol, name) || relocs[i].addend)
+			continue;
+		if (relocs[i].kind == ELF_RELOC_GOT)
+			return read_slot(l, &relocs[i]);
+	}
+	return build_missing(builder_of(l), VALUE_OPTIMIZED_OUT);
+}
+
+static node variable_word(struct evaluator *ev, const struct die *variable)
+{
+	struct die type = types_of(variable);
+	uint64_t size;
+
+	if (!types_size(&type, &size) || !size || size > 8)
+		return build_missing(ev->builder, VALUE_UNSUPPORTED);
+
+	node word = place_word(ev->builder, locate_variable((struct locator *)ev, variable), (unsigned)size * 8);
+	return build_extend(ev->builder, word, (unsigned)size * 8, types_is_signed(&type));
+}
+
+void locate_init(struct locator *l, struct builder *b, const struct site *site, const struct body *body, uint64_t vaddr)
+{
+	const struct body_insn *first = body_insn_at(body, body->entry);
+
+	*l = (struct locator){ { b, frame_base, cfa, global, variable_word, ENTRY_UNKNOWN }, site, body, vaddr };
+	/* A loop back to the first instruction would pass for a new call, with other registers. */
+	if (site->is_entry && vaddr == site->vaddr)
+		l->evaluator.entry = ENTRY_IS_NOW;
+	else if (first && !first->is_target && !first->insn.unprobeable && !site->is_go)
+		l->evaluator.entry = ENTRY_BY_COMPANION;
+}
+
+bool locate_is_plain(struct locator *l)
+{
+	struct arena *a = builder_of(l)->arena;
+	const struct arch *arch = l->site->module->elf->arch;
+	const char *producer = function_of(l)->unit->producer, *level = strstr(producer, " -O");
+	bool describes_calls = die_flag(function_of(l), DW_AT_call_all_calls) || die_flag(function_of(l), DW_AT_GNU_all_call_sites);
+	struct die_list variables = { 0 };
+
+	if (l->style != STYLE_UNKNOWN)
+		return l->style == STYLE_PLAIN;
+
+	/* gcc records its options. Others say that they optimised by describing the calls. */
+	bool is_plain = (!level || level[3] == '0') && !l->site->is_go && (str_starts(producer, "GNU") || !describes_calls);
+	scopes_variables(function_of(l), a, &variables);
+	for (size_t i = 0; is_plain && i < variables.n; i++) {
+		struct location_list list = { 0 };
+
+		if (!ranges_locations(&variables.at[i], DW_AT_location, a, &list))
+			continue;
+		unsigned reg = is_single(&list) ? lone_register(list.at[0].expression) : arch->sp;
+		is_plain = is_single(&list) && (reg == ARCH_NO_REG || arch->callee_saved >> reg & 1);
+	}
+	l->style = is_plain ? STYLE_PLAIN : STYLE_OPTIMISED;
+	return is_plain;
+}
+
+/* The slot that an expression starts from, if it is in the function's own frame. */
+static bool own_slot_of(struct locator *l, struct bytes expression, struct slot *slot, bool *is_whole)
+{
+	const struct arch *arch = l->site->module->elf->arch;
+	struct cursor c = cursor_at(expression, 0);
+	unsigned code = cursor_u8(&c);
+	struct location_list list = { 0 };
+	struct frame_rule in_body;
+
+	*slot = (struct slot){ (uint8_t)(code - DW_OP_breg0), cursor_sleb(&c) };
+	*is_whole = !cursor_left(&c);
+	if (code == DW_OP_fbreg) {
+		const struct location *base = frame_base_of(l, &list);
+
+		if (!base)
+			return false;
+		/* Any other base is the CFA, or in old DWARF a list that follows it. */
+		slot->base = (uint8_t)(is_single(&list) ? lone_register(base->expression) : ARCH_NO_REG);
+	} else if (code < DW_OP_breg0 || code > DW_OP_breg0 + 31u || !(arch->callee_saved >> slot->base & 1)) {
+		return false;
+	}
+	if (slot->base == ARCH_NO_REG)
+		return slot->offset < 0;
+	return !cfa_rule_at(l, prologue_of(l)->end, &in_body) || in_body.kind != FRAME_IN_REGISTER ||
+	       in_body.reg != slot->base || slot->offset < in_body.offset || prologue_of(l)->end == l->body->entry;
+}
+
+/* What the slot is about to hold, from the registers that will be stored there. Gives the address
+ * after the last of those stores, or 0 if none was found. */
+static uint64_t trace_stores(struct locator *l, const struct prologue *p, struct slot slot, uint64_t size, struct place *coming)
+{
+	struct builder *b = builder_of(l);
+	uint64_t stored_at = 0;
+
+	for (int64_t byte = 0; (uint64_t)byte < MIN(size, MAX_SLOT_BYTES);) {
+		struct place source = place_missing(b, VALUE_NOT_STORED_YET);
+		int64_t length = 1, offset;
+
+		for (size_t i = 0; i < p->stores.n; i++) {
+			const struct prologue_store *store = &p->stores.at[i];
+			struct slot here = { slot.base, (int64_t)((uint64_t)slot.offset + (uint64_t)byte) };
+
+			if (!prologue_store_hits(store, here, 1, &offset))
+				continue;
+			if (store->entry_reg != ARCH_NO_REG)
+				source = place_after(b, place_in_word(b, build_register(b, store->entry_reg)), (uint64_t)-offset * 8);
+			length = store->size + offset;
+			stored_at = MAX(stored_at, store->next);
+			break;
+		}
+		place_append(b, coming, source, (uint64_t)length * 8);
+		byte += length;
+	}
+	place_append(b, coming, place_missing(b, VALUE_NOT_STORED_YET), PLACE_UNBOUNDED);
+	return stored_at;
+}
+
+static bool is_before(const struct locator *l, uint64_t vaddr)
+{
+	return l->vaddr >= l->body->entry && l->vaddr < vaddr;
+}
+
+static void propose(struct locator *l, uint64_t vaddr)
+{
+	const struct prologue *p = prologue_of(l);
+
+	if (vaddr > p->last_in_step && !(vaddr == p->end && p->end_is_in_step))
+		vaddr = p->last_in_step;
+	l->better_vaddr = MAX(l->better_vaddr, vaddr);
+}
+
+/* Whether a variable with one location for its whole life has yet to be put there. If so,
+ * `instead` is the best that can be said of it. */
+static bool is_not_stored(struct locator *l, const struct die *variable, struct bytes expression, struct place *instead)
+{
+	struct builder *b = builder_of(l);
+	struct die type = types_of(variable), owner;
+	bool is_parameter = variable->tag == DW_TAG_formal_parameter, is_whole = false;
+	bool is_inlined = die_parent(variable, &owner) && owner.tag == DW_TAG_inlined_subroutine;
+	unsigned reg = lone_register(expression);
+	struct place coming = { 0 };
+	uint64_t size = 8, stored_at = 0;
+	struct slot slot;
+
+	*instead = place_missing(b, VALUE_NOT_STORED_YET);
+	if (reg != ARCH_NO_REG ? !(b->elf->arch->callee_saved >> reg & 1) || l->site->is_go : !own_slot_of(l, expression, &slot, &is_whole))
+		return false;
+	if (is_whole)
+		types_size(&type, &size);
+
+	if (is_parameter && reg == ARCH_NO_REG && is_inlined && l->site->is_inlined && !locate_is_plain(l)) {
+		struct prologue p = prologue_read(l->body, function_of(l), l->vaddr, b->arena);
+
+		stored_at = trace_stores(l, &p, slot, size, &coming);
+		return stored_at && stored_at <= p.last_in_step;
+	}
+	if (is_parameter && reg == ARCH_NO_REG && !is_inlined)
+		stored_at = trace_stores(l, prologue_of(l), slot, size, &coming);
+	if (stored_at && is_whole && l->evaluator.entry == ENTRY_IS_NOW)
+		*instead = coming;
+
+	uint64_t end = prologue_of(l)->end;
+	if (locate_is_plain(l)) {
+		propose(l, end);
+		return is_before(l, stored_at && is_whole && size <= 8 ? MIN(stored_at, end) : end);
+	}
+	if (stored_at)
+		propose(l, stored_at);
+	/* With no store in sight, only an address that the user chose gets gdb's trust. */
+	return is_before(l, stored_at ? stored_at : end) || (!stored_at && l->site->is_entry);
+}
+
+static struct place constant_place(struct builder *b, const struct attr *constant, const struct die *variable)
+{
+	struct bytes bytes = constant->block;
+	struct place place = { 0 };
+
+	if (constant->class == ATTR_STRING)
+		bytes = (struct bytes){ (const uint8_t *)constant->string, strlen(constant->string) + 1 };
+	if (constant->class == ATTR_STRING || constant->class == ATTR_BLOCK)
+		return place_of(b, (struct piece){ PIECE_BYTES, bytes.n * 8, .bytes = bytes });
+	if (constant->class == ATTR_ADDRESS)
+		return place_in_word(b, build_address(b, constant->number));
+	if (constant->class != ATTR_CONSTANT && constant->class != ATTR_FLAG)
+		return place_missing(b, VALUE_UNSUPPORTED);
+
+	struct die type = types_of(variable);
+	bool is_negative = (int64_t)constant->number < 0 && !constant->size && constant->form != DW_FORM_udata && types_is_signed(&type);
+	place_append(b, &place, place_in_word(b, build_constant(b, constant->number)), 64);
+	place_append(b, &place, place_in_word(b, build_constant(b, is_negative ? UINT64_MAX : 0)), 64);
+	return place;
+}
+
+static struct place declared_place(struct locator *l, const struct die *variable)
+{
+	struct builder *b = builder_of(l);
+	const char *name = die_linkage_name(variable) ? die_linkage_name(variable) : die_name(variable);
+	struct symbol_list named = { 0 };
+	const struct symbol *symbol = NULL;
+
+	if (!name || !die_flag(variable, DW_AT_external))
+		return place_missing(b, VALUE_OPTIMIZED_OUT);
+	symbols_named(module_symbols(l->site->module), name, b->arena, &named);
+	for (size_t i = 0; i < named.n; i++)
+		if (named.n == 1 || (named.at[i]->is_global && !named.at[i]->is_old_version))
+			symbol = named.at[i];
+	if (!symbol && named.n)
+		return place_missing(b, VALUE_OPTIMIZED_OUT);
+	return place_in_memory(b, locate_symbol(l, symbol, name));
+}
+
+struct place locate_variable(struct locator *l, const struct die *variable)
+{
+	struct builder *b = builder_of(l);
+	struct location_list list = { 0 };
+	struct attr constant;
+	struct place instead;
+
+	if (!ranges_locations(variable, DW_AT_location, b->arena, &list) || !list.n) {
+		if (die_attr(variable, DW_AT_const_value, &constant))
+			return constant_place(b, &constant, variable);
+		return die_flag(variable, DW_AT_declaration) ? declared_place(l, variable) : place_missing(b, VALUE_OPTIMIZED_OUT);
+	}
+
+	const struct location *location = location_at(l, &list);
+	if (!location)
+		return place_missing(b, VALUE_OPTIMIZED_OUT);
+	if (is_single(&list) && l->site->scopes.n && is_not_stored(l, variable, location->expression, &instead))
+		return instead;
+	return evaluate_place(&l->evaluator, location->expression, location->unit);
+}
+
+bool locate_is_clone(const struct locator *l)
+{
+	const struct symbol *symbol = symbols_covering(module_symbols(l->site->module), l->body->entry);
+	uint64_t convention;
+
+	if (!l->site->scopes.n || l->site->is_exact || !symbol)
+		return false;
+	return strstr(symbol->name, ".isra") || strstr(symbol->name, ".constprop") || strstr(symbol->name, ".part") ||
+	       (die_number(function_of(l), DW_AT_calling_convention, &convention) && convention == DW_CC_nocall);
+}

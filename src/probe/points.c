@@ -1,0 +1,183 @@
+#include "probe/points.h"
+
+#include <inttypes.h>
+
+#include "base/notice.h"
+#include "probe/exits.h"
+#include "probe/locate.h"
+#include "probe/marker.h"
+#include "probe/slide.h"
+
+static struct point *point_at(struct plan *plan, uint64_t vaddr, struct arena *a)
+{
+	for (size_t i = 0; i < plan->points.n; i++)
+		if (plan->points.at[i].vaddr == vaddr && !plan->points.at[i].is_kernel_return)
+			return &plan->points.at[i];
+
+	struct point *point = ARENA_PUSH(a, &plan->points);
+	point->vaddr = vaddr;
+	return point;
+}
+
+static void frame_by_stack_pointer(struct point *point, const struct arch *arch, int64_t addend)
+{
+	point->frame = (struct fetch){ FETCH_REGISTER, arch->sp, .size = 8 };
+	point->frame_addend = addend;
+}
+
+/* The CFA names a call: it is the same at its entry, in its body and at its return. */
+static bool find_frame(const struct points_request *request, struct point *point)
+{
+	const struct elf *elf = request->site->module->elf;
+	struct arena scratch = { 0 };
+	struct builder b = { &scratch, elf };
+	struct program unused = { 0 };
+	struct locator l;
+
+	if (point->vaddr == request->body->entry || (request->site->is_entry && point->vaddr == request->site->vaddr)) {
+		frame_by_stack_pointer(point, elf->arch, elf->arch->entry_cfa_offset);
+		return true;
+	}
+	locate_init(&l, &b, request->site, request->body, point->vaddr);
+	bool found = build_as_fetch(&b, locate_cfa(&l), &point->frame, &point->frame_addend);
+	build_finish(&b, &scratch, &unused);
+	arena_free(&scratch);
+	return found;
+}
+
+static bool add_sliding(struct points_request *request, struct plan *plan, uint64_t vaddr, unsigned roles, bool is_paired, struct arena *a, struct err *e)
+{
+	struct point point = { .vaddr = vaddr, .roles = roles };
+
+	if (is_paired && !find_frame(request, &point)) {
+		err_set(e, ERR_UNSUPPORTED, "no call frame information covers 0x%" PRIx64 ", so its hits cannot be matched with their calls", vaddr);
+		return err_remedy(e, "probe the function's entry instead");
+	}
+	/* The kernel's return probe traps at the entry anyway, and a second address would trap again. */
+	bool shares_trap = plan->points.n && plan->points.at[0].is_kernel_return && vaddr == request->body->entry;
+	if (request->may_move || roles == POINT_ENTRY)
+		slide_point(request->body, &plan->program, request->options->may_slide && !shares_trap && !plan->is_go, &point);
+	if (!body_check(request->body, point.vaddr, e))
+		return false;
+
+	struct point *merged = point_at(plan, point.vaddr, a);
+	point.roles |= merged->roles;
+	*merged = point;
+	return true;
+}
+
+static const char *return_hazard(const struct points_request *request, struct arena *a)
+{
+	const struct plan_options *options = request->options;
+	struct module *m = request->site->module;
+	const char *hazard = exits_function_hazard(request->body, a);
+	struct err e;
+
+	if (!hazard)
+		hazard = options->process_hazard;
+	if (!hazard && !options->process_inspected && m->elf->is_library)
+		hazard = "a shared library can be loaded by any program";
+	if (!hazard)
+		hazard = exits_file_hazard(m, !options->process_inspected, a);
+	if (!hazard && !body_check(request->body, request->body->entry, &e))
+		hazard = "its first instruction cannot be probed";
+	return hazard;
+}
+
+static bool uses_kernel_return(const struct points_request *request, const struct plan *plan, struct arena *a)
+{
+	enum plan_returns mode = request->options->returns;
+	const char *hazard = mode == PLAN_RETURNS_EXITS ? NULL : return_hazard(request, a);
+
+	if (mode == PLAN_RETURNS_KERNEL && hazard)
+		notice_warning("the kernel's return probe on %s may crash the program or miss returns: %s", plan->name, hazard);
+	if (mode != PLAN_RETURNS_AUTO)
+		notice_verbose("%s: %s, as --return-mode asks", plan->name, mode == PLAN_RETURNS_KERNEL ? "the kernel's return probe" : "probes on its exits");
+	else if (hazard)
+		notice_verbose("%s: probes on its exits, because %s", plan->name, hazard);
+	else
+		notice_verbose("%s: the kernel's return probe, because nothing suggests danger", plan->name);
+	return mode == PLAN_RETURNS_KERNEL || (mode == PLAN_RETURNS_AUTO && !hazard);
+}
+
+static bool add_exits(struct points_request *request, struct plan *plan, struct arena *a, struct err *e)
+{
+	static const struct {
+		unsigned kind, role;
+	} roles[] = {
+		{ EXIT_RETURN, POINT_HIT }, { EXIT_TAIL, POINT_TAIL }, { EXIT_CALLEE, POINT_CALLEE }, { EXIT_CALLEE_RETURN, POINT_CALLEE_HIT },
+	};
+	const struct arch *arch = request->site->module->elf->arch;
+	struct exits exits = { 0 };
+
+	if (!exits_find(request->bodies, request->body, a, &exits, e))
+		return false;
+	request->unseen = exits.unseen ? exits.unseen : exits.n ? NULL : "it never returns";
+	for (size_t i = 0; i < exits.n; i++) {
+		struct point *point = point_at(plan, exits.at[i].vaddr, a);
+
+		frame_by_stack_pointer(point, arch, arch->entry_cfa_offset);
+		for (size_t j = 0; j < COUNT(roles); j++)
+			point->roles |= exits.at[i].kinds & roles[j].kind ? roles[j].role : 0;
+	}
+	return true;
+}
+
+static bool add_return(struct points_request *request, struct plan *plan, struct arena *a, struct err *e)
+{
+	if (uses_kernel_return(request, plan, a)) {
+		struct point *point = point_at(plan, request->body->entry, a);
+
+		point->roles = POINT_HIT;
+		point->is_kernel_return = true;
+		frame_by_stack_pointer(point, request->site->module->elf->arch, 0);
+		if (!body_check(request->body, point->vaddr, e))
+			return false;
+	} else if (!add_exits(request, plan, a, e)) {
+		return false;
+	}
+	return add_sliding(request, plan, request->vaddr, POINT_ENTRY, true, a, e);
+}
+
+static bool add_semaphore(const struct site *site, struct plan *plan, struct err *e)
+{
+	const struct elf *elf = site->module->elf;
+	uint64_t vaddr = site->marker->semaphore_vaddr, offset;
+	const struct elf_segment *segment = elf_segment_at(elf, vaddr);
+
+	if (!segment || !(segment->flags & PF_W) || vaddr % 2 || !elf_vaddr_to_offset(elf, vaddr, &offset)) {
+		err_set(e, ERR_UNSAFE, "the semaphore of marker %s:%s is not in the file's writable data", site->marker->provider, site->marker->name);
+		return err_remedy(e, "rebuild with the semaphore in the .probes section");
+	}
+	for (size_t i = 0; i < plan->points.n; i++)
+		if (plan->points.at[i].roles & POINT_HIT)
+			plan->points.at[i].semaphore_offset = offset;
+	plan->semaphore_needs_started = marker_semaphore_is_shared(elf, offset);
+	return true;
+}
+
+bool points_make(struct points_request *request, struct plan *plan, struct arena *a, struct err *e)
+{
+	const struct site *site = request->site;
+	bool is_paired = program_needs_entry(&plan->program);
+
+	if (plan->is_return) {
+		if (!add_return(request, plan, a, e))
+			return false;
+	} else if (!add_sliding(request, plan, request->vaddr, POINT_HIT, is_paired, a, e)) {
+		return false;
+	} else if (is_paired) {
+		/* It stays on the first instruction, so that it cannot slide past the site itself. */
+		struct point *entry = point_at(plan, request->body->entry, a);
+
+		entry->roles |= POINT_ENTRY;
+		frame_by_stack_pointer(entry, site->module->elf->arch, site->module->elf->arch->entry_cfa_offset);
+		if (!body_check(request->body, entry->vaddr, e))
+			return false;
+	}
+
+	for (size_t i = 0; i < plan->points.n; i++)
+		if (!elf_vaddr_to_offset(site->module->elf, plan->points.at[i].vaddr, &plan->points.at[i].file_offset))
+			return err_set(e, ERR_BAD_FILE, "address 0x%" PRIx64 " lies outside %s", plan->points.at[i].vaddr, site->module->path);
+	return !site->marker || !site->marker->semaphore_vaddr || add_semaphore(site, plan, e);
+}

@@ -1,0 +1,19 @@
+/* points.h - the addresses that a plan needs probed: its site, or a function's exits, and the
+ * companion at the function's entry. */
+#pragma once
+
+#include "probe/plan.h"
+
+struct points_request {
+	const struct site *site;
+	const struct body *body;
+	struct bodies *bodies;
+	const struct plan_options *options;
+	uint64_t vaddr; /* where the program was compiled for */
+	bool may_move;
+	/* Out, for a return: why some cannot be seen, or NULL. */
+	const char *unseen;
+};
+
+/* Fills `plan->points` for `plan->program`. */
+bool points_make(struct points_request *request, struct plan *plan, struct arena *a, struct err *e);

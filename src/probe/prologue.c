@@ -1,0 +1,156 @@
+#include "probe/prologue.h"
+
+#include "dwarf/lines.h"
+
+#define MAX_INSTRUCTIONS 400
+
+/* The low `size` bytes are those of `reg` at the start, plus `addend`. Size 0 is unknown. */
+struct origin {
+	uint8_t reg, size;
+	int64_t addend;
+};
+
+struct walk {
+	const struct arch *arch;
+	struct origin regs[ARCH_MAX_REGS];
+	struct frame_rule cfa; /* at the start */
+};
+
+static uint64_t end_by_lines(const struct body *body, const struct die *function)
+{
+	const struct line_table *table = lines_of(function->unit);
+	uint64_t second_row = body->entry;
+
+	for (size_t i = lines_first_from(table, body->entry); i < table->n_rows; i++) {
+		const struct line_row *row = &table->rows[i];
+
+		if (row->end_sequence && row->vaddr == body->entry)
+			continue;
+		if (row->end_sequence || !body_insn_at(body, row->vaddr))
+			break;
+		if (row->prologue_end)
+			return row->vaddr;
+		if (second_row == body->entry && row->is_statement)
+			second_row = row->vaddr;
+	}
+	return second_row;
+}
+
+/* A prologue may branch, as for variable arguments, so long as control neither leaves nor returns. */
+static bool is_reached_once(const struct body *body, uint64_t start, uint64_t end)
+{
+	for (size_t i = 0; i < body->n; i++) {
+		const struct insn *insn = &body->at[i].insn;
+		bool from_inside = body->at[i].vaddr >= start && body->at[i].vaddr < end;
+
+		if (insn->kind == INSN_JUMP || insn->kind == INSN_BRANCH) {
+			if (from_inside != (insn->target >= start && insn->target <= end))
+				return false;
+		} else if (from_inside && (insn->kind == INSN_RETURN || insn->kind == INSN_INDIRECT_JUMP)) {
+			return false;
+		}
+	}
+	return true;
+}
+
+static void note_store(const struct walk *w, const struct body_insn *at, unsigned reg, unsigned size, int64_t skip, struct arena *a, struct prologue *p)
+{
+	const struct insn_address *address = &at->insn.address;
+	struct origin base = w->regs[address->base];
+	struct origin stored = reg < ARCH_MAX_REGS ? w->regs[reg] : (struct origin){ 0 };
+
+	*ARENA_PUSH(a, &p->stores) = (struct prologue_store){
+		.slot = { address->base, address->offset + skip },
+		.has_cfa_offset = base.size == 8 && w->cfa.kind == FRAME_IN_REGISTER && base.reg == w->cfa.reg,
+		.cfa_offset = base.addend + address->offset + skip - w->cfa.offset,
+		.size = (uint8_t)size,
+		.entry_reg = stored.size >= size && !stored.addend ? stored.reg : ARCH_NO_REG,
+		.next = at->vaddr + at->insn.length,
+	};
+}
+
+static void note_stores(const struct walk *w, const struct body_insn *at, struct arena *a, struct prologue *p)
+{
+	const struct insn *insn = &at->insn;
+	bool is_pair = insn->second_stored_reg != ARCH_NO_REG;
+	unsigned size = insn->store_size / (is_pair ? 2 : 1);
+	/* A push saves a register or passes an argument on; it fills no variable. */
+	bool is_push = w->arch->link == ARCH_NO_REG && insn->regs_written >> w->arch->sp & 1;
+
+	if (!size || !insn->address.known || insn->address.base >= ARCH_MAX_REGS || is_push)
+		return;
+	note_store(w, at, insn->stored_reg, size, 0, a, p);
+	if (is_pair)
+		note_store(w, at, insn->second_stored_reg, size, size, a, p);
+}
+
+static void forget(struct walk *w, uint64_t regs)
+{
+	for (unsigned reg = 0; reg < ARCH_MAX_REGS; reg++)
+		if (regs >> reg & 1)
+			w->regs[reg].size = 0;
+}
+
+static void apply(struct walk *w, const struct insn *insn)
+{
+	bool is_call = insn->kind == INSN_CALL || insn->kind == INSN_INDIRECT_CALL;
+	struct origin copy = { 0 };
+	unsigned to = ARCH_NO_REG;
+
+	if (insn->copy_to < ARCH_MAX_REGS && insn->copy_from < ARCH_MAX_REGS) {
+		to = insn->copy_to;
+		copy = w->regs[insn->copy_from];
+		copy.addend += insn->copy_addend;
+	} else if (insn->narrow_size && insn->narrow_from < ARCH_MAX_REGS) {
+		to = insn->narrow_to;
+		copy = w->regs[insn->narrow_from];
+		copy.size = MIN(copy.size, insn->narrow_size);
+	}
+	forget(w, is_call ? ~w->arch->callee_saved : insn->regs_written);
+	if (to < ARCH_MAX_REGS)
+		w->regs[to] = copy;
+}
+
+struct prologue prologue_read(const struct body *body, const struct die *function, uint64_t start, struct arena *a)
+{
+	struct prologue p = { .start = start, .end = start, .last_in_step = start };
+	struct walk w = { body->module->elf->arch, .cfa.kind = FRAME_UNDEFINED };
+	const struct body_insn *at = body_insn_at(body, start), *last = body->at + body->n - 1;
+	struct frame_row row;
+
+	if (!at)
+		return p;
+	if (start == body->entry) {
+		p.end = end_by_lines(body, function);
+		w.cfa = (struct frame_rule){ FRAME_IN_REGISTER, w.arch->sp, w.arch->entry_cfa_offset };
+	} else if (frame_find(module_frames(body->module), start, &row)) {
+		w.cfa = row.cfa;
+	}
+	p.end_is_in_step = is_reached_once(body, start, p.end);
+	for (const struct body_insn *next = at; next; next = body_next_in_step(body, next))
+		p.last_in_step = next->vaddr;
+
+	for (unsigned reg = 0; reg < ARCH_MAX_REGS; reg++)
+		w.regs[reg] = (struct origin){ (uint8_t)reg, 8, 0 };
+	for (size_t n = 0; n < MAX_INSTRUCTIONS; n++, at++) {
+		enum insn_kind kind = at->insn.kind;
+
+		/* Where paths join, only the frame is known to be the same on all of them. */
+		if (n && at->is_target)
+			forget(&w, ~(UINT64_C(1) << w.arch->sp | UINT64_C(1) << w.arch->fp));
+		note_stores(&w, at, a, &p);
+		apply(&w, &at->insn);
+		if (at == last || at[1].vaddr != at->vaddr + at->insn.length || kind == INSN_JUMP ||
+		    kind == INSN_INDIRECT_JUMP || kind == INSN_RETURN || kind == INSN_TRAP)
+			break;
+	}
+	return p;
+}
+
+bool prologue_store_hits(const struct prologue_store *store, struct slot slot, uint64_t size, int64_t *offset)
+{
+	if (slot.base == ARCH_NO_REG ? !store->has_cfa_offset : slot.base != store->slot.base)
+		return false;
+	*offset = (int64_t)((uint64_t)(slot.base == ARCH_NO_REG ? store->cfa_offset : store->slot.offset) - (uint64_t)slot.offset);
+	return *offset > -(int64_t)store->size && (*offset < 0 || (uint64_t)*offset < size);
+}

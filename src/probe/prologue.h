@@ -1,0 +1,40 @@
+/* prologue.h - what a function's first instructions do with its arguments.
+ *
+ * Debug info often gives a variable one frame slot for its whole life, though the slot holds an
+ * earlier call's leftovers until the prologue has filled it. */
+#pragma once
+
+#include "probe/body.h"
+
+/* A stack address: a register's value at the time plus an offset, or the CFA plus one. */
+struct slot {
+	uint8_t base; /* ARCH_NO_REG for the CFA */
+	int64_t offset;
+};
+
+struct prologue_store {
+	struct slot slot;
+	bool has_cfa_offset;
+	int64_t cfa_offset;
+	uint8_t size;
+	uint8_t entry_reg; /* it stores what this register held at the start; or ARCH_NO_REG */
+	uint64_t next; /* the instruction after it */
+};
+
+struct prologue {
+	uint64_t start;
+	uint64_t end; /* by the line table */
+	uint64_t last_in_step; /* up to here, each instruction runs once when `start` does */
+	bool end_is_in_step;
+	/* Along the path that takes no branch. */
+	struct {
+		struct prologue_store *at;
+		size_t n, cap;
+	} stores;
+};
+
+/* `start` is the function's entry, or an inlined copy's. */
+struct prologue prologue_read(const struct body *body, const struct die *function, uint64_t start, struct arena *a);
+
+/* Whether `store` writes into `size` bytes at `slot`, and where it starts from there. */
+bool prologue_store_hits(const struct prologue_store *store, struct slot slot, uint64_t size, int64_t *offset);

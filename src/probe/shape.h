@@ -1,0 +1,37 @@
+/* shape.h - turns an object, given its type and place, into a value's type and the steps that
+ * fill it. Members lie one after another in the value, since a string takes more room there than
+ * its pointer does in the program. */
+#pragma once
+
+#include "probe/ctype.h"
+#include "probe/locate.h"
+
+/* In bytes. What is longer is cut, or marked. */
+struct shape_limits {
+	uint32_t string; /* arrays too */
+	uint32_t inner_string; /* one inside a struct or array; with 0, only its pointer is shown */
+	uint32_t aggregate;
+};
+
+struct shaper {
+	struct locator *locator;
+	struct arena *types; /* owns the types that are made */
+	struct shape_limits limits;
+	uint32_t used; /* of the value's bytes */
+	uint32_t bytes_read;
+	unsigned depth, parts;
+};
+
+const struct vtype *shape_object(struct shaper *s, struct ctype type, struct place place);
+
+/* These force a view of it, as :TYPE does. */
+const struct vtype *shape_scalar(struct shaper *s, const struct vtype *type, struct place place);
+const struct vtype *shape_string(struct shaper *s, struct place pointer, bool or_pointer);
+const struct vtype *shape_text(struct shaper *s, struct place place, uint64_t size);
+const struct vtype *shape_array(struct shaper *s, struct ctype element, struct place place, uint64_t count);
+
+/* What a pointer in `place` points to, even if the pointer itself was optimised away. */
+struct place shape_pointee(struct locator *l, struct place place);
+
+/* A member's place; a bit field's is its value, extended to a word. */
+struct place shape_member(struct builder *b, struct place whole, const struct type_member *member);
