@@ -62,6 +62,11 @@ void dwarf_close(struct dwarf *dw)
 	free(dw);
 }
 
+const struct arch *dwarf_arch(const struct dwarf *dw)
+{
+	return dw->main->elf->arch;
+}
+
 const char *dwarf_damage(const struct dwarf *dw)
 {
 	return dw->damage;

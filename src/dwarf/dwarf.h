@@ -56,6 +56,8 @@ struct dwarf *dwarf_open(struct elf *debug, const char *path, const struct debug
 			 struct err *e);
 void dwarf_close(struct dwarf *dw);
 
+const struct arch *dwarf_arch(const struct dwarf *dw);
+
 /* The first damage or missing companion file that was met, worded for the user; or NULL. */
 const char *dwarf_damage(const struct dwarf *dw);
 

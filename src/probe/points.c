@@ -66,6 +66,13 @@ static bool add_sliding(struct points_request *request, struct plan *plan, uint6
 	return true;
 }
 
+static bool entry_loops(const struct points_request *request)
+{
+	const struct body_insn *first = body_insn_at(request->body, request->vaddr);
+
+	return request->site->is_entry && request->vaddr == request->body->entry && !request->site->is_go && first && first->is_target;
+}
+
 static const char *return_hazard(const struct points_request *request, struct arena *a)
 {
 	const struct plan_options *options = request->options;
@@ -75,10 +82,12 @@ static const char *return_hazard(const struct points_request *request, struct ar
 
 	if (!hazard)
 		hazard = options->process_hazard;
-	if (!hazard && !options->process_inspected && m->elf->is_library)
+	if (!hazard && m->elf->is_library)
 		hazard = "a shared library can be loaded by any program";
 	if (!hazard)
-		hazard = exits_file_hazard(m, !options->process_inspected, a);
+		hazard = exits_file_hazard(m, true, a);
+	if (!hazard && entry_loops(request))
+		hazard = "a loop comes back to its first instruction";
 	if (!hazard && !body_check(request->body, request->body->entry, &e))
 		hazard = "its first instruction cannot be probed";
 	return hazard;
@@ -123,6 +132,29 @@ static bool add_exits(struct points_request *request, struct plan *plan, struct 
 	return true;
 }
 
+/* Where a function starts with a loop's head, only its exits tell a new call from the next turn. */
+static bool add_looping_entry(struct points_request *request, struct plan *plan, struct arena *a, struct err *e)
+{
+	const struct arch *arch = request->site->module->elf->arch;
+	struct exits exits = { 0 };
+
+	if (!exits_find(request->bodies, request->body, a, &exits, e))
+		return false;
+	if (exits.unseen) {
+		notice_warning("%s starts with a loop, so each turn of the loop counts as a hit", plan->name);
+		return add_sliding(request, plan, request->vaddr, POINT_HIT, false, a, e);
+	}
+	for (size_t i = 0; i < exits.n; i++) {
+		if (exits.at[i].kinds & (EXIT_RETURN | EXIT_TAIL)) {
+			struct point *point = point_at(plan, exits.at[i].vaddr, a);
+
+			point->roles = POINT_END;
+			frame_by_stack_pointer(point, arch, arch->entry_cfa_offset);
+		}
+	}
+	return add_sliding(request, plan, request->vaddr, POINT_ENTRY | POINT_HIT | POINT_LOOP, true, a, e);
+}
+
 static bool add_return(struct points_request *request, struct plan *plan, struct arena *a, struct err *e)
 {
 	if (uses_kernel_return(request, plan, a)) {
@@ -136,7 +168,7 @@ static bool add_return(struct points_request *request, struct plan *plan, struct
 	} else if (!add_exits(request, plan, a, e)) {
 		return false;
 	}
-	return add_sliding(request, plan, request->vaddr, POINT_ENTRY, true, a, e);
+	return add_sliding(request, plan, request->vaddr, POINT_ENTRY | (entry_loops(request) ? POINT_LOOP : 0), true, a, e);
 }
 
 static bool add_semaphore(const struct site *site, struct plan *plan, struct err *e)
@@ -163,6 +195,9 @@ bool points_make(struct points_request *request, struct plan *plan, struct arena
 
 	if (plan->is_return) {
 		if (!add_return(request, plan, a, e))
+			return false;
+	} else if (request->may_move && entry_loops(request)) {
+		if (!add_looping_entry(request, plan, a, e))
 			return false;
 	} else if (!add_sliding(request, plan, request->vaddr, POINT_HIT, is_paired, a, e)) {
 		return false;

@@ -17,6 +17,9 @@ void files_close(struct files *f); /* and every module that it gave */
 /* -x NAME: a path, or a short name such as libc, looked for in the target and then on the host. */
 struct module *files_named(struct files *f, const char *name, struct err *e);
 
+/* --types PATH: any ELF file with debug info. */
+struct module *files_types(struct files *f, const char *path, struct err *e);
+
 /* The target's programs, then their libraries. With `everywhere` and no single target, the files
  * of every running process. */
 struct module_list files_of_target(struct files *f, bool everywhere);

@@ -1,0 +1,156 @@
+#include "stream/guard.h"
+
+#include <inttypes.h>
+#include <sys/sysinfo.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/notice.h"
+
+#define WINDOW_NS (250 * NS_PER_MS)
+#define WINDOWS_OVER 3
+#define MACHINE_SHARE 0.20
+#define THREAD_SHARE 0.30
+#define THREAD_BUCKETS 61
+
+/* A trap's cost on a virtual machine; bare metal is cheaper, so the estimate errs high. */
+#define EMULATED_NS 2700
+#define STEPPED_NS 9900
+#define KERNEL_RETURN_NS 1500
+
+/* The sites of one event name, which are kept or removed together. */
+struct watched {
+	const struct event_desc *desc;
+	bool is_temporary, is_removed;
+	uint64_t hits, cost_ns;
+	uint32_t by_thread[THREAD_BUCKETS];
+	unsigned windows_over;
+};
+
+struct guard {
+	struct guard_limits limits;
+	const struct live_probe_list *probes;
+	const struct packer *packer;
+	struct watched **of_probe;
+	struct {
+		struct watched **at;
+		size_t n, cap;
+	} watched;
+	uint64_t window_start;
+
+	/* While the kernel's counts are read. */
+	const struct pack *pack;
+	size_t next_point;
+};
+
+struct guard *guard_new(struct guard_limits limits, const struct live_probe_list *probes, const struct packer *packer, struct arena *a)
+{
+	struct guard *g = ARENA_NEW(a, struct guard);
+	struct hash by_name = { 0 };
+
+	*g = (struct guard){ limits, probes, packer, arena_array(a, probes->n, sizeof(*g->of_probe)), .window_start = clock_now_ns() };
+	for (size_t i = 0; i < probes->n; i++) {
+		const struct event_desc *desc = probes->at[i]->desc;
+		void **slot = hash_put_str(&by_name, arena_printf(a, "%s:%s %p", desc->group, desc->name, (const void *)probes->at[i]->request));
+
+		if (!*slot) {
+			*slot = *ARENA_PUSH(a, &g->watched) = ARENA_NEW(a, struct watched);
+			*(struct watched *)*slot = (struct watched){ desc, !probes->at[i]->is_lasting };
+		}
+		g->of_probe[i] = *slot;
+	}
+	hash_free(&by_name);
+	return g;
+}
+
+void guard_note(struct guard *g, const struct live_probe *probe, uint32_t tid)
+{
+	g->of_probe[probe->number]->by_thread[tid % THREAD_BUCKETS]++;
+}
+
+static uint64_t trap_cost(const struct live_point *point)
+{
+	const struct elf *elf = point->probe->plan->module->elf;
+	struct insn insn;
+
+	if (point->point->is_kernel_return)
+		return KERNEL_RETURN_NS;
+	return elf->arch->decode(elf_bytes_at(elf, point->point->vaddr), point->point->vaddr, &insn) && insn.emulated ? EMULATED_NS : STEPPED_NS;
+}
+
+static void count_site(void *context, const char *name, uint64_t hits)
+{
+	struct guard *g = context;
+
+	if (!g->pack || !str_equal(g->pack->name, name)) {
+		g->pack = NULL;
+		g->next_point = 0;
+		for (size_t i = 0; i < g->packer->packs.n && !g->pack; i++)
+			if (str_equal(g->packer->packs.at[i]->name, name))
+				g->pack = g->packer->packs.at[i];
+	}
+	while (g->pack && g->next_point < g->pack->points.n) {
+		struct live_point *point = g->pack->points.at[g->next_point++];
+		struct watched *w = g->of_probe[point->probe->number];
+		uint64_t fresh = hits - MIN(point->kernel_hits, hits);
+
+		if (point->probe->is_removed)
+			continue;
+		point->kernel_hits = hits;
+		w->hits += point->point->roles & (POINT_HIT | POINT_CALLEE_HIT) ? fresh : 0;
+		w->cost_ns += fresh ? fresh * trap_cost(point) : 0;
+		return;
+	}
+}
+
+/* Hits that never reached us are taken to be spread as those that did, or else to be one thread's. */
+static double busiest_threads_part(const struct watched *w)
+{
+	uint64_t most = 0, all = 0;
+
+	for (size_t i = 0; i < THREAD_BUCKETS; i++) {
+		most = MAX(most, w->by_thread[i]);
+		all += w->by_thread[i];
+	}
+	return all ? (double)most / (double)all : 1;
+}
+
+static bool judge(const struct guard *g, struct watched *w, double seconds)
+{
+	double rate = (double)w->hits / seconds, cpus = (double)w->cost_ns / 1e9 / seconds;
+	double of_machine = cpus / MAX(get_nprocs(), 1), of_thread = cpus * busiest_threads_part(w);
+	bool is_too_fast = g->limits.max_rate && rate > (double)g->limits.max_rate;
+	bool is_too_dear = g->limits.by_cost && w->is_temporary && (of_machine > MACHINE_SHARE || of_thread > THREAD_SHARE);
+
+	w->windows_over = is_too_fast || is_too_dear ? w->windows_over + 1 : 0;
+	w->hits = w->cost_ns = 0;
+	memset(w->by_thread, 0, sizeof(w->by_thread));
+	if (w->is_removed || w->windows_over < WINDOWS_OVER)
+		return false;
+
+	if (is_too_fast)
+		notice_warning("removed probe %s: %.0f hits a second is over --max-rate %" PRIu64, w->desc->name, rate, g->limits.max_rate);
+	else
+		notice_warning("removed probe %s: %.0f hits a second cost about %.0f%% of %s (--max-rate 0 keeps it)", w->desc->name, rate,
+			       100 * MIN(of_thread > THREAD_SHARE ? of_thread : of_machine, 1), of_thread > THREAD_SHARE ? "one thread's time" : "the machine");
+	w->is_removed = true;
+	return true;
+}
+
+bool guard_check(struct guard *g)
+{
+	uint64_t now = clock_now_ns();
+	double seconds = (double)(now - g->window_start) / 1e9;
+	bool has_removed = false;
+
+	if (now - g->window_start < WINDOW_NS)
+		return false;
+	g->window_start = now;
+	g->pack = NULL;
+	tracefs_profile(g->packer->scratch->tracefs, count_site, g);
+	for (size_t i = 0; i < g->watched.n; i++)
+		has_removed |= (g->watched.at[i]->cost_ns || g->watched.at[i]->windows_over) && judge(g, g->watched.at[i], seconds);
+	for (size_t i = 0; has_removed && i < g->probes->n; i++)
+		g->probes->at[i]->is_removed = g->of_probe[i]->is_removed;
+	return has_removed;
+}

@@ -1,0 +1,19 @@
+/* guard.h - finds the probes that cost a program too much. The cost is estimated from the kernel's
+ * own count of traps, so hits that a filter dropped or a ring lost count too. */
+#pragma once
+
+#include "stream/pack.h"
+
+struct guard_limits {
+	bool by_cost; /* of temporary probes */
+	uint64_t max_rate; /* hits a second, of any probe; 0 for no limit */
+};
+
+/* `probes` is indexed by their numbers. All must outlive the result, which lives in `a`. */
+struct guard *guard_new(struct guard_limits limits, const struct live_probe_list *probes, const struct packer *packer, struct arena *a);
+
+/* Notes in which thread a probe trapped. */
+void guard_note(struct guard *g, const struct live_probe *probe, uint32_t tid);
+
+/* Marks as removed, with a warning, what has stayed over a limit. True if it marked any. */
+bool guard_check(struct guard *g);

@@ -1,0 +1,48 @@
+/* live.h - what the parts of a live run share. */
+#pragma once
+
+#include "probe/finish.h"
+#include "probe/plan.h"
+#include "stream/filter.h"
+#include "stream/format.h"
+#include "stream/run.h"
+
+/* One thing that the user asked for, at one site. It is planned, or else read by its format, or
+ * else a counter. */
+struct live_probe {
+	const struct request *request;
+	const struct event_desc *desc; /* shared by the sites that look alike */
+	struct event_desc full_desc; /* its own, with the fields that only the condition uses */
+	const struct cond *conditions[2]; /* the spec's and --filter's; each may be NULL */
+	struct filter *filters[2];
+
+	const struct plan *plan;
+	struct finish *finish;
+	bool is_lasting; /* the plan is that of a probe which `probe --add` made */
+	bool is_removed; /* by the overhead guard */
+	uint32_t number;
+
+	struct format *format;
+	struct tap_event counter;
+};
+
+struct live_probe_list {
+	struct live_probe **at;
+	size_t n, cap;
+};
+
+/* One address of a plan, and where its fetches lie in the kernel's record. */
+struct live_point {
+	struct live_probe *probe;
+	const struct point *point;
+	uint32_t number;
+	uint16_t *offsets; /* for each fetch of the program that is taken here */
+	uint16_t frame_at, caller_at, goroutine_at, stack_top_at; /* each 0 if not fetched */
+	uint16_t size; /* of the record, up to the last byte that is used */
+	uint64_t kernel_hits; /* as last seen by the guard */
+};
+
+struct live_point_list {
+	struct live_point **at;
+	size_t n, cap;
+};

@@ -1,0 +1,48 @@
+/* pack.h - the packed layout: many sites under few kernel events, since closing one takes about
+ * 50 ms. The sites of an event share generic slots, and a constant tells them apart. */
+#pragma once
+
+#include "kernel/scratch.h"
+#include "stream/pushdown.h"
+
+#define PACK_MAX_BLOCKS 128
+
+/* The slots of a record. */
+struct pack_shape {
+	uint16_t n_words, n_blocks;
+	uint16_t block_words[PACK_MAX_BLOCKS]; /* longest first */
+	uint8_t n_tested[PUSHDOWN_TYPES];
+};
+
+struct pack {
+	struct live_point_list points;
+	struct pack_shape shape;
+	size_t least_bytes, most_text; /* of its points' own needs */
+	bool is_return, is_numbered, target_only, started_only;
+
+	/* Set by pack_define(). */
+	const char *name; /* unique on the machine even without its group */
+	size_t n_defined; /* of its points */
+	struct tap_event event;
+	uint16_t start; /* where the kernel's own fields end */
+	uint16_t ip_at;
+};
+
+struct pack_list {
+	struct pack **at;
+	size_t n, cap;
+};
+
+struct packer {
+	struct arena *arena;
+	struct scratch *scratch;
+	bool has_arrays, has_multi_site;
+	unsigned n_defined;
+	struct pack_list packs;
+};
+
+/* Puts the point into a pack that suits it, or a new one. */
+void pack_add(struct packer *p, struct live_point *point);
+
+/* Writes the pack's points to tracefs under a new name, except those of removed probes. */
+bool pack_define(struct packer *p, struct pack *pack, struct err *e);

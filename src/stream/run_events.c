@@ -1,0 +1,250 @@
+#include "base/notice.h"
+#include "stream/run_private.h"
+
+/* arm64 may keep a signature above the address. */
+#define ADDRESS_BITS 48
+
+void run_events_abandoned(void *context, const struct live_probe *probe)
+{
+	struct run *run = context;
+
+	if (probe->plan->is_return && probe->request->role == REQUEST_SHOWN) {
+		run->n_unpaired[probe->desc->index]++;
+		run->all_unpaired++;
+		run->next_unpaired = MIN(run->next_unpaired, probe->desc->index);
+	}
+}
+
+static bool is_readable(void *context, uint64_t address)
+{
+	struct run *run = context;
+
+	return tasks_is_readable(run->info.tasks, run->record.pid, address, run->record.time);
+}
+
+static const char *function_at(void *context, uint64_t address)
+{
+	struct run *run = context;
+
+	if (!run->symbolizer) {
+		struct debug_search search = { .symfs = run->options.debug.symfs };
+
+		run->symbolizer = symbolizer_new(run->info.tasks, &search, true, run->options.no_demangle);
+	}
+	return address ? symbolizer_function(run->symbolizer, run->record.pid, address) : NULL;
+}
+
+static uint64_t word_at(const struct run *run, uint16_t offset)
+{
+	return load_le(run->record.raw.at + offset, 8);
+}
+
+/* A goroutine's stack moves as it grows, so there a frame is its depth in that stack. */
+static struct call_key key_of(const struct run *run, const struct live_point *point)
+{
+	uint64_t frame = word_at(run, point->frame_at) + (uint64_t)point->point->frame_addend;
+
+	if (point->goroutine_at)
+		frame = word_at(run, point->goroutine_at) * 0x9e3779b97f4a7c15u + word_at(run, point->stack_top_at) - frame;
+	return (struct call_key){ frame, run->record.pid, point->probe->number };
+}
+
+/* Plays the point's roles. True if that makes a hit; *call is then its call, or NULL. */
+static bool follow_call(struct run *run, const struct live_point *point, struct call **call)
+{
+	struct call_key key = key_of(run, point);
+	unsigned roles = point->point->roles;
+
+	*call = calls_find(&run->calls, key);
+	if (roles & POINT_LOOP && *call && (*call)->state == CALL_OWN)
+		roles &= point->probe->plan->is_return ? ~(unsigned)POINT_ENTRY : POINT_END;
+	if (roles & POINT_CALLEE && *call) {
+		/* Entered without a jump from our call, so that call was abandoned in this frame. */
+		if ((*call)->state == CALL_JUMPING) {
+			(*call)->state = CALL_HANDED_OVER;
+		} else {
+			calls_abandon(&run->calls, *call);
+			*call = NULL;
+		}
+	}
+	if (roles & POINT_ENTRY)
+		*call = calls_enter(&run->calls, key, point, &run->record);
+	if (roles & POINT_TAIL && *call)
+		(*call)->state = CALL_JUMPING;
+
+	bool is_hit = roles & POINT_HIT || (roles & POINT_CALLEE_HIT && *call && (*call)->state != CALL_OWN);
+	if (*call && (roles & POINT_END || (is_hit && point->probe->plan->is_return)))
+		calls_leave(&run->calls, *call);
+	return is_hit;
+}
+
+static void time_call(struct run *run, const struct call *call, struct event *event)
+{
+	event->has_duration = true;
+	event->duration = event->time - call->time;
+	/* Counters are a thread's own, and say nothing of a call that changed thread. */
+	if (call->tid != event->tid)
+		event->n_counters = 0;
+	for (size_t i = 0; i < event->n_counters; i++)
+		run->counters[i] = run->record.counters[i] - call->counters[i];
+	event->counters = run->counters;
+}
+
+static struct live_probe *finish_planned(struct run *run, const struct pack *pack, struct event *event)
+{
+	const struct bytes raw = run->record.raw;
+	uint64_t number = !pack->is_numbered ? pack->points.at[0]->number : raw.n >= pack->start + 4u ? load_le(raw.at + pack->start, 4) : UINT64_MAX;
+	const struct live_point *point = number < run->points.n ? run->points.at[number] : NULL;
+	struct call *call = NULL;
+
+	if (!point || raw.n < point->size)
+		return NULL;
+	if (run->guard)
+		guard_note(run->guard, point->probe, event->tid);
+	if (point->frame_at && !follow_call(run, point, &call))
+		return NULL;
+
+	const struct plan *plan = point->probe->plan;
+	struct finish_input input = {
+		{ raw.at, point->offsets }, { call ? call->raw : NULL, call ? call->entry->offsets : NULL },
+		word_at(run, pack->ip_at) - point->point->vaddr, event->comm, run, is_readable, function_at,
+	};
+	event->values = finish_run(point->probe->finish, &input);
+	event->ip = input.bias + plan->vaddr;
+	if (plan->is_return)
+		event->caller = word_at(run, pack->is_return ? (uint16_t)(pack->ip_at + 8) : point->caller_at);
+	if (plan->is_return && plan->module->elf->arch == &arch_arm64)
+		event->caller = bits_low(event->caller, ADDRESS_BITS);
+	if (plan->is_return && call)
+		time_call(run, call, event);
+	return point->probe;
+}
+
+static bool take_sample(struct run *run, const struct run_channel *channel, struct event *event)
+{
+	const struct record *record = &run->record;
+	struct live_probe *probe = channel->probe;
+
+	*event = (struct event){
+		EVENT_HIT, .time = record->time, .pid = record->pid, .tid = record->tid, .cpu = record->cpu,
+		.comm = tasks_comm(run->info.tasks, record->pid, record->tid), .ip = record->ip, .period = record->period ? record->period : 1,
+		.counters = record->counters, .n_counters = record->n_counters, .counter_names = run->info.counter_names.at, .record = record,
+	};
+	if (channel->pack)
+		probe = finish_planned(run, channel->pack, event);
+	if (!probe || (probe->format && !format_decode(probe->format, record->raw, event)))
+		return false;
+
+	event->desc = &probe->full_desc;
+	if (run->context_is_broken)
+		context_forget(run->context);
+	if (run->context)
+		context_attach(run->context, event);
+	for (size_t i = 0; i < COUNT(probe->filters); i++)
+		if (probe->filters[i] && !filter_matches(probe->filters[i], event))
+			return false;
+	event->desc = probe->desc;
+
+	if (probe->request->role == REQUEST_CONTEXT && run->context)
+		context_set(run->context, event);
+	else if (probe->request->role == REQUEST_CONTEXT_END && run->context)
+		context_clear(run->context, event->tid);
+	return probe->request->role == REQUEST_SHOWN;
+}
+
+static bool has_enough_hits(const struct run *run)
+{
+	return run->options.max_hits && run->info.hits >= run->options.max_hits;
+}
+
+static bool take_record(struct run *run, size_t channel, struct event *event)
+{
+	const struct record *record = &run->record;
+
+	if (has_enough_hits(run))
+		return false;
+	if (record->type == PERF_RECORD_SAMPLE) {
+		if (!take_sample(run, &run->channels.at[channel], event))
+			return false;
+		run->info.hits++;
+		if (has_enough_hits(run))
+			tap_stop(run->tap);
+		return true;
+	}
+
+	*event = (struct event){ EVENT_TASK, .time = record->time, .pid = record->pid, .tid = record->tid, .cpu = record->cpu, .record = record };
+	switch (record->type) {
+	case PERF_RECORD_LOST:
+	case PERF_RECORD_LOST_SAMPLES:
+		/* Any call may have returned and begun again unseen. */
+		calls_abandon_process(&run->calls, 0);
+		if (run->context)
+			context_forget(run->context);
+		run->info.lost += record->lost;
+		event->kind = EVENT_LOST;
+		event->comm = tasks_comm(run->info.tasks, record->pid, record->tid);
+		return true;
+	case PERF_RECORD_COMM:
+	case PERF_RECORD_FORK:
+	case PERF_RECORD_EXIT:
+	case PERF_RECORD_MMAP2:
+		tasks_update(run->info.tasks, record);
+		if (run->context)
+			context_follow(run->context, record);
+		/* A new process may have the number, and the frames, of one that is gone. */
+		if ((record->type == PERF_RECORD_FORK && record->pid == record->tid) || (record->type == PERF_RECORD_COMM && record->misc & PERF_MISC_COMM_EXEC))
+			calls_abandon_process(&run->calls, record->pid);
+		return record->type != PERF_RECORD_MMAP2 || !(record->misc & PERF_MISC_MMAP_DATA);
+	default: return false;
+	}
+}
+
+static void end_run(struct run *run)
+{
+	struct tap_totals totals = tap_totals(run->tap);
+
+	run->has_ended = true;
+	calls_abandon_process(&run->calls, 0);
+	if (!has_enough_hits(run))
+		run->info.lost = MAX(run->info.lost, totals.lost);
+	run->info.exit_status = totals.has_status ? totals.status : 0;
+	if (totals.target_exited && !run->options.target.command)
+		notice("the target has exited");
+	if (!totals.lost_is_exact && !run->options.tap.counts_only)
+		notice_verbose("this kernel does not report hits that were lost at the very end");
+}
+
+static void give_unpaired(struct run *run, struct event *event)
+{
+	while (!run->n_unpaired[run->next_unpaired])
+		run->next_unpaired++;
+	run->n_unpaired[run->next_unpaired]--;
+	run->all_unpaired--;
+	*event = (struct event){ EVENT_UNPAIRED, run->info.descs[run->next_unpaired], run->record.time };
+}
+
+bool run_events_next(struct source *source, struct event *event, struct err *e)
+{
+	struct run *run = (struct run *)source;
+	size_t channel = 0;
+
+	while (!run->all_unpaired && !run->has_ended) {
+		switch (tap_next(run->tap, &run->record, &channel, e)) {
+		case TAP_RECORD:
+			if (take_record(run, channel, event))
+				return true;
+			break;
+		case TAP_TICK:
+			tasks_tick(run->info.tasks, run->record.time);
+			*event = (struct event){ EVENT_TICK, .time = run->record.time };
+			return !run->guard || !guard_check(run->guard) || run_remove_marked(run, e);
+		case TAP_END: end_run(run); break;
+		case TAP_FAILED: return false;
+		}
+	}
+	if (run->all_unpaired)
+		give_unpaired(run, event);
+	else
+		*event = (struct event){ EVENT_END, .time = run->record.time };
+	return true;
+}

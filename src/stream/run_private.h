@@ -1,0 +1,55 @@
+/* run_private.h - a live run's state: run.c sets it up and takes it down, and run_events.c turns
+ * the kernel's records into events. */
+#pragma once
+
+#include "stream/calls.h"
+#include "stream/context.h"
+#include "stream/guard.h"
+#include "stream/requests.h"
+#include "stream/symbolizer.h"
+
+/* What one of the tap's events stands for. Exactly one of `pack` and `probe` gives samples. */
+struct run_channel {
+	struct pack *pack;
+	struct live_probe *probe; /* when only counting, also the probe whose name is counted */
+	const char *filter; /* then, what picks that name's sites */
+	bool is_retired;
+};
+
+struct run {
+	struct source source; /* first, so that its callbacks find the rest */
+	struct source_info info;
+	struct run_options options;
+	struct arena arena;
+
+	struct tracefs tracefs;
+	struct requests requests;
+	struct scratch scratch;
+	bool has_scratch;
+	struct packer packer;
+	struct live_point_list points; /* by number */
+	struct {
+		struct run_channel *at;
+		size_t n, cap;
+	} channels;
+	struct tap *tap;
+
+	struct calls calls;
+	struct context *context; /* or NULL */
+	bool context_is_broken; /* the guard removed a probe that keeps it up to date */
+	struct guard *guard; /* or NULL */
+	struct symbolizer *symbolizer; /* made on first use */
+
+	struct record record;
+	uint64_t counters[8];
+	uint64_t *n_unpaired; /* yet to be given, for each description */
+	uint64_t all_unpaired;
+	size_t next_unpaired;
+	bool has_ended;
+};
+
+bool run_events_next(struct source *source, struct event *event, struct err *e);
+void run_events_abandoned(void *run, const struct live_probe *probe);
+
+/* Takes the probes that the guard has marked out of the kernel. */
+bool run_remove_marked(struct run *run, struct err *e);
