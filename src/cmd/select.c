@@ -15,12 +15,14 @@
 #define MAX_COUNTERS 8
 #define MAX_SPECS_FILE (1 << 20)
 
-static void add_request(struct select_args *args, enum request_kind kind, enum request_role role, const char *text, struct arena *a)
+static void add_request(struct select_args *args, enum request_kind kind, enum request_role role,
+			const char *text, struct arena *a)
 {
 	*ARENA_PUSH(a, &args->run.requests) = (struct request){ kind, role, text, args->file };
 }
 
-static bool add_one(void *args, enum request_kind kind, enum request_role role, const char *text, struct arena *a)
+static bool add_one(void *args, enum request_kind kind, enum request_role role, const char *text,
+		    struct arena *a)
 {
 	struct select_args *select = args;
 
@@ -53,7 +55,8 @@ static bool add_plan(void *args, const char *path, struct arena *a, struct err *
 	return add_one(args, REQUEST_PLAN, REQUEST_SHOWN, path, a);
 }
 
-static void add_all(struct select_args *args, enum request_kind kind, struct strings texts, struct arena *a)
+static void add_all(struct select_args *args, enum request_kind kind, struct strings texts,
+		    struct arena *a)
 {
 	args->first_unfiltered = args->run.requests.n;
 	for (size_t i = 0; i < texts.n; i++)
@@ -83,7 +86,8 @@ static const char *without_comment(char *line)
 	bool is_quoted = false;
 	char *end = line;
 
-	for (; *end && (is_quoted || *end != '#' || (end > line && !strchr(" \t", end[-1]))); end++) {
+	for (; *end && (is_quoted || *end != '#' || (end > line && !strchr(" \t", end[-1])));
+	     end++) {
 		is_quoted ^= *end == '"';
 		end += end[0] == '\\' && end[1];
 	}
@@ -132,7 +136,8 @@ static bool add_filter(void *args, const char *condition, struct arena *a, struc
 	struct select_args *select = args;
 
 	if (!select->run.requests.n) {
-		err_set(e, ERR_USAGE, "--filter applies to the events before it, and there are none");
+		err_set(e, ERR_USAGE,
+			"--filter applies to the events before it, and there are none");
 		return err_remedy(e, "write -e EVENT --filter '%s'", condition);
 	}
 	for (size_t i = select->first_unfiltered; i < select->run.requests.n; i++) {
@@ -152,7 +157,8 @@ static bool add_ids(void *ids, const char *list, struct arena *a, struct err *e)
 	for (size_t i = 0; i < words.n; i++) {
 		if (!number_parse(words.at[i], &id) || !id || id > MAX_ID) {
 			err_set(e, ERR_USAGE, "'%s' is no process or thread id", words.at[i]);
-			return err_remedy(e, "give numbers with commas between them, as in -p \"$(pgrep -d, NAME)\"");
+			return err_remedy(e, "give numbers with commas between them, as in -p "
+					     "\"$(pgrep -d, NAME)\"");
 		}
 		*ARENA_PUSH(a, (struct id_list *)ids) = (uint32_t)id;
 	}
@@ -168,7 +174,9 @@ static bool add_cpus(void *cpus, const char *list, struct arena *a, struct err *
 	for (size_t i = 0; i < words.n; i++) {
 		const char *word = words.at[i], *dash = strchr(word, '-');
 
-		if (!number_parse(arena_strndup(a, word, strcspn(word, "-")), &first) || !number_parse(dash ? dash + 1 : word, &last) || last < first || last >= MAX_CPUS)
+		if (!number_parse(arena_strndup(a, word, strcspn(word, "-")), &first) ||
+		    !number_parse(dash ? dash + 1 : word, &last) || last < first ||
+		    last >= MAX_CPUS)
 			return err_set(e, ERR_USAGE, "-C takes CPUs such as 0,2-3, not '%s'", list);
 		while (first <= last)
 			*ARENA_PUSH(a, (struct id_list *)cpus) = (uint32_t)first++;
@@ -181,13 +189,15 @@ static bool set_clock(void *field, const char *name, struct arena *a, struct err
 	static const struct {
 		const char *name, *short_name, *number;
 		clockid_t id;
-	} clocks[] = { { "monotonic", "mono", "1", CLOCK_MONOTONIC }, { "monotonic_raw", "raw", "4", CLOCK_MONOTONIC_RAW } };
+	} clocks[] = { { "monotonic", "mono", "1", CLOCK_MONOTONIC },
+		       { "monotonic_raw", "raw", "4", CLOCK_MONOTONIC_RAW } };
 	const char *bare = name + (strncasecmp(name, "CLOCK_", 6) ? 0 : 6);
 	struct tap_options *tap = field;
 
 	(void)a;
 	for (size_t i = 0; i < COUNT(clocks); i++) {
-		if (!strcasecmp(bare, clocks[i].name) || !strcasecmp(bare, clocks[i].short_name) || str_equal(bare, clocks[i].number)) {
+		if (!strcasecmp(bare, clocks[i].name) || !strcasecmp(bare, clocks[i].short_name) ||
+		    str_equal(bare, clocks[i].number)) {
 			tap->has_clock = true;
 			tap->clock = clocks[i].id;
 			return true;
@@ -207,7 +217,9 @@ static bool set_ring_size(void *field, const char *size, struct arena *a, struct
 	else if (!number_parse_size(size, &bytes))
 		bytes = 0;
 	if (!bytes || bytes > UINT64_C(1) << 32)
-		return err_set(e, ERR_USAGE, "-m takes a number of pages, or a size from 4K to 4G, not '%s'", size);
+		return err_set(e, ERR_USAGE,
+			       "-m takes a number of pages, or a size from 4K to 4G, not '%s'",
+			       size);
 	for (*ring = page; *ring < bytes;)
 		*ring *= 2;
 	return true;
@@ -219,12 +231,15 @@ static bool set_max_rate(void *field, const char *rate, struct arena *a, struct 
 
 	(void)a;
 	run->has_max_rate = true;
-	return number_parse(rate, &run->max_rate) || err_set(e, ERR_USAGE, "--max-rate takes hits a second, not '%s'", rate);
+	return number_parse(rate, &run->max_rate) ||
+	       err_set(e, ERR_USAGE, "--max-rate takes hits a second, not '%s'", rate);
 }
 
 static bool set_return_mode(void *field, const char *mode, struct arena *a, struct err *e)
 {
-	static const char *const names[] = { [RETURN_AUTO] = "auto", [RETURN_KERNEL] = "kernel", [RETURN_EXITS] = "exits" };
+	static const char *const names[] = {
+		[RETURN_AUTO] = "auto", [RETURN_KERNEL] = "kernel", [RETURN_EXITS] = "exits"
+	};
 
 	(void)a;
 	for (size_t i = 0; i < COUNT(names); i++) {
@@ -245,52 +260,78 @@ static bool add_counters(void *field, const char *list, struct arena *a, struct 
 	for (size_t i = 0; i < names->n; i++) {
 		if (!tap_counter_named(names->at[i], &counter)) {
 			err_set(e, ERR_USAGE, "there is no counter '%s'", names->at[i]);
-			return err_remedy(e, "some are task-clock, page-faults, context-switches, cycles, instructions, cache-misses and branch-misses");
+			return err_remedy(e,
+					  "some are task-clock, page-faults, context-switches, "
+					  "cycles, instructions, cache-misses and branch-misses");
 		}
 	}
-	return names->n <= MAX_COUNTERS || err_set(e, ERR_USAGE, "--counters takes up to %d counters", MAX_COUNTERS);
+	return names->n <= MAX_COUNTERS ||
+	       err_set(e, ERR_USAGE, "--counters takes up to %d counters", MAX_COUNTERS);
 }
 
 #define AT(member) offsetof(struct select_args, member)
 
 const struct opt select_opts[] = {
-	{ 'x', "exec", "FILE", OPT_TEXT, AT(file), "the binary for the specs after it: a path, or a short name such as libc" },
-	{ 'e', "event", "EVENT,...", OPT_CALL, 0, "lasting probes, markers or tracepoints; globs work", add_events },
+	{ 'x', "exec", "FILE", OPT_TEXT, AT(file),
+	  "the binary for the specs after it: a path, or a short name such as libc" },
+	{ 'e', "event", "EVENT,...", OPT_CALL, 0,
+	  "lasting probes, markers or tracepoints; globs work", add_events },
 	{ 0, "probe", "SPEC", OPT_CALL, 0, "a probe for this run only", select_add_spec },
 	{ 0, "specs", "FILE", OPT_CALL, 0, "specs from a file, one a line", add_specs_file },
 	{ 0, "plan", "PLAN", OPT_CALL, 0, "probes that 'probe --export' compiled", add_plan },
-	{ 0, "filter", "CONDITION", OPT_CALL, 0, "keep only such hits of the events before it", add_filter },
-	{ 0, "context", "SPEC", OPT_CALL, 0, "attach this probe's latest values to its thread's other events", add_context },
+	{ 0, "filter", "CONDITION", OPT_CALL, 0, "keep only such hits of the events before it",
+	  add_filter },
+	{ 0, "context", "SPEC", OPT_CALL, 0,
+	  "attach this probe's latest values to its thread's other events", add_context },
 	{ 0, "context-end", "SPEC", OPT_CALL, 0, "where a thread's context ends", add_context_end },
 
-	{ 'p', "pid", "PID,...", OPT_CALL, AT(run.target.pids), "watch these processes, with their threads and descendants", add_ids },
+	{ 'p', "pid", "PID,...", OPT_CALL, AT(run.target.pids),
+	  "watch these processes, with their threads and descendants", add_ids },
 	{ 't', "tid", "TID,...", OPT_CALL, AT(run.target.tids), "watch these threads", add_ids },
 	{ 'a', "all-cpus", NULL, OPT_FLAG, AT(run.target.all), "watch every process" },
-	{ 'C', "cpu", "CPUS", OPT_CALL, AT(run.target.cpus), "watch only these CPUs: 0,2-3", add_cpus },
+	{ 'C', "cpu", "CPUS", OPT_CALL, AT(run.target.cpus), "watch only these CPUs: 0,2-3",
+	  add_cpus },
 	{ 'u', "uid", "USER", OPT_TEXT, AT(run.target.user), "watch this user's processes" },
-	{ 'G', "cgroup", "NAME", OPT_TEXT, AT(run.target.cgroup), "watch the processes of this cgroup" },
-	{ 'i', "no-inherit", NULL, OPT_FLAG, AT(run.target.no_inherit), "leave child processes out" },
-	{ 0, "target-ns", "PID", OPT_NUMBER, AT(run.target_ns), "look for files in this process's mount namespace" },
+	{ 'G', "cgroup", "NAME", OPT_TEXT, AT(run.target.cgroup),
+	  "watch the processes of this cgroup" },
+	{ 'i', "no-inherit", NULL, OPT_FLAG, AT(run.target.no_inherit),
+	  "leave child processes out" },
+	{ 0, "target-ns", "PID", OPT_NUMBER, AT(run.target_ns),
+	  "look for files in this process's mount namespace" },
 
-	{ 0, "duration", "TIME", OPT_SECONDS, AT(run.tap.duration_ns), "end after this long: 10s, 500ms" },
+	{ 0, "duration", "TIME", OPT_SECONDS, AT(run.tap.duration_ns),
+	  "end after this long: 10s, 500ms" },
 	{ 0, "max-hits", "N", OPT_NUMBER, AT(run.max_hits), "end after this many hits" },
-	{ 0, "max-rate", "N", OPT_CALL, AT(run), "remove a probe that stays above N hits a second; 0 lifts the overhead guard", set_max_rate },
+	{ 0, "max-rate", "N", OPT_CALL, AT(run),
+	  "remove a probe that stays above N hits a second; 0 lifts the overhead guard",
+	  set_max_rate },
 	{ 'D', "delay", "MS", OPT_MILLIS, AT(run.tap.delay_ns), "wait this long before watching" },
 	{ .kind = OPT_INCLUDE, .offset = AT(switches), .table = switches_opts },
 	{ .kind = OPT_INCLUDE, .offset = AT(stacks), .table = stacks_opts },
-	{ 0, "counters", "NAME,...", OPT_CALL, AT(run.tap.counters), "read these with each hit; a return shows their change in the call", add_counters },
+	{ 0, "counters", "NAME,...", OPT_CALL, AT(run.tap.counters),
+	  "read these with each hit; a return shows their change in the call", add_counters },
 
 	{ 0, "symfs", "DIR", OPT_TEXT, AT(run.debug.symfs), "look for debug files under DIR" },
-	{ 0, "debug-file", "FILE", OPT_TEXT, AT(run.debug.debug_file), "take debug info from FILE" },
-	{ 0, "types", "FILE", OPT_TEXT, AT(run.types_file), "take the types for casts from any ELF file with debug info" },
-	{ 0, "strsize", "BYTES", OPT_SIZE, AT(run.string_size), "cut strings and arrays here (256)" },
-	{ 0, "max-probes", "N", OPT_NUMBER, AT(run.max_sites), "the most sites that one spec may have (20000)" },
+	{ 0, "debug-file", "FILE", OPT_TEXT, AT(run.debug.debug_file),
+	  "take debug info from FILE" },
+	{ 0, "types", "FILE", OPT_TEXT, AT(run.types_file),
+	  "take the types for casts from any ELF file with debug info" },
+	{ 0, "strsize", "BYTES", OPT_SIZE, AT(run.string_size),
+	  "cut strings and arrays here (256)" },
+	{ 0, "max-probes", "N", OPT_NUMBER, AT(run.max_sites),
+	  "the most sites that one spec may have (20000)" },
 	{ 0, "no-inlines", NULL, OPT_FLAG, AT(run.no_inlines), "leave inlined copies out" },
 	{ 0, "no-demangle", NULL, OPT_FLAG, AT(run.no_demangle), "use linker names" },
-	{ 0, "return-mode", "MODE", OPT_CALL, AT(run.return_mode), "see returns by the kernel's return probe or at the function's exits: auto, kernel, exits", set_return_mode },
-	{ 0, "exact-site", NULL, OPT_FLAG, AT(run.exact_site), "never move a probe to a cheaper instruction" },
-	{ 'm', "mmap-pages", "PAGES", OPT_CALL, AT(run.tap.ring_bytes), "each CPU's ring, in pages or as a size such as 16M", set_ring_size },
-	{ 'k', "clockid", "CLOCK", OPT_CALL, AT(run.tap), "monotonic (the default) or monotonic_raw", set_clock },
+	{ 0, "return-mode", "MODE", OPT_CALL, AT(run.return_mode),
+	  "see returns by the kernel's return probe or at the function's exits: auto, kernel, "
+	  "exits",
+	  set_return_mode },
+	{ 0, "exact-site", NULL, OPT_FLAG, AT(run.exact_site),
+	  "never move a probe to a cheaper instruction" },
+	{ 'm', "mmap-pages", "PAGES", OPT_CALL, AT(run.tap.ring_bytes),
+	  "each CPU's ring, in pages or as a size such as 16M", set_ring_size },
+	{ 'k', "clockid", "CLOCK", OPT_CALL, AT(run.tap),
+	  "monotonic (the default) or monotonic_raw", set_clock },
 	{ .kind = OPT_INCLUDE, .table = cmd_notice_opts },
 	{ 0 },
 };
@@ -329,7 +370,8 @@ static bool settle_target(struct select_args *args, char **command, struct err *
 	if (target->all)
 		return true;
 	err_set(e, ERR_USAGE, "there is nobody to watch");
-	return err_remedy(e, "add -p PID, or -- COMMAND, or -x FILE -a for every process that runs FILE");
+	return err_remedy(
+		e, "add -p PID, or -- COMMAND, or -x FILE -a for every process that runs FILE");
 }
 
 struct source *select_open(struct select_args *args, char **command, struct err *e)
@@ -364,8 +406,11 @@ int select_finish(struct source *source)
 
 	source->close(source);
 	if (info.run && !was_counting)
-		notice("%" PRIu64 " %s, %" PRIu64 " lost", info.hits, info.hits == 1 ? "hit" : "hits", info.lost);
+		notice("%" PRIu64 " %s, %" PRIu64 " lost", info.hits,
+		       info.hits == 1 ? "hit" : "hits", info.lost);
 	if (info.run && info.lost)
-		notice_warning("%" PRIu64 " events were lost, as they came faster than they were read; a larger -m or a narrower condition helps", info.lost);
+		notice_warning("%" PRIu64 " events were lost, as they came faster than they were "
+					  "read; a larger -m or a narrower condition helps",
+			       info.lost);
 	return info.exit_status;
 }

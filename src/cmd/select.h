@@ -8,7 +8,7 @@
 
 struct select_args {
 	struct run_options run; /* a command may set its wishes here before select_open() */
-	const char *file; /* the latest -x */
+	const char *file;       /* the latest -x */
 	struct stacks_args stacks;
 	struct switches_args switches;
 	size_t first_unfiltered; /* the requests from here on are those that a --filter follows */

@@ -16,9 +16,11 @@ struct trace_args {
 };
 
 static const struct opt trace_opts[] = {
-	{ 'o', "output", "FILE", OPT_TEXT, offsetof(struct trace_args, output), "write the hits to FILE" },
+	{ 'o', "output", "FILE", OPT_TEXT, offsetof(struct trace_args, output),
+	  "write the hits to FILE" },
 	{ 0, "json", NULL, OPT_FLAG, offsetof(struct trace_args, json), "one JSON object a line" },
-	{ 0, "ns", NULL, OPT_FLAG, offsetof(struct trace_args, nanoseconds), "times to the nanosecond" },
+	{ 0, "ns", NULL, OPT_FLAG, offsetof(struct trace_args, nanoseconds),
+	  "times to the nanosecond" },
 	{ .kind = OPT_INCLUDE, .table = select_opts },
 	{ 0 },
 };
@@ -31,7 +33,8 @@ static bool reader_is_gone(const struct out *o)
 	return o->error || (poll(&watch, 1, 0) > 0 && watch.revents & POLLERR);
 }
 
-static bool print_hits(const struct trace_args *args, struct source *source, struct out *o, struct err *e)
+static bool print_hits(const struct trace_args *args, struct source *source, struct out *o,
+		       struct err *e)
 {
 	struct text_style style = { out_has_colour(o), args->nanoseconds };
 	struct event event;
@@ -57,7 +60,8 @@ static void announce(const struct trace_args *args, const struct source *source)
 	size_t n = source->info->n_descs;
 
 	if (!args->select.run.target.command)
-		notice("tracing %s%s; Ctrl-C ends it", source->info->descs[0]->name, n > 1 ? " and more" : "");
+		notice("tracing %s%s; Ctrl-C ends it", source->info->descs[0]->name,
+		       n > 1 ? " and more" : "");
 }
 
 static bool open_output(void *context, struct err *e)
@@ -98,7 +102,8 @@ const struct cmd cmd_trace = {
 		 "vartap trace [OPTION...] -p PID SPEC...\n"
 		 "vartap trace [OPTION...] -x FILE SPEC...\n"
 		 "\n"
-		 "SPEC is [EVENT=]POINT [[NAME=]VALUE[:TYPE]...] [if CONDITION]; see 'vartap help specs'.\n"
+		 "SPEC is [EVENT=]POINT [[NAME=]VALUE[:TYPE]...] [if CONDITION]; see 'vartap help "
+		 "specs'.\n"
 		 "With no values it shows the parameters, and for a return the result.\n",
 	.examples = "vartap trace 'charge units order->price' -- ./shop\n"
 		    "vartap trace -p 4242 'charge%return units $retval if $retval < 0'\n"

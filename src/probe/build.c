@@ -18,13 +18,16 @@ static const struct op *op_of(const struct builder *b, node x)
 static node add_node(struct builder *b, struct op op, const struct fetch *chain)
 {
 	/* A read's address says all that its chain does, except for a register's. */
-	uint64_t key[] = { op.code, op.a, op.b, op.c, op.size, op.number, chain && chain->at_entry };
+	uint64_t key[] = {
+		op.code, op.a, op.b, op.c, op.size, op.number, chain && chain->at_entry
+	};
 	void **known = hash_put(&b->known, key, sizeof(key));
 
 	if (!*known) {
 		node made = (node)b->nodes.n;
 
-		*ARENA_PUSH(b->arena, &b->nodes) = (struct build_node){ op, chain ? *chain : (struct fetch){ 0 } };
+		*ARENA_PUSH(b->arena, &b->nodes) =
+			(struct build_node){ op, chain ? *chain : (struct fetch){ 0 } };
 		*known = arena_copy(b->arena, &made, sizeof(made));
 	}
 	return *(node *)*known;
@@ -61,10 +64,13 @@ node build_register(struct builder *b, unsigned reg)
 	const struct arch *arch = b->elf->arch;
 
 	if (!arch->reg_name(reg))
-		return build_missing(b, arch->reg_is_vector(reg) ? VALUE_VECTOR_REGISTER : VALUE_UNSUPPORTED);
+		return build_missing(b, arch->reg_is_vector(reg) ? VALUE_VECTOR_REGISTER
+								 : VALUE_UNSUPPORTED);
 
 	struct fetch chain = { FETCH_REGISTER, (uint8_t)reg, .at_entry = b->at_entry, .size = 8 };
-	struct op op = { OP_READ, PROGRAM_NONE, PROGRAM_NONE, PROGRAM_NONE, .size = 8, .number = reg };
+	struct op op = {
+		OP_READ, PROGRAM_NONE, PROGRAM_NONE, PROGRAM_NONE, .size = 8, .number = reg
+	};
 	node made = add_node(b, op, &chain);
 	b->nodes.at[made].is_frame |= reg == arch->sp;
 	return made;
@@ -122,13 +128,16 @@ static node fold(struct builder *b, enum op_code code, node x, node y, uint64_t 
 
 	bool y_is_known = y == PROGRAM_NONE || build_is_constant(b, y, &y_value);
 	if (build_is_constant(b, x, &x_value) && y_is_known)
-		return program_compute(code, x_value, y_value, number, &result) ? build_constant(b, result) : build_missing(b, VALUE_UNREADABLE);
+		return program_compute(code, x_value, y_value, number, &result)
+			       ? build_constant(b, result)
+			       : build_missing(b, VALUE_UNREADABLE);
 	if (code == OP_ADD)
 		return add(b, x, y);
 	if (y != PROGRAM_NONE && y_is_known) {
 		if (code == OP_SUB)
 			return add(b, x, build_constant(b, -y_value));
-		if (code == OP_MUL ? y_value == 1 : !y_value && code >= OP_OR && code <= OP_SHIFT_RIGHT_SIGNED)
+		if (code == OP_MUL ? y_value == 1
+				   : !y_value && code >= OP_OR && code <= OP_SHIFT_RIGHT_SIGNED)
 			return x;
 	}
 	return add_op(b, code, x, y, number);
@@ -197,7 +206,9 @@ static bool is_followable(const struct builder *b, node x)
 {
 	const struct build_node *n = &b->nodes.at[x];
 
-	return n->op.code == OP_BIAS || (n->op.code == OP_READ && n->op.size == 8 && n->op.b == PROGRAM_NONE && n->chain.at_entry == b->at_entry);
+	return n->op.code == OP_BIAS ||
+	       (n->op.code == OP_READ && n->op.size == 8 && n->op.b == PROGRAM_NONE &&
+		n->chain.at_entry == b->at_entry);
 }
 
 /* Finds a followable term of a sum, and adds the other terms to *index. */
@@ -231,10 +242,12 @@ static bool fits_a_line(const struct builder *b, const struct fetch *chain)
 	return strlen(out_take(&text, b->arena)) <= MAX_FETCH_TEXT;
 }
 
-static bool chain_through(const struct builder *b, node pointer, uint64_t offset, struct fetch *chain)
+static bool chain_through(const struct builder *b, node pointer, uint64_t offset,
+			  struct fetch *chain)
 {
 	if (pointer == PROGRAM_NONE || op_of(b, pointer)->code == OP_BIAS) {
-		*chain = (struct fetch){ pointer == PROGRAM_NONE ? FETCH_ABSOLUTE : FETCH_GLOBAL, .at_entry = b->at_entry, .address = offset };
+		*chain = (struct fetch){ pointer == PROGRAM_NONE ? FETCH_ABSOLUTE : FETCH_GLOBAL,
+					 .at_entry = b->at_entry, .address = offset };
 		return true;
 	}
 	*chain = b->nodes.at[pointer].chain;
@@ -251,13 +264,15 @@ static bool cannot_fault(const struct builder *b, node pointer, uint64_t offset,
 		return false;
 	if (op_of(b, pointer)->code == OP_BIAS)
 		return elf_segment_at(b->elf, offset) && elf_segment_at(b->elf, offset + size - 1);
-	return b->nodes.at[pointer].is_frame && op_of(b, pointer)->a == PROGRAM_NONE && offset + FRAME_REACH < 2 * FRAME_REACH;
+	return b->nodes.at[pointer].is_frame && op_of(b, pointer)->a == PROGRAM_NONE &&
+	       offset + FRAME_REACH < 2 * FRAME_REACH;
 }
 
 static node read_memory(struct builder *b, enum op_code code, node address, uint32_t size)
 {
 	uint64_t offset;
-	node base = split_constant(b, address, &offset), pointer = PROGRAM_NONE, index = PROGRAM_NONE;
+	node base = split_constant(b, address, &offset), pointer = PROGRAM_NONE,
+	     index = PROGRAM_NONE;
 	struct fetch chain;
 
 	if (build_status(b, address))
@@ -282,7 +297,9 @@ static node read_memory(struct builder *b, enum op_code code, node address, uint
 	if (pointer != PROGRAM_NONE && op_of(b, pointer)->code == OP_BIAS)
 		op.c = PROGRAM_NONE;
 	if (index == PROGRAM_NONE && cannot_fault(b, pointer, offset, size))
-		op = (struct op){ code, PROGRAM_NONE, index, PROGRAM_NONE, .size = size, .number = (uint64_t)address + ARCH_NO_REG };
+		op = (struct op){ code,         PROGRAM_NONE,
+				  index,        PROGRAM_NONE,
+				  .size = size, .number = (uint64_t)address + ARCH_NO_REG };
 	return add_node(b, op, &chain);
 }
 
@@ -329,7 +346,8 @@ static struct direct direct_of(const struct builder *b, node x, uint32_t size)
 	if (op->code == OP_ZERO_EXTEND) {
 		direct.bit_size = (uint8_t)op->number;
 		op = op_of(b, x = op->a);
-		if (op->code == OP_SHIFT_RIGHT && build_is_constant(b, op->b, &shift) && shift < 64) {
+		if (op->code == OP_SHIFT_RIGHT && build_is_constant(b, op->b, &shift) &&
+		    shift < 64) {
 			direct.bit_shift = (uint8_t)shift;
 			op = op_of(b, x = op->a);
 		}
@@ -338,14 +356,19 @@ static struct direct direct_of(const struct builder *b, node x, uint32_t size)
 	}
 	direct.fetch = b->nodes.at[x].chain;
 	direct.fetch.size = size;
-	direct.exists = (op->code == OP_READ || op->code == OP_PEEK) && op->b == PROGRAM_NONE &&
-			!direct.fetch.at_entry && (op->size >= size || op->size * 8 >= direct.bit_shift + direct.bit_size + (direct.bit_size ? 0 : size * 8));
+	direct.exists =
+		(op->code == OP_READ || op->code == OP_PEEK) && op->b == PROGRAM_NONE &&
+		!direct.fetch.at_entry &&
+		(op->size >= size || op->size * 8 >= direct.bit_shift + direct.bit_size +
+							     (direct.bit_size ? 0 : size * 8));
 	return direct.exists ? direct : (struct direct){ 0 };
 }
 
-static enum value_status step_status(const struct builder *b, const struct step *step, bool needs_content)
+static enum value_status step_status(const struct builder *b, const struct step *step,
+				     bool needs_content)
 {
-	node parts[] = { step->address, step->count, step->kind == STEP_COPY || needs_content ? step->op : PROGRAM_NONE };
+	node parts[] = { step->address, step->count,
+			 step->kind == STEP_COPY || needs_content ? step->op : PROGRAM_NONE };
 
 	for (size_t i = 0; i < COUNT(parts); i++)
 		if (parts[i] != PROGRAM_NONE && build_status(b, parts[i]))
@@ -353,7 +376,8 @@ static enum value_status step_status(const struct builder *b, const struct step 
 	return VALUE_OK;
 }
 
-struct program_value build_value(const struct builder *b, size_t first_step, const struct field *field)
+struct program_value build_value(const struct builder *b, size_t first_step,
+				 const struct field *field)
 {
 	struct program_value value = { (uint32_t)first_step, (uint32_t)(b->steps.n - first_step) };
 	bool has_parts = field->type->kind == VT_STRUCT || field->type->kind == VT_ARRAY;
@@ -372,12 +396,16 @@ struct program_value build_value(const struct builder *b, size_t first_step, con
 		return value;
 
 	const struct step *step = &b->steps.at[first_step];
-	bool is_text = field->is_typed && (step->kind == STEP_STRING || field->type->kind == VT_TEXT);
+	bool is_text =
+		field->is_typed && (step->kind == STEP_STRING || field->type->kind == VT_TEXT);
 	if (step->kind == STEP_COPY || (is_text && step->kind == STEP_STRING))
-		value.direct = direct_of(b, step->op, is_text ? op_of(b, step->op)->size : step->size);
+		value.direct =
+			direct_of(b, step->op, is_text ? op_of(b, step->op)->size : step->size);
 	else if (step->kind == STEP_STRING || step->kind == STEP_CODE)
 		value.direct = direct_of(b, step->address, 8);
-	value.direct.is_string = value.direct.exists && is_text && (value.direct.fetch.depth || value.direct.fetch.root != FETCH_REGISTER);
+	value.direct.is_string =
+		value.direct.exists && is_text &&
+		(value.direct.fetch.depth || value.direct.fetch.root != FETCH_REGISTER);
 	return value;
 }
 
@@ -428,7 +456,8 @@ static void assign_fetches(struct placed_read *reads, size_t n, struct arena *a,
 		int64_t start = reads[first].start, end = reads[first].end;
 
 		for (next = first + 1; next < n && reads[next].start <= end + JOINABLE_GAP &&
-				       !compare_families(&reads[first].family, &reads[next].family); next++)
+				       !compare_families(&reads[first].family, &reads[next].family);
+		     next++)
 			end = MAX(end, reads[next].end);
 		/* Whole words, so that no member is torn between two of the kernel's copies. */
 		if (next > first + 1)
@@ -477,7 +506,8 @@ void build_finish(struct builder *b, struct arena *a, struct program *p)
 		mark(is_live, b->steps.at[i].op, b->steps.at[i].address, b->steps.at[i].count);
 	for (size_t i = b->nodes.n; i--;) {
 		if (is_live[i])
-			mark(is_live, b->nodes.at[i].op.a, b->nodes.at[i].op.b, b->nodes.at[i].op.c);
+			mark(is_live, b->nodes.at[i].op.a, b->nodes.at[i].op.b,
+			     b->nodes.at[i].op.c);
 		n_live += is_live[i];
 	}
 

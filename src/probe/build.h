@@ -11,8 +11,8 @@ typedef uint32_t node;
 struct build_node {
 	struct op op;
 	struct fetch chain; /* of a read; `size` is all that it may touch */
-	uint32_t window; /* of an index: the bytes that it can usefully span, or 0 */
-	bool is_frame; /* it points into the stack, so reads near it cannot fault */
+	uint32_t window;    /* of an index: the bytes that it can usefully span, or 0 */
+	bool is_frame;      /* it points into the stack, so reads near it cannot fault */
 };
 
 /* Set the first three, zero the rest, and end with build_finish(). */
@@ -20,7 +20,7 @@ struct builder {
 	struct arena *arena;
 	const struct elf *elf;
 	uint32_t window; /* the most that is fetched for a variable index */
-	bool at_entry; /* registers and memory are now read at the call's entry */
+	bool at_entry;   /* registers and memory are now read at the call's entry */
 	struct {
 		struct build_node *at;
 		size_t n, cap;
@@ -59,7 +59,8 @@ void build_copy(struct builder *b, uint32_t offset, uint32_t size, node x);
 void build_step(struct builder *b, struct step step);
 
 /* Describes the value that the steps from `first_step` on have filled. */
-struct program_value build_value(const struct builder *b, size_t first_step, const struct field *field);
+struct program_value build_value(const struct builder *b, size_t first_step,
+				 const struct field *field);
 
 /* Fills the fetches, operations and steps of `p`, in `a`: only what the steps need, with
  * neighbouring reads joined into one fetch. Releases the builder. */

@@ -41,17 +41,21 @@ static const struct field *find_field(const struct compiler *c, const char *text
 /* perf names a value after its last variable or member, and any other after its position. */
 static const char *natural_name(const struct compiler *c, const struct expr *expr)
 {
-	while (expr->of && expr->kind != EXPR_MEMBER && expr->kind != EXPR_ARROW && expr->kind != EXPR_MEMORY)
+	while (expr->of && expr->kind != EXPR_MEMBER && expr->kind != EXPR_ARROW &&
+	       expr->kind != EXPR_MEMORY)
 		expr = expr->of;
 	if (expr->kind == EXPR_NAME || expr->kind == EXPR_MEMBER || expr->kind == EXPR_ARROW)
 		return expr->name;
-	return arena_printf(c->builder.arena, "arg%zu", expr->kind == EXPR_ARG ? (size_t)expr->number : c->fields.n + 1);
+	return arena_printf(c->builder.arena, "arg%zu",
+			    expr->kind == EXPR_ARG ? (size_t)expr->number : c->fields.n + 1);
 }
 
 static const char *unique_name(const struct compiler *c, const char *wanted)
 {
-	bool is_reserved = str_starts(wanted, "common_") || str_starts(wanted, "__probe_") || isdigit((unsigned char)*wanted) || !*wanted;
-	char *base = arena_printf(c->arena, "%s%.*s", is_reserved ? "_" : "", MAX_NAME - is_reserved, wanted);
+	bool is_reserved = str_starts(wanted, "common_") || str_starts(wanted, "__probe_") ||
+			   isdigit((unsigned char)*wanted) || !*wanted;
+	char *base = arena_printf(c->arena, "%s%.*s", is_reserved ? "_" : "",
+				  MAX_NAME - is_reserved, wanted);
 	const char *name = base;
 
 	for (char *at = base; *at; at++)
@@ -65,8 +69,9 @@ static const char *unique_name(const struct compiler *c, const char *wanted)
 static const struct vtype *forced_scalar(const struct spec_type *type, struct object object)
 {
 	static const enum vtype_kind kinds[] = {
-		[SPEC_TYPE_UNSIGNED] = VT_UNSIGNED, [SPEC_TYPE_SIGNED] = VT_SIGNED, [SPEC_TYPE_HEX] = VT_HEX,
-		[SPEC_TYPE_FLOAT] = VT_FLOAT, [SPEC_TYPE_CHAR] = VT_CHAR, [SPEC_TYPE_BITS] = VT_UNSIGNED,
+		[SPEC_TYPE_UNSIGNED] = VT_UNSIGNED, [SPEC_TYPE_SIGNED] = VT_SIGNED,
+		[SPEC_TYPE_HEX] = VT_HEX,           [SPEC_TYPE_FLOAT] = VT_FLOAT,
+		[SPEC_TYPE_CHAR] = VT_CHAR,         [SPEC_TYPE_BITS] = VT_UNSIGNED,
 	};
 	uint64_t size = type->kind == SPEC_TYPE_CHAR ? 1 : type->size;
 
@@ -78,14 +83,19 @@ static const struct vtype *forced_scalar(const struct spec_type *type, struct ob
 /* A wider type must not take in the bytes that happen to follow a narrower value. */
 static struct place widened(struct builder *b, struct object object, const struct vtype *to)
 {
-	const struct vtype *from = ctype_kind(object.type) == CTYPE_SCALAR ? ctype_scalar(object.type, b->arena) : NULL;
+	const struct vtype *from = ctype_kind(object.type) == CTYPE_SCALAR
+					   ? ctype_scalar(object.type, b->arena)
+					   : NULL;
 
-	if (!from || (object.is_untyped && !object.is_symbol) || from->size > 8 || from->size == to->size)
+	if (!from || (object.is_untyped && !object.is_symbol) || from->size > 8 ||
+	    from->size == to->size)
 		return object.place;
 
 	node word = place_word(b, object.place, from->size * 8);
 	if (from->kind == VT_FLOAT && to->kind == VT_FLOAT)
-		return place_in_word(b, build_unary(b, to->size > from->size ? OP_REAL_WIDEN : OP_REAL_NARROW, word));
+		return place_in_word(
+			b, build_unary(b, to->size > from->size ? OP_REAL_WIDEN : OP_REAL_NARROW,
+				       word));
 	if (from->size > to->size)
 		return object.place;
 
@@ -103,7 +113,9 @@ static bool holds_pointer(struct builder *b, struct object object)
 	/* To the kernel +0(%di):string is the text at that address, not a pointer found there. */
 	if (object.is_untyped)
 		return !place_address(b, object.place, 0, &address);
-	return ctype_kind(object.type) == CTYPE_POINTER || (ctype_kind(object.type) == CTYPE_SCALAR && ctype_size(object.type, &size) && size == 8);
+	return ctype_kind(object.type) == CTYPE_POINTER ||
+	       (ctype_kind(object.type) == CTYPE_SCALAR && ctype_size(object.type, &size) &&
+		size == 8);
 }
 
 static const struct vtype *shape_as_string(struct shaper *s, struct object object)
@@ -116,7 +128,8 @@ static const struct vtype *shape_as_string(struct shaper *s, struct object objec
 		return shape_string(s, object.place, false);
 	if (container_open(b, object.type, object.place, &container) && container.is_text)
 		return shape_object(s, object.type, object.place);
-	if (!object.is_untyped && (ctype_kind(object.type) != CTYPE_ARRAY || !ctype_is_char(ctype_target(object.type), true)))
+	if (!object.is_untyped && (ctype_kind(object.type) != CTYPE_ARRAY ||
+				   !ctype_is_char(ctype_target(object.type), true)))
 		return NULL;
 	if (!object.is_untyped)
 		size = ctype_count(object.type);
@@ -125,40 +138,53 @@ static const struct vtype *shape_as_string(struct shaper *s, struct object objec
 	return shape_text(s, object.place, size > 1 ? size : TYPE_UNKNOWN_COUNT);
 }
 
-static const struct vtype *shape_as(struct shaper *s, struct object object, const struct spec_type *type)
+static const struct vtype *shape_as(struct shaper *s, struct object object,
+				    const struct spec_type *type)
 {
 	struct builder *b = s->locator->evaluator.builder;
 
 	if (ctype_kind(object.type) == CTYPE_REFERENCE)
-		object = (struct object){ ctype_target(object.type), shape_pointee(s->locator, object.place) };
+		object = (struct object){ ctype_target(object.type),
+					  shape_pointee(s->locator, object.place) };
 	if (type->kind == SPEC_TYPE_STRING && !type->count)
 		return shape_as_string(s, object);
 
-	const struct vtype *scalar = type->kind == SPEC_TYPE_STRING ? value_scalar_type(VT_CHAR, 1) : forced_scalar(type, object);
+	const struct vtype *scalar = type->kind == SPEC_TYPE_STRING ? value_scalar_type(VT_CHAR, 1)
+								    : forced_scalar(type, object);
 	if (!scalar)
 		return NULL;
 	if (type->count) {
-		struct ctype element = { .scalar = scalar, .stars = type->kind == SPEC_TYPE_STRING };
+		struct ctype element = { .scalar = scalar,
+					 .stars = type->kind == SPEC_TYPE_STRING };
 
-		s->limits.string = MAX(s->limits.string, type->kind == SPEC_TYPE_STRING ? 0 : type->count * scalar->size);
-		return shape_array(s, element, holds_pointer(b, object) && !object.is_symbol ? shape_pointee(s->locator, object.place) : object.place, type->count);
+		s->limits.string =
+			MAX(s->limits.string,
+			    type->kind == SPEC_TYPE_STRING ? 0 : type->count * scalar->size);
+		return shape_array(s, element,
+				   holds_pointer(b, object) && !object.is_symbol
+					   ? shape_pointee(s->locator, object.place)
+					   : object.place,
+				   type->count);
 	}
 
 	struct place place = widened(b, object, scalar);
 	if (type->kind == SPEC_TYPE_BITS) {
-		node shifted = build_with(b, OP_SHIFT_RIGHT, place_word(b, place, scalar->size * 8), type->bit_shift);
+		node shifted = build_with(b, OP_SHIFT_RIGHT, place_word(b, place, scalar->size * 8),
+					  type->bit_shift);
 
 		place = place_in_word(b, build_extend(b, shifted, type->bit_width, false));
 	}
 	return shape_scalar(s, scalar, place);
 }
 
-static const struct vtype *shape_value(struct compiler *c, struct object object, const struct spec_type *type)
+static const struct vtype *shape_value(struct compiler *c, struct object object,
+				       const struct spec_type *type)
 {
 	struct shaper s = { c->resolver.current, c->arena, c->limits };
 
 	if (c->fields.n >= c->fields_that_fit)
-		return shape_scalar(&s, value_scalar_type(VT_HEX, 1), place_missing(&c->builder, VALUE_TOO_LARGE));
+		return shape_scalar(&s, value_scalar_type(VT_HEX, 1),
+				    place_missing(&c->builder, VALUE_TOO_LARGE));
 	if (type->kind != SPEC_TYPE_NONE)
 		return shape_as(&s, object, type);
 	if (object.is_symbol && !object.type.scalar)
@@ -166,7 +192,8 @@ static const struct vtype *shape_value(struct compiler *c, struct object object,
 	return shape_object(&s, object.type, object.place);
 }
 
-static enum value_status add_field(struct compiler *c, const char *key, const char *name, const struct vtype *type, bool is_typed, size_t first_step)
+static enum value_status add_field(struct compiler *c, const char *key, const char *name,
+				   const struct vtype *type, bool is_typed, size_t first_step)
 {
 	struct field field = { arena_strdup(c->arena, key), unique_name(c, name), type, is_typed };
 
@@ -180,7 +207,8 @@ static void add_object(struct compiler *c, const char *key, const char *name, st
 	size_t first_step = c->builder.steps.n;
 
 	if (!find_field(c, key, false) && c->fields.n < MAX_FIELDS)
-		add_field(c, key, name, shape_value(c, object, &(struct spec_type){ 0 }), false, first_step);
+		add_field(c, key, name, shape_value(c, object, &(struct spec_type){ 0 }), false,
+			  first_step);
 }
 
 static struct outcome failed(struct compiler *c, const struct err *e)
@@ -197,7 +225,8 @@ static struct outcome add_all(struct compiler *c, bool locals)
 	struct err e;
 
 	for (size_t i = 0; site->marker && i < site->marker->n_args; i++) {
-		struct expr arg = { EXPR_ARG, arena_printf(a, "$arg%zu", i + 1), .number = (int64_t)i + 1 };
+		struct expr arg = { EXPR_ARG, arena_printf(a, "$arg%zu", i + 1),
+				    .number = (int64_t)i + 1 };
 
 		if (resolve_expr(&c->resolver, &arg, &object, &e))
 			add_object(c, arg.text, arg.text + 1, object);
@@ -206,8 +235,10 @@ static struct outcome add_all(struct compiler *c, bool locals)
 		return (struct outcome){ 0 };
 	if (!site->scopes.n && !site->marker) {
 		if (module_dwarf(site->module, &e))
-			err_set(&e, ERR_NOT_FOUND, "the debug info does not describe %s", site->func ? site->func : "that address");
-		err_remedy(&e, "%s%s$arg1, $arg2... and $retval need no debug info", e.remedy, *e.remedy ? "; " : "");
+			err_set(&e, ERR_NOT_FOUND, "the debug info does not describe %s",
+				site->func ? site->func : "that address");
+		err_remedy(&e, "%s%s$arg1, $arg2... and $retval need no debug info", e.remedy,
+			   *e.remedy ? "; " : "");
 		return failed(c, &e);
 	}
 
@@ -221,13 +252,15 @@ static struct outcome add_all(struct compiler *c, bool locals)
 	return (struct outcome){ 0 };
 }
 
-static const struct vtype *shape_wanted(struct compiler *c, const struct spec_value *value, struct err *e)
+static const struct vtype *shape_wanted(struct compiler *c, const struct spec_value *value,
+					struct err *e)
 {
 	static const struct vtype comm = { VT_TEXT, COMM_SIZE };
 	struct object object;
 
 	if (value->expr->kind == EXPR_COMM) {
-		build_step(&c->builder, (struct step){ STEP_COMM, 0, COMM_SIZE, PROGRAM_NONE, PROGRAM_NONE, PROGRAM_NONE });
+		build_step(&c->builder, (struct step){ STEP_COMM, 0, COMM_SIZE, PROGRAM_NONE,
+						       PROGRAM_NONE, PROGRAM_NONE });
 		return &comm;
 	}
 	if (!resolve_expr(&c->resolver, value->expr, &object, e))
@@ -235,7 +268,9 @@ static const struct vtype *shape_wanted(struct compiler *c, const struct spec_va
 
 	const struct vtype *type = shape_value(c, object, &value->type);
 	if (!type) {
-		err_set(e, ERR_NOT_FOUND, "'%s' is %s, which cannot be shown as :%s", value->expr->text, ctype_name(object.type, c->builder.arena), value->type.text);
+		err_set(e, ERR_NOT_FOUND, "'%s' is %s, which cannot be shown as :%s",
+			value->expr->text, ctype_name(object.type, c->builder.arena),
+			value->type.text);
 		err_remedy(e, "leave the type out, and it is shown by its own");
 	}
 	return type;
@@ -245,7 +280,9 @@ static struct outcome add_wanted(struct compiler *c, const struct wanted *wanted
 {
 	const struct spec_value *value = &wanted->value;
 	const char *typed_key = spec_operand_key(value, c->builder.arena);
-	const char *key = value->alias ? value->alias : wanted->is_hidden ? typed_key : value->expr->text;
+	const char *key = value->alias        ? value->alias
+			  : wanted->is_hidden ? typed_key
+					      : value->expr->text;
 	size_t first_step = c->builder.steps.n;
 	struct outcome outcome = { 0 };
 	struct err e;
@@ -269,7 +306,9 @@ static struct outcome add_wanted(struct compiler *c, const struct wanted *wanted
 		type = value_scalar_type(VT_HEX, 1);
 		build_copy(&c->builder, 0, 1, build_missing(&c->builder, VALUE_NOT_IN_SCOPE));
 	}
-	outcome.never = add_field(c, key, value->alias ? value->alias : natural_name(c, value->expr), type, value->type.kind != SPEC_TYPE_NONE, first_step);
+	outcome.never =
+		add_field(c, key, value->alias ? value->alias : natural_name(c, value->expr), type,
+			  value->type.kind != SPEC_TYPE_NONE, first_step);
 	return outcome;
 }
 
@@ -279,7 +318,9 @@ static struct outcome add_variable(struct compiler *c, const struct die *variabl
 	return (struct outcome){ c->values.at[c->values.n - 1].never };
 }
 
-static struct compiled compile_within(const struct compile_request *request, struct shape_limits limits, size_t fields_that_fit, struct arena *a)
+static struct compiled compile_within(const struct compile_request *request,
+				      struct shape_limits limits, size_t fields_that_fit,
+				      struct arena *a)
 {
 	const struct wanted_list *wanted = request->wanted;
 	struct arena scratch = { 0 };
@@ -287,8 +328,16 @@ static struct compiled compile_within(const struct compile_request *request, str
 	struct resolver *r = &c->resolver;
 	struct compiled out = { .outcomes = arena_array(a, wanted->n, sizeof(*out.outcomes)) };
 
-	*c = (struct compiler){ request, a, { &scratch, request->site->module->elf, MIN(limits.string * 4, 1024) }, .limits = limits, .fields_that_fit = fields_that_fit };
-	*r = (struct resolver){ .is_return = request->is_return, .has_lost_result = request->has_lost_result, .types = request->types, .current = &r->hit };
+	*c = (struct compiler){ request,
+				a,
+				{ &scratch, request->site->module->elf,
+				  MIN(limits.string * 4, 1024) },
+				.limits = limits,
+				.fields_that_fit = fields_that_fit };
+	*r = (struct resolver){ .is_return = request->is_return,
+				.has_lost_result = request->has_lost_result,
+				.types = request->types,
+				.current = &r->hit };
 	locate_init(&r->hit, &c->builder, request->site, request->body, request->vaddr);
 	r->entry = r->hit;
 	/* An argument that is read after the prologue has no second companion to ask. */
@@ -296,7 +345,8 @@ static struct compiled compile_within(const struct compile_request *request, str
 		r->entry.evaluator.entry = ENTRY_UNKNOWN;
 
 	for (size_t i = 0; i < wanted->n; i++) {
-		out.outcomes[i] = wanted->at[i].variable ? add_variable(c, wanted->at[i].variable) : add_wanted(c, &wanted->at[i]);
+		out.outcomes[i] = wanted->at[i].variable ? add_variable(c, wanted->at[i].variable)
+							 : add_wanted(c, &wanted->at[i]);
 		if (!wanted->at[i].is_hidden)
 			out.n_shown = c->fields.n;
 	}
@@ -310,23 +360,29 @@ static struct compiled compile_within(const struct compile_request *request, str
 	struct locator *moving = request->is_return ? &r->entry : &r->hit;
 	out.better_vaddr = moving->better_vaddr;
 	out.is_plain = out.better_vaddr && locate_is_plain(moving);
-	out.program = (struct program){ .fields = c->fields.at, .values = c->values.at, .n_fields = c->fields.n };
+	out.program = (struct program){ .fields = c->fields.at,
+					.values = c->values.at,
+					.n_fields = c->fields.n };
 	build_finish(&c->builder, a, &out.program);
 	arena_free(&scratch);
 	return out;
 }
 
 /* The entry's fetches count with the hit's, since one address can serve as both. */
-static bool fits_a_record(const struct program *p, const struct compile_request *request, struct arena *a)
+static bool fits_a_record(const struct program *p, const struct compile_request *request,
+			  struct arena *a)
 {
 	size_t bytes = 0, args = 0, text = 0;
 
 	for (size_t i = 0; i < p->n_fetches; i++) {
 		size_t words = p->fetches[i].size / 8;
-		size_t n = request->no_arrays || words <= FETCH_MOST_SINGLE_WORDS ? words : round_up(words, FETCH_ARRAY_WORDS) / FETCH_ARRAY_WORDS;
+		size_t n = request->no_arrays || words <= FETCH_MOST_SINGLE_WORDS
+				   ? words
+				   : round_up(words, FETCH_ARRAY_WORDS) / FETCH_ARRAY_WORDS;
 		struct out spelled = { 0 };
 
-		program_print_fetch(&spelled, &p->fetches[i], request->site->module->elf->arch, 0, p->fetches[i].size);
+		program_print_fetch(&spelled, &p->fetches[i], request->site->module->elf->arch, 0,
+				    p->fetches[i].size);
 		text += n * (strlen(out_take(&spelled, a)) + sizeof(" w100=:x64[64]"));
 		bytes += p->fetches[i].size;
 		args += n;
@@ -352,7 +408,8 @@ static bool shrink(struct shape_limits *limits)
 
 struct compiled compile(const struct compile_request *request, struct arena *a)
 {
-	struct shape_limits limits = { request->string_size, request->string_size, MAX_FETCH_BYTES };
+	struct shape_limits limits = { request->string_size, request->string_size,
+				       MAX_FETCH_BYTES };
 	size_t fields_that_fit = SIZE_MAX;
 
 	for (bool was_shrunk = false;; was_shrunk = true) {

@@ -6,14 +6,14 @@
 #include "probe/site.h"
 
 enum wanted_kind {
-	WANTED_BY_NAME, /* a field at every site, marked where it does not exist */
+	WANTED_BY_NAME,  /* a field at every site, marked where it does not exist */
 	WANTED_IF_THERE, /* a field only where it exists */
 };
 
 struct wanted {
 	struct spec_value value;
 	enum wanted_kind kind;
-	bool is_hidden; /* it serves the condition; these come last */
+	bool is_hidden;             /* it serves the condition; these come last */
 	const struct die *variable; /* if set, it stands in for `value` */
 };
 
@@ -33,7 +33,7 @@ struct compile_request {
 };
 
 struct outcome {
-	enum value_status never; /* why no hit here can give it, or VALUE_OK */
+	enum value_status never;   /* why no hit here can give it, or VALUE_OK */
 	const struct err *failure; /* why it does not exist here, or NULL */
 };
 

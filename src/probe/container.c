@@ -4,7 +4,11 @@
 #define GO_KIND_SLICE 23
 #define GO_KIND_STRING 24
 
-enum language { CXX, RUST, GO };
+enum language {
+	CXX,
+	RUST,
+	GO
+};
 
 /* Members are paths; a path to a struct means the first pointer inside it. */
 static const struct layout {
@@ -14,7 +18,8 @@ static const struct layout {
 	const char *data, *count, *end;
 	bool is_text;
 } layouts[] = {
-	{ CXX, "std::__cxx11::basic_string<char,", 0, "_M_dataplus._M_p", "_M_string_length", NULL, true },
+	{ CXX, "std::__cxx11::basic_string<char,", 0, "_M_dataplus._M_p", "_M_string_length", NULL,
+	  true },
 	{ CXX, "std::basic_string_view<char,", 0, "_M_str", "_M_len", NULL, true },
 	{ CXX, "std::vector<", 0, "_M_impl._M_start", NULL, "_M_impl._M_finish" },
 	{ RUST, "&str", 0, "data_ptr", "length", NULL, true },
@@ -61,13 +66,15 @@ static bool unwrap_pointer(struct type_member *member, unsigned depth, struct ar
 	return false;
 }
 
-static struct ctype element_of(const struct layout *layout, const struct die *type, const struct type_member *data)
+static struct ctype element_of(const struct layout *layout, const struct die *type,
+			       const struct type_member *data)
 {
 	struct die child;
 
 	/* A Vec's pointer may be to bytes, whatever it holds. */
 	if (layout->language == RUST && layout->prefix[0] != '&') {
-		DIE_EACH_CHILD(child, type) {
+		DIE_EACH_CHILD(child, type)
+		{
 			if (child.tag == DW_TAG_template_type_parameter)
 				return ctype_of(&child);
 		}
@@ -75,12 +82,14 @@ static struct ctype element_of(const struct layout *layout, const struct die *ty
 	return ctype_target(ctype_from_die(data->type));
 }
 
-static bool open_as(struct builder *b, const struct layout *layout, struct die type, struct place place, struct container *out)
+static bool open_as(struct builder *b, const struct layout *layout, struct die type,
+		    struct place place, struct container *out)
 {
 	struct type_member data, extent;
 	uint64_t stride;
 
-	if (!find_path(type, layout->data, b->arena, &data) || !unwrap_pointer(&data, layout->language == RUST ? MAX_WRAPPERS : 0, b->arena) ||
+	if (!find_path(type, layout->data, b->arena, &data) ||
+	    !unwrap_pointer(&data, layout->language == RUST ? MAX_WRAPPERS : 0, b->arena) ||
 	    !find_path(type, layout->count ? layout->count : layout->end, b->arena, &extent))
 		return false;
 
@@ -90,7 +99,8 @@ static bool open_as(struct builder *b, const struct layout *layout, struct die t
 	out->data = place_word(b, place_after(b, place, data.bit_offset), 64);
 	out->count = place_word(b, place_after(b, place, extent.bit_offset), 64);
 	if (layout->end)
-		out->count = build_with(b, OP_DIV_UNSIGNED, build_binary(b, OP_SUB, out->count, out->data), stride);
+		out->count = build_with(b, OP_DIV_UNSIGNED,
+					build_binary(b, OP_SUB, out->count, out->data), stride);
 	return true;
 }
 
@@ -101,12 +111,15 @@ bool container_open(struct builder *b, struct ctype type, struct place place, st
 
 	struct die die = types_complete(&type.die);
 	const char *name = die_qualified_name(&die, b->arena);
-	enum language language = die.unit->language == DW_LANG_Go ? GO : die.unit->language == DW_LANG_Rust ? RUST : CXX;
+	enum language language = die.unit->language == DW_LANG_Go     ? GO
+				 : die.unit->language == DW_LANG_Rust ? RUST
+								      : CXX;
 	uint64_t go_kind = 0;
 
 	die_number(&die, DW_AT_go_kind, &go_kind);
 	for (size_t i = 0; name && i < COUNT(layouts); i++)
-		if (layouts[i].language == language && layouts[i].go_kind == go_kind && str_starts(name, layouts[i].prefix))
+		if (layouts[i].language == language && layouts[i].go_kind == go_kind &&
+		    str_starts(name, layouts[i].prefix))
 			return open_as(b, &layouts[i], die, place, out);
 	return false;
 }

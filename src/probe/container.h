@@ -11,4 +11,5 @@ struct container {
 };
 
 /* False if `type` is no container that we know, laid out as we know it. */
-bool container_open(struct builder *b, struct ctype type, struct place place, struct container *out);
+bool container_open(struct builder *b, struct ctype type, struct place place,
+		    struct container *out);

@@ -22,20 +22,25 @@ struct place convention_argument(struct builder *b, bool is_go, uint64_t n)
 	const struct arch *arch = b->elf->arch;
 
 	if (is_go)
-		return n <= arch->n_go_regs ? place_in_word(b, build_register(b, arch->go_regs[n - 1])) : place_missing(b, VALUE_UNSUPPORTED);
+		return n <= arch->n_go_regs
+			       ? place_in_word(b, build_register(b, arch->go_regs[n - 1]))
+			       : place_missing(b, VALUE_UNSUPPORTED);
 	if (n <= arch->n_arg_regs)
 		return place_in_word(b, build_register(b, arch->arg_regs[n - 1]));
 
 	uint64_t offset = arch->entry_cfa_offset + (n - arch->n_arg_regs - 1) * 8;
-	return place_in_word(b, build_read(b, build_with(b, OP_ADD, build_register(b, arch->sp), offset), 8));
+	return place_in_word(
+		b, build_read(b, build_with(b, OP_ADD, build_register(b, arch->sp), offset), 8));
 }
 
 static bool copies_own_class(const struct die *constructor, const struct die *class)
 {
 	struct die parameter;
 
-	DIE_EACH_CHILD(parameter, constructor) {
-		if (parameter.tag != DW_TAG_formal_parameter || die_flag(&parameter, DW_AT_artificial))
+	DIE_EACH_CHILD(parameter, constructor)
+	{
+		if (parameter.tag != DW_TAG_formal_parameter ||
+		    die_flag(&parameter, DW_AT_artificial))
 			continue;
 		struct ctype type = ctype_of(&parameter);
 		if (ctype_kind(type) != CTYPE_REFERENCE)
@@ -58,23 +63,28 @@ static bool is_managed(const struct die *class)
 
 	if (die_number(class, DW_AT_calling_convention, &number))
 		return number == DW_CC_pass_by_reference;
-	DIE_EACH_CHILD(child, class) {
+	DIE_EACH_CHILD(child, class)
+	{
 		const char *name = child.tag == DW_TAG_subprogram ? die_name(&child) : NULL;
 
 		if (die_number(&child, DW_AT_virtuality, &number) && number)
 			return true;
-		if (!name || die_flag(&child, DW_AT_deleted) || die_flag(&child, DW_AT_artificial) ||
+		if (!name || die_flag(&child, DW_AT_deleted) ||
+		    die_flag(&child, DW_AT_artificial) ||
 		    (die_number(&child, DW_AT_defaulted, &number) && number == 1))
 			continue;
-		if (*name == '~' || (!strncmp(name, class_name, length) && !name[length] && copies_own_class(&child, class)))
+		if (*name == '~' || (!strncmp(name, class_name, length) && !name[length] &&
+				     copies_own_class(&child, class)))
 			return true;
 	}
 	return false;
 }
 
-static void add_leaves(struct leaves *out, struct ctype type, uint64_t offset, unsigned depth, struct arena *a);
+static void add_leaves(struct leaves *out, struct ctype type, uint64_t offset, unsigned depth,
+		       struct arena *a);
 
-static void add_members(struct leaves *out, struct ctype type, uint64_t offset, unsigned depth, struct arena *a)
+static void add_members(struct leaves *out, struct ctype type, uint64_t offset, unsigned depth,
+			struct arena *a)
 {
 	struct die die = types_complete(&type.die);
 	struct type_member_list members = { 0 };
@@ -85,13 +95,15 @@ static void add_members(struct leaves *out, struct ctype type, uint64_t offset, 
 	for (size_t i = 0; i < members.n && !out->is_unknown; i++) {
 		size_t first = out->n;
 
-		add_leaves(out, ctype_from_die(members.at[i].type), offset + members.at[i].bit_offset / 8, depth + 1, a);
+		add_leaves(out, ctype_from_die(members.at[i].type),
+			   offset + members.at[i].bit_offset / 8, depth + 1, a);
 		if (members.at[i].bit_size && first < out->n)
 			out->at[first] = (struct leaf){ out->at[first].offset, 1, false, true };
 	}
 }
 
-static void add_leaves(struct leaves *out, struct ctype type, uint64_t offset, unsigned depth, struct arena *a)
+static void add_leaves(struct leaves *out, struct ctype type, uint64_t offset, unsigned depth,
+		       struct arena *a)
 {
 	enum ctype_kind kind = ctype_kind(type);
 	struct die die = types_peel(&type.die);
@@ -105,12 +117,16 @@ static void add_leaves(struct leaves *out, struct ctype type, uint64_t offset, u
 		out->has_long_array |= ctype_count(type) > 1;
 		if (!ctype_size(ctype_target(type), &stride) || !stride)
 			return;
-		for (uint64_t at = 0; at < size && at < MAX_LEAVES && !out->is_unknown; at += stride)
+		for (uint64_t at = 0; at < size && at < MAX_LEAVES && !out->is_unknown;
+		     at += stride)
 			add_leaves(out, ctype_target(type), offset + at, depth + 1, a);
 	} else {
 		die_number(&die, DW_AT_encoding, &encoding);
-		out->at[out->n++] = (struct leaf){ offset, size, kind == CTYPE_ARRAY || encoding == DW_ATE_float ||
-								 encoding == DW_ATE_complex_float || encoding == DW_ATE_decimal_float };
+		out->at[out->n++] =
+			(struct leaf){ offset, size,
+				       kind == CTYPE_ARRAY || encoding == DW_ATE_float ||
+					       encoding == DW_ATE_complex_float ||
+					       encoding == DW_ATE_decimal_float };
 	}
 }
 
@@ -124,7 +140,8 @@ static struct place in_memory(struct builder *b)
 {
 	const struct arch *arch = b->elf->arch;
 
-	return arch == &arch_x86_64 ? place_in_memory(b, build_register(b, arch->result_regs[0])) : place_missing(b, VALUE_OUT_OF_REACH);
+	return arch == &arch_x86_64 ? place_in_memory(b, build_register(b, arch->result_regs[0]))
+				    : place_missing(b, VALUE_OUT_OF_REACH);
 }
 
 static struct place c_result(struct builder *b, const struct leaves *leaves, uint64_t size)
@@ -138,7 +155,8 @@ static struct place c_result(struct builder *b, const struct leaves *leaves, uin
 
 		all_floats_alike &= leaf->is_float && leaf->size == leaves->at[0].size;
 		is_packed |= leaf->size && leaf->offset % MIN(leaf->size, 8);
-		for (uint64_t word = leaf->offset / 8; word < 2 && word * 8 < leaf->offset + leaf->size; word++)
+		for (uint64_t word = leaf->offset / 8;
+		     word < 2 && word * 8 < leaf->offset + leaf->size; word++)
 			has_integer[word] |= !leaf->is_float;
 	}
 	if (leaves->is_managed)
@@ -153,13 +171,18 @@ static struct place c_result(struct builder *b, const struct leaves *leaves, uin
 	for (size_t word = 0, used = 0; word < 2; word++) {
 		bool is_general = has_integer[word] || arch == &arch_arm64;
 
-		place_append(b, &place, is_general ? place_in_word(b, build_register(b, arch->result_regs[used++])) : in_vector(b), 64);
+		place_append(
+			b, &place,
+			is_general ? place_in_word(b, build_register(b, arch->result_regs[used++]))
+				   : in_vector(b),
+			64);
 	}
 	return place;
 }
 
 /* Gives each scalar a register of its own, from regs[*used] on. False if they do not fit. */
-static bool spread(struct builder *b, const struct leaves *leaves, const uint8_t *regs, size_t n_regs, size_t *used, struct place *place)
+static bool spread(struct builder *b, const struct leaves *leaves, const uint8_t *regs,
+		   size_t n_regs, size_t *used, struct place *place)
 {
 	uint64_t filled = 0;
 	size_t next = *used;
@@ -167,10 +190,14 @@ static bool spread(struct builder *b, const struct leaves *leaves, const uint8_t
 	for (size_t i = 0; i < leaves->n; i++) {
 		const struct leaf *leaf = &leaves->at[i];
 
-		if (leaf->offset < filled || (!leaf->is_float && (next == n_regs || leaf->size > 8)))
+		if (leaf->offset < filled ||
+		    (!leaf->is_float && (next == n_regs || leaf->size > 8)))
 			return false;
 		place_append(b, place, (struct place){ 0 }, (leaf->offset - filled) * 8);
-		place_append(b, place, leaf->is_float ? in_vector(b) : place_in_word(b, build_register(b, regs[next++])), leaf->size * 8);
+		place_append(b, place,
+			     leaf->is_float ? in_vector(b)
+					    : place_in_word(b, build_register(b, regs[next++])),
+			     leaf->size * 8);
 		filled = leaf->offset + leaf->size;
 	}
 	*used = next;
@@ -180,7 +207,8 @@ static bool spread(struct builder *b, const struct leaves *leaves, const uint8_t
 /* Rust promises no convention. Scalars, pairs of words and large results are steady in practice. */
 static struct place rust_result(struct builder *b, const struct leaves *leaves, uint64_t size)
 {
-	bool is_pair_of_words = size == 16 && leaves->n == 2 && leaves->at[0].size == 8 && leaves->at[1].size == 8;
+	bool is_pair_of_words =
+		size == 16 && leaves->n == 2 && leaves->at[0].size == 8 && leaves->at[1].size == 8;
 
 	if (!leaves->is_unknown && !leaves->has_long_array && (leaves->n == 1 || is_pair_of_words))
 		return c_result(b, leaves, size);
@@ -198,7 +226,8 @@ static struct die_list go_results(const struct die *function, struct arena *a)
 	return results;
 }
 
-struct place convention_go_result(struct builder *b, const struct die *function, const struct die *result)
+struct place convention_go_result(struct builder *b, const struct die *function,
+				  const struct die *result)
 {
 	const struct arch *arch = b->elf->arch;
 	struct die_list results = go_results(function, b->arena);
@@ -210,7 +239,8 @@ struct place convention_go_result(struct builder *b, const struct die *function,
 		size_t next = used;
 
 		add_leaves(leaves, ctype_of(&results.at[i]), 0, 0, b->arena);
-		bool in_registers = spread(b, leaves, arch->go_regs, arch->n_go_regs, &next, &place);
+		bool in_registers =
+			spread(b, leaves, arch->go_regs, arch->n_go_regs, &next, &place);
 		if (die_same(&results.at[i], result) && in_registers)
 			return place;
 		used = in_registers ? next : used;
@@ -218,7 +248,8 @@ struct place convention_go_result(struct builder *b, const struct die *function,
 	return place_missing(b, VALUE_UNSUPPORTED);
 }
 
-bool convention_result(struct builder *b, const struct die *function, bool is_go, struct ctype *type, struct place *place)
+bool convention_result(struct builder *b, const struct die *function, bool is_go,
+		       struct ctype *type, struct place *place)
 {
 	struct leaves *leaves = ARENA_NEW(b->arena, struct leaves);
 	uint64_t size = 0;
@@ -244,6 +275,7 @@ bool convention_result(struct builder *b, const struct die *function, bool is_go
 		return false;
 	add_leaves(leaves, *type, 0, 0, b->arena);
 	ctype_size(*type, &size);
-	*place = function->unit->language == DW_LANG_Rust ? rust_result(b, leaves, size) : c_result(b, leaves, size);
+	*place = function->unit->language == DW_LANG_Rust ? rust_result(b, leaves, size)
+							  : c_result(b, leaves, size);
 	return true;
 }

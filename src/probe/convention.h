@@ -9,7 +9,9 @@ struct place convention_argument(struct builder *b, bool is_go, uint64_t n);
 
 /* The result as the function returns. With no `function`, it is the result register's word.
  * False if it returns nothing. */
-bool convention_result(struct builder *b, const struct die *function, bool is_go, struct ctype *type, struct place *place);
+bool convention_result(struct builder *b, const struct die *function, bool is_go,
+		       struct ctype *type, struct place *place);
 
 /* One of a Go function's results. */
-struct place convention_go_result(struct builder *b, const struct die *function, const struct die *result);
+struct place convention_go_result(struct builder *b, const struct die *function,
+				  const struct die *result);

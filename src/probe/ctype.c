@@ -38,12 +38,15 @@ bool ctype_builtin(const char *name, const struct arch *arch, struct ctype *out)
 		{ "|unsigned short|unsigned short int|uint16_t|", VT_UNSIGNED, 2 },
 		{ "|int|signed|signed int|int32_t|", VT_SIGNED, 4 },
 		{ "|unsigned|unsigned int|uint32_t|", VT_UNSIGNED, 4 },
-		{ "|long|long int|long long|long long int|int64_t|ssize_t|intptr_t|", VT_SIGNED, 8 },
-		{ "|unsigned long|unsigned long int|unsigned long long|uint64_t|size_t|uintptr_t|", VT_UNSIGNED, 8 },
+		{ "|long|long int|long long|long long int|int64_t|ssize_t|intptr_t|", VT_SIGNED,
+		  8 },
+		{ "|unsigned long|unsigned long int|unsigned long long|uint64_t|size_t|uintptr_t|",
+		  VT_UNSIGNED, 8 },
 		{ "|float|", VT_FLOAT, 4 },
 		{ "|double|", VT_FLOAT, 8 },
 	};
-	static const struct vtype unsigned_char = { VT_CHAR, 1 }, signed_char = { VT_CHAR, 1, true };
+	static const struct vtype unsigned_char = { VT_CHAR, 1 },
+				  signed_char = { VT_CHAR, 1, true };
 	size_t length = strlen(name);
 
 	*out = (struct ctype){ 0 };
@@ -68,20 +71,28 @@ enum ctype_kind ctype_kind(struct ctype type)
 		return CTYPE_SCALAR;
 
 	switch (types_peel(&type.die).tag) {
-	case 0: return CTYPE_VOID;
+	case 0:
+		return CTYPE_VOID;
 	case DW_TAG_base_type:
 	case DW_TAG_subrange_type:
-	case DW_TAG_enumeration_type: return CTYPE_SCALAR;
+	case DW_TAG_enumeration_type:
+		return CTYPE_SCALAR;
 	case DW_TAG_unspecified_type: /* nullptr's */
-	case DW_TAG_pointer_type: return CTYPE_POINTER;
+	case DW_TAG_pointer_type:
+		return CTYPE_POINTER;
 	case DW_TAG_reference_type:
-	case DW_TAG_rvalue_reference_type: return CTYPE_REFERENCE;
-	case DW_TAG_array_type: return CTYPE_ARRAY;
+	case DW_TAG_rvalue_reference_type:
+		return CTYPE_REFERENCE;
+	case DW_TAG_array_type:
+		return CTYPE_ARRAY;
 	case DW_TAG_structure_type:
 	case DW_TAG_class_type:
-	case DW_TAG_union_type: return CTYPE_STRUCT;
-	case DW_TAG_subroutine_type: return CTYPE_FUNCTION;
-	default: return CTYPE_OTHER;
+	case DW_TAG_union_type:
+		return CTYPE_STRUCT;
+	case DW_TAG_subroutine_type:
+		return CTYPE_FUNCTION;
+	default:
+		return CTYPE_OTHER;
 	}
 }
 
@@ -94,7 +105,8 @@ struct ctype ctype_target(struct ctype type)
 		return type;
 	}
 	struct die peeled = types_peel(&type.die);
-	if (peeled.tag == DW_TAG_array_type && type.dimension + 1u < types_dimensions(&peeled, counts)) {
+	if (peeled.tag == DW_TAG_array_type &&
+	    type.dimension + 1u < types_dimensions(&peeled, counts)) {
 		type.dimension++;
 		return type;
 	}
@@ -106,7 +118,8 @@ uint64_t ctype_count(struct ctype type)
 	struct die array = types_peel(&type.die);
 	uint64_t counts[TYPE_MAX_DIMENSIONS];
 
-	return type.dimension < types_dimensions(&array, counts) ? counts[type.dimension] : TYPE_UNKNOWN_COUNT;
+	return type.dimension < types_dimensions(&array, counts) ? counts[type.dimension]
+								 : TYPE_UNKNOWN_COUNT;
 }
 
 bool ctype_size(struct ctype type, uint64_t *size)
@@ -121,14 +134,16 @@ bool ctype_size(struct ctype type, uint64_t *size)
 		return kind != CTYPE_VOID && types_size(&type.die, size);
 
 	uint64_t count = ctype_count(type);
-	return count != TYPE_UNKNOWN_COUNT && ctype_size(ctype_target(type), size) && !__builtin_mul_overflow(*size, count, size);
+	return count != TYPE_UNKNOWN_COUNT && ctype_size(ctype_target(type), size) &&
+	       !__builtin_mul_overflow(*size, count, size);
 }
 
 bool ctype_is_signed(struct ctype type)
 {
 	if (ctype_kind(type) != CTYPE_SCALAR)
 		return false;
-	return type.scalar ? type.scalar->kind == VT_SIGNED || type.scalar->is_signed : types_is_signed(&type.die);
+	return type.scalar ? type.scalar->kind == VT_SIGNED || type.scalar->is_signed
+			   : types_is_signed(&type.die);
 }
 
 bool ctype_is_char(struct ctype type, bool or_byte)
@@ -155,11 +170,16 @@ static const struct vtype *enum_type(const struct die *die, uint32_t size, struc
 	struct die child;
 	uint64_t value;
 
-	DIE_EACH_CHILD(child, die) {
-		if (child.tag == DW_TAG_enumerator && die_name(&child) && list.n < MAX_ENUMERATORS && die_number(&child, DW_AT_const_value, &value))
-			*ARENA_PUSH(a, &list) = (struct vtype_enumerator){ arena_strdup(a, die_name(&child)), bits_low(value, size * 8) };
+	DIE_EACH_CHILD(child, die)
+	{
+		if (child.tag == DW_TAG_enumerator && die_name(&child) &&
+		    list.n < MAX_ENUMERATORS && die_number(&child, DW_AT_const_value, &value))
+			*ARENA_PUSH(a, &list) =
+				(struct vtype_enumerator){ arena_strdup(a, die_name(&child)),
+							   bits_low(value, size * 8) };
 	}
-	*type = (struct vtype){ VT_ENUM, size, types_is_signed(die), .count = (uint32_t)list.n, .enumerators = list.at };
+	*type = (struct vtype){ VT_ENUM, size, types_is_signed(die), .count = (uint32_t)list.n,
+				.enumerators = list.at };
 	return type;
 }
 
@@ -193,16 +213,22 @@ const struct vtype *ctype_scalar(struct ctype type, struct arena *a)
 
 	die_number(&die, DW_AT_encoding, &encoding);
 	switch (encoding) {
-	case DW_ATE_float: return float_type(&die, size);
-	case DW_ATE_boolean: return value_scalar_type(VT_BOOL, (unsigned)size);
-	case DW_ATE_address: return value_scalar_type(VT_HEX, (unsigned)size);
+	case DW_ATE_float:
+		return float_type(&die, size);
+	case DW_ATE_boolean:
+		return value_scalar_type(VT_BOOL, (unsigned)size);
+	case DW_ATE_address:
+		return value_scalar_type(VT_HEX, (unsigned)size);
 	case 0:
 	case DW_ATE_signed:
 	case DW_ATE_signed_char:
 	case DW_ATE_unsigned:
 	case DW_ATE_unsigned_char:
-	case DW_ATE_UTF: return value_scalar_type(types_is_signed(&die) ? VT_SIGNED : VT_UNSIGNED, (unsigned)size);
-	default: return NULL;
+	case DW_ATE_UTF:
+		return value_scalar_type(types_is_signed(&die) ? VT_SIGNED : VT_UNSIGNED,
+					 (unsigned)size);
+	default:
+		return NULL;
 	}
 }
 

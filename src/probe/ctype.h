@@ -5,10 +5,10 @@
 #include "probe/value.h"
 
 struct ctype {
-	struct die die; /* zeroed for void, and where `scalar` is set */
+	struct die die;             /* zeroed for void, and where `scalar` is set */
 	const struct vtype *scalar; /* a type that needs no debug info */
-	uint8_t dimension; /* how many of an array's dimensions have been indexed */
-	uint8_t stars; /* it is so many pointers to the above */
+	uint8_t dimension;          /* how many of an array's dimensions have been indexed */
+	uint8_t stars;              /* it is so many pointers to the above */
 };
 
 enum ctype_kind {

@@ -63,7 +63,8 @@ static struct base_type read_type(struct machine *m)
 
 	if (!offset)
 		return (struct base_type){ BASE_GENERIC, 8 };
-	if (!m->unit || !dwarf_die_in_unit(m->unit, offset, &die) || !die_number(&die, DW_AT_encoding, &encoding) ||
+	if (!m->unit || !dwarf_die_in_unit(m->unit, offset, &die) ||
+	    !die_number(&die, DW_AT_encoding, &encoding) ||
 	    !die_number(&die, DW_AT_byte_size, &size) || size > 16)
 		m->outcome = FAILED;
 
@@ -71,14 +72,18 @@ static struct base_type read_type(struct machine *m)
 	/* clang converts to and from one-bit types of no bytes, which we could only get wrong. */
 	if (!size || encoding == DW_ATE_complex_float || encoding == DW_ATE_decimal_float)
 		m->outcome = FAILED;
-	return (struct base_type){ encoding == DW_ATE_float ? BASE_FLOAT : is_signed ? BASE_SIGNED : BASE_UNSIGNED, (uint8_t)MIN(MAX(size, 1), 16) };
+	return (struct base_type){ encoding == DW_ATE_float ? BASE_FLOAT
+				   : is_signed              ? BASE_SIGNED
+							    : BASE_UNSIGNED,
+				   (uint8_t)MIN(MAX(size, 1), 16) };
 }
 
 static bool read_reference(struct machine *m, struct die *die)
 {
 	if (!m->unit)
 		return false;
-	uint64_t offset = cursor_uint(&m->code, m->unit->version == 2 ? m->unit->address_size : m->unit->offset_size);
+	uint64_t offset = cursor_uint(&m->code, m->unit->version == 2 ? m->unit->address_size
+								      : m->unit->offset_size);
 	return dwarf_die_in_section(m->unit, offset, die);
 }
 
@@ -114,7 +119,8 @@ static bool run_constant(struct machine *m, unsigned code)
 	} else {
 		return false;
 	}
-	push_word(m, is_address && !is_thread_local_next(m) ? m->ev->global(m->ev, number) : build_constant(m->b, number));
+	push_word(m, is_address && !is_thread_local_next(m) ? m->ev->global(m->ev, number)
+							    : build_constant(m->b, number));
 	return true;
 }
 
@@ -132,7 +138,9 @@ static bool run_register(struct machine *m, unsigned code)
 	if (is_typed)
 		push(m, typed_read(m->b, place_in_word(m->b, word), read_type(m)));
 	else
-		push_word(m, is_based ? build_with(m->b, OP_ADD, word, (uint64_t)cursor_sleb(&m->code)) : word);
+		push_word(m,
+			  is_based ? build_with(m->b, OP_ADD, word, (uint64_t)cursor_sleb(&m->code))
+				   : word);
 	if (is_place)
 		m->outcome = IS_VALUE;
 	return true;
@@ -143,10 +151,18 @@ static bool run_stack(struct machine *m, unsigned code)
 	struct typed top, second, third;
 
 	switch (code) {
-	case DW_OP_dup: push(m, peek(m, 0)); return true;
-	case DW_OP_over: push(m, peek(m, 1)); return true;
-	case DW_OP_pick: push(m, peek(m, cursor_u8(&m->code))); return true;
-	case DW_OP_drop: pop(m); return true;
+	case DW_OP_dup:
+		push(m, peek(m, 0));
+		return true;
+	case DW_OP_over:
+		push(m, peek(m, 1));
+		return true;
+	case DW_OP_pick:
+		push(m, peek(m, cursor_u8(&m->code)));
+		return true;
+	case DW_OP_drop:
+		pop(m);
+		return true;
 	case DW_OP_swap:
 		top = pop(m);
 		second = pop(m);
@@ -161,7 +177,8 @@ static bool run_stack(struct machine *m, unsigned code)
 		push(m, third);
 		push(m, second);
 		return true;
-	default: return false;
+	default:
+		return false;
 	}
 }
 
@@ -170,10 +187,12 @@ static bool run_arithmetic(struct machine *m, unsigned code)
 	if (code == DW_OP_abs || code == DW_OP_neg || code == DW_OP_not) {
 		push(m, typed_unary(m->b, code, pop(m)));
 	} else if (code == DW_OP_plus_uconst) {
-		struct typed x = pop(m), y = typed_generic(build_constant(m->b, cursor_uleb(&m->code)));
+		struct typed x = pop(m),
+			     y = typed_generic(build_constant(m->b, cursor_uleb(&m->code)));
 
 		push(m, typed_binary(m->b, DW_OP_plus, x, typed_convert(m->b, y, x.type)));
-	} else if ((code >= DW_OP_and && code <= DW_OP_xor) || (code >= DW_OP_eq && code <= DW_OP_ne)) {
+	} else if ((code >= DW_OP_and && code <= DW_OP_xor) ||
+		   (code >= DW_OP_eq && code <= DW_OP_ne)) {
 		struct typed y = pop(m), x = pop(m);
 
 		push(m, typed_binary(m->b, code, x, y));
@@ -221,7 +240,8 @@ static bool run_typed(struct machine *m, unsigned code)
 		place = typed_place(b, pop(m));
 		push(m, typed_read(b, place, read_type(m)));
 		return true;
-	default: return false;
+	default:
+		return false;
 	}
 }
 
@@ -233,7 +253,8 @@ static struct typed entry_value(struct machine *m)
 	struct machine *inner = ARENA_NEW(m->b->arena, struct machine);
 	bool was_at_entry = m->b->at_entry;
 
-	*inner = (struct machine){ ev, m->b, m->unit, cursor_sub(&m->code, cursor_uleb(&m->code)), m->fuel };
+	*inner = (struct machine){ ev, m->b, m->unit, cursor_sub(&m->code, cursor_uleb(&m->code)),
+				   m->fuel };
 	if (ev->entry == ENTRY_UNKNOWN)
 		return typed_generic(build_missing(m->b, VALUE_OPTIMIZED_OUT));
 	m->b->at_entry |= ev->entry == ENTRY_BY_COMPANION;
@@ -251,16 +272,21 @@ static bool run_context(struct machine *m, unsigned code)
 
 	switch (code) {
 	case DW_OP_fbreg:
-		push_word(m, build_with(b, OP_ADD, m->ev->frame_base(m->ev), (uint64_t)cursor_sleb(&m->code)));
+		push_word(m, build_with(b, OP_ADD, m->ev->frame_base(m->ev),
+					(uint64_t)cursor_sleb(&m->code)));
 		return true;
-	case DW_OP_call_frame_cfa: push_word(m, m->ev->cfa(m->ev)); return true;
+	case DW_OP_call_frame_cfa:
+		push_word(m, m->ev->cfa(m->ev));
+		return true;
 	case DW_OP_form_tls_address:
 	case DW_OP_GNU_push_tls_address:
 		pop(m);
 		push_word(m, build_missing(b, VALUE_THREAD_LOCAL));
 		return true;
 	case DW_OP_entry_value:
-	case DW_OP_GNU_entry_value: push(m, entry_value(m)); return true;
+	case DW_OP_GNU_entry_value:
+		push(m, entry_value(m));
+		return true;
 	case DW_OP_GNU_parameter_ref: /* only the caller's frame knows it */
 		cursor_u32(&m->code);
 		push_word(m, build_missing(b, VALUE_OPTIMIZED_OUT));
@@ -270,20 +296,25 @@ static bool run_context(struct machine *m, unsigned code)
 			return false;
 		push_word(m, m->ev->variable(m->ev, &die));
 		return true;
-	default: return false;
+	default:
+		return false;
 	}
 }
 
 static bool run_ending(struct machine *m, unsigned code)
 {
 	switch (code) {
-	case DW_OP_nop: return true;
+	case DW_OP_nop:
+		return true;
 	case DW_OP_GNU_uninit:
 		m->piece = place_missing(m->b, VALUE_OPTIMIZED_OUT).at[0];
 		break;
-	case DW_OP_stack_value: m->outcome = IS_VALUE; return true;
+	case DW_OP_stack_value:
+		m->outcome = IS_VALUE;
+		return true;
 	case DW_OP_implicit_value:
-		m->piece = (struct piece){ PIECE_BYTES, .bytes = cursor_bytes(&m->code, cursor_uleb(&m->code)) };
+		m->piece = (struct piece){ PIECE_BYTES,
+					   .bytes = cursor_bytes(&m->code, cursor_uleb(&m->code)) };
 		m->piece.bits = m->piece.bytes.n * 8;
 		break;
 	case DW_OP_implicit_pointer:
@@ -293,7 +324,8 @@ static bool run_ending(struct machine *m, unsigned code)
 			return false;
 		m->piece.offset = cursor_sleb(&m->code);
 		break;
-	default: return false;
+	default:
+		return false;
 	}
 	m->outcome = IS_PIECE;
 	return true;
@@ -307,7 +339,8 @@ static void run_both_ways(struct machine *m, node condition, uint64_t target)
 	cursor_seek(&taken->code, target);
 	run(taken);
 	run(m);
-	if (taken->outcome != m->outcome || m->outcome == IS_PIECE || taken->code.pos != m->code.pos || !taken->n || !m->n) {
+	if (taken->outcome != m->outcome || m->outcome == IS_PIECE ||
+	    taken->code.pos != m->code.pos || !taken->n || !m->n) {
 		m->outcome = FAILED;
 		return;
 	}
@@ -345,7 +378,8 @@ static bool at_piece(const struct machine *m)
 static void run(struct machine *m)
 {
 	static bool (*const groups[])(struct machine *, unsigned) = {
-		run_register, run_constant, run_context, run_ending, run_arithmetic, run_typed, run_stack, run_jump,
+		run_register,   run_constant, run_context, run_ending,
+		run_arithmetic, run_typed,    run_stack,   run_jump,
 	};
 
 	if (++m->ev->depth > MAX_DEPTH)
@@ -376,7 +410,8 @@ static struct place result_of(struct machine *m)
 		return place_of(m->b, m->piece);
 	if (!m->n)
 		return place_missing(m->b, VALUE_OPTIMIZED_OUT);
-	return m->outcome == IS_VALUE ? typed_place(m->b, pop(m)) : place_in_memory(m->b, pop(m).word);
+	return m->outcome == IS_VALUE ? typed_place(m->b, pop(m))
+				      : place_in_memory(m->b, pop(m).word);
 }
 
 struct place evaluate_place(struct evaluator *ev, struct bytes expression, struct dwarf_unit *unit)
@@ -401,7 +436,8 @@ struct place evaluate_place(struct evaluator *ev, struct bytes expression, struc
 		uint64_t size = cursor_uleb(&m->code), skip = in_bits ? cursor_uleb(&m->code) : 0;
 		if (m->code.bad || size > UINT32_MAX)
 			return place_missing(m->b, VALUE_UNSUPPORTED);
-		place_append(m->b, &whole, place_after(m->b, part, skip), in_bits ? size : size * 8);
+		place_append(m->b, &whole, place_after(m->b, part, skip),
+			     in_bits ? size : size * 8);
 	} while (cursor_left(&m->code));
 	return whole;
 }
@@ -411,5 +447,6 @@ node evaluate_word(struct evaluator *ev, struct bytes expression, struct dwarf_u
 	struct place place = evaluate_place(ev, expression, unit);
 	node address;
 
-	return place_address(ev->builder, place, 0, &address) ? address : place_word(ev->builder, place, 64);
+	return place_address(ev->builder, place, 0, &address) ? address
+							      : place_word(ev->builder, place, 64);
 }

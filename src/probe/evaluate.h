@@ -13,7 +13,11 @@ struct evaluator {
 	node (*global)(struct evaluator *ev, uint64_t vaddr);
 	node (*variable)(struct evaluator *ev, const struct die *variable);
 	/* How to get what the registers held when the call began. */
-	enum { ENTRY_IS_NOW, ENTRY_BY_COMPANION, ENTRY_UNKNOWN } entry;
+	enum {
+		ENTRY_IS_NOW,
+		ENTRY_BY_COMPANION,
+		ENTRY_UNKNOWN
+	} entry;
 	unsigned depth;
 };
 

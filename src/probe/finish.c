@@ -52,11 +52,13 @@ static bool is_all_zero(const uint8_t *bytes, size_t size)
 }
 
 /* A fault zeroes a page's share of a read, so each such share needs the mappings' word. */
-static bool was_really_read(const struct finish *f, uint64_t address, const uint8_t *bytes, size_t size)
+static bool was_really_read(const struct finish *f, uint64_t address, const uint8_t *bytes,
+			    size_t size)
 {
 	for (size_t done = 0, share; done < size; done += share) {
 		share = MIN(size - done, PAGE - (address + done) % PAGE);
-		if (is_all_zero(bytes + done, share) && !f->input->is_readable(f->input->process, address + done))
+		if (is_all_zero(bytes + done, share) &&
+		    !f->input->is_readable(f->input->process, address + done))
 			return false;
 	}
 	return true;
@@ -85,7 +87,8 @@ static struct result run_read(const struct finish *f, const struct op *op)
 		return missing(VALUE_OUTSIDE_WINDOW);
 
 	const uint8_t *bytes = from->raw + from->offsets[op->fetch] + op->number + index->word;
-	if (is_checked && op->code == OP_READ && !was_really_read(f, address->word, bytes, op->size))
+	if (is_checked && op->code == OP_READ &&
+	    !was_really_read(f, address->word, bytes, op->size))
 		return missing(is_null ? VALUE_NULL : VALUE_UNREADABLE);
 	return (struct result){ load_le(bytes, op->size), bytes, VALUE_OK };
 }
@@ -97,10 +100,14 @@ static struct result run_op(const struct finish *f, const struct op *op)
 
 	switch (op->code) {
 	case OP_READ:
-	case OP_PEEK: return run_read(f, op);
-	case OP_MISSING: return missing((enum value_status)op->number);
-	case OP_BIAS: return (struct result){ .word = f->input->bias };
-	case OP_SELECT: return a->status ? *a : a->word ? *b : *operand(f, op->c);
+	case OP_PEEK:
+		return run_read(f, op);
+	case OP_MISSING:
+		return missing((enum value_status)op->number);
+	case OP_BIAS:
+		return (struct result){ .word = f->input->bias };
+	case OP_SELECT:
+		return a->status ? *a : a->word ? *b : *operand(f, op->c);
 	default:
 		if (a->status || b->status)
 			return a->status ? *a : *b;
@@ -110,7 +117,8 @@ static struct result run_op(const struct finish *f, const struct op *op)
 	}
 }
 
-static void take_string(const struct finish *f, const struct result *peek, size_t room, struct value_head *head)
+static void take_string(const struct finish *f, const struct result *peek, size_t room,
+			struct value_head *head)
 {
 	size_t length = strnlen((const char *)peek->bytes, room + 1);
 	uint64_t end = head->address + length;
@@ -123,7 +131,8 @@ static void take_string(const struct finish *f, const struct result *peek, size_
 	head->status = faulted && !length ? VALUE_UNREADABLE : VALUE_OK;
 }
 
-static enum value_status run_counted(const struct finish *f, const struct step *step, struct value_head *head, uint8_t *content)
+static enum value_status run_counted(const struct finish *f, const struct step *step,
+				     struct value_head *head, uint8_t *content)
 {
 	const struct result *peek = &f->results[step->op], *count = &f->results[step->count];
 	size_t fits = (step->size - sizeof(*head)) / step->stride;

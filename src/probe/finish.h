@@ -1,4 +1,5 @@
-/* finish.h - runs a value plan on the words that the kernel fetched. Nothing is allocated per hit. */
+/* finish.h - runs a value plan on the words that the kernel fetched. Nothing is allocated per hit.
+ */
 #pragma once
 
 #include "probe/program.h"

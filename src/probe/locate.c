@@ -19,7 +19,8 @@ static const struct die *function_of(const struct locator *l)
 static const struct prologue *prologue_of(struct locator *l)
 {
 	if (!l->has_prologue)
-		l->prologue = prologue_read(l->body, function_of(l), l->body->entry, builder_of(l)->arena);
+		l->prologue = prologue_read(l->body, function_of(l), l->body->entry,
+					    builder_of(l)->arena);
 	l->has_prologue = true;
 	return &l->prologue;
 }
@@ -37,7 +38,8 @@ static const struct location *location_at(const struct locator *l, const struct 
 
 		if (range.start <= l->vaddr && l->vaddr < range.end)
 			return &list->at[i];
-		if (range.start == range.end && range.start == l->vaddr && l->vaddr == l->body->entry)
+		if (range.start == range.end && range.start == l->vaddr &&
+		    l->vaddr == l->body->entry)
 			return &list->at[i];
 	}
 	return NULL;
@@ -103,7 +105,8 @@ static bool frame_is_up(struct locator *l, unsigned reg)
 	if (!cfa_rule_at(l, l->vaddr, &here) || !cfa_rule_at(l, prologue_of(l)->end, &in_body))
 		return l->vaddr >= prologue_of(l)->end || l->vaddr < l->body->entry;
 	if (here.kind != FRAME_IN_REGISTER || here.reg != arch->sp)
-		return here.reg == reg || l->vaddr >= prologue_of(l)->end || l->vaddr < l->body->entry;
+		return here.reg == reg || l->vaddr >= prologue_of(l)->end ||
+		       l->vaddr < l->body->entry;
 	if (reg != arch->sp || in_body.kind != FRAME_IN_REGISTER || in_body.reg != arch->sp)
 		return false;
 	if (here.offset != arch->entry_cfa_offset)
@@ -111,7 +114,8 @@ static bool frame_is_up(struct locator *l, unsigned reg)
 
 	/* With no frame yet: right only in a function that never makes one. */
 	struct frame_row row;
-	return frame_find(module_frames(l->site->module), l->body->entry, &row) && row.end >= row.function_end;
+	return frame_find(module_frames(l->site->module), l->body->entry, &row) &&
+	       row.end >= row.function_end;
 }
 
 static node frame_base(struct evaluator *ev)
@@ -127,7 +131,8 @@ static node frame_base(struct evaluator *ev)
 	unsigned reg = is_single(&list) ? lone_register(base->expression) : ARCH_NO_REG;
 	if (reg != ARCH_NO_REG && !frame_is_up(l, reg)) {
 		/* The CFA holds everywhere, and the base lies a fixed way below it. */
-		if (prologue_of(l)->end == l->body->entry || !cfa_rule_at(l, prologue_of(l)->end, &in_body) ||
+		if (prologue_of(l)->end == l->body->entry ||
+		    !cfa_rule_at(l, prologue_of(l)->end, &in_body) ||
 		    in_body.kind != FRAME_IN_REGISTER || in_body.reg != reg ||
 		    in_body.offset == l->site->module->elf->arch->entry_cfa_offset)
 			return build_missing(ev->builder, VALUE_NOT_STORED_YET);
@@ -154,7 +159,9 @@ static node global(struct evaluator *ev, uint64_t vaddr)
 
 	/* The linker leaves 0 or -1 for what it dropped. */
 	if (!segment || !vaddr)
-		return vaddr && elf_segment_at(m->elf, vaddr - 1) ? build_address(ev->builder, vaddr) : build_missing(ev->builder, VALUE_OPTIMIZED_OUT);
+		return vaddr && elf_segment_at(m->elf, vaddr - 1)
+			       ? build_address(ev->builder, vaddr)
+			       : build_missing(ev->builder, VALUE_OPTIMIZED_OUT);
 
 	const struct elf_reloc *relocs = m->elf->is_library ? elf_relocs(m->elf, &n) : NULL;
 	for (size_t i = 0; i < n; i++) {
@@ -167,7 +174,8 @@ static node global(struct evaluator *ev, uint64_t vaddr)
 			const struct symbol *s = named.at[j];
 
 			if (s->is_exported && s->kind == SYMBOL_DATA && vaddr - s->vaddr < s->size)
-				return build_with(ev->builder, OP_ADD, read_slot(l, &relocs[i]), vaddr - s->vaddr);
+				return build_with(ev->builder, OP_ADD, read_slot(l, &relocs[i]),
+						  vaddr - s->vaddr);
 		}
 	}
 	return build_address(ev->builder, vaddr);
@@ -178,7 +186,8 @@ node locate_symbol(struct locator *l, const struct symbol *symbol, const char *n
 	size_t n;
 
 	if (symbol)
-		return symbol->kind == SYMBOL_TLS ? build_missing(builder_of(l), VALUE_THREAD_LOCAL) : global(&l->evaluator, symbol->vaddr);
+		return symbol->kind == SYMBOL_TLS ? build_missing(builder_of(l), VALUE_THREAD_LOCAL)
+						  : global(&l->evaluator, symbol->vaddr);
 
 	const struct elf_reloc *relocs = elf_relocs(l->site->module->elf, &n);
 	for (size_t i = 0; i < n; i++) {
@@ -198,15 +207,19 @@ static node variable_word(struct evaluator *ev, const struct die *variable)
 	if (!types_size(&type, &size) || !size || size > 8)
 		return build_missing(ev->builder, VALUE_UNSUPPORTED);
 
-	node word = place_word(ev->builder, locate_variable((struct locator *)ev, variable), (unsigned)size * 8);
+	node word = place_word(ev->builder, locate_variable((struct locator *)ev, variable),
+			       (unsigned)size * 8);
 	return build_extend(ev->builder, word, (unsigned)size * 8, types_is_signed(&type));
 }
 
-void locate_init(struct locator *l, struct builder *b, const struct site *site, const struct body *body, uint64_t vaddr)
+void locate_init(struct locator *l, struct builder *b, const struct site *site,
+		 const struct body *body, uint64_t vaddr)
 {
 	const struct body_insn *first = body_insn_at(body, body->entry);
 
-	*l = (struct locator){ { b, frame_base, cfa, global, variable_word, ENTRY_UNKNOWN }, site, body, vaddr };
+	*l = (struct locator){
+		{ b, frame_base, cfa, global, variable_word, ENTRY_UNKNOWN }, site, body, vaddr
+	};
 	/* A loop back to the first instruction would pass for a new call, with other registers. */
 	if (site->is_entry && vaddr == site->vaddr)
 		l->evaluator.entry = ENTRY_IS_NOW;
@@ -219,14 +232,16 @@ bool locate_is_plain(struct locator *l)
 	struct arena *a = builder_of(l)->arena;
 	const struct arch *arch = l->site->module->elf->arch;
 	const char *producer = function_of(l)->unit->producer, *level = strstr(producer, " -O");
-	bool describes_calls = die_flag(function_of(l), DW_AT_call_all_calls) || die_flag(function_of(l), DW_AT_GNU_all_call_sites);
+	bool describes_calls = die_flag(function_of(l), DW_AT_call_all_calls) ||
+			       die_flag(function_of(l), DW_AT_GNU_all_call_sites);
 	struct die_list variables = { 0 };
 
 	if (l->style != STYLE_UNKNOWN)
 		return l->style == STYLE_PLAIN;
 
 	/* gcc records its options. Others say that they optimised by describing the calls. */
-	bool is_plain = (!level || level[3] == '0') && !l->site->is_go && (str_starts(producer, "GNU") || !describes_calls);
+	bool is_plain = (!level || level[3] == '0') && !l->site->is_go &&
+			(str_starts(producer, "GNU") || !describes_calls);
 	scopes_variables(function_of(l), a, &variables);
 	for (size_t i = 0; is_plain && i < variables.n; i++) {
 		struct location_list list = { 0 };
@@ -234,14 +249,16 @@ bool locate_is_plain(struct locator *l)
 		if (!ranges_locations(&variables.at[i], DW_AT_location, a, &list))
 			continue;
 		unsigned reg = is_single(&list) ? lone_register(list.at[0].expression) : arch->sp;
-		is_plain = is_single(&list) && (reg == ARCH_NO_REG || arch->callee_saved >> reg & 1);
+		is_plain =
+			is_single(&list) && (reg == ARCH_NO_REG || arch->callee_saved >> reg & 1);
 	}
 	l->style = is_plain ? STYLE_PLAIN : STYLE_OPTIMISED;
 	return is_plain;
 }
 
 /* The slot that an expression starts from, if it is in the function's own frame. */
-static bool own_slot_of(struct locator *l, struct bytes expression, struct slot *slot, bool *is_whole)
+static bool own_slot_of(struct locator *l, struct bytes expression, struct slot *slot,
+			bool *is_whole)
 {
 	const struct arch *arch = l->site->module->elf->arch;
 	struct cursor c = cursor_at(expression, 0);
@@ -257,19 +274,23 @@ static bool own_slot_of(struct locator *l, struct bytes expression, struct slot 
 		if (!base)
 			return false;
 		/* Any other base is the CFA, or in old DWARF a list that follows it. */
-		slot->base = (uint8_t)(is_single(&list) ? lone_register(base->expression) : ARCH_NO_REG);
-	} else if (code < DW_OP_breg0 || code > DW_OP_breg0 + 31u || !(arch->callee_saved >> slot->base & 1)) {
+		slot->base =
+			(uint8_t)(is_single(&list) ? lone_register(base->expression) : ARCH_NO_REG);
+	} else if (code < DW_OP_breg0 || code > DW_OP_breg0 + 31u ||
+		   !(arch->callee_saved >> slot->base & 1)) {
 		return false;
 	}
 	if (slot->base == ARCH_NO_REG)
 		return slot->offset < 0;
-	return !cfa_rule_at(l, prologue_of(l)->end, &in_body) || in_body.kind != FRAME_IN_REGISTER ||
-	       in_body.reg != slot->base || slot->offset < in_body.offset || prologue_of(l)->end == l->body->entry;
+	return !cfa_rule_at(l, prologue_of(l)->end, &in_body) ||
+	       in_body.kind != FRAME_IN_REGISTER || in_body.reg != slot->base ||
+	       slot->offset < in_body.offset || prologue_of(l)->end == l->body->entry;
 }
 
 /* What the slot is about to hold, from the registers that will be stored there. Gives the address
  * after the last of those stores, or 0 if none was found. */
-static uint64_t trace_stores(struct locator *l, const struct prologue *p, struct slot slot, uint64_t size, struct place *coming)
+static uint64_t trace_stores(struct locator *l, const struct prologue *p, struct slot slot,
+			     uint64_t size, struct place *coming)
 {
 	struct builder *b = builder_of(l);
 	uint64_t stored_at = 0;
@@ -280,12 +301,15 @@ static uint64_t trace_stores(struct locator *l, const struct prologue *p, struct
 
 		for (size_t i = 0; i < p->stores.n; i++) {
 			const struct prologue_store *store = &p->stores.at[i];
-			struct slot here = { slot.base, (int64_t)((uint64_t)slot.offset + (uint64_t)byte) };
+			struct slot here = { slot.base,
+					     (int64_t)((uint64_t)slot.offset + (uint64_t)byte) };
 
 			if (!prologue_store_hits(store, here, 1, &offset))
 				continue;
 			if (store->entry_reg != ARCH_NO_REG)
-				source = place_after(b, place_in_word(b, build_register(b, store->entry_reg)), (uint64_t)-offset * 8);
+				source = place_after(
+					b, place_in_word(b, build_register(b, store->entry_reg)),
+					(uint64_t)-offset * 8);
 			length = store->size + offset;
 			stored_at = MAX(stored_at, store->next);
 			break;
@@ -313,7 +337,8 @@ static void propose(struct locator *l, uint64_t vaddr)
 
 /* Whether a variable with one location for its whole life has yet to be put there. If so,
  * `instead` is the best that can be said of it. */
-static bool is_not_stored(struct locator *l, const struct die *variable, struct bytes expression, struct place *instead)
+static bool is_not_stored(struct locator *l, const struct die *variable, struct bytes expression,
+			  struct place *instead)
 {
 	struct builder *b = builder_of(l);
 	struct die type = types_of(variable), owner;
@@ -325,12 +350,14 @@ static bool is_not_stored(struct locator *l, const struct die *variable, struct 
 	struct slot slot;
 
 	*instead = place_missing(b, VALUE_NOT_STORED_YET);
-	if (reg != ARCH_NO_REG ? !(b->elf->arch->callee_saved >> reg & 1) || l->site->is_go : !own_slot_of(l, expression, &slot, &is_whole))
+	if (reg != ARCH_NO_REG ? !(b->elf->arch->callee_saved >> reg & 1) || l->site->is_go
+			       : !own_slot_of(l, expression, &slot, &is_whole))
 		return false;
 	if (is_whole)
 		types_size(&type, &size);
 
-	if (is_parameter && reg == ARCH_NO_REG && is_inlined && l->site->is_inlined && !locate_is_plain(l)) {
+	if (is_parameter && reg == ARCH_NO_REG && is_inlined && l->site->is_inlined &&
+	    !locate_is_plain(l)) {
 		struct prologue p = prologue_read(l->body, function_of(l), l->vaddr, b->arena);
 
 		stored_at = trace_stores(l, &p, slot, size, &coming);
@@ -352,13 +379,15 @@ static bool is_not_stored(struct locator *l, const struct die *variable, struct 
 	return is_before(l, stored_at ? stored_at : end) || (!stored_at && l->site->is_entry);
 }
 
-static struct place constant_place(struct builder *b, const struct attr *constant, const struct die *variable)
+static struct place constant_place(struct builder *b, const struct attr *constant,
+				   const struct die *variable)
 {
 	struct bytes bytes = constant->block;
 	struct place place = { 0 };
 
 	if (constant->class == ATTR_STRING)
-		bytes = (struct bytes){ (const uint8_t *)constant->string, strlen(constant->string) + 1 };
+		bytes = (struct bytes){ (const uint8_t *)constant->string,
+					strlen(constant->string) + 1 };
 	if (constant->class == ATTR_STRING || constant->class == ATTR_BLOCK)
 		return place_of(b, (struct piece){ PIECE_BYTES, bytes.n * 8, .bytes = bytes });
 	if (constant->class == ATTR_ADDRESS)
@@ -367,16 +396,19 @@ static struct place constant_place(struct builder *b, const struct attr *constan
 		return place_missing(b, VALUE_UNSUPPORTED);
 
 	struct die type = types_of(variable);
-	bool is_negative = (int64_t)constant->number < 0 && !constant->size && constant->form != DW_FORM_udata && types_is_signed(&type);
+	bool is_negative = (int64_t)constant->number < 0 && !constant->size &&
+			   constant->form != DW_FORM_udata && types_is_signed(&type);
 	place_append(b, &place, place_in_word(b, build_constant(b, constant->number)), 64);
-	place_append(b, &place, place_in_word(b, build_constant(b, is_negative ? UINT64_MAX : 0)), 64);
+	place_append(b, &place, place_in_word(b, build_constant(b, is_negative ? UINT64_MAX : 0)),
+		     64);
 	return place;
 }
 
 static struct place declared_place(struct locator *l, const struct die *variable)
 {
 	struct builder *b = builder_of(l);
-	const char *name = die_linkage_name(variable) ? die_linkage_name(variable) : die_name(variable);
+	const char *name =
+		die_linkage_name(variable) ? die_linkage_name(variable) : die_name(variable);
 	struct symbol_list named = { 0 };
 	const struct symbol *symbol = NULL;
 
@@ -401,24 +433,30 @@ struct place locate_variable(struct locator *l, const struct die *variable)
 	if (!ranges_locations(variable, DW_AT_location, b->arena, &list) || !list.n) {
 		if (die_attr(variable, DW_AT_const_value, &constant))
 			return constant_place(b, &constant, variable);
-		return die_flag(variable, DW_AT_declaration) ? declared_place(l, variable) : place_missing(b, VALUE_OPTIMIZED_OUT);
+		return die_flag(variable, DW_AT_declaration)
+			       ? declared_place(l, variable)
+			       : place_missing(b, VALUE_OPTIMIZED_OUT);
 	}
 
 	const struct location *location = location_at(l, &list);
 	if (!location)
 		return place_missing(b, VALUE_OPTIMIZED_OUT);
-	if (is_single(&list) && l->site->scopes.n && is_not_stored(l, variable, location->expression, &instead))
+	if (is_single(&list) && l->site->scopes.n &&
+	    is_not_stored(l, variable, location->expression, &instead))
 		return instead;
 	return evaluate_place(&l->evaluator, location->expression, location->unit);
 }
 
 bool locate_is_clone(const struct locator *l)
 {
-	const struct symbol *symbol = symbols_covering(module_symbols(l->site->module), l->body->entry);
+	const struct symbol *symbol =
+		symbols_covering(module_symbols(l->site->module), l->body->entry);
 	uint64_t convention;
 
 	if (!l->site->scopes.n || l->site->is_exact || !symbol)
 		return false;
-	return strstr(symbol->name, ".isra") || strstr(symbol->name, ".constprop") || strstr(symbol->name, ".part") ||
-	       (die_number(function_of(l), DW_AT_calling_convention, &convention) && convention == DW_CC_nocall);
+	return strstr(symbol->name, ".isra") || strstr(symbol->name, ".constprop") ||
+	       strstr(symbol->name, ".part") ||
+	       (die_number(function_of(l), DW_AT_calling_convention, &convention) &&
+		convention == DW_CC_nocall);
 }

@@ -16,10 +16,15 @@ struct locator {
 
 	bool has_prologue;
 	struct prologue prologue;
-	enum { STYLE_UNKNOWN, STYLE_OPTIMISED, STYLE_PLAIN } style;
+	enum {
+		STYLE_UNKNOWN,
+		STYLE_OPTIMISED,
+		STYLE_PLAIN
+	} style;
 };
 
-void locate_init(struct locator *l, struct builder *b, const struct site *site, const struct body *body, uint64_t vaddr);
+void locate_init(struct locator *l, struct builder *b, const struct site *site,
+		 const struct body *body, uint64_t vaddr);
 
 struct place locate_variable(struct locator *l, const struct die *variable);
 

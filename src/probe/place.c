@@ -27,7 +27,8 @@ struct place place_missing(struct builder *b, enum value_status status)
 void place_append(struct builder *b, struct place *whole, struct place part, uint64_t bits)
 {
 	for (size_t i = 0; bits; i++) {
-		struct piece piece = i < part.n ? part.at[i] : place_missing(b, VALUE_OPTIMIZED_OUT).at[0];
+		struct piece piece =
+			i < part.n ? part.at[i] : place_missing(b, VALUE_OPTIMIZED_OUT).at[0];
 
 		piece.bits = MIN(piece.bits, bits);
 		bits -= piece.bits;
@@ -80,12 +81,14 @@ node place_word(struct builder *b, struct place place, unsigned bits)
 		return low;
 
 	node high = place_word(b, place_after(b, place, here), bits - here);
-	return build_binary(b, OP_OR, build_extend(b, low, here, false), build_with(b, OP_SHIFT_LEFT, high, here));
+	return build_binary(b, OP_OR, build_extend(b, low, here, false),
+			    build_with(b, OP_SHIFT_LEFT, high, here));
 }
 
 bool place_address(struct builder *b, struct place place, uint64_t size, node *address)
 {
-	if (!place.n || place.at->kind != PIECE_MEMORY || place.at->skip % 8 || place.at->bits / 8 < size)
+	if (!place.n || place.at->kind != PIECE_MEMORY || place.at->skip % 8 ||
+	    place.at->bits / 8 < size)
 		return false;
 	*address = build_with(b, OP_ADD, place.at->word, place.at->skip / 8);
 	return true;
@@ -102,7 +105,8 @@ void place_copy(struct builder *b, struct place place, uint32_t offset, uint32_t
 			return;
 		}
 		word = place_word(b, place, part * 8);
-		if (build_status(b, word) && place.n && place.at->kind == PIECE_WORD && place.at->bits / 8 >= size)
+		if (build_status(b, word) && place.n && place.at->kind == PIECE_WORD &&
+		    place.at->bits / 8 >= size)
 			part = size;
 		build_copy(b, offset, part, word);
 		place = place_after(b, place, (uint64_t)part * 8);

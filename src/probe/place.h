@@ -7,9 +7,9 @@
 #define PLACE_UNBOUNDED (UINT64_C(1) << 62)
 
 enum piece_kind {
-	PIECE_MEMORY, /* `word` is the address */
-	PIECE_WORD, /* `word` is the value, or is missing */
-	PIECE_BYTES, /* a constant */
+	PIECE_MEMORY,  /* `word` is the address */
+	PIECE_WORD,    /* `word` is the value, or is missing */
+	PIECE_BYTES,   /* a constant */
 	PIECE_POINTER, /* a pointer that was optimised away, to `offset` bytes into `target` */
 };
 

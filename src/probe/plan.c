@@ -35,12 +35,15 @@ struct planner {
 static bool names_machine_state(const struct expr *expr)
 {
 	for (; expr; expr = expr->of)
-		if (expr->kind == EXPR_REGISTER || expr->kind == EXPR_STACK || expr->kind == EXPR_STACK_SLOT || expr->kind == EXPR_ARG || names_machine_state(expr->index))
+		if (expr->kind == EXPR_REGISTER || expr->kind == EXPR_STACK ||
+		    expr->kind == EXPR_STACK_SLOT || expr->kind == EXPR_ARG ||
+		    names_machine_state(expr->index))
 			return true;
 	return false;
 }
 
-static void want(struct planner *p, const struct spec_value *value, enum wanted_kind kind, bool is_hidden)
+static void want(struct planner *p, const struct spec_value *value, enum wanted_kind kind,
+		 bool is_hidden)
 {
 	*ARENA_PUSH(p->arena, &p->wanted) = (struct wanted){ *value, kind, is_hidden };
 	p->is_pinned |= names_machine_state(value->expr);
@@ -65,7 +68,10 @@ static void want_operands(struct planner *p, const struct cond *cond)
 	const struct spec_value *operands[] = { &cond->a, &cond->b };
 	for (size_t i = 0; i < COUNT(operands); i++)
 		if (operands[i]->expr && !spec_is_constant(operands[i]->expr))
-			want(p, operands[i], operands[i]->expr->kind == EXPR_NAME ? WANTED_IF_THERE : WANTED_BY_NAME, true);
+			want(p, operands[i],
+			     operands[i]->expr->kind == EXPR_NAME ? WANTED_IF_THERE
+								  : WANTED_BY_NAME,
+			     true);
 	want_operands(p, cond->left);
 	want_operands(p, cond->right);
 }
@@ -78,7 +84,8 @@ static void list_wanted(struct planner *p)
 	for (size_t i = 0; i < spec->values.n; i++)
 		want(p, &spec->values.at[i], WANTED_BY_NAME, false);
 	if (!spec->values.n && defaults)
-		for (char *rest = arena_strdup(p->arena, defaults), *word; (word = strsep(&rest, " "));)
+		for (char *rest = arena_strdup(p->arena, defaults), *word;
+		     (word = strsep(&rest, " "));)
 			want_if_there(p, word);
 	for (size_t i = 0; i < p->options->extra_values.n; i++)
 		want_if_there(p, p->options->extra_values.at[i]);
@@ -115,7 +122,8 @@ static struct compiled compile_best(struct compile_request *request, bool may_mo
 
 static const char *identifier(const char *text, size_t length, struct arena *a)
 {
-	char *name = arena_printf(a, "%s%.*s", isdigit((unsigned char)*text) || !length ? "_" : "", (int)length, text);
+	char *name = arena_printf(a, "%s%.*s", isdigit((unsigned char)*text) || !length ? "_" : "",
+				  (int)length, text);
 
 	for (char *at = name; *at; at++)
 		if (!isalnum((unsigned char)*at))
@@ -131,7 +139,8 @@ static const char *group_name(const struct planner *p, const struct site *site)
 	if (p->spec->group)
 		return p->spec->group;
 	if (site->marker)
-		return identifier(arena_printf(p->arena, "sdt_%s", site->marker->provider), MAX_EVENT_NAME, p->arena);
+		return identifier(arena_printf(p->arena, "sdt_%s", site->marker->provider),
+				  MAX_EVENT_NAME, p->arena);
 	while (isalnum((unsigned char)file[length]) || file[length] == '_')
 		length++;
 	return arena_printf(p->arena, "probe_%.*s", (int)MIN(length, MAX_EVENT_NAME), file);
@@ -167,7 +176,8 @@ static void note_outcomes(struct planner *p, const struct outcome *outcomes, boo
 	for (size_t i = 0; i < p->wanted.n; i++) {
 		struct outcome *best = &p->best[i];
 
-		if (is_first || (best->failure && !outcomes[i].failure) || (best->never && !outcomes[i].never))
+		if (is_first || (best->failure && !outcomes[i].failure) ||
+		    (best->never && !outcomes[i].never))
 			*best = outcomes[i];
 	}
 }
@@ -176,7 +186,8 @@ static void note_outcomes(struct planner *p, const struct outcome *outcomes, boo
 static bool step_over(const struct body *body, struct site *site, struct arena *a)
 {
 	const struct body_insn *at = body_insn_at(body, site->vaddr);
-	const struct body_insn *next = at && at->insn.unprobeable ? body_next_in_step(body, at) : NULL;
+	const struct body_insn *next =
+		at && at->insn.unprobeable ? body_next_in_step(body, at) : NULL;
 	struct site there;
 
 	if (!next || at->insn.writes_memory)
@@ -189,7 +200,8 @@ static bool step_over(const struct body *body, struct site *site, struct arena *
 	return true;
 }
 
-static bool plan_site(struct planner *p, struct site site, struct plan *plan, struct outcome **outcomes, struct err *e)
+static bool plan_site(struct planner *p, struct site site, struct plan *plan,
+		      struct outcome **outcomes, struct err *e)
 {
 	const struct plan_options *options = p->options;
 	const struct body *body = body_around(&p->bodies, p->module, site.vaddr, e);
@@ -198,27 +210,47 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan, st
 	if (!body)
 		return false;
 	struct compile_request request = {
-		&site, body, &p->wanted, site.vaddr, is_return,
-		.has_lost_result = is_return && uses_result(&p->wanted) && !exits_keeps_result(&p->bodies, body),
+		&site,
+		body,
+		&p->wanted,
+		site.vaddr,
+		is_return,
+		.has_lost_result = is_return && uses_result(&p->wanted) &&
+				   !exits_keeps_result(&p->bodies, body),
 		.no_arrays = options->no_arrays,
-		.string_size = (uint32_t)(options->string_size ? options->string_size : DEFAULT_STRING_SIZE),
+		.string_size = (uint32_t)(options->string_size ? options->string_size
+							       : DEFAULT_STRING_SIZE),
 		.types = options->types,
 	};
 	struct compiled compiled = compile_best(&request, may_move && !p->is_pinned, p->arena);
-	struct points_request points = { &site, body, &p->bodies, options, request.vaddr, may_move };
+	struct points_request points = {
+		&site, body, &p->bodies, options, request.vaddr, may_move
+	};
 
 	*plan = (struct plan){
-		.module = p->module, .spec = p->spec->text, .group = group_name(p, &site), .name = event_name(p, &site),
-		.func = site.func, .file = site.file, .line = site.line, .func_vaddr = body->entry,
+		.module = p->module,
+		.spec = p->spec->text,
+		.group = group_name(p, &site),
+		.name = event_name(p, &site),
+		.func = site.func,
+		.file = site.file,
+		.line = site.line,
+		.func_vaddr = body->entry,
 		.vaddr = is_return ? body->entry : request.vaddr,
-		.is_return = is_return, .is_go = site.is_go, .is_marker = site.marker != NULL,
-		.program = compiled.program, .n_shown = compiled.n_shown, .condition = p->spec->condition_text,
+		.is_return = is_return,
+		.is_go = site.is_go,
+		.is_marker = site.marker != NULL,
+		.program = compiled.program,
+		.n_shown = compiled.n_shown,
+		.condition = p->spec->condition_text,
 	};
 	if (!points_make(&points, plan, p->arena, e))
-		return may_move && !is_return && !p->is_pinned && step_over(body, &site, p->arena) && plan_site(p, site, plan, outcomes, e);
+		return may_move && !is_return && !p->is_pinned &&
+		       step_over(body, &site, p->arena) && plan_site(p, site, plan, outcomes, e);
 
 	if (points.unseen)
-		*ARENA_PUSH(p->arena, &p->unseen) = arena_printf(p->arena, "%s (%s)", site_label(p, &site), points.unseen);
+		*ARENA_PUSH(p->arena, &p->unseen) =
+			arena_printf(p->arena, "%s (%s)", site_label(p, &site), points.unseen);
 	p->was_shrunk |= compiled.was_shrunk;
 	*outcomes = compiled.outcomes;
 	return true;
@@ -239,9 +271,16 @@ static bool can_read(struct planner *p, const struct site *site, const struct wa
 {
 	struct wanted_list one = { arena_copy(p->arena, wanted, sizeof(*wanted)), 1, 1 };
 	struct err ignored;
-	struct compile_request request = { site, body_around(&p->bodies, p->module, site->vaddr, &ignored), &one, site->vaddr, .string_size = DEFAULT_STRING_SIZE, .types = p->options->types };
+	struct compile_request request = { site,
+					   body_around(&p->bodies, p->module, site->vaddr,
+						       &ignored),
+					   &one,
+					   site->vaddr,
+					   .string_size = DEFAULT_STRING_SIZE,
+					   .types = p->options->types };
 	struct arena scratch = { 0 };
-	bool is_readable = request.body && !compile_best(&request, true, &scratch).outcomes[0].never;
+	bool is_readable =
+		request.body && !compile_best(&request, true, &scratch).outcomes[0].never;
 
 	arena_free(&scratch);
 	return is_readable;
@@ -260,7 +299,10 @@ static const char *readable_lines(struct planner *p, const struct wanted *wanted
 
 	uint64_t *order = arena_array(p->arena, statements.n, sizeof(*order));
 	for (size_t i = 0; i < statements.n; i++)
-		order[i] = (uint64_t)(MAX(statements.at[i].line, from->line) - MIN(statements.at[i].line, from->line)) << 32 | i;
+		order[i] = (uint64_t)(MAX(statements.at[i].line, from->line) -
+				      MIN(statements.at[i].line, from->line))
+				   << 32 |
+			   i;
 	sort(order, statements.n, sizeof(*order), sort_by_u64);
 	for (size_t i = 0; i < MIN(statements.n, 400) && lines.n < 3; i++) {
 		const struct site *site = &statements.at[(uint32_t)order[i]];
@@ -268,7 +310,8 @@ static const char *readable_lines(struct planner *p, const struct wanted *wanted
 
 		/* A probe on a line goes to its first address, so only that one counts. */
 		if (!*is_seen && site->file && can_read(p, site, wanted))
-			*ARENA_PUSH(p->arena, &lines) = arena_printf(p->arena, "%s:%u", path_base(site->file), site->line);
+			*ARENA_PUSH(p->arena, &lines) =
+				arena_printf(p->arena, "%s:%u", path_base(site->file), site->line);
 		*is_seen = p;
 	}
 	hash_free(&seen);
@@ -279,17 +322,22 @@ static const char *advice(enum value_status status)
 {
 	switch (status) {
 	case VALUE_VECTOR_REGISTER:
-		return "uprobes cannot read vector registers; probe a place where the value is in memory";
+		return "uprobes cannot read vector registers; probe a place where the value is in "
+		       "memory";
 	case VALUE_THREAD_LOCAL:
-		return "uprobes cannot reach thread-local storage; probe a place where a variable holds its value or address";
+		return "uprobes cannot reach thread-local storage; probe a place where a variable "
+		       "holds its value or address";
 	case VALUE_NOT_IN_SCOPE:
-		return "a return can show the function's arguments, globals and $retval; probe a line for its locals";
+		return "a return can show the function's arguments, globals and $retval; probe a "
+		       "line for its locals";
 	case VALUE_TOO_LARGE:
 		return "a record holds about 2800 bytes; name fewer values, or their members";
 	case VALUE_OUT_OF_REACH:
-		return "the kernel can only follow up to 7 pointers that are in registers or memory at the hit; probe an earlier line";
+		return "the kernel can only follow up to 7 pointers that are in registers or "
+		       "memory at the hit; probe an earlier line";
 	default:
-		return "no line of the function can read it; try its caller, or a build with less optimisation";
+		return "no line of the function can read it; try its caller, or a build with less "
+		       "optimisation";
 	}
 }
 
@@ -298,14 +346,16 @@ static bool check_wanted(struct planner *p, size_t index, struct err *e)
 	const struct wanted *wanted = &p->wanted.at[index];
 	const struct outcome *best = &p->best[index];
 
-	if (!best->never || (wanted->kind == WANTED_IF_THERE && (best->failure || !wanted->is_hidden)))
+	if (!best->never ||
+	    (wanted->kind == WANTED_IF_THERE && (best->failure || !wanted->is_hidden)))
 		return true;
 	if (best->failure) {
 		*e = *best->failure;
 		/* The point was found, so this is no reason to look in other files. */
 		e->kind = e->kind == ERR_NOT_FOUND ? ERR_UNREADABLE : e->kind;
 	} else {
-		err_set(e, ERR_UNREADABLE, "cannot read '%s' at %s: it is %s", wanted->value.expr->text, p->spec->point, value_reason(best->never));
+		err_set(e, ERR_UNREADABLE, "cannot read '%s' at %s: it is %s",
+			wanted->value.expr->text, p->spec->point, value_reason(best->never));
 		err_remedy(e, "%s", advice(best->never));
 	}
 
@@ -317,7 +367,8 @@ static const char *inlined_label(const struct planner *p, const struct site *sit
 {
 	const char *host = site->scopes.n ? die_name(&site->scopes.at[0]) : NULL;
 
-	return arena_printf(p->arena, "%s in %s at 0x%" PRIx64, site_label(p, site), host ? host : "?", site->vaddr);
+	return arena_printf(p->arena, "%s in %s at 0x%" PRIx64, site_label(p, site),
+			    host ? host : "?", site->vaddr);
 }
 
 static bool plan_sites(struct planner *p, struct plan_list *out, struct err *e)
@@ -336,7 +387,8 @@ static bool plan_sites(struct planner *p, struct plan_list *out, struct err *e)
 			*ARENA_PUSH(p->arena, out) = plan;
 		} else {
 			p->first_refusal = p->refused.n ? p->first_refusal : *e;
-			*ARENA_PUSH(p->arena, &p->refused) = arena_printf(p->arena, "%s (%s)", site_label(p, site), e->cause);
+			*ARENA_PUSH(p->arena, &p->refused) =
+				arena_printf(p->arena, "%s (%s)", site_label(p, site), e->cause);
 		}
 	}
 	if (out->n == first && p->refused.n) {
@@ -344,8 +396,12 @@ static bool plan_sites(struct planner *p, struct plan_list *out, struct err *e)
 		return false;
 	}
 	if (out->n == first) {
-		err_set(e, ERR_UNSUPPORTED, "%s is inlined everywhere, and an inlined copy has no return to see", p->spec->function);
-		return err_remedy(e, "probe its last line, or the return of a function that holds it: %s", listing(&p->inlined, p->arena));
+		err_set(e, ERR_UNSUPPORTED,
+			"%s is inlined everywhere, and an inlined copy has no return to see",
+			p->spec->function);
+		return err_remedy(
+			e, "probe its last line, or the return of a function that holds it: %s",
+			listing(&p->inlined, p->arena));
 	}
 	for (size_t i = 0; i < p->wanted.n; i++)
 		if (!check_wanted(p, i, e))
@@ -358,29 +414,39 @@ static void report_gaps(struct planner *p)
 	const char *point = p->spec->point;
 
 	if (p->inlined.n)
-		notice_warning("%s: the return of an inlined copy cannot be seen: %s", point, listing(&p->inlined, p->arena));
+		notice_warning("%s: the return of an inlined copy cannot be seen: %s", point,
+			       listing(&p->inlined, p->arena));
 	if (p->unseen.n)
-		notice_warning("%s: some returns cannot be seen, and count as unpaired: %s", point, listing(&p->unseen, p->arena));
+		notice_warning("%s: some returns cannot be seen, and count as unpaired: %s", point,
+			       listing(&p->unseen, p->arena));
 	if (p->refused.n)
-		notice_warning("%s: %zu of %zu sites cannot be probed safely and are left out: %s", point, p->refused.n, p->sites.n, listing(&p->refused, p->arena));
+		notice_warning("%s: %zu of %zu sites cannot be probed safely and are left out: %s",
+			       point, p->refused.n, p->sites.n, listing(&p->refused, p->arena));
 	if (p->was_shrunk)
-		notice_verbose("%s: long values are cut shorter than usual, to fit the kernel's record", point);
+		notice_verbose(
+			"%s: long values are cut shorter than usual, to fit the kernel's record",
+			point);
 }
 
-bool plan_make(struct module *m, const struct spec *spec, const struct plan_options *options, struct arena *a, struct plan_list *out, struct err *e)
+bool plan_make(struct module *m, const struct spec *spec, const struct plan_options *options,
+	       struct arena *a, struct plan_list *out, struct err *e)
 {
 	struct planner p = { m, spec, options, a };
-	size_t max_sites = options->max_sites ? options->max_sites : DEFAULT_MAX_SITES, first = out->n;
+	size_t max_sites = options->max_sites ? options->max_sites : DEFAULT_MAX_SITES,
+	       first = out->n;
 
 	if (options->string_size > PLAN_MAX_STRING_SIZE) {
-		err_set(e, ERR_USAGE, "a string of %zu bytes does not fit the kernel's record", options->string_size);
+		err_set(e, ERR_USAGE, "a string of %zu bytes does not fit the kernel's record",
+			options->string_size);
 		return err_remedy(e, "--strsize takes up to %d", PLAN_MAX_STRING_SIZE);
 	}
 	if (!site_find(m, spec, &options->sites, a, &p.sites, e))
 		return false;
 	if (p.sites.n > max_sites) {
-		err_set(e, ERR_UNSAFE, "%s has %zu sites, and the limit is %zu", spec->point, p.sites.n, max_sites);
-		return err_remedy(e, "narrow the point, leave inlined copies out with --no-inlines, or raise --max-probes");
+		err_set(e, ERR_UNSAFE, "%s has %zu sites, and the limit is %zu", spec->point,
+			p.sites.n, max_sites);
+		return err_remedy(e, "narrow the point, leave inlined copies out with "
+				     "--no-inlines, or raise --max-probes");
 	}
 	list_wanted(&p);
 
@@ -404,9 +470,12 @@ static bool is_markers_semaphore(const struct plan *plan, const struct point *po
 
 	sdt_read(elf, &scratch, &markers, &ignored);
 	for (size_t i = 0; i < markers.n; i++)
-		found |= markers.at[i].vaddr == point->vaddr && elf_vaddr_to_offset(elf, markers.at[i].semaphore_vaddr, &offset) && offset == point->semaphore_offset;
+		found |= markers.at[i].vaddr == point->vaddr &&
+			 elf_vaddr_to_offset(elf, markers.at[i].semaphore_vaddr, &offset) &&
+			 offset == point->semaphore_offset;
 	arena_free(&scratch);
-	return found && plan->semaphore_needs_started == marker_semaphore_is_shared(elf, point->semaphore_offset);
+	return found && plan->semaphore_needs_started ==
+				marker_semaphore_is_shared(elf, point->semaphore_offset);
 }
 
 bool plan_check(const struct plan *plan, struct bodies *cache, struct err *e)
@@ -420,19 +489,24 @@ bool plan_check(const struct plan *plan, struct bodies *cache, struct err *e)
 
 		if (!body || !body_check(body, point->vaddr, e))
 			return false;
-		/* A return probe anywhere but at an entry would overwrite a word that is no return address. */
-		if (!elf_vaddr_to_offset(elf, point->vaddr, &offset) || offset != point->file_offset ||
+		/* A return probe anywhere but at an entry would overwrite a word that is no return
+		 * address. */
+		if (!elf_vaddr_to_offset(elf, point->vaddr, &offset) ||
+		    offset != point->file_offset ||
 		    (point->is_kernel_return && point->vaddr != body->entry) ||
 		    (point->semaphore_offset && !is_markers_semaphore(plan, point)) ||
-		    (point->frame.size && (point->frame.size != 8 || !program_fetch_is_sound(&point->frame, elf->arch)))) {
-			err_set(e, ERR_UNSAFE, "the plan for %s does not fit %s at 0x%" PRIx64, plan->name, plan->module->path, point->vaddr);
+		    (point->frame.size && (point->frame.size != 8 ||
+					   !program_fetch_is_sound(&point->frame, elf->arch)))) {
+			err_set(e, ERR_UNSAFE, "the plan for %s does not fit %s at 0x%" PRIx64,
+				plan->name, plan->module->path, point->vaddr);
 			return err_remedy(e, "make the plan again from this build");
 		}
 	}
 	return true;
 }
 
-enum value_status plan_variable_status(const struct site *site, const struct die *variable, struct bodies *cache)
+enum value_status plan_variable_status(const struct site *site, const struct die *variable,
+				       struct bodies *cache)
 {
 	struct err ignored;
 	const struct body *body = body_around(cache, site->module, site->vaddr, &ignored);
@@ -442,9 +516,11 @@ enum value_status plan_variable_status(const struct site *site, const struct die
 
 	struct wanted wanted = { .variable = variable };
 	struct wanted_list one = { &wanted, 1, 1 };
-	struct compile_request request = { site, body, &one, site->vaddr, .string_size = DEFAULT_STRING_SIZE };
+	struct compile_request request = { site, body, &one, site->vaddr,
+					   .string_size = DEFAULT_STRING_SIZE };
 	struct arena scratch = { 0 };
-	enum value_status status = compile_best(&request, !site->is_exact, &scratch).outcomes[0].never;
+	enum value_status status =
+		compile_best(&request, !site->is_exact, &scratch).outcomes[0].never;
 
 	arena_free(&scratch);
 	return status;
@@ -456,7 +532,9 @@ uint64_t plan_reading_address(const struct site *site, struct bodies *cache)
 	struct wanted wanted = { .value.expr = &parameters };
 	struct wanted_list one = { &wanted, 1, 1 };
 	struct err ignored;
-	struct compile_request request = { site, body_around(cache, site->module, site->vaddr, &ignored), &one, site->vaddr, .string_size = DEFAULT_STRING_SIZE };
+	struct compile_request request = { site,
+					   body_around(cache, site->module, site->vaddr, &ignored),
+					   &one, site->vaddr, .string_size = DEFAULT_STRING_SIZE };
 	struct arena scratch = { 0 };
 
 	if (request.body)

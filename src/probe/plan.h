@@ -14,8 +14,9 @@ enum point_role {
 	POINT_TAIL = 4,        /* a jump that hands the call to another function */
 	POINT_HIT = 8,         /* the event itself */
 	POINT_CALLEE_HIT = 16, /* the event, if the call was handed to this function */
-	POINT_END = 32, /* the call ends, with no event */
-	POINT_LOOP = 64, /* a loop comes back to this entry: while the call is open, it is passed over */
+	POINT_END = 32,        /* the call ends, with no event */
+	POINT_LOOP =
+		64, /* a loop comes back to this entry: while the call is open, it is passed over */
 	POINT_ALL_ROLES = 127,
 };
 
@@ -70,7 +71,8 @@ struct plan_options {
 	bool may_slide;       /* to a cheaper instruction, where nothing changes by it */
 	bool no_arrays;       /* the kernel cannot fetch them, so less fits */
 	enum plan_returns returns;
-	const char *process_hazard; /* why the target makes the kernel's return probe unsafe, or NULL */
+	const char *
+		process_hazard; /* why the target makes the kernel's return probe unsafe, or NULL */
 	const char *default_values;  /* for a spec that names none, or NULL */
 	struct strings extra_values; /* added wherever they exist */
 };

@@ -32,7 +32,6 @@
 #define MAX_VALUES 1024
 #define MAX_VALUE_BYTES (16u << 20)
 #define MAX_NAME 63
-#define ALL_ROLES (POINT_CALLEE | POINT_ENTRY | POINT_TAIL | POINT_HIT | POINT_CALLEE_HIT)
 
 static const struct {
 	const char *name;
@@ -335,7 +334,7 @@ static void read_point(struct reader *r)
 	point->vaddr = words_get_number(w, UINT64_MAX);
 	point->file_offset = words_get_number(w, UINT64_MAX);
 	point->semaphore_offset = words_get_number(w, UINT64_MAX);
-	point->roles = (unsigned)words_get_number(w, ALL_ROLES);
+	point->roles = (unsigned)words_get_number(w, POINT_ALL_ROLES);
 	point->is_kernel_return = words_get_number(w, 1);
 	point->frame_addend = words_get_signed(w);
 	if (words_line_has_more(w))

@@ -34,7 +34,8 @@ static bool find_frame(const struct points_request *request, struct point *point
 	struct program unused = { 0 };
 	struct locator l;
 
-	if (point->vaddr == request->body->entry || (request->site->is_entry && point->vaddr == request->site->vaddr)) {
+	if (point->vaddr == request->body->entry ||
+	    (request->site->is_entry && point->vaddr == request->site->vaddr)) {
 		frame_by_stack_pointer(point, elf->arch, elf->arch->entry_cfa_offset);
 		return true;
 	}
@@ -45,18 +46,25 @@ static bool find_frame(const struct points_request *request, struct point *point
 	return found;
 }
 
-static bool add_sliding(struct points_request *request, struct plan *plan, uint64_t vaddr, unsigned roles, bool is_paired, struct arena *a, struct err *e)
+static bool add_sliding(struct points_request *request, struct plan *plan, uint64_t vaddr,
+			unsigned roles, bool is_paired, struct arena *a, struct err *e)
 {
 	struct point point = { .vaddr = vaddr, .roles = roles };
 
 	if (is_paired && !find_frame(request, &point)) {
-		err_set(e, ERR_UNSUPPORTED, "no call frame information covers 0x%" PRIx64 ", so its hits cannot be matched with their calls", vaddr);
+		err_set(e, ERR_UNSUPPORTED,
+			"no call frame information covers 0x%" PRIx64
+			", so its hits cannot be matched with their calls",
+			vaddr);
 		return err_remedy(e, "probe the function's entry instead");
 	}
-	/* The kernel's return probe traps at the entry anyway, and a second address would trap again. */
-	bool shares_trap = plan->points.n && plan->points.at[0].is_kernel_return && vaddr == request->body->entry;
+	/* The kernel's return probe traps at the entry anyway, and a second address would trap
+	 * again. */
+	bool shares_trap = plan->points.n && plan->points.at[0].is_kernel_return &&
+			   vaddr == request->body->entry;
 	if (request->may_move || roles == POINT_ENTRY)
-		slide_point(request->body, &plan->program, request->options->may_slide && !shares_trap && !plan->is_go, &point);
+		slide_point(request->body, &plan->program,
+			    request->options->may_slide && !shares_trap && !plan->is_go, &point);
 	if (!body_check(request->body, point.vaddr, e))
 		return false;
 
@@ -70,7 +78,8 @@ static bool entry_loops(const struct points_request *request)
 {
 	const struct body_insn *first = body_insn_at(request->body, request->vaddr);
 
-	return request->site->is_entry && request->vaddr == request->body->entry && !request->site->is_go && first && first->is_target;
+	return request->site->is_entry && request->vaddr == request->body->entry &&
+	       !request->site->is_go && first && first->is_target;
 }
 
 static const char *return_hazard(const struct points_request *request, struct arena *a)
@@ -93,28 +102,38 @@ static const char *return_hazard(const struct points_request *request, struct ar
 	return hazard;
 }
 
-static bool uses_kernel_return(const struct points_request *request, const struct plan *plan, struct arena *a)
+static bool uses_kernel_return(const struct points_request *request, const struct plan *plan,
+			       struct arena *a)
 {
 	enum plan_returns mode = request->options->returns;
 	const char *hazard = mode == PLAN_RETURNS_EXITS ? NULL : return_hazard(request, a);
 
 	if (mode == PLAN_RETURNS_KERNEL && hazard)
-		notice_warning("the kernel's return probe on %s may crash the program or miss returns: %s", plan->name, hazard);
+		notice_warning(
+			"the kernel's return probe on %s may crash the program or miss returns: %s",
+			plan->name, hazard);
 	if (mode != PLAN_RETURNS_AUTO)
-		notice_verbose("%s: %s, as --return-mode asks", plan->name, mode == PLAN_RETURNS_KERNEL ? "the kernel's return probe" : "probes on its exits");
+		notice_verbose("%s: %s, as --return-mode asks", plan->name,
+			       mode == PLAN_RETURNS_KERNEL ? "the kernel's return probe"
+							   : "probes on its exits");
 	else if (hazard)
 		notice_verbose("%s: probes on its exits, because %s", plan->name, hazard);
 	else
-		notice_verbose("%s: the kernel's return probe, because nothing suggests danger", plan->name);
+		notice_verbose("%s: the kernel's return probe, because nothing suggests danger",
+			       plan->name);
 	return mode == PLAN_RETURNS_KERNEL || (mode == PLAN_RETURNS_AUTO && !hazard);
 }
 
-static bool add_exits(struct points_request *request, struct plan *plan, struct arena *a, struct err *e)
+static bool add_exits(struct points_request *request, struct plan *plan, struct arena *a,
+		      struct err *e)
 {
 	static const struct {
 		unsigned kind, role;
 	} roles[] = {
-		{ EXIT_RETURN, POINT_HIT }, { EXIT_TAIL, POINT_TAIL }, { EXIT_CALLEE, POINT_CALLEE }, { EXIT_CALLEE_RETURN, POINT_CALLEE_HIT },
+		{ EXIT_RETURN, POINT_HIT },
+		{ EXIT_TAIL, POINT_TAIL },
+		{ EXIT_CALLEE, POINT_CALLEE },
+		{ EXIT_CALLEE_RETURN, POINT_CALLEE_HIT },
 	};
 	const struct arch *arch = request->site->module->elf->arch;
 	struct exits exits = { 0 };
@@ -133,7 +152,8 @@ static bool add_exits(struct points_request *request, struct plan *plan, struct 
 }
 
 /* Where a function starts with a loop's head, only its exits tell a new call from the next turn. */
-static bool add_looping_entry(struct points_request *request, struct plan *plan, struct arena *a, struct err *e)
+static bool add_looping_entry(struct points_request *request, struct plan *plan, struct arena *a,
+			      struct err *e)
 {
 	const struct arch *arch = request->site->module->elf->arch;
 	struct exits exits = { 0 };
@@ -141,7 +161,8 @@ static bool add_looping_entry(struct points_request *request, struct plan *plan,
 	if (!exits_find(request->bodies, request->body, a, &exits, e))
 		return false;
 	if (exits.unseen) {
-		notice_warning("%s starts with a loop, so each turn of the loop counts as a hit", plan->name);
+		notice_warning("%s starts with a loop, so each turn of the loop counts as a hit",
+			       plan->name);
 		return add_sliding(request, plan, request->vaddr, POINT_HIT, false, a, e);
 	}
 	for (size_t i = 0; i < exits.n; i++) {
@@ -152,10 +173,12 @@ static bool add_looping_entry(struct points_request *request, struct plan *plan,
 			frame_by_stack_pointer(point, arch, arch->entry_cfa_offset);
 		}
 	}
-	return add_sliding(request, plan, request->vaddr, POINT_ENTRY | POINT_HIT | POINT_LOOP, true, a, e);
+	return add_sliding(request, plan, request->vaddr, POINT_ENTRY | POINT_HIT | POINT_LOOP,
+			   true, a, e);
 }
 
-static bool add_return(struct points_request *request, struct plan *plan, struct arena *a, struct err *e)
+static bool add_return(struct points_request *request, struct plan *plan, struct arena *a,
+		       struct err *e)
 {
 	if (uses_kernel_return(request, plan, a)) {
 		struct point *point = point_at(plan, request->body->entry, a);
@@ -168,7 +191,8 @@ static bool add_return(struct points_request *request, struct plan *plan, struct
 	} else if (!add_exits(request, plan, a, e)) {
 		return false;
 	}
-	return add_sliding(request, plan, request->vaddr, POINT_ENTRY | (entry_loops(request) ? POINT_LOOP : 0), true, a, e);
+	return add_sliding(request, plan, request->vaddr,
+			   POINT_ENTRY | (entry_loops(request) ? POINT_LOOP : 0), true, a, e);
 }
 
 static bool add_semaphore(const struct site *site, struct plan *plan, struct err *e)
@@ -177,8 +201,11 @@ static bool add_semaphore(const struct site *site, struct plan *plan, struct err
 	uint64_t vaddr = site->marker->semaphore_vaddr, offset;
 	const struct elf_segment *segment = elf_segment_at(elf, vaddr);
 
-	if (!segment || !(segment->flags & PF_W) || vaddr % 2 || !elf_vaddr_to_offset(elf, vaddr, &offset)) {
-		err_set(e, ERR_UNSAFE, "the semaphore of marker %s:%s is not in the file's writable data", site->marker->provider, site->marker->name);
+	if (!segment || !(segment->flags & PF_W) || vaddr % 2 ||
+	    !elf_vaddr_to_offset(elf, vaddr, &offset)) {
+		err_set(e, ERR_UNSAFE,
+			"the semaphore of marker %s:%s is not in the file's writable data",
+			site->marker->provider, site->marker->name);
 		return err_remedy(e, "rebuild with the semaphore in the .probes section");
 	}
 	for (size_t i = 0; i < plan->points.n; i++)
@@ -202,17 +229,21 @@ bool points_make(struct points_request *request, struct plan *plan, struct arena
 	} else if (!add_sliding(request, plan, request->vaddr, POINT_HIT, is_paired, a, e)) {
 		return false;
 	} else if (is_paired) {
-		/* It stays on the first instruction, so that it cannot slide past the site itself. */
+		/* It stays on the first instruction, so that it cannot slide past the site itself.
+		 */
 		struct point *entry = point_at(plan, request->body->entry, a);
 
 		entry->roles |= POINT_ENTRY;
-		frame_by_stack_pointer(entry, site->module->elf->arch, site->module->elf->arch->entry_cfa_offset);
+		frame_by_stack_pointer(entry, site->module->elf->arch,
+				       site->module->elf->arch->entry_cfa_offset);
 		if (!body_check(request->body, entry->vaddr, e))
 			return false;
 	}
 
 	for (size_t i = 0; i < plan->points.n; i++)
-		if (!elf_vaddr_to_offset(site->module->elf, plan->points.at[i].vaddr, &plan->points.at[i].file_offset))
-			return err_set(e, ERR_BAD_FILE, "address 0x%" PRIx64 " lies outside %s", plan->points.at[i].vaddr, site->module->path);
+		if (!elf_vaddr_to_offset(site->module->elf, plan->points.at[i].vaddr,
+					 &plan->points.at[i].file_offset))
+			return err_set(e, ERR_BAD_FILE, "address 0x%" PRIx64 " lies outside %s",
+				       plan->points.at[i].vaddr, site->module->path);
 	return !site->marker || !site->marker->semaphore_vaddr || add_semaphore(site, plan, e);
 }

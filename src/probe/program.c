@@ -23,12 +23,24 @@ static bool compute_real(enum op_code code, uint64_t a, uint64_t b, uint64_t *re
 	float narrow;
 
 	switch (code) {
-	case OP_REAL_ADD: *result = bits_of(x + y); return true;
-	case OP_REAL_SUB: *result = bits_of(x - y); return true;
-	case OP_REAL_MUL: *result = bits_of(x * y); return true;
-	case OP_REAL_DIV: *result = bits_of(x / y); return true;
-	case OP_REAL_EQUAL: *result = x == y; return true;
-	case OP_REAL_LESS: *result = x < y; return true;
+	case OP_REAL_ADD:
+		*result = bits_of(x + y);
+		return true;
+	case OP_REAL_SUB:
+		*result = bits_of(x - y);
+		return true;
+	case OP_REAL_MUL:
+		*result = bits_of(x * y);
+		return true;
+	case OP_REAL_DIV:
+		*result = bits_of(x / y);
+		return true;
+	case OP_REAL_EQUAL:
+		*result = x == y;
+		return true;
+	case OP_REAL_LESS:
+		*result = x < y;
+		return true;
 	case OP_REAL_WIDEN:
 		memcpy(&narrow, &a, sizeof(narrow));
 		*result = bits_of(narrow);
@@ -37,14 +49,19 @@ static bool compute_real(enum op_code code, uint64_t a, uint64_t b, uint64_t *re
 		narrow = (float)x;
 		*result = load_le(&narrow, sizeof(narrow));
 		return true;
-	case OP_REAL_FROM_SIGNED: *result = bits_of((double)(int64_t)a); return true;
-	case OP_REAL_FROM_UNSIGNED: *result = bits_of((double)a); return true;
+	case OP_REAL_FROM_SIGNED:
+		*result = bits_of((double)(int64_t)a);
+		return true;
+	case OP_REAL_FROM_UNSIGNED:
+		*result = bits_of((double)a);
+		return true;
 	case OP_REAL_TO_INTEGER:
 		if (!(x >= -0x1p63 && x < 0x1p64))
 			return false;
 		*result = x < 0 ? (uint64_t)(int64_t)x : (uint64_t)x;
 		return true;
-	default: return false;
+	default:
+		return false;
 	}
 }
 
@@ -57,40 +74,76 @@ static bool divide(enum op_code code, uint64_t a, uint64_t b, uint64_t *result)
 	else if (b == UINT64_MAX) /* the least number over -1 would trap */
 		*result = code == OP_DIV ? -a : 0;
 	else
-		*result = (uint64_t)(code == OP_DIV ? (int64_t)a / (int64_t)b : (int64_t)a % (int64_t)b);
+		*result = (uint64_t)(code == OP_DIV ? (int64_t)a / (int64_t)b
+						    : (int64_t)a % (int64_t)b);
 	return true;
 }
 
 bool program_compute(enum op_code code, uint64_t a, uint64_t b, uint64_t number, uint64_t *result)
 {
 	switch (code) {
-	case OP_CONSTANT: *result = number; return true;
-	case OP_ADD: *result = a + b; return true;
-	case OP_SUB: *result = a - b; return true;
-	case OP_MUL: *result = a * b; return true;
-	case OP_MUL_HIGH: *result = (uint64_t)((unsigned __int128)a * b >> 64); return true;
+	case OP_CONSTANT:
+		*result = number;
+		return true;
+	case OP_ADD:
+		*result = a + b;
+		return true;
+	case OP_SUB:
+		*result = a - b;
+		return true;
+	case OP_MUL:
+		*result = a * b;
+		return true;
+	case OP_MUL_HIGH:
+		*result = (uint64_t)((unsigned __int128)a * b >> 64);
+		return true;
 	case OP_DIV:
 	case OP_DIV_UNSIGNED:
 	case OP_MOD:
-	case OP_MOD_UNSIGNED: return divide(code, a, b, result);
-	case OP_AND: *result = a & b; return true;
-	case OP_OR: *result = a | b; return true;
-	case OP_XOR: *result = a ^ b; return true;
-	case OP_SHIFT_LEFT: *result = b < 64 ? a << b : 0; return true;
-	case OP_SHIFT_RIGHT: *result = b < 64 ? a >> b : 0; return true;
-	case OP_SHIFT_RIGHT_SIGNED: *result = (uint64_t)((int64_t)a >> MIN(b, 63)); return true;
-	case OP_EQUAL: *result = a == b; return true;
-	case OP_LESS: *result = (int64_t)a < (int64_t)b; return true;
-	case OP_LESS_UNSIGNED: *result = a < b; return true;
-	case OP_SIGN_EXTEND: *result = (uint64_t)bits_signed(a, (unsigned)number); return true;
-	case OP_ZERO_EXTEND: *result = bits_low(a, (unsigned)number); return true;
-	default: return compute_real(code, a, b, result);
+	case OP_MOD_UNSIGNED:
+		return divide(code, a, b, result);
+	case OP_AND:
+		*result = a & b;
+		return true;
+	case OP_OR:
+		*result = a | b;
+		return true;
+	case OP_XOR:
+		*result = a ^ b;
+		return true;
+	case OP_SHIFT_LEFT:
+		*result = b < 64 ? a << b : 0;
+		return true;
+	case OP_SHIFT_RIGHT:
+		*result = b < 64 ? a >> b : 0;
+		return true;
+	case OP_SHIFT_RIGHT_SIGNED:
+		*result = (uint64_t)((int64_t)a >> MIN(b, 63));
+		return true;
+	case OP_EQUAL:
+		*result = a == b;
+		return true;
+	case OP_LESS:
+		*result = (int64_t)a < (int64_t)b;
+		return true;
+	case OP_LESS_UNSIGNED:
+		*result = a < b;
+		return true;
+	case OP_SIGN_EXTEND:
+		*result = (uint64_t)bits_signed(a, (unsigned)number);
+		return true;
+	case OP_ZERO_EXTEND:
+		*result = bits_low(a, (unsigned)number);
+		return true;
+	default:
+		return compute_real(code, a, b, result);
 	}
 }
 
 bool program_fetch_is_sound(const struct fetch *f, const struct arch *arch)
 {
-	if (f->root > FETCH_ABSOLUTE || f->depth > FETCH_MAX_DEPTH || !f->size || f->size > MAX_FETCH_BYTES)
+	if (f->root > FETCH_ABSOLUTE || f->depth > FETCH_MAX_DEPTH || !f->size ||
+	    f->size > MAX_FETCH_BYTES)
 		return false;
 	return f->root != FETCH_REGISTER || (arch->reg_name(f->reg) && (f->depth || f->size <= 8));
 }
@@ -127,13 +180,19 @@ static bool step_is_sound(const struct program *p, const struct step *step, uint
 	uint32_t room = step->size - (uint32_t)sizeof(struct value_head);
 
 	switch (step->kind) {
-	case STEP_COPY: return op && (is_missing || step->size <= MAX(readable, 8));
-	case STEP_STRING: return has_head && (is_missing || readable > room);
+	case STEP_COPY:
+		return op && (is_missing || step->size <= MAX(readable, 8));
+	case STEP_STRING:
+		return has_head && (is_missing || readable > room);
 	case STEP_SEQUENCE:
-		return has_head && op && (is_missing || readable >= room) && step->count < p->n_ops && step->stride;
-	case STEP_CODE: return has_head;
-	case STEP_COMM: return true;
-	default: return false;
+		return has_head && op && (is_missing || readable >= room) &&
+		       step->count < p->n_ops && step->stride;
+	case STEP_CODE:
+		return has_head;
+	case STEP_COMM:
+		return true;
+	default:
+		return false;
 	}
 }
 
@@ -153,7 +212,8 @@ bool program_is_sound(const struct program *p, const struct arch *arch)
 		    (v->direct.exists && !program_fetch_is_sound(&v->direct.fetch, arch)))
 			return false;
 		for (size_t j = 0; j < v->n_steps; j++)
-			if (!step_is_sound(p, &p->steps[v->first_step + j], p->fields[i].type->size))
+			if (!step_is_sound(p, &p->steps[v->first_step + j],
+					   p->fields[i].type->size))
 				return false;
 	}
 	return true;
@@ -167,12 +227,14 @@ bool program_needs_entry(const struct program *p)
 	return false;
 }
 
-void program_print_fetch(struct out *o, const struct fetch *f, const struct arch *arch, uint64_t file_shift, uint32_t skip)
+void program_print_fetch(struct out *o, const struct fetch *f, const struct arch *arch,
+			 uint64_t file_shift, uint32_t skip)
 {
 	uint64_t address = f->address + (f->depth ? 0 : skip);
 
 	for (size_t i = f->depth; i--;)
-		out_printf(o, "%+" PRId64 "(", (int64_t)f->offsets[i] + (i + 1 == f->depth ? skip : 0));
+		out_printf(o, "%+" PRId64 "(",
+			   (int64_t)f->offsets[i] + (i + 1 == f->depth ? skip : 0));
 	if (f->root == FETCH_REGISTER)
 		out_printf(o, "%%%s", arch->reg_name(f->reg));
 	else if (f->root == FETCH_ABSOLUTE)

@@ -36,7 +36,8 @@ static uint64_t end_by_lines(const struct body *body, const struct die *function
 	return second_row;
 }
 
-/* A prologue may branch, as for variable arguments, so long as control neither leaves nor returns. */
+/* A prologue may branch, as for variable arguments, so long as control neither leaves nor returns.
+ */
 static bool is_reached_once(const struct body *body, uint64_t start, uint64_t end)
 {
 	for (size_t i = 0; i < body->n; i++) {
@@ -46,14 +47,16 @@ static bool is_reached_once(const struct body *body, uint64_t start, uint64_t en
 		if (insn->kind == INSN_JUMP || insn->kind == INSN_BRANCH) {
 			if (from_inside != (insn->target >= start && insn->target <= end))
 				return false;
-		} else if (from_inside && (insn->kind == INSN_RETURN || insn->kind == INSN_INDIRECT_JUMP)) {
+		} else if (from_inside &&
+			   (insn->kind == INSN_RETURN || insn->kind == INSN_INDIRECT_JUMP)) {
 			return false;
 		}
 	}
 	return true;
 }
 
-static void note_store(const struct walk *w, const struct body_insn *at, unsigned reg, unsigned size, int64_t skip, struct arena *a, struct prologue *p)
+static void note_store(const struct walk *w, const struct body_insn *at, unsigned reg,
+		       unsigned size, int64_t skip, struct arena *a, struct prologue *p)
 {
 	const struct insn_address *address = &at->insn.address;
 	struct origin base = w->regs[address->base];
@@ -61,7 +64,8 @@ static void note_store(const struct walk *w, const struct body_insn *at, unsigne
 
 	*ARENA_PUSH(a, &p->stores) = (struct prologue_store){
 		.slot = { address->base, address->offset + skip },
-		.has_cfa_offset = base.size == 8 && w->cfa.kind == FRAME_IN_REGISTER && base.reg == w->cfa.reg,
+		.has_cfa_offset = base.size == 8 && w->cfa.kind == FRAME_IN_REGISTER &&
+				  base.reg == w->cfa.reg,
 		.cfa_offset = base.addend + address->offset + skip - w->cfa.offset,
 		.size = (uint8_t)size,
 		.entry_reg = stored.size >= size && !stored.addend ? stored.reg : ARCH_NO_REG,
@@ -69,7 +73,8 @@ static void note_store(const struct walk *w, const struct body_insn *at, unsigne
 	};
 }
 
-static void note_stores(const struct walk *w, const struct body_insn *at, struct arena *a, struct prologue *p)
+static void note_stores(const struct walk *w, const struct body_insn *at, struct arena *a,
+			struct prologue *p)
 {
 	const struct insn *insn = &at->insn;
 	bool is_pair = insn->second_stored_reg != ARCH_NO_REG;
@@ -111,7 +116,8 @@ static void apply(struct walk *w, const struct insn *insn)
 		w->regs[to] = copy;
 }
 
-struct prologue prologue_read(const struct body *body, const struct die *function, uint64_t start, struct arena *a)
+struct prologue prologue_read(const struct body *body, const struct die *function, uint64_t start,
+			      struct arena *a)
 {
 	struct prologue p = { .start = start, .end = start, .last_in_step = start };
 	struct walk w = { body->module->elf->arch, .cfa.kind = FRAME_UNDEFINED };
@@ -122,7 +128,8 @@ struct prologue prologue_read(const struct body *body, const struct die *functio
 		return p;
 	if (start == body->entry) {
 		p.end = end_by_lines(body, function);
-		w.cfa = (struct frame_rule){ FRAME_IN_REGISTER, w.arch->sp, w.arch->entry_cfa_offset };
+		w.cfa = (struct frame_rule){ FRAME_IN_REGISTER, w.arch->sp,
+					     w.arch->entry_cfa_offset };
 	} else if (frame_find(module_frames(body->module), start, &row)) {
 		w.cfa = row.cfa;
 	}
@@ -147,10 +154,13 @@ struct prologue prologue_read(const struct body *body, const struct die *functio
 	return p;
 }
 
-bool prologue_store_hits(const struct prologue_store *store, struct slot slot, uint64_t size, int64_t *offset)
+bool prologue_store_hits(const struct prologue_store *store, struct slot slot, uint64_t size,
+			 int64_t *offset)
 {
 	if (slot.base == ARCH_NO_REG ? !store->has_cfa_offset : slot.base != store->slot.base)
 		return false;
-	*offset = (int64_t)((uint64_t)(slot.base == ARCH_NO_REG ? store->cfa_offset : store->slot.offset) - (uint64_t)slot.offset);
+	*offset = (int64_t)((uint64_t)(slot.base == ARCH_NO_REG ? store->cfa_offset
+								: store->slot.offset) -
+			    (uint64_t)slot.offset);
 	return *offset > -(int64_t)store->size && (*offset < 0 || (uint64_t)*offset < size);
 }

@@ -18,12 +18,12 @@ struct prologue_store {
 	int64_t cfa_offset;
 	uint8_t size;
 	uint8_t entry_reg; /* it stores what this register held at the start; or ARCH_NO_REG */
-	uint64_t next; /* the instruction after it */
+	uint64_t next;     /* the instruction after it */
 };
 
 struct prologue {
 	uint64_t start;
-	uint64_t end; /* by the line table */
+	uint64_t end;          /* by the line table */
 	uint64_t last_in_step; /* up to here, each instruction runs once when `start` does */
 	bool end_is_in_step;
 	/* Along the path that takes no branch. */
@@ -34,7 +34,9 @@ struct prologue {
 };
 
 /* `start` is the function's entry, or an inlined copy's. */
-struct prologue prologue_read(const struct body *body, const struct die *function, uint64_t start, struct arena *a);
+struct prologue prologue_read(const struct body *body, const struct die *function, uint64_t start,
+			      struct arena *a);
 
 /* Whether `store` writes into `size` bytes at `slot`, and where it starts from there. */
-bool prologue_store_hits(const struct prologue_store *store, struct slot slot, uint64_t size, int64_t *offset);
+bool prologue_store_hits(const struct prologue_store *store, struct slot slot, uint64_t size,
+			 int64_t *offset);

@@ -55,7 +55,8 @@ static struct die_list in_scope(const struct site *site, struct arena *a)
 
 		scopes_variables(&site->scopes.at[i], a, &declared);
 		for (size_t j = 0; j < declared.n; j++)
-			if (die_name(&declared.at[j]) && !is_listed(&found, die_name(&declared.at[j])))
+			if (die_name(&declared.at[j]) &&
+			    !is_listed(&found, die_name(&declared.at[j])))
 				*ARENA_PUSH(a, &found) = declared.at[j];
 		if (is_function(&site->scopes.at[i]))
 			break;
@@ -65,7 +66,8 @@ static struct die_list in_scope(const struct site *site, struct arena *a)
 
 static bool is_go_result(const struct die *variable)
 {
-	return variable->unit->language == DW_LANG_Go && die_flag(variable, DW_AT_variable_parameter);
+	return variable->unit->language == DW_LANG_Go &&
+	       die_flag(variable, DW_AT_variable_parameter);
 }
 
 static bool is_parameter(const struct die *variable)
@@ -82,21 +84,25 @@ void resolve_visible(const struct site *site, bool locals, struct arena *a, stru
 			*ARENA_PUSH(a, out) = all.at[i];
 	/* What the compiler made up, such as __func__, is no variable of the user's. */
 	for (size_t i = 0; locals && i < all.n; i++)
-		if (!is_parameter(&all.at[i]) && !die_flag(&all.at[i], DW_AT_artificial) && *die_name(&all.at[i]) != '~')
+		if (!is_parameter(&all.at[i]) && !die_flag(&all.at[i], DW_AT_artificial) &&
+		    *die_name(&all.at[i]) != '~')
 			*ARENA_PUSH(a, out) = all.at[i];
 }
 
 static struct object dereference(struct resolver *r, struct object pointer)
 {
-	return (struct object){ ctype_target(pointer.type), shape_pointee(r->current, pointer.place) };
+	return (struct object){ ctype_target(pointer.type),
+				shape_pointee(r->current, pointer.place) };
 }
 
 static bool has_fixed_address(const struct die *variable)
 {
 	struct attr location;
 
-	return die_attr(variable, DW_AT_location, &location) && location.class == ATTR_BLOCK && location.block.n &&
-	       (location.block.at[0] == DW_OP_addr || location.block.at[0] == DW_OP_addrx || location.block.at[0] == DW_OP_GNU_addr_index);
+	return die_attr(variable, DW_AT_location, &location) && location.class == ATTR_BLOCK &&
+	       location.block.n &&
+	       (location.block.at[0] == DW_OP_addr || location.block.at[0] == DW_OP_addrx ||
+		location.block.at[0] == DW_OP_GNU_addr_index);
 }
 
 static struct object locate(struct resolver *r, const struct die *variable, bool at_entry)
@@ -105,7 +111,8 @@ static struct object locate(struct resolver *r, const struct die *variable, bool
 
 	struct object object = { ctype_of(variable), locate_variable(r->current, variable) };
 	/* Go describes a variable that lives on the heap as a pointer named &NAME. */
-	if (die_name(variable) && *die_name(variable) == '&' && ctype_kind(object.type) == CTYPE_POINTER)
+	if (die_name(variable) && *die_name(variable) == '&' &&
+	    ctype_kind(object.type) == CTYPE_POINTER)
 		return dereference(r, object);
 	return object;
 }
@@ -119,7 +126,9 @@ struct object resolve_variable(struct resolver *r, const struct die *variable)
 
 	read_at_entry(r, false);
 	if (is_go_result(variable))
-		return (struct object){ ctype_of(variable), convention_go_result(b, &site_of(r)->scopes.at[0], variable) };
+		return (struct object){ ctype_of(variable),
+					convention_go_result(b, &site_of(r)->scopes.at[0],
+							     variable) };
 	return (struct object){ ctype_of(variable), place_missing(b, VALUE_NOT_IN_SCOPE) };
 }
 
@@ -128,12 +137,15 @@ static struct object without_reference(struct resolver *r, struct object object)
 	return ctype_kind(object.type) == CTYPE_REFERENCE ? dereference(r, object) : object;
 }
 
-static struct object member_of(struct resolver *r, struct object whole, const struct type_member *member)
+static struct object member_of(struct resolver *r, struct object whole,
+			       const struct type_member *member)
 {
-	return (struct object){ ctype_from_die(member->type), shape_member(builder_of(r), whole.place, member) };
+	return (struct object){ ctype_from_die(member->type),
+				shape_member(builder_of(r), whole.place, member) };
 }
 
-static bool find_local(struct resolver *r, const char *name, struct suggest *near, struct object *out)
+static bool find_local(struct resolver *r, const char *name, struct suggest *near,
+		       struct object *out)
 {
 	struct die_list all = in_scope(site_of(r), builder_of(r)->arena);
 	struct type_member member;
@@ -153,8 +165,10 @@ static bool find_local(struct resolver *r, const char *name, struct suggest *nea
 		if (!str_equal(die_name(&all.at[i]), "this") || ctype_kind(type) != CTYPE_POINTER)
 			continue;
 		type = ctype_target(type);
-		if (ctype_kind(type) == CTYPE_STRUCT && types_find_member(&type.die, name, &member)) {
-			*out = member_of(r, dereference(r, resolve_variable(r, &all.at[i])), &member);
+		if (ctype_kind(type) == CTYPE_STRUCT &&
+		    types_find_member(&type.die, name, &member)) {
+			*out = member_of(r, dereference(r, resolve_variable(r, &all.at[i])),
+					 &member);
 			return true;
 		}
 	}
@@ -172,7 +186,9 @@ static const char *last_part(const char *name)
  * function, then from the top level, then the end of some longer name. */
 static size_t name_rank(const struct resolver *r, const struct die *die, const char *wanted)
 {
-	const char *full = die_name(die) && str_equal(die_name(die), last_part(wanted)) ? die_qualified_name(die, builder_of(r)->arena) : NULL;
+	const char *full = die_name(die) && str_equal(die_name(die), last_part(wanted))
+				   ? die_qualified_name(die, builder_of(r)->arena)
+				   : NULL;
 	const char *func = site_of(r)->func;
 
 	if (!full || !str_ends(full, wanted))
@@ -188,11 +204,14 @@ static uint64_t fixed_address(const struct die *variable)
 {
 	struct attr location;
 
-	return die_attr(variable, DW_AT_location, &location) && location.block.n == 9 ? load_le(location.block.at + 1, 8) : variable->offset;
+	return die_attr(variable, DW_AT_location, &location) && location.block.n == 9
+		       ? load_le(location.block.at + 1, 8)
+		       : variable->offset;
 }
 
 /* Statics of one name in several other files are ambiguous, and none of them is picked. */
-static const struct die *best_global(const struct resolver *r, const struct die_list *list, const char *name, bool *is_ambiguous)
+static const struct die *best_global(const struct resolver *r, const struct die_list *list,
+				     const char *name, bool *is_ambiguous)
 {
 	const struct die *best = NULL;
 	size_t best_rank = 0;
@@ -205,7 +224,8 @@ static const struct die *best_global(const struct resolver *r, const struct die_
 			best = &list->at[i];
 			best_rank = rank;
 			*is_ambiguous = false;
-		} else if (best && rank == best_rank && has_fixed_address(best) && has_fixed_address(&list->at[i]) &&
+		} else if (best && rank == best_rank && has_fixed_address(best) &&
+			   has_fixed_address(&list->at[i]) &&
 			   fixed_address(best) != fixed_address(&list->at[i])) {
 			*is_ambiguous = true;
 		}
@@ -233,7 +253,8 @@ static const struct die *placed_copy(const struct die_list *everywhere, const st
 	return NULL;
 }
 
-static const struct die *find_global(struct resolver *r, const char *name, struct suggest *near, bool *is_ambiguous)
+static const struct die *find_global(struct resolver *r, const char *name, struct suggest *near,
+				     bool *is_ambiguous)
 {
 	const struct site *site = site_of(r);
 	struct arena *a = builder_of(r)->arena;
@@ -255,7 +276,8 @@ static const struct die *find_global(struct resolver *r, const char *name, struc
 			suggest_offer(near, die_name(&in_unit.at[i]));
 
 	const struct die *own = best_global(r, &in_unit, name, is_ambiguous);
-	if (own && (die_attr(own, DW_AT_location, &attr) || die_attr(own, DW_AT_const_value, &attr)))
+	if (own &&
+	    (die_attr(own, DW_AT_location, &attr) || die_attr(own, DW_AT_const_value, &attr)))
 		return own;
 
 	names_globals(dw, last_part(name), a, &everywhere);
@@ -271,7 +293,8 @@ static const struct die *find_global(struct resolver *r, const char *name, struc
 	return other;
 }
 
-static bool find_symbol(struct resolver *r, const char *name, struct object *out, bool *is_ambiguous)
+static bool find_symbol(struct resolver *r, const char *name, struct object *out,
+			bool *is_ambiguous)
 {
 	struct builder *b = builder_of(r);
 	struct symbols *symbols = module_symbols(site_of(r)->module);
@@ -282,7 +305,8 @@ static bool find_symbol(struct resolver *r, const char *name, struct object *out
 	for (size_t i = 0; i < named.n; i++) {
 		const struct symbol *s = named.at[i];
 
-		if ((s->kind != SYMBOL_DATA && s->kind != SYMBOL_TLS) || (best && s->is_old_version))
+		if ((s->kind != SYMBOL_DATA && s->kind != SYMBOL_TLS) ||
+		    (best && s->is_old_version))
 			continue;
 		if (!best || s->is_global) {
 			best = s;
@@ -311,7 +335,9 @@ static const char *place_name(const struct resolver *r)
 	struct arena *a = builder_of(r)->arena;
 	const char *func = site->func ? site->func : arena_printf(a, "0x%" PRIx64, site->vaddr);
 
-	return site->file && !site->is_entry ? arena_printf(a, "%s (%s:%u)", func, path_base(site->file), site->line) : func;
+	return site->file && !site->is_entry
+		       ? arena_printf(a, "%s (%s:%u)", func, path_base(site->file), site->line)
+		       : func;
 }
 
 static bool resolve_name(struct resolver *r, const char *name, struct object *out, struct err *e)
@@ -330,36 +356,47 @@ static bool resolve_name(struct resolver *r, const char *name, struct object *ou
 		const char *dot = strchr(path_base(site->func), '.');
 
 		if (dot)
-			global = find_global(r, arena_printf(a, "%.*s.%s", (int)(dot - site->func), site->func, name), &near, &is_ambiguous);
+			global = find_global(r,
+					     arena_printf(a, "%.*s.%s", (int)(dot - site->func),
+							  site->func, name),
+					     &near, &is_ambiguous);
 	}
 	if (global)
 		*out = locate(r, global, false);
 	if ((global || find_symbol(r, name, out, &is_ambiguous)) && !is_ambiguous)
 		return true;
 	if (is_ambiguous) {
-		err_set(e, ERR_NOT_FOUND, "several variables outside %s are named '%s'", place_name(r), name);
+		err_set(e, ERR_NOT_FOUND, "several variables outside %s are named '%s'",
+			place_name(r), name);
 		return err_remedy(e, "probe a function in the file that defines the one you mean");
 	}
 
 	if (!module_dwarf(site->module, &why)) {
 		err_set(e, ERR_NOT_FOUND, "cannot find '%s': %s", name, why.cause);
-		return err_remedy(e, "%s; or use $arg1, $arg2... and $retval, which need none", why.remedy);
+		return err_remedy(e, "%s; or use $arg1, $arg2... and $retval, which need none",
+				  why.remedy);
 	}
 	err_set(e, ERR_NOT_FOUND, "no variable '%s' in %s", name, place_name(r));
 	if (near.n)
 		return err_remedy(e, "%s", suggest_text(&near, a));
 	if (dwarf_damage(module_dwarf(site->module, NULL)))
 		return err_remedy(e, "%s", dwarf_damage(module_dwarf(site->module, NULL)));
-	return err_remedy(e, "'vartap probe -x %s -V POINT --externs' lists the variables at a point", site->module->path);
+	return err_remedy(e,
+			  "'vartap probe -x %s -V POINT --externs' lists the variables at a point",
+			  site->module->path);
 }
 
-static bool wrong_type(struct resolver *r, const struct expr *expr, struct ctype type, const char *wanted, struct err *e)
+static bool wrong_type(struct resolver *r, const struct expr *expr, struct ctype type,
+		       const char *wanted, struct err *e)
 {
-	err_set(e, ERR_NOT_FOUND, "'%s' is %s, not %s", expr->text, ctype_name(type, builder_of(r)->arena), wanted);
-	return err_remedy(e, "a cast gives it another type: ((struct NAME *)%s)->MEMBER", expr->text);
+	err_set(e, ERR_NOT_FOUND, "'%s' is %s, not %s", expr->text,
+		ctype_name(type, builder_of(r)->arena), wanted);
+	return err_remedy(e, "a cast gives it another type: ((struct NAME *)%s)->MEMBER",
+			  expr->text);
 }
 
-static void offer_members(const struct die *type, struct suggest *near, unsigned depth, struct arena *a)
+static void offer_members(const struct die *type, struct suggest *near, unsigned depth,
+			  struct arena *a)
 {
 	struct type_member_list members = { 0 };
 
@@ -374,7 +411,8 @@ static void offer_members(const struct die *type, struct suggest *near, unsigned
 }
 
 /* As in gdb, . and -> each work on a struct and on a pointer to one. */
-static bool resolve_member(struct resolver *r, const struct expr *expr, struct object *out, struct err *e)
+static bool resolve_member(struct resolver *r, const struct expr *expr, struct object *out,
+			   struct err *e)
 {
 	struct arena *a = builder_of(r)->arena;
 	struct suggest near = { .wanted = expr->name };
@@ -383,7 +421,8 @@ static bool resolve_member(struct resolver *r, const struct expr *expr, struct o
 	struct err ignored;
 
 	if (!resolve_expr(r, expr->of, &of, e))
-		return site_of(r)->is_go && expr->of->kind == EXPR_NAME && resolve_name(r, expr->text, out, &ignored);
+		return site_of(r)->is_go && expr->of->kind == EXPR_NAME &&
+		       resolve_name(r, expr->text, out, &ignored);
 
 	struct object whole = without_reference(r, of);
 	if (ctype_kind(whole.type) == CTYPE_POINTER)
@@ -400,12 +439,16 @@ static bool resolve_member(struct resolver *r, const struct expr *expr, struct o
 
 	struct die definition = types_complete(&whole.type.die);
 	if (die_flag(&definition, DW_AT_declaration)) {
-		err_set(e, ERR_NOT_FOUND, "the debug info has no single definition of %s", ctype_name(whole.type, a));
-		return err_remedy(e, "take it from another file with --types FILE, and cast: ((%s *)%s)->%s", ctype_name(whole.type, a), expr->of->text, expr->name);
+		err_set(e, ERR_NOT_FOUND, "the debug info has no single definition of %s",
+			ctype_name(whole.type, a));
+		return err_remedy(
+			e, "take it from another file with --types FILE, and cast: ((%s *)%s)->%s",
+			ctype_name(whole.type, a), expr->of->text, expr->name);
 	}
 	offer_members(&definition, &near, 4, a);
 	err_set(e, ERR_NOT_FOUND, "%s has no member '%s'", ctype_name(whole.type, a), expr->name);
-	return near.n ? err_remedy(e, "%s", suggest_text(&near, a)) : err_remedy(e, "ask for the whole struct to see its members");
+	return near.n ? err_remedy(e, "%s", suggest_text(&near, a))
+		      : err_remedy(e, "ask for the whole struct to see its members");
 }
 
 static bool resolve_integer(struct resolver *r, const struct expr *expr, node *word, struct err *e)
@@ -419,29 +462,37 @@ static bool resolve_integer(struct resolver *r, const struct expr *expr, node *w
 		return false;
 	object = without_reference(r, object);
 
-	const struct vtype *scalar = ctype_kind(object.type) == CTYPE_SCALAR ? ctype_scalar(object.type, b->arena) : NULL;
+	const struct vtype *scalar = ctype_kind(object.type) == CTYPE_SCALAR
+					     ? ctype_scalar(object.type, b->arena)
+					     : NULL;
 	if (!scalar || scalar->kind == VT_FLOAT || !ctype_size(object.type, &size) || size > 8)
 		return wrong_type(r, expr, object.type, "an integer", e);
-	*word = build_extend(b, place_word(b, object.place, (unsigned)size * 8), (unsigned)size * 8, ctype_is_signed(object.type));
+	*word = build_extend(b, place_word(b, object.place, (unsigned)size * 8), (unsigned)size * 8,
+			     ctype_is_signed(object.type));
 	read_at_entry(r, was_at_entry);
 	return true;
 }
 
-static struct place element_at(struct builder *b, struct place first, node index, uint64_t stride, uint64_t count)
+static struct place element_at(struct builder *b, struct place first, node index, uint64_t stride,
+			       uint64_t count)
 {
 	uint64_t known;
 	node address;
 
 	if (place_address(b, first, 0, &address) && first.at->bits > PLACE_UNBOUNDED / 2)
-		return place_in_memory(b, build_index(b, address, index, stride, count == TYPE_UNKNOWN_COUNT || count < 2 ? 0 : count));
+		return place_in_memory(
+			b, build_index(b, address, index, stride,
+				       count == TYPE_UNKNOWN_COUNT || count < 2 ? 0 : count));
 	if (build_is_constant(b, index, &known) && known <= UINT32_MAX && stride <= UINT32_MAX / 8)
 		return place_after(b, first, known * stride * 8);
 	if (first.n == 1 && first.at->kind == PIECE_WORD && build_status(b, first.at->word))
 		return first;
-	return place_missing(b, build_status(b, index) ? build_status(b, index) : VALUE_OUT_OF_REACH);
+	return place_missing(b,
+			     build_status(b, index) ? build_status(b, index) : VALUE_OUT_OF_REACH);
 }
 
-static bool resolve_element(struct resolver *r, const struct expr *expr, struct object *out, struct err *e)
+static bool resolve_element(struct resolver *r, const struct expr *expr, struct object *out,
+			    struct err *e)
 {
 	struct builder *b = builder_of(r);
 	uint64_t stride = 0, count = TYPE_UNKNOWN_COUNT;
@@ -449,7 +500,8 @@ static bool resolve_element(struct resolver *r, const struct expr *expr, struct 
 	struct container container;
 	struct object of, first;
 
-	if (!resolve_expr(r, expr->of, &of, e) || (expr->index && !resolve_integer(r, expr->index, &index, e)))
+	if (!resolve_expr(r, expr->of, &of, e) ||
+	    (expr->index && !resolve_integer(r, expr->index, &index, e)))
 		return false;
 	of = without_reference(r, of);
 
@@ -467,7 +519,8 @@ static bool resolve_element(struct resolver *r, const struct expr *expr, struct 
 		return wrong_type(r, expr->of, of.type, "a pointer or an array", e);
 	}
 
-	if (ctype_kind(first.type) == CTYPE_VOID || (expr->index && !ctype_size(first.type, &stride)))
+	if (ctype_kind(first.type) == CTYPE_VOID ||
+	    (expr->index && !ctype_size(first.type, &stride)))
 		return wrong_type(r, expr->of, of.type, "a pointer to something of known size", e);
 	*out = first;
 	if (expr->index)
@@ -475,7 +528,8 @@ static bool resolve_element(struct resolver *r, const struct expr *expr, struct 
 	return true;
 }
 
-static bool resolve_address(struct resolver *r, const struct expr *expr, struct object *out, struct err *e)
+static bool resolve_address(struct resolver *r, const struct expr *expr, struct object *out,
+			    struct err *e)
 {
 	struct builder *b = builder_of(r);
 	struct object of;
@@ -490,11 +544,15 @@ static bool resolve_address(struct resolver *r, const struct expr *expr, struct 
 			address = build_missing(b, VALUE_OPTIMIZED_OUT);
 	}
 	/* As a plain address: `&c` of a char is not the start of a string. */
-	*out = (struct object){ ctype_pointer_to(ctype_is_char(of.type, false) ? ctype_plain(VT_UNSIGNED, 1) : of.type), place_in_word(b, address) };
+	*out = (struct object){ ctype_pointer_to(ctype_is_char(of.type, false)
+							 ? ctype_plain(VT_UNSIGNED, 1)
+							 : of.type),
+				place_in_word(b, address) };
 	return true;
 }
 
-static bool find_type_in(struct resolver *r, struct module *m, const char *name, unsigned tag, struct ctype *out)
+static bool find_type_in(struct resolver *r, struct module *m, const char *name, unsigned tag,
+			 struct ctype *out)
 {
 	struct dwarf *dw = m ? module_dwarf(m, NULL) : NULL;
 	const struct site *site = site_of(r);
@@ -506,9 +564,12 @@ static bool find_type_in(struct resolver *r, struct module *m, const char *name,
 	for (size_t i = 0; i < found.n; i++) {
 		const struct die *die = &found.at[i];
 		bool is_class = die->tag == DW_TAG_structure_type || die->tag == DW_TAG_class_type;
-		size_t rank = !tag || tag == die->tag || (tag == DW_TAG_structure_type && is_class) ? name_rank(r, die, name) : 0;
+		size_t rank = !tag || tag == die->tag || (tag == DW_TAG_structure_type && is_class)
+				      ? name_rank(r, die, name)
+				      : 0;
 
-		rank = rank ? rank * 2 + (site->scopes.n && site->scopes.at[0].unit == die->unit) : 0;
+		rank = rank ? rank * 2 + (site->scopes.n && site->scopes.at[0].unit == die->unit)
+			    : 0;
 		if (rank > best_rank) {
 			best_rank = rank;
 			*out = ctype_from_die(*die);
@@ -523,8 +584,12 @@ static bool find_type(struct resolver *r, const char *text, struct ctype *out, s
 		const char *word;
 		unsigned tag;
 	} keywords[] = {
-		{ "const ", 0 }, { "volatile ", 0 }, { "struct ", DW_TAG_structure_type }, { "class ", DW_TAG_structure_type },
-		{ "union ", DW_TAG_union_type }, { "enum ", DW_TAG_enumeration_type },
+		{ "const ", 0 },
+		{ "volatile ", 0 },
+		{ "struct ", DW_TAG_structure_type },
+		{ "class ", DW_TAG_structure_type },
+		{ "union ", DW_TAG_union_type },
+		{ "enum ", DW_TAG_enumeration_type },
 	};
 	const char *name = text;
 	unsigned tag = 0;
@@ -535,14 +600,18 @@ static bool find_type(struct resolver *r, const char *text, struct ctype *out, s
 			tag = keywords[i].tag;
 		}
 	}
-	if (ctype_builtin(name, builder_of(r)->elf->arch, out) || find_type_in(r, r->types, name, tag, out) ||
+	if (ctype_builtin(name, builder_of(r)->elf->arch, out) ||
+	    find_type_in(r, r->types, name, tag, out) ||
 	    find_type_in(r, site_of(r)->module, name, tag, out))
 		return true;
-	err_set(e, ERR_NOT_FOUND, "no type '%s' in %s", text, r->types ? r->types->path : site_of(r)->module->path);
-	return err_remedy(e, "--types FILE borrows types from any ELF file with debug info, such as one made by 'cc -g -fno-eliminate-unused-debug-types -c'");
+	err_set(e, ERR_NOT_FOUND, "no type '%s' in %s", text,
+		r->types ? r->types->path : site_of(r)->module->path);
+	return err_remedy(e, "--types FILE borrows types from any ELF file with debug info, such "
+			     "as one made by 'cc -g -fno-eliminate-unused-debug-types -c'");
 }
 
-static bool resolve_cast(struct resolver *r, const struct expr *expr, struct object *out, struct err *e)
+static bool resolve_cast(struct resolver *r, const struct expr *expr, struct object *out,
+			 struct err *e)
 {
 	struct builder *b = builder_of(r);
 	struct object of;
@@ -559,31 +628,38 @@ static bool resolve_cast(struct resolver *r, const struct expr *expr, struct obj
 	bool is_array = ctype_kind(of.type) == CTYPE_ARRAY || (of.is_symbol && !of.type.scalar);
 	if (is_array && ctype_kind(type) == CTYPE_POINTER && place_address(b, of.place, 0, &word))
 		out->place = place_in_word(b, word);
-	if (of.is_untyped || ctype_kind(of.type) != CTYPE_SCALAR || !ctype_size(of.type, &size) || size > 8)
+	if (of.is_untyped || ctype_kind(of.type) != CTYPE_SCALAR || !ctype_size(of.type, &size) ||
+	    size > 8)
 		return true;
 
-	const struct vtype *from = ctype_scalar(of.type, b->arena), *to = ctype_scalar(type, b->arena);
+	const struct vtype *from = ctype_scalar(of.type, b->arena),
+			   *to = ctype_scalar(type, b->arena);
 	if (!from || !to || from->kind == VT_FLOAT || to->kind == VT_FLOAT) {
 		err_set(e, ERR_NOT_FOUND, "'%s' would convert a floating-point number", expr->text);
 		return err_remedy(e, "leave the cast out, or see the bits with :x64, :f32 or :f64");
 	}
-	out->place = place_in_word(b, build_extend(b, place_word(b, of.place, (unsigned)size * 8), (unsigned)size * 8, ctype_is_signed(of.type)));
+	out->place = place_in_word(b, build_extend(b, place_word(b, of.place, (unsigned)size * 8),
+						   (unsigned)size * 8, ctype_is_signed(of.type)));
 	return true;
 }
 
-static bool resolve_argument(struct resolver *r, const struct expr *expr, struct object *out, struct err *e)
+static bool resolve_argument(struct resolver *r, const struct expr *expr, struct object *out,
+			     struct err *e)
 {
 	const struct sdt_marker *marker = site_of(r)->marker;
 	struct builder *b = builder_of(r);
 
 	read_at_entry(r, true);
 	if (marker && (uint64_t)expr->number > marker->n_args) {
-		err_set(e, ERR_NOT_FOUND, "marker %s:%s has %zu arguments, so no %s", marker->provider, marker->name, marker->n_args, expr->text);
-		return err_remedy(e, "'vartap list -x %s' shows the markers and their arguments", site_of(r)->module->path);
+		err_set(e, ERR_NOT_FOUND, "marker %s:%s has %zu arguments, so no %s",
+			marker->provider, marker->name, marker->n_args, expr->text);
+		return err_remedy(e, "'vartap list -x %s' shows the markers and their arguments",
+				  site_of(r)->module->path);
 	}
 	if (marker) {
 		*out = (struct object){ 0 };
-		out->place = marker_argument(r->current, &marker->args[expr->number - 1], &out->type);
+		out->place =
+			marker_argument(r->current, &marker->args[expr->number - 1], &out->type);
 		return true;
 	}
 
@@ -594,7 +670,8 @@ static bool resolve_argument(struct resolver *r, const struct expr *expr, struct
 	*out = untyped(convention_argument(b, site_of(r)->is_go, (uint64_t)expr->number));
 	b->at_entry = was_at_entry;
 	/* Nothing was passed to an inlined copy, and a clone takes what the compiler chose. */
-	if (is_inlined || r->current->evaluator.entry == ENTRY_UNKNOWN || locate_is_clone(r->current))
+	if (is_inlined || r->current->evaluator.entry == ENTRY_UNKNOWN ||
+	    locate_is_clone(r->current))
 		out->place = place_missing(b, VALUE_OPTIMIZED_OUT);
 	return true;
 }
@@ -609,8 +686,10 @@ static bool resolve_result(struct resolver *r, struct object *out, struct err *e
 		return err_remedy(e, "probe %s%%return", site->func ? site->func : "FUNCTION");
 	}
 	*out = (struct object){ 0 };
-	if (!convention_result(builder_of(r), site->scopes.n ? &site->scopes.at[0] : NULL, site->is_go, &out->type, &out->place)) {
-		err_set(e, ERR_NOT_FOUND, "%s returns nothing, so it has no $retval", place_name(r));
+	if (!convention_result(builder_of(r), site->scopes.n ? &site->scopes.at[0] : NULL,
+			       site->is_go, &out->type, &out->place)) {
+		err_set(e, ERR_NOT_FOUND, "%s returns nothing, so it has no $retval",
+			place_name(r));
 		return err_remedy(e, "leave $retval out");
 	}
 	out->is_untyped = out->type.scalar != NULL;
@@ -619,23 +698,29 @@ static bool resolve_result(struct resolver *r, struct object *out, struct err *e
 	return true;
 }
 
-static bool resolve_register(struct resolver *r, const struct expr *expr, struct object *out, struct err *e)
+static bool resolve_register(struct resolver *r, const struct expr *expr, struct object *out,
+			     struct err *e)
 {
 	struct builder *b = builder_of(r);
 	unsigned size, shift, reg = b->elf->arch->reg_parse(expr->name, &size, &shift);
 
 	if (reg == ARCH_NO_REG) {
-		err_set(e, ERR_USAGE, "%s is no register that a probe can read on %s", expr->text, b->elf->arch->name);
-		return err_remedy(e, "the general registers go by names such as %%%s and %%%s", b->elf->arch->reg_name(b->elf->arch->arg_regs[0]), b->elf->arch->reg_name(b->elf->arch->sp));
+		err_set(e, ERR_USAGE, "%s is no register that a probe can read on %s", expr->text,
+			b->elf->arch->name);
+		return err_remedy(e, "the general registers go by names such as %%%s and %%%s",
+				  b->elf->arch->reg_name(b->elf->arch->arg_regs[0]),
+				  b->elf->arch->reg_name(b->elf->arch->sp));
 	}
-	node word = build_extend(b, build_with(b, OP_SHIFT_RIGHT, build_register(b, reg), shift), size * 8, false);
+	node word = build_extend(b, build_with(b, OP_SHIFT_RIGHT, build_register(b, reg), shift),
+				 size * 8, false);
 	*out = untyped(place_in_word(b, word));
 	if (size < 8)
 		*out = (struct object){ ctype_plain(VT_HEX, size), out->place };
 	return true;
 }
 
-static bool resolve_kernel_form(struct resolver *r, const struct expr *expr, struct object *out, struct err *e)
+static bool resolve_kernel_form(struct resolver *r, const struct expr *expr, struct object *out,
+				struct err *e)
 {
 	struct builder *b = builder_of(r);
 	uint64_t number = (uint64_t)expr->number, file_offset = 0;
@@ -643,18 +728,26 @@ static bool resolve_kernel_form(struct resolver *r, const struct expr *expr, str
 
 	read_at_entry(r, false);
 	switch (expr->kind) {
-	case EXPR_REGISTER: return resolve_register(r, expr, out, e);
-	case EXPR_STACK: *out = untyped(place_in_word(b, build_register(b, b->elf->arch->sp))); return true;
+	case EXPR_REGISTER:
+		return resolve_register(r, expr, out, e);
+	case EXPR_STACK:
+		*out = untyped(place_in_word(b, build_register(b, b->elf->arch->sp)));
+		return true;
 	case EXPR_INTEGER:
-		*out = (struct object){ ctype_plain(VT_SIGNED, 8), place_in_word(b, build_constant(b, number)) };
+		*out = (struct object){ ctype_plain(VT_SIGNED, 8),
+					place_in_word(b, build_constant(b, number)) };
 		return true;
 	case EXPR_MEMORY:
 		if (!resolve_expr(r, expr->of, out, e))
 			return false;
 		address = build_with(b, OP_ADD, place_word(b, out->place, 64), number);
 		break;
-	case EXPR_STACK_SLOT: address = build_with(b, OP_ADD, build_register(b, b->elf->arch->sp), number * 8); break;
-	case EXPR_ABSOLUTE: address = build_constant(b, number); break;
+	case EXPR_STACK_SLOT:
+		address = build_with(b, OP_ADD, build_register(b, b->elf->arch->sp), number * 8);
+		break;
+	case EXPR_ABSOLUTE:
+		address = build_constant(b, number);
+		break;
 	case EXPR_FILE_RELATIVE:
 		elf_vaddr_to_offset(b->elf, site_of(r)->vaddr, &file_offset);
 		address = build_address(b, number + site_of(r)->vaddr - file_offset);
@@ -670,15 +763,23 @@ static bool resolve_kernel_form(struct resolver *r, const struct expr *expr, str
 bool resolve_expr(struct resolver *r, const struct expr *expr, struct object *out, struct err *e)
 {
 	switch (expr->kind) {
-	case EXPR_NAME: return resolve_name(r, expr->name, out, e);
+	case EXPR_NAME:
+		return resolve_name(r, expr->name, out, e);
 	case EXPR_MEMBER:
-	case EXPR_ARROW: return resolve_member(r, expr, out, e);
+	case EXPR_ARROW:
+		return resolve_member(r, expr, out, e);
 	case EXPR_INDEX:
-	case EXPR_DEREF: return resolve_element(r, expr, out, e);
-	case EXPR_ADDRESS: return resolve_address(r, expr, out, e);
-	case EXPR_CAST: return resolve_cast(r, expr, out, e);
-	case EXPR_ARG: return resolve_argument(r, expr, out, e);
-	case EXPR_RETVAL: return resolve_result(r, out, e);
-	default: return resolve_kernel_form(r, expr, out, e);
+	case EXPR_DEREF:
+		return resolve_element(r, expr, out, e);
+	case EXPR_ADDRESS:
+		return resolve_address(r, expr, out, e);
+	case EXPR_CAST:
+		return resolve_cast(r, expr, out, e);
+	case EXPR_ARG:
+		return resolve_argument(r, expr, out, e);
+	case EXPR_RETVAL:
+		return resolve_result(r, out, e);
+	default:
+		return resolve_kernel_form(r, expr, out, e);
 	}
 }

@@ -31,7 +31,8 @@ struct place shape_pointee(struct locator *l, struct place place)
 	struct builder *b = l->evaluator.builder;
 
 	if (place.n && place.at->kind == PIECE_POINTER && !place.at->skip && place.at->offset >= 0)
-		return place_after(b, locate_variable(l, &place.at->target), (uint64_t)place.at->offset * 8);
+		return place_after(b, locate_variable(l, &place.at->target),
+				   (uint64_t)place.at->offset * 8);
 	return place_in_memory(b, place_word(b, place, 64));
 }
 
@@ -47,7 +48,8 @@ struct place shape_member(struct builder *b, struct place whole, const struct ty
 		return place_missing(b, VALUE_UNSUPPORTED);
 
 	node bits = place_word(b, place, member->bit_size);
-	return place_in_word(b, build_extend(b, bits, member->bit_size, types_is_signed(&member->type)));
+	return place_in_word(
+		b, build_extend(b, bits, member->bit_size, types_is_signed(&member->type)));
 }
 
 const struct vtype *shape_scalar(struct shaper *s, const struct vtype *type, struct place place)
@@ -80,7 +82,8 @@ const struct vtype *shape_text(struct shaper *s, struct place place, uint64_t si
 		size = kept = (uint32_t)(place.at->bits / 8);
 	if (!kept)
 		return shape_missing(s, VALUE_UNSUPPORTED);
-	return shape_scalar(s, keep(s, (struct vtype){ VT_TEXT, kept, .is_cut = kept < size }), place);
+	return shape_scalar(s, keep(s, (struct vtype){ VT_TEXT, kept, .is_cut = kept < size }),
+			    place);
 }
 
 const struct vtype *shape_string(struct shaper *s, struct place pointer, bool or_pointer)
@@ -98,7 +101,8 @@ const struct vtype *shape_string(struct shaper *s, struct place pointer, bool or
 	node address = place_word(b, pointer, 64), content = build_peek(b, address, room + 1);
 	if (or_pointer && (!room || build_status(b, content) == VALUE_OUT_OF_REACH))
 		return shape_scalar(s, value_scalar_type(VT_POINTER, 8), pointer);
-	build_step(b, (struct step){ STEP_STRING, take(s, HEAD + room), HEAD + room, content, address, PROGRAM_NONE });
+	build_step(b, (struct step){ STEP_STRING, take(s, HEAD + room), HEAD + room, content,
+				     address, PROGRAM_NONE });
 	return keep(s, (struct vtype){ VT_STRING, HEAD + room });
 }
 
@@ -107,13 +111,15 @@ static const struct vtype *shape_function(struct shaper *s, struct place pointer
 	uint32_t size = HEAD + FUNCTION_NAME_BYTES;
 	node address = place_word(builder_of(s), pointer, 64);
 
-	build_step(builder_of(s), (struct step){ STEP_CODE, take(s, size), size, PROGRAM_NONE, address, PROGRAM_NONE });
+	build_step(builder_of(s), (struct step){ STEP_CODE, take(s, size), size, PROGRAM_NONE,
+						 address, PROGRAM_NONE });
 	return keep(s, (struct vtype){ VT_CODE, size });
 }
 
 static const struct vtype *as_laid_out(struct shaper *s, struct ctype type, unsigned depth);
 
-static const struct vtype *struct_as_laid_out(struct shaper *s, const struct die *die, uint32_t size, unsigned depth)
+static const struct vtype *struct_as_laid_out(struct shaper *s, const struct die *die,
+					      uint32_t size, unsigned depth)
 {
 	struct type_member_list members = { 0 };
 
@@ -124,13 +130,19 @@ static const struct vtype *struct_as_laid_out(struct shaper *s, const struct die
 	for (size_t i = 0; i < members.n; i++) {
 		const struct type_member *m = &members.at[i];
 		const struct vtype *type = as_laid_out(s, ctype_from_die(m->type), depth + 1);
-		uint64_t offset = m->bit_offset / 8, bits = m->bit_size ? m->bit_offset % 8 + m->bit_size : type ? type->size * 8 : 0;
+		uint64_t offset = m->bit_offset / 8,
+			 bits = m->bit_size ? m->bit_offset % 8 + m->bit_size
+				: type      ? type->size * 8
+					    : 0;
 
-		if (!type || m->is_virtual_base || offset + (bits + 7) / 8 > size || (m->bit_size && bits > 64))
+		if (!type || m->is_virtual_base || offset + (bits + 7) / 8 > size ||
+		    (m->bit_size && bits > 64))
 			return NULL;
 		if (!m->is_base || type->count)
-			out[n++] = (struct vtype_member){ arena_strdup(s->types, m->name && !m->is_base ? m->name : ""), type, (uint32_t)offset,
-							  (uint8_t)(m->bit_offset % 8), (uint8_t)m->bit_size };
+			out[n++] = (struct vtype_member){
+				arena_strdup(s->types, m->name && !m->is_base ? m->name : ""), type,
+				(uint32_t)offset, (uint8_t)(m->bit_offset % 8), (uint8_t)m->bit_size
+			};
 	}
 	return keep(s, (struct vtype){ VT_STRUCT, size, .count = n, .members = out });
 }
@@ -142,12 +154,15 @@ static const struct vtype *as_laid_out(struct shaper *s, struct ctype type, unsi
 	const struct vtype *inner;
 	uint64_t size;
 
-	if (!ctype_size(type, &size) || !size || size > s->limits.aggregate || depth > MAX_DEPTH || ++s->parts > MAX_PARTS)
+	if (!ctype_size(type, &size) || !size || size > s->limits.aggregate || depth > MAX_DEPTH ||
+	    ++s->parts > MAX_PARTS)
 		return NULL;
 	if (kind == CTYPE_STRUCT) {
 		struct die die = types_complete(&type.die);
 
-		return types_has_variants(&die) ? NULL : struct_as_laid_out(s, &die, (uint32_t)size, depth);
+		return types_has_variants(&die)
+			       ? NULL
+			       : struct_as_laid_out(s, &die, (uint32_t)size, depth);
 	}
 	if (kind != CTYPE_ARRAY) {
 		inner = kind == CTYPE_OTHER ? NULL : ctype_scalar(type, s->types);
@@ -158,24 +173,31 @@ static const struct vtype *as_laid_out(struct shaper *s, struct ctype type, unsi
 	inner = as_laid_out(s, ctype_target(type), depth + 1);
 	if (!inner || size % inner->size)
 		return NULL;
-	return keep(s, (struct vtype){ VT_ARRAY, (uint32_t)size, .count = (uint32_t)(size / inner->size), .element = inner });
+	return keep(s, (struct vtype){ VT_ARRAY, (uint32_t)size,
+				       .count = (uint32_t)(size / inner->size), .element = inner });
 }
 
 static const struct vtype *shape_container(struct shaper *s, const struct container *c)
 {
 	struct builder *b = builder_of(s);
 	const struct vtype *element = c->is_text ? NULL : as_laid_out(s, c->element, s->depth + 1);
-	uint32_t stride = element ? element->size : 1, count = MAX(MAX(string_limit(s), 16) / stride, 1);
+	uint32_t stride = element ? element->size : 1,
+		 count = MAX(MAX(string_limit(s), 16) / stride, 1);
 	uint32_t size = HEAD + count * stride;
 
 	if (!c->is_text && !element)
 		return shape_missing(s, VALUE_UNSUPPORTED);
-	build_step(b, (struct step){ STEP_SEQUENCE, take(s, size), size, build_peek(b, c->data, count * stride), c->data, c->count, stride });
-	return keep(s, element ? (struct vtype){ VT_SLICE, size, .count = count, .element = element } : (struct vtype){ VT_STRING, size });
+	build_step(b, (struct step){ STEP_SEQUENCE, take(s, size), size,
+				     build_peek(b, c->data, count * stride), c->data, c->count,
+				     stride });
+	return keep(s,
+		    element ? (struct vtype){ VT_SLICE, size, .count = count, .element = element }
+			    : (struct vtype){ VT_STRING, size });
 }
 
 /* Each element gets its own steps. NULL if they do not all come out as one type. */
-static const struct vtype *each_element(struct shaper *s, struct ctype element, struct place place, uint64_t stride, uint32_t count)
+static const struct vtype *each_element(struct shaper *s, struct ctype element, struct place place,
+					uint64_t stride, uint32_t count)
 {
 	struct shaper before = *s;
 	size_t n_steps = builder_of(s)->steps.n;
@@ -183,7 +205,8 @@ static const struct vtype *each_element(struct shaper *s, struct ctype element, 
 
 	s->depth++;
 	for (uint32_t i = 0; i < count; i++) {
-		const struct vtype *type = shape_object(s, element, place_after(builder_of(s), place, i * stride * 8));
+		const struct vtype *type =
+			shape_object(s, element, place_after(builder_of(s), place, i * stride * 8));
 
 		first = first ? first : type;
 		if (!value_types_equal(first, type)) {
@@ -196,25 +219,31 @@ static const struct vtype *each_element(struct shaper *s, struct ctype element, 
 	return first;
 }
 
-const struct vtype *shape_array(struct shaper *s, struct ctype element, struct place place, uint64_t count)
+const struct vtype *shape_array(struct shaper *s, struct ctype element, struct place place,
+				uint64_t count)
 {
 	uint64_t stride;
 	node address;
 
 	if (ctype_is_char(element, false))
 		return shape_text(s, place, count);
-	/* Nothing says where an array of unknown length ends, so it shows as its address, as in gdb. */
-	if ((count == TYPE_UNKNOWN_COUNT || !count) && place_address(builder_of(s), place, 0, &address))
-		return shape_scalar(s, value_scalar_type(VT_POINTER, 8), place_in_word(builder_of(s), address));
+	/* Nothing says where an array of unknown length ends, so it shows as its address, as in
+	 * gdb. */
+	if ((count == TYPE_UNKNOWN_COUNT || !count) &&
+	    place_address(builder_of(s), place, 0, &address))
+		return shape_scalar(s, value_scalar_type(VT_POINTER, 8),
+				    place_in_word(builder_of(s), address));
 	if (count == TYPE_UNKNOWN_COUNT || !count)
-		return shape_scalar(s, value_scalar_type(VT_POINTER, 8), place_missing(builder_of(s), VALUE_OPTIMIZED_OUT));
+		return shape_scalar(s, value_scalar_type(VT_POINTER, 8),
+				    place_missing(builder_of(s), VALUE_OPTIMIZED_OUT));
 	if (!ctype_size(element, &stride) || !stride || stride > UINT32_MAX)
 		return shape_missing(s, VALUE_UNSUPPORTED);
 
 	uint32_t kept = (uint32_t)MIN(count, MAX(s->limits.string / stride, 1));
 	bool is_together = place_address(builder_of(s), place, kept * stride, &address);
 	bool is_plain = ctype_kind(element) == CTYPE_SCALAR || kept > MAX_RICH_ELEMENTS;
-	const struct vtype *type = is_together && is_plain ? NULL : each_element(s, element, place, stride, kept);
+	const struct vtype *type =
+		is_together && is_plain ? NULL : each_element(s, element, place, stride, kept);
 
 	if (!type) {
 		type = as_laid_out(s, element, s->depth + 1);
@@ -225,27 +254,35 @@ const struct vtype *shape_array(struct shaper *s, struct ctype element, struct p
 	}
 	if (!type)
 		return shape_missing(s, VALUE_TOO_LARGE);
-	return keep(s, (struct vtype){ VT_ARRAY, kept * type->size, .is_cut = kept < count, .count = kept, .element = type });
+	return keep(s, (struct vtype){ VT_ARRAY, kept * type->size, .is_cut = kept < count,
+				       .count = kept, .element = type });
 }
 
 static bool has_member(const struct vtype_member *members, size_t n, const char *name)
 {
 	for (size_t i = 0; i < n; i++)
-		if (*members[i].name ? str_equal(members[i].name, name) : members[i].type->kind == VT_STRUCT && has_member(members[i].type->members, members[i].type->count, name))
+		if (*members[i].name ? str_equal(members[i].name, name)
+				     : members[i].type->kind == VT_STRUCT &&
+					       has_member(members[i].type->members,
+							  members[i].type->count, name))
 			return true;
 	return false;
 }
 
 /* Inherited members show among the class's own, unless one of them would be hidden by that. */
-static const char *member_name(const struct type_member_list *members, size_t index, const struct vtype *type, const struct vtype_member *earlier, size_t n_earlier)
+static const char *member_name(const struct type_member_list *members, size_t index,
+			       const struct vtype *type, const struct vtype_member *earlier,
+			       size_t n_earlier)
 {
 	const struct type_member *m = &members->at[index];
 	bool is_flat = m->is_base && type->kind == VT_STRUCT;
 
 	for (size_t i = 0; is_flat && i < members->n; i++)
-		is_flat = members->at[i].is_base || !members->at[i].name || !has_member(type->members, type->count, members->at[i].name);
+		is_flat = members->at[i].is_base || !members->at[i].name ||
+			  !has_member(type->members, type->count, members->at[i].name);
 	for (size_t i = 0; is_flat && i < type->count; i++)
-		is_flat = !*type->members[i].name || !has_member(earlier, n_earlier, type->members[i].name);
+		is_flat = !*type->members[i].name ||
+			  !has_member(earlier, n_earlier, type->members[i].name);
 	if (is_flat)
 		return "";
 	return m->name ? m->name : type->kind == VT_STRUCT ? "" : "_";
@@ -264,15 +301,19 @@ static const struct vtype *shape_struct(struct shaper *s, struct ctype type, str
 
 	struct vtype_member *out = arena_array(s->types, members.n, sizeof(*out));
 	uint32_t inner_string = s->limits.inner_string;
-	/* Only one of a union's members is real: the others' bytes must not be followed as pointers. */
+	/* Only one of a union's members is real: the others' bytes must not be followed as
+	 * pointers. */
 	if (die.tag == DW_TAG_union_type)
 		s->limits.inner_string = 0;
 	s->depth++;
 	for (size_t i = 0; i < members.n; i++) {
 		uint32_t offset = s->used - start;
-		const struct vtype *member = shape_object(s, ctype_from_die(members.at[i].type), shape_member(b, place, &members.at[i]));
+		const struct vtype *member = shape_object(s, ctype_from_die(members.at[i].type),
+							  shape_member(b, place, &members.at[i]));
 
-		out[n] = (struct vtype_member){ arena_strdup(s->types, member_name(&members, i, member, out, n)), member, offset };
+		out[n] = (struct vtype_member){ arena_strdup(s->types, member_name(&members, i,
+										   member, out, n)),
+						member, offset };
 		n++;
 	}
 	s->depth--;
@@ -291,7 +332,8 @@ static const struct vtype *shape_number(struct shaper *s, struct ctype type, str
 		return shape_scalar(s, scalar, place);
 
 	struct die die = types_peel(&type.die);
-	if (die_number(&die, DW_AT_encoding, &encoding) && encoding == DW_ATE_complex_float && ctype_size(type, &size) && (size == 8 || size == 16))
+	if (die_number(&die, DW_AT_encoding, &encoding) && encoding == DW_ATE_complex_float &&
+	    ctype_size(type, &size) && (size == 8 || size == 16))
 		return shape_array(s, ctype_plain(VT_FLOAT, (unsigned)size / 2), place, 2);
 	return shape_missing(s, VALUE_UNSUPPORTED);
 }
@@ -304,8 +346,10 @@ const struct vtype *shape_object(struct shaper *s, struct ctype type, struct pla
 		return shape_missing(s, VALUE_TOO_LARGE);
 
 	switch (ctype_kind(type)) {
-	case CTYPE_SCALAR: return shape_number(s, type, place);
-	case CTYPE_ARRAY: return shape_array(s, ctype_target(type), place, ctype_count(type));
+	case CTYPE_SCALAR:
+		return shape_number(s, type, place);
+	case CTYPE_ARRAY:
+		return shape_array(s, ctype_target(type), place, ctype_count(type));
 	case CTYPE_REFERENCE:
 		if (s->depth || ctype_kind(ctype_target(type)) == CTYPE_REFERENCE)
 			break;
@@ -320,7 +364,8 @@ const struct vtype *shape_object(struct shaper *s, struct ctype type, struct pla
 		if (container_open(builder_of(s), type, place, &container))
 			return shape_container(s, &container);
 		return shape_struct(s, type, place);
-	default: return shape_missing(s, VALUE_UNSUPPORTED);
+	default:
+		return shape_missing(s, VALUE_UNSUPPORTED);
 	}
 	return shape_scalar(s, value_scalar_type(VT_POINTER, 8), place);
 }

@@ -8,7 +8,7 @@
 
 /* In bytes. What is longer is cut, or marked. */
 struct shape_limits {
-	uint32_t string; /* arrays too */
+	uint32_t string;       /* arrays too */
 	uint32_t inner_string; /* one inside a struct or array; with 0, only its pointer is shown */
 	uint32_t aggregate;
 };
@@ -28,7 +28,8 @@ const struct vtype *shape_object(struct shaper *s, struct ctype type, struct pla
 const struct vtype *shape_scalar(struct shaper *s, const struct vtype *type, struct place place);
 const struct vtype *shape_string(struct shaper *s, struct place pointer, bool or_pointer);
 const struct vtype *shape_text(struct shaper *s, struct place place, uint64_t size);
-const struct vtype *shape_array(struct shaper *s, struct ctype element, struct place place, uint64_t count);
+const struct vtype *shape_array(struct shaper *s, struct ctype element, struct place place,
+				uint64_t count);
 
 /* What a pointer in `place` points to, even if the pointer itself was optimised away. */
 struct place shape_pointee(struct locator *l, struct place place);

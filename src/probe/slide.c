@@ -16,20 +16,25 @@ static void add_fetch(struct reads *reads, const struct fetch *f)
 
 /* A hit must also be seen when the very next instruction crashes, so nothing that may fault is
  * passed: no memory but the stack and the file's own, and nothing that the decoder cannot model. */
-static bool can_pass(const struct insn *insn, const struct arch *arch, struct reads reads, bool must_move)
+static bool can_pass(const struct insn *insn, const struct arch *arch, struct reads reads,
+		     bool must_move)
 {
 	bool is_copy = insn->copy_to != ARCH_NO_REG || insn->narrow_size;
-	bool is_own_memory = insn->address.known && (insn->address.base == arch->sp || insn->address.base == ARCH_NO_REG);
-	bool only_computes = !insn->address.known && !insn->indexed && __builtin_popcountll(insn->regs_written) <= 1;
+	bool is_own_memory = insn->address.known &&
+			     (insn->address.base == arch->sp || insn->address.base == ARCH_NO_REG);
+	bool only_computes = !insn->address.known && !insn->indexed &&
+			     __builtin_popcountll(insn->regs_written) <= 1;
 
 	if (insn->kind == INSN_NOP)
 		return true;
-	if (insn->kind != INSN_PLAIN || insn->regs_written & reads.regs || (insn->writes_memory && reads.memory))
+	if (insn->kind != INSN_PLAIN || insn->regs_written & reads.regs ||
+	    (insn->writes_memory && reads.memory))
 		return false;
 	return must_move || is_own_memory || ((is_copy || only_computes) && !insn->writes_memory);
 }
 
-void slide_point(const struct body *body, const struct program *program, bool for_speed, struct point *point)
+void slide_point(const struct body *body, const struct program *program, bool for_speed,
+		 struct point *point)
 {
 	const struct arch *arch = body->module->elf->arch;
 	const struct body_insn *at = body_insn_at(body, point->vaddr);
@@ -52,6 +57,7 @@ void slide_point(const struct body *body, const struct program *program, bool fo
 				return;
 			must_move = false;
 		}
-		at = can_pass(&at->insn, arch, reads, must_move) ? body_next_in_step(body, at) : NULL;
+		at = can_pass(&at->insn, arch, reads, must_move) ? body_next_in_step(body, at)
+								 : NULL;
 	}
 }

@@ -4,7 +4,12 @@
 #include "probe/place.h"
 
 struct base_type {
-	enum { BASE_GENERIC, BASE_SIGNED, BASE_UNSIGNED, BASE_FLOAT } kind;
+	enum {
+		BASE_GENERIC,
+		BASE_SIGNED,
+		BASE_UNSIGNED,
+		BASE_FLOAT
+	} kind;
 	uint8_t size;
 };
 

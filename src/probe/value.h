@@ -18,8 +18,9 @@ enum value_status {
 	VALUE_TOO_LARGE,
 	VALUE_UNSUPPORTED,
 	VALUE_SYNTHETIC_POINTER,
-	VALUE_UNKNOWN, /* context, after lost events */
-	VALUE_OUT_OF_REACH, /* its address is known only after the hit, or lies too many pointers deep */
+	VALUE_UNKNOWN,      /* context, after lost events */
+	VALUE_OUT_OF_REACH, /* its address is known only after the hit, or lies too many pointers
+			       deep */
 	VALUE_STATUS_COUNT,
 };
 

@@ -64,7 +64,8 @@ static struct call *allocate(struct calls *c, size_t size)
 	}
 }
 
-struct call *calls_enter(struct calls *c, struct call_key key, const struct live_point *entry, const struct record *record)
+struct call *calls_enter(struct calls *c, struct call_key key, const struct live_point *entry,
+			 const struct record *record)
 {
 	struct call *call = calls_find(c, key);
 

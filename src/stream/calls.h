@@ -19,7 +19,11 @@ struct call {
 	const struct live_point *entry;
 	uint64_t time, counters[8];
 	uint32_t tid;
-	enum { CALL_OWN, CALL_JUMPING, CALL_HANDED_OVER } state;
+	enum {
+		CALL_OWN,
+		CALL_JUMPING,
+		CALL_HANDED_OVER
+	} state;
 	uint8_t raw[]; /* the entry's record */
 };
 
@@ -35,7 +39,8 @@ struct calls {
 struct call *calls_find(const struct calls *c, struct call_key key);
 
 /* Abandons the call that had this frame before, and the oldest if memory is short. */
-struct call *calls_enter(struct calls *c, struct call_key key, const struct live_point *entry, const struct record *record);
+struct call *calls_enter(struct calls *c, struct call_key key, const struct live_point *entry,
+			 const struct record *record);
 
 /* The call's memory holds until the next calls_enter(). */
 void calls_leave(struct calls *c, struct call *call);

@@ -6,7 +6,7 @@
 
 /* Lives in one allocation: this, a slot for each key, then each value's bytes and marks. */
 struct thread {
-	uint64_t unused; /* C allows no struct of a flexible array alone */
+	uint64_t unused;              /* C allows no struct of a flexible array alone */
 	struct event_context slots[]; /* `field` is NULL where no value is set */
 };
 
@@ -24,14 +24,17 @@ struct context *context_new(const struct source_info *info)
 	struct context *c = heap_alloc(sizeof(*c));
 	size_t n = info->context_keys.n;
 
-	*c = (struct context){ info, n, .thread_size = sizeof(struct thread) + n * sizeof(struct event_context) };
+	*c = (struct context){ info, n,
+			       .thread_size =
+				       sizeof(struct thread) + n * sizeof(struct event_context) };
 	c->offsets = arena_array(&c->arena, n, sizeof(*c->offsets));
 	c->attached = arena_array(&c->arena, n, sizeof(*c->attached));
 	c->unknown = arena_array(&c->arena, n, sizeof(*c->unknown));
 	for (size_t i = 0; i < n; i++) {
 		c->offsets[i] = c->thread_size;
 		c->thread_size += (size_t)info->context_fields[i]->type->size * 2;
-		c->unknown[i] = (struct event_context){ info->context_fields[i], { VALUE_UNKNOWN } };
+		c->unknown[i] =
+			(struct event_context){ info->context_fields[i], { VALUE_UNKNOWN } };
 	}
 	return c;
 }
@@ -100,14 +103,17 @@ void context_follow(struct context *c, const struct record *record)
 {
 	if (record->type == PERF_RECORD_EXIT)
 		free(hash_remove_u64(&c->threads, record->tid));
-	else if (record->type == PERF_RECORD_FORK || (record->type == PERF_RECORD_COMM && record->misc & PERF_MISC_COMM_EXEC))
+	else if (record->type == PERF_RECORD_FORK ||
+		 (record->type == PERF_RECORD_COMM && record->misc & PERF_MISC_COMM_EXEC))
 		context_clear(c, record->tid);
 }
 
 void context_attach(struct context *c, struct event *event)
 {
 	const struct thread *thread = hash_get_u64(&c->threads, event->tid);
-	const struct event_context *slots = thread ? thread->slots : c->has_lost ? c->unknown : NULL;
+	const struct event_context *slots = thread        ? thread->slots
+					    : c->has_lost ? c->unknown
+							  : NULL;
 
 	event->context = c->attached;
 	event->n_context = 0;

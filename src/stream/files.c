@@ -27,7 +27,8 @@ struct files {
 	struct err trouble; /* the first reason why a file of the target could not be read */
 };
 
-struct files *files_open(const struct target *target, const struct debug_search *search, uint32_t namespace_pid)
+struct files *files_open(const struct target *target, const struct debug_search *search,
+			 uint32_t namespace_pid)
 {
 	struct files *f = heap_alloc(sizeof(*f));
 
@@ -47,7 +48,8 @@ void files_close(struct files *f)
 	free(f);
 }
 
-static struct module *with_search(struct files *f, struct elf *elf, const char *path, const struct debug_search *search, struct err *e)
+static struct module *with_search(struct files *f, struct elf *elf, const char *path,
+				  const struct debug_search *search, struct err *e)
 {
 	uint64_t key[] = { elf->device, elf->inode, search->debug_file != NULL };
 	struct module *m = hash_get(&f->by_inode, key, sizeof(key));
@@ -66,7 +68,8 @@ static bool debug_file_is_for(const char *debug_file, const struct elf *elf)
 {
 	struct err ignored;
 	struct elf *debug = elf_open(debug_file, &ignored);
-	bool is_same = debug && debug->build_id && elf->build_id && str_equal(debug->build_id, elf->build_id);
+	bool is_same = debug && debug->build_id && elf->build_id &&
+		       str_equal(debug->build_id, elf->build_id);
 
 	if (debug)
 		elf_close(debug);
@@ -83,14 +86,16 @@ static bool debug_file_is_taken(const struct files *f)
 
 /* --debug-file serves the file of its build. A file that was named with -x must be that one,
  * unless an earlier one was. */
-static struct module *adopt(struct files *f, struct elf *elf, const char *path, const char *root, bool is_named, struct err *e)
+static struct module *adopt(struct files *f, struct elf *elf, const char *path, const char *root,
+			    bool is_named, struct err *e)
 {
 	struct debug_search search = f->search;
 
 	if (!elf)
 		return NULL;
 	search.root = root;
-	if (search.debug_file && !debug_file_is_for(search.debug_file, elf) && (!is_named || debug_file_is_taken(f)))
+	if (search.debug_file && !debug_file_is_for(search.debug_file, elf) &&
+	    (!is_named || debug_file_is_taken(f)))
 		search.debug_file = NULL;
 	return with_search(f, elf, path, &search, e);
 }
@@ -105,7 +110,8 @@ static struct module *open_path(struct files *f, const char *path, bool is_named
 	return adopt(f, elf, kept, NULL, is_named, e);
 }
 
-static void add_once(struct files *f, struct module_list *list, struct module *m, const struct err *why_not)
+static void add_once(struct files *f, struct module_list *list, struct module *m,
+		     const struct err *why_not)
 {
 	if (!m && !f->trouble.kind)
 		f->trouble = *why_not;
@@ -143,12 +149,14 @@ static void list_command(struct files *f, const char *name)
 		list_needed(f, program, &f->libraries);
 }
 
-static struct module *open_mapped(struct files *f, uint32_t pid, const struct record_mapping *mapping, struct err *e)
+static struct module *open_mapped(struct files *f, uint32_t pid,
+				  const struct record_mapping *mapping, struct err *e)
 {
 	const char *link = process_mapped_file(pid, mapping, &f->arena);
 
 	if (!link) {
-		err_set(e, ERR_PERMISSION, "cannot open %s as process %u has it mapped", mapping->path, pid);
+		err_set(e, ERR_PERMISSION, "cannot open %s as process %u has it mapped",
+			mapping->path, pid);
 		err_remedy(e, "run as root, or name the file with -x");
 		return NULL;
 	}
@@ -169,9 +177,11 @@ static void list_process(struct files *f, uint32_t pid)
 		add_once(f, &f->programs, NULL, &e);
 	for (size_t i = 0; i < mappings.n; i++) {
 		const struct record_mapping *mapping = &mappings.at[i];
-		uint64_t key[] = { (uint64_t)mapping->major << 32 | mapping->minor, mapping->inode };
+		uint64_t key[] = { (uint64_t)mapping->major << 32 | mapping->minor,
+				   mapping->inode };
 
-		if (!(mapping->prot & PROT_EXEC) || !mapping->inode || hash_get(&f->by_mapping, key, sizeof(key)))
+		if (!(mapping->prot & PROT_EXEC) || !mapping->inode ||
+		    hash_get(&f->by_mapping, key, sizeof(key)))
 			continue;
 		*hash_put(&f->by_mapping, key, sizeof(key)) = f;
 
@@ -195,7 +205,9 @@ static struct id_list running_targets(struct files *f)
 	uint32_t pid;
 
 	for (size_t i = 0; i < target->pids.n + target->tids.n; i++) {
-		if (process_of_thread(i < target->pids.n ? target->pids.at[i] : target->tids.at[i - target->pids.n], &pid, &e))
+		if (process_of_thread(i < target->pids.n ? target->pids.at[i]
+							 : target->tids.at[i - target->pids.n],
+				      &pid, &e))
 			*ARENA_PUSH(&f->arena, &pids) = pid;
 		else
 			add_once(f, &f->programs, NULL, &e);
@@ -217,7 +229,8 @@ static void list_target(struct files *f, bool everywhere)
 		list_command(f, f->target->command[0]);
 	f->has_listed = true;
 
-	if (everywhere && !f->has_listed_everywhere && !has_running_target(f) && (f->target->all || !f->target->command)) {
+	if (everywhere && !f->has_listed_everywhere && !has_running_target(f) &&
+	    (f->target->all || !f->target->command)) {
 		f->has_listed_everywhere = true;
 		process_all(&f->arena, &pids);
 	}
@@ -232,7 +245,8 @@ struct module_list files_of_target(struct files *f, bool everywhere)
 
 	list_target(f, everywhere);
 	for (size_t i = 0; i < f->programs.n + f->libraries.n; i++)
-		*ARENA_PUSH(&f->arena, &both) = i < f->programs.n ? f->programs.at[i] : f->libraries.at[i - f->programs.n];
+		*ARENA_PUSH(&f->arena, &both) =
+			i < f->programs.n ? f->programs.at[i] : f->libraries.at[i - f->programs.n];
 	return both;
 }
 
@@ -253,13 +267,16 @@ static void warn_of_older_copies(const struct module *m)
 
 		process_mappings(pids.at[i], &scratch, &mappings, &ignored);
 		for (size_t j = 0; j < mappings.n; j++)
-			is_older |= mappings.at[j].inode != m->elf->inode && str_equal(mappings.at[j].path, m->path);
+			is_older |= mappings.at[j].inode != m->elf->inode &&
+				    str_equal(mappings.at[j].path, m->path);
 		if (is_older && !process_root(pids.at[i], &scratch) && !n++)
 			first = pids.at[i];
 		arena_free(&scratch);
 	}
 	if (n)
-		notice_warning("%zu running %s an older file named %s, which these probes miss; to probe that one, use -p %u", n, n == 1 ? "process has" : "processes have", m->path, first);
+		notice_warning("%zu running %s an older file named %s, which these probes miss; to "
+			       "probe that one, use -p %u",
+			       n, n == 1 ? "process has" : "processes have", m->path, first);
 	arena_free(&a);
 }
 
@@ -277,7 +294,8 @@ static struct module *find_running(struct files *f, const char *name)
 	struct module *found = NULL;
 
 	for (size_t i = 0; i < known.n && !found; i++)
-		if (str_equal(known.at[i]->path, name) || (real && str_equal(known.at[i]->path, real)))
+		if (str_equal(known.at[i]->path, name) ||
+		    (real && str_equal(known.at[i]->path, real)))
 			found = known.at[i];
 	free(real);
 	return found;
@@ -290,7 +308,9 @@ static struct module *find_by_short_name(struct files *f, const char *name, stru
 	for (size_t i = 0; i < known.n; i++) {
 		const char *soname = known.at[i]->elf->soname;
 
-		if (str_equal(path_base(known.at[i]->path), name) || libraries_name_matches(name, known.at[i]->path) || (soname && libraries_name_matches(name, soname)))
+		if (str_equal(path_base(known.at[i]->path), name) ||
+		    libraries_name_matches(name, known.at[i]->path) ||
+		    (soname && libraries_name_matches(name, soname)))
 			return named_again(f, known.at[i], e);
 	}
 
@@ -315,8 +335,11 @@ struct module *files_named(struct files *f, const char *name, struct err *e)
 	if (m)
 		return named_again(f, m, e);
 
-	struct id_list pids = *name == '/' && has_running_target(f) ? running_targets(f) : (struct id_list){ 0 };
-	const char *root = pids.n ? process_root(f->namespace_pid ? f->namespace_pid : pids.at[0], &f->arena) : NULL;
+	struct id_list pids =
+		*name == '/' && has_running_target(f) ? running_targets(f) : (struct id_list){ 0 };
+	const char *root =
+		pids.n ? process_root(f->namespace_pid ? f->namespace_pid : pids.at[0], &f->arena)
+		       : NULL;
 	int fd = root ? rooted_open(root, name) : -1;
 	if (fd >= 0)
 		return adopt(f, elf_open_fd(fd, name, e), name, root, true, e);
@@ -359,7 +382,8 @@ static bool is_c_runtime(const struct module *m)
 {
 	const char *name = m->elf->soname ? m->elf->soname : path_base(m->path);
 
-	return str_starts(name, "libc.so") || str_starts(name, "ld-") || str_starts(name, "libpthread.so") || str_starts(name, "libdl.so");
+	return str_starts(name, "libc.so") || str_starts(name, "ld-") ||
+	       str_starts(name, "libpthread.so") || str_starts(name, "libdl.so");
 }
 
 /* These kernels return from a probed function through a system call, which a seccomp filter may
@@ -369,10 +393,12 @@ static bool return_can_trip_seccomp(void)
 	struct utsname host;
 	char *next;
 
-	if (uname(&host) != 0 || arch_host() != &arch_x86_64 || strtoul(host.release, &next, 10) != 6 || *next != '.')
+	if (uname(&host) != 0 || arch_host() != &arch_x86_64 ||
+	    strtoul(host.release, &next, 10) != 6 || *next != '.')
 		return false;
 
-	unsigned long minor = strtoul(next + 1, &next, 10), patch = *next == '.' ? strtoul(next + 1, NULL, 10) : 0;
+	unsigned long minor = strtoul(next + 1, &next, 10),
+		      patch = *next == '.' ? strtoul(next + 1, NULL, 10) : 0;
 	return minor == 11 || (minor == 12 && patch < 14) || (minor == 13 && patch < 3);
 }
 
@@ -395,10 +421,13 @@ static const char *process_hazard(struct files *f, const struct module *m, struc
 		list_needed(f, m, &libraries);
 	}
 	for (size_t i = 0; i < libraries.n; i++) {
-		const char *hazard = is_c_runtime(libraries.at[i]) ? NULL : exits_file_hazard(libraries.at[i], true, a);
+		const char *hazard = is_c_runtime(libraries.at[i])
+					     ? NULL
+					     : exits_file_hazard(libraries.at[i], true, a);
 
 		if (hazard)
-			return arena_printf(a, "the program loads %s, and %s", path_base(libraries.at[i]->path), hazard);
+			return arena_printf(a, "the program loads %s, and %s",
+					    path_base(libraries.at[i]->path), hazard);
 	}
 	return NULL;
 }
@@ -419,7 +448,8 @@ static void plan_in(struct search *s, struct module *m)
 	struct plan_options options = *s->options;
 	struct err e;
 
-	if (s->spec->place == SPEC_RETURN && options.returns != PLAN_RETURNS_EXITS && !options.process_hazard)
+	if (s->spec->place == SPEC_RETURN && options.returns != PLAN_RETURNS_EXITS &&
+	    !options.process_hazard)
 		options.process_hazard = process_hazard(s->files, m, s->arena);
 	if (plan_make(m, s->spec, &options, s->arena, s->out, &e)) {
 		s->n_planned++;
@@ -455,9 +485,12 @@ static void search_target(struct search *s)
 	if (is_settled(s) && !is_marker)
 		return;
 	for (size_t i = 0; i < libraries->n; i++)
-		if ((is_marker || !is_loader(libraries->at[i])) && site_in_symbols(libraries->at[i], s->spec))
+		if ((is_marker || !is_loader(libraries->at[i])) &&
+		    site_in_symbols(libraries->at[i], s->spec))
 			plan_in(s, libraries->at[i]);
-	for (size_t i = 0; i < libraries->n && !is_settled(s) && !is_marker && s->spec->place != SPEC_ADDRESS; i++)
+	for (size_t i = 0;
+	     i < libraries->n && !is_settled(s) && !is_marker && s->spec->place != SPEC_ADDRESS;
+	     i++)
 		plan_in(s, libraries->at[i]);
 }
 
@@ -468,13 +501,19 @@ static bool report_not_found(struct search *s, struct err *e)
 	if (s->failure_rank == 3 || (s->failure_rank && !f->libraries.n)) {
 		*e = s->failure;
 	} else if (s->failure_rank) {
-		err_set(e, ERR_NOT_FOUND, "%s, nor in the target's other %zu files", s->failure.cause, f->programs.n + f->libraries.n - 1);
-		err_remedy(e, "%s%sname a library that is loaded later with -x FILE", s->failure.remedy, *s->failure.remedy ? "\n  " : "");
+		err_set(e, ERR_NOT_FOUND, "%s, nor in the target's other %zu files",
+			s->failure.cause, f->programs.n + f->libraries.n - 1);
+		err_remedy(e, "%s%sname a library that is loaded later with -x FILE",
+			   s->failure.remedy, *s->failure.remedy ? "\n  " : "");
 	} else if (f->trouble.kind && !f->programs.n) {
 		*e = f->trouble;
 	} else if (f->programs.n) {
-		err_set(e, ERR_NOT_FOUND, "no file of %s has the marker %s", f->has_listed_everywhere ? "a running process" : "the target", s->spec->point);
-		err_remedy(e, "name its file with -x FILE; 'vartap list -x FILE' shows a file's markers");
+		err_set(e, ERR_NOT_FOUND, "no file of %s has the marker %s",
+			f->has_listed_everywhere ? "a running process" : "the target",
+			s->spec->point);
+		err_remedy(
+			e,
+			"name its file with -x FILE; 'vartap list -x FILE' shows a file's markers");
 	} else {
 		err_set(e, ERR_USAGE, "there is no file to look for %s in", s->spec->point);
 		err_remedy(e, "name one with -x FILE, or a program with -p PID or -- COMMAND");
@@ -493,7 +532,9 @@ static bool check_debug_file_used(struct files *f, struct err *e)
 	return program != NULL;
 }
 
-bool files_plan(struct files *f, const char *name, const struct spec *spec, const struct plan_options *options, struct arena *a, struct plan_list *out, struct err *e)
+bool files_plan(struct files *f, const char *name, const struct spec *spec,
+		const struct plan_options *options, struct arena *a, struct plan_list *out,
+		struct err *e)
 {
 	struct search s = { f, spec, options, a, out };
 

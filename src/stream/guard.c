@@ -43,19 +43,25 @@ struct guard {
 	size_t next_point;
 };
 
-struct guard *guard_new(struct guard_limits limits, const struct live_probe_list *probes, const struct packer *packer, struct arena *a)
+struct guard *guard_new(struct guard_limits limits, const struct live_probe_list *probes,
+			const struct packer *packer, struct arena *a)
 {
 	struct guard *g = ARENA_NEW(a, struct guard);
 	struct hash by_name = { 0 };
 
-	*g = (struct guard){ limits, probes, packer, arena_array(a, probes->n, sizeof(*g->of_probe)), .window_start = clock_now_ns() };
+	*g = (struct guard){ limits, probes, packer,
+			     arena_array(a, probes->n, sizeof(*g->of_probe)),
+			     .window_start = clock_now_ns() };
 	for (size_t i = 0; i < probes->n; i++) {
 		const struct event_desc *desc = probes->at[i]->desc;
-		void **slot = hash_put_str(&by_name, arena_printf(a, "%s:%s %p", desc->group, desc->name, (const void *)probes->at[i]->request));
+		void **slot =
+			hash_put_str(&by_name, arena_printf(a, "%s:%s %p", desc->group, desc->name,
+							    (const void *)probes->at[i]->request));
 
 		if (!*slot) {
 			*slot = *ARENA_PUSH(a, &g->watched) = ARENA_NEW(a, struct watched);
-			*(struct watched *)*slot = (struct watched){ desc, !probes->at[i]->is_lasting };
+			*(struct watched *)*slot =
+				(struct watched){ desc, !probes->at[i]->is_lasting };
 		}
 		g->of_probe[i] = *slot;
 	}
@@ -75,7 +81,11 @@ static uint64_t trap_cost(const struct live_point *point)
 
 	if (point->point->is_kernel_return)
 		return KERNEL_RETURN_NS;
-	return elf->arch->decode(elf_bytes_at(elf, point->point->vaddr), point->point->vaddr, &insn) && insn.emulated ? EMULATED_NS : STEPPED_NS;
+	return elf->arch->decode(elf_bytes_at(elf, point->point->vaddr), point->point->vaddr,
+				 &insn) &&
+			       insn.emulated
+		       ? EMULATED_NS
+		       : STEPPED_NS;
 }
 
 static void count_site(void *context, const char *name, uint64_t hits)
@@ -103,7 +113,8 @@ static void count_site(void *context, const char *name, uint64_t hits)
 	}
 }
 
-/* Hits that never reached us are taken to be spread as those that did, or else to be one thread's. */
+/* Hits that never reached us are taken to be spread as those that did, or else to be one thread's.
+ */
 static double busiest_threads_part(const struct watched *w)
 {
 	uint64_t most = 0, all = 0;
@@ -120,7 +131,8 @@ static bool judge(const struct guard *g, struct watched *w, double seconds)
 	double rate = (double)w->hits / seconds, cpus = (double)w->cost_ns / 1e9 / seconds;
 	double of_machine = cpus / MAX(get_nprocs(), 1), of_thread = cpus * busiest_threads_part(w);
 	bool is_too_fast = g->limits.max_rate && rate > (double)g->limits.max_rate;
-	bool is_too_dear = g->limits.by_cost && w->is_temporary && (of_machine > MACHINE_SHARE || of_thread > THREAD_SHARE);
+	bool is_too_dear = g->limits.by_cost && w->is_temporary &&
+			   (of_machine > MACHINE_SHARE || of_thread > THREAD_SHARE);
 
 	w->windows_over = is_too_fast || is_too_dear ? w->windows_over + 1 : 0;
 	w->hits = w->cost_ns = 0;
@@ -129,10 +141,14 @@ static bool judge(const struct guard *g, struct watched *w, double seconds)
 		return false;
 
 	if (is_too_fast)
-		notice_warning("removed probe %s: %.0f hits a second is over --max-rate %" PRIu64, w->desc->name, rate, g->limits.max_rate);
+		notice_warning("removed probe %s: %.0f hits a second is over --max-rate %" PRIu64,
+			       w->desc->name, rate, g->limits.max_rate);
 	else
-		notice_warning("removed probe %s: %.0f hits a second cost about %.0f%% of %s (--max-rate 0 keeps it)", w->desc->name, rate,
-			       100 * MIN(of_thread > THREAD_SHARE ? of_thread : of_machine, 1), of_thread > THREAD_SHARE ? "one thread's time" : "the machine");
+		notice_warning("removed probe %s: %.0f hits a second cost about %.0f%% of %s "
+			       "(--max-rate 0 keeps it)",
+			       w->desc->name, rate,
+			       100 * MIN(of_thread > THREAD_SHARE ? of_thread : of_machine, 1),
+			       of_thread > THREAD_SHARE ? "one thread's time" : "the machine");
 	w->is_removed = true;
 	return true;
 }
@@ -149,7 +165,8 @@ bool guard_check(struct guard *g)
 	g->pack = NULL;
 	tracefs_profile(g->packer->scratch->tracefs, count_site, g);
 	for (size_t i = 0; i < g->watched.n; i++)
-		has_removed |= (g->watched.at[i]->cost_ns || g->watched.at[i]->windows_over) && judge(g, g->watched.at[i], seconds);
+		has_removed |= (g->watched.at[i]->cost_ns || g->watched.at[i]->windows_over) &&
+			       judge(g, g->watched.at[i], seconds);
 	for (size_t i = 0; has_removed && i < g->probes->n; i++)
 		g->probes->at[i]->is_removed = g->of_probe[i]->is_removed;
 	return has_removed;

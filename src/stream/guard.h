@@ -5,12 +5,13 @@
 #include "stream/pack.h"
 
 struct guard_limits {
-	bool by_cost; /* of temporary probes */
+	bool by_cost;      /* of temporary probes */
 	uint64_t max_rate; /* hits a second, of any probe; 0 for no limit */
 };
 
 /* `probes` is indexed by their numbers. All must outlive the result, which lives in `a`. */
-struct guard *guard_new(struct guard_limits limits, const struct live_probe_list *probes, const struct packer *packer, struct arena *a);
+struct guard *guard_new(struct guard_limits limits, const struct live_probe_list *probes,
+			const struct packer *packer, struct arena *a);
 
 /* Notes in which thread a probe trapped. */
 void guard_note(struct guard *g, const struct live_probe *probe, uint32_t tid);

@@ -12,7 +12,7 @@
 struct live_probe {
 	const struct request *request;
 	const struct event_desc *desc; /* shared by the sites that look alike */
-	struct event_desc full_desc; /* its own, with the fields that only the condition uses */
+	struct event_desc full_desc;   /* its own, with the fields that only the condition uses */
 	const struct cond *conditions[2]; /* the spec's and --filter's; each may be NULL */
 	struct filter *filters[2];
 
@@ -38,7 +38,7 @@ struct live_point {
 	uint32_t number;
 	uint16_t *offsets; /* for each fetch of the program that is taken here */
 	uint16_t frame_at, caller_at, goroutine_at, stack_top_at; /* each 0 if not fetched */
-	uint16_t size; /* of the record, up to the last byte that is used */
+	uint16_t size;        /* of the record, up to the last byte that is used */
 	uint64_t kernel_hits; /* as last seen by the guard */
 };
 

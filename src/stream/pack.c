@@ -40,7 +40,8 @@ static int longest_first(const void *a, const void *b)
 
 static void need_word(struct needs *needs, unsigned reg, int offset, uint16_t *at, struct arena *a)
 {
-	struct fetch fetch = { FETCH_REGISTER, (uint8_t)reg, offset >= 0, .size = 8, .offsets = { MAX(offset, 0) } };
+	struct fetch fetch = { FETCH_REGISTER, (uint8_t)reg, offset >= 0, .size = 8,
+			       .offsets = { MAX(offset, 0) } };
 
 	*ARENA_PUSH(a, needs) = (struct need){ fetch, at };
 }
@@ -55,15 +56,18 @@ static struct needs needs_of(const struct packer *p, struct live_point *point, s
 
 	for (size_t i = 0; i < plan->program.n_fetches; i++)
 		if (plan->program.fetches[i].at_entry ? roles & POINT_ENTRY : is_hit)
-			*ARENA_PUSH(a, &needs) = (struct need){ plan->program.fetches[i], &point->offsets[i] };
+			*ARENA_PUSH(a, &needs) =
+				(struct need){ plan->program.fetches[i], &point->offsets[i] };
 	if (point->point->frame.size)
 		*ARENA_PUSH(a, &needs) = (struct need){ point->point->frame, &point->frame_at };
 	if (point->point->frame.size && plan->is_go) {
 		need_word(&needs, arch->goroutine_reg, -1, &point->goroutine_at, a);
-		need_word(&needs, arch->goroutine_reg, GO_STACK_TOP_OFFSET, &point->stack_top_at, a);
+		need_word(&needs, arch->goroutine_reg, GO_STACK_TOP_OFFSET, &point->stack_top_at,
+			  a);
 	}
 	if (plan->is_return && is_hit && !point->point->is_kernel_return)
-		need_word(&needs, arch->link == ARCH_NO_REG ? arch->sp : arch->link, arch->link == ARCH_NO_REG ? 0 : -1, &point->caller_at, a);
+		need_word(&needs, arch->link == ARCH_NO_REG ? arch->sp : arch->link,
+			  arch->link == ARCH_NO_REG ? 0 : -1, &point->caller_at, a);
 	SORT_LIST(&needs, longest_first);
 
 	for (size_t i = 0; i < needs.n; i++) {
@@ -137,14 +141,16 @@ static void put_block(struct line *line, const struct fetch *fetch, unsigned wor
 	line->offset += words * 8;
 }
 
-static void put_tested(struct line *line, const struct pack_shape *shape, const struct pushdown *pushdown)
+static void put_tested(struct line *line, const struct pack_shape *shape,
+		       const struct pushdown *pushdown)
 {
 	for (unsigned type = 0; type < PUSHDOWN_TYPES; type++) {
 		for (unsigned position = 0; position < shape->n_tested[type]; position++) {
 			struct fetch fetch = { FETCH_REGISTER, line->arch->sp };
 
 			for (size_t i = 0; i < pushdown->n_fields; i++)
-				if (pushdown->fields[i].type == type && pushdown->fields[i].position == position)
+				if (pushdown->fields[i].type == type &&
+				    pushdown->fields[i].position == position)
 					fetch = *pushdown->fields[i].fetch;
 			out_printf(&line->text, " f%u_%u=", type, position);
 			program_print_fetch(&line->text, &fetch, line->arch, line->file_shift, 0);
@@ -155,11 +161,15 @@ static void put_tested(struct line *line, const struct pack_shape *shape, const 
 
 /* Spells the point's arguments in this shape, and notes where each fetch will lie after the site
  * number. A slot that the point does not need is filled from the stack, which cannot fault. */
-static const char *spell(const struct live_point *point, const struct needs *needs, const struct pack_shape *shape, uint16_t start, struct arena *a)
+static const char *spell(const struct live_point *point, const struct needs *needs,
+			 const struct pack_shape *shape, uint16_t start, struct arena *a)
 {
 	const struct arch *arch = point->probe->plan->module->elf->arch;
-	struct line line = { .arch = arch, .file_shift = point->point->vaddr - point->point->file_offset, .offset = start };
-	struct fetch stack = { FETCH_REGISTER, arch->sp }, top_of_stack = { FETCH_REGISTER, arch->sp, 1 };
+	struct line line = { .arch = arch,
+			     .file_shift = point->point->vaddr - point->point->file_offset,
+			     .offset = start };
+	struct fetch stack = { FETCH_REGISTER, arch->sp },
+		     top_of_stack = { FETCH_REGISTER, arch->sp, 1 };
 	size_t words = 0;
 
 	for (size_t i = needs->shape.n_blocks; i < needs->n; i++) {
@@ -173,7 +183,8 @@ static const char *spell(const struct live_point *point, const struct needs *nee
 	for (size_t i = 0; i < shape->n_blocks; i++) {
 		if (i < needs->shape.n_blocks)
 			*needs->at[i].offset = line.offset;
-		put_block(&line, i < needs->shape.n_blocks ? &needs->at[i].fetch : &top_of_stack, shape->block_words[i]);
+		put_block(&line, i < needs->shape.n_blocks ? &needs->at[i].fetch : &top_of_stack,
+			  shape->block_words[i]);
 	}
 	put_tested(&line, shape, &needs->pushdown);
 	return out_take(&line.text, a);
@@ -184,8 +195,9 @@ static bool can_join(const struct pack *pack, const struct pack *own)
 	struct pack_shape both = shape_union(pack->shape, &own->shape);
 	size_t bytes = shape_bytes(&both), args = shape_args(&both);
 
-	return pack->is_numbered && pack->is_return == own->is_return && pack->target_only == own->target_only &&
-	       pack->started_only == own->started_only && bytes <= MAX_RECORD_BYTES && args <= MAX_ARGS &&
+	return pack->is_numbered && pack->is_return == own->is_return &&
+	       pack->target_only == own->target_only && pack->started_only == own->started_only &&
+	       bytes <= MAX_RECORD_BYTES && args <= MAX_ARGS &&
 	       bytes - MIN(pack->least_bytes, own->least_bytes) <= MAX_PADDING_BYTES &&
 	       MAX(pack->most_text, own->most_text) + args * MAX_PADDING_TEXT <= MAX_LINE_ARGS_TEXT;
 }
@@ -194,12 +206,16 @@ void pack_add(struct packer *p, struct live_point *point)
 {
 	struct arena scratch = { 0 };
 	struct needs needs = needs_of(p, point, &scratch);
-	bool started_only = point->point->semaphore_offset && point->probe->plan->semaphore_needs_started;
+	bool started_only =
+		point->point->semaphore_offset && point->probe->plan->semaphore_needs_started;
 	struct pack own = {
-		.shape = needs.shape, .least_bytes = shape_bytes(&needs.shape),
+		.shape = needs.shape,
+		.least_bytes = shape_bytes(&needs.shape),
 		.most_text = strlen(spell(point, &needs, &needs.shape, 0, &scratch)),
-		.is_return = point->point->is_kernel_return, .is_numbered = p->has_multi_site,
-		.target_only = point->point->is_kernel_return || started_only, .started_only = started_only,
+		.is_return = point->point->is_kernel_return,
+		.is_numbered = p->has_multi_site,
+		.target_only = point->point->is_kernel_return || started_only,
+		.started_only = started_only,
 	};
 	struct pack *pack = NULL;
 
@@ -215,12 +231,19 @@ void pack_add(struct packer *p, struct live_point *point)
 	arena_free(&scratch);
 }
 
-static bool add_line(struct packer *p, const struct pack *pack, const struct live_point *point, const char *args, struct arena *a, struct err *e)
+static bool add_line(struct packer *p, const struct pack *pack, const struct live_point *point,
+		     const char *args, struct arena *a, struct err *e)
 {
 	const struct module *m = point->probe->plan->module;
 	struct tracefs_probe line = {
-		p->scratch->group, pack->name, m->path, point->point->file_offset, point->point->semaphore_offset, pack->is_return,
-		pack->is_numbered ? arena_printf(a, "s=\\%u:u32%s", point->number, args) : args + (*args == ' '),
+		p->scratch->group,
+		pack->name,
+		m->path,
+		point->point->file_offset,
+		point->point->semaphore_offset,
+		pack->is_return,
+		pack->is_numbered ? arena_printf(a, "s=\\%u:u32%s", point->number, args)
+				  : args + (*args == ' '),
 	};
 
 	if (strlen(line.path) > MAX_PATH_IN_LINE)
@@ -233,19 +256,24 @@ static bool add_line(struct packer *p, const struct pack *pack, const struct liv
 static bool read_layout(struct packer *p, struct pack *pack, struct arena *a, struct err *e)
 {
 	struct tracefs *t = p->scratch->tracefs;
-	const char *format = tracefs_read(t, arena_printf(a, "events/%s/%s/format", p->scratch->group, pack->name), a, e);
-	const char *field = format ? strstr(format, " __probe_") : NULL, *offset = field ? strstr(field, "offset:") : NULL;
+	const char *format = tracefs_read(
+		t, arena_printf(a, "events/%s/%s/format", p->scratch->group, pack->name), a, e);
+	const char *field = format ? strstr(format, " __probe_") : NULL,
+		   *offset = field ? strstr(field, "offset:") : NULL;
 
 	if (!format)
 		return false;
 	if (!offset)
-		return err_set(e, ERR_UNSUPPORTED, "this kernel describes uprobe records in a way that vartap does not know");
+		return err_set(
+			e, ERR_UNSUPPORTED,
+			"this kernel describes uprobe records in a way that vartap does not know");
 	pack->ip_at = (uint16_t)strtoul(offset + strlen("offset:"), NULL, 10);
 	pack->start = (uint16_t)(pack->ip_at + (pack->is_return ? 16 : 8));
 	return tracefs_event_id(t, p->scratch->group, pack->name, &pack->event.config, e);
 }
 
-static void place_fetches(const struct pack *pack, struct live_point *point, const struct needs *needs)
+static void place_fetches(const struct pack *pack, struct live_point *point,
+			  const struct needs *needs)
 {
 	uint16_t start = (uint16_t)(pack->start + (pack->is_numbered ? 4 : 0));
 
@@ -253,7 +281,8 @@ static void place_fetches(const struct pack *pack, struct live_point *point, con
 	point->kernel_hits = 0;
 	for (size_t i = 0; i < needs->n; i++) {
 		*needs->at[i].offset += start;
-		point->size = (uint16_t)MAX(point->size, *needs->at[i].offset + needs->at[i].fetch.size);
+		point->size =
+			(uint16_t)MAX(point->size, *needs->at[i].offset + needs->at[i].fetch.size);
 	}
 }
 
@@ -263,7 +292,9 @@ bool pack_define(struct packer *p, struct pack *pack, struct err *e)
 	bool ok = true;
 
 	/* The group's name ends in the process and its start time. */
-	pack->name = arena_printf(p->arena, "v%s_%u", strchr(strchr(p->scratch->group, '_') + 1, '_') + 1, p->n_defined++);
+	pack->name =
+		arena_printf(p->arena, "v%s_%u",
+			     strchr(strchr(p->scratch->group, '_') + 1, '_') + 1, p->n_defined++);
 	pack->n_defined = 0;
 	for (size_t i = 0; ok && i < pack->points.n; i++) {
 		struct live_point *point = pack->points.at[i];
@@ -272,22 +303,27 @@ bool pack_define(struct packer *p, struct pack *pack, struct err *e)
 		if (point->probe->is_removed)
 			continue;
 		struct needs needs = needs_of(p, point, &scratch);
-		ok = add_line(p, pack, point, spell(point, &needs, &pack->shape, 0, &scratch), &scratch, e) &&
+		ok = add_line(p, pack, point, spell(point, &needs, &pack->shape, 0, &scratch),
+			      &scratch, e) &&
 		     (pack->n_defined++ || read_layout(p, pack, &scratch, e));
 		place_fetches(pack, point, &needs);
 
 		if (needs.pushdown.test && !pack->is_numbered)
 			out_str(&filter, needs.pushdown.test);
-		else if (needs.pushdown.test && filter.len + strlen(needs.pushdown.test) < MAX_FILTER)
-			out_printf(&filter, "%s(s != %u || (%s))", filter.len ? " && " : "", point->number, needs.pushdown.test);
+		else if (needs.pushdown.test &&
+			 filter.len + strlen(needs.pushdown.test) < MAX_FILTER)
+			out_printf(&filter, "%s(s != %u || (%s))", filter.len ? " && " : "",
+				   point->number, needs.pushdown.test);
 		arena_free(&scratch);
 	}
 
 	const char *test = out_take(&filter, p->arena);
 	const struct live_probe *first = pack->points.at[0]->probe;
 	pack->event = (struct tap_event){
-		first->desc->name, PERF_TYPE_TRACEPOINT, pack->event.config, .filter = *test ? test : NULL,
-		.is_uprobe = true, .target_only = pack->target_only, .wants_stack = true,
+		first->desc->name,   PERF_TYPE_TRACEPOINT,
+		pack->event.config,  .filter = *test ? test : NULL,
+		.is_uprobe = true,   .target_only = pack->target_only,
+		.wants_stack = true,
 	};
 	if (*test)
 		notice_verbose("the kernel keeps only: %s", test);

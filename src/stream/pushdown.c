@@ -19,7 +19,8 @@ const char *pushdown_type_name(unsigned type)
 
 static bool is_integer(const struct vtype *type)
 {
-	return type->size <= 8 && (type->kind <= VT_CHAR || type->kind == VT_POINTER || type->kind == VT_ENUM);
+	return type->size <= 8 &&
+	       (type->kind <= VT_CHAR || type->kind == VT_POINTER || type->kind == VT_ENUM);
 }
 
 /* The kernel would cut a constant to the field's size, and so compare with another number. */
@@ -28,8 +29,10 @@ static bool fits(const struct expr *constant, unsigned size, bool is_signed)
 	bool is_negative = constant->name && *constant->name == '-';
 
 	if (is_signed)
-		return is_negative == (constant->number < 0) && bits_signed((uint64_t)constant->number, size * 8) == constant->number;
-	return !is_negative && bits_low((uint64_t)constant->number, size * 8) == (uint64_t)constant->number;
+		return is_negative == (constant->number < 0) &&
+		       bits_signed((uint64_t)constant->number, size * 8) == constant->number;
+	return !is_negative &&
+	       bits_low((uint64_t)constant->number, size * 8) == (uint64_t)constant->number;
 }
 
 static const char *field_name(struct translation *t, size_t index, bool is_signed)
@@ -44,14 +47,16 @@ static const char *field_name(struct translation *t, size_t index, bool is_signe
 	unsigned type = (unsigned)__builtin_ctz(field->type->size) + (is_signed ? 4 : 0);
 	size_t i = 0;
 
-	if (!direct->exists || direct->bit_size || direct->fetch.size != field->type->size || field->type->size != 1u << type % 4)
+	if (!direct->exists || direct->bit_size || direct->fetch.size != field->type->size ||
+	    field->type->size != 1u << type % 4)
 		return NULL;
 	while (i < out->n_fields && out->fields[i].fetch != &direct->fetch)
 		i++;
 	if (i == PUSHDOWN_MAX_FIELDS)
 		return NULL;
 	if (i == out->n_fields)
-		out->fields[out->n_fields++] = (struct pushdown_field){ &direct->fetch, type, out->n_of_type[type]++ };
+		out->fields[out->n_fields++] =
+			(struct pushdown_field){ &direct->fetch, type, out->n_of_type[type]++ };
 	return arena_printf(t->arena, "f%u_%u", type, out->fields[i].position);
 }
 
@@ -72,28 +77,35 @@ static const char *comparison(struct translation *t, const struct cond *cond, bo
 	static const struct expr zero = { EXPR_INTEGER };
 	bool swapped = cond->kind != COND_TRUE && cond->a.expr->kind == EXPR_INTEGER;
 	const struct spec_value *value = swapped ? &cond->b : &cond->a;
-	const struct expr *constant = cond->kind == COND_TRUE ? &zero : swapped ? cond->a.expr : cond->b.expr;
-	const char *operator = operators[cond->kind][negated][swapped];
+	const struct expr *constant = cond->kind == COND_TRUE ? &zero
+				      : swapped               ? cond->a.expr
+							      : cond->b.expr;
+	const char *operator= operators[cond->kind][negated][swapped];
 	const struct event_desc *desc = &t->probe->full_desc;
 	size_t index = event_desc_find(desc, spec_operand_key(value, t->arena));
 
-	if (!operator || constant->kind != EXPR_INTEGER || index == desc->n_fields || !is_integer(desc->fields[index].type))
+	if (!operator|| constant->kind != EXPR_INTEGER ||
+	     index == desc->n_fields || !is_integer(desc->fields[index].type))
 		return NULL;
 
 	const struct vtype *type = desc->fields[index].type;
 	bool is_signed = type->kind == VT_SIGNED || type->is_signed;
 	/* A format's hex field may be signed to the kernel, which only equality does not notice. */
 	bool is_sure = t->probe->plan || type->kind <= VT_UNSIGNED || cond->kind <= COND_NE;
-	const char *name = is_sure && fits(constant, type->size, is_signed) ? field_name(t, index, is_signed) : NULL;
+	const char *name = is_sure && fits(constant, type->size, is_signed)
+				   ? field_name(t, index, is_signed)
+				   : NULL;
 	if (!name || (!t->probe->plan && constant->number < 0 && !is_signed))
 		return NULL;
-	return arena_printf(t->arena, is_signed ? "%s %s %" PRId64 : "%s %s %" PRIu64, name, operator, constant->number);
+	return arena_printf(t->arena, is_signed ? "%s %s %" PRId64 : "%s %s %" PRIu64,
+			    name, operator, constant->number);
 }
 
 static const char *join(struct translation *t, const char *left, bool needs_both, const char *right)
 {
 	if (left && right)
-		return arena_printf(t->arena, "(%s) %s (%s)", left, needs_both ? "&&" : "||", right);
+		return arena_printf(t->arena, "(%s) %s (%s)", left, needs_both ? "&&" : "||",
+				    right);
 	return !needs_both ? NULL : left ? left : right;
 }
 
@@ -108,7 +120,8 @@ static const char *translate(struct translation *t, const struct cond *cond, boo
 		return comparison(t, cond, negated);
 
 	const char *left = translate(t, cond->left, negated);
-	return join(t, left, (cond->kind == COND_AND) != negated, translate(t, cond->right, negated));
+	return join(t, left, (cond->kind == COND_AND) != negated,
+		    translate(t, cond->right, negated));
 }
 
 struct pushdown pushdown_of(const struct live_probe *probe, struct arena *a)

@@ -17,14 +17,18 @@ struct live_probe *requests_add(struct requests *r, struct event_desc desc)
 {
 	struct live_probe *probe = ARENA_NEW(r->arena, struct live_probe);
 
-	*probe = (struct live_probe){ r->current, .full_desc = desc, .number = (uint32_t)r->probes.n };
+	*probe = (struct live_probe){ r->current, .full_desc = desc,
+				      .number = (uint32_t)r->probes.n };
 	*ARENA_PUSH(r->arena, &r->probes) = probe;
 	return probe;
 }
 
 struct live_probe *requests_add_plan(struct requests *r, const struct plan *plan)
 {
-	struct live_probe *probe = requests_add(r, (struct event_desc){ 0, EVENT_PROBE, plan->group, plan->name, plan->func, plan->is_return, plan->program.fields, plan->program.n_fields });
+	struct live_probe *probe = requests_add(
+		r, (struct event_desc){ 0, EVENT_PROBE, plan->group, plan->name, plan->func,
+					plan->is_return, plan->program.fields,
+					plan->program.n_fields });
 
 	probe->plan = arena_copy(r->arena, plan, sizeof(*plan));
 	probe->finish = finish_new(&probe->plan->program, r->arena);
@@ -41,17 +45,20 @@ static bool make_return(struct spec *spec, struct err *e)
 	return err_remedy(e, "time the span between two points with --from SPEC --to SPEC");
 }
 
-bool requests_plan(struct requests *r, const char *file, const char *text, struct plan_list *plans, struct err *e)
+bool requests_plan(struct requests *r, const char *file, const char *text, struct plan_list *plans,
+		   struct err *e)
 {
 	const struct run_options *options = r->options;
 	struct plan_options plan_options = r->plan_options;
 	struct spec *spec = ARENA_NEW(r->arena, struct spec);
 	enum request_role role = r->current->role;
 
-	if (!spec_parse(text, r->arena, spec, e) || (role == REQUEST_SHOWN && options->as_returns && !make_return(spec, e)))
+	if (!spec_parse(text, r->arena, spec, e) ||
+	    (role == REQUEST_SHOWN && options->as_returns && !make_return(spec, e)))
 		return false;
 	if (role == REQUEST_SHOWN) {
-		plan_options.default_values = spec->place == SPEC_RETURN ? options->return_values : options->entry_values;
+		plan_options.default_values =
+			spec->place == SPEC_RETURN ? options->return_values : options->entry_values;
 		plan_options.extra_values = options->extra_values;
 	} else if (role == REQUEST_CONTEXT) {
 		plan_options.default_values = "$params";
@@ -59,7 +66,8 @@ bool requests_plan(struct requests *r, const char *file, const char *text, struc
 	return files_plan(r->files, file, spec, &plan_options, r->arena, plans, e);
 }
 
-static bool read_plan_file(struct requests *r, const char *path, struct plan_list *plans, struct err *e)
+static bool read_plan_file(struct requests *r, const char *path, struct plan_list *plans,
+			   struct err *e)
 {
 	size_t size;
 	const char *text = file_read(r->arena, path, MAX_PLAN_FILE, &size);
@@ -70,7 +78,8 @@ static bool read_plan_file(struct requests *r, const char *path, struct plan_lis
 	}
 	if (r->current->file && !files_named(r->files, r->current->file, e))
 		return false;
-	return planfile_read((struct bytes){ (const uint8_t *)text, size }, path, files_of_build, r->files, r->arena, plans, e);
+	return planfile_read((struct bytes){ (const uint8_t *)text, size }, path, files_of_build,
+			     r->files, r->arena, plans, e);
 }
 
 static bool add_request(struct requests *r, const struct request *request, struct err *e)
@@ -80,7 +89,9 @@ static bool add_request(struct requests *r, const struct request *request, struc
 	r->current = request;
 	if (request->kind == REQUEST_EVENT)
 		return requests_add_events(r, request->text, e);
-	if (request->kind == REQUEST_PLAN ? !read_plan_file(r, request->text, &plans, e) : !requests_plan(r, request->file, request->text, &plans, e))
+	if (request->kind == REQUEST_PLAN
+		    ? !read_plan_file(r, request->text, &plans, e)
+		    : !requests_plan(r, request->file, request->text, &plans, e))
 		return false;
 	for (size_t i = 0; i < plans.n; i++)
 		requests_add_plan(r, &plans.at[i]);
@@ -103,7 +114,8 @@ static void list_context_keys(struct requests *r)
 	for (size_t i = 0; i < r->probes.n; i++) {
 		const struct live_probe *probe = r->probes.at[i];
 
-		for (size_t j = 0; probe->request->role == REQUEST_CONTEXT && j < n_shown(probe); j++) {
+		for (size_t j = 0; probe->request->role == REQUEST_CONTEXT && j < n_shown(probe);
+		     j++) {
 			const struct field *field = &probe->full_desc.fields[j];
 			size_t known = 0;
 
@@ -120,7 +132,8 @@ static void list_context_keys(struct requests *r)
 
 static bool attach_filters(struct requests *r, struct live_probe *probe, struct err *e)
 {
-	const char *texts[] = { probe->plan ? probe->plan->condition : NULL, probe->request->filter };
+	const char *texts[] = { probe->plan ? probe->plan->condition : NULL,
+				probe->request->filter };
 
 	for (size_t i = 0; i < COUNT(texts); i++) {
 		if (!texts[i])
@@ -142,7 +155,8 @@ static bool check_conditions(struct requests *r, struct err *e)
 
 	for (size_t i = 0; i < r->probes.n; i++) {
 		struct live_probe *probe = r->probes.at[i];
-		bool is_last = i + 1 == r->probes.n || r->probes.at[i + 1]->request != probe->request;
+		bool is_last =
+			i + 1 == r->probes.n || r->probes.at[i + 1]->request != probe->request;
 
 		if (attach_filters(r, probe, e)) {
 			probe->number = (uint32_t)n_kept;
@@ -161,7 +175,8 @@ static const char *signature(const struct live_probe *probe, struct arena *a)
 	const struct event_desc *desc = &probe->full_desc;
 	struct out text = { 0 };
 
-	out_printf(&text, "%p %d %s:%s %s", (const void *)probe->request, desc->is_return, desc->group, desc->name, desc->func ? desc->func : "");
+	out_printf(&text, "%p %d %s:%s %s", (const void *)probe->request, desc->is_return,
+		   desc->group, desc->name, desc->func ? desc->func : "");
 	for (size_t i = 0; i < n_shown(probe); i++)
 		words_put_field(&text, &desc->fields[i]);
 	return out_take(&text, a);
@@ -178,7 +193,8 @@ static void list_descriptions(struct requests *r)
 		void **slot = hash_put_str(&alike, signature(probe, &scratch));
 
 		if (!*slot) {
-			struct event_desc *desc = *slot = arena_copy(r->arena, &probe->full_desc, sizeof(*desc));
+			struct event_desc *desc = *slot =
+				arena_copy(r->arena, &probe->full_desc, sizeof(*desc));
 
 			desc->n_fields = n_shown(probe);
 			desc->index = r->info->n_descs;
@@ -194,7 +210,9 @@ static void list_descriptions(struct requests *r)
 
 static bool read_plan_options(struct requests *r, struct err *e)
 {
-	static const enum plan_returns returns[] = { [RETURN_AUTO] = PLAN_RETURNS_AUTO, [RETURN_KERNEL] = PLAN_RETURNS_KERNEL, [RETURN_EXITS] = PLAN_RETURNS_EXITS };
+	static const enum plan_returns returns[] = { [RETURN_AUTO] = PLAN_RETURNS_AUTO,
+						     [RETURN_KERNEL] = PLAN_RETURNS_KERNEL,
+						     [RETURN_EXITS] = PLAN_RETURNS_EXITS };
 	const struct run_options *options = r->options;
 	struct err ignored;
 
@@ -203,8 +221,11 @@ static bool read_plan_options(struct requests *r, struct err *e)
 		.max_sites = options->max_sites,
 		.string_size = options->string_size,
 		.may_slide = !options->exact_site,
-		/* Without the right to ask, the run fails later; a mistake in a spec is told first. */
-		.no_arrays = requests_tracefs(r, &ignored) && tracefs_check_writable(r->tracefs, &ignored) && !tracefs_has(r->tracefs, TRACEFS_ARRAYS),
+		/* Without the right to ask, the run fails later; a mistake in a spec is told first.
+		 */
+		.no_arrays = requests_tracefs(r, &ignored) &&
+			     tracefs_check_writable(r->tracefs, &ignored) &&
+			     !tracefs_has(r->tracefs, TRACEFS_ARRAYS),
 		.returns = returns[options->return_mode],
 	};
 	if (options->types_file)

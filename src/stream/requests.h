@@ -12,7 +12,7 @@ struct requests {
 	const struct run_options *options;
 	struct arena *arena;
 	struct files *files;
-	struct tracefs *tracefs; /* opened on first need: see requests_tracefs() */
+	struct tracefs *tracefs;  /* opened on first need: see requests_tracefs() */
 	struct source_info *info; /* gets the descriptions and context keys */
 
 	struct live_probe_list probes;
@@ -27,7 +27,8 @@ bool requests_tracefs(struct requests *r, struct err *e);
 /* For the parts that resolve one kind of request. */
 struct live_probe *requests_add(struct requests *r, struct event_desc desc);
 struct live_probe *requests_add_plan(struct requests *r, const struct plan *plan);
-bool requests_plan(struct requests *r, const char *file, const char *spec, struct plan_list *plans, struct err *e);
+bool requests_plan(struct requests *r, const char *file, const char *spec, struct plan_list *plans,
+		   struct err *e);
 
 /* -e: see requests_event.c. */
 bool requests_add_events(struct requests *r, const char *name, struct err *e);

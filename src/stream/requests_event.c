@@ -18,7 +18,8 @@ struct lookup {
 	size_t first_probe;
 };
 
-static const struct tracefs_probe *line_of(const struct lookup *l, const char *group, const char *name)
+static const struct tracefs_probe *line_of(const struct lookup *l, const char *group,
+					   const char *name)
 {
 	for (size_t i = 0; i < l->lines.n; i++)
 		if (str_equal(l->lines.at[i].group, group) && str_equal(l->lines.at[i].name, name))
@@ -31,8 +32,10 @@ static bool is_added(const struct requests *r, const char *group, const char *na
 	for (size_t i = 0; i < r->probes.n; i++) {
 		const struct live_probe *probe = r->probes.at[i];
 
-		if (probe->request->kind == REQUEST_EVENT && probe->request->role == r->current->role &&
-		    str_equal(probe->full_desc.group, group) && str_equal(probe->full_desc.name, name))
+		if (probe->request->kind == REQUEST_EVENT &&
+		    probe->request->role == r->current->role &&
+		    str_equal(probe->full_desc.group, group) &&
+		    str_equal(probe->full_desc.name, name))
 			return true;
 	}
 	return false;
@@ -66,13 +69,16 @@ static bool add_existing(struct lookup *l, const char *group, const char *name, 
 
 	if (is_added(r, group, name))
 		return true;
-	if (line && tracefs_check_writable(r->tracefs, &ignored) && lasting_load(r->tracefs, r->files, group, name, l->arena, &plans)) {
+	if (line && tracefs_check_writable(r->tracefs, &ignored) &&
+	    lasting_load(r->tracefs, r->files, group, name, l->arena, &plans)) {
 		for (size_t i = 0; i < plans.n; i++)
 			requests_add_plan(r, &plans.at[i])->is_lasting = true;
 		return true;
 	}
 
-	const char *text = tracefs_read(r->tracefs, arena_printf(l->arena, "events/%s/%s/format", group, name), l->arena, e);
+	const char *text =
+		tracefs_read(r->tracefs, arena_printf(l->arena, "events/%s/%s/format", group, name),
+			     l->arena, e);
 	struct format *format = text ? format_parse(group, text, l->arena, e) : NULL;
 	if (!format)
 		return false;
@@ -82,8 +88,12 @@ static bool add_existing(struct lookup *l, const char *group, const char *name, 
 	probe->is_lasting = true;
 	probe->full_desc.func = line ? function_of(l, line) : NULL;
 	probe->counter = (struct tap_event){
-		arena_printf(l->arena, "%s:%s", group, name), PERF_TYPE_TRACEPOINT, format->id,
-		.is_uprobe = line != NULL, .target_only = line && (line->is_return || line->semaphore_offset), .wants_stack = true,
+		arena_printf(l->arena, "%s:%s", group, name),
+		PERF_TYPE_TRACEPOINT,
+		format->id,
+		.is_uprobe = line != NULL,
+		.target_only = line && (line->is_return || line->semaphore_offset),
+		.wants_stack = true,
 	};
 	return true;
 }
@@ -94,12 +104,14 @@ static bool is_same_file(const struct module *a, const struct module *b)
 }
 
 /* The event that is on this very site already, or NULL. */
-static const struct tracefs_probe *line_at(const struct lookup *l, const char *group, const struct module *m, uint64_t offset)
+static const struct tracefs_probe *line_at(const struct lookup *l, const char *group,
+					   const struct module *m, uint64_t offset)
 {
 	for (size_t i = 0; i < l->lines.n; i++) {
 		const struct tracefs_probe *line = &l->lines.at[i];
 
-		if (line->offset == offset && !line->is_return && str_equal(line->group, group) && is_same_file(module_of(l, line), m))
+		if (line->offset == offset && !line->is_return && str_equal(line->group, group) &&
+		    is_same_file(module_of(l, line), m))
 			return line;
 	}
 	return NULL;
@@ -109,7 +121,8 @@ static const char *free_name(const struct lookup *l, const struct plan *plan)
 {
 	const char *name = plan->name;
 
-	for (unsigned n = 1; line_of(l, plan->group, name) || is_added(l->requests, plan->group, name); n++)
+	for (unsigned n = 1;
+	     line_of(l, plan->group, name) || is_added(l->requests, plan->group, name); n++)
 		name = arena_printf(l->arena, "%s_%u", plan->name, n);
 	return name;
 }
@@ -119,7 +132,9 @@ static bool is_planned(const struct requests *r, const struct plan *plan)
 	for (size_t i = 0; i < r->probes.n; i++) {
 		const struct live_probe *probe = r->probes.at[i];
 
-		if (probe->request->kind == REQUEST_EVENT && probe->plan && probe->plan->module == plan->module && probe->plan->vaddr == plan->vaddr && probe->plan->is_marker)
+		if (probe->request->kind == REQUEST_EVENT && probe->plan &&
+		    probe->plan->module == plan->module && probe->plan->vaddr == plan->vaddr &&
+		    probe->plan->is_marker)
 			return true;
 	}
 	return false;
@@ -130,11 +145,15 @@ static bool plan_markers(struct lookup *l, const char *spec, struct plan_list *p
 {
 	struct requests *r = l->requests;
 	const struct target *target = &r->options->target;
-	bool is_everywhere = !r->current->file && (target->all || (!target->command && !target->pids.n && !target->tids.n));
+	bool is_everywhere =
+		!r->current->file &&
+		(target->all || (!target->command && !target->pids.n && !target->tids.n));
 	struct hash tried = { 0 };
 
 	for (size_t i = 0; is_everywhere && i < l->lines.n; i++) {
-		const char *path = glob_match(l->group, l->lines.at[i].group) ? lasting_path(&l->lines.at[i], l->arena) : NULL;
+		const char *path = glob_match(l->group, l->lines.at[i].group)
+					   ? lasting_path(&l->lines.at[i], l->arena)
+					   : NULL;
 
 		if (path && !hash_get_str(&tried, path)) {
 			*hash_put_str(&tried, path) = l;
@@ -153,7 +172,8 @@ static bool add_markers(struct lookup *l, struct err *e)
 		return false;
 	for (size_t i = 0; i < plans.n; i++) {
 		struct plan plan = plans.at[i];
-		const struct tracefs_probe *line = line_at(l, plan.group, plan.module, plan.points.at[0].file_offset);
+		const struct tracefs_probe *line =
+			line_at(l, plan.group, plan.module, plan.points.at[0].file_offset);
 
 		if (line && !add_existing(l, line->group, line->name, e))
 			return false;
@@ -165,16 +185,20 @@ static bool add_markers(struct lookup *l, struct err *e)
 	return true;
 }
 
-static bool is_site_chosen(const struct lookup *l, const char *group, const struct module *m, const struct sdt_marker *marker)
+static bool is_site_chosen(const struct lookup *l, const char *group, const struct module *m,
+			   const struct sdt_marker *marker)
 {
 	uint64_t offset;
-	const struct tracefs_probe *line = elf_vaddr_to_offset(m->elf, marker->vaddr, &offset) ? line_at(l, group, m, offset) : NULL;
+	const struct tracefs_probe *line = elf_vaddr_to_offset(m->elf, marker->vaddr, &offset)
+						   ? line_at(l, group, m, offset)
+						   : NULL;
 
 	return line && is_added(l->requests, line->group, line->name);
 }
 
 /* Events that exist may cover only some of a marker's sites. */
-static void warn_of_other_sites(const struct lookup *l, const struct tracefs_probe *line, struct hash *warned)
+static void warn_of_other_sites(const struct lookup *l, const struct tracefs_probe *line,
+				struct hash *warned)
 {
 	struct module *m = module_of(l, line);
 	struct sdt_list markers = { 0 };
@@ -183,12 +207,14 @@ static void warn_of_other_sites(const struct lookup *l, const struct tracefs_pro
 	struct err ignored;
 	uint64_t vaddr;
 
-	if (!m || !elf_offset_to_vaddr(m->elf, line->offset, &vaddr) || !sdt_read(m->elf, l->arena, &markers, &ignored))
+	if (!m || !elf_offset_to_vaddr(m->elf, line->offset, &vaddr) ||
+	    !sdt_read(m->elf, l->arena, &markers, &ignored))
 		return;
 	for (size_t i = 0; i < markers.n; i++)
 		own = markers.at[i].vaddr == vaddr ? &markers.at[i] : own;
 	for (size_t i = 0; own && i < markers.n; i++) {
-		if (str_equal(markers.at[i].provider, own->provider) && str_equal(markers.at[i].name, own->name)) {
+		if (str_equal(markers.at[i].provider, own->provider) &&
+		    str_equal(markers.at[i].name, own->name)) {
 			n_sites++;
 			n_chosen += is_site_chosen(l, line->group, m, &markers.at[i]);
 		}
@@ -196,7 +222,10 @@ static void warn_of_other_sites(const struct lookup *l, const struct tracefs_pro
 	if (n_chosen == n_sites || hash_get_str(warned, own->name))
 		return;
 	*hash_put_str(warned, own->name) = m;
-	notice_warning("marker %s:%s has %zu sites, and %s leaves %zu of them out; the spec %%%s:%s takes them all", own->provider, own->name, n_sites, l->text, n_sites - n_chosen, own->provider, own->name);
+	notice_warning("marker %s:%s has %zu sites, and %s leaves %zu of them out; the spec "
+		       "%%%s:%s takes them all",
+		       own->provider, own->name, n_sites, l->text, n_sites - n_chosen,
+		       own->provider, own->name);
 }
 
 static void report_markers(const struct lookup *l, bool by_existing_events)
@@ -205,9 +234,11 @@ static void report_markers(const struct lookup *l, bool by_existing_events)
 	struct hash warned = { 0 };
 
 	if (probes->n - l->first_probe > 1)
-		notice_warning("Recording on %zu occurrences of %s", probes->n - l->first_probe, l->text);
+		notice_warning("Recording on %zu occurrences of %s", probes->n - l->first_probe,
+			       l->text);
 	for (size_t i = l->first_probe; by_existing_events && i < probes->n; i++) {
-		const struct tracefs_probe *line = line_of(l, probes->at[i]->full_desc.group, probes->at[i]->full_desc.name);
+		const struct tracefs_probe *line =
+			line_of(l, probes->at[i]->full_desc.group, probes->at[i]->full_desc.name);
 
 		if (line)
 			warn_of_other_sites(l, line, &warned);
@@ -228,22 +259,29 @@ static bool not_found(struct lookup *l, struct err *e)
 	err_set(e, ERR_NOT_FOUND, "there is no event '%s'", l->text);
 	if (near.n)
 		return err_remedy(e, "%s", suggest_text(&near, l->arena));
-	return err_remedy(e, "'vartap list' shows the events; 'vartap probe' adds one, and --probe SPEC sets one for this run");
+	return err_remedy(e, "'vartap list' shows the events; 'vartap probe' adds one, and --probe "
+			     "SPEC sets one for this run");
 }
 
-static bool add_counter(struct requests *r, const char *name, struct tap_event counter, struct err *e)
+static bool add_counter(struct requests *r, const char *name, struct tap_event counter,
+			struct err *e)
 {
 	if (!tap_counter_works(&counter)) {
 		err_set(e, ERR_UNSUPPORTED, "this machine cannot count %s", name);
-		return err_remedy(e, "cpu-clock, task-clock, page-faults and context-switches need no hardware counters");
+		return err_remedy(e, "cpu-clock, task-clock, page-faults and context-switches need "
+				     "no hardware counters");
 	}
 
-	struct live_probe *probe = requests_add(r, (struct event_desc){ 0, EVENT_COUNTER, "", name, .counter_type = counter.type, .counter_config = counter.config });
+	struct live_probe *probe = requests_add(
+		r, (struct event_desc){ 0, EVENT_COUNTER, "", name, .counter_type = counter.type,
+					.counter_config = counter.config });
 	probe->counter = counter;
 	probe->counter.wants_stack = true;
 	probe->counter.period = r->options->sample_period;
 	if (!probe->counter.period)
-		probe->counter.frequency = r->options->sample_frequency ? r->options->sample_frequency : DEFAULT_SAMPLE_FREQUENCY;
+		probe->counter.frequency = r->options->sample_frequency
+						   ? r->options->sample_frequency
+						   : DEFAULT_SAMPLE_FREQUENCY;
 	return true;
 }
 
@@ -256,7 +294,8 @@ static void split_name(struct lookup *l)
 	if (*l->text == '%' && !str_starts(l->group, "sdt_"))
 		l->group = arena_printf(l->arena, "sdt_%s", l->group);
 	if (str_ends(l->name, "%return"))
-		l->name = arena_printf(l->arena, "%.*s__return", (int)strcspn(l->name, "%"), l->name);
+		l->name =
+			arena_printf(l->arena, "%.*s__return", (int)strcspn(l->name, "%"), l->name);
 }
 
 bool requests_add_events(struct requests *r, const char *text, struct err *e)
@@ -270,15 +309,19 @@ bool requests_add_events(struct requests *r, const char *text, struct err *e)
 	if (tap_counter_named(text, &counter))
 		return add_counter(r, text, counter, e);
 	split_name(&l);
-	if (!requests_tracefs(r, e) || !tracefs_events(r->tracefs, l.group, l.name, l.arena, &existing, e))
+	if (!requests_tracefs(r, e) ||
+	    !tracefs_events(r->tracefs, l.group, l.name, l.arena, &existing, e))
 		return false;
 	tracefs_list(r->tracefs, l.arena, &l.lines, &ignored);
 
 	for (size_t i = 0; i < existing.n; i++) {
-		const char *colon = strchr(existing.at[i], ':'), *group = arena_strndup(l.arena, existing.at[i], (size_t)(colon - existing.at[i]));
+		const char *colon = strchr(existing.at[i], ':'),
+			   *group = arena_strndup(l.arena, existing.at[i],
+						  (size_t)(colon - existing.at[i]));
 
 		/* ftrace's own events cannot be opened, and another run's are its own business. */
-		if (scratch_is_group(group) || (str_equal(group, "ftrace") && !str_equal(l.group, group)))
+		if (scratch_is_group(group) ||
+		    (str_equal(group, "ftrace") && !str_equal(l.group, group)))
 			continue;
 		n_matches++;
 		if (!add_existing(&l, group, colon + 1, e))

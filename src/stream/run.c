@@ -9,7 +9,8 @@
 
 static bool is_one_name(const struct live_probe *a, const struct live_probe *b)
 {
-	return a->request == b->request && str_equal(a->desc->group, b->desc->group) && str_equal(a->desc->name, b->desc->name);
+	return a->request == b->request && str_equal(a->desc->group, b->desc->group) &&
+	       str_equal(a->desc->name, b->desc->name);
 }
 
 static bool needs_samples(const struct live_probe *probe)
@@ -41,8 +42,12 @@ static bool choose_counting(struct run *run, struct err *e)
 	*counts_only &= n_names <= MAX_COUNTED_NAMES && n_points <= MAX_COUNTED_SITES;
 	if (!was_wished || *counts_only || !counter)
 		return true;
-	err_set(e, ERR_USAGE, "%s cannot be counted in a run that reads each hit, for its values or a condition", counter);
-	return err_remedy(e, "count it in a run of its own, or per call with 'vartap latency --counters %s'", counter);
+	err_set(e, ERR_USAGE,
+		"%s cannot be counted in a run that reads each hit, for its values or a condition",
+		counter);
+	return err_remedy(
+		e, "count it in a run of its own, or per call with 'vartap latency --counters %s'",
+		counter);
 }
 
 static void choose_counters(struct run *run)
@@ -54,7 +59,8 @@ static void choose_counters(struct run *run)
 		if (tap_counter_named(wanted.at[i], &counter) && tap_counter_works(&counter))
 			*ARENA_PUSH(&run->arena, kept) = wanted.at[i];
 		else
-			notice_warning("this machine has no counter %s, so it is left out", wanted.at[i]);
+			notice_warning("this machine has no counter %s, so it is left out",
+				       wanted.at[i]);
 	}
 	run->options.tap.counters = *kept;
 }
@@ -62,7 +68,8 @@ static void choose_counters(struct run *run)
 static bool checks_addresses(const struct program *p)
 {
 	for (size_t i = 0; i < p->n_ops; i++)
-		if (p->ops[i].code == OP_PEEK || (p->ops[i].code == OP_READ && p->ops[i].a != PROGRAM_NONE))
+		if (p->ops[i].code == OP_PEEK ||
+		    (p->ops[i].code == OP_READ && p->ops[i].a != PROGRAM_NONE))
 			return true;
 	return false;
 }
@@ -75,7 +82,8 @@ static bool is_running_in_target(struct run *run, const struct module *m)
 	if (target->pids.n || target->tids.n)
 		mapped = files_of_target(run->requests.files, false);
 	for (size_t i = 0; i < mapped.n; i++)
-		if (mapped.at[i]->elf->inode == m->elf->inode && mapped.at[i]->elf->device == m->elf->device)
+		if (mapped.at[i]->elf->inode == m->elf->inode &&
+		    mapped.at[i]->elf->device == m->elf->device)
 			return true;
 	return false;
 }
@@ -88,16 +96,27 @@ static bool check_plan(struct run *run, const struct plan *plan, struct err *e)
 	for (size_t i = 0; i < plan->points.n; i++)
 		has_semaphore |= plan->points.at[i].semaphore_offset != 0;
 	if (elf->arch != arch_host()) {
-		err_set(e, ERR_UNSUPPORTED, "%s is built for %s, and this host is %s", plan->module->path, elf->arch->name, arch_host()->name);
-		return err_remedy(e, "'vartap probe --export PLAN' makes a plan to use on such a host");
+		err_set(e, ERR_UNSUPPORTED, "%s is built for %s, and this host is %s",
+			plan->module->path, elf->arch->name, arch_host()->name);
+		return err_remedy(
+			e, "'vartap probe --export PLAN' makes a plan to use on such a host");
 	}
 	if (has_semaphore && !tracefs_has(&run->tracefs, TRACEFS_SEMAPHORES)) {
-		err_set(e, ERR_UNSUPPORTED, "marker %s fires only while its semaphore is raised, which this kernel cannot do", plan->name);
-		return err_remedy(e, "that takes Linux 4.20; probe the function around the marker instead");
+		err_set(e, ERR_UNSUPPORTED,
+			"marker %s fires only while its semaphore is raised, which this kernel "
+			"cannot do",
+			plan->name);
+		return err_remedy(
+			e, "that takes Linux 4.20; probe the function around the marker instead");
 	}
-	if (has_semaphore && plan->semaphore_needs_started && !is_running_in_target(run, plan->module)) {
-		err_set(e, ERR_UNSAFE, "in a starting program the kernel would raise the wrong word for the semaphore of marker %s, because two segments of %s share a page", plan->name, plan->module->path);
-		return err_remedy(e, "attach with -p once the program runs, or link it with -Wl,-z,separate-loadable-segments");
+	if (has_semaphore && plan->semaphore_needs_started &&
+	    !is_running_in_target(run, plan->module)) {
+		err_set(e, ERR_UNSAFE,
+			"in a starting program the kernel would raise the wrong word for the "
+			"semaphore of marker %s, because two segments of %s share a page",
+			plan->name, plan->module->path);
+		return err_remedy(e, "attach with -p once the program runs, or link it with "
+				     "-Wl,-z,separate-loadable-segments");
 	}
 	return true;
 }
@@ -111,7 +130,9 @@ static void add_points(struct run *run, struct live_probe *probe)
 			continue;
 
 		struct live_point *point = ARENA_NEW(&run->arena, struct live_point);
-		*point = (struct live_point){ probe, &plan->points.at[i], (uint32_t)run->points.n, arena_array(&run->arena, plan->program.n_fetches, sizeof(*point->offsets)) };
+		*point = (struct live_point){ probe, &plan->points.at[i], (uint32_t)run->points.n,
+					      arena_array(&run->arena, plan->program.n_fetches,
+							  sizeof(*point->offsets)) };
 		*ARENA_PUSH(&run->arena, &run->points) = point;
 		pack_add(&run->packer, point);
 	}
@@ -122,14 +143,18 @@ static bool start_packer(struct run *run, struct err *e)
 {
 	struct tracefs *t = &run->tracefs;
 
-	if (!requests_tracefs(&run->requests, e) || !tracefs_check_writable(t, e) || !scratch_open(&run->scratch, t, e))
+	if (!requests_tracefs(&run->requests, e) || !tracefs_check_writable(t, e) ||
+	    !scratch_open(&run->scratch, t, e))
 		return false;
 	run->has_scratch = true;
-	run->packer = (struct packer){ &run->arena, &run->scratch, tracefs_has(t, TRACEFS_ARRAYS), tracefs_has(t, TRACEFS_MULTI_SITE) && tracefs_has(t, TRACEFS_IMMEDIATES) };
+	run->packer = (struct packer){ &run->arena, &run->scratch, tracefs_has(t, TRACEFS_ARRAYS),
+				       tracefs_has(t, TRACEFS_MULTI_SITE) &&
+					       tracefs_has(t, TRACEFS_IMMEDIATES) };
 	if (!run->packer.has_arrays)
 		notice("this kernel cannot fetch arrays, so fewer long values fit in a hit");
 	if (!run->packer.has_multi_site)
-		notice("this kernel needs an event for each site, so many sites are slow to remove");
+		notice("this kernel needs an event for each site, so many sites are slow to "
+		       "remove");
 	return true;
 }
 
@@ -140,7 +165,8 @@ static bool define_probes(struct run *run, struct err *e)
 	for (size_t i = 0; i < probes->n; i++) {
 		if (!probes->at[i]->plan)
 			continue;
-		if ((!run->has_scratch && !start_packer(run, e)) || !check_plan(run, probes->at[i]->plan, e))
+		if ((!run->has_scratch && !start_packer(run, e)) ||
+		    !check_plan(run, probes->at[i]->plan, e))
 			return false;
 		add_points(run, probes->at[i]);
 	}
@@ -155,7 +181,8 @@ struct tap_events {
 	size_t n, cap;
 };
 
-static void add_channel(struct run *run, struct run_channel channel, struct tap_event event, struct tap_events *events)
+static void add_channel(struct run *run, struct run_channel channel, struct tap_event event,
+			struct tap_events *events)
 {
 	*ARENA_PUSH(&run->arena, &run->channels) = channel;
 	*ARENA_PUSH(&run->arena, events) = event;
@@ -168,10 +195,13 @@ static void add_counted(struct run *run, struct pack *pack, struct tap_events *e
 		struct live_probe *probe = pack->points.at[first]->probe;
 		struct tap_event event = pack->event;
 
-		for (next = first; next < pack->points.n && is_one_name(probe, pack->points.at[next]->probe);)
+		for (next = first;
+		     next < pack->points.n && is_one_name(probe, pack->points.at[next]->probe);)
 			next++;
 		if (next - first < pack->points.n)
-			event.filter = arena_printf(&run->arena, "s >= %u && s <= %u", pack->points.at[first]->number, pack->points.at[next - 1]->number);
+			event.filter = arena_printf(&run->arena, "s >= %u && s <= %u",
+						    pack->points.at[first]->number,
+						    pack->points.at[next - 1]->number);
 		add_channel(run, (struct run_channel){ pack, probe, event.filter }, event, events);
 	}
 }
@@ -195,7 +225,8 @@ static struct tap_events list_channels(struct run *run)
 		if (probe->format)
 			probe->counter.filter = pushdown_for_format(probe, &run->arena);
 		if (!probe->plan)
-			add_channel(run, (struct run_channel){ .probe = probe }, probe->counter, &events);
+			add_channel(run, (struct run_channel){ .probe = probe }, probe->counter,
+				    &events);
 	}
 	return events;
 }
@@ -203,8 +234,10 @@ static struct tap_events list_channels(struct run *run)
 static void start_guard(struct run *run)
 {
 	const struct target *target = &run->options.target;
-	bool is_launched = target->command && !target->all && !target->pids.n && !target->tids.n && !target->user;
-	struct guard_limits limits = { !is_launched && !run->options.has_max_rate, run->options.max_rate };
+	bool is_launched = target->command && !target->all && !target->pids.n && !target->tids.n &&
+			   !target->user;
+	struct guard_limits limits = { !is_launched && !run->options.has_max_rate,
+				       run->options.max_rate };
 
 	if (run->packer.packs.n && (limits.by_cost || limits.max_rate))
 		run->guard = guard_new(limits, &run->requests.probes, &run->packer, &run->arena);
@@ -262,9 +295,16 @@ struct source *run_open(const struct run_options *options, struct err *e)
 {
 	struct run *run = heap_alloc(sizeof(*run));
 
-	*run = (struct run){ { &run->info, run_events_next, close_run }, { .run = run }, *options, .calls = { run_events_abandoned, run } };
+	*run = (struct run){ { &run->info, run_events_next, close_run },
+			     { .run = run },
+			     *options,
+			     .calls = { run_events_abandoned, run } };
 	run->requests = (struct requests){
-		&run->options, &run->arena, files_open(&run->options.target, &options->debug, (uint32_t)options->target_ns), &run->tracefs, &run->info,
+		&run->options,
+		&run->arena,
+		files_open(&run->options.target, &options->debug, (uint32_t)options->target_ns),
+		&run->tracefs,
+		&run->info,
 	};
 	if (requests_resolve(&run->requests, e) && choose_counting(run, e)) {
 		choose_counters(run);
@@ -352,12 +392,17 @@ void run_counts(struct run *run, struct arena *a, struct run_count_list *out)
 		const struct live_probe *probe = run->channels.at[count->event].probe;
 		size_t row = first;
 
-		while (probe->number && is_one_name(probe, run->requests.probes.at[probe->number - 1]))
+		while (probe->number &&
+		       is_one_name(probe, run->requests.probes.at[probe->number - 1]))
 			probe = run->requests.probes.at[probe->number - 1];
-		while (row < out->n && (out->at[row].desc != probe->desc || out->at[row].tid != count->tid))
+		while (row < out->n &&
+		       (out->at[row].desc != probe->desc || out->at[row].tid != count->tid))
 			row++;
 		if (row == out->n)
-			*ARENA_PUSH(a, out) = (struct run_count){ probe->desc, count->pid, count->tid, arena_strndup(a, count->comm, sizeof(count->comm)) };
+			*ARENA_PUSH(a, out) =
+				(struct run_count){ probe->desc, count->pid, count->tid,
+						    arena_strndup(a, count->comm,
+								  sizeof(count->comm)) };
 		out->at[row].count += count->count;
 		run->info.hits += probe->desc->class == EVENT_COUNTER ? 0 : count->count;
 	}

@@ -54,8 +54,8 @@ struct run_options {
 	struct strings extra_values; /* added wherever they can be read, as --by needs */
 	bool file_means_all;         /* with -x and no target, watch every process */
 
-	/* Called, unless NULL, once the probes are known to be good and before a command starts: the
-	 * moment to create an output file, so that a mistake overwrites nothing. */
+	/* Called, unless NULL, once the probes are known to be good and before a command starts:
+	 * the moment to create an output file, so that a mistake overwrites nothing. */
 	bool (*before_start)(void *context, struct err *e);
 	void *before_start_context;
 };

@@ -29,7 +29,8 @@ static const char *function_at(void *context, uint64_t address)
 	if (!run->symbolizer) {
 		struct debug_search search = { .symfs = run->options.debug.symfs };
 
-		run->symbolizer = symbolizer_new(run->info.tasks, &search, true, run->options.no_demangle);
+		run->symbolizer =
+			symbolizer_new(run->info.tasks, &search, true, run->options.no_demangle);
 	}
 	return address ? symbolizer_function(run->symbolizer, run->record.pid, address) : NULL;
 }
@@ -45,7 +46,8 @@ static struct call_key key_of(const struct run *run, const struct live_point *po
 	uint64_t frame = word_at(run, point->frame_at) + (uint64_t)point->point->frame_addend;
 
 	if (point->goroutine_at)
-		frame = word_at(run, point->goroutine_at) * 0x9e3779b97f4a7c15u + word_at(run, point->stack_top_at) - frame;
+		frame = word_at(run, point->goroutine_at) * 0x9e3779b97f4a7c15u +
+			word_at(run, point->stack_top_at) - frame;
 	return (struct call_key){ frame, run->record.pid, point->probe->number };
 }
 
@@ -59,7 +61,8 @@ static bool follow_call(struct run *run, const struct live_point *point, struct 
 	if (roles & POINT_LOOP && *call && (*call)->state == CALL_OWN)
 		roles &= point->probe->plan->is_return ? ~(unsigned)POINT_ENTRY : POINT_END;
 	if (roles & POINT_CALLEE && *call) {
-		/* Entered without a jump from our call, so that call was abandoned in this frame. */
+		/* Entered without a jump from our call, so that call was abandoned in this frame.
+		 */
 		if ((*call)->state == CALL_JUMPING) {
 			(*call)->state = CALL_HANDED_OVER;
 		} else {
@@ -72,7 +75,8 @@ static bool follow_call(struct run *run, const struct live_point *point, struct 
 	if (roles & POINT_TAIL && *call)
 		(*call)->state = CALL_JUMPING;
 
-	bool is_hit = roles & POINT_HIT || (roles & POINT_CALLEE_HIT && *call && (*call)->state != CALL_OWN);
+	bool is_hit = roles & POINT_HIT ||
+		      (roles & POINT_CALLEE_HIT && *call && (*call)->state != CALL_OWN);
 	if (*call && (roles & POINT_END || (is_hit && point->probe->plan->is_return)))
 		calls_leave(&run->calls, *call);
 	return is_hit;
@@ -90,10 +94,13 @@ static void time_call(struct run *run, const struct call *call, struct event *ev
 	event->counters = run->counters;
 }
 
-static struct live_probe *finish_planned(struct run *run, const struct pack *pack, struct event *event)
+static struct live_probe *finish_planned(struct run *run, const struct pack *pack,
+					 struct event *event)
 {
 	const struct bytes raw = run->record.raw;
-	uint64_t number = !pack->is_numbered ? pack->points.at[0]->number : raw.n >= pack->start + 4u ? load_le(raw.at + pack->start, 4) : UINT64_MAX;
+	uint64_t number = !pack->is_numbered          ? pack->points.at[0]->number
+			  : raw.n >= pack->start + 4u ? load_le(raw.at + pack->start, 4)
+						      : UINT64_MAX;
 	const struct live_point *point = number < run->points.n ? run->points.at[number] : NULL;
 	struct call *call = NULL;
 
@@ -106,13 +113,19 @@ static struct live_probe *finish_planned(struct run *run, const struct pack *pac
 
 	const struct plan *plan = point->probe->plan;
 	struct finish_input input = {
-		{ raw.at, point->offsets }, { call ? call->raw : NULL, call ? call->entry->offsets : NULL },
-		word_at(run, pack->ip_at) - point->point->vaddr, event->comm, run, is_readable, function_at,
+		{ raw.at, point->offsets },
+		{ call ? call->raw : NULL, call ? call->entry->offsets : NULL },
+		word_at(run, pack->ip_at) - point->point->vaddr,
+		event->comm,
+		run,
+		is_readable,
+		function_at,
 	};
 	event->values = finish_run(point->probe->finish, &input);
 	event->ip = input.bias + plan->vaddr;
 	if (plan->is_return)
-		event->caller = word_at(run, pack->is_return ? (uint16_t)(pack->ip_at + 8) : point->caller_at);
+		event->caller = word_at(run, pack->is_return ? (uint16_t)(pack->ip_at + 8)
+							     : point->caller_at);
 	if (plan->is_return && plan->module->elf->arch == &arch_arm64)
 		event->caller = bits_low(event->caller, ADDRESS_BITS);
 	if (plan->is_return && call)
@@ -126,9 +139,18 @@ static bool take_sample(struct run *run, const struct run_channel *channel, stru
 	struct live_probe *probe = channel->probe;
 
 	*event = (struct event){
-		EVENT_HIT, .time = record->time, .pid = record->pid, .tid = record->tid, .cpu = record->cpu,
-		.comm = tasks_comm(run->info.tasks, record->pid, record->tid), .ip = record->ip, .period = record->period ? record->period : 1,
-		.counters = record->counters, .n_counters = record->n_counters, .counter_names = run->info.counter_names.at, .record = record,
+		EVENT_HIT,
+		.time = record->time,
+		.pid = record->pid,
+		.tid = record->tid,
+		.cpu = record->cpu,
+		.comm = tasks_comm(run->info.tasks, record->pid, record->tid),
+		.ip = record->ip,
+		.period = record->period ? record->period : 1,
+		.counters = record->counters,
+		.n_counters = record->n_counters,
+		.counter_names = run->info.counter_names.at,
+		.record = record,
 	};
 	if (channel->pack)
 		probe = finish_planned(run, channel->pack, event);
@@ -172,7 +194,8 @@ static bool take_record(struct run *run, size_t channel, struct event *event)
 		return true;
 	}
 
-	*event = (struct event){ EVENT_TASK, .time = record->time, .pid = record->pid, .tid = record->tid, .cpu = record->cpu, .record = record };
+	*event = (struct event){ EVENT_TASK,         .time = record->time, .pid = record->pid,
+				 .tid = record->tid, .cpu = record->cpu,   .record = record };
 	switch (record->type) {
 	case PERF_RECORD_LOST:
 	case PERF_RECORD_LOST_SAMPLES:
@@ -192,10 +215,12 @@ static bool take_record(struct run *run, size_t channel, struct event *event)
 		if (run->context)
 			context_follow(run->context, record);
 		/* A new process may have the number, and the frames, of one that is gone. */
-		if ((record->type == PERF_RECORD_FORK && record->pid == record->tid) || (record->type == PERF_RECORD_COMM && record->misc & PERF_MISC_COMM_EXEC))
+		if ((record->type == PERF_RECORD_FORK && record->pid == record->tid) ||
+		    (record->type == PERF_RECORD_COMM && record->misc & PERF_MISC_COMM_EXEC))
 			calls_abandon_process(&run->calls, record->pid);
 		return record->type != PERF_RECORD_MMAP2 || !(record->misc & PERF_MISC_MMAP_DATA);
-	default: return false;
+	default:
+		return false;
 	}
 }
 
@@ -220,7 +245,8 @@ static void give_unpaired(struct run *run, struct event *event)
 		run->next_unpaired++;
 	run->n_unpaired[run->next_unpaired]--;
 	run->all_unpaired--;
-	*event = (struct event){ EVENT_UNPAIRED, run->info.descs[run->next_unpaired], run->record.time };
+	*event = (struct event){ EVENT_UNPAIRED, run->info.descs[run->next_unpaired],
+				 run->record.time };
 }
 
 bool run_events_next(struct source *source, struct event *event, struct err *e)
@@ -238,8 +264,11 @@ bool run_events_next(struct source *source, struct event *event, struct err *e)
 			tasks_tick(run->info.tasks, run->record.time);
 			*event = (struct event){ EVENT_TICK, .time = run->record.time };
 			return !run->guard || !guard_check(run->guard) || run_remove_marked(run, e);
-		case TAP_END: end_run(run); break;
-		case TAP_FAILED: return false;
+		case TAP_END:
+			end_run(run);
+			break;
+		case TAP_FAILED:
+			return false;
 		}
 	}
 	if (run->all_unpaired)

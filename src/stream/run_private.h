@@ -12,7 +12,7 @@
 struct run_channel {
 	struct pack *pack;
 	struct live_probe *probe; /* when only counting, also the probe whose name is counted */
-	const char *filter; /* then, what picks that name's sites */
+	const char *filter;       /* then, what picks that name's sites */
 	bool is_retired;
 };
 
@@ -35,9 +35,9 @@ struct run {
 	struct tap *tap;
 
 	struct calls calls;
-	struct context *context; /* or NULL */
-	bool context_is_broken; /* the guard removed a probe that keeps it up to date */
-	struct guard *guard; /* or NULL */
+	struct context *context;       /* or NULL */
+	bool context_is_broken;        /* the guard removed a probe that keeps it up to date */
+	struct guard *guard;           /* or NULL */
 	struct symbolizer *symbolizer; /* made on first use */
 
 	struct record record;
