@@ -278,6 +278,8 @@ static void add_entry(struct lookup *l, const struct die *function, struct named
 	if (!ranges_entry(function, &copy.entry) || !site_starts_call(l->m, function, l->scratch) ||
 	    (!copy.is_inlined && is_resolver(l->m, copy.entry, l->scratch)))
 		return;
+	if (!copy.linker_name && !copy.is_inlined)
+		copy.linker_name = code_callee_name(l->m, copy.entry);
 	copy.func = arena_strdup(l->a, named.func);
 	*ARENA_PUSH(l->scratch, &l->copies) = copy;
 }

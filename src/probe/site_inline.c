@@ -163,15 +163,26 @@ static bool leads_to(struct flow *f, const struct body_insn *from, const struct 
 	return false;
 }
 
-/* Padding takes the scope of whatever happens to precede it, so it does not count. */
-static size_t find_ways_in(struct region *region, const struct body_insn *ways[MAX_WAYS_IN])
+static bool starts_statement(const struct line_table *table, uint64_t vaddr)
+{
+	for (size_t i = lines_first_from(table, vaddr);
+	     i < table->n_rows && table->rows[i].vaddr == vaddr; i++)
+		if (table->rows[i].is_statement && table->rows[i].line)
+			return true;
+	return false;
+}
+
+/* Padding takes the scope of whatever precedes it, and an instruction that starts no statement may
+ * have been moved ahead of the call. So the first never counts, nor the second given `table`. */
+static size_t find_ways_in(struct region *region, const struct line_table *table, const struct body_insn *ways[MAX_WAYS_IN])
 {
 	struct flow *f = &region->flow;
 	size_t n = 0;
 
+	flow_restart(f);
 	flow_add(f, body_insn_at(f->body, f->body->entry));
 	for (const struct body_insn *at; n < MAX_WAYS_IN && (at = flow_next(f));) {
-		if (at->insn.kind == INSN_NOP || !is_inside(region, at->vaddr)) {
+		if (at->insn.kind == INSN_NOP || !is_inside(region, at->vaddr) || (table && !starts_statement(table, at->vaddr))) {
 			flow_add_successors(f, at);
 			continue;
 		}
@@ -183,21 +194,44 @@ static size_t find_ways_in(struct region *region, const struct body_insn *ways[M
 	return n;
 }
 
+static bool add_turns(struct site_search *s, struct copy copy, const struct region *region,
+		      struct arena *a, struct copy_list *out)
+{
+	const struct line_table *table = lines_of(copy.die.unit);
+	const struct body *b = region->flow.body;
+	uint64_t *addresses = arena_array(a, b->n, sizeof(*addresses));
+	struct die_list scopes = { 0 };
+	size_t n = 0;
+
+	for (const struct body_insn *at = b->at; at < b->at + b->n; at++)
+		if (at->insn.kind != INSN_NOP && is_inside(region, at->vaddr) &&
+		    starts_statement(table, at->vaddr))
+			addresses[n++] = at->vaddr;
+	if (n < 2)
+		return false;
+	scopes_around(&copy.die, a, &scopes);
+	n = site_one_per_turn(&scopes, 0, addresses, n);
+	for (size_t i = 0; i < n; i++) {
+		copy.entry = addresses[i];
+		*ARENA_PUSH(&s->scratch, out) = copy;
+	}
+	return n;
+}
+
 /* Of two ways in, both count only if no run of the host takes both. */
-static void add_ways_in(struct site_search *s, struct copy copy, struct copy_list *out)
+static bool add_ways_in(struct site_search *s, struct copy copy, struct region *region,
+			struct copy_list *out)
 {
 	const struct body_insn *ways[MAX_WAYS_IN];
-	struct arena temporary = { 0 };
-	struct err ignored;
-	const struct body *b = body_around(&s->bodies, s->m, copy.entry, &ignored);
-	struct region region = b ? region_of(b, &copy.die, &temporary) : (struct region){ 0 };
-	size_t n = b ? find_ways_in(&region, ways) : 0, n_kept = 0;
+	size_t n = find_ways_in(region, lines_of(copy.die.unit), ways), n_kept = 0;
 
+	if (!n)
+		n = find_ways_in(region, NULL, ways);
 	for (size_t i = 0; i < n; i++) {
 		size_t k = 0;
 
-		while (k < n_kept && !leads_to(&region.flow, ways[k], ways[i]) &&
-		       !leads_to(&region.flow, ways[i], ways[k]))
+		while (k < n_kept && !leads_to(&region->flow, ways[k], ways[i]) &&
+		       !leads_to(&region->flow, ways[i], ways[k]))
 			k++;
 		if (k < n_kept)
 			continue;
@@ -205,7 +239,18 @@ static void add_ways_in(struct site_search *s, struct copy copy, struct copy_lis
 		copy.entry = ways[i]->vaddr;
 		*ARENA_PUSH(&s->scratch, out) = copy;
 	}
-	if (!n)
+	return n;
+}
+
+static void add_unmarked(struct site_search *s, struct copy copy, struct copy_list *out)
+{
+	struct arena temporary = { 0 };
+	struct err ignored;
+	const struct body *b = body_around(&s->bodies, s->m, copy.entry, &ignored);
+	struct region region = b ? region_of(b, &copy.die, &temporary) : (struct region){ 0 };
+
+	if (!b ||
+	    !(add_turns(s, copy, &region, &temporary, out) || add_ways_in(s, copy, &region, out)))
 		*ARENA_PUSH(&s->scratch, out) = copy;
 	arena_free(&temporary);
 }
@@ -219,7 +264,7 @@ void site_place_inlined(struct site_search *s, struct copy_list *copies)
 		struct copy copy = copies->at[i];
 
 		if (copy.is_inlined && !has_entry_pc(&copy.die)) {
-			add_ways_in(s, copy, &placed);
+			add_unmarked(s, copy, &placed);
 			continue;
 		}
 		copy.has_view = copy.is_inlined && die_number(&copy.die, DW_AT_GNU_entry_view, &view);

@@ -125,6 +125,13 @@ struct line_rows {
 /* Leaves rows of which no two can be met in one pass of the line. */
 void site_choose_rows(const struct body *b, struct line_rows *rows);
 
+/* site_unrolled.c */
+
+/* `addresses` are those of one statement, in order; it lies on `line` in the last function of
+ * `scopes`. If they belong to several turns of an unrolled loop, moves the first of each turn to the
+ * front and gives their number. Otherwise gives 0. */
+size_t site_one_per_turn(const struct die_list *scopes, uint32_t line, uint64_t *addresses, size_t n);
+
 /* site_marker.c */
 
 bool site_find_markers(struct site_search *s);

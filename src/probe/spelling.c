@@ -41,6 +41,23 @@ static size_t noise_length(const char *at)
 	return 0;
 }
 
+/* Mangled names know no typedefs. */
+static const char *without_typedef(const char *word)
+{
+	static const char *const meanings[][2] = {
+		{ "size_t", "unsigned long" },   { "ssize_t", "long" },
+		{ "uint64_t", "unsigned long" }, { "int64_t", "long" },
+		{ "uint32_t", "unsigned int" },  { "int32_t", "int" },
+		{ "uint16_t", "unsigned short" }, { "int16_t", "short" },
+		{ "uint8_t", "unsigned char" },  { "int8_t", "signed char" },
+	};
+
+	for (size_t i = 0; i < COUNT(meanings); i++)
+		if (*word == *meanings[i][0] && str_equal(word, meanings[i][0]))
+			return meanings[i][1];
+	return word;
+}
+
 static struct strings tokens_of(const char *at, struct arena *a)
 {
 	struct strings tokens = { 0 };
@@ -54,7 +71,7 @@ static struct strings tokens_of(const char *at, struct arena *a)
 
 		size_t digits = strspn(at, "0123456789");
 		bool has_suffix = digits && digits + strspn(at + digits, "uUlL") == n;
-		*ARENA_PUSH(a, &tokens) = arena_strndup(a, at, has_suffix ? digits : n);
+		*ARENA_PUSH(a, &tokens) = without_typedef(arena_strndup(a, at, has_suffix ? digits : n));
 	}
 	return tokens;
 }
@@ -147,6 +164,7 @@ static const char *normalise(const char *text, struct arena *a)
 		{ "basic_string_view<char,std::char_traits<char>>", "string_view" },
 		{ "basic_ostream<char,std::char_traits<char>>", "ostream" },
 		{ "basic_istream<char,std::char_traits<char>>", "istream" },
+		{ "std::unsigned ", "unsigned " }, /* std::size_t */
 		{ "(void)", "()" },
 		{ " const,", "," }, /* a parameter's own const is no part of the function's type */
 		{ " const)", ")" },
