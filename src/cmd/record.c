@@ -1,0 +1,302 @@
+/* record.c - saves hits as perf.data. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/notice.h"
+#include "cmd/select.h"
+#include "cmd/stacks.h"
+#include "cmd/switches.h"
+#include "view/perfwrite.h"
+
+#define STATUS_INTERVAL_NS (200 * NS_PER_MS)
+
+struct record_args {
+	struct select_args select;
+	struct stacks_args stacks;
+	struct switches_args switches;
+	const char *output;
+	uint64_t max_size;
+};
+
+#define RUN(member) offsetof(struct record_args, select.run.member)
+#define NEEDS_HARDWARE "vartap records no hardware trace or sample detail; use perf for this"
+#define NO_SIDE_RECORDS "vartap records only hits, threads and mappings; use perf for this"
+#define ONE_FILE "a run writes one file; --max-size bounds it"
+
+static const struct opt perf_opts[] = {
+	{ 'R', "raw-samples", NULL, OPT_IGNORED },
+	{ 'B', "no-buildid", NULL, OPT_IGNORED },
+	{ 'N', "no-buildid-cache", NULL, OPT_IGNORED },
+	{ 'P', "period", NULL, OPT_IGNORED },
+	{ 'T', "timestamp", NULL, OPT_IGNORED },
+	{ 0, "affinity", "MODE", OPT_IGNORED },
+	{ 0, "aio", "[=N]", OPT_IGNORED },
+	{ 0, "buildid-all", NULL, OPT_IGNORED },
+	{ 0, "buildid-mmap", NULL, OPT_IGNORED },
+	{ 0, "mmap-flush", "N", OPT_IGNORED },
+	{ 0, "no-bpf-event", NULL, OPT_IGNORED },
+	{ 0, "no-buffering", NULL, OPT_IGNORED },
+	{ 0, "num-thread-synthesize", "N", OPT_IGNORED },
+	{ 0, "proc-map-timeout", "MS", OPT_IGNORED },
+	{ 0, "sample-cpu", NULL, OPT_IGNORED },
+	{ 0, "sample-identifier", NULL, OPT_IGNORED },
+	{ 0, "timestamp-boundary", NULL, OPT_IGNORED },
+
+	{ 'b', "branch-any", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
+	{ 'd', "data", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
+	{ 'I', "intr-regs", NULL, OPT_REFUSED, 0, "name the register in the probe, as in %di" },
+	{ 'j', "branch-filter", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
+	{ 'n', "no-samples", NULL, OPT_REFUSED, 0, "'vartap stat' counts without recording" },
+	{ 'r', "realtime", NULL, OPT_REFUSED, 0, "start vartap with chrt" },
+	{ 'S', "snapshot", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
+	{ 's', "stat", NULL, OPT_REFUSED, 0, "use 'vartap stat --per-thread'" },
+	{ 'W', "weight", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
+	{ 'z', "compression-level", NULL, OPT_REFUSED, 0, "pipe '-o -' into a compressor" },
+	{ 0, "all-cgroups", NULL, OPT_REFUSED, 0, NO_SIDE_RECORDS },
+	{ 0, "all-kernel", NULL, OPT_REFUSED },
+	{ 0, "all-user", NULL, OPT_REFUSED },
+	{ 0, "aux-sample", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
+	{ 0, "clang-opt", NULL, OPT_REFUSED, 0, "vartap uses no BPF" },
+	{ 0, "clang-path", NULL, OPT_REFUSED, 0, "vartap uses no BPF" },
+	{ 0, "code-page-size", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
+	{ 0, "control", NULL, OPT_REFUSED, 0, "-D delays the start, and --duration sets the end" },
+	{ 0, "data-page-size", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
+	{ 0, "debuginfod", NULL, OPT_REFUSED, 0, "fetch the file, and name it with --debug-file" },
+	{ 0, "dry-run", NULL, OPT_REFUSED, 0, "'vartap probe -D SPEC' shows what would be set" },
+	{ 0, "exclude-perf", NULL, OPT_REFUSED, 0, "use --filter 'comm != \"vartap\"'" },
+	{ 0, "group", NULL, OPT_REFUSED, 0, "--counters reads counters at each hit" },
+	{ 0, "kcore", NULL, OPT_REFUSED },
+	{ 0, "kernel-callchains", NULL, OPT_REFUSED },
+	{ 0, "namespaces", NULL, OPT_REFUSED, 0, NO_SIDE_RECORDS },
+	{ 0, "off-cpu", NULL, OPT_REFUSED, 0, "vartap uses no BPF" },
+	{ 0, "overwrite", NULL, OPT_REFUSED, 0, ONE_FILE },
+	{ 0, "per-thread", NULL, OPT_REFUSED, 0, "-t TID with -i watches one thread alone" },
+	{ 0, "phys-data", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
+	{ 0, "running-time", NULL, OPT_REFUSED },
+	{ 0, "strict-freq", NULL, OPT_REFUSED },
+	{ 0, "switch-events", NULL, OPT_REFUSED, 0, NO_SIDE_RECORDS },
+	{ 0, "switch-max-files", NULL, OPT_REFUSED, 0, ONE_FILE },
+	{ 0, "switch-output", NULL, OPT_REFUSED, 0, ONE_FILE },
+	{ 0, "switch-output-event", NULL, OPT_REFUSED, 0, ONE_FILE },
+	{ 0, "synth", NULL, OPT_REFUSED },
+	{ 0, "tail-synthesize", NULL, OPT_REFUSED },
+	{ 0, "threads", NULL, OPT_REFUSED, 0, ONE_FILE },
+	{ 0, "timestamp-filename", NULL, OPT_REFUSED, 0, "put the time in the name given to -o" },
+	{ 0, "transaction", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
+	{ 0, "user-callchains", NULL, OPT_REFUSED },
+	{ 0, "user-regs", NULL, OPT_REFUSED, 0, "name the register in the probe, as in %di" },
+	{ 0, "vmlinux", NULL, OPT_REFUSED, 0, "vartap reads no kernel debug info" },
+	{ 0 },
+};
+
+static const struct opt record_opts[] = {
+	{ 'o', "output", "FILE", OPT_TEXT, offsetof(struct record_args, output),
+	  "write to FILE, not perf.data; - is standard output" },
+	{ 0, "max-size", "SIZE", OPT_SIZE, offsetof(struct record_args, max_size),
+	  "end the run before the file outgrows SIZE, such as 100M" },
+	{ 'F', "freq", "HZ", OPT_NUMBER, RUN(sample_frequency),
+	  "sample a counter, such as -e cpu-clock, this often" },
+	{ 'c', "count", "N", OPT_NUMBER, RUN(sample_period),
+	  "sample a counter at every Nth count" },
+	{ .kind = OPT_INCLUDE,
+	  .offset = offsetof(struct record_args, select),
+	  .table = select_opts },
+	{ .kind = OPT_INCLUDE,
+	  .offset = offsetof(struct record_args, stacks),
+	  .table = stacks_opts },
+	{ .kind = OPT_INCLUDE,
+	  .offset = offsetof(struct record_args, switches),
+	  .table = switches_opts },
+	{ .kind = OPT_INCLUDE, .table = perf_opts },
+	{ 0 },
+};
+
+static bool samples_a_counter(const struct run_options *run, struct arena *a)
+{
+	struct strings names = { 0 };
+	struct tap_event counter;
+
+	for (size_t i = 0; i < run->requests.n; i++)
+		if (run->requests.at[i].kind == REQUEST_EVENT)
+			opt_split_list(run->requests.at[i].text, a, &names);
+	for (size_t i = 0; i < names.n; i++)
+		if (tap_counter_named(names.at[i], &counter))
+			return true;
+	return !run->requests.n;
+}
+
+static bool settle_options(struct run_options *run, char **command, struct arena *a, struct err *e)
+{
+	struct target *target = &run->target;
+
+	if ((run->sample_frequency || run->sample_period > 1) && !samples_a_counter(run, a)) {
+		err_set(e, ERR_USAGE,
+			"-F and -c are for counters; every hit of a probe is recorded");
+		return err_remedy(e, "--filter keeps fewer hits");
+	}
+	/* As in perf, no target means every process. */
+	if (!*command && !target->pids.n && !target->tids.n && !target->user && !target->cgroup)
+		target->all = true;
+	return true;
+}
+
+/* The command must not write into the recording, so its standard output becomes standard error. */
+static bool take_standard_output(struct perfwrite_options *file, struct err *e)
+{
+	if (isatty(STDOUT_FILENO)) {
+		err_set(e, ERR_USAGE, "-o - would write a recording to the terminal");
+		return err_remedy(e, "pipe it into 'vartap script', or name a file");
+	}
+	file->name = "standard output";
+	file->is_stream = file->has_magic = true;
+	file->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
+	return (file->fd >= 0 && dup2(STDERR_FILENO, STDOUT_FILENO) >= 0 &&
+		perfwrite_magic(file->fd)) ||
+	       err_errno(e, errno, "cannot write to standard output");
+}
+
+/* Finds out that the file can be written before anything is started, but leaves an earlier
+ * recording alone until the run is under way. Only a device or a FIFO stays open. */
+static bool try_output(struct perfwrite_options *file, struct err *e)
+{
+	struct stat st;
+
+	if (str_equal(file->name, "-"))
+		return take_standard_output(file, e);
+
+	bool exists = lstat(file->name, &st) == 0, is_replaced = exists && S_ISREG(st.st_mode);
+	int fd = file_create(file->name, exists ? 0 : O_EXCL, e);
+	if (fd < 0)
+		return is_replaced && e->kind != ERR_UNSAFE;
+	if (fstat(fd, &st) == 0 && !S_ISREG(st.st_mode)) {
+		file->fd = fd;
+		return true;
+	}
+	close(fd);
+	if (!exists)
+		unlink(file->name);
+	return true;
+}
+
+static bool create_output(struct perfwrite_options *file, struct arena *a, struct err *e)
+{
+	const char *old = arena_printf(a, "%s.old", file->name);
+	struct stat st;
+
+	if (file->fd >= 0)
+		return true;
+
+	bool exists = lstat(file->name, &st) == 0, is_link = exists && S_ISLNK(st.st_mode);
+	if (exists && !is_link && (st.st_size ? rename(file->name, old) : unlink(file->name)) != 0)
+		return err_errno(e, errno, "cannot keep the earlier %s as %s", file->name, old);
+	file->fd = file_create(file->name, is_link ? O_TRUNC : O_EXCL, e);
+	return file->fd >= 0 && (fchmod(file->fd, 0600) == 0 || !is_link ||
+				 err_errno(e, errno, "cannot make %s private", file->name));
+}
+
+static double megabytes(uint64_t size)
+{
+	return (double)size / (1 << 20);
+}
+
+static void show_status(const struct perfwrite *w, uint64_t *last_shown)
+{
+	struct perfwrite_totals totals = perfwrite_totals(w);
+
+	if (clock_now_ns() - *last_shown < STATUS_INTERVAL_NS)
+		return;
+	*last_shown = clock_now_ns();
+	notice_progress("recording: %llu hits, %llu lost, %.1f MB", (unsigned long long)totals.hits,
+			(unsigned long long)totals.lost, megabytes(totals.size));
+}
+
+static bool copy_events(struct source *source, struct perfwrite *w, struct err *e)
+{
+	struct event event = { 0 };
+	uint64_t last_shown = 0;
+	bool is_stopping = false;
+
+	while (event.kind != EVENT_END) {
+		if (!source->next(source, &event, e) || !perfwrite_add(w, &event, e))
+			return false;
+		if (event.kind == EVENT_TICK)
+			show_status(w, &last_shown);
+		if (!is_stopping && perfwrite_totals(w).is_full) {
+			run_stop(source->info->run);
+			is_stopping = true;
+		}
+	}
+	return true;
+}
+
+static bool record_to(const struct perfwrite_options *file, struct source *source, struct err *e)
+{
+	struct perfwrite *w = perfwrite_open(file, source->info, e);
+	struct perfwrite_totals totals;
+	struct err later;
+
+	if (!w)
+		return false;
+
+	bool ok = copy_events(source, w, e);
+	notice_progress_end();
+	ok = perfwrite_close(w, &totals, ok ? e : &later) && ok;
+	if (!ok)
+		return false;
+	if (totals.is_full && file->max_size)
+		notice_warning("%s reached --max-size, which ended the run", file->name);
+	notice("wrote %llu hit%s to %s (%.3f MB)", (unsigned long long)totals.hits,
+	       totals.hits == 1 ? "" : "s", file->name, megabytes(totals.size));
+	return true;
+}
+
+static struct source *open_run(struct record_args *args, char **command, struct err *e)
+{
+	/* The file keeps what a stack is made from; its reader does the unwinding. */
+	args->stacks.is_lazy = true;
+	stacks_prepare(&args->stacks, &args->select.run);
+
+	struct source *source = select_open(&args->select, command, e);
+	return source ? stacks_wrap(source, &args->stacks, &args->select.run.debug) : NULL;
+}
+
+static bool record_run(struct cmd_call *call, struct err *e)
+{
+	struct record_args *args = call->args;
+	struct perfwrite_options file = { args->output ? args->output : "perf.data", -1,
+					  .max_size = args->max_size };
+	struct source *source = NULL;
+
+	bool ok = settle_options(&args->select.run, call->rest, call->arena, e) &&
+		  try_output(&file, e);
+	if (ok)
+		source = open_run(args, call->rest, e);
+	ok = source && switches_wrap(&source, &args->switches, e) &&
+	     create_output(&file, call->arena, e) && record_to(&file, source, e);
+	if (file.fd >= 0 && close(file.fd) != 0 && ok)
+		ok = err_errno(e, errno, "cannot write to %s", file.name);
+	if (ok)
+		call->status = select_finish(source);
+	else if (source)
+		source->close(source);
+	return ok;
+}
+
+const struct cmd cmd_record = {
+	.name = "record",
+	.summary = "save hits to a file, as perf record does",
+	.usage = "vartap record [OPTION...] -e EVENT... [COMMAND...]\n"
+		 "vartap record [OPTION...] [-x FILE] --probe SPEC... [COMMAND...]\n",
+	.examples = "vartap record -e psm:nobj -e psm:nused -a\n"
+		    "vartap record --probe 'charge units order->price' ./shop\n"
+		    "vartap record -p 4242 --probe 'charge%return $retval' --duration 10s\n"
+		    "vartap record -o - -e 'probe_shop:*' ./shop | vartap script\n",
+	.opts = record_opts,
+	.args_size = sizeof(struct record_args),
+	.run = record_run,
+};
