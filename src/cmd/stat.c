@@ -1,0 +1,398 @@
+/* stat.c - counts hits as perf stat does, and summarises their values. */
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/notice.h"
+#include "cmd/feed.h"
+#include "view/counts_print.h"
+
+struct stat_args {
+	struct feed_args feed;
+	struct strings histograms;
+	const char *separator;
+	uint64_t timeout, log_fd;
+	bool per_thread, append, summary, no_csv_summary, interval_clear;
+};
+
+struct tally {
+	struct stat_args *args;
+	struct feed feed;
+	struct counts_printer printer;
+	struct counts interval, whole; /* each is filled only if it will be printed */
+	bool has_intervals, has_whole;
+	struct hash counted; /* the kernel's totals as last read, by event and thread */
+};
+
+#define ARG(field) offsetof(struct stat_args, field)
+#define BY_CPU "--by cpu gives a row for each CPU"
+#define NO_METRICS "vartap computes no metrics; perf stat does"
+
+static const struct opt perf_only_opts[] = {
+	{ 'B', "big-num", NULL, OPT_IGNORED },
+	{ 0, "no-big-num", NULL, OPT_IGNORED },
+	{ 0, "scale", NULL, OPT_IGNORED },
+	{ 0, "no-merge", NULL, OPT_IGNORED },
+	{ 0, "hybrid-merge", NULL, OPT_IGNORED },
+	{ 0, "metric-no-group", NULL, OPT_IGNORED },
+	{ 0, "metric-no-merge", NULL, OPT_IGNORED },
+	{ 'g', "group", NULL, OPT_REFUSED, 0,
+	  "leave it out: probes never share a hardware counter" },
+	{ 0, "no-scale", NULL, OPT_REFUSED, 0, "leave it out: counts of probes are never scaled" },
+	{ 'A', "no-aggr", NULL, OPT_REFUSED, 0, BY_CPU },
+	{ 0, "per-core", NULL, OPT_REFUSED, 0, BY_CPU },
+	{ 0, "per-die", NULL, OPT_REFUSED, 0, BY_CPU },
+	{ 0, "per-node", NULL, OPT_REFUSED, 0, BY_CPU },
+	{ 0, "per-socket", NULL, OPT_REFUSED, 0, BY_CPU },
+	{ 0, "percore-show-thread", NULL, OPT_REFUSED, 0, BY_CPU },
+	{ 'M', "metrics", NULL, OPT_REFUSED, 0, NO_METRICS },
+	{ 0, "metric-only", NULL, OPT_REFUSED, 0, NO_METRICS },
+	{ 0, "topdown", NULL, OPT_REFUSED, 0, NO_METRICS },
+	{ 0, "td-level", NULL, OPT_REFUSED, 0, NO_METRICS },
+	{ 0, "smi-cost", NULL, OPT_REFUSED, 0, NO_METRICS },
+	{ 0, "iostat", NULL, OPT_REFUSED, 0, NO_METRICS },
+	{ 'T', "transaction", NULL, OPT_REFUSED, 0, NO_METRICS },
+	{ 'd', "detailed", NULL, OPT_REFUSED, 0, "name the counters with -e" },
+	{ 'n', "null", NULL, OPT_REFUSED, 0, "time(1) times a command" },
+	{ 'r', "repeat", NULL, OPT_REFUSED, 0, "repeat the command in a shell: sh -c 'for ...'" },
+	{ 0, "table", NULL, OPT_REFUSED, 0, "it belongs to --repeat, which vartap lacks too" },
+	{ 'S', "sync", NULL, OPT_REFUSED, 0, "run sync first" },
+	{ 0, "pre", NULL, OPT_REFUSED, 0, "run that command first" },
+	{ 0, "post", NULL, OPT_REFUSED, 0, "run that command afterwards" },
+	{ 0, "control", NULL, OPT_REFUSED, 0, "--delay and --duration bound a run" },
+	{ 0, "for-each-cgroup", NULL, OPT_REFUSED, 0, "-G watches one cgroup" },
+	{ 0, "cputype", NULL, OPT_REFUSED, 0, "-C chooses CPUs" },
+	{ 0, "all-kernel", NULL, OPT_REFUSED },
+	{ 0, "all-user", NULL, OPT_REFUSED },
+	{ 0, "counters", NULL, OPT_REFUSED, 0,
+	  "name counters with -e; 'vartap latency' counts inside calls" },
+	{ 0 },
+};
+
+static const struct opt stat_opts[] = {
+	{ 0, "hist", "KEY[,KEY]", OPT_CALL, ARG(histograms), "draw a histogram of a number",
+	  feed_add_keys },
+	{ 0, "per-thread", NULL, OPT_FLAG, ARG(per_thread), "a row for each thread" },
+	{ 0, "timeout", "MS", OPT_MILLIS, ARG(timeout),
+	  "stop after this time, and end the command" },
+	{ 'x', "field-separator", "SEP", OPT_TEXT, ARG(separator),
+	  "print fields with SEP between them" },
+	{ 'j', "json-output", NULL, OPT_FLAG, ARG(feed.json) },
+	{ 0, "append", NULL, OPT_FLAG, ARG(append), "add to the file of -o" },
+	{ 0, "log-fd", "N", OPT_NUMBER, ARG(log_fd), "write to descriptor N, not standard error" },
+	{ 0, "summary", NULL, OPT_FLAG, ARG(summary), "with -I, print the whole run's counts too" },
+	{ 0, "no-csv-summary", NULL, OPT_FLAG, ARG(no_csv_summary) },
+	{ 0, "interval-clear", NULL, OPT_FLAG, ARG(interval_clear),
+	  "with -I, clear the terminal before each interval" },
+	{ .kind = OPT_INCLUDE, .table = perf_only_opts },
+	{ .kind = OPT_INCLUDE, .offset = ARG(feed), .table = feed_opts },
+	{ 0 },
+};
+
+static void stat_init(void *args)
+{
+	struct stat_args *stat = args;
+
+	feed_init(&stat->feed);
+	stat->log_fd = STDERR_FILENO;
+}
+
+static bool check_args(const struct stat_args *args, char **command, struct err *e)
+{
+	if (command[0] && (str_equal(command[0], "record") || str_equal(command[0], "report"))) {
+		err_set(e, ERR_USAGE, "perf's 'stat %s' is not supported", command[0]);
+		return err_remedy(e, "use 'vartap record', then 'vartap stat -i perf.data'");
+	}
+	if (args->separator && !*args->separator)
+		return err_set(e, ERR_USAGE, "-x needs a separator that is not empty");
+	if (args->separator && strchr(args->separator, '/') && args->separator[1]) {
+		err_set(e, ERR_USAGE, "in stat, -x takes a field separator, not '%s'",
+			args->separator);
+		return err_remedy(e, "name a file with --exec");
+	}
+	if (args->separator && args->feed.json)
+		return err_set(e, ERR_USAGE, "choose one of -x and --json");
+	if (args->separator && args->histograms.n) {
+		err_set(e, ERR_USAGE, "a histogram does not fit the fields of -x");
+		return err_remedy(e, "use --json");
+	}
+	return true;
+}
+
+static bool open_output(const struct stat_args *args, struct out *o, struct err *e)
+{
+	const char *path = args->feed.output;
+	time_t now = time(NULL);
+
+	if (!path) {
+		if (args->log_fd > INT_MAX || fcntl((int)args->log_fd, F_GETFD) < 0)
+			return err_set(e, ERR_USAGE, "descriptor %" PRIu64 " is not open",
+				       args->log_fd);
+		out_to_fd(o, (int)args->log_fd,
+			  args->log_fd == STDERR_FILENO ? "standard error" : "the log descriptor");
+		return true;
+	}
+	if (str_equal(path, "-"))
+		return out_open(o, path, e);
+
+	int fd = file_create(path, args->append ? O_APPEND : O_TRUNC, e);
+	if (fd < 0)
+		return false;
+	out_to_fd(o, fd, path);
+	o->owns_fd = true;
+	if (!args->feed.json)
+		out_printf(o, "# started on %s\n", ctime(&now));
+	return true;
+}
+
+/* perf's choice when no event is named, less what this machine cannot count. */
+static void add_default_counters(struct run_options *run, struct arena *a)
+{
+	static const char *const names[] = {
+		"task-clock", "context-switches", "cpu-migrations", "page-faults",
+		"cycles",     "instructions",     "branches",       "branch-misses",
+	};
+	struct tap_event counter;
+
+	for (size_t i = 0; i < COUNT(names); i++)
+		if (tap_counter_named(names[i], &counter) && tap_counter_works(&counter))
+			*ARENA_PUSH(a, &run->requests) =
+				(struct request){ .kind = REQUEST_EVENT, .text = names[i] };
+}
+
+static void state_wishes(struct tally *t, char **command)
+{
+	struct stat_args *args = t->args;
+	struct run_options *run = &args->feed.select.run;
+
+	if (args->timeout)
+		run->tap.duration_ns = args->timeout;
+	run->tap.counts_only = !args->feed.by.n && !args->histograms.n;
+	run->tap.per_thread = args->per_thread;
+	feed_want_keys(&t->feed, &args->histograms);
+	if (!args->feed.input && !run->requests.n && run->tap.counts_only &&
+	    (*command || run->target.pids.n || run->target.tids.n || run->target.all))
+		add_default_counters(run, t->feed.arena);
+}
+
+static bool set_up_counts(struct tally *t, struct counts *c, struct err *e)
+{
+	const struct source_info *info = t->feed.source->info;
+
+	c->groups.per_thread = t->args->per_thread;
+	c->n_histograms = t->args->histograms.n;
+	c->histogram_keys = feed_keys(&t->feed, "--hist", &t->args->histograms, true, e);
+	for (size_t i = 0; i < info->n_descs; i++)
+		if (feed_wants(&t->feed, info->descs[i]))
+			counts_declare(c, info->descs[i]);
+	return c->histogram_keys && feed_groups(&t->feed, &c->groups, e);
+}
+
+static const char *list_ids(const char *what, const struct id_list *ids, struct arena *a)
+{
+	struct out o = { 0 };
+
+	out_printf(&o, "%s id '", what);
+	for (size_t i = 0; i < ids->n; i++)
+		out_printf(&o, "%s%" PRIu32, i ? "," : "", ids->at[i]);
+	out_char(&o, '\'');
+	return out_take(&o, a);
+}
+
+static bool watches_command(const struct target *target)
+{
+	return target->command && *target->command && !target->all && !target->pids.n &&
+	       !target->tids.n && !target->cpus.n;
+}
+
+static const char *name_subject(const struct tally *t)
+{
+	const struct target *target = &t->args->feed.select.run.target;
+	struct arena *a = t->feed.arena;
+	struct out o = { 0 };
+
+	if (t->args->feed.input)
+		return arena_printf(a, "'%s'", t->args->feed.input);
+	if (target->pids.n)
+		return list_ids("process", &target->pids, a);
+	if (target->tids.n)
+		return list_ids("thread", &target->tids, a);
+	if (!watches_command(target))
+		return "'system wide'";
+	for (size_t i = 0; target->command[i]; i++)
+		out_printf(&o, "%c%s", i ? ' ' : '\'', target->command[i]);
+	out_char(&o, '\'');
+	return out_take(&o, a);
+}
+
+static uint64_t timeval_ns(struct timeval time)
+{
+	return (uint64_t)time.tv_sec * NS_PER_SECOND + (uint64_t)time.tv_usec * 1000;
+}
+
+static void print_whole(struct tally *t)
+{
+	struct counts_period period = {
+		.length = t->feed.to,
+		.lost = t->feed.source->info->lost,
+		.subject = name_subject(t),
+		.marks_summary = t->has_intervals && !t->args->no_csv_summary,
+	};
+	struct rusage usage;
+
+	/* Only a command that has ended and was waited for has any. */
+	if (watches_command(&t->args->feed.select.run.target) &&
+	    getrusage(RUSAGE_CHILDREN, &usage) == 0 && usage.ru_maxrss) {
+		period.has_cpu_times = true;
+		period.user_ns = timeval_ns(usage.ru_utime);
+		period.system_ns = timeval_ns(usage.ru_stime);
+	}
+	counts_finish(&t->whole);
+	counts_print(&t->printer, &t->whole, &period);
+}
+
+static void print_interval(struct tally *t)
+{
+	const struct feed *f = &t->feed;
+	struct counts_period period = { true, f->to, f->to - f->from, f->lost };
+
+	counts_finish(&t->interval);
+	counts_print(&t->printer, &t->interval, &period);
+	groups_reset(&t->interval.groups);
+	out_flush(t->printer.out);
+}
+
+/* Adds what the kernel has counted since the last call. */
+static void read_counters(struct tally *t, struct run *run)
+{
+	struct run_count_list totals = { 0 };
+	struct arena a = { 0 };
+
+	run_counts(run, &a, &totals);
+	for (size_t i = 0; i < totals.n; i++) {
+		const struct run_count *total = &totals.at[i];
+		struct event event = { .desc = total->desc,
+				       .tid = total->tid,
+				       .comm = total->comm };
+		uint64_t key[] = { total->desc->index, total->tid };
+		uint64_t **before = (uint64_t **)hash_put(&t->counted, key, sizeof(key));
+
+		if (!*before)
+			*before = ARENA_NEW(t->feed.arena, uint64_t);
+		if (total->count <= **before)
+			continue;
+		if (t->has_intervals)
+			counts_add_many(&t->interval, &event, total->count - **before);
+		if (t->has_whole)
+			counts_add_many(&t->whole, &event, total->count - **before);
+		**before = total->count;
+	}
+	arena_free(&a);
+}
+
+static bool count_hits(struct tally *t, struct err *e)
+{
+	struct run *run = t->feed.source->info->run;
+	struct event event;
+	enum feed_step step;
+
+	do {
+		step = feed_next(&t->feed, &event, e);
+		if (step == FEED_EVENT && event.kind == EVENT_HIT) {
+			if (t->has_intervals)
+				counts_add_hit(&t->interval, &event);
+			if (t->has_whole)
+				counts_add_hit(&t->whole, &event);
+		} else if (step >= FEED_INTERVAL) {
+			if (run && run_counts_only(run))
+				read_counters(t, run);
+			if (t->has_intervals)
+				print_interval(t);
+		}
+	} while (step < FEED_END && !t->printer.out->error);
+	if (t->has_whole)
+		print_whole(t);
+	out_flush(t->printer.out);
+	return step != FEED_FAILED;
+}
+
+/* As in perf, --timeout ends the command. By now it is the only child that can be left. */
+static void end_command(struct arena *a)
+{
+	struct id_list family = { 0 };
+
+	process_descendants((uint32_t)getpid(), a, &family);
+	for (size_t i = 0; i < family.n; i++)
+		if (waitpid((pid_t)family.at[i], NULL, WNOHANG) == 0)
+			kill((pid_t)family.at[i], SIGTERM);
+}
+
+static bool run_tally(struct tally *t, struct cmd_call *call, struct err *e)
+{
+	state_wishes(t, call->rest);
+	if (!feed_open(&t->feed, call->rest, e))
+		return false;
+	feed_choose(&t->feed);
+
+	bool has_run = feed_start(&t->feed, e) && set_up_counts(t, &t->interval, e) &&
+		       set_up_counts(t, &t->whole, e);
+	bool ok = has_run && count_hits(t, e);
+	call->status = feed_close(&t->feed, has_run);
+	if (*call->rest && t->args->timeout && t->feed.to >= t->args->timeout)
+		end_command(call->arena);
+	return ok;
+}
+
+static bool stat_run(struct cmd_call *call, struct err *e)
+{
+	struct stat_args *args = call->args;
+	struct out o;
+	struct err write_error;
+
+	if (!check_args(args, call->rest, e) || !open_output(args, &o, e))
+		return false;
+	if (args->separator && str_equal(args->separator, "\\t"))
+		args->separator = "\t";
+	/* Programs read perf's standard error, and expect nothing but rows there. */
+	if (o.fd == STDERR_FILENO && (args->separator || args->feed.json) &&
+	    notice_level() == NOTICE_NORMAL)
+		notice_set_level(NOTICE_QUIET);
+
+	bool is_terminal = out_is_terminal(&o);
+	struct tally t = {
+		.args = args,
+		.feed = { &args->feed, call->arena },
+		.printer = { &o, args->separator, args->feed.json, .sparklines = is_terminal,
+			     .clears = args->interval_clear && is_terminal },
+		.has_intervals = args->feed.interval,
+		.has_whole = !args->feed.interval || args->summary,
+	};
+	bool ok = run_tally(&t, call, e);
+	counts_print_end(&t.printer);
+	counts_free(&t.interval);
+	counts_free(&t.whole);
+	hash_free(&t.counted);
+	return out_close(&o, ok ? e : &write_error) && ok;
+}
+
+const struct cmd cmd_stat = {
+	.name = "stat",
+	.summary = "count hits, and summarise their values",
+	.usage = "vartap stat [OPTION...] {-e EVENT | --probe SPEC}... COMMAND [ARGUMENT...]\n"
+		 "vartap stat [OPTION...] {-e EVENT | --probe SPEC}... {-p PID | -t TID | -a}\n"
+		 "vartap stat [OPTION...] -i FILE\n",
+	.examples = "vartap stat -a -e psm:nobj -I 1000\n"
+		    "vartap stat -p 4242 --probe 'charge units' --by 'order->state'\n"
+		    "vartap stat --probe 'malloc size=$arg1:u64' --hist size -- ./server\n"
+		    "vartap stat -i perf.data --by comm --json\n",
+	.opts = stat_opts,
+	.args_size = sizeof(struct stat_args),
+	.init = stat_init,
+	.run = stat_run,
+};
