@@ -89,8 +89,7 @@ static bool has_build_id(const struct elf *elf, struct bytes id)
 	return !*hex || id.n >= 20;
 }
 
-/* Every process gets the same vDSO from one kernel, so ours stands in for the target's. */
-static struct elf *open_vdso(const struct record_mapping *m)
+struct elf *images_open_vdso(const struct record_mapping *m)
 {
 	uintptr_t address = getauxval(AT_SYSINFO_EHDR);
 	const Elf64_Ehdr *header;
@@ -139,8 +138,8 @@ static struct module *open_module(struct images *all, uint32_t pid, const struct
 	struct elf *elf = NULL, *debug = NULL;
 	struct err ignored;
 
-	if (str_equal(m->path, "[vdso]"))
-		elf = open_vdso(m);
+	if (str_equal(m->path, IMAGES_VDSO))
+		elf = images_open_vdso(m);
 	else if (m->path[0] == '/' && m->path[1] != '/')
 		elf = open_file(all, pid, m, a);
 	if (!elf)
@@ -167,7 +166,7 @@ static struct identity identity_of(const struct record_mapping *m)
 				  (uint64_t)m->major << 32 | m->minor };
 }
 
-struct image *images_of_mapping(struct images *all, uint32_t pid, const struct record_mapping *m)
+static struct image *image_of(struct images *all, uint32_t pid, const struct record_mapping *m)
 {
 	struct identity identity = identity_of(m);
 	void **slot = hash_put(&all->by_identity, &identity, sizeof(identity));
@@ -201,7 +200,7 @@ bool images_find(struct images *all, uint32_t pid, uint64_t address, struct imag
 	struct recent *r = &all->recent[(m->start >> 12) * 0x9e3779b1 / 256 % RECENT];
 	if (!is_remembered(r, m)) {
 		*r = (struct recent){ identity_of(m), m->start, m->offset,
-				      .image = images_of_mapping(all, pid, m) };
+				      .image = image_of(all, pid, m) };
 		if (!r->image->module ||
 		    !elf_load_bias(r->image->module->elf, m->start, m->offset, &r->bias))
 			r->bias = m->start - m->offset;

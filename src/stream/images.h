@@ -6,6 +6,8 @@
 #include "dwarf/module.h"
 #include "stream/tasks.h"
 
+#define IMAGES_VDSO "[vdso]"
+
 struct image {
 	const char *path;      /* as the mapping has it */
 	struct module *module; /* NULL if it is no file, is gone or has changed */
@@ -26,5 +28,6 @@ void images_free(struct images *all);
 /* False if no code is mapped there. The image holds until images_free(). */
 bool images_find(struct images *all, uint32_t pid, uint64_t address, struct image_address *out);
 
-/* The image behind a mapping that tasks_mapping() gave. */
-struct image *images_of_mapping(struct images *all, uint32_t pid, const struct record_mapping *m);
+/* Every process gets the same vDSO from one kernel, so ours stands in for the mapped one. NULL if
+ * it cannot. */
+struct elf *images_open_vdso(const struct record_mapping *m);

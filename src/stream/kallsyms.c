@@ -1,5 +1,6 @@
 #include "stream/kallsyms.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/file.h"
@@ -46,6 +47,24 @@ struct kallsyms kallsyms_parse(char *text, struct arena *a)
 struct kallsyms kallsyms_read(struct arena *a)
 {
 	return kallsyms_parse(file_read(a, "/proc/kallsyms", MAX_FILE_SIZE, NULL), a);
+}
+
+uint64_t kallsyms_text_address(void)
+{
+	FILE *list = fopen("/proc/kallsyms", "re");
+	uint64_t address = 0;
+	char line[1024];
+
+	if (!list)
+		return 0;
+	while (fgets(line, sizeof(line), list)) {
+		if (str_ends(line, " _stext\n")) {
+			address = strtoull(line, NULL, 16);
+			break;
+		}
+	}
+	fclose(list);
+	return address;
 }
 
 const struct kallsym *kallsyms_covering(const struct kallsyms *k, uint64_t address)

@@ -3,6 +3,9 @@
 
 #include "base/arena.h"
 
+/* The process that a recording gives the kernel's mappings to. */
+#define KALLSYMS_PID UINT32_MAX
+
 struct kallsym {
 	uint64_t address;
 	const char *name;   /* NULL where the code ends */
@@ -18,6 +21,9 @@ struct kallsyms {
 /* Takes the text of /proc/kallsyms, and cuts it up in place. Hidden addresses give no symbols. */
 struct kallsyms kallsyms_parse(char *text, struct arena *a);
 struct kallsyms kallsyms_read(struct arena *a);
+
+/* The address of _stext, from the head of the list alone; 0 if it is hidden. */
+uint64_t kallsyms_text_address(void);
 
 /* NULL if no function covers it. */
 const struct kallsym *kallsyms_covering(const struct kallsyms *k, uint64_t address);

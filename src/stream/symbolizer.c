@@ -9,7 +9,7 @@
 #include "probe/symname.h"
 #include "stream/kallsyms.h"
 
-#define KERNEL_PID UINT32_MAX
+#define MAX_UNSIZED_FUNCTION 1024
 
 /* What is known of one address in one file. */
 struct place {
@@ -132,6 +132,21 @@ static const char *name_in_vdso(struct module *m, const struct symbol *symbol, s
 	return symbol->name;
 }
 
+/* Assembly often states no size. With a full symbol table, such a function runs to the next one. */
+static const struct symbol *function_at(struct module *m, uint64_t vaddr)
+{
+	const struct symbol *symbol = symbols_covering(module_symbols(m), vaddr);
+
+	if (symbol || !elf_section_of_type(m->elf, SHT_SYMTAB))
+		return symbol;
+	for (uint64_t back = 1; !symbol && back <= MIN(vaddr, MAX_UNSIZED_FUNCTION); back++)
+		symbol = symbols_covering(module_symbols(m), vaddr - back);
+	if (symbol && !symbol->size &&
+	    elf_section_at(m->elf, symbol->vaddr) == elf_section_at(m->elf, vaddr))
+		return symbol;
+	return NULL;
+}
+
 static struct place *place_at(struct symbolizer *s, struct image_address at)
 {
 	void **slot = hash_put_u64(&at.image->places, at.vaddr);
@@ -140,9 +155,9 @@ static struct place *place_at(struct symbolizer *s, struct image_address at)
 		return *slot;
 
 	struct place *place = ARENA_NEW(&s->arena, struct place);
-	const struct symbol *symbol = symbols_covering(module_symbols(at.image->module), at.vaddr);
+	const struct symbol *symbol = function_at(at.image->module, at.vaddr);
 	if (symbol && symbol->kind != SYMBOL_DATA) {
-		place->func = str_equal(at.image->path, "[vdso]")
+		place->func = str_equal(at.image->path, IMAGES_VDSO)
 				      ? name_in_vdso(at.image->module, symbol, &s->arena)
 				      : shown_name(s, symbol->name);
 		place->func_vaddr = symbol->vaddr;
@@ -260,7 +275,7 @@ static void read_kernel(struct symbolizer *s, const struct record_mapping *recor
 static struct event_frame kernel_frame(struct symbolizer *s, uint64_t address, uint64_t back)
 {
 	struct event_frame frame = { address, .dso = SYMBOLIZER_KERNEL, .func_offset = address };
-	const struct record_mapping *m = tasks_mapping(s->tasks, KERNEL_PID, address);
+	const struct record_mapping *m = tasks_mapping(s->tasks, KALLSYMS_PID, address);
 
 	if (m && !str_starts(m->path, SYMBOLIZER_KERNEL))
 		m = NULL;

@@ -352,6 +352,8 @@ static struct cursor add_kernel(const struct event *hit, struct unwind_trail *tr
 		if (address < PERF_CONTEXT_LEAST)
 			add(trail, (struct unwind_frame){ address, trail->n > 0 });
 	}
+	if (!trail->n && kallsyms_owns(hit->ip))
+		add(trail, (struct unwind_frame){ hit->ip });
 	return c;
 }
 

@@ -165,7 +165,7 @@ hostile_names_stay_text() {
 	build
 	name=$(printf '</title><script>"&;]]>\033\377\357\277\277')
 	objcopy --strip-debug --redefine-sym "plain=$name" callers
-	vartap record -q -g -o perf.data -x ./callers --probe 'leaf tag=$arg2:string' ./callers plain
+	vartap record -q -g -o perf.data -x ./callers --probe "leaf tag=\$arg2:string" ./callers plain
 	run 0 vartap report --sort tag --title "$name" --folded --flame flame.svg
 	same "$(wc -l <out)" 2
 	has out ';main;</title><script>"&:]]>\x1b\xff'
