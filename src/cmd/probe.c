@@ -1,0 +1,277 @@
+/* probe.c - vartap probe: its options, and which operation they ask for. */
+#include "cmd/probe.h"
+
+#include <unistd.h>
+
+#define AT(field) offsetof(struct probe_args, field)
+
+static bool add_request(struct probe_args *args, struct probe_requests *list,
+			enum probe_source source, const char *text, struct arena *a)
+{
+	*ARENA_PUSH(a, list) = (struct probe_request){ source, text, args->file };
+	return true;
+}
+
+static bool take_add(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	struct probe_args *args = field;
+
+	(void)e;
+	args->has_add = true;
+	return add_request(args, &args->adds, PROBE_SPEC, arg, a);
+}
+
+static bool take_definition(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	struct probe_args *args = field;
+
+	(void)e;
+	args->has_definition = true;
+	return add_request(args, &args->adds, PROBE_SPEC, arg, a);
+}
+
+static bool take_specs(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	struct probe_args *args = field;
+
+	(void)e;
+	return add_request(args, &args->adds, PROBE_SPECS_FILE, arg, a);
+}
+
+static bool take_plan(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	struct probe_args *args = field;
+
+	(void)e;
+	return add_request(args, &args->adds, PROBE_PLAN_FILE, arg, a);
+}
+
+static bool take_vars(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	struct probe_args *args = field;
+
+	(void)e;
+	return add_request(args, &args->vars, PROBE_SPEC, arg, a);
+}
+
+static bool take_line(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	struct probe_args *args = field;
+
+	(void)e;
+	return add_request(args, &args->lines, PROBE_SPEC, arg, a);
+}
+
+static bool take_file(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	struct probe_args *args = field;
+
+	(void)a, (void)e;
+	args->file = arg;
+	if (!args->first_file)
+		args->first_file = arg;
+	return true;
+}
+
+static bool take_word(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	struct probe_args *args = field;
+
+	/* As for perf, an absolute path in front is the file. */
+	if (!args->file && !args->words.n && arg[0] == '/' && access(arg, F_OK) == 0)
+		return take_file(args, arg, a, e);
+	*ARENA_PUSH(a, &args->words) = arg;
+	return true;
+}
+
+static bool take_return_mode(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	static const char *const modes[] = {
+		[PLAN_RETURNS_AUTO] = "auto",
+		[PLAN_RETURNS_KERNEL] = "kernel",
+		[PLAN_RETURNS_EXITS] = "exits",
+	};
+
+	(void)a;
+	for (size_t i = 0; i < COUNT(modes); i++) {
+		if (str_equal(arg, modes[i])) {
+			*(enum plan_returns *)field = (enum plan_returns)i;
+			return true;
+		}
+	}
+	return err_set(e, ERR_USAGE, "--return-mode takes auto, kernel or exits, not '%s'", arg);
+}
+
+#define KERNEL_ONLY "vartap probes programs and libraries; use perf for the kernel"
+
+static const struct opt probe_opts[] = {
+	{ 'x', "exec", "FILE", OPT_CALL, 0, "the program or library, for the specs after it",
+	  take_file },
+	{ 'a', "add", "SPEC", OPT_CALL, 0, "add a lasting probe", take_add },
+	{ 'd', "del", "[GROUP:]EVENT", OPT_LIST, AT(deletes), "delete probes; globs work" },
+	{ 'l', "list", "[FILTER]", OPT_TEXT, AT(list), "list the probes that exist" },
+	{ 'F', "funcs", "[FILTER]", OPT_TEXT, AT(funcs), "list the functions" },
+	{ 'L', "line", "RANGE", OPT_CALL, 0,
+	  "show the lines that can be probed: FUNC[@SRC][:N[+COUNT|-N2]] or SRC[:N[+COUNT|-N2]]",
+	  take_line },
+	{ 'V', "vars", "POINT", OPT_CALL, 0, "show the variables at a point", take_vars },
+	{ 'D', "definition", "SPEC", OPT_CALL, 0, "print the kernel's line for a probe",
+	  take_definition },
+	{ 0, "export", "PLAN", OPT_TEXT, AT(export_path),
+	  "compile the specs into a plan file, for a host without debug info" },
+	{ 0, "plan", "PLAN", OPT_CALL, 0, "add the probes of a plan file", take_plan },
+	{ 0, "specs", "FILE", OPT_CALL, 0, "read specs from a file, one a line", take_specs },
+	{ 'f', "force", NULL, OPT_FLAG, AT(force), "add a probe even if its name is taken" },
+	{ 'n', "dry-run", NULL, OPT_FLAG, AT(dry_run), "add and delete nothing" },
+	{ 0, "externs", NULL, OPT_FLAG, AT(externs), "with -V, show globals too" },
+	{ 0, "range", NULL, OPT_FLAG, AT(range), "with -V, show where each variable lives" },
+	{ 0, "filter", "FILTER", OPT_TEXT, AT(filter),
+	  "with -F or -V, the names to show: globs joined by ! & |" },
+	{ 's', "source", "FOLDER", OPT_TEXT, AT(source_folder), "where the source files are" },
+	{ 0, "max-probes", "N", OPT_NUMBER, AT(max_probes), "the most sites for one spec" },
+	{ 0, "no-inlines", NULL, OPT_FLAG, AT(no_inlines), "leave inlined copies out" },
+	{ 0, "demangle", NULL, OPT_FLAG, AT(demangle),
+	  "use names as the source spells them; --no-demangle uses the linker's" },
+	{ 0, "return-mode", "MODE", OPT_CALL, AT(returns),
+	  "how returns are seen: auto, kernel or exits", take_return_mode },
+	{ 0, "strsize", "BYTES", OPT_SIZE, AT(string_size), "how much of a string vartap reads" },
+	{ 0, "types", "FILE", OPT_TEXT, AT(types_file), "borrow types for casts from this file" },
+	{ 0, "symfs", "FOLDER", OPT_TEXT, AT(debug.symfs),
+	  "look for debug files under this folder" },
+	{ 0, "debug-file", "FILE", OPT_TEXT, AT(debug.debug_file), "the binary's debug info" },
+	{ 0, "target-ns", "PID", OPT_NUMBER, AT(target_ns),
+	  "find files as this process sees them" },
+	{ .kind = OPT_INCLUDE, .table = cmd_notice_opts },
+	{ 'k', "vmlinux", "FILE", OPT_REFUSED, 0, KERNEL_ONLY },
+	{ 'm', "module", "NAME", OPT_REFUSED, 0, KERNEL_ONLY },
+	{ 0, "bootconfig", NULL, OPT_REFUSED, 0, KERNEL_ONLY },
+	{ 0, "cache", NULL, OPT_REFUSED, 0,
+	  "markers need no cache; to keep a compiled probe, use --export and --plan" },
+	{ 0, "demangle-kernel", NULL, OPT_IGNORED },
+	{ 0, "no-demangle-kernel", NULL, OPT_IGNORED },
+	{ 0 },
+};
+
+struct module *probe_open_file(struct probe_context *c, const char *file, struct err *e)
+{
+	if (!file)
+		file = c->args->first_file;
+	if (file)
+		return files_named(c->files, file, e);
+	err_format(e, ERR_USAGE,
+		   "no file is named: to perf that means a kernel probe, which vartap "
+		   "does not set");
+	err_format_remedy(e, "name the program or library with -x FILE");
+	return NULL;
+}
+
+struct site_options probe_site_options(const struct probe_args *args)
+{
+	return (struct site_options){ .no_inlines = args->no_inlines,
+				      .no_demangle = !args->demangle,
+				      .source_prefix = args->source_folder };
+}
+
+const struct die *probe_site_function(const struct site *site)
+{
+	for (size_t i = site->scopes.n; i--;)
+		if (site->scopes.at[i].tag == DW_TAG_subprogram ||
+		    site->scopes.at[i].tag == DW_TAG_inlined_subroutine)
+			return &site->scopes.at[i];
+	return NULL;
+}
+
+typedef bool operation(struct probe_context *c, struct err *e);
+
+/* NULL on failure. */
+static operation *choose_operation(const struct probe_args *args, struct err *e)
+{
+	bool has_specs = args->adds.n || args->words.n;
+	bool adds = (args->has_add || (has_specs && !args->has_definition)) && !args->export_path;
+	const struct {
+		const char *option;
+		bool is_asked;
+		operation *run;
+	} operations[] = {
+		{ adds ? "--add" : "--del", adds || args->deletes.n, probe_change },
+		{ "--definition", args->has_definition, probe_define },
+		{ "--export", args->export_path != NULL, probe_export },
+		{ "--list", args->list != NULL, probe_list },
+		{ "--funcs", args->funcs != NULL, probe_funcs },
+		{ "--line", args->lines.n != 0, probe_lines },
+		{ "--vars", args->vars.n != 0, probe_vars },
+	};
+	size_t chosen = COUNT(operations);
+
+	for (size_t i = 0; i < COUNT(operations); i++) {
+		if (!operations[i].is_asked)
+			continue;
+		if (chosen < i) {
+			err_format(e, ERR_USAGE, "%s cannot be used with %s", operations[i].option,
+				   operations[chosen].option);
+			return NULL;
+		}
+		chosen = i;
+	}
+	if (chosen < COUNT(operations))
+		return operations[chosen].run;
+	err_format(e, ERR_USAGE, "nothing to do: give a spec, or -d, -l, -F, -L or -V");
+	return NULL;
+}
+
+static bool probe_run(struct cmd_call *call, struct err *e)
+{
+	static const struct target every_process = { .all = true };
+	struct probe_args *args = call->args;
+
+	for (char **word = call->rest; word && *word; word++)
+		take_word(args, *word, call->arena, e);
+
+	operation *run = choose_operation(args, e);
+	if (!run)
+		return false;
+	if (args->target_ns > INT32_MAX)
+		return err_set(e, ERR_USAGE, "--target-ns takes a process id");
+
+	struct probe_context c = {
+		.args = args,
+		.files = files_open(&every_process, &args->debug, (uint32_t)args->target_ns),
+		.arena = call->arena,
+	};
+	struct err ignored;
+
+	out_to_fd(&c.out, STDOUT_FILENO, "standard output");
+
+	bool ok = run(&c, e);
+	ok = out_close(&c.out, ok ? e : &ignored) && ok;
+	files_close(c.files);
+	return ok;
+}
+
+static void probe_init(void *args)
+{
+	((struct probe_args *)args)->demangle = true;
+}
+
+const struct cmd cmd_probe = {
+	.name = "probe",
+	.summary = "list functions, lines and variables; add, list and delete lasting probes",
+	.usage = "vartap probe -x FILE [-f] SPEC | -a SPEC... | --specs FILE | --plan PLAN\n"
+		 "vartap probe -d [GROUP:]EVENT | -l [FILTER]\n"
+		 "vartap probe -x FILE -F [FILTER] | -L RANGE | -V POINT | -D SPEC\n"
+		 "vartap probe -x FILE --export PLAN SPEC...\n"
+		 "\n"
+		 "SPEC is [[GROUP:]EVENT=]POINT [[NAME=]VALUE[:TYPE] ...] [if CONDITION].\n"
+		 "A lasting probe stays until it is deleted; perf and ftrace can use it too.\n",
+	.examples = "vartap probe -x ./shop -L charge\n"
+		    "vartap probe -x ./shop -V charge:4\n"
+		    "vartap probe -x ./shop 'charge:4 units order->price'\n"
+		    "vartap probe -d 'probe_shop:*'\n"
+		    "vartap probe -x ./shop --export shop.plan 'charge units' 'charge%return "
+		    "$retval'\n",
+	.opts = probe_opts,
+	.args_size = sizeof(struct probe_args),
+	.init = probe_init,
+	.word = take_word,
+	.run = probe_run,
+};

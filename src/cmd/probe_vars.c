@@ -1,0 +1,301 @@
+/* probe_vars.c - vartap probe -V: the variables at a point, and whether each can be read. */
+#include "cmd/probe.h"
+
+#include <inttypes.h>
+
+#include "base/hash.h"
+#include "base/sort.h"
+#include "dwarf/scopes.h"
+#include "dwarf/types.h"
+#include "probe/code.h"
+
+#define MAX_OTHER_LINES 3
+#define MAX_TYPE_DEPTH 16
+
+struct view {
+	struct probe_context *context;
+	struct bodies *bodies;
+	struct arena arena;
+	struct site site;            /* at the address where a probe would read */
+	const char *function;        /* out of line, around it */
+	struct site_list statements; /* by distance, once they are needed */
+	bool has_statements;
+	struct hash seen; /* names: an inner variable hides an outer one */
+	struct strings rows;
+};
+
+/* perf's spelling, which has no qualifiers and no space before a star. It shows arrays as
+ * pointers, and every function alike; those are left as C has them. */
+static const char *type_text(const struct die *variable, struct arena *a)
+{
+	struct die whole = types_of(variable), type = whole;
+	char stars[MAX_TYPE_DEPTH + 1] = "";
+
+	for (size_t i = 0, n = 0; i < MAX_TYPE_DEPTH; i++, type = types_of(&type)) {
+		if (type.tag == DW_TAG_pointer_type && !die_name(&type))
+			stars[n++] = '*';
+		else if (type.tag != DW_TAG_const_type && type.tag != DW_TAG_volatile_type &&
+			 type.tag != DW_TAG_restrict_type)
+			break;
+	}
+	if (type.tag == DW_TAG_array_type || type.tag == DW_TAG_subroutine_type)
+		return types_name(&whole, a);
+	return arena_printf(a, "%s%s", types_name(&type, a), stars);
+}
+
+static int by_line(const void *a, const void *b)
+{
+	return COMPARE(((const struct site *)a)->line, ((const struct site *)b)->line);
+}
+
+/* Of the site's own source file, nearest first. */
+static void find_statements(struct view *v)
+{
+	struct site_list all = { 0 };
+	size_t after = 0;
+
+	v->has_statements = true;
+	site_statements(&v->site, &v->arena, &all);
+	SORT_LIST(&all, by_line);
+	while (after < all.n && all.at[after].line < v->site.line)
+		after++;
+	for (size_t before = after; before || after < all.n;) {
+		bool onward = !before ||
+			      (after < all.n && all.at[after].line - v->site.line <=
+							v->site.line - all.at[before - 1].line);
+		const struct site *next = &all.at[onward ? after++ : --before];
+
+		if (next->file && next->line != v->site.line && str_equal(next->file, v->site.file))
+			*ARENA_PUSH(&v->arena, &v->statements) = *next;
+	}
+}
+
+static bool lies_in(const struct site *site, const struct die *scope)
+{
+	for (size_t i = 0; i < site->scopes.n; i++)
+		if (die_same(&site->scopes.at[i], scope))
+			return true;
+	return false;
+}
+
+static void print_other_lines(struct view *v, struct out *o, const struct die *variable,
+			      const struct die *scope)
+{
+	uint64_t lines[MAX_OTHER_LINES];
+	struct attr location;
+	size_t n = 0;
+
+	if (!scope || !v->site.file || !die_attr(variable, DW_AT_location, &location))
+		return;
+	if (!v->has_statements)
+		find_statements(v);
+	for (size_t i = 0; i < v->statements.n && n < COUNT(lines); i++) {
+		const struct site *other = &v->statements.at[i];
+
+		if ((!n || lines[n - 1] != other->line) && lies_in(other, scope) &&
+		    plan_variable_status(other, variable, v->bodies) == VALUE_OK)
+			lines[n++] = other->line;
+	}
+	sort(lines, n, sizeof(*lines), sort_by_u64);
+	for (size_t i = 0; i < n; i++) {
+		out_str(o, i ? ", " : " readable at ");
+		out_safe(o, path_base(v->site.file));
+		out_printf(o, ":%" PRIu64, lines[i]);
+	}
+}
+
+static struct range_list live_ranges(struct view *v, const struct die *variable,
+				     const struct die *scope)
+{
+	struct location_list locations = { 0 };
+	struct range_list ranges = { 0 };
+	struct attr constant;
+
+	if (die_attr(variable, DW_AT_const_value, &constant))
+		ranges_of(scope, &v->arena, &ranges);
+	else
+		ranges_locations(variable, DW_AT_location, &v->arena, &locations);
+	for (size_t i = 0; i < locations.n; i++) {
+		struct range range = locations.at[i].range;
+
+		if (range.end == UINT64_MAX)
+			ranges_of(scope, &v->arena, &ranges);
+		else if (range.start < range.end)
+			*ARENA_PUSH(&v->arena, &ranges) = range;
+	}
+	return ranges;
+}
+
+static void print_ranges(struct view *v, struct out *o, const struct die *variable,
+			 const struct die *scope)
+{
+	struct range_list ranges = live_ranges(v, variable, scope);
+
+	if (!ranges.n)
+		return;
+	out_str(o, "\t@<");
+	out_safe(o, v->function);
+	for (size_t i = 0; i < ranges.n; i++)
+		out_printf(o, "%s%" PRId64 "-%" PRId64, i ? "," : "+[",
+			   (int64_t)(ranges.at[i].start - v->site.func_vaddr),
+			   (int64_t)(ranges.at[i].end - v->site.func_vaddr));
+	out_str(o, "]>");
+}
+
+static bool is_wanted(const struct view *v, const char *name)
+{
+	const char *filter = v->context->args->filter;
+
+	return !filter || probe_filter_matches(filter, (const char *const[]){ name, NULL });
+}
+
+/* `scope` is NULL for a global. */
+static void add_variable(struct view *v, const struct die *variable, const struct die *scope)
+{
+	const char *name = scope ? die_name(variable) : die_qualified_name(variable, &v->arena);
+	bool with_range = v->context->args->range;
+	struct out o = { 0 };
+
+	if (!name || !is_wanted(v, name) || hash_get_str(&v->seen, name))
+		return;
+	*hash_put_str(&v->seen, name) = v;
+
+	enum value_status status = plan_variable_status(&v->site, variable, v->bodies);
+	if (with_range)
+		out_str(&o, !scope ? "[EXT]\t" : status == VALUE_OK ? "[VAL]\t" : "[INV]\t");
+	out_safe(&o, type_text(variable, &v->arena));
+	out_char(&o, '\t');
+	out_safe(&o, name);
+	if (with_range && scope)
+		print_ranges(v, &o, variable, scope);
+	if (status != VALUE_OK) {
+		out_printf(&o, "\t<%s>", value_reason(status));
+		print_other_lines(v, &o, variable, scope);
+	}
+	*ARENA_PUSH(&v->arena, &v->rows) = out_take(&o, &v->arena);
+}
+
+static void add_variables(struct view *v)
+{
+	const struct die *function = probe_site_function(&v->site);
+	struct die_list variables = { 0 };
+	struct die root;
+
+	for (size_t i = v->site.scopes.n; function && i-- && &v->site.scopes.at[i] >= function;) {
+		variables.n = 0;
+		scopes_variables(&v->site.scopes.at[i], &v->arena, &variables);
+		for (size_t j = 0; j < variables.n; j++)
+			add_variable(v, &variables.at[j], &v->site.scopes.at[i]);
+	}
+
+	struct dwarf *dw = v->context->args->externs ? module_dwarf(v->site.module, NULL) : NULL;
+	if (!dw || !dwarf_unit_at(dw, v->site.vaddr, &root))
+		return;
+	variables.n = 0;
+	scopes_unit_variables(&root, &v->arena, &variables);
+	for (size_t i = 0; i < variables.n; i++)
+		add_variable(v, &variables.at[i], NULL);
+}
+
+static void add_marker_arguments(struct view *v)
+{
+	static const enum value_status statuses[SDT_SYMBOL_ADDRESS + 1] = {
+		[SDT_UNKNOWN] = VALUE_UNSUPPORTED,
+		[SDT_VECTOR_REGISTER] = VALUE_VECTOR_REGISTER,
+		[SDT_THREAD_LOCAL] = VALUE_THREAD_LOCAL,
+	};
+
+	for (size_t i = 0; v->site.marker && i < v->site.marker->n_args; i++) {
+		const struct sdt_arg *arg = &v->site.marker->args[i];
+		const char *name = arena_printf(&v->arena, "$arg%zu", i + 1);
+		const char *letter = arg->is_float ? "f" : arg->is_signed ? "s" : "u";
+		const char *row = arena_printf(&v->arena, "%s%u\t%s", letter, arg->size * 8u, name);
+
+		if (statuses[arg->operand] != VALUE_OK)
+			row = arena_printf(&v->arena, "%s\t<%s>", row,
+					   value_reason(statuses[arg->operand]));
+		if (is_wanted(v, name))
+			*ARENA_PUSH(&v->arena, &v->rows) = row;
+	}
+}
+
+static const char *function_around(struct view *v)
+{
+	const struct symbol *symbol = code_symbol(v->site.module, v->site.vaddr);
+	const char *name =
+		v->site.scopes.n ? die_qualified_name(v->site.scopes.at, &v->arena) : NULL;
+
+	if (symbol && !v->context->args->demangle)
+		return symbol->name;
+	return name ? name : v->site.func ? v->site.func : "";
+}
+
+static void print_site(struct probe_context *c, const struct site *site, struct bodies *bodies)
+{
+	struct view v = { .context = c, .bodies = bodies, .site = *site };
+
+	v.site.vaddr = plan_reading_address(site, bodies);
+	v.function = function_around(&v);
+	add_marker_arguments(&v);
+	add_variables(&v);
+	SORT_LIST(&v.rows, sort_by_string);
+	out_str(&c->out, "\t@<");
+	out_safe(&c->out, v.function);
+	out_printf(&c->out, "%+" PRId64 ">\n", (int64_t)(site->vaddr - site->func_vaddr));
+	for (size_t i = 0; i < v.rows.n; i++)
+		out_printf(&c->out, "\t\t%s\n", v.rows.at[i]);
+	if (!v.rows.n)
+		out_str(&c->out, "\t\t(No matched variables)\n");
+	hash_free(&v.seen);
+	arena_free(&v.arena);
+}
+
+static bool check_debug_info(struct module *m, const struct spec *spec,
+			     const struct site_list *sites, struct err *e)
+{
+	for (size_t i = 0; i < sites->n; i++)
+		if (sites->at[i].scopes.n || sites->at[i].marker)
+			return true;
+	if (!module_dwarf(m, e))
+		return false;
+	err_set(e, ERR_NOT_FOUND, "the debug info of %s does not describe %s", m->path,
+		spec->point);
+	return err_remedy(e, "compile its source with -g, or read $arg1, $arg2 and $retval");
+}
+
+static bool print_point(struct probe_context *c, const struct probe_request *request,
+			struct bodies *bodies, struct err *e)
+{
+	struct site_options options = probe_site_options(c->args);
+	struct site_list sites = { 0 };
+	struct spec spec;
+
+	if (!spec_parse(request->text, c->arena, &spec, e))
+		return false;
+	if (spec.values.n || spec.condition) {
+		err_set(e, ERR_USAGE, "--vars takes a point, with no values or condition");
+		return err_remedy(e, "try: -V '%s'", spec.point);
+	}
+
+	struct module *m = probe_open_file(c, request->file, e);
+	if (!m || !site_find(m, &spec, &options, c->arena, &sites, e) ||
+	    !check_debug_info(m, &spec, &sites, e))
+		return false;
+	out_printf(&c->out, "Available variables at %s", spec.source && !spec.function ? "@" : "");
+	out_safe(&c->out, spec.point);
+	out_char(&c->out, '\n');
+	for (size_t i = 0; i < sites.n; i++)
+		print_site(c, &sites.at[i], bodies);
+	return true;
+}
+
+bool probe_vars(struct probe_context *c, struct err *e)
+{
+	struct bodies bodies = { 0 };
+	bool ok = !c->args->filter || probe_filter_check(c->args->filter, e);
+
+	for (size_t i = 0; ok && i < c->args->vars.n; i++)
+		ok = print_point(c, &c->args->vars.at[i], &bodies, e);
+	bodies_free(&bodies);
+	return ok;
+}
