@@ -16,7 +16,7 @@ struct view {
 	struct probe_context *context;
 	struct bodies *bodies;
 	struct arena arena;
-	struct site site;            /* at the address where a probe would read */
+	struct site site;
 	const char *function;        /* out of line, around it */
 	struct site_list statements; /* by distance, once they are needed */
 	bool has_statements;
@@ -48,25 +48,36 @@ static int by_line(const void *a, const void *b)
 	return COMPARE(((const struct site *)a)->line, ((const struct site *)b)->line);
 }
 
-/* Of the site's own source file, nearest first. */
+/* The first statement of each other line of the site's file, which is where a probe would go. */
+static struct site_list other_lines(struct view *v)
+{
+	struct site_list all = { 0 }, lines = { 0 };
+
+	site_statements(&v->site, &v->arena, &all);
+	SORT_LIST(&all, by_line);
+	for (size_t i = 0; i < all.n; i++) {
+		const struct site *next = &all.at[i];
+
+		if (next->file && str_equal(next->file, v->site.file) && next->line != v->site.line &&
+		    (!lines.n || lines.at[lines.n - 1].line != next->line))
+			*ARENA_PUSH(&v->arena, &lines) = *next;
+	}
+	return lines;
+}
+
 static void find_statements(struct view *v)
 {
-	struct site_list all = { 0 };
+	struct site_list all = other_lines(v);
+	uint32_t here = v->site.line;
 	size_t after = 0;
 
 	v->has_statements = true;
-	site_statements(&v->site, &v->arena, &all);
-	SORT_LIST(&all, by_line);
-	while (after < all.n && all.at[after].line < v->site.line)
+	while (after < all.n && all.at[after].line < here)
 		after++;
 	for (size_t before = after; before || after < all.n;) {
-		bool onward = !before ||
-			      (after < all.n && all.at[after].line - v->site.line <=
-							v->site.line - all.at[before - 1].line);
-		const struct site *next = &all.at[onward ? after++ : --before];
+		bool onward = !before || (after < all.n && all.at[after].line - here <= here - all.at[before - 1].line);
 
-		if (next->file && next->line != v->site.line && str_equal(next->file, v->site.file))
-			*ARENA_PUSH(&v->arena, &v->statements) = *next;
+		*ARENA_PUSH(&v->arena, &v->statements) = all.at[onward ? after++ : --before];
 	}
 }
 
@@ -92,7 +103,7 @@ static void print_other_lines(struct view *v, struct out *o, const struct die *v
 	for (size_t i = 0; i < v->statements.n && n < COUNT(lines); i++) {
 		const struct site *other = &v->statements.at[i];
 
-		if ((!n || lines[n - 1] != other->line) && lies_in(other, scope) &&
+		if (lies_in(other, scope) &&
 		    plan_variable_status(other, variable, v->bodies) == VALUE_OK)
 			lines[n++] = other->line;
 	}
@@ -234,7 +245,6 @@ static void print_site(struct probe_context *c, const struct site *site, struct 
 {
 	struct view v = { .context = c, .bodies = bodies, .site = *site };
 
-	v.site.vaddr = plan_reading_address(site, bodies);
 	v.function = function_around(&v);
 	add_marker_arguments(&v);
 	add_variables(&v);
