@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cmd/cmd.h"
-#include "stream/files.h"
+#include "stream/lasting.h"
 
 enum probe_source {
 	PROBE_SPEC,
@@ -59,7 +59,7 @@ bool probe_funcs(struct probe_context *c, struct err *e);
 bool probe_lines(struct probe_context *c, struct err *e);
 bool probe_vars(struct probe_context *c, struct err *e);
 
-struct tracefs;
+bool probe_is_to_be_deleted(const struct probe_context *c, const struct tracefs_probe *probe);
 /* Its reports go to `report`. */
 bool probe_delete(struct probe_context *c, struct tracefs *t, struct out *report, struct err *e);
 

@@ -8,7 +8,6 @@
 #include "base/hash.h"
 #include "base/notice.h"
 #include "kernel/scratch.h"
-#include "stream/lasting.h"
 #include "stream/named.h"
 #include "stream/state.h"
 
@@ -372,8 +371,12 @@ static bool learn_kernel(struct batch *b, struct err *e)
 
 	if (!tracefs_list(b->tracefs, b->context->arena, &listed, e))
 		return false;
-	for (size_t i = 0; i < listed.n; i++)
-		*hash_put_str(&b->taken, full_name(b, listed.at[i].group, listed.at[i].name)) = b;
+	for (size_t i = 0; i < listed.n; i++) {
+		const struct tracefs_probe *probe = &listed.at[i];
+
+		if (!b->context->args->dry_run || !probe_is_to_be_deleted(b->context, probe))
+			*hash_put_str(&b->taken, full_name(b, probe->group, probe->name)) = b;
+	}
 	return true;
 }
 

@@ -4,7 +4,6 @@
 #include "base/notice.h"
 #include "probe/planfile.h"
 #include "probe/runbook.h"
-#include "stream/lasting.h"
 
 struct compiler {
 	struct probe_context *context;

@@ -7,7 +7,6 @@
 #include "base/sort.h"
 #include "dwarf/lines.h"
 #include "kernel/scratch.h"
-#include "stream/lasting.h"
 #include "stream/state.h"
 
 #define RETURN_SUFFIX "__return"
@@ -57,7 +56,7 @@ static int by_line(const void *a, const void *b)
 	return order ? order : COMPARE(x->offset, y->offset);
 }
 
-static bool is_deleted(const struct probe_context *c, const struct tracefs_probe *probe)
+bool probe_is_to_be_deleted(const struct probe_context *c, const struct tracefs_probe *probe)
 {
 	for (size_t i = 0; i < c->args->deletes.n; i++)
 		if (is_chosen(probe, c->args->deletes.at[i], c->arena))
@@ -89,7 +88,7 @@ bool probe_delete(struct probe_context *c, struct tracefs *t, struct out *report
 		const struct tracefs_probe *probe = &listed.at[i];
 		struct err failure;
 
-		if ((i && !by_name(probe, probe - 1)) || !is_deleted(c, probe))
+		if ((i && !by_name(probe, probe - 1)) || !probe_is_to_be_deleted(c, probe))
 			continue;
 		n_matched++;
 		if (c->args->dry_run || tracefs_delete(t, probe->group, probe->name, &failure)) {

@@ -3,7 +3,7 @@
  *   vartap-plan 1
  *   binary PATH ARCH BUILD_ID CHECKSUM       for the probes after it
  *   probe GROUP NAME SPEC                    the lines after it describe this one site
- *   place FUNC FILE LINE FUNC_VADDR
+ *   place FUNC FILE LINE FUNC_VADDR VADDR
  *   is FLAG...
  *   point VADDR OFFSET SEMAPHORE ROLES KERNEL_RETURN FRAME_ADDEND [FETCH]
  *   fetch FETCH                              ROOT REG ADDRESS SIZE AT_ENTRY DEPTH OFFSET...
@@ -167,6 +167,7 @@ static void put_plan(struct out *o, const struct plan *plan)
 	put_optional(o, plan->file);
 	words_put_number(o, plan->line);
 	put_address(o, plan->func_vaddr);
+	put_address(o, plan->vaddr);
 	for (size_t i = 0; i < COUNT(flags); i++)
 		if (*(const bool *)((const char *)plan + flags[i].offset))
 			out_printf(o, "\n  is %s", flags[i].name);
@@ -311,6 +312,7 @@ static void read_place(struct reader *r)
 	r->plan->file = get_optional(&r->words);
 	r->plan->line = get_u32(&r->words);
 	r->plan->func_vaddr = words_get_number(&r->words, UINT64_MAX);
+	r->plan->vaddr = words_get_number(&r->words, UINT64_MAX);
 }
 
 static void read_flag(struct reader *r)
@@ -510,32 +512,13 @@ static bool fields_are_sound(const struct program *p)
 	return unique && bytes <= MAX_VALUE_BYTES;
 }
 
-static bool points_are_sound(const struct plan *plan)
-{
-	const struct elf *elf = plan->module->elf;
-
-	for (size_t i = 0; i < plan->points.n; i++) {
-		const struct point *point = &plan->points.at[i];
-		struct fetch frame = point->frame;
-		struct program pairing = { .fetches = &frame, .n_fetches = 1 };
-		uint64_t offset;
-
-		if (!elf_vaddr_to_offset(elf, point->vaddr, &offset) ||
-		    offset != point->file_offset)
-			return false;
-		if (frame.size && (frame.size != 8 || !program_is_sound(&pairing, elf->arch)))
-			return false;
-	}
-	return plan->points.n;
-}
-
 static bool check_plan(const struct plan *plan, const char *name, struct bodies *cache,
 		       struct arena *a, struct err *e)
 {
 	const struct cond *condition;
 	const char *part = NULL;
 
-	if (!points_are_sound(plan))
+	if (!plan->points.n)
 		part = "addresses";
 	else if (!fields_are_sound(&plan->program) ||
 		 !program_is_sound(&plan->program, plan->module->elf->arch))
