@@ -221,7 +221,6 @@ static operation *choose_operation(const struct probe_args *args, struct err *e)
 
 static bool probe_run(struct cmd_call *call, struct err *e)
 {
-	static const struct target every_process = { .all = true };
 	struct probe_args *args = call->args;
 
 	for (char **word = call->rest; word && *word; word++)
@@ -233,9 +232,11 @@ static bool probe_run(struct cmd_call *call, struct err *e)
 	if (args->target_ns > INT32_MAX)
 		return err_set(e, ERR_USAGE, "--target-ns takes a process id");
 
+	/* A lasting probe is for every process, which makes older copies of its file matter. */
+	struct target target = { .all = run == probe_change };
 	struct probe_context c = {
 		.args = args,
-		.files = files_open(&every_process, &args->debug, (uint32_t)args->target_ns),
+		.files = files_open(&target, &args->debug, (uint32_t)args->target_ns),
 		.arena = call->arena,
 	};
 	struct err ignored;

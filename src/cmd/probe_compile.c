@@ -131,17 +131,13 @@ bool probe_compile(struct probe_context *c, struct plan_list *out, struct err *e
 	bool ok = true;
 
 	if (args->types_file) {
-		k.options.types =
-			module_open(args->types_file, NULL,
-				    &(struct debug_search){ .symfs = args->debug.symfs }, e);
+		k.options.types = files_types(c->files, args->types_file, e);
 		ok = k.options.types != NULL;
 	}
 	for (size_t i = 0; ok && i < args->adds.n; i++)
 		ok = compile_request(&k, &args->adds.at[i], e);
 	if (ok && args->words.n)
 		ok = compile_words(&k, e);
-	if (k.options.types)
-		module_close(k.options.types);
 	return ok;
 }
 

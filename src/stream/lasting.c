@@ -87,16 +87,18 @@ static struct module *open_probed_module(const struct state *state, struct files
 {
 	const char *path = find_probed_file(state, a);
 	struct err ignored;
-	struct module *m = path ? files_named(files, path, &ignored) : NULL;
 
-	if (is_probed_module(state, m))
-		return m;
+	if (!path)
+		return NULL;
 
-	struct module_list running = files_of_target(files, path != NULL);
+	/* The target's own module knows its path and root, which a link under /proc does not. */
+	struct module_list running = files_of_target(files, path != state->path);
 	for (size_t i = 0; i < running.n; i++)
 		if (is_probed_module(state, running.at[i]))
 			return running.at[i];
-	return NULL;
+
+	struct module *m = files_named(files, path, &ignored);
+	return is_probed_module(state, m) ? m : NULL;
 }
 
 static struct module *give_module(void *module, const char *path, const char *build_id,
