@@ -9,16 +9,12 @@
 #include "base/file.h"
 #include "base/notice.h"
 #include "cmd/select.h"
-#include "cmd/stacks.h"
-#include "cmd/switches.h"
 #include "view/perfwrite.h"
 
 #define STATUS_INTERVAL_NS (200 * NS_PER_MS)
 
 struct record_args {
 	struct select_args select;
-	struct stacks_args stacks;
-	struct switches_args switches;
 	const char *output;
 	uint64_t max_size;
 };
@@ -106,43 +102,40 @@ static const struct opt record_opts[] = {
 	{ .kind = OPT_INCLUDE,
 	  .offset = offsetof(struct record_args, select),
 	  .table = select_opts },
-	{ .kind = OPT_INCLUDE,
-	  .offset = offsetof(struct record_args, stacks),
-	  .table = stacks_opts },
-	{ .kind = OPT_INCLUDE,
-	  .offset = offsetof(struct record_args, switches),
-	  .table = switches_opts },
 	{ .kind = OPT_INCLUDE, .table = perf_opts },
 	{ 0 },
 };
 
-static bool samples_a_counter(const struct run_options *run, struct arena *a)
+static bool samples_a_counter(const struct run_options *run)
 {
-	struct strings names = { 0 };
 	struct tap_event counter;
 
 	for (size_t i = 0; i < run->requests.n; i++)
-		if (run->requests.at[i].kind == REQUEST_EVENT)
-			opt_split_list(run->requests.at[i].text, a, &names);
-	for (size_t i = 0; i < names.n; i++)
-		if (tap_counter_named(names.at[i], &counter))
+		if (run->requests.at[i].kind == REQUEST_EVENT &&
+		    tap_counter_named(run->requests.at[i].text, &counter))
 			return true;
-	return !run->requests.n;
+	return false;
 }
 
-static bool settle_options(struct run_options *run, char **command, struct arena *a, struct err *e)
+/* As in perf, a run that names no event samples the CPU. */
+static void sample_by_default(struct run_options *run, struct arena *a)
 {
-	struct target *target = &run->target;
+	struct tap_event cycles;
 
-	if ((run->sample_frequency || run->sample_period > 1) && !samples_a_counter(run, a)) {
-		err_set(e, ERR_USAGE,
-			"-F and -c are for counters; every hit of a probe is recorded");
-		return err_remedy(e, "--filter keeps fewer hits");
-	}
-	/* As in perf, no target means every process. */
-	if (!*command && !target->pids.n && !target->tids.n && !target->user && !target->cgroup)
-		target->all = true;
-	return true;
+	if (run->requests.n)
+		return;
+
+	bool has_cycles = tap_counter_named("cycles", &cycles) && tap_counter_works(&cycles);
+	*ARENA_PUSH(a, &run->requests) = (struct request){ REQUEST_EVENT, REQUEST_SHOWN,
+							   has_cycles ? "cycles" : "cpu-clock" };
+}
+
+static bool check_sampling(const struct run_options *run, struct err *e)
+{
+	if ((!run->sample_frequency && run->sample_period <= 1) || samples_a_counter(run))
+		return true;
+	err_set(e, ERR_USAGE, "-F and -c are for counters; every hit of a probe is recorded");
+	return err_remedy(e, "--filter keeps fewer hits");
 }
 
 /* The command must not write into the recording, so its standard output becomes standard error. */
@@ -255,16 +248,6 @@ static bool record_to(const struct perfwrite_options *file, struct source *sourc
 	return true;
 }
 
-static struct source *open_run(struct record_args *args, char **command, struct err *e)
-{
-	/* The file keeps what a stack is made from; its reader does the unwinding. */
-	args->stacks.is_lazy = true;
-	stacks_prepare(&args->stacks, &args->select.run);
-
-	struct source *source = select_open(&args->select, command, e);
-	return source ? stacks_wrap(source, &args->stacks, &args->select.run.debug) : NULL;
-}
-
 static bool record_run(struct cmd_call *call, struct err *e)
 {
 	struct record_args *args = call->args;
@@ -272,12 +255,13 @@ static bool record_run(struct cmd_call *call, struct err *e)
 					  .max_size = args->max_size };
 	struct source *source = NULL;
 
-	bool ok = settle_options(&args->select.run, call->rest, call->arena, e) &&
-		  try_output(&file, e);
-	if (ok)
-		source = open_run(args, call->rest, e);
-	ok = source && switches_wrap(&source, &args->switches, e) &&
-	     create_output(&file, call->arena, e) && record_to(&file, source, e);
+	/* The file keeps what a stack is made from; its reader does the unwinding. */
+	args->select.stacks.is_lazy = true;
+	sample_by_default(&args->select.run, call->arena);
+	if (check_sampling(&args->select.run, e) && try_output(&file, e))
+		source = select_open(&args->select, call->rest, e);
+
+	bool ok = source && create_output(&file, call->arena, e) && record_to(&file, source, e);
 	if (file.fd >= 0 && close(file.fd) != 0 && ok)
 		ok = err_errno(e, errno, "cannot write to %s", file.name);
 	if (ok)

@@ -4,7 +4,8 @@
 . "$(dirname "$0")/../lib.sh"
 
 GROUP=record_test_$$
-PSM=/usr/lib/libpsm1/libpsm_infinipath.so.1.16
+PSM_NAME=libpsm_infinipath.so.1
+PSM=/usr/lib/libpsm1/$PSM_NAME.16
 
 prepare() {
 	need_root
@@ -28,21 +29,21 @@ values() {
 runbook_of_a_library() {
 	need_root
 	need $PSM
-	cp $PSM libpsm.so
-	fixture host psm_host.c gcc -g -O2 -ldl
+	cp $PSM $PSM_NAME
+	fixture host psm_host.c gcc -g -O2 $PSM
 	on_exit "$VARTAP probe -d '$GROUP:*'"
-	vartap probe -x ./libpsm.so "$GROUP:nobj=psmi_mpool_get mp->mp_num_obj"
-	vartap probe -x ./libpsm.so "$GROUP:nused=psmi_mpool_get mp->mp_num_obj_inuse"
+	vartap probe -x ./$PSM_NAME "$GROUP:nobj=psmi_mpool_get mp->mp_num_obj"
+	vartap probe -x ./$PSM_NAME "$GROUP:nused=psmi_mpool_get mp->mp_num_obj_inuse"
 	spawn "$VARTAP" record -e "$GROUP:nobj" -e "$GROUP:nused" -a
 	wait_until test -s perf.data
-	./host ./libpsm.so
+	LD_LIBRARY_PATH=$PWD ./host
 	kill -INT "$spawned"
 	wait "$spawned"
 	run 0 script
 	same "$(cat err)" ''
-	matches out "^ +host +[0-9]+ \[[0-9]{3}\] +[0-9.]+:  $GROUP:nobj: \([0-9a-f]+\) mp_num_obj=0x"
-	matches out "$GROUP:nused: \([0-9a-f]+\) mp_num_obj_inuse=0x1$"
-	same "$(grep -c :nobj out)" "$(grep -c :nused out)"
+	matches out "^ +host +[0-9]+ \[[0-9]{3}\] +[0-9.]+:  $GROUP:nobj: \([0-9a-f]+\) mp_num_obj=0x400$"
+	same "$(sed -n 's/.* mp_num_obj_inuse=//p' out | xargs)" '0x0 0x1 0x2 0x3 0x4'
+	same "$(grep -c :nobj out)" 5
 }
 
 runbook_of_python_handlers() {
@@ -195,7 +196,7 @@ a_damaged_file_gives_what_is_whole() {
 
 strings_are_data() {
 	prepare
-	vartap record --probe 'greet name:string' ./code hostile
+	vartap record --probe 'greet name=name:string' ./code hostile
 	for view in --ns --pretty --json --csv; do
 		run 0 script $view
 		same "$(grep -c greet out)" 7
@@ -211,7 +212,7 @@ strings_are_data() {
 	cat >exact.py <<-'EOF'
 		seen = []
 		def trace_unhandled(name, context, fields):
-		    seen.append(fields["name_string"])
+		    seen.append(fields["name"])
 		def trace_end():
 		    assert seen[0] == b"\033[2J\033]0;title\007", seen
 		    assert seen[1] == 'line\nbreak "quoted" back\\slash', seen

@@ -179,7 +179,7 @@ our_file_with_stacks() {
 		vartap record --call-graph $mode --probe 'ship order' ./code
 		for tool in perf vartap; do
 			$tool script -F ip,sym </dev/null | awk 'NF { print $2 }' | head -n 3 >out
-			same "$(xargs <out)" 'ship call_each main'
+			same "$tool $mode $(xargs <out)" "$tool $mode ship call_each main"
 		done
 	done
 }
