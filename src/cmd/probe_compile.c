@@ -2,8 +2,8 @@
 #include "cmd/probe.h"
 
 #include "base/notice.h"
+#include "cmd/select.h"
 #include "probe/planfile.h"
-#include "probe/runbook.h"
 
 struct compiler {
 	struct probe_context *context;
@@ -48,21 +48,19 @@ static bool compile_spec(struct compiler *k, const char *text, struct err *e)
 	return files_plan(c->files, file, spec, &k->options, c->arena, k->plans, e);
 }
 
+static bool compile_each(struct compiler *k, const struct strings *specs, struct err *e)
+{
+	for (size_t i = 0; i < specs->n; i++)
+		if (!compile_spec(k, specs->at[i], e))
+			return false;
+	return true;
+}
+
 static bool compile_runbook(struct compiler *k, const char *path, struct err *e)
 {
-	struct runbook runbook = { 0 };
+	struct strings specs = { 0 };
 
-	if (!runbook_read(path, k->context->arena, &runbook, e))
-		return false;
-	for (size_t i = 0; i < runbook.n; i++) {
-		if (compile_spec(k, runbook.at[i].spec, e))
-			continue;
-
-		struct err inner = *e;
-		err_set(e, inner.kind, "%s:%u: %s", path, runbook.at[i].line, inner.cause);
-		return err_remedy(e, "%s", inner.remedy);
-	}
-	return true;
+	return select_read_specs(path, k->context->arena, &specs, e) && compile_each(k, &specs, e);
 }
 
 static struct module *open_plan_binary(void *compiler, const char *path, const char *build_id,
@@ -82,14 +80,6 @@ static bool compile_request(struct compiler *k, const struct probe_request *requ
 	if (request->source == PROBE_SPECS_FILE)
 		return compile_runbook(k, request->text, e);
 	return planfile_load(request->text, open_plan_binary, k, k->context->arena, k->plans, e);
-}
-
-static bool compile_each(struct compiler *k, const struct strings *specs, struct err *e)
-{
-	for (size_t i = 0; i < specs->n; i++)
-		if (!compile_spec(k, specs->at[i], e))
-			return false;
-	return true;
 }
 
 /* Plain words are one spec, as for perf. --export takes several: words that were quoted are whole

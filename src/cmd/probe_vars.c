@@ -58,7 +58,8 @@ static struct site_list other_lines(struct view *v)
 	for (size_t i = 0; i < all.n; i++) {
 		const struct site *next = &all.at[i];
 
-		if (next->file && str_equal(next->file, v->site.file) && next->line != v->site.line &&
+		if (next->file && str_equal(next->file, v->site.file) &&
+		    next->line != v->site.line &&
 		    (!lines.n || lines.at[lines.n - 1].line != next->line))
 			*ARENA_PUSH(&v->arena, &lines) = *next;
 	}
@@ -75,7 +76,8 @@ static void find_statements(struct view *v)
 	while (after < all.n && all.at[after].line < here)
 		after++;
 	for (size_t before = after; before || after < all.n;) {
-		bool onward = !before || (after < all.n && all.at[after].line - here <= here - all.at[before - 1].line);
+		bool onward = !before || (after < all.n && all.at[after].line - here <=
+								   here - all.at[before - 1].line);
 
 		*ARENA_PUSH(&v->arena, &v->statements) = all.at[onward ? after++ : --before];
 	}

@@ -12,6 +12,7 @@
 #define MAX_ARGS_TEXT 3800 /* leaves room in the line for the names and a descriptor's path */
 
 #define RAW_SUFFIX "_raw"
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
 /* One field of the event. */
 struct column {
@@ -172,29 +173,6 @@ static bool is_kernel_form(const struct expr *expr)
 	return expr->kind == EXPR_RETVAL || (expr->kind >= EXPR_COMM && expr->kind <= EXPR_INTEGER);
 }
 
-/* perf hands the kernel's own forms on as they were typed: with no name or type of its own. */
-static void keep_as_typed(const struct layout *l, struct column *c, const struct field *field)
-{
-	const char *by_position = arena_printf(l->arena, "arg%zu", l->columns.n + 1);
-
-	for (size_t i = 0; !c->is_raw && i < l->spec.values.n; i++) {
-		const struct spec_value *asked = &l->spec.values.at[i];
-
-		if (!is_kernel_form(asked->expr) ||
-		    !str_equal(field->key, asked->alias ? asked->alias : asked->expr->text))
-			continue;
-		if (!asked->alias && (str_equal(c->name, by_position) || !c->type))
-			c->name = NULL;
-		/* A register's part, as in %edi, needs its size. */
-		if (!field->is_typed && is_integer(field->type) &&
-		    (c->size == 8 || (asked->expr->kind == EXPR_RETVAL && !asked->alias))) {
-			c->type = NULL;
-			c->size = 8;
-		}
-		return;
-	}
-}
-
 static bool is_name_taken(const struct layout *l, const char *name)
 {
 	for (size_t i = 0; i < l->plan->program.n_fields; i++)
@@ -204,6 +182,50 @@ static bool is_name_taken(const struct layout *l, const char *name)
 		if (l->columns.at[i].name && str_equal(l->columns.at[i].name, name))
 			return true;
 	return false;
+}
+
+/* What the spec says of the field; NULL for one of $params or $vars. */
+static const struct spec_value *asked_value(const struct layout *l, const struct field *field)
+{
+	for (size_t i = 0; i < l->spec.values.n; i++) {
+		const struct spec_value *asked = &l->spec.values.at[i];
+
+		if (str_equal(field->key, asked->alias ? asked->alias : asked->expr->text) ||
+		    (!asked->alias && str_equal(field->key, spec_operand_key(asked, l->arena))))
+			return asked;
+	}
+	return NULL;
+}
+
+/* perf names a plain variable that has a type after both: memo:string is memo_string. */
+static void add_type_to_name(const struct layout *l, struct field *field)
+{
+	const struct spec_value *asked = asked_value(l, field);
+
+	if (!asked || asked->alias || !asked->type.text || asked->expr->kind != EXPR_NAME)
+		return;
+
+	const char *name = arena_printf(l->arena, "%s_%s", asked->expr->name, asked->type.text);
+	if (strlen(name) <= MAX_FIELD_NAME && !name[strspn(name, NAME_CHARACTERS)] &&
+	    !is_name_taken(l, name))
+		field->name = name;
+}
+
+/* perf hands the kernel's own forms on as they were typed: with no name or type of its own. */
+static void keep_as_typed(const struct layout *l, struct column *c, const struct field *field)
+{
+	const struct spec_value *asked = asked_value(l, field);
+
+	if (c->is_raw || !asked || !is_kernel_form(asked->expr))
+		return;
+	if (!asked->alias && str_equal(c->name, arena_printf(l->arena, "arg%zu", l->columns.n + 1)))
+		c->name = NULL;
+	/* A register's part, as in %edi, needs its size. */
+	if (!field->is_typed && is_integer(field->type) &&
+	    (c->size == 8 || (asked->expr->kind == EXPR_RETVAL && !asked->alias))) {
+		c->type = NULL;
+		c->size = 8;
+	}
 }
 
 static const char *raw_name(const struct layout *l, const char *name)
@@ -304,13 +326,17 @@ static const char *args_text(const struct layout *l, const struct point *point)
 bool named_make(const struct plan *plan, const char *name, const struct named_limits *limits,
 		struct arena *a, struct named_event *out, struct err *e)
 {
-	struct layout l = { .plan = plan, .limits = limits, .arena = a };
+	struct layout l = { .plan = &out->plan, .limits = limits, .arena = a };
 	struct err ignored;
 
 	*out = (struct named_event){ .plan = *plan };
 	out->plan.name = name;
 	if (!plan->spec || !spec_parse(plan->spec, a, &l.spec, &ignored))
 		l.spec = (struct spec){ 0 };
+	out->plan.program.fields =
+		arena_copy(a, plan->program.fields, plan->program.n_fields * sizeof(struct field));
+	for (size_t i = 0; i < plan->n_shown; i++)
+		add_type_to_name(&l, &out->plan.program.fields[i]);
 	for (size_t i = 0; i < plan->n_shown; i++)
 		add_value(&l, i, out);
 	for (size_t i = 0; i < plan->points.n; i++) {

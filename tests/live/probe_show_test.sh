@@ -105,7 +105,7 @@ source_in_another_folder() {
 	cp "$ROOT/fixtures/ledger.c" moved
 	run 0 vartap probe -x ./ledger -s moved -L post
 	has out 'MARK refund'
-	same "$(vartap probe -x ./ledger -s moved -D 'g:p=post;*MARK refund*')" \
+	same "$(vartap probe -x ./ledger -s moved -D 'g:p=post;*total-=*')" \
 		"$(vartap probe -x ./ledger -D 'g:p=post:7')"
 }
 
@@ -171,7 +171,7 @@ fields_carry_only_true_values() {
 		account->balance b=account->balance:u32|balance=+4(%di):x32 b=+4(%di):u32
 		account->rate rate_raw=amount|rate_raw2=+48(%di):x64 rate_raw=%si:s32
 		memo:string account->owner:string|memo_string=+0(%dx):string owner_raw=+0(+24(%di)):x8[64]
-		$arg2:s32 %di $comm|arg2=%si:s32 %di $comm
+		$arg2:s32 %di $comm|arg2=%si:s32 arg2_1=%di $comm
 	END
 	same "$(fields 'post account->rate')" 'rate_raw=+48(%di):x64'
 	has err 'only the raw bits of account->rate'

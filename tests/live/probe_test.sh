@@ -338,7 +338,7 @@ runbooks() {
 	same "$(events)" 'a b '
 	printf '%s:c=post\n\nnosuch\n' "$GROUP" >specs
 	run 1 vartap probe -x ./ledger --specs specs
-	has err 'specs:3: '
+	has err nosuch
 	same "$(events)" 'a b '
 }
 

@@ -86,8 +86,8 @@ reports_and_lists() {
 
 perf_records_our_events() {
 	start_live
-	vartap probe -x ./ledger "$GROUP:p=post amount account->id account->grade batch memo:string account->rate"
-	perf record -q -N -o perf.data -e "$GROUP:p" ./ledger 1
+	vartap probe -x ./ledger "$GROUP:pay=post amount account->id account->grade batch memo:string account->rate"
+	perf record -q -N -o perf.data -e "$GROUP:pay" ./ledger 1
 	perf script -i perf.data >out
 	has out 'amount=10 id=-4 grade=5 batch=0x7 memo_string="rent" rate_raw=0x4004000000000000'
 }

@@ -7,44 +7,44 @@
 #include "stream/state.h"
 
 /* Files like this are in use: a change that breaks it needs a new version. */
-#define SAMPLE_PLAN                                                                        \
-	"vartap-plan 1\n"                                                                  \
-	"binary /opt/my\\x20bank x86_64 0badcafe 0x0\n"                                    \
-	"probe bank post post\\x20n\\x20next=n\\x20p->rate\\x20\\x5c7\\x20if\\x20n>1\n"    \
-	"  place post /src/bank.c 12 0x400200 0x400200\n"                                  \
-	"  point 0x400200 0x200 0x0 8 0 0\n"                                               \
-	"  fetch 0 5 0x0 8 0 0\n"                                                          \
-	"  fetch 0 4 0x0 8 0 1 -16\n"                                                      \
-	"  op 3 - - - 0 8 0\n"                                                             \
-	"  op 0 - - - 0 0 7\n"                                                             \
-	"  op 5 0 1 - 0 0 0\n"                                                             \
-	"  op 3 - - - 1 8 0\n"                                                             \
-	"  step 0 0 4 0 - - 0\n"                                                           \
-	"  step 0 0 4 2 - - 0\n"                                                           \
-	"  step 0 0 8 3 - - 0\n"                                                           \
-	"  step 0 0 2 1 - - 0\n"                                                           \
-	"  value n n 0 signed 4 0 1 0 0 0 0 0 5 0x0 4 0 0\n"                               \
-	"  value next next 0 signed 4 1 1 0\n"                                             \
-	"  value p->rate rate 0 float 8 2 1 0 0 0 0 0 4 0x0 8 0 1 -16\n"                   \
-	"  value week week 0 unsigned 2 3 1 0\n"                                           \
-	"  shown 4 n>1\n"                                                                  \
-	"probe bank post__return post%return\\x20$retval\n"                                \
-	"  place post \"\" 0 0x400200 0x400200\n"                                          \
-	"  is return\n"                                                                    \
-	"  point 0x400200 0x200 0x0 2 0 8 0 7 0x0 8 0 0\n"                                 \
-	"  point 0x400200 0x200 0x0 8 1 0 0 7 0x0 8 0 0\n"                                 \
-	"  fetch 0 0 0x0 8 0 0\n"                                                          \
-	"  op 3 - - - 0 8 0\n"                                                             \
-	"  step 0 0 4 0 - - 0\n"                                                           \
-	"  value $retval arg1 0 signed 4 0 1 0 0 0 0 0 0 0x0 4 0 0\n"                      \
-	"  shown 1\n"                                                                      \
+#define SAMPLE_PLAN                                                                     \
+	"vartap-plan 1\n"                                                               \
+	"binary /opt/my\\x20bank x86_64 0badcafe 0x0\n"                                 \
+	"probe bank post post\\x20n\\x20next=n\\x20p->rate\\x20\\x5c7\\x20if\\x20n>1\n" \
+	"  place post /src/bank.c 12 0x400200 0x400200\n"                               \
+	"  point 0x400200 0x200 0x0 8 0 0\n"                                            \
+	"  fetch 0 5 0x0 8 0 0\n"                                                       \
+	"  fetch 0 4 0x0 8 0 1 -16\n"                                                   \
+	"  op 3 - - - 0 8 0\n"                                                          \
+	"  op 0 - - - 0 0 7\n"                                                          \
+	"  op 5 0 1 - 0 0 0\n"                                                          \
+	"  op 3 - - - 1 8 0\n"                                                          \
+	"  step 0 0 4 0 - - 0\n"                                                        \
+	"  step 0 0 4 2 - - 0\n"                                                        \
+	"  step 0 0 8 3 - - 0\n"                                                        \
+	"  step 0 0 2 1 - - 0\n"                                                        \
+	"  value n n 0 signed 4 0 1 0 0 0 0 0 5 0x0 4 0 0\n"                            \
+	"  value next next 0 signed 4 1 1 0\n"                                          \
+	"  value p->rate rate 0 float 8 2 1 0 0 0 0 0 4 0x0 8 0 1 -16\n"                \
+	"  value week week 0 unsigned 2 3 1 0\n"                                        \
+	"  shown 4 n>1\n"                                                               \
+	"probe bank post__return post%return\\x20$retval\n"                             \
+	"  place post \"\" 0 0x400200 0x400200\n"                                       \
+	"  is return\n"                                                                 \
+	"  point 0x400200 0x200 0x0 2 0 8 0 7 0x0 8 0 0\n"                              \
+	"  point 0x400200 0x200 0x0 8 1 0 0 7 0x0 8 0 0\n"                              \
+	"  fetch 0 0 0x0 8 0 0\n"                                                       \
+	"  op 3 - - - 0 8 0\n"                                                          \
+	"  step 0 0 4 0 - - 0\n"                                                        \
+	"  value $retval arg1 0 signed 4 0 1 0 0 0 0 0 0 0x0 4 0 0\n"                   \
+	"  shown 1\n"                                                                   \
 	"end\n"
 
-#define SAMPLE_STATE                                            \
-	"vartap-state 1\n"                                      \
-	"event 1402\n"                                          \
+#define SAMPLE_STATE                                                 \
+	"vartap-state 1\n"                                           \
+	"event 1402\n"                                               \
 	"line p:bank/post\\x20/proc/self/fd/4:0x200\\x20n=%di:s32\n" \
-	"values n\\x20if\\x20n>1\n"                             \
+	"values n\\x20if\\x20n>1\n"                                  \
 	"file /opt/my\\x20bank 2049 77\n" SAMPLE_PLAN
 
 #define BASE 0x400000
@@ -56,7 +56,8 @@ struct image {
 	Elf64_Nhdr note;
 	char owner[4];
 	uint8_t build_id[4];
-	uint8_t padding[CODE - sizeof(Elf64_Ehdr) - 2 * sizeof(Elf64_Phdr) - sizeof(Elf64_Nhdr) - 8];
+	uint8_t padding[CODE - sizeof(Elf64_Ehdr) - 2 * sizeof(Elf64_Phdr) - sizeof(Elf64_Nhdr) -
+			8];
 	uint8_t code[8];
 	char names[8];
 	Elf64_Sym symbols[2];
@@ -69,12 +70,20 @@ struct image {
 /* A program whose one function is: push %rbp; mov %rsp,%rbp; mov %edi,%eax; pop %rbp; ret. */
 static const struct image image = {
 	.header = { { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT },
-		    .e_type = ET_EXEC, .e_machine = EM_X86_64, .e_version = EV_CURRENT,
-		    .e_phoff = offsetof(struct image, segments), .e_shoff = offsetof(struct image, sections),
-		    .e_ehsize = sizeof(Elf64_Ehdr), .e_phentsize = sizeof(Elf64_Phdr), .e_phnum = 2,
-		    .e_shentsize = sizeof(Elf64_Shdr), .e_shnum = 4, .e_shstrndx = 2 },
+		    .e_type = ET_EXEC,
+		    .e_machine = EM_X86_64,
+		    .e_version = EV_CURRENT,
+		    .e_phoff = offsetof(struct image, segments),
+		    .e_shoff = offsetof(struct image, sections),
+		    .e_ehsize = sizeof(Elf64_Ehdr),
+		    .e_phentsize = sizeof(Elf64_Phdr),
+		    .e_phnum = 2,
+		    .e_shentsize = sizeof(Elf64_Shdr),
+		    .e_shnum = 4,
+		    .e_shstrndx = 2 },
 	.segments = { { PT_LOAD, PF_R | PF_X, 0, BASE, BASE, CODE + 8, CODE + 8, 0x1000 },
-		      { PT_NOTE, PF_R, offsetof(struct image, note), .p_filesz = 20, .p_align = 4 } },
+		      { PT_NOTE, PF_R, offsetof(struct image, note), .p_filesz = 20,
+			.p_align = 4 } },
 	.note = { 4, 4, NT_GNU_BUILD_ID },
 	.owner = "GNU",
 	.build_id = { 0x0b, 0xad, 0xca, 0xfe },
@@ -82,9 +91,16 @@ static const struct image image = {
 	.names = "\0post",
 	.symbols[1] = { 1, ELF64_ST_INFO(STB_GLOBAL, STT_FUNC), 0, 1, BASE + CODE, 8 },
 	.sections = { { 0 },
-		      { .sh_type = SHT_PROGBITS, .sh_flags = SHF_ALLOC | SHF_EXECINSTR, .sh_addr = BASE + CODE, PART(code) },
+		      { .sh_type = SHT_PROGBITS,
+			.sh_flags = SHF_ALLOC | SHF_EXECINSTR,
+			.sh_addr = BASE + CODE,
+			PART(code) },
 		      { .sh_type = SHT_STRTAB, PART(names) },
-		      { .sh_type = SHT_SYMTAB, PART(symbols), .sh_link = 2, .sh_info = 1, .sh_entsize = sizeof(Elf64_Sym) } },
+		      { .sh_type = SHT_SYMTAB,
+			PART(symbols),
+			.sh_link = 2,
+			.sh_info = 1,
+			.sh_entsize = sizeof(Elf64_Sym) } },
 };
 
 static struct module *open_image(void)
@@ -92,7 +108,8 @@ static struct module *open_image(void)
 	struct err e;
 	struct bytes bytes = { (const uint8_t *)&image, sizeof(image) };
 
-	return module_adopt(elf_open_memory(bytes, "bank", &e), "/opt/my bank", &(struct debug_search){ 0 }, &e);
+	return module_adopt(elf_open_memory(bytes, "bank", &e), "/opt/my bank",
+			    &(struct debug_search){ 0 }, &e);
 }
 
 static struct module *give(void *module, const char *path, const char *build_id, struct err *e)
@@ -106,7 +123,8 @@ static struct bytes bytes_of(const char *text)
 	return (struct bytes){ (const uint8_t *)text, strlen(text) };
 }
 
-static bool read_plans(const char *text, struct module *m, struct arena *a, struct plan_list *plans, struct err *e)
+static bool read_plans(const char *text, struct module *m, struct arena *a, struct plan_list *plans,
+		       struct err *e)
 {
 	return planfile_read(bytes_of(text), "sample", give, m, a, plans, e);
 }
@@ -144,12 +162,14 @@ static const char *no_name(void *process, uint64_t address)
 static const struct value *run_on(const struct plan *plan, uint64_t word, struct arena *a)
 {
 	uint64_t *raw = arena_array(a, 512, sizeof(*raw));
-	struct fetched fetched = { (const uint8_t *)raw, arena_array(a, plan->program.n_fetches + 1, sizeof(uint16_t)) };
+	struct fetched fetched = { (const uint8_t *)raw,
+				   arena_array(a, plan->program.n_fetches + 1, sizeof(uint16_t)) };
 
 	for (size_t i = 0; i < 512; i++)
 		raw[i] = word;
-	return finish_run(finish_new(&plan->program, a),
-			  &(struct finish_input){ fetched, fetched, 0, "bank", NULL, always, no_name });
+	return finish_run(
+		finish_new(&plan->program, a),
+		&(struct finish_input){ fetched, fetched, 0, "bank", NULL, always, no_name });
 }
 
 TEST(the_sample_keeps_its_meaning)
@@ -181,16 +201,20 @@ TEST(the_sample_has_perfs_fields)
 	struct err e = { 0 };
 
 	if (CHECK(t, e.cause, read_plans(SAMPLE_PLAN, m, &t->arena, &plans, &e))) {
-		named_make(&plans.at[0], "post_1", &(struct named_limits){ 0 }, &t->arena, &event, &e);
+		named_make(&plans.at[0], "post_1", &(struct named_limits){ 0 }, &t->arena, &event,
+			   &e);
 		CHECK_STR(t, "entry", tracefs_line(event.lines.at, &t->arena),
-			  "p:bank/post_1 /opt/my bank:0x200 n=%di:s32 rate_raw=-16(%si):x64 week=\\7:x16");
+			  "p:bank/post_1 /opt/my bank:0x200 n=%di:s32 rate_raw=-16(%si):x64 "
+			  "week=\\7:x16");
 		CHECK_STR(t, "left out", event.left_out.at[0], "next");
 		CHECK_STR(t, "raw", event.raw.at[0], "p->rate");
-		named_make(&plans.at[0], "post", &(struct named_limits){ .no_immediates = true }, &t->arena, &event, &e);
+		named_make(&plans.at[0], "post", &(struct named_limits){ .no_immediates = true },
+			   &t->arena, &event, &e);
 		CHECK_EQ(t, "old kernel", event.left_out.n, 2);
 		named_make(&plans.at[1], "r", &(struct named_limits){ 0 }, &t->arena, &event, &e);
 		CHECK_EQ(t, "no companion", event.lines.n, 1);
-		CHECK_STR(t, "return", tracefs_line(event.lines.at, &t->arena), "r:bank/r /opt/my bank:0x200 $retval");
+		CHECK_STR(t, "return", tracefs_line(event.lines.at, &t->arena),
+			  "r:bank/r /opt/my bank:0x200 $retval");
 	}
 	module_close(m);
 }
@@ -240,7 +264,8 @@ TEST(damage_is_refused_with_its_cause)
 		struct plan_list plans = { 0 };
 		struct err e = { 0 };
 
-		CHECK(t, rows[i].to, !read_plans(edited(t, rows[i].from, rows[i].to), m, &t->arena, &plans, &e));
+		CHECK(t, rows[i].to,
+		      !read_plans(edited(t, rows[i].from, rows[i].to), m, &t->arena, &plans, &e));
 		CHECK_HAS(t, rows[i].to, e.cause, rows[i].cause);
 		CHECK_EQ(t, rows[i].to, plans.n, 0);
 	}
@@ -251,15 +276,19 @@ TEST(damage_is_refused_with_its_cause)
 static const char *mutated(struct test *t, const char *text, struct arena *a)
 {
 	static const char *const words[] = {
-		"0", "1", "2", "3", "4", "7", "8", "16", "24", "64", "3072", "65536", "-", "-1",
-		"4294967295", "18446744073709551615", "\"\"", "\\x0a", "\n", "", "string 24", "text 8 0",
+		"0",         "1",        "2",          "3",
+		"4",         "7",        "8",          "16",
+		"24",        "64",       "3072",       "65536",
+		"-",         "-1",       "4294967295", "18446744073709551615",
+		"\"\"",      "\\x0a",    "\n",         "",
+		"string 24", "text 8 0",
 	};
 	const char *at = text + test_random(t) % strlen(text);
 
 	at += strcspn(at, " \n");
 	at += *at != '\0';
-	return arena_printf(a, "%.*s%s%s", (int)(at - text), text, words[test_random(t) % COUNT(words)],
-			    at + strcspn(at, " \n"));
+	return arena_printf(a, "%.*s%s%s", (int)(at - text), text,
+			    words[test_random(t) % COUNT(words)], at + strcspn(at, " \n"));
 }
 
 static void use_plan(struct test *t, const struct plan *plan, struct arena *a)
