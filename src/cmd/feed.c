@@ -1,6 +1,7 @@
 #include "cmd/feed.h"
 
 #include <inttypes.h>
+#include <sys/stat.h>
 
 #include "base/notice.h"
 #include "base/suggest.h"
@@ -83,6 +84,7 @@ static const char *live_only(const struct feed *f, char **command)
 		{ run->tap.counters.n, "--counters" },
 		{ run->max_hits, "--max-hits" },
 		{ f->args->select.file, "--exec" },
+		{ f->args->select.stacks.mode != STACKS_NONE, "-g" },
 	};
 
 	for (size_t i = 0; i < COUNT(options); i++)
@@ -101,6 +103,14 @@ static const char *live_only(const struct feed *f, char **command)
 	return NULL;
 }
 
+static bool is_same_file(const char *a, const char *b)
+{
+	struct stat x, y;
+
+	return stat(a, &x) == 0 && stat(b, &y) == 0 && S_ISREG(x.st_mode) && x.st_dev == y.st_dev &&
+	       x.st_ino == y.st_ino;
+}
+
 static struct source *open_recording(struct feed *f, char **command, struct err *e)
 {
 	const char *path = f->args->input, *misfit = live_only(f, command);
@@ -115,7 +125,18 @@ static struct source *open_recording(struct feed *f, char **command, struct err 
 		err_remedy(e, "choose events with -e and --filter; perf's -i is --no-inherit here");
 		return NULL;
 	}
-	return perfdata_open(path, e);
+	if (f->args->output && is_same_file(path, f->args->output)) {
+		err_set(e, ERR_USAGE, "-o would overwrite the recording %s", path);
+		return NULL;
+	}
+
+	const struct select_args *select = &f->args->select;
+	struct source *source = perfdata_open(path, e);
+	if (!source || (switches_wrap(&source, &select->switches, e) &&
+			select->run.before_start(select->run.before_start_context, e)))
+		return source;
+	source->close(source);
+	return NULL;
 }
 
 bool feed_open(struct feed *f, char **command, struct err *e)

@@ -49,6 +49,7 @@ struct feed {
 /* Has a live run read these keys wherever it can. Call it before feed_open(). */
 void feed_want_keys(struct feed *f, const struct strings *keys);
 
+/* The run options' `before_start` must be set: it opens the output, for a recording too. */
 bool feed_open(struct feed *f, char **command, struct err *e);
 
 /* Puts a stage over a recording that drops the events that were not asked for. */

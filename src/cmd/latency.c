@@ -101,6 +101,9 @@ static bool check_args(const struct latency_args *args, struct err *e)
 
 	if (!args->from.text != !args->to.text)
 		return err_set(e, ERR_USAGE, "--from and --to go together");
+	if (args->from.text && args->feed.select.stacks.mode != STACKS_NONE)
+		return err_set(e, ERR_USAGE,
+			       "-g shows the stacks of calls, not of --from and --to");
 	for (size_t i = 0; i < run->requests.n; i++)
 		n_others +=
 			run->requests.at[i].role == REQUEST_SHOWN &&
@@ -115,10 +118,22 @@ static bool check_args(const struct latency_args *args, struct err *e)
 	return true;
 }
 
-static void state_wishes(struct latency_args *args, struct arena *a)
+static bool open_output(void *timer, struct err *e)
 {
+	struct timer *t = timer;
+	bool ok = out_open(&t->out, t->args->feed.output, e);
+
+	t->style.colour = out_has_colour(&t->out);
+	return ok;
+}
+
+static void state_wishes(struct timer *t)
+{
+	struct latency_args *args = t->args;
 	struct run_options *run = &args->feed.select.run;
 
+	run->before_start = open_output;
+	run->before_start_context = t;
 	run->file_means_all = true;
 	if (args->from.text)
 		return;
@@ -126,7 +141,7 @@ static void state_wishes(struct latency_args *args, struct arena *a)
 	if (args->each || args->over != NOT_GIVEN)
 		run->return_values = "$params $retval";
 	if (args->over != NOT_GIVEN)
-		*ARENA_PUSH(a, &run->extra_values) = "$retval";
+		*ARENA_PUSH(t->feed.arena, &run->extra_values) = "$retval";
 }
 
 static bool is_endpoint(const struct timer *t, const struct endpoint *end,
@@ -268,7 +283,7 @@ static bool time_calls(struct timer *t, struct err *e)
 
 static bool run_timer(struct timer *t, struct cmd_call *call, struct err *e)
 {
-	state_wishes(t->args, call->arena);
+	state_wishes(t);
 	if (!feed_open(&t->feed, call->rest, e))
 		return false;
 	add_stages(t);
@@ -286,9 +301,8 @@ static bool latency_run(struct cmd_call *call, struct err *e)
 	struct timer t = { .args = args, .feed = { &args->feed, call->arena, .as_calls = true } };
 	struct err write_error;
 
-	if (!check_args(args, e) || !out_open(&t.out, args->feed.output, e))
+	if (!check_args(args, e))
 		return false;
-	t.style.colour = out_has_colour(&t.out);
 
 	bool ok = run_timer(&t, call, e);
 	timings_free(&t.timings);

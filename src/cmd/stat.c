@@ -32,6 +32,7 @@ struct tally {
 
 #define ARG(field) offsetof(struct stat_args, field)
 #define BY_CPU "--by cpu gives a row for each CPU"
+#define BY_CALLER "'vartap report' counts hits by caller"
 #define NO_METRICS "vartap computes no metrics; perf stat does"
 
 static const struct opt perf_only_opts[] = {
@@ -68,6 +69,8 @@ static const struct opt perf_only_opts[] = {
 	{ 0, "control", NULL, OPT_REFUSED, 0, "--delay and --duration bound a run" },
 	{ 0, "for-each-cgroup", NULL, OPT_REFUSED, 0, "-G watches one cgroup" },
 	{ 0, "cputype", NULL, OPT_REFUSED, 0, "-C chooses CPUs" },
+	{ 0, "call-graph", NULL, OPT_REFUSED, 0, BY_CALLER },
+	{ 0, "max-stack", NULL, OPT_REFUSED, 0, BY_CALLER },
 	{ 0, "all-kernel", NULL, OPT_REFUSED },
 	{ 0, "all-user", NULL, OPT_REFUSED },
 	{ 0, "counters", NULL, OPT_REFUSED, 0,
@@ -125,7 +128,7 @@ static bool check_args(const struct stat_args *args, char **command, struct err 
 	return true;
 }
 
-static bool open_output(const struct stat_args *args, struct out *o, struct err *e)
+static bool open_stream(const struct stat_args *args, struct out *o, struct err *e)
 {
 	const char *path = args->feed.output;
 	time_t now = time(NULL);
@@ -151,6 +154,17 @@ static bool open_output(const struct stat_args *args, struct out *o, struct err 
 	return true;
 }
 
+static bool open_output(void *tally, struct err *e)
+{
+	struct tally *t = tally;
+
+	if (!open_stream(t->args, t->printer.out, e))
+		return false;
+	t->printer.sparklines = out_is_terminal(t->printer.out);
+	t->printer.clears = t->args->interval_clear && t->printer.sparklines;
+	return true;
+}
+
 /* perf's choice when no event is named, less what this machine cannot count. */
 static void add_default_counters(struct run_options *run, struct arena *a)
 {
@@ -171,6 +185,8 @@ static void state_wishes(struct tally *t, char **command)
 	struct stat_args *args = t->args;
 	struct run_options *run = &args->feed.select.run;
 
+	run->before_start = open_output;
+	run->before_start_context = t;
 	if (args->timeout)
 		run->tap.duration_ns = args->timeout;
 	run->tap.counts_only = !args->feed.by.n && !args->histograms.n;
@@ -352,24 +368,22 @@ static bool run_tally(struct tally *t, struct cmd_call *call, struct err *e)
 static bool stat_run(struct cmd_call *call, struct err *e)
 {
 	struct stat_args *args = call->args;
-	struct out o;
+	struct out o = { 0 };
 	struct err write_error;
 
-	if (!check_args(args, call->rest, e) || !open_output(args, &o, e))
+	if (!check_args(args, call->rest, e))
 		return false;
 	if (args->separator && str_equal(args->separator, "\\t"))
 		args->separator = "\t";
 	/* Programs read perf's standard error, and expect nothing but rows there. */
-	if (o.fd == STDERR_FILENO && (args->separator || args->feed.json) &&
-	    notice_level() == NOTICE_NORMAL)
+	if (!args->feed.output && args->log_fd == STDERR_FILENO &&
+	    (args->separator || args->feed.json) && notice_level() == NOTICE_NORMAL)
 		notice_set_level(NOTICE_QUIET);
 
-	bool is_terminal = out_is_terminal(&o);
 	struct tally t = {
 		.args = args,
 		.feed = { &args->feed, call->arena },
-		.printer = { &o, args->separator, args->feed.json, .sparklines = is_terminal,
-			     .clears = args->interval_clear && is_terminal },
+		.printer = { &o, args->separator, args->feed.json },
 		.has_intervals = args->feed.interval,
 		.has_whole = !args->feed.interval || args->summary,
 	};

@@ -152,8 +152,15 @@ static void drop_idle_tracks(struct spans *s, uint64_t thread)
 
 static struct held *hold(struct spans *s, const struct track *track, const struct event *event)
 {
-	struct held *held = held_take(&s->pool, event);
+	struct event copy = *event;
 
+	/* The counters of a timed return are their change in its call. A span needs the totals. */
+	if (s->role && event->has_duration) {
+		copy.counters = event->record ? event->record->counters : NULL;
+		copy.n_counters = event->record ? event->record->n_counters : 0;
+	}
+
+	struct held *held = held_take(&s->pool, &copy);
 	held->owner = (void *)track->kind;
 	return held;
 }
@@ -351,10 +358,8 @@ static void join_events(struct spans *s, const struct held *opening, struct even
 	span->has_duration = true;
 	span->duration = to->time - from->time;
 
-	/* A hit with a duration of its own has no running totals to subtract. */
-	bool has_totals = !from->has_duration && !to->has_duration &&
-			  from->n_counters == to->n_counters &&
-			  to->n_counters <= COUNT(s->counters);
+	bool has_totals =
+		from->n_counters == to->n_counters && to->n_counters <= COUNT(s->counters);
 	span->counters = s->counters;
 	span->n_counters = has_totals ? to->n_counters : 0;
 	for (size_t i = 0; i < span->n_counters; i++)
