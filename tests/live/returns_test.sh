@@ -1,0 +1,243 @@
+#!/bin/sh
+# Returns, however a call ends, and the overhead guard. Every program must behave as it does alone.
+# shellcheck disable=SC2016 # specs hold $ words
+# shellcheck source=tests/lib.sh
+. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/live/trace.sh
+. "$ROOT/tests/live/trace.sh"
+
+LIBRARIES=/usr/lib/$(uname -m)-linux-gnu
+
+# unharmed TRACE_ARGUMENT... -- COMMAND...: leaves the hits in ./traced.
+unharmed() {
+	need_root
+	status=0
+	(
+		while [ "$1" != -- ]; do shift; done
+		shift
+		"$@"
+	) >alone || status=$?
+	run $status vartap trace -o traced "$@"
+	same "$(cat out)" "$(cat alone)"
+}
+
+all_timed() {
+	same "$(grep -cE '\([0-9.]+[a-z]+\)$' traced)" "$(wc -l <traced)"
+}
+
+# has_unpaired COUNT SPEC COMMAND...
+has_unpaired() {
+	wanted=$1 spec=$2
+	shift 2
+	"$VARTAP" latency --json -o summary "$spec" -- "$@" >/dev/null 2>&1 || true
+	has summary "\"unpaired\":$wanted,"
+}
+
+recursion() {
+	fixture returns returns.c "$@" -g -pthread
+	unharmed -v 'descend%return depth $retval' -- ./returns deep
+	has err 'probes on its exits'
+	same "$(hits traced | awk -F'[= ]' '$3 == $5 && $3 == NR - 1' | wc -l)" 1000
+	all_timed
+}
+
+longjmp_out() {
+	fixture returns returns.c "$@" -g -pthread
+	unharmed 'attempt%return n $retval' -- ./returns longjmp
+	same "$(hits traced | cut -d' ' -f2- | tr '\n' ' ')" 'n=1 $retval=10 n=3 $retval=30 n=5 $retval=50 '
+	all_timed
+	has_unpaired 2 attempt ./returns longjmp
+}
+
+# fibers MODE COMPILER FLAG...
+fibers() {
+	mode=$1
+	shift
+	fixture returns returns.c "$@" -g -pthread
+	unharmed 'pause_in%return fiber $retval' -- ./returns "$mode"
+	same "$(hits traced)" 'pause_in__return: fiber=0 $retval=100
+pause_in__return: fiber=1 $retval=101'
+	all_timed
+}
+
+tail_calls() {
+	fixture returns returns.c "$@" -g -pthread
+	unharmed --return-mode exits 'first%return n $retval' 'last%return n' -- ./returns tails
+	hits traced >lines
+	same "$(grep first lines)" 'first__return: n=1 $retval=1004
+first__return: n=-1 $retval=-1'
+	same "$(grep -c last lines)" 3
+	all_timed
+}
+
+tail_call_through_a_pointer() {
+	fixture returns returns.c gcc -O2 -g -pthread
+	unharmed --return-mode exits 'dispatch%return n' -- ./returns pointer
+	has err 'some returns cannot be seen'
+	same "$(hits traced)" 'dispatch__return: n=0'
+}
+
+cold_part() {
+	fixture returns returns.c "$@" -g -pthread
+	unharmed 'verify%return n $retval' -- ./returns cold
+	same "$(hits traced)" 'verify__return: n=1 $retval=1
+verify__return: n=-2 $retval=14'
+}
+
+loop_at_the_entry() {
+	fixture returns returns.c "$@" -g -pthread
+	unharmed 'skip_digits text' 'skip_digits%return text $retval' -- ./returns 1234-x
+	same "$(hits traced)" 'skip_digits: text="1234-x"
+skip_digits__return: text="1234-x" $retval="x"
+skip_digits: text="34-x"
+skip_digits__return: text="34-x" $retval="x"'
+}
+
+exceptions() {
+	fixture throw returns_throw.cc "$@" -g
+	unharmed -v 'admit%return guests $retval' -- ./throw
+	has err 'probes on its exits'
+	same "$(hits traced)" 'admit__return: guests=1 $retval=10
+admit__return: guests=3 $retval=30'
+	has_unpaired 1 admit ./throw
+}
+
+goroutines() {
+	fixture move returns_move.go go
+	unharmed 'main.climb%return n $retval' -- ./move
+	same "$(hits traced | awk -F'[= ]' '$5 == $3 * ($3 + 1) / 2' | wc -l)" 1204
+	all_timed
+}
+
+plain_c_gets_the_kernels_probe() {
+	fixture shop shop.c gcc -g -O2
+	unharmed -v 'charge%return units $retval' -- ./shop
+	matches err "the kernel's return probe, because|other processes will trap"
+	hits traced >by_default
+	unharmed --return-mode exits 'charge%return units $retval' -- ./shop
+	same "$(hits traced)" "$(cat by_default)"
+	has by_default 'units=2 $retval=3900'
+}
+
+both_modes_print_alike_in_script() {
+	need_root
+	fixture shop shop.c gcc -g -O2 -no-pie
+	for mode in kernel exits; do
+		run 0 vartap record -o $mode.data --return-mode $mode --probe 'charge%return $retval' ./shop
+		vartap script -i $mode.data | sed 's/.*charge__return: //' >$mode.txt
+	done
+	matches exits.txt '^\([0-9a-f]+ <- [0-9a-f]+\) arg1=3900$'
+	same "$(cat exits.txt)" "$(cat kernel.txt)"
+}
+
+call_that_began_earlier() {
+	need_root
+	fixture service service.c gcc -g -O2 -pthread
+	start_gated ./service gated serve
+	start_trace -p "$target" --return-mode exits 'main%return argc $retval'
+	touch go
+	wait "$tracer"
+	matches out 'main__return: argc=<[a-z ]+> \$retval=0$'
+}
+
+# sweep LIBRARY LEAST_HITS COMMAND...: every entry and return of a private copy.
+sweep() {
+	library=$1 least=$2
+	shift 2
+	need "$LIBRARIES/$library"
+	cp "$LIBRARIES/$library" .
+	export LD_LIBRARY_PATH="$PWD"
+	unharmed -m 32M -x "./$library" '* $arg1' '*%return $arg1' --no-inlines -- "$@"
+	has err ' 0 lost'
+	[ "$(grep -c __return: traced)" -ge "$least" ] || fail "only $(wc -l <traced) hits"
+}
+
+sweep_lua() {
+	fixture lua lua_host.c gcc -g -O2 -llua5.4
+	sweep liblua5.4.so.0 5000 ./lua '
+		local co = coroutine.wrap(function() for i = 1, 3 do coroutine.yield(i) end error("done") end)
+		for i = 1, 4 do print(pcall(co)) end
+		print(pcall(string.rep), ("%5.2f"):format(math.pi), (("a,b"):gsub(",", ";")))
+		local t = { 3, 1, 2 }; table.sort(t); print(table.concat(t, " "))'
+}
+
+sweep_libstdcxx() {
+	fixture throw returns_throw.cc g++ -g -O2
+	sweep libstdc++.so.6 500 ./throw
+}
+
+start_hot() {
+	need_root
+	fixture service service.c gcc -g -O2 -pthread
+	start_gated ./service gated hot
+	touch go
+}
+
+ticks_beyond() {
+	[ "$(grep -c ' tick: ' out)" -gt "$1" ]
+}
+
+# guard SPEC [OPTION...]: the hot probe goes, and the other one loses and repeats nothing.
+guard() {
+	start_hot
+	spec=$1
+	shift
+	start_trace -p "$target" -m 32M "$@" "$spec" 'tick round'
+	wait_until grep -q 'removed probe spin: [0-9]* hits a second' err
+	wait_until ticks_beyond $(($(grep -c ' tick: ' out) + 500))
+	same "$(probes_of "$tracer")" 1
+	touch stop
+	wait "$tracer"
+	lacks err 'removed probe tick'
+	same "$(sed -n 's/.* tick: round=//p' out | awk 'NR > 1 && $1 != last + 1 { print } { last = $1 }')" ''
+}
+
+guard_ends_a_run_with_nothing_left() {
+	start_hot
+	run 0 vartap trace -p "$target" 'spin round if round < 0'
+	has err 'no probe is left'
+}
+
+# spared TARGET_OPTION...: for longer than the guard takes to act.
+guard_spares() {
+	need_root
+	fixture service service.c gcc -g -O2 -pthread
+	if [ "$1" = launched ]; then
+		on_exit 'touch stop; sleep 0.1'
+		run 0 vartap trace --duration 1500ms 'spin round if round < 0' -- ./service hot
+	else
+		start_hot
+		run 0 vartap trace --duration 1500ms -p "$target" --max-rate 0 'spin round if round < 0'
+	fi
+	lacks err removed
+}
+
+for build in 'gcc -O0' 'gcc -O2' 'clang -O0' 'clang -O2'; do
+	# shellcheck disable=SC2086 # a compiler and its flag
+	set -- $build
+	check recursion "$@"
+	check longjmp_out "$@"
+	check fibers fibers "$@"
+	check fibers moving "$@"
+	check tail_calls "$@"
+	check cold_part "$@"
+	check loop_at_the_entry "$@"
+done
+check loop_at_the_entry gcc -Os
+check loop_at_the_entry clang -Os
+check tail_calls clang -Os
+check tail_call_through_a_pointer
+check exceptions g++ -O1
+check exceptions clang++ -O2
+check goroutines
+check plain_c_gets_the_kernels_probe
+check both_modes_print_alike_in_script
+check call_that_began_earlier
+check sweep_lua
+check sweep_libstdcxx
+check guard 'spin round'
+check guard 'spin round if round < 0'
+check guard 'spin round if round < 0' --max-rate 20000
+check guard_ends_a_run_with_nothing_left
+check guard_spares launched
+check guard_spares lifted
