@@ -9,6 +9,7 @@
 #include "base/file.h"
 #include "base/notice.h"
 #include "cmd/select.h"
+#include "stream/stamps.h"
 #include "view/perfwrite.h"
 
 #define STATUS_INTERVAL_NS (200 * NS_PER_MS)
@@ -257,9 +258,12 @@ static bool record_run(struct cmd_call *call, struct err *e)
 
 	/* The file keeps what a stack is made from; its reader does the unwinding. */
 	args->select.stacks.is_lazy = true;
+	args->select.run.tap.data_mappings = args->select.stacks.mode == STACKS_DWARF;
 	sample_by_default(&args->select.run, call->arena);
 	if (check_sampling(&args->select.run, e) && try_output(&file, e))
 		source = select_open(&args->select, call->rest, e);
+	if (source)
+		source = stamps_wrap(source);
 
 	bool ok = source && create_output(&file, call->arena, e) && record_to(&file, source, e);
 	if (file.fd >= 0 && close(file.fd) != 0 && ok)

@@ -324,6 +324,33 @@ static void put_frame(struct out *o, unsigned fields, const struct event_frame *
 	}
 }
 
+/* perf shows where a program's address lies in its file. In a stack that it unwinds itself, that of
+ * a caller is the last byte of the call. */
+static void put_stack(const struct perftext *p, struct out *o, unsigned fields,
+		      const struct event *event)
+{
+	bool steps_back = false;
+
+	out_char(o, '\n');
+	for (size_t i = 0; i < event->n_stack; i++) {
+		struct event_frame frame = event->stack[i];
+		bool is_user = !(frame.address >> 63);
+		const struct record_mapping *mapping =
+			is_user ? tasks_mapping(p->info->tasks, event->pid, frame.address) : NULL;
+
+		if (mapping)
+			frame.address += mapping->offset - mapping->start;
+		if (steps_back && frame.func_offset) {
+			frame.address--;
+			frame.func_offset--;
+		}
+		steps_back |= is_user && !frame.is_inlined && event->record->regs.n;
+		out_char(o, '\t');
+		put_frame(o, fields, &frame);
+		out_char(o, '\n');
+	}
+}
+
 static void put_place(const struct perftext *p, struct out *o, unsigned fields,
 		      const struct event *event)
 {
@@ -333,21 +360,7 @@ static void put_place(const struct perftext *p, struct out *o, unsigned fields,
 			  event->n_stack ? event->stack : &(struct event_frame){ event->ip });
 		return;
 	}
-	out_char(o, '\n');
-	for (size_t i = 0; i < event->n_stack; i++) {
-		struct event_frame frame = event->stack[i];
-		const struct record_mapping *mapping =
-			frame.address >> 63
-				? NULL
-				: tasks_mapping(p->info->tasks, event->pid, frame.address);
-
-		/* In a stack, perf shows where a program's address lies in its file. */
-		if (mapping)
-			frame.address += mapping->offset - mapping->start;
-		out_char(o, '\t');
-		put_frame(o, fields, &frame);
-		out_char(o, '\n');
-	}
+	put_stack(p, o, fields, event);
 }
 
 void perftext_event(struct perftext *p, struct out *o, const struct event *event)

@@ -107,10 +107,16 @@ static void add_task(struct perfwrite *w, const struct record *r)
 	struct out *o;
 
 	if (r->type == PERF_RECORD_MMAP2) {
-		if (!(r->mapping.prot & PROT_EXEC))
+		bool is_code = r->mapping.prot & PROT_EXEC;
+		bool is_kernel = (r->misc & PERF_MISC_MODE_MASK) == PERF_MISC_KERNEL;
+
+		/* perf's unwinder reads a file's tables through its other mappings. */
+		if (!is_code &&
+		    !(w->info->stack_bytes && (r->mapping.inode || r->mapping.build_id.n)))
 			return;
 		o = begin_record(w, r->type,
-				 PERF_MISC_USER |
+				 (is_kernel ? PERF_MISC_KERNEL : PERF_MISC_USER) |
+					 (is_code ? 0 : PERF_MISC_MMAP_DATA) |
 					 (r->mapping.build_id.n ? PERF_MISC_MMAP_BUILD_ID : 0));
 		put_u32_pair(o, r->pid, r->tid);
 		put_mapping(o, &r->mapping);

@@ -133,7 +133,7 @@ the_command_keeps_its_status_and_stays_out_of_a_pipe() {
 a_killed_recorder_leaves_a_file_that_opens() {
 	prepare
 	spawn ./code forever
-	spawn "$VARTAP" record -p "$spawned" --probe 'isprime a'
+	spawn "$VARTAP" record -p "$spawned" -x ./code --probe 'isprime a'
 	on_exit "$VARTAP clean"
 	wait_until has_hits isprime
 	script >before 2>/dev/null
@@ -150,7 +150,7 @@ a_full_disk_leaves_a_file_that_opens() {
 	mount -t tmpfs -o size=64k none small || skip "needs to mount a tmpfs"
 	on_exit "umount small"
 	spawn ./code forever
-	run 1 vartap record -o small/perf.data -p "$spawned" --probe 'isprime a'
+	run 1 vartap record -o small/perf.data -p "$spawned" -x ./code --probe 'isprime a'
 	has err 'No space left'
 	run 0 script -i small/perf.data
 	has err 'was not closed'
@@ -161,7 +161,7 @@ a_full_disk_leaves_a_file_that_opens() {
 max_size_ends_the_run() {
 	prepare
 	spawn ./code forever
-	run 0 vartap record --max-size 20K -p "$spawned" --probe 'isprime a'
+	run 0 vartap record --max-size 20K -p "$spawned" -x ./code --probe 'isprime a'
 	has err 'reached --max-size'
 	written=$(sed -n 's/.*wrote \([0-9]*\) hits.*/\1/p' err)
 	size=$(wc -c <perf.data)

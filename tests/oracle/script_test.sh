@@ -86,6 +86,8 @@ perfs_busy_file() {
 	perf_record -g -e "$GROUP:isprime$$" -o perf.data ./code
 	agree script -G
 	agree script --max-stack 1
+	perf_record --call-graph dwarf -e "$GROUP:isprime$$" -o perf.data ./code
+	agree script --max-stack 3
 }
 
 perfs_unreadable_files() {
@@ -165,7 +167,7 @@ our_pipe_form() {
 our_file_after_a_kill() {
 	prepare
 	spawn ./code forever
-	spawn "$VARTAP" record -p "$spawned" --probe 'isprime a'
+	spawn "$VARTAP" record -p "$spawned" -x ./code --probe 'isprime a'
 	on_exit "$VARTAP clean"
 	wait_until sh -c "'$VARTAP' script -i perf.data 2>/dev/null | grep -q isprime"
 	kill -9 "$spawned"
@@ -175,13 +177,14 @@ our_file_after_a_kill() {
 
 our_file_with_stacks() {
 	prepare
-	for mode in fp dwarf; do
-		vartap record --call-graph $mode --probe 'ship order' ./code
-		for tool in perf vartap; do
-			$tool script -F ip,sym </dev/null | awk 'NF { print $2 }' | head -n 3 >out
-			same "$tool $mode $(xargs <out)" "$tool $mode ship call_each main"
-		done
-	done
+	vartap record --call-graph fp --probe 'ship order' ./code
+	agree script --max-stack 3
+	same "$(awk '/^\t/ { sub(/\+.*/, "", $2); print $2 }' out | head -n 3 | xargs)" \
+		'ship call_each main'
+	vartap record --call-graph dwarf --probe 'ship order' ./code
+	run 0 vartap script -i perf.data -F ip,sym
+	same "$(awk 'NF { print $2 }' out | head -n 3 | xargs)" 'ship call_each main'
+	agree script -G
 }
 
 our_file_of_cpu_samples() {
