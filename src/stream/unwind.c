@@ -32,7 +32,8 @@ struct walk {
 	struct unwinder *u;
 	const struct event *hit;
 	struct snapshot s;
-	bool is_after_call, is_sp_guessed;
+	bool is_after_call;
+	bool came_by_frame_pointer;
 	struct image_address place;
 	const struct unwind_rules *rules;
 	enum unwind_end end;
@@ -93,7 +94,7 @@ static bool locate(struct walk *w)
 	}
 	if (w->place.image->is_trampoline)
 		return stop(w, UNWIND_TRAMPOLINE);
-	w->rules = unwind_rules_at(w->place, w->s.arch, &w->u->arena);
+	w->rules = unwind_rules_at(w->place, w->is_after_call, w->s.arch, &w->u->arena);
 	return true;
 }
 
@@ -101,7 +102,7 @@ static bool begin(struct walk *w, struct unwinder *u, const struct event *hit)
 {
 	w->u = u;
 	w->hit = hit;
-	w->is_sp_guessed = false;
+	w->came_by_frame_pointer = false;
 	w->rules = NULL;
 	w->end = UNWIND_WHOLE;
 	if (!snapshot_load(&w->s, hit->record))
@@ -117,7 +118,10 @@ static bool find_cfa(struct walk *w, uint64_t *cfa)
 
 	if (rules->cfa.kind == FRAME_IS_EXPRESSION)
 		return snapshot_evaluate(s, rules->cfa.expression, NULL, cfa);
-	if (!w->is_sp_guessed || rules->cfa.reg != s->arch->sp || rules->is_signal_frame) {
+
+	/* On arm64 a frame pointer may point anywhere in the frame, so it does not give sp. */
+	bool is_sp_exact = !w->came_by_frame_pointer || s->arch->link == ARCH_NO_REG;
+	if (is_sp_exact || rules->cfa.reg != s->arch->sp || rules->is_signal_frame) {
 		*cfa = s->regs[rules->cfa.reg] + (uint64_t)rules->cfa.offset;
 		return snapshot_knows(s, rules->cfa.reg);
 	}
@@ -184,7 +188,7 @@ static bool step_by_rules(struct walk *w)
 	if (!snapshot_knows(s, rules->return_reg) || !snapshot_knows(s, s->arch->sp))
 		return give_up(w);
 	snapshot_set(s, s->arch->pc, s->regs[rules->return_reg]);
-	w->is_sp_guessed = false;
+	w->came_by_frame_pointer = false;
 	return true;
 }
 
@@ -202,8 +206,7 @@ static bool step_by_frame_pointer(struct walk *w)
 	snapshot_set(s, arch->fp, next_fp);
 	snapshot_set(s, arch->sp, fp + 16);
 	snapshot_set(s, arch->pc, pc);
-	/* On arm64 the pair may lie anywhere in the frame. */
-	w->is_sp_guessed = arch->link != ARCH_NO_REG;
+	w->came_by_frame_pointer = true;
 	return true;
 }
 
@@ -242,7 +245,7 @@ static bool is_outermost(const struct walk *w)
 
 	if (w->rules->is_known)
 		return w->rules->is_outermost;
-	return w->is_after_call && snapshot_knows(s, s->arch->fp) && !s->regs[s->arch->fp];
+	return w->came_by_frame_pointer && !s->regs[s->arch->fp];
 }
 
 /* Moves to the caller. False, with the reason in `end`, if there is none. */
@@ -266,8 +269,12 @@ static bool step(struct walk *w)
 	if (!pc_of(w))
 		return stop(w, UNWIND_WHOLE);
 	w->is_after_call = !rules->is_signal_frame;
-	return locate(w) ||
-	       (w->end == UNWIND_TRAMPOLINE && pass_trampoline(w, rules->function_start));
+	if (!locate(w))
+		return w->end == UNWIND_TRAMPOLINE && pass_trampoline(w, rules->function_start);
+	if (rules->is_read_from_code && !w->rules->is_signal_frame &&
+	    !unwind_rules_ends_call(w->place))
+		return stop(w, UNWIND_LOST);
+	return true;
 }
 
 static void forget_calls(struct thread *thread, uint64_t sp)
@@ -376,28 +383,41 @@ static void add_chain(struct unwinder *u, const struct event *hit, struct cursor
 		trail->end = UNWIND_FULL;
 }
 
-/* Frame pointers skip the caller of a function that has not set up its frame. Since Linux 6.12 the
- * kernel makes up for that at some probes; in a recursion only earlier hits can tell. */
-static bool lacks_caller(struct walk *w, uint64_t pc, uint64_t next_in_chain)
+/* Since Linux 6.12 the kernel adds the direct caller itself, at a probe on push %rbp or endbr64. */
+static bool kernel_may_add_caller(const struct walk *w)
 {
-	if (next_in_chain == pc_of(w))
-		return w->hit->desc->class != EVENT_PROBE || hash_get_u64(&w->u->mended, pc);
-	if (w->hit->desc->class == EVENT_PROBE)
-		*hash_put_u64(&w->u->mended, pc) = w->u;
-	return true;
+	static const uint8_t push = 0x55, endbr64[] = { 0xf3, 0x0f, 0x1e, 0xfa };
+	struct bytes code = elf_bytes_at(w->place.image->module->elf, w->place.vaddr);
+
+	return w->hit->desc->class == EVENT_PROBE && w->s.arch == &arch_x86_64 &&
+	       code.n >= sizeof(endbr64) &&
+	       (code.at[0] == push || memcmp(code.at, endbr64, sizeof(endbr64)) == 0);
 }
 
-/* False if the chain is of no use, because the innermost function keeps no frame pointer. */
+/* In a recursion the caller's caller looks the same, and only an earlier hit can tell. */
+static bool kernel_added_caller(struct unwinder *u, uint64_t pc, bool comes_next)
+{
+	if (!comes_next)
+		*hash_put_u64(&u->mended, pc) = u;
+	return !hash_get_u64(&u->mended, pc);
+}
+
+/* Frame pointers skip the caller of a function that has not set up its frame.
+ * False if the chain is of no use, because the innermost function keeps no frame pointer. */
 static bool mend_chain(struct walk *w, struct cursor chain, struct unwind_trail *trail)
 {
 	unsigned fp = w->s.arch->fp;
 	uint64_t pc = pc_of(w), frame = w->s.regs[fp], next = cursor_u64(&chain);
 
-	if (!locate(w) || !w->rules->is_known || !step(w))
+	if (!locate(w) || !w->rules->is_known)
 		return true;
 
-	bool has_own_frame = w->s.regs[fp] != frame;
-	if (has_own_frame ? next == pc_of(w) : !lacks_caller(w, pc, next))
+	bool may_be_added = kernel_may_add_caller(w);
+	if (!step(w))
+		return true;
+
+	bool has_own_frame = w->s.regs[fp] != frame, comes_next = next == pc_of(w);
+	if (has_own_frame ? comes_next : may_be_added && kernel_added_caller(w->u, pc, comes_next))
 		return true;
 	if (add(trail, (struct unwind_frame){ pc_of(w), true }) && has_own_frame)
 		add_callers(w, trail);

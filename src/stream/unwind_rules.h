@@ -11,6 +11,7 @@ struct unwind_rule {
 
 struct unwind_rules {
 	bool is_known; /* otherwise only the frame pointer can help */
+	bool is_read_from_code; /* which a call that never returns can mislead */
 	bool is_signal_frame, is_outermost;
 	unsigned return_reg;
 	uint64_t function_start;
@@ -20,6 +21,9 @@ struct unwind_rules {
 };
 
 /* Never NULL; kept in the image and in `a`. `at` lies inside the instruction that is running, which
- * for a caller is the call. */
-const struct unwind_rules *unwind_rules_at(struct image_address at, const struct arch *arch,
-					   struct arena *a);
+ * for a caller is the last byte of the call. */
+const struct unwind_rules *unwind_rules_at(struct image_address at, bool is_after_call,
+					   const struct arch *arch, struct arena *a);
+
+/* Whether `at` is the last byte of a call, as the byte before a return address must be. */
+bool unwind_rules_ends_call(struct image_address at);

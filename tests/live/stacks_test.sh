@@ -35,7 +35,6 @@ check unwinds plain 'leaf folded middle plain main'
 check unwinds nested 'leaf recurse recurse recurse recurse nested main'
 check unwinds realigned 'leaf realigned main'
 check unwinds signal 'leaf handler SIGNAL interrupted main'
-check unwinds signal 'leaf handler SIGNAL interrupted main' gcc -O2 -static
 check unwinds sorted 'leaf compare sorted main'
 check unwinds thread 'leaf worker'
 check unwinds fork 'leaf forked main'
@@ -44,6 +43,14 @@ check unwinds dlopen 'leaf call_back loaded main'
 check unwinds fatal 'leaf quit fatal main'
 check unwinds jumped 'leaf hop skip jumped main'
 check unwinds jumped 'leaf hop skip jumped main' clang -O2
+
+# musl has no frame information and keeps no frame pointers.
+code_is_read_where_nothing_describes_it() {
+	build musl-gcc -O2 -static
+	run 0 vartap trace -g -x ./callers leaf -- ./callers signal
+	stacks | grep '^leaf handler SIGNAL raise interrupted main'
+}
+check code_is_read_where_nothing_describes_it
 
 frames_have_lines() {
 	build

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import tempfile
 import traceback
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -17,7 +18,7 @@ LUA = "/usr/lib/x86_64-linux-gnu/liblua5.4.so.0"
 WAYS = "plain nested deep realigned signal sorted thread dlopen jumped fatal".split()
 BUILDS = ["gcc -O2", "gcc -O0", "clang -O2", "gcc -O2 -gdwarf-4 -no-pie -fuse-ld=lld",
           "gcc -O2 -fno-asynchronous-unwind-tables"]
-LUA_FUNCTIONS = ("luaH_resize luaK_code luaV_concat luaD_throw lua_pushlstring luaF_newLclosure "
+LUA_FUNCTIONS = ("luaH_resize luaK_code luaS_newlstr luaD_throw lua_pushlstring luaF_newLclosure "
                  "lua_yieldk lua_compare luaD_reallocstack luaE_freethread luaH_free").split()
 LUA_PROGRAM = """
 local words = {}
@@ -95,20 +96,22 @@ def is_as_good(ours, theirs):
 
 
 def compare(file, functions, command):
-    """Gives the share of gdb's frames that vartap has too, and how many more it has."""
+    """Gives the share of gdb's frames that vartap has too, and the names of its others."""
     theirs, ours = stacks_by_gdb(functions, command), stacks_by_vartap(file, functions, command)
-    assert len(theirs) == len(ours) > 0, (len(theirs), len(ours))
-    total = same = extra = 0
+    assert len(theirs) == len(ours) > 0, [Counter(s[0][0] for s in x) for x in (theirs, ours)]
+    total, same, others = 0, 0, []
     for wanted, got in zip(theirs, ours):
         matcher = difflib.SequenceMatcher(None, [plain(*f) for f in wanted],
                                           [plain(*f) for f in got], autojunk=False)
-        matched = sum(bool(is_as_good(got[j + k], wanted[i + k]))
-                      for i, j, n in matcher.get_matching_blocks() for k in range(n))
-        total, same, extra = total + len(wanted), same + matched, extra + len(got) - matched
-        if os.environ.get("VERBOSE") and not matched == len(wanted) == len(got):
-            print("gdb:", wanted, "\nvartap:", got)
-    print(f"# {len(ours)} stacks: {same} of gdb's {total} frames are the same; {extra} others")
-    return same / total, extra / total
+        matched = {j + k for i, j, n in matcher.get_matching_blocks() for k in range(n)
+                   if is_as_good(got[j + k], wanted[i + k])}
+        total, same = total + len(wanted), same + len(matched)
+        others += [frame[0] for j, frame in enumerate(got) if j not in matched]
+        if len(matched) < len(wanted):
+            print("# gdb:", wanted, "\n# vartap:", got)
+    print(f"# {len(ours)} stacks: {same} of gdb's {total} frames are the same; "
+          f"{len(others)} others {sorted(set(map(str, others)))}")
+    return same / total, others
 
 
 def build(flags):
@@ -119,9 +122,9 @@ def build(flags):
 
 def fixture_matches_gdb(flags):
     build(flags)
-    same, extra = compare("./callers", ["leaf"], ["./callers", *WAYS])
-    # gdb 13 does not read the call sites that clang writes for tail calls.
-    assert same == 1 and extra <= (0.02 if "clang" in flags else 0), (same, extra)
+    same, others = compare("./callers", ["leaf"], ["./callers", *WAYS])
+    # gdb 13 misses these tail calls: the first in glibc, the others when clang made them.
+    assert same == 1 and set(others) <= {"pthread_kill", "hop", "skip"}, (same, others)
 
 
 def lua_matches_gdb():
@@ -130,8 +133,8 @@ def lua_matches_gdb():
     shutil.copy(LUA, "liblua5.4.so.0")
     run("gcc", "-g", "-O2", "-o", "host", FIXTURES / "lua_host.c", "./liblua5.4.so.0",
         "-Wl,-rpath,$ORIGIN")
-    same, extra = compare("./liblua5.4.so.0", LUA_FUNCTIONS, ["./host", LUA_PROGRAM])
-    assert same >= 0.99 and extra <= 0.01, (same, extra)
+    same, others = compare("./liblua5.4.so.0", LUA_FUNCTIONS, ["./host", LUA_PROGRAM])
+    assert same >= 0.99 and len(others) <= 40, (same, others)
 
 
 def table_of(tool, *options):

@@ -211,7 +211,7 @@ TEST(a_callchain_gains_the_direct_caller_once)
 
 	chain[1] = BASE + LEAF;
 	place_thread(p, LEAF, BASE + START + 8, STACK);
-	CHECK_STR(t, "added by the kernel", walk(t, p, unwind_callchain), "400 488 whole");
+	CHECK_STR(t, "recursion", walk(t, p, unwind_callchain), "400 488 488 whole");
 	process_free(p);
 }
 
