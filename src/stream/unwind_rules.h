@@ -10,7 +10,7 @@ struct unwind_rule {
 };
 
 struct unwind_rules {
-	bool is_known; /* otherwise only the frame pointer can help */
+	bool is_known;          /* otherwise only the frame pointer can help */
 	bool is_read_from_code; /* which a call that never returns can mislead */
 	bool is_signal_frame, is_outermost;
 	unsigned return_reg;

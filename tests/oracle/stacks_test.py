@@ -134,7 +134,9 @@ def lua_matches_gdb():
     run("gcc", "-g", "-O2", "-o", "host", FIXTURES / "lua_host.c", "./liblua5.4.so.0",
         "-Wl,-rpath,$ORIGIN")
     same, others = compare("./liblua5.4.so.0", LUA_FUNCTIONS, ["./host", LUA_PROGRAM])
-    assert same >= 0.99 and len(others) <= 40, (same, others)
+    missed_tail_calls = {"codeABRK", "jumponcond", "luaK_codeABCk", "luaK_jump", "luaK_ret",
+                         "sort_comp"}
+    assert same >= 0.99 and set(others) <= missed_tail_calls, (same, set(others))
 
 
 def table_of(tool, *options):
