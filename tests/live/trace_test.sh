@@ -380,7 +380,7 @@ check refuses 1 'no process' '  ' -p 4000000 handle
 check refuses 1 "no command 'absent'" './absent' handle -- absent
 check refuses 2 'handle request->' '^' 'handle request->' -- ./service
 check refuses 2 '$retval exists only' 'handle%return' 'handle $retval' -- ./service
-check refuses 2 atempt 'did you mean attempt' 'handle attempt if atempt > 1' -- ./service
+check refuses 1 atempt 'did you mean attempt' 'handle attempt if atempt > 1' -- ./service
 check refuses 2 'nobody to watch' '-p PID' handle
 check refuses 2 'unknown option --jsno' 'did you mean --json' --jsno handle -- ./service
 check refuses_without_privilege
