@@ -193,6 +193,9 @@ static void place_rows(struct unit_query *u, uint32_t line, uint32_t heading,
 			continue;
 		if (copy)
 			placed.copy = *copy;
+		/* The two halves of a split function make one pass. */
+		while (placed.copy.tag == DW_TAG_inlined_subroutine && site_is_inlined_part(&placed.copy))
+			placed.copy = site_host_of(&placed.copy);
 		placed.is_marker = u->owners.has_markers;
 		*ARENA_PUSH(&u->owners.arena, out) = placed;
 	}

@@ -2,13 +2,14 @@
  *
  * One is always taken. Another is taken only if control cannot get from the one to the other, or
  * back, within a pass. A pass has surely ended at the function's entry. Among the copies that gcc
- * made of one statement's marker, it has also ended at any other statement of the function. */
+ * made of one statement's marker, it has also ended at the head of a loop on another line. */
+#include "base/hash.h"
 #include "probe/flow.h"
 #include "probe/site_private.h"
 
 #define MAX_WORK (1 << 26) /* instructions visited for one line of one copy */
 
-/* The first and last rows at an instruction that start another statement; NULL if none does. */
+/* The first and last rows at an instruction that end a pass; NULL if none does. */
 struct others {
 	const struct line_row *first, *last;
 };
@@ -22,29 +23,58 @@ struct walk {
 	size_t work;
 };
 
-static void find_other_statements(struct walk *w)
+struct row_list {
+	const struct line_row **at;
+	size_t n, cap;
+};
+
+static struct row_list other_statements(const struct walk *w, struct arena *a)
 {
 	const struct line_rows *rows = w->rows;
 	const struct line_table *table = rows->table;
-	const struct body *b = w->body;
+	const struct range_list *parts = &w->body->parts;
+	struct row_list found = { 0 };
 
-	for (size_t p = 0; p < b->parts.n; p++) {
-		for (size_t i = lines_first_from(table, b->parts.at[p].start);
-		     i < table->n_rows && table->rows[i].vaddr < b->parts.at[p].end; i++) {
+	for (const struct range *part = parts->at; part < parts->at + parts->n; part++) {
+		for (size_t i = lines_first_from(table, part->start);
+		     i < table->n_rows && table->rows[i].vaddr < part->end; i++) {
 			const struct line_row *row = &table->rows[i];
 
-			if (!row->is_statement || row->end_sequence || row->file != rows->at[0]->file ||
-			    row->line == rows->at[0]->line || row->line < rows->first_line ||
-			    row->line >= rows->end_line)
-				continue;
-			const struct body_insn *at = body_insn_at(b, row->vaddr);
-			if (!at)
-				continue;
-			struct others *others = &w->others[at - b->at];
-			others->first = others->first ? others->first : row;
-			others->last = row;
+			if (row->is_statement && !row->end_sequence &&
+			    row->file == rows->at[0]->file && row->line != rows->at[0]->line &&
+			    row->line >= rows->first_line && row->line < rows->end_line)
+				*ARENA_PUSH(a, &found) = row;
 		}
 	}
+	return found;
+}
+
+/* Not any statement will do, since gcc also repeats runs of markers within one pass. The head of a
+ * loop shows by having several: for the statement, the test and the step. */
+static void find_ends_of_passes(struct walk *w, struct arena *a)
+{
+	struct row_list rows = other_statements(w, a);
+	struct hash firsts = { 0 }, heads = { 0 };
+
+	for (size_t i = 0; i < rows.n; i++) {
+		const struct line_row **first = (const struct line_row **)hash_put_u64(&firsts, rows.at[i]->line);
+
+		if (!*first)
+			*first = rows.at[i];
+		if ((*first)->column != rows.at[i]->column || rows.at[i]->line == w->rows->first_line)
+			*hash_put_u64(&heads, rows.at[i]->line) = w;
+	}
+	for (size_t i = 0; i < rows.n; i++) {
+		const struct body_insn *at = body_insn_at(w->body, rows.at[i]->vaddr);
+
+		if (!at || !hash_get_u64(&heads, rows.at[i]->line))
+			continue;
+		struct others *others = &w->others[at - w->body->at];
+		others->first = others->first ? others->first : rows.at[i];
+		others->last = rows.at[i];
+	}
+	hash_free(&firsts);
+	hash_free(&heads);
 }
 
 static bool may_lead_to(struct walk *w, const struct line_row *from, const struct line_row *to)
@@ -107,7 +137,7 @@ void site_choose_rows(const struct body *b, struct line_rows *rows)
 	w.others = arena_array(&scratch, b->n, sizeof(*w.others));
 	w.flow = flow_over(b, &scratch);
 	if (rows->are_markers)
-		find_other_statements(&w);
+		find_ends_of_passes(&w, &scratch);
 	for (size_t i = 0; i < rows->n && w.work <= MAX_WORK; i++) {
 		size_t k = 0;
 

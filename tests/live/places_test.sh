@@ -1,0 +1,123 @@
+#!/bin/sh
+# Each call and each pass of a line counts once, whatever the compiler made of it.
+# shellcheck source=tests/lib.sh
+. "$(dirname "$0")/../lib.sh"
+
+# hits EVENT: how many there are in ./out.
+hits() {
+	grep -c " $1[:_]" out || :
+}
+
+# values EVENT NAME: the value at each hit, on one line.
+values() {
+	sed -n "s/.* $1[:_].* $2=\([^ ]*\).*/\1/p" out | tr '\n' ' '
+}
+
+clones_count_once() {
+	need_root
+	fixture clones places/clones.c "$@" -g
+	run 0 vartap trace 'a=postage' 'b=inspect' 'c=stamp' \
+		"d=clones.c:$(line_of places/clones.c '18 rounds')" \
+		"e=clones.c:$(line_of places/clones.c 'stamped')" \
+		'f=declare;*customs(value)*' 'g=inspect:0' -- ./clones
+	has out 'sum 834'
+	same "$(hits a) $(hits b) $(hits c) $(hits d) $(hits e) $(hits f) $(hits g)" '2 4 7 18 7 1 4'
+}
+
+exits_follow_parts_and_tail_calls() {
+	need_root
+	fixture clones places/clones.c "$@" -g
+	# shellcheck disable=SC2016
+	run 0 vartap trace --return-mode exits 'a=postage%return r=$retval' \
+		'b=declare%return r=$retval' 'c=inspect%return r=$retval' -- ./clones
+	has out 'sum 834'
+	same "$(values a r)" '300 450 '
+	same "$(values b r)" '-1 203 '
+	case $(values c r) in
+	'0 41 0 43 ') ;;
+	*'0 43 ') has err 'inlined' ;;
+	*) fail "inspect returned $(values c r)" ;;
+	esac
+}
+
+dropped_result_is_no_number() {
+	need_root
+	fixture clones places/clones.c "$@" -g
+	# shellcheck disable=SC2016
+	vartap trace 'a=weigh%return r=$retval' -- ./clones >out 2>&1 || :
+	has out 'optimized out'
+}
+
+cxx_names() {
+	need_root
+	fixture names places/names.cc "$@" -g
+	run 0 vartap trace 'a=depot::Crate::load' 'b=load(const std::string &)' \
+		'c=Crate::load(const char *, size_t)' 'd=depot::Crate::Crate' 'e=depot::Crate::~Crate' \
+		'f=Crate::operator()' 'g=Crate::operator*=' 'h=Barrel::print' 'i=Shelf::put' \
+		'j=depot::Shelf<unsigned long>::put' 'k=count' 'l=depot::sweep' \
+		'm=_ZN5depot5countEi' -- ./names
+	same "$(for event in a b c d e f g h i j k l m; do hits $event; done | tr '\n' ' ')" \
+		'3 1 1 2 1 1 1 1 2 1 1 1 1 '
+	run 1 vartap trace 'Crate::load(double)' -- ./names
+	has err 'depot::Crate::load(int)'
+}
+
+ifunc_means_its_implementations() {
+	need_root
+	fixture libchosen.so places/chosen.c "$@" -shared -fPIC
+	"$1" -DPROGRAM -o chosen "$ROOT/fixtures/places/chosen.c" ./libchosen.so
+	# shellcheck disable=SC2016
+	run 0 vartap trace -x ./libchosen.so 'convert v=$arg1:s32' 'exchange v=$arg1:s32' -- ./chosen
+	has out 'sum 296'
+	same "$(values convert v)" '11 12 13 14 15 '
+	same "$(values exchange v)" '100 '
+}
+
+inside_an_instruction_is_refused() {
+	need_root
+	[ "$(uname -m)" = x86_64 ] || skip 'needs x86-64'
+	fixture odd places/x86_64.S gcc
+	run 1 vartap trace 'thousand+1' -- ./odd
+	has err 'not the start of an instruction'
+	has err 'thousand+5'
+	run 0 vartap trace 'a=thousand+5' -- ./odd
+	same "$(hits a)" 1
+}
+
+go_stack_growth_counts_once() {
+	need_root
+	fixture growth places/growth.go go
+	run 0 vartap trace 'a=main.dig depth' 'b=main.(*Mine).Work depth' 'c=main.last' \
+		'd=main.dig%return' "e=growth.go:$(line_of places/growth.go '300 times')" -- ./growth
+	has out 'ore 45150'
+	same "$(values a depth)" "$(seq 300 -1 0 | tr '\n' ' ')"
+	same "$(values b depth)$(hits c) $(hits d) $(hits e)" '300 2 301 300'
+}
+
+rust_names() {
+	need_root
+	fixture mill places/mill.rs rustc -g "$@"
+	run 0 vartap trace 'a=mill::stones::grind sacks' 'b=stones::sift' 'c=sift<u8>' \
+		'd=Wheel::oil drops' 'e=mill::stones::Wheel::turn' -- ./mill
+	has out '26 7'
+	same "$(values a sacks)$(hits b) $(hits c) $(values d drops)$(hits e)" '4 2 1 12 1'
+}
+
+for compiler in gcc clang; do
+	for flags in -O0 -O2 '-O3 -flto'; do
+		[ "$compiler $flags" = 'clang -O3 -flto' ] && flags="$flags -fuse-ld=lld"
+		# shellcheck disable=SC2086
+		check clones_count_once $compiler $flags
+		# shellcheck disable=SC2086
+		check exits_follow_parts_and_tail_calls $compiler $flags
+	done
+	check dropped_result_is_no_number $compiler -O2
+done
+check cxx_names g++ -O2
+check cxx_names clang++ -O0
+check ifunc_means_its_implementations gcc -O0 -g
+check ifunc_means_its_implementations gcc -O2 -s
+check ifunc_means_its_implementations clang -O2 -s
+check inside_an_instruction_is_refused
+check go_stack_growth_counts_once
+check rust_names -O
