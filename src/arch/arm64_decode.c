@@ -375,20 +375,20 @@ static const struct {
 static const struct {
 	uint32_t mask, value, fields;
 } sources[] = {
-	{ 0xfc000000, 0x14000000 },                     /* b */
-	{ 0xff000000, 0x54000000 },                     /* b.cond */
-	{ 0x7c000000, 0x34000000, 1 << RT },            /* cbz, tbz */
-	{ 0xff9ffc1f, 0xd61f0000, 1 << RN },            /* br, blr, ret */
-	{ 0xfffff01f, 0xd503201f },                     /* hints */
-	{ 0x1f000000, 0x10000000 },                     /* adr, adrp */
-	{ 0x3f800000, 0x12800000 },                     /* movn, movz */
-	{ 0x1f800000, 0x11000000, 1 << RN },            /* add, sub and cmp of an immediate */
-	{ 0x1f800000, 0x12000000, 1 << RN },            /* logic with an immediate */
-	{ 0x3f800000, 0x13000000, 1 << RN },            /* shifts and extensions */
-	{ 0x1e000000, 0x0a000000, 1 << RN | 1 << RM },  /* logic, add and sub of registers */
-	{ 0x1fe00000, 0x1a800000, 1 << RN | 1 << RM },  /* csel */
-	{ 0x3a000000, 0x28000000, 1 << RN },            /* pairs */
-	{ 0x3b000000, 0x39000000, 1 << RN },            /* loads and stores */
+	{ 0xfc000000, 0x14000000 },                    /* b */
+	{ 0xff000000, 0x54000000 },                    /* b.cond */
+	{ 0x7c000000, 0x34000000, 1 << RT },           /* cbz, tbz */
+	{ 0xff9ffc1f, 0xd61f0000, 1 << RN },           /* br, blr, ret */
+	{ 0xfffff01f, 0xd503201f },                    /* hints */
+	{ 0x1f000000, 0x10000000 },                    /* adr, adrp */
+	{ 0x3f800000, 0x12800000 },                    /* movn, movz */
+	{ 0x1f800000, 0x11000000, 1 << RN },           /* add, sub and cmp of an immediate */
+	{ 0x1f800000, 0x12000000, 1 << RN },           /* logic with an immediate */
+	{ 0x3f800000, 0x13000000, 1 << RN },           /* shifts and extensions */
+	{ 0x1e000000, 0x0a000000, 1 << RN | 1 << RM }, /* logic, add and sub of registers */
+	{ 0x1fe00000, 0x1a800000, 1 << RN | 1 << RM }, /* csel */
+	{ 0x3a000000, 0x28000000, 1 << RN },           /* pairs */
+	{ 0x3b000000, 0x39000000, 1 << RN },           /* loads and stores */
 	{ 0x3b200000, 0x38000000, 1 << RN },
 	{ 0x3b200c00, 0x38200800, 1 << RN | 1 << RM },
 };

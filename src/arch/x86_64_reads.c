@@ -3,10 +3,10 @@
 #include "arch/x86_64.h"
 
 enum {
-	REG = 1,  /* ModRM's register */
-	RM = 2,   /* its other operand, or the register in the opcode */
-	ACC = 4,  /* rax */
-	BYTE = 8, /* the operands are bytes */
+	REG = 1,    /* ModRM's register */
+	RM = 2,     /* its other operand, or the register in the opcode */
+	ACC = 4,    /* rax */
+	BYTE = 8,   /* the operands are bytes */
 	SIZED = 16, /* they are bytes if the opcode is even */
 	MORE = 32,  /* it may read others too */
 };
@@ -62,7 +62,8 @@ static bool ignores_operand(const struct x86_64_fields *f)
 	unsigned operation = f->opcode < 0x40 ? f->opcode >> 3 : f->group;
 
 	if (f->opcode >= 0x40 || f->opcode & 4)
-		return (operation == OR && f->immediate == -1) || (operation == AND && !f->immediate);
+		return (operation == OR && f->immediate == -1) ||
+		       (operation == AND && !f->immediate);
 	return !f->memory && f->reg == f->rm &&
 	       (operation == SBB || operation == SUB || operation == XOR);
 }

@@ -69,7 +69,8 @@ bool body_holds_frame(const struct body *b, const struct body_insn *at)
 
 		if (insn->kind != INSN_PLAIN && insn->kind != INSN_NOP)
 			break;
-		if (insn->copy_to == arch->sp && insn->copy_from == arch->sp && insn->copy_addend > 0)
+		if (insn->copy_to == arch->sp && insn->copy_from == arch->sp &&
+		    insn->copy_addend > 0)
 			return false;
 	}
 	return code_has_frame(b->module, at->vaddr);
@@ -143,7 +144,8 @@ const struct body *body_around(struct bodies *cache, struct module *m, uint64_t 
 			   "no known function of %s covers 0x%" PRIx64
 			   ", so it may not be the start of an instruction",
 			   m->path, vaddr);
-		err_format_remedy(e, "install the file's debug symbols, or probe a function by name");
+		err_format_remedy(e,
+				  "install the file's debug symbols, or probe a function by name");
 		return NULL;
 	}
 	if (!cache->private)

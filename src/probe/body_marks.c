@@ -219,8 +219,8 @@ static bool forbid_until_store(struct body *b, const struct body_insn *at, int *
 
 	found |= forbid_until_store(b, body_jump_target(b, at), &other_budget);
 	if (found)
-		forbid(&b->at[at - b->at],
-		       "a probe between an exclusive load and its store makes the store fail for ever");
+		forbid(&b->at[at - b->at], "a probe between an exclusive load and its store makes "
+					   "the store fail for ever");
 	return found;
 }
 
@@ -246,7 +246,8 @@ static void forbid_restartable_sequences(struct body *b)
 	}
 }
 
-/* Unwinders and debuggers know these by their bytes, and the call never comes back to end a step. */
+/* Unwinders and debuggers know these by their bytes, and the call never comes back to end a step.
+ */
 static bool returns_from_signal(const struct body *b)
 {
 	static const struct {

@@ -183,7 +183,8 @@ static void scan(struct search *s, const struct body *b, unsigned return_kind)
 
 static int by_address(const void *a, const void *b)
 {
-	return COMPARE(((const struct exit_point *)a)->vaddr, ((const struct exit_point *)b)->vaddr);
+	return COMPARE(((const struct exit_point *)a)->vaddr,
+		       ((const struct exit_point *)b)->vaddr);
 }
 
 static void merge_points(struct exits *exits)
@@ -207,7 +208,8 @@ bool exits_find(struct bodies *cache, const struct body *b, struct arena *a, str
 
 	*out = (struct exits){ 0 };
 	if (b->is_fragment)
-		return err_set(e, ERR_UNSAFE, "%s is a part of a function, and has no return of its own",
+		return err_set(e, ERR_UNSAFE,
+			       "%s is a part of a function, and has no return of its own",
 			       code_label(b->module, b->entry, a));
 	scan(&s, b, EXIT_RETURN);
 	for (size_t i = 0; i < s.n_callees; i++)

@@ -45,9 +45,9 @@ static const char *const cxx_libraries[] = { "libstdc++.", "libc++.", "libc++abi
 
 /* They keep their return address, return twice, or look at who called them. */
 static const char *const self_aware[] = {
-	"setjmp",     "sigsetjmp", "vfork",     "clone",        "clone3",     "getcontext",
-	"setcontext", "swapcontext", "dlopen",  "dlmopen",      "dlsym",      "dlvsym",
-	"mcount",     "fentry__",  "backtrace", "dl_iterate_phdr",
+	"setjmp",     "sigsetjmp",   "vfork",     "clone",           "clone3", "getcontext",
+	"setcontext", "swapcontext", "dlopen",    "dlmopen",         "dlsym",  "dlvsym",
+	"mcount",     "fentry__",    "backtrace", "dl_iterate_phdr",
 };
 
 static bool has_symbol(struct symbols *symbols, const char *name, struct arena *a)
@@ -133,7 +133,8 @@ static const char *instruction_hazard(const struct body *b, const struct body_in
 	bool leaves = insn->target && !body_covers(b, insn->target);
 	const char *callee = leaves ? code_callee_name(b->module, insn->target) : NULL;
 
-	if (insn->kind == INSN_CALL && (insn->target == b->entry || (callee && has_name(names, callee))))
+	if (insn->kind == INSN_CALL &&
+	    (insn->target == b->entry || (callee && has_name(names, callee))))
 		return "calls itself, and the kernel sees only 64 returns deep";
 	if (insn->kind != INSN_CALL && callee && is_self_aware(callee))
 		return "jumps to a function that uses its return address";
@@ -152,8 +153,8 @@ static const char *function_hazard(const struct body *b, struct arena *a)
 		return "is written in Go, which moves its stacks";
 	if (b->is_fragment || b->entry == m->elf->entry ||
 	    (frame_find(module_frames(m), b->entry, &row) &&
-	     (!code_row_is_entry(m, &row) ||
-	      (row.return_reg < ARCH_MAX_REGS && row.regs[row.return_reg].kind == FRAME_UNDEFINED))))
+	     (!code_row_is_entry(m, &row) || (row.return_reg < ARCH_MAX_REGS &&
+					      row.regs[row.return_reg].kind == FRAME_UNDEFINED))))
 		return "is not entered by a call";
 	symbols_starting_at(module_symbols(m), b->entry, a, &names);
 	for (size_t i = 0; i < names.n; i++)

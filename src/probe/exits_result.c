@@ -10,7 +10,7 @@
 
 #define MAX_USE_INSNS 64
 #define MAX_CALLER_DEPTH 3
-#define MAX_CALLERS 256       /* looked at for one question */
+#define MAX_CALLERS 256        /* looked at for one question */
 #define CALLER_REACH (2 << 20) /* bytes on either side of the function */
 
 struct question {
@@ -39,7 +39,8 @@ static bool is_from_llvm(const struct body *b, const struct die *function)
 
 	if (function->unit)
 		return !str_starts(function->unit->producer, "GNU ");
-	return elf_section_data(elf, elf_section(elf, ".comment"), &comment, &ignored) && comment.n &&
+	return elf_section_data(elf, elf_section(elf, ".comment"), &comment, &ignored) &&
+	       comment.n &&
 	       (memmem(comment.at, comment.n, "clang", 5) ||
 		memmem(comment.at, comment.n, "rustc", 5));
 }
@@ -59,7 +60,8 @@ static bool is_unoptimised(struct question *q, const struct die *function)
 		    location.class != ATTR_BLOCK || !location.block.n ||
 		    location.block.at[0] != DW_OP_fbreg)
 			return false;
-	return variables.n || (function->unit->version >= 5 && function->unit->language != DW_LANG_Rust);
+	return variables.n ||
+	       (function->unit->version >= 5 && function->unit->language != DW_LANG_Rust);
 }
 
 static bool may_be_dropped(struct question *q, const struct body *b)
@@ -92,7 +94,8 @@ static unsigned state_after(const struct question *q, const struct insn *insn, u
 {
 	if (insn->regs_written & q->result) {
 		/* With any other effect, the register may be a by-product. */
-		if (insn->kind != INSN_PLAIN || insn->regs_written != q->result || insn->writes_memory)
+		if (insn->kind != INSN_PLAIN || insn->regs_written != q->result ||
+		    insn->writes_memory)
 			return SPENT;
 		return insn->regs_read & q->result ? SET_FLAGS : SET;
 	}
@@ -248,7 +251,8 @@ static bool is_in_data(const struct body *b)
 		    !(elf->type == ET_EXEC && str_equal(section->name, ".rodata")))
 			continue;
 		struct bytes data = elf_bytes_at(elf, section->vaddr);
-		for (size_t at = 0; at + 8 <= MIN(MIN(data.n, section->size), CALLER_REACH); at += 8)
+		for (size_t at = 0; at + 8 <= MIN(MIN(data.n, section->size), CALLER_REACH);
+		     at += 8)
 			if (load_le(data.at + at, 8) == b->entry)
 				return true;
 	}

@@ -61,7 +61,8 @@ static void scan(struct search *s, uint64_t function)
 			add_once(&s->tables, reference.operand, MAX_FOUND, s->arena);
 		else if (reference.operand && insn->kind == INSN_PLAIN && !insn->writes_memory)
 			offer(s, code_pointer_at(s->m, reference.operand));
-		if (insn->target && !body_covers(b, insn->target) && !code_is_plt(s->m, insn->target))
+		if (insn->target && !body_covers(b, insn->target) &&
+		    !code_is_plt(s->m, insn->target))
 			add_once(&s->helpers, insn->target, MAX_HELPERS, s->arena);
 	}
 }

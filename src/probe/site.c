@@ -151,8 +151,8 @@ static bool find_address(struct site_search *s)
 	if (!b)
 		return false;
 	if (b->is_fragment || (vaddr != b->entry && vaddr != b->start)) {
-		err_format(s->e, ERR_UNSAFE, "%%return needs a function's entry, which 0x%" PRIx64
-			   " is not", vaddr);
+		err_format(s->e, ERR_UNSAFE,
+			   "%%return needs a function's entry, which 0x%" PRIx64 " is not", vaddr);
 		return !b->is_fragment &&
 		       err_remedy(s->e, "the function starts at 0x%" PRIx64, b->entry);
 	}
@@ -171,9 +171,10 @@ static bool add_offset(struct site_search *s, const struct copy *copy)
 		if (copy->entry >= b->parts.at[i].start && copy->entry < b->parts.at[i].end)
 			size = b->parts.at[i].end - copy->entry;
 	if (s->spec->offset >= size)
-		return s->is_glob || err_set(s->e, ERR_UNSAFE,
-					     "%s lies past the end of %s, which has %" PRIu64 " bytes",
-					     s->spec->point, copy->func, size);
+		return s->is_glob ||
+		       err_set(s->e, ERR_UNSAFE,
+			       "%s lies past the end of %s, which has %" PRIu64 " bytes",
+			       s->spec->point, copy->func, size);
 
 	struct site *site = add_exact(s, copy->entry + s->spec->offset);
 	site->func = copy->func;
@@ -200,9 +201,10 @@ static bool find_in_function(struct site_search *s)
 	if (s->found.n)
 		return true;
 	if (s->spec->place == SPEC_OFFSET)
-		return err_set(s->e, ERR_UNSUPPORTED,
-			       "%s has no code of its own at that offset: it is inlined, or shorter",
-			       s->spec->function);
+		return err_set(
+			s->e, ERR_UNSUPPORTED,
+			"%s has no code of its own at that offset: it is inlined, or shorter",
+			s->spec->function);
 	err_format(s->e, ERR_UNSUPPORTED, "%s has only inlined copies", s->spec->function);
 	return err_remedy(s->e, "leave out --no-inlines");
 }
@@ -261,8 +263,8 @@ static bool keep_safe_sites(struct site_search *s, struct site_list *out)
 	if (n_refused == s->found.n)
 		return false;
 	if (n_refused)
-		notice_warning("%zu of the %zu places of %s %s left out%s %s", n_refused, s->found.n,
-			       s->spec->point, n_refused == 1 ? "is" : "are",
+		notice_warning("%zu of the %zu places of %s %s left out%s %s", n_refused,
+			       s->found.n, s->spec->point, n_refused == 1 ? "is" : "are",
 			       n_refused == 1 ? ":" : "; the first:", s->e->cause);
 	return true;
 }

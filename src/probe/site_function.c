@@ -98,9 +98,10 @@ static struct named match_symbol(struct lookup *l, const struct symbol *symbol, 
 	struct demangled demangled;
 
 	if (str_equal(name, l->wanted.text))
-		return (struct named){ SPELLING_WHOLE, !l->no_demangle && demangle(name, a, &demangled)
-							       ? demangled.name
-							       : name };
+		return (struct named){ SPELLING_WHOLE,
+				       !l->no_demangle && demangle(name, a, &demangled)
+					       ? demangled.name
+					       : name };
 	if (l->file_is_go && strchr(name, '.') && !is_mangled(name))
 		return symbol->size ? match_go(l, name, a) : (struct named){ 0 };
 	if (!l->wanted.is_glob && !strstr(name, l->needle))
@@ -237,7 +238,8 @@ static const char *declared_params(const struct die *function, struct arena *a)
 		struct die type = types_of(&child);
 
 		if (child.tag == DW_TAG_formal_parameter && !die_flag(&child, DW_AT_artificial))
-			text = arena_printf(a, "%s%s%s", text, *text ? "," : "", types_name(&type, a));
+			text = arena_printf(a, "%s%s%s", text, *text ? "," : "",
+					    types_name(&type, a));
 		if (strlen(text) > 4096)
 			break;
 	}
@@ -254,7 +256,8 @@ static struct named match_entry(struct lookup *l, const struct die *function, st
 	if (linker_name && is_mangled(linker_name))
 		named = match_mangled(l, linker_name, a);
 	if (named.match == SPELLING_WHOLE ||
-	    (l->wanted.params && !spelling_match_params(&l->wanted, declared_params(function, a), a)))
+	    (l->wanted.params &&
+	     !spelling_match_params(&l->wanted, declared_params(function, a), a)))
 		return named;
 
 	enum spelling_match match = spelling_match(&l->wanted, die_qualified_name(function, a), a);
@@ -437,9 +440,14 @@ static const char *nearest_names(struct site_search *s, const struct spelling *w
 		if (!is_code_symbol(&all[i]))
 			continue;
 		if (!is_mangled(name))
-			suggest_offer(&nearest, code_file_is_go(s->m) ? name : arena_strndup(&s->scratch, name, symname_parse(name).length));
+			suggest_offer(&nearest,
+				      code_file_is_go(s->m)
+					      ? name
+					      : arena_strndup(&s->scratch, name,
+							      symname_parse(name).length));
 		else if (demangle(name, &s->scratch, &demangled))
-			suggest_offer(&nearest, wanted->parts.n > 1 ? demangled.name : demangled.base);
+			suggest_offer(&nearest,
+				      wanted->parts.n > 1 ? demangled.name : demangled.base);
 	}
 	return suggest_text(&nearest, &s->scratch);
 }

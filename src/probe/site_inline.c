@@ -5,10 +5,13 @@
  * address, which need not be the first to run. */
 #include "base/hash.h"
 #include "dwarf/scopes.h"
+#include "probe/code.h"
 #include "probe/flow.h"
 #include "probe/site_private.h"
+#include "probe/symname.h"
 
 #define MAX_WAYS_IN 16
+#define MAX_ROWS_BACK 32
 
 struct die site_host_of(const struct die *copy)
 {
@@ -77,6 +80,20 @@ static void **place_slot(struct hash *h, const struct dwarf_unit *unit, uint64_t
 	return hash_put(h, key, sizeof(key));
 }
 
+/* The call of a split function's second half has the place of its declaration too. */
+static bool leads_into_part(struct site_search *s, uint64_t vaddr)
+{
+	struct err ignored;
+	const struct body *b = body_around(&s->bodies, s->m, vaddr, &ignored);
+	const struct body_insn *at = b ? body_insn_at(b, vaddr) : NULL;
+
+	while (at && (at->insn.kind == INSN_PLAIN || at->insn.kind == INSN_NOP))
+		at = body_fall_through(b, at);
+
+	const char *callee = at && at->insn.target ? code_callee_name(s->m, at->insn.target) : NULL;
+	return callee && symname_parse(callee).is_part;
+}
+
 static void add_marked(struct site_search *s, struct dwarf_unit *unit, const struct hash *places,
 		       struct copy_list *out)
 {
@@ -91,7 +108,7 @@ static void add_marked(struct site_search *s, struct dwarf_unit *unit, const str
 		struct die marked;
 
 		if (!known || !site_marked_copy(&owners, row, &marked) || !has_entry_pc(&marked) ||
-		    !site_same_function(&marked, &known->die))
+		    !site_same_function(&marked, &known->die) || leads_into_part(s, row->vaddr))
 			continue;
 		struct copy *copy = ARENA_PUSH(&s->scratch, out);
 
@@ -163,18 +180,27 @@ static bool leads_to(struct flow *f, const struct body_insn *from, const struct 
 	return false;
 }
 
-static bool starts_statement(const struct line_table *table, uint64_t vaddr)
+/* clang sets is_stmt only where the line changes, so the rows before may have it. */
+static bool is_in_statement(const struct line_table *table, uint64_t vaddr)
 {
-	for (size_t i = lines_first_from(table, vaddr);
-	     i < table->n_rows && table->rows[i].vaddr == vaddr; i++)
-		if (table->rows[i].is_statement && table->rows[i].line)
+	size_t end = lines_first_from(table, vaddr + 1);
+
+	for (size_t i = end; i-- && end - i < MAX_ROWS_BACK;) {
+		const struct line_row *row = &table->rows[i];
+
+		if (row->end_sequence || !row->line ||
+		    (row->vaddr != vaddr && row->line != table->rows[end - 1].line))
+			break;
+		if (row->is_statement)
 			return true;
+	}
 	return false;
 }
 
-/* Padding takes the scope of whatever precedes it, and an instruction that starts no statement may
+/* Padding takes the scope of whatever precedes it, and an instruction outside any statement may
  * have been moved ahead of the call. So the first never counts, nor the second given `table`. */
-static size_t find_ways_in(struct region *region, const struct line_table *table, const struct body_insn *ways[MAX_WAYS_IN])
+static size_t find_ways_in(struct region *region, const struct line_table *table,
+			   const struct body_insn *ways[MAX_WAYS_IN])
 {
 	struct flow *f = &region->flow;
 	size_t n = 0;
@@ -182,7 +208,8 @@ static size_t find_ways_in(struct region *region, const struct line_table *table
 	flow_restart(f);
 	flow_add(f, body_insn_at(f->body, f->body->entry));
 	for (const struct body_insn *at; n < MAX_WAYS_IN && (at = flow_next(f));) {
-		if (at->insn.kind == INSN_NOP || !is_inside(region, at->vaddr) || (table && !starts_statement(table, at->vaddr))) {
+		if (at->insn.kind == INSN_NOP || !is_inside(region, at->vaddr) ||
+		    (table && !is_in_statement(table, at->vaddr))) {
 			flow_add_successors(f, at);
 			continue;
 		}
@@ -205,7 +232,7 @@ static bool add_turns(struct site_search *s, struct copy copy, const struct regi
 
 	for (const struct body_insn *at = b->at; at < b->at + b->n; at++)
 		if (at->insn.kind != INSN_NOP && is_inside(region, at->vaddr) &&
-		    starts_statement(table, at->vaddr))
+		    is_in_statement(table, at->vaddr))
 			addresses[n++] = at->vaddr;
 	if (n < 2)
 		return false;
@@ -267,7 +294,8 @@ void site_place_inlined(struct site_search *s, struct copy_list *copies)
 			add_unmarked(s, copy, &placed);
 			continue;
 		}
-		copy.has_view = copy.is_inlined && die_number(&copy.die, DW_AT_GNU_entry_view, &view);
+		copy.has_view =
+			copy.is_inlined && die_number(&copy.die, DW_AT_GNU_entry_view, &view);
 		copy.view = copy.has_view ? (uint32_t)view : 0;
 		*ARENA_PUSH(&s->scratch, &placed) = copy;
 	}

@@ -84,7 +84,8 @@ void site_statements(const struct site *site, struct arena *a, struct site_list 
 			struct die_list scopes = site_row_scopes(&owners, row, a);
 			const struct die *owner = site_innermost_function(&scopes);
 			if (owner && die_same(owner, function))
-				*ARENA_PUSH(a, out) = site_of_row(site->module, table, row, scopes, a);
+				*ARENA_PUSH(a, out) =
+					site_of_row(site->module, table, row, scopes, a);
 		}
 	}
 	arena_free(&owners.arena);
@@ -194,7 +195,8 @@ static void place_rows(struct unit_query *u, uint32_t line, uint32_t heading,
 		if (copy)
 			placed.copy = *copy;
 		/* The two halves of a split function make one pass. */
-		while (placed.copy.tag == DW_TAG_inlined_subroutine && site_is_inlined_part(&placed.copy))
+		while (placed.copy.tag == DW_TAG_inlined_subroutine &&
+		       site_is_inlined_part(&placed.copy))
 			placed.copy = site_host_of(&placed.copy);
 		placed.is_marker = u->owners.has_markers;
 		*ARENA_PUSH(&u->owners.arena, out) = placed;
@@ -328,8 +330,8 @@ static bool fail_without_code(const struct query *q, const char *name, uint32_t 
 	}
 	err_format(s->e, ERR_UNSUPPORTED, "%s:%u has no code", name, s->spec->line);
 	if (q->before && q->after)
-		return err_remedy(s->e, "the nearest lines that have some are %s:%u and %s:%u", name,
-				  q->before - first, name, q->after - first);
+		return err_remedy(s->e, "the nearest lines that have some are %s:%u and %s:%u",
+				  name, q->before - first, name, q->after - first);
 	if (q->before || q->after)
 		return err_remedy(s->e, "the nearest line that has some is %s:%u", name,
 				  MAX(q->before, q->after) - first);
@@ -413,7 +415,8 @@ static bool search_functions(struct site_search *s, const struct copy_list *copi
 		if (copy->die.unit)
 			declared = site_declaration(&copy->die);
 		if (!declared.path || !declared.line ||
-		    !is_new(&seen, arena_printf(&s->scratch, "%u %s", declared.line, declared.path)))
+		    !is_new(&seen,
+			    arena_printf(&s->scratch, "%u %s", declared.line, declared.path)))
 			continue;
 		last = copy;
 		q.path = declared.path;

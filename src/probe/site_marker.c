@@ -16,7 +16,8 @@ static bool matches(const struct spec *spec, const struct sdt_marker *marker, st
 static bool fail_with_nearest(struct site_search *s, const struct sdt_list *markers)
 {
 	const char *provider = s->spec->provider ? s->spec->provider : "*";
-	struct suggest nearest = { arena_printf(&s->scratch, "%%%s:%s", provider, s->spec->marker) };
+	struct suggest nearest = { arena_printf(&s->scratch, "%%%s:%s", provider,
+						s->spec->marker) };
 
 	for (size_t i = 0; i < markers->n; i++)
 		suggest_offer(&nearest, arena_printf(&s->scratch, "%%%s:%s",

@@ -92,8 +92,8 @@ static void add_copy(struct owners *o, const struct die *die)
 		return;
 	ranges_of(die, &o->arena, &copy.ranges);
 	die_number(die, DW_AT_GNU_entry_view, &copy.entry_view);
-	copy.last_line = die->tag != DW_TAG_subprogram && is_local(die) ? last_line_of(&copy)
-									: UINT32_MAX;
+	copy.last_line =
+		die->tag != DW_TAG_subprogram && is_local(die) ? last_line_of(&copy) : UINT32_MAX;
 	*ARENA_PUSH(&o->arena, &o->copies) = copy;
 }
 

@@ -57,11 +57,13 @@ static void find_ends_of_passes(struct walk *w, struct arena *a)
 	struct hash firsts = { 0 }, heads = { 0 };
 
 	for (size_t i = 0; i < rows.n; i++) {
-		const struct line_row **first = (const struct line_row **)hash_put_u64(&firsts, rows.at[i]->line);
+		const struct line_row **first =
+			(const struct line_row **)hash_put_u64(&firsts, rows.at[i]->line);
 
 		if (!*first)
 			*first = rows.at[i];
-		if ((*first)->column != rows.at[i]->column || rows.at[i]->line == w->rows->first_line)
+		if ((*first)->column != rows.at[i]->column ||
+		    rows.at[i]->line == w->rows->first_line)
 			*hash_put_u64(&heads, rows.at[i]->line) = w;
 	}
 	for (size_t i = 0; i < rows.n; i++) {

@@ -128,9 +128,10 @@ void site_choose_rows(const struct body *b, struct line_rows *rows);
 /* site_unrolled.c */
 
 /* `addresses` are those of one statement, in order; it lies on `line` in the last function of
- * `scopes`. If they belong to several turns of an unrolled loop, moves the first of each turn to the
- * front and gives their number. Otherwise gives 0. */
-size_t site_one_per_turn(const struct die_list *scopes, uint32_t line, uint64_t *addresses, size_t n);
+ * `scopes`. If they belong to several turns of an unrolled loop, moves the first of each turn to
+ * the front and gives their number. Otherwise gives 0. */
+size_t site_one_per_turn(const struct die_list *scopes, uint32_t line, uint64_t *addresses,
+			 size_t n);
 
 /* site_marker.c */
 

@@ -62,12 +62,14 @@ static bool find_turns(const struct die_list *scopes, uint32_t line, const uint6
 		for (size_t i = 0; i < variables.n; i++)
 			if (die_number(&variables.at[i], DW_AT_decl_line, &declared_at) &&
 			    (!is_own || declared_at < line))
-				found |= mix_in_counter(&variables.at[i], fewest, addresses, n, turns, a);
+				found |= mix_in_counter(&variables.at[i], fewest, addresses, n,
+							turns, a);
 	}
 	return found;
 }
 
-size_t site_one_per_turn(const struct die_list *scopes, uint32_t line, uint64_t *addresses, size_t n)
+size_t site_one_per_turn(const struct die_list *scopes, uint32_t line, uint64_t *addresses,
+			 size_t n)
 {
 	struct arena scratch = { 0 };
 	struct hash seen = { 0 };

@@ -60,7 +60,8 @@ bool source_read(const char *path, const char *prefix, struct arena *a, struct s
 		return err_set(e, ERR_BAD_FILE, "cannot find the source file %s under %s", path,
 			       prefix);
 	err_format(e, ERR_BAD_FILE, "cannot read the source file %s", path);
-	return err_remedy(e, "run vartap in the folder that holds it; `probe` also takes that folder with --source");
+	return err_remedy(e, "run vartap in the folder that holds it; `probe` also takes that "
+			     "folder with --source");
 }
 
 static const char *without_spaces(const char *text, struct arena *a)

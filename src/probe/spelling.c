@@ -45,11 +45,11 @@ static size_t noise_length(const char *at)
 static const char *without_typedef(const char *word)
 {
 	static const char *const meanings[][2] = {
-		{ "size_t", "unsigned long" },   { "ssize_t", "long" },
-		{ "uint64_t", "unsigned long" }, { "int64_t", "long" },
-		{ "uint32_t", "unsigned int" },  { "int32_t", "int" },
+		{ "size_t", "unsigned long" },    { "ssize_t", "long" },
+		{ "uint64_t", "unsigned long" },  { "int64_t", "long" },
+		{ "uint32_t", "unsigned int" },   { "int32_t", "int" },
 		{ "uint16_t", "unsigned short" }, { "int16_t", "short" },
-		{ "uint8_t", "unsigned char" },  { "int8_t", "signed char" },
+		{ "uint8_t", "unsigned char" },   { "int8_t", "signed char" },
 	};
 
 	for (size_t i = 0; i < COUNT(meanings); i++)
@@ -71,7 +71,8 @@ static struct strings tokens_of(const char *at, struct arena *a)
 
 		size_t digits = strspn(at, "0123456789");
 		bool has_suffix = digits && digits + strspn(at + digits, "uUlL") == n;
-		*ARENA_PUSH(a, &tokens) = without_typedef(arena_strndup(a, at, has_suffix ? digits : n));
+		*ARENA_PUSH(a, &tokens) =
+			without_typedef(arena_strndup(a, at, has_suffix ? digits : n));
 	}
 	return tokens;
 }

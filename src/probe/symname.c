@@ -11,11 +11,11 @@ static const struct {
 	const char *word;
 	enum suffix_kind kind;
 } suffixes[] = {
-	{ "lto_priv", RENAMED }, { "llvm", RENAMED }, { "__uniq", RENAMED },
-	{ "localalias", RENAMED }, { "isra", CLONE }, { "constprop", CLONE },
-	{ "clone", CLONE }, { "specialized", CLONE }, { "argprom", CLONE },
-	{ "argelim", CLONE }, { "retelim", CLONE }, { "part", PART },
-	{ "cold", COLD }, { "__part", COLD }, { "eh", COLD },
+	{ "lto_priv", RENAMED },   { "llvm", RENAMED },      { "__uniq", RENAMED },
+	{ "localalias", RENAMED }, { "isra", CLONE },        { "constprop", CLONE },
+	{ "clone", CLONE },        { "specialized", CLONE }, { "argprom", CLONE },
+	{ "argelim", CLONE },      { "retelim", CLONE },     { "part", PART },
+	{ "cold", COLD },          { "__part", COLD },       { "eh", COLD },
 };
 
 static bool take_suffix(const char *word, size_t n, size_t dot, struct symname *out)

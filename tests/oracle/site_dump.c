@@ -71,8 +71,8 @@ static bool dump(struct module *m, const char *text)
 int main(int argc, char **argv)
 {
 	struct err e = { .cause = "usage: site_dump FILE SPEC..." };
-	struct module *m = argc > 2 ? module_open(argv[1], NULL, &(struct debug_search){ 0 }, &e)
-				    : NULL;
+	struct module *m =
+		argc > 2 ? module_open(argv[1], NULL, &(struct debug_search){ 0 }, &e) : NULL;
 	bool ok = true;
 
 	if (!m) {

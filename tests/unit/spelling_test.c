@@ -50,7 +50,8 @@ TEST(parameters)
 		{ "f(void)", "() const", true },
 		{ "f() const", "()", false },
 		{ "f(int)", "(int, int)", false },
-		{ "f(const std::string &, std::size_t)", "(" STRING " const&, unsigned long)", true },
+		{ "f(const std::string &, std::size_t)", "(" STRING " const&, unsigned long)",
+		  true },
 		{ "operator()(int)", "(int)", true },
 	};
 
@@ -78,9 +79,9 @@ TEST(linker_names)
 /* Names come from files that anyone may have written. */
 TEST(random_names_match_themselves)
 {
-	static const char *const pieces[] = { "<",  ">",   "(",        ")",      "::",    " ",
-					      "a",  ",",   "const",    "<impl ", " as ",  "[abi:",
-					      "]",  "int", "operator", ">::",    " for ", "*" };
+	static const char *const pieces[] = { "<", ">",   "(",        ")",      "::",    " ",
+					      "a", ",",   "const",    "<impl ", " as ",  "[abi:",
+					      "]", "int", "operator", ">::",    " for ", "*" };
 
 	for (int round = 0; round < 5000; round++) {
 		const char *name = "";
