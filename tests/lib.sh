@@ -72,11 +72,21 @@ need_root() {
 	[ -e $TRACEFS/uprobe_events ] || mount -t tracefs nodev $TRACEFS || skip "needs tracefs"
 }
 
+# Virtual machines have no compiler, so tests/vm/stage.sh builds for them what a suite used here.
+note_fixture() {
+	fixture_notes=$FIXTURE_CACHE/used/${0##*/}
+	mkdir -p "$fixture_notes"
+	printf '%s\n' "$@" >"$fixture_notes/${fixture_built##*/}"
+	touch "$fixture_notes"
+}
+
 # fixture OUTPUT SOURCE COMPILER [FLAG...]: a private copy of fixtures/SOURCE, built once.
 fixture() {
 	fixture_output=$1 fixture_source=$ROOT/fixtures/$2 fixture_compiler=$3
-	fixture_built=$FIXTURE_CACHE/$2.$({ echo "$*" && cat "$fixture_source"; } | md5sum | cut -c1-16)
-	shift 3
+	shift
+	fixture_built=$FIXTURE_CACHE/$1.$({ echo "$*" && cat "$fixture_source"; } | md5sum | cut -c1-16)
+	[ -n "${ONLY:-}${VARTAP_TEST_VM:-}" ] || note_fixture "$@"
+	shift 2
 	if [ ! -f "$fixture_built" ]; then
 		need "$fixture_compiler"
 		mkdir -p "$(dirname "$fixture_built")"

@@ -25,7 +25,9 @@ static const struct step {
 	{ "Open events on one's own processes.",
 	  "[ \"$(cat /proc/sys/kernel/perf_event_paranoid)\" -le 2 ] || "
 	  "sysctl -w kernel.perf_event_paranoid=2" },
-	{ "Keep the plans of lasting probes.", "install -d -m 1770 -g @ " STATE_FOLDER },
+	{ "Keep the plans of lasting probes.", "mkdir -p " STATE_FOLDER },
+	{ NULL, "chgrp @ " STATE_FOLDER },
+	{ NULL, "chmod 1775 " STATE_FOLDER },
 };
 
 static const char *exposures[] = {

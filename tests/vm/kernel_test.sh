@@ -1,0 +1,68 @@
+#!/bin/sh
+# What watches a whole machine, and what differs between kernels.
+# shellcheck disable=SC2016
+# shellcheck source=tests/vm/lib.sh
+. "$(dirname "$0")/lib.sh"
+
+doctor_finds_this_kernels_features() {
+	in_machine
+	run 0 vartap doctor
+	for feature in multi_site immediates arrays semaphores error_log lost_count; do
+		finding $feature ok
+	done
+	case $VARTAP_TEST_VM in
+	6.1-*) finding inherit_read limited ;;
+	*) finding inherit_read ok ;;
+	esac
+}
+
+no_hit_is_lost_across_forks() {
+	in_machine
+	run 0 vartap trace 'step number' -- ./probed 10 fork
+	same "$(grep -c 'step: number=' out)" 400
+}
+
+a_probe_watches_every_process() {
+	in_machine
+	spawn ./probed wait
+	run 0 vartap trace -a -x ./probed 'step number' --max-hits 3
+	same "$(grep -c "probed $spawned.* step: number=7\$" out)" 3
+}
+
+tracepoints_watch_every_process() {
+	in_machine
+	spawn ./probed wait
+	wait_until [ -e ready ]
+	run 0 vartap record -a -e sched:sched_switch -e sched:sched_process_exec -- \
+		sh -c './probed 1; sleep 0.2'
+	run 0 vartap script
+	matches out "sched:sched_switch: .*next_comm=\"?probed\"? next_pid=$spawned "
+	matches out 'sched:sched_process_exec: .*filename="?./probed'
+	run 0 vartap stat -a -x, -e sched:sched_process_exec -- sh -c './probed 1; ./probed 1; :'
+	matches err '^[23],,sched:sched_process_exec'
+}
+
+samples_cover_every_process() {
+	in_machine
+	run 0 vartap record -a -g -F 99 -- ./probed burn
+	run 0 vartap report --stdio
+	matches out '[0-9]%.* burn$'
+	run 0 vartap script
+	matches out ' burn(\+0x[0-9a-f]+)? '
+	matches out 'kernel\.kallsyms'
+}
+
+# A record of over 4 KB makes the kernel warn, which init.sh would report.
+long_strings_stay_within_the_kernels_buffer() {
+	in_machine
+	long=$(printf '%03000d' 0)
+	run 0 vartap trace 'main a=argv[1] b=argv[2] c=argv[3]' -- ./probed "$long" "$long" "$long"
+	matches out 'a="0+.* b="0+.* c="0+'
+}
+
+check doctor_finds_this_kernels_features
+check no_hit_is_lost_across_forks
+check a_probe_watches_every_process
+check tracepoints_watch_every_process
+check samples_cover_every_process
+check long_strings_stay_within_the_kernels_buffer

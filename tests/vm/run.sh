@@ -1,0 +1,57 @@
+#!/bin/sh
+# run.sh [MACHINE...]
+# Boots each machine in turn, and adds up what its suites report. SUITES='live/trace vm/kernel'
+# takes the place of suites.txt, and ONLY=TEXT picks tests. Consoles are kept in build/vm.
+set -u
+cd "$(dirname "$0")/../.." || exit 1
+LIMIT_SECONDS=900
+passed=0 failed=0 skipped=0
+
+# boot ARCH KERNEL FOLDER
+boot() {
+	case $1 in
+	amd64) emulator='qemu-system-x86_64 -cpu max' console=ttyS0 ;;
+	arm64) emulator='qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on,sve=off' console=ttyAMA0 ;;
+	esac
+	# shellcheck disable=SC2086 # the emulator comes with its options
+	timeout $LIMIT_SECONDS nice $emulator -accel tcg -smp 2 -m 1024 -nodefaults -nic none \
+		-display none -no-reboot -serial "file:$3/serial" -kernel "$2" -initrd "$3/root.cpio" \
+		-append "console=$console quiet panic=-1 mitigations=off cryptomgr.notests" </dev/null
+	tr -d '\r' <"$3/serial" >"$3/console"
+}
+
+# report MACHINE CONSOLE
+report() {
+	if ! grep -q '^== finished$' "$2"; then
+		tail -n 30 "$2" | sed 's/^/    /' >"$2.end"
+		echo "FAIL the machine did not finish; its console ends:" | cat - "$2.end" >>"$2"
+	fi
+	grep -v '^ok \|^== finished$\|reboot: Power down$' "$2" | sed "s/^== /$1 /" | cut -c 1-300
+	passed=$((passed + $(grep -c '^ok ' "$2")))
+	failed=$((failed + $(grep -c '^FAIL ' "$2")))
+	skipped=$((skipped + $(grep -c '^skip ' "$2")))
+}
+
+run_machine() {
+	folder=build/vm/$1
+	# shellcheck disable=SC2046 # the line's three words
+	set -- $(awk -v machine="$1" '$1 == machine' tests/vm/machines.txt)
+	if [ $# != 3 ]; then
+		echo "FAIL ${folder##*/} is not in tests/vm/machines.txt"
+		failed=$((failed + 1))
+	elif ! tests/vm/stage.sh "$@" "$folder"; then
+		echo "FAIL $1 could not be prepared"
+		failed=$((failed + 1))
+	else
+		boot "$2" "build/debian/$2/$3/vmlinuz" "$folder"
+		report "$1" "$folder/console"
+	fi
+}
+
+# shellcheck disable=SC2046 # one word a machine
+[ $# != 0 ] || set -- $(awk '!/^#/ { print $1 }' tests/vm/machines.txt)
+for machine; do
+	run_machine "$machine"
+done
+echo "$passed passed, $failed failed, $skipped skipped"
+[ $failed = 0 ] && [ $passed != 0 ]

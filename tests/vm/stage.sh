@@ -1,0 +1,145 @@
+#!/bin/sh
+# stage.sh MACHINE ARCH KERNEL_PACKAGE FOLDER
+# Makes FOLDER/root.cpio: busybox, vartap, the suites and their fixtures. The tree has the same path
+# as here, since debug info and the fixture cache's keys hold it.
+# shellcheck source=tests/lib.sh
+. "$(dirname "$0")/../lib.sh"
+set -eu
+cd "$ROOT"
+machine=$1 arch=$2 kernel=$3 folder=$ROOT/$4
+root=$folder/root
+debian=build/debian/$arch
+COMPILERS='cc gcc g++ clang clang++ ld.lld go rustc'
+case $arch in
+amd64) triple=x86_64-linux-gnu loader=lib64/ld-linux-x86-64.so.2 ;;
+arm64) triple=aarch64-linux-gnu loader=lib/ld-linux-aarch64.so.1 ;;
+esac
+
+is_native() {
+	[ "$triple" = "$(uname -m)-linux-gnu" ]
+}
+
+# put FILE PATH_IN_THE_MACHINE
+put() {
+	mkdir -p "$(dirname "$root/$2")"
+	cp -L "$1" "$root/$2"
+}
+
+# script FILE COMMAND
+script() {
+	mkdir -p "$(dirname "$1")"
+	printf '#!/bin/sh\n%s\n' "$2" >"$1"
+	chmod +x "$1"
+}
+
+add_system() {
+	for package in "$kernel" busybox-static util-linux libcap-ng0; do
+		[ -d "$debian/$package" ] || .make/unpack-debian.sh "$arch" "$package" "$debian/$package"
+	done
+	put "$debian/busybox-static/bin/busybox" bin/busybox
+	put "$debian/util-linux/usr/bin/setpriv" usr/bin/setpriv
+	put "$(find "$debian/libcap-ng0" -name libcap-ng.so.0)" lib/libcap-ng.so.0
+	for library in "${loader#*/}" libc.so.6 libm.so.6 libgcc_s.so.1 libstdc++.so.6; do
+		put "$("$triple-gcc" -print-file-name="$library")" "lib/$library"
+	done
+	[ -e "$root/$loader" ] || put "$root/lib/${loader#*/}" "$loader"
+	for header in /usr/include/*/sys/sdt*.h; do
+		put "$header" "usr/include/$triple/sys/${header##*/}"
+	done
+	# A test that compiles by itself, or whose fixture could not be built, ends as skipped.
+	for compiler in $COMPILERS; do
+		script "$root/usr/bin/$compiler" "echo needs $compiler; exit $SKIP_STATUS"
+	done
+	put tests/vm/init.sh init
+}
+
+add_vartap() {
+	make --no-print-directory -s -j"$(nproc)" ARCH="$arch"
+	if is_native; then built=build/vartap; else built=build/$arch/vartap; fi
+	put "$built" "$ROOT/build/vartap"
+	cp -R docs fixtures "$root/$ROOT"
+	put tests/lib.sh "$ROOT/tests/lib.sh"
+	# busybox's shell would prefer its own setpriv, which cannot change the user.
+	echo 'setpriv() { /usr/bin/setpriv "$@"; }' >>"$root/$ROOT/tests/lib.sh"
+	put tests/vm/lib.sh "$ROOT/tests/vm/lib.sh"
+	printf "export VARTAP_TEST_VM=%s ROOT='%s' ONLY='%s'\n" "$machine" "$ROOT" "${ONLY:-}" \
+		>"$root/settings"
+}
+
+use_cross_compilers() {
+	cross=$folder/cross
+	flags="-idirafter '$root/usr/include/$triple' \"\$@\""
+	script "$cross/cc" "exec $triple-gcc $flags"
+	script "$cross/gcc" "exec $triple-gcc $flags"
+	script "$cross/g++" "exec $triple-g++ $flags"
+	for compiler in clang clang++; do
+		script "$cross/$compiler" "exec $(command -v $compiler) --target=$triple $flags"
+	done
+	script "$cross/rustc" 'exit 1'
+	export PATH="$cross:$PATH" GOARCH="$arch"
+	FIXTURE_CACHE=$ROOT/build/$arch/fixtures
+}
+
+# add_fixture NOTE: the note holds the arguments of `fixture`, one a line.
+add_fixture() (
+	is_native || use_cross_compilers
+	note=$1
+	set --
+	while IFS= read -r argument; do
+		set -- "$@" "$argument"
+	done <"$note"
+	VARTAP_TEST_VM=$machine
+	fixture /dev/null "$@"
+	put "$fixture_built" "$ROOT/build/fixtures/${fixture_built#"$FIXTURE_CACHE"/}"
+)
+
+# Running a suite here shows which fixtures it uses.
+add_fixtures_of() {
+	notes=$FIXTURE_CACHE/used/${1##*/}
+	if [ -z "$(find "$notes" -maxdepth 0 -newer "$1" 2>/dev/null)" ]; then
+		make --no-print-directory -s -j"$(nproc)"
+		rm -rf "$notes"
+		mkdir -p "$notes"
+		ONLY='' sh "$1" >/dev/null 2>&1 </dev/null || true
+	fi
+	for note in "$notes"/*; do
+		[ ! -f "$note" ] || add_fixture "$note" >>"$folder/fixtures.log" 2>&1 || true
+	done
+}
+
+# add_suite SUITE [-NAME...]
+add_suite() {
+	file=tests/$1_test.sh
+	put "$file" "$ROOT/$file"
+	add_fixtures_of "$file"
+	echo "$1" >>"$root/suites"
+	shift
+	for name; do
+		grep -qE "check ${name#-}( |\$)" "$file" || fail "$file has no test ${name#-}"
+		sed -i -E "s/check ${name#-}( |\$)/: /" "$root/$ROOT/$file"
+	done
+}
+
+chosen_suites() {
+	if [ -n "${SUITES:-}" ]; then
+		echo "$SUITES" | tr ' ' '\n'
+		return
+	fi
+	# shellcheck disable=SC2162 # a backslash continues a line
+	grep -v '^#' tests/vm/suites.txt | while read machines suite; do
+		# shellcheck disable=SC2254 # it is a pattern
+		case $machine in $machines) echo "$suite" ;; esac
+	done
+}
+
+rm -rf "$folder"
+umask 022
+add_system
+add_vartap
+chosen_suites | while read -r suite; do
+	# shellcheck disable=SC2086 # the suite and its words
+	add_suite $suite
+done
+cd "$root"
+chmod -R go+rX .
+find . | cpio --quiet -o -H newc -R 0:0 >"$folder/root.cpio"
