@@ -4,3 +4,7 @@
 
 test-vm: test-packages
 	@tests/vm/run.sh $(MACHINES)
+
+# The kernel layer's test driver, without the sanitisers and their libraries.
+$(BUILD)/tap_drive: tests/oracle/tap_drive.c $(filter-out %/cmd/main.o,$(OBJECTS))
+	$(TARGET_CC) $(LANGUAGE) $(CFLAGS) -static -pthread -Wl,--gc-sections -o $@ $^

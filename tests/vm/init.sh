@@ -32,15 +32,28 @@ verdict() {
 	fi
 }
 
+# Adds to each verdict the seconds since the one before, for whoever chooses the suites.
+add_times() {
+	read -r before _ </proc/uptime
+	while IFS= read -r line; do
+		case $line in
+		'ok '* | 'FAIL '*)
+			read -r now _ </proc/uptime
+			line="$line ($((${now%.*} - ${before%.*})) s)" before=$now
+			;;
+		esac
+		printf '%s\n' "$line"
+	done
+}
+
 run_suite() {
 	started=$(date +%s)
-	timeout $SUITE_SECONDS sh "$ROOT/tests/$1_test.sh" >/log 2>&1 </dev/null
-	status=$?
-	if ! grep -q '^FAIL ' /log && { [ $status != 0 ] || [ -z "$ONLY$(cat /log)" ]; }; then
-		echo "FAIL the suite ended with status $status" >>/log
-	fi
+	{
+		timeout $SUITE_SECONDS sh "$ROOT/tests/$1_test.sh" 2>&1 </dev/null ||
+			echo "FAIL the suite ended with status $?"
+	} | add_times | tee /log
+	[ -s /log ] || [ -n "$ONLY" ] || echo "FAIL the suite reported nothing"
 	echo "== $1: $(grep -c '^ok ' /log) ok, $(($(date +%s) - started)) s"
-	cat /log
 }
 
 echo "== runs Linux $(uname -r), up after $(cut -d. -f1 /proc/uptime) s"

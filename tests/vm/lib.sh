@@ -20,11 +20,11 @@ set_kernel() {
 
 # member [SETPRIV_OPTION...] COMMAND...: as a user in the group "tracing".
 member() {
-	setpriv --reuid 1000 --regid 1000 --groups $TRACING_GROUP "$@"
+	/usr/bin/setpriv --reuid 1000 --regid 1000 --groups $TRACING_GROUP "$@"
 }
 
 outsider() {
-	setpriv --reuid 1001 --regid 1001 --clear-groups "$@"
+	/usr/bin/setpriv --reuid 1001 --regid 1001 --clear-groups "$@"
 }
 
 # finding CHECK STATUS: in doctor's output.

@@ -16,7 +16,7 @@ boot() {
 	# shellcheck disable=SC2086 # the emulator comes with its options
 	timeout $LIMIT_SECONDS nice $emulator -accel tcg -smp 2 -m 1024 -nodefaults -nic none \
 		-display none -no-reboot -serial "file:$3/serial" -kernel "$2" -initrd "$3/root.cpio" \
-		-append "console=$console quiet panic=-1 mitigations=off cryptomgr.notests" </dev/null
+		-append "console=$console quiet panic=-1 mitigations=off no_timer_check" </dev/null
 	tr -d '\r' <"$3/serial" >"$3/console"
 }
 

@@ -54,13 +54,12 @@ add_system() {
 }
 
 add_vartap() {
-	make --no-print-directory -s -j"$(nproc)" ARCH="$arch"
-	if is_native; then built=build/vartap; else built=build/$arch/vartap; fi
-	put "$built" "$ROOT/build/vartap"
+	if is_native; then built=build; else built=build/$arch; fi
+	make --no-print-directory -s -j"$(nproc)" ARCH="$arch" all "$built/tap_drive"
+	put "$built/vartap" "$ROOT/build/vartap"
+	put "$built/tap_drive" "$ROOT/build/tests/oracle/tap_drive"
 	cp -R docs fixtures "$root/$ROOT"
 	put tests/lib.sh "$ROOT/tests/lib.sh"
-	# busybox's shell would prefer its own setpriv, which cannot change the user.
-	echo 'setpriv() { /usr/bin/setpriv "$@"; }' >>"$root/$ROOT/tests/lib.sh"
 	put tests/vm/lib.sh "$ROOT/tests/vm/lib.sh"
 	printf "export VARTAP_TEST_VM=%s ROOT='%s' ONLY='%s'\n" "$machine" "$ROOT" "${ONLY:-}" \
 		>"$root/settings"
@@ -97,10 +96,10 @@ add_fixture() (
 add_fixtures_of() {
 	notes=$FIXTURE_CACHE/used/${1##*/}
 	if [ -z "$(find "$notes" -maxdepth 0 -newer "$1" 2>/dev/null)" ]; then
-		make --no-print-directory -s -j"$(nproc)"
+		make --no-print-directory -s -j"$(nproc)" all build/tap_drive
 		rm -rf "$notes"
 		mkdir -p "$notes"
-		ONLY='' sh "$1" >/dev/null 2>&1 </dev/null || true
+		ONLY='' TAP_DRIVE=$ROOT/build/tap_drive sh "$1" >/dev/null 2>&1 </dev/null || true
 	fi
 	for note in "$notes"/*; do
 		[ ! -f "$note" ] || add_fixture "$note" >>"$folder/fixtures.log" 2>&1 || true
@@ -111,6 +110,8 @@ add_fixtures_of() {
 add_suite() {
 	file=tests/$1_test.sh
 	put "$file" "$ROOT/$file"
+	# busybox's shell would prefer its own setpriv, which cannot change the user.
+	sed -i 's|setpriv --|/usr/bin/&|g' "$root/$ROOT/$file"
 	add_fixtures_of "$file"
 	echo "$1" >>"$root/suites"
 	shift
