@@ -2,9 +2,9 @@
 # shellcheck disable=SC2034,SC2154 # its variables come from lib.sh, and go to the suites
 # Shared by the suites that run `vartap trace`.
 
-# hits [FILE]: its hits from the event's name on, without durations.
+# hits FILE: its hits from the event's name on, without durations.
 hits() {
-	sed -n 's/^ *[0-9][0-9.]* [^ ]* [0-9]*\/[0-9]* //p' "${1:-out}" | sed 's/ ([0-9.]*[a-z]*)$//'
+	sed -n 's/^ *[0-9][0-9.]* [^ ]* [0-9]*\/[0-9]* //p' "$1" | sed 's/ ([0-9.]*[a-z]*)$//'
 }
 
 # probes_of PID: how many lines of that run the kernel holds.

@@ -22,7 +22,7 @@ psm_host() {
 }
 
 has_five_pool_hits() {
-	same "$(hits)" "$(for n in 0 1 2 3 4; do
+	same "$(hits out)" "$(for n in 0 1 2 3 4; do
 		echo "psmi_mpool_get: mp->mp_num_obj=1024 mp->mp_num_obj_inuse=$n"
 	done)"
 	has err '5 hits, 0 lost'
@@ -57,7 +57,7 @@ values() {
 	run 0 vartap trace \
 		'handle attempt request->path n=request->peer.ports[2] request->parent->id backlog served' \
 		'handle%return $retval' -- ./service
-	same "$(hits | sed -n '1,2p;5,6p')" \
+	same "$(hits out | sed -n '1,2p;5,6p')" \
 		'handle: attempt=1 request->path="/odd" n=8001 request->parent->id=7 backlog=4242 served=0
 handle__return: $retval=4252
 handle: attempt=3 request->path="/odd" n=8003 request->parent->id=7 backlog=4242 served=3
@@ -69,7 +69,7 @@ handle__return: $retval=-2'
 parameters_by_default() {
 	service
 	run 0 vartap trace handle -- ./service
-	hits >lines
+	hits out >lines
 	same "$(grep -cE '^handle: request=0x[0-9a-f]+ attempt=[1-4]$' lines)" 4
 }
 
@@ -88,13 +88,13 @@ json() {
 condition() {
 	service
 	VARTAP_DISABLE=${3:-} run 0 vartap trace "handle attempt if $1" 'tick' -- ./service
-	same "$(hits | sed 's/.*=//' | tr -d '\n')" "$2"
+	same "$(hits out | sed 's/.*=//' | tr -d '\n')" "$2"
 }
 
 kernel_drops_what_it_can() {
 	service
 	run 0 vartap trace -v -m 1 'spin round if round >= 99998' -- ./service burst
-	same "$(hits)" 'spin: round=99998
+	same "$(hits out)" 'spin: round=99998
 spin: round=99999'
 	has err 'the kernel keeps only'
 	has err '2 hits, 0 lost'
@@ -110,7 +110,7 @@ losses_add_up() {
 old_kernel() {
 	service
 	VARTAP_DISABLE=$1 run 0 vartap trace 'handle request->path backlog' 'handle%return attempt $retval' -- ./service
-	same "$(hits | sed -n '3,4p')" 'handle: request->path="/even" backlog=4242
+	same "$(hits out | sed -n '3,4p')" 'handle: request->path="/even" backlog=4242
 handle__return: attempt=2 $retval=4262'
 	has err '8 hits, 0 lost'
 }
@@ -148,7 +148,7 @@ several_files() {
 	service
 	fixture shop shop.c gcc -g -O2
 	run 0 vartap trace -x ./shop 'charge units' -x ./service 'handle attempt' -- sh -c './shop; ./service'
-	same "$(hits | cut -d: -f1 | uniq -c | tr -s ' \n' ' ')" ' 3 charge 4 handle '
+	same "$(hits out | cut -d: -f1 | uniq -c | tr -s ' \n' ' ')" ' 3 charge 4 handle '
 }
 
 path_with_spaces() {
