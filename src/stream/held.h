@@ -8,6 +8,7 @@ struct held {
 	struct event event;          /* with no stack and no record */
 	struct held *next, *partner; /* the holder's, and NULL at first */
 	void *owner;
+	bool is_marked;
 	size_t size;
 	uint64_t room[];
 };

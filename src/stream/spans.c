@@ -251,6 +251,10 @@ static void close_timed_call(struct spans *s, struct track *track, const struct 
 		}
 	}
 	if (!entry) {
+		/* The thread may have been preempted between the two probes. The open entry is then
+		 * too doubtful to lend its values, but it is not unpaired either. */
+		if (track->open)
+			track->open->is_marked = true;
 		pass(s, event);
 		return;
 	}
@@ -366,13 +370,22 @@ static void join_events(struct spans *s, const struct held *opening, struct even
 		s->counters[i] = to->counters[i] - from->counters[i];
 }
 
+static struct held *take_ready(struct spans *s)
+{
+	struct held *held;
+
+	while ((held = queue_take(&s->ready)) && held->is_marked && !held->partner)
+		release(s, held);
+	return held;
+}
+
 static bool next(struct source *source, struct event *event, struct err *e)
 {
 	struct spans *s = (struct spans *)source;
 
 	if (s->given)
 		release(s, s->given);
-	while (!(s->given = queue_take(&s->ready)) && !s->has_passing) {
+	while (!(s->given = take_ready(s)) && !s->has_passing) {
 		if (!s->beneath->next(s->beneath, event, e))
 			return false;
 		take(s, event);

@@ -128,6 +128,18 @@ reads_a_recording() {
 	has err "--from and --to"
 }
 
+times_lasting_probes_live_and_recorded() {
+	set_up
+	group=latency$$
+	on_exit "vartap probe -d '$group:*'"
+	vartap probe -x ./worker -a "$group:nap=nap:0 sleep_us" -a "$group:nap=nap%return"
+	run 0 vartap latency --json -e "$group:nap*" --by sleep_us -- ./worker
+	same "$(number '"sleep_us":1000}' calls) $(grep -c '"unpaired":0' out)" '3 2'
+	run 0 vartap record -e "$group:nap" -e "$group:nap__return" ./worker
+	run 0 vartap latency --json -i perf.data --by sleep_us
+	same "$(number '"sleep_us":1000}' calls) $(grep -c '"unpaired":0' out)" '3 2'
+}
+
 refuses() {
 	wanted=$1
 	shift
@@ -150,6 +162,7 @@ check splits_running_from_waiting nap
 check splits_running_from_waiting --from nap --to 'nap%return'
 check intervals_add_up
 check reads_a_recording
+check times_lasting_probes_live_and_recorded
 check refuses "go together" --from nap -- true
 check refuses "not both" nap --from a --to b -- true
 check refuses "no function" -- true

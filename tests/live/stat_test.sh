@@ -92,6 +92,18 @@ watches_a_running_process() {
 	kill -0 "$spawned"
 }
 
+watches_a_lasting_probe_in_every_process() {
+	set_up
+	group=stat$$
+	on_exit "vartap probe -d '$group:*'"
+	vartap probe -x ./worker "$group:limit=handle *job->limit"
+	spawn ./worker forever
+	run 0 vartap stat -a -e "$group:limit" -I 250 --interval-count 2
+	has err '#           time             counts unit events'
+	matches err "^ +0\\.[0-9]{9} +[1-9][0-9]* {6}$group:limit\$"
+	matches err 'limit: last=3 min=3 mean=3 max=3 sum=[0-9]+ missing=[1-9]'
+}
+
 is_gone() {
 	! grep -qs '^State:.[^Z]' "/proc/$1/status"
 }
@@ -182,6 +194,7 @@ check keeps_threads_apart 'handle units'
 check intervals_add_up nap
 check intervals_add_up 'nap sleep_us'
 check watches_a_running_process
+check watches_a_lasting_probe_in_every_process
 check timeout_ends_the_command
 check passes_on_the_exit_status
 check draws_sparklines_on_a_terminal_only

@@ -131,6 +131,7 @@ TEST(calls)
 		{ "recorded durations", "(h2(1", "0-2 3-4" },
 		{ "they show which entry was abandoned", "((h3", "? 0-3" },
 		{ "they need no entry", "hhh2", ":2" },
+		{ "an entry that is not near enough to be sure of", "(hh1", ":1" },
 		{ "they take no other call's entry", "(hh14", ":1 0-4" },
 	};
 
