@@ -3,20 +3,6 @@
 #include "base/notice.h"
 #include "base/suggest.h"
 
-/* A command is in the binary once its file is in the tree. */
-#pragma weak cmd_trace
-#pragma weak cmd_latency
-#pragma weak cmd_probe
-#pragma weak cmd_record
-#pragma weak cmd_script
-#pragma weak cmd_evlist
-#pragma weak cmd_stat
-#pragma weak cmd_report
-#pragma weak cmd_list
-#pragma weak cmd_doctor
-#pragma weak cmd_clean
-#pragma weak cmd_help
-
 const struct cmd *const cmd_all[] = {
 	&cmd_trace,  &cmd_latency, &cmd_probe,  &cmd_record, &cmd_script, &cmd_evlist, &cmd_stat,
 	&cmd_report, &cmd_list,    &cmd_doctor, &cmd_clean,  &cmd_help,   NULL,
@@ -47,9 +33,7 @@ const struct cmd *cmd_find(const char *name, struct err *e)
 	struct suggest near = { .wanted = name };
 	struct arena a = { 0 };
 
-	for (size_t i = 0; i + 1 < COUNT(cmd_all); i++) {
-		if (!cmd_all[i])
-			continue;
+	for (size_t i = 0; cmd_all[i]; i++) {
 		if (str_equal(cmd_all[i]->name, name))
 			return cmd_all[i];
 		suggest_offer(&near, cmd_all[i]->name);
@@ -65,9 +49,8 @@ void cmd_print_overview(struct out *o)
 {
 	out_str(o, "vartap shows the variables of a running Linux program.\n\n"
 		   "Usage:\n  vartap COMMAND [OPTION...]\n  vartap --version\n\nCommands:\n");
-	for (size_t i = 0; i + 1 < COUNT(cmd_all); i++)
-		if (cmd_all[i])
-			out_printf(o, "  %-9s %s\n", cmd_all[i]->name, cmd_all[i]->summary);
+	for (size_t i = 0; cmd_all[i]; i++)
+		out_printf(o, "  %-9s %s\n", cmd_all[i]->name, cmd_all[i]->summary);
 	out_str(o, "\nExample:\n  vartap trace -p 4242 'charge units order->price'\n\n"
 		   "'vartap COMMAND --help' gives a command's options and examples.\n");
 }

@@ -42,6 +42,17 @@ static void survive(int signal_number)
 		sigaction(signal_number, &(struct sigaction){ .sa_handler = do_nothing }, NULL);
 }
 
+/* Binaries are mapped, so one that is cut short under us faults. The janitor removes the probes. */
+static void report_shrunk_file(int signal_number)
+{
+	static const char message[] =
+		"vartap: a file shrank or became unreadable while it was open\n"
+		"  run vartap again once nothing is writing to it\n";
+
+	(void)signal_number;
+	_exit(write(STDERR_FILENO, message, sizeof(message) - 1) < 0 ? 128 + SIGBUS : 1);
+}
+
 int main(int argc, char **argv)
 {
 	struct arena a = { 0 };
@@ -52,6 +63,7 @@ int main(int argc, char **argv)
 
 	survive(SIGPIPE);
 	survive(SIGXFSZ);
+	sigaction(SIGBUS, &(struct sigaction){ .sa_handler = report_shrunk_file }, NULL);
 	out_to_fd(&o, argc < 2 ? STDERR_FILENO : STDOUT_FILENO, "standard output");
 	if (argc < 2 || str_equal(argv[1], "--help") || str_equal(argv[1], "-h")) {
 		cmd_print_overview(&o);
