@@ -219,6 +219,16 @@ record_samples_the_cpu() {
 }
 check record_samples_the_cpu
 
+kernel_frames_are_named() {
+	build
+	[ -d $TRACEFS/events/sched/sched_process_fork ] || skip "needs the scheduler's tracepoints"
+	grep -q '^f.* _stext$' /proc/kallsyms || skip "needs the addresses in /proc/kallsyms"
+	vartap record -q -g -o perf.data -e sched:sched_process_fork ./callers fork
+	run 0 vartap report --folded
+	matches out ';main;forked;.*;kernel_clone(;.*)? 1$'
+}
+check kernel_frames_are_named
+
 switches_choose_hits() {
 	build
 	set -- -x ./callers 'on=nested' 'off=realigned' 'leaf tag' -- \

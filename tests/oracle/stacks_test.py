@@ -18,7 +18,7 @@ LUA = "/usr/lib/x86_64-linux-gnu/liblua5.4.so.0"
 WAYS = "plain nested deep realigned signal sorted thread dlopen jumped fatal".split()
 BUILDS = ["gcc -O2", "gcc -O0", "clang -O2", "gcc -O2 -gdwarf-4 -no-pie -fuse-ld=lld",
           "gcc -O2 -fno-asynchronous-unwind-tables"]
-LUA_FUNCTIONS = ("luaH_resize luaK_code luaS_newlstr luaD_throw lua_pushlstring luaF_newLclosure "
+LUA_FUNCTIONS = ("luaH_resize luaK_code luaX_newstring luaD_throw lua_pushlstring luaF_newLclosure "
                  "lua_yieldk lua_compare luaD_reallocstack luaE_freethread luaH_free").split()
 LUA_PROGRAM = """
 local words = {}

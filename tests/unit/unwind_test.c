@@ -97,7 +97,8 @@ static struct process *process_new(struct test *t)
 	p->record.regs_mask = bits_low(UINT64_MAX, ARCH_MAX_REGS);
 	p->record.regs = (struct bytes){ (const uint8_t *)p->regs, sizeof(p->regs) };
 	p->record.stack = (struct bytes){ (const uint8_t *)p->stack, sizeof(p->stack) };
-	p->hit = (struct event){ EVENT_HIT, &p->desc, .pid = PID, .tid = PID, .record = &p->record };
+	p->hit =
+		(struct event){ EVENT_HIT, &p->desc, .pid = PID, .tid = PID, .record = &p->record };
 	return p;
 }
 
@@ -146,27 +147,64 @@ TEST(walks)
 		const char *want;
 	} rows[] = {
 		{ "first instruction", FRAMED, BASE + START + 8, 0, { 0 }, 0, "440 488 whole" },
-		{ "signed link register", FRAMED + 4, SIGNED(BASE + START + 8), 0, { 0 }, 0,
+		{ "signed link register",
+		  FRAMED + 4,
+		  SIGNED(BASE + START + 8),
+		  0,
+		  { 0 },
+		  0,
 		  "444 488 whole" },
-		{ "signed and saved", LEAF, BASE + FRAMED + 16, 0, { 0, SIGNED(BASE + START + 8) }, 16,
+		{ "signed and saved",
+		  LEAF,
+		  BASE + FRAMED + 16,
+		  0,
+		  { 0, SIGNED(BASE + START + 8) },
+		  16,
 		  "400 450 488 whole" },
-		{ "call as the last instruction", LEAF, BASE + FRAMED + 0x40, 0,
-		  { 0, BASE + START + 8 }, 16, "400 480 488 whole" },
-		{ "copy too short", LEAF, BASE + FRAMED + 16, 0, { 0, BASE + START + 8 }, 8,
+		{ "call as the last instruction",
+		  LEAF,
+		  BASE + FRAMED + 0x40,
+		  0,
+		  { 0, BASE + START + 8 },
+		  16,
+		  "400 480 488 whole" },
+		{ "copy too short",
+		  LEAF,
+		  BASE + FRAMED + 16,
+		  0,
+		  { 0, BASE + START + 8 },
+		  8,
 		  "400 450 short" },
 		{ "a leaf cannot have called", LEAF, BASE + LEAF + 8, 0, { 0 }, 8, "400 408 lost" },
 		{ "unmapped caller", LEAF, 0x1234, 0, { 0 }, 8, "400 lost" },
 		{ "trampoline", FRAMED + 16, 0, 0, { 0, TRAMPOLINE }, 16, "450 trampoline" },
-		{ "frame pointer, then frame information", BARE, 0, STACK + 16,
-		  { [2] = STACK + 64, BASE + FRAMED + 16, [9] = BASE + START + 8 }, 80,
+		{ "frame pointer, then frame information",
+		  BARE,
+		  0,
+		  STACK + 16,
+		  { [2] = STACK + 64, BASE + FRAMED + 16, [9] = BASE + START + 8 },
+		  80,
 		  "4c0 450 488 whole" },
-		{ "frame pointer in a loop", BARE, 0, STACK, { STACK, BASE + BARE + 8 }, 16,
+		{ "frame pointer in a loop",
+		  BARE,
+		  0,
+		  STACK,
+		  { STACK, BASE + BARE + 8 },
+		  16,
 		  "4c0 4c8 lost" },
-		{ "signal", LEAF, BASE + SIGRETURN, 0,
-		  { [CONTEXT + ARM64_LR] = BASE + START + 8, STACK + 640, BASE + FRAMED }, 640,
+		{ "signal",
+		  LEAF,
+		  BASE + SIGRETURN,
+		  0,
+		  { [CONTEXT + ARM64_LR] = BASE + START + 8, STACK + 640, BASE + FRAMED },
+		  640,
 		  "400 500! 440 488 whole" },
-		{ "signal frames in a loop", LEAF, BASE + SIGRETURN, 0,
-		  { [CONTEXT + ARM64_SP] = STACK, BASE + SIGRETURN }, 640,
+		{ "signal frames in a loop",
+		  LEAF,
+		  BASE + SIGRETURN,
+		  0,
+		  { [CONTEXT + ARM64_SP] = STACK, BASE + SIGRETURN },
+		  640,
 		  "400 500! 500! 500! 500! full" },
 	};
 	struct process *p = process_new(t);
@@ -229,7 +267,8 @@ TEST(any_stack_gives_only_mapped_frames)
 	struct unwind_trail trail = { frames, .room = COUNT(frames) };
 
 	for (int round = 0; round < 3000; round++) {
-		place_thread(p, LEAF + test_random(t) % 0x140, plausible_word(t), plausible_word(t));
+		place_thread(p, LEAF + test_random(t) % 0x140, plausible_word(t),
+			     plausible_word(t));
 		for (size_t i = 0; i < COUNT(p->stack); i++)
 			p->stack[i] = plausible_word(t);
 		unwind_hit(p->unwinder, &p->hit, &trail);
