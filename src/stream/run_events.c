@@ -218,7 +218,10 @@ static bool take_record(struct run *run, size_t channel, struct event *event)
 		if ((record->type == PERF_RECORD_FORK && record->pid == record->tid) ||
 		    (record->type == PERF_RECORD_COMM && record->misc & PERF_MISC_COMM_EXEC))
 			calls_abandon_process(&run->calls, record->pid);
-		return record->type != PERF_RECORD_MMAP2 || !(record->misc & PERF_MISC_MMAP_DATA);
+		/* perf unwinds a copied stack only if it knows the mapping that the stack was in.
+		 */
+		return run->info.stack_bytes || record->type != PERF_RECORD_MMAP2 ||
+		       !(record->misc & PERF_MISC_MMAP_DATA);
 	default:
 		return false;
 	}
