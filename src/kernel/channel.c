@@ -112,6 +112,8 @@ struct channel *channel_add(struct tap *t, enum channel_role role, const struct 
 	c->event.filter = event->filter ? arena_strdup(&t->arena, event->filter) : NULL;
 	c->attr.type = event->type;
 	c->attr.config = event->config;
+	c->attr.flags |= event->started_only ? PERF_ATTR_REMOVE_ON_EXEC : 0;
+	c->event.target_only |= event->started_only;
 	include_kernel(event, &c->attr);
 	if (role == CHANNEL_SWITCHES) {
 		c->attr.sample_period = 1;
@@ -243,7 +245,7 @@ bool channel_open(struct tap *t, struct channel *c, const struct tap_task *task,
 			  task->tid != TAP_EVERY_TASK && !t->target.cpus.n;
 
 	if ((on_any_cpu && cpu_index) || (!cpu->watched && c->role != CHANNEL_SIDE_BAND) ||
-	    (is_member && cpu->leader < 0))
+	    (is_member && cpu->leader < 0) || !started_allows(c, task))
 		return true;
 
 	int fd = perf_open(&attr, t->cgroup >= 0 ? t->cgroup : task->tid,

@@ -129,12 +129,22 @@ static const char *exec_remedy(const char *name, int code)
 	return code == ENOEXEC ? "it must be a program for this machine, or start with #!" : "";
 }
 
+void launch_open_gate(struct launch *l)
+{
+	send(l->gate, "", 1, MSG_NOSIGNAL);
+}
+
 bool launch_release(struct launch *l, struct err *e)
 {
-	int code = 0;
+	launch_open_gate(l);
+	return launch_confirm(l, e);
+}
 
-	send(l->gate, "", 1, MSG_NOSIGNAL);
+bool launch_confirm(struct launch *l, struct err *e)
+{
+	int code = 0;
 	bool failed = read_retrying(l->gate, &code, sizeof(code)) == sizeof(code);
+
 	close(l->gate);
 	l->held = false;
 	if (!failed)

@@ -20,6 +20,9 @@ bool launch_hold(struct launch *l, char *const *argv, struct err *e);
 
 /* Lets the child exec, and fails if it could not. */
 bool launch_release(struct launch *l, struct err *e);
+/* Its two halves, for a caller with work to do in between. */
+void launch_open_gate(struct launch *l);
+bool launch_confirm(struct launch *l, struct err *e);
 
 /* Whether the command has ended, waiting up to `wait_ms` for that. */
 bool launch_has_ended(struct launch *l, unsigned wait_ms);

@@ -54,6 +54,7 @@ bool perf_has(enum perf_feature feature)
 					PERF_SAMPLE_READ | PERF_SAMPLE_TID },
 		[PERF_INHERIT_THREAD] = { "inherit-thread",
 					  PERF_ATTR_INHERIT | PERF_ATTR_INHERIT_THREAD },
+		[PERF_REMOVE_ON_EXEC] = { "remove-on-exec", PERF_ATTR_REMOVE_ON_EXEC },
 	};
 	static bool tried[COUNT(features)], found[COUNT(features)];
 

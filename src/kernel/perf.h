@@ -5,6 +5,7 @@
 
 #define PERF_ATTR_PINNED (1 << 2)
 #define PERF_ATTR_INHERIT_THREAD (UINT64_C(1) << 35)
+#define PERF_ATTR_REMOVE_ON_EXEC (UINT64_C(1) << 36)
 
 #define PERF_SOFTWARE_CPU_CLOCK 0
 #define PERF_SOFTWARE_TASK_CLOCK 1
@@ -17,9 +18,11 @@ enum perf_feature {
 	PERF_LOST_COUNT,     /* read() tells how many samples were lost */
 	PERF_INHERIT_READ,   /* inherit with PERF_SAMPLE_READ */
 	PERF_INHERIT_THREAD, /* inherit, by new threads only */
+	PERF_REMOVE_ON_EXEC,
 };
 
-/* Found by trying, once. $VARTAP_DISABLE takes lost-count, inherit-read and inherit-thread. */
+/* Found by trying, once. $VARTAP_DISABLE takes lost-count, inherit-read, inherit-thread and
+ * remove-on-exec. */
 bool perf_has(enum perf_feature feature);
 
 /* An event that counts nothing, which any user may open on a process of their own. */

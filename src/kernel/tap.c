@@ -116,7 +116,8 @@ static void begin(struct tap *t)
 
 static bool start(struct tap *t, const struct tap_event *events, size_t n, struct err *e)
 {
-	if (!choose_clock(t, e) || !target_resolve(t, e) || !add_channels(t, events, n, e))
+	if (!choose_clock(t, e) || !target_resolve(t, e) || !add_channels(t, events, n, e) ||
+	    !started_check(t, e))
 		return false;
 	if (t->target.command && !launch_hold(&t->command, t->target.command, e))
 		return false;
@@ -127,10 +128,9 @@ static bool start(struct tap *t, const struct tap_event *events, size_t n, struc
 		launch_raise_own_priority();
 	interrupt_catch();
 	begin(t);
-	if (!t->command.pid)
-		return true;
-	t->command_fd = (int)syscall(SYSCALL_PIDFD_OPEN, (long)t->command.pid, 0L);
-	return launch_release(&t->command, e);
+	if (t->command.pid)
+		t->command_fd = (int)syscall(SYSCALL_PIDFD_OPEN, (long)t->command.pid, 0L);
+	return started_release(t, e);
 }
 
 struct tap *tap_open(const struct target *target, const struct tap_event *events, size_t n,

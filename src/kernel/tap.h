@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernel/process.h"
+#include "kernel/semaphore.h"
 
 /* Whom to watch. With `all`, a command only decides how long the run lasts. */
 struct target {
@@ -23,6 +24,10 @@ struct tap_event {
 	 * that is unsafe in a starting program. */
 	bool target_only;
 	bool wants_stack; /* the options' callchain, registers and stack apply to it */
+	/* It is opened only on processes where `semaphore` is ready, and an exec takes it off. A
+	 * command is paused for that once it has been loaded. */
+	bool started_only;
+	struct semaphore semaphore;
 };
 
 struct tap_options {

@@ -3,6 +3,7 @@
  *   target.c    whom to watch: CPUs, cgroup, the threads there are now, and those that join
  *   channel.c   one event's attr and descriptors
  *   attach.c    the rings, and opening every channel on every task without a race
+ *   started.c   events that must stay out of a program that is still being loaded
  *   counters.c  counters by name, and each thread's own totals
  *   admit.c     which records are given, and the counts of hits and losses
  *   tap.c       the run: start, waiting, ticks, the end
@@ -73,6 +74,9 @@ struct channel {
 		size_t n, cap;
 	} handles;
 	struct channel_turn *turns; /* by CPU index */
+	uint32_t checked_pid;       /* with `started_only`: the latest process looked at */
+	enum semaphore_state checked_state;
+	uint64_t opened_at; /* a mapping of its file after this comes too late */
 
 	uint64_t from_time;        /* earlier samples are not given */
 	struct channel *successor; /* after tap_replace() */
@@ -126,6 +130,7 @@ struct tap {
 	struct id_list anchors;       /* descriptors; see attach.c */
 	bool has_hit_rings, sifts_by_family;
 	bool told_of_fork_remedy, told_of_fork_risk, told_of_side_loss, told_of_privilege;
+	bool told_of_late_load;
 
 	/* Reading. */
 	struct merge merge; /* ring 2N is CPU N's for hits, and ring 2N+1 its side band */
@@ -177,6 +182,15 @@ void channel_close(struct channel *c);
 bool attach_channels(struct tap *t, size_t first, struct err *e);
 /* Closes the rings and anchors. */
 void attach_close(struct tap *t);
+
+/* Refuses a run in which an event with `started_only` cannot be kept safe. */
+bool started_check(const struct tap *t, struct err *e);
+/* Whether the channel may be opened on the task now. */
+bool started_allows(struct channel *c, const struct tap_task *task);
+/* Lets the command run, and fails if such an event is left with no process. */
+bool started_release(struct tap *t, struct err *e);
+/* Warns of a program that loads such an event's file later, and so is not traced. */
+void started_note_mapping(struct tap *t, const struct record *r);
 
 bool counters_add_channels(struct tap *t, struct err *e);
 /* Replaces the group's raw values in a sample with the thread's own totals. */

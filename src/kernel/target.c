@@ -245,6 +245,8 @@ void target_follow(struct tap *t, const struct record *r)
 		follow_exec(t, r->pid);
 
 	struct tap_task *task = hash_get_u64(&t->family, r->tid);
+	if (r->type == PERF_RECORD_MMAP2)
+		started_note_mapping(t, r);
 	if (task)
 		task->in_exec = is_exec;
 }

@@ -195,11 +195,23 @@ static bool can_join(const struct pack *pack, const struct pack *own)
 	struct pack_shape both = shape_union(pack->shape, &own->shape);
 	size_t bytes = shape_bytes(&both), args = shape_args(&both);
 
+	/* Whether a process is ready is a question about one file. */
+	if (own->started_only && pack->semaphore.inode != own->semaphore.inode)
+		return false;
 	return pack->is_numbered && pack->is_return == own->is_return &&
 	       pack->target_only == own->target_only && pack->started_only == own->started_only &&
 	       bytes <= MAX_RECORD_BYTES && args <= MAX_ARGS &&
 	       bytes - MIN(pack->least_bytes, own->least_bytes) <= MAX_PADDING_BYTES &&
 	       MAX(pack->most_text, own->most_text) + args * MAX_PADDING_TEXT <= MAX_LINE_ARGS_TEXT;
+}
+
+struct semaphore pack_semaphore(const struct module *m, uint64_t site_offset, uint64_t offset)
+{
+	uint64_t site = 0, vaddr = 0;
+
+	elf_offset_to_vaddr(m->elf, site_offset, &site);
+	elf_offset_to_vaddr(m->elf, offset, &vaddr);
+	return (struct semaphore){ m->path, m->elf->inode, offset, site_offset, vaddr - site };
 }
 
 void pack_add(struct packer *p, struct live_point *point)
@@ -219,6 +231,10 @@ void pack_add(struct packer *p, struct live_point *point)
 	};
 	struct pack *pack = NULL;
 
+	if (started_only)
+		own.semaphore =
+			pack_semaphore(point->probe->plan->module, point->point->file_offset,
+				       point->point->semaphore_offset);
 	for (size_t i = 0; i < p->packs.n && !pack && p->has_multi_site; i++)
 		if (can_join(p->packs.at[i], &own))
 			pack = p->packs.at[i];
@@ -320,10 +336,15 @@ bool pack_define(struct packer *p, struct pack *pack, struct err *e)
 	const char *test = out_take(&filter, p->arena);
 	const struct live_probe *first = pack->points.at[0]->probe;
 	pack->event = (struct tap_event){
-		first->desc->name,   PERF_TYPE_TRACEPOINT,
-		pack->event.config,  .filter = *test ? test : NULL,
-		.is_uprobe = true,   .target_only = pack->target_only,
+		first->desc->name,
+		PERF_TYPE_TRACEPOINT,
+		pack->event.config,
+		.filter = *test ? test : NULL,
+		.is_uprobe = true,
+		.target_only = pack->target_only,
 		.wants_stack = true,
+		.started_only = pack->started_only,
+		.semaphore = pack->semaphore,
 	};
 	if (*test)
 		notice_verbose("the kernel keeps only: %s", test);

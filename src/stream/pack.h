@@ -19,6 +19,7 @@ struct pack {
 	struct pack_shape shape;
 	size_t least_bytes, most_text; /* of its points' own needs */
 	bool is_return, is_numbered, target_only, started_only;
+	struct semaphore semaphore; /* with `started_only` */
 
 	/* Set by pack_define(). */
 	const char *name; /* unique on the machine even without its group */
@@ -40,6 +41,9 @@ struct packer {
 	unsigned n_defined;
 	struct pack_list packs;
 };
+
+/* For tap_event.semaphore, from the two file offsets of a marker's site. */
+struct semaphore pack_semaphore(const struct module *m, uint64_t site_offset, uint64_t offset);
 
 /* Puts the point into a pack that suits it, or a new one. */
 void pack_add(struct packer *p, struct live_point *point);

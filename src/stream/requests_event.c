@@ -5,7 +5,9 @@
 #include "base/notice.h"
 #include "base/suggest.h"
 #include "kernel/scratch.h"
+#include "probe/marker.h"
 #include "stream/lasting.h"
+#include "stream/pack.h"
 #include "stream/requests.h"
 
 #define DEFAULT_SAMPLE_FREQUENCY 4000
@@ -60,6 +62,17 @@ static const char *function_of(const struct lookup *l, const struct tracefs_prob
 	return symbol ? symbol->name : NULL;
 }
 
+/* Another tool may have made the event, with no thought for the file's layout. */
+static void guard_semaphore(const struct lookup *l, const struct tracefs_probe *line,
+			    struct tap_event *event)
+{
+	const struct module *m = module_of(l, line);
+
+	event->started_only = m && marker_semaphore_is_shared(m->elf, line->semaphore_offset);
+	if (event->started_only)
+		event->semaphore = pack_semaphore(m, line->offset, line->semaphore_offset);
+}
+
 static bool add_existing(struct lookup *l, const char *group, const char *name, struct err *e)
 {
 	struct requests *r = l->requests;
@@ -95,6 +108,8 @@ static bool add_existing(struct lookup *l, const char *group, const char *name, 
 		.target_only = line && (line->is_return || line->semaphore_offset),
 		.wants_stack = true,
 	};
+	if (line && line->semaphore_offset)
+		guard_semaphore(l, line, &probe->counter);
 	return true;
 }
 

@@ -74,22 +74,20 @@ static bool checks_addresses(const struct program *p)
 	return false;
 }
 
-static bool is_running_in_target(struct run *run, const struct module *m)
+static bool is_in_target(struct run *run, const struct module *m)
 {
-	const struct target *target = &run->options.target;
-	struct module_list mapped = { 0 };
+	struct module_list known = files_of_target(run->requests.files, false);
 
-	if (target->pids.n || target->tids.n)
-		mapped = files_of_target(run->requests.files, false);
-	for (size_t i = 0; i < mapped.n; i++)
-		if (mapped.at[i]->elf->inode == m->elf->inode &&
-		    mapped.at[i]->elf->device == m->elf->device)
+	for (size_t i = 0; i < known.n; i++)
+		if (known.at[i]->elf->inode == m->elf->inode &&
+		    known.at[i]->elf->device == m->elf->device)
 			return true;
 	return false;
 }
 
 static bool check_plan(struct run *run, const struct plan *plan, struct err *e)
 {
+	const struct target *target = &run->options.target;
 	const struct elf *elf = plan->module->elf;
 	bool has_semaphore = false;
 
@@ -109,13 +107,15 @@ static bool check_plan(struct run *run, const struct plan *plan, struct err *e)
 		return err_remedy(
 			e, "that takes Linux 4.20; probe the function around the marker instead");
 	}
-	if (has_semaphore && plan->semaphore_needs_started &&
-	    !is_running_in_target(run, plan->module)) {
+	if (has_semaphore && plan->semaphore_needs_started && target->command && !target->all &&
+	    !target->pids.n && !target->tids.n && !target->user &&
+	    !is_in_target(run, plan->module)) {
 		err_set(e, ERR_UNSAFE,
-			"in a starting program the kernel would raise the wrong word for the "
-			"semaphore of marker %s, because two segments of %s share a page",
-			plan->name, plan->module->path);
-		return err_remedy(e, "attach with -p once the program runs, or link it with "
+			"%s does not load %s at its start; when it is loaded later, the kernel "
+			"would "
+			"raise the wrong word as the semaphore of marker %s",
+			target->command[0], plan->module->path, plan->name);
+		return err_remedy(e, "attach with -p once it is loaded, or link it with "
 				     "-Wl,-z,separate-loadable-segments");
 	}
 	return true;
