@@ -50,7 +50,7 @@ $(BUILD)/vartap: $(OBJECTS)
 $(BUILD)/obj/%.o: src/%.c $(SPECS)
 	@mkdir -p $(@D)
 	$(TARGET_CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -ffunction-sections -fdata-sections \
-		-ffile-prefix-map=$(CURDIR)=. -MMD -c -o $@ $<
+		-ffile-prefix-map=$(CURDIR)=. -MMD -MP -c -o $@ $<
 
 $(BUILD)/specs:
 	@.make/cross-specs.sh $(ARCH) $(CPU_$(ARCH)) $(BUILD)

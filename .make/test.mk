@@ -3,7 +3,7 @@
 SAN_OBJECTS := $(filter-out %/cmd/main.o,$(SOURCES:src/%.c=$(BUILD)/san/%.o))
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*_test.c))
 ORACLE_TOOLS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/oracle/*.c))
-SAN_CC = cc $(LANGUAGE) $(WARNINGS) $(SANITIZE) -MMD
+SAN_CC = cc $(LANGUAGE) $(WARNINGS) $(SANITIZE) -MMD -MP
 
 .PHONY: test test-packages test-programs
 

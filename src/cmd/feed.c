@@ -55,7 +55,7 @@ void feed_init(struct feed_args *args)
 	args->max_groups = GROUPS_DEFAULT_LIMIT;
 }
 
-void feed_want_keys(struct feed *f, const struct strings *keys)
+static void want_keys(struct feed *f, const struct strings *keys)
 {
 	for (size_t i = 0; i < keys->n; i++)
 		if (!event_key_is_builtin(keys->at[i]))
@@ -139,6 +139,15 @@ static struct source *open_recording(struct feed *f, char **command, struct err 
 	return NULL;
 }
 
+static bool check_keys(void *feed, struct source *source, struct err *e)
+{
+	struct feed *f = feed;
+
+	f->source = source;
+	return feed_keys(f, "--by", &f->args->by, false, e) &&
+	       feed_keys(f, "--hist", &f->args->histograms, true, e);
+}
+
 bool feed_open(struct feed *f, char **command, struct err *e)
 {
 	struct feed_args *args = f->args;
@@ -149,7 +158,10 @@ bool feed_open(struct feed *f, char **command, struct err *e)
 		return err_set(e, ERR_USAGE, "--interval-count needs -I");
 	if (!args->max_groups)
 		return err_set(e, ERR_USAGE, "--max-groups takes 1 or more");
-	feed_want_keys(f, &args->by);
+	want_keys(f, &args->by);
+	want_keys(f, &args->histograms);
+	args->select.check = check_keys;
+	args->select.check_context = f;
 	f->source = args->input ? open_recording(f, command, e)
 				: select_open(&args->select, command, e);
 	return f->source;

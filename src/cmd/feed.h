@@ -8,7 +8,7 @@
 struct feed_args {
 	struct select_args select; /* first, for select_add_spec() */
 	const char *input, *output;
-	struct strings by;
+	struct strings by, histograms;
 	uint64_t max_groups;
 	uint64_t interval, interval_count;
 	bool json;
@@ -45,9 +45,6 @@ struct feed {
 	struct event ahead;
 	bool has_ahead, interval_is_empty;
 };
-
-/* Has a live run read these keys wherever it can. Call it before feed_open(). */
-void feed_want_keys(struct feed *f, const struct strings *keys);
 
 /* The run options' `before_start` must be set: it opens the output, for a recording too. */
 bool feed_open(struct feed *f, char **command, struct err *e);

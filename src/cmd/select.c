@@ -392,11 +392,14 @@ struct source *select_open(struct select_args *args, char **command, struct err 
 	args->run.tap.counts_only &= !args->switches.on && !args->switches.off;
 
 	struct source *source = run_open(&args->run, e);
-	if (source && !switches_wrap(&source, &args->switches, e)) {
-		source->close(source);
+	if (!source)
 		return NULL;
-	}
-	return source ? stacks_wrap(source, &args->stacks, &args->run.debug) : NULL;
+	if (switches_wrap(&source, &args->switches, e) &&
+	    (!args->check || args->check(args->check_context, source, e)) &&
+	    run_start(source->info->run, e))
+		return stacks_wrap(source, &args->stacks, &args->run.debug);
+	source->close(source);
+	return NULL;
 }
 
 int select_finish(struct source *source)
@@ -410,7 +413,7 @@ int select_finish(struct source *source)
 		       info.hits == 1 ? "hit" : "hits", info.lost);
 	if (info.run && info.lost)
 		notice_warning("%" PRIu64 " events were lost, as they came faster than they were "
-					  "read; a larger -m or a narrower condition helps",
+			       "read; a larger -m or a narrower condition helps",
 			       info.lost);
 	return info.exit_status;
 }

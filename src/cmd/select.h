@@ -12,6 +12,10 @@ struct select_args {
 	struct stacks_args stacks;
 	struct switches_args switches;
 	size_t first_unfiltered; /* the requests from here on are those that a --filter follows */
+
+	/* Called, unless NULL, once the events are known and before anything is set or started. */
+	bool (*check)(void *context, struct source *source, struct err *e);
+	void *check_context;
 };
 
 /* For a `struct select_args`, with OPT_INCLUDE:

@@ -15,7 +15,6 @@
 
 struct stat_args {
 	struct feed_args feed;
-	struct strings histograms;
 	const char *separator;
 	uint64_t timeout, log_fd;
 	bool per_thread, append, summary, no_csv_summary, interval_clear;
@@ -79,7 +78,7 @@ static const struct opt perf_only_opts[] = {
 };
 
 static const struct opt stat_opts[] = {
-	{ 0, "hist", "KEY[,KEY]", OPT_CALL, ARG(histograms), "draw a histogram of a number",
+	{ 0, "hist", "KEY[,KEY]", OPT_CALL, ARG(feed.histograms), "draw a histogram of a number",
 	  feed_add_keys },
 	{ 0, "per-thread", NULL, OPT_FLAG, ARG(per_thread), "a row for each thread" },
 	{ 0, "timeout", "MS", OPT_MILLIS, ARG(timeout),
@@ -121,7 +120,7 @@ static bool check_args(const struct stat_args *args, char **command, struct err 
 	}
 	if (args->separator && args->feed.json)
 		return err_set(e, ERR_USAGE, "choose one of -x and --json");
-	if (args->separator && args->histograms.n) {
+	if (args->separator && args->feed.histograms.n) {
 		err_set(e, ERR_USAGE, "a histogram does not fit the fields of -x");
 		return err_remedy(e, "use --json");
 	}
@@ -189,9 +188,8 @@ static void state_wishes(struct tally *t, char **command)
 	run->before_start_context = t;
 	if (args->timeout)
 		run->tap.duration_ns = args->timeout;
-	run->tap.counts_only = !args->feed.by.n && !args->histograms.n;
+	run->tap.counts_only = !args->feed.by.n && !args->feed.histograms.n;
 	run->tap.per_thread = args->per_thread;
-	feed_want_keys(&t->feed, &args->histograms);
 	if (!args->feed.input && !run->requests.n && run->tap.counts_only &&
 	    (*command || run->target.pids.n || run->target.tids.n || run->target.all))
 		add_default_counters(run, t->feed.arena);
@@ -202,8 +200,8 @@ static bool set_up_counts(struct tally *t, struct counts *c, struct err *e)
 	const struct source_info *info = t->feed.source->info;
 
 	c->groups.per_thread = t->args->per_thread;
-	c->n_histograms = t->args->histograms.n;
-	c->histogram_keys = feed_keys(&t->feed, "--hist", &t->args->histograms, true, e);
+	c->n_histograms = t->args->feed.histograms.n;
+	c->histogram_keys = feed_keys(&t->feed, "--hist", &t->args->feed.histograms, true, e);
 	for (size_t i = 0; i < info->n_descs; i++)
 		if (feed_wants(&t->feed, info->descs[i]))
 			counts_declare(c, info->descs[i]);

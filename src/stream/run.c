@@ -308,11 +308,15 @@ struct source *run_open(const struct run_options *options, struct err *e)
 	};
 	if (requests_resolve(&run->requests, e) && choose_counting(run, e)) {
 		choose_counters(run);
-		if (define_probes(run, e) && start_tap(run, e))
-			return &run->source;
+		return &run->source;
 	}
 	close_run(&run->source);
 	return NULL;
+}
+
+bool run_start(struct run *run, struct err *e)
+{
+	return define_probes(run, e) && start_tap(run, e);
 }
 
 static size_t count_kept(const struct pack *pack)

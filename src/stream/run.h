@@ -72,9 +72,11 @@ struct run_count_list {
 	size_t n, cap;
 };
 
-/* Sets the probes and starts the command. NULL on failure, with nothing left behind.
- * `options` must outlive the source. */
+/* Works out the events, and changes nothing. NULL on failure. `options` must outlive the source. */
 struct source *run_open(const struct run_options *options, struct err *e);
+
+/* Sets the probes and starts the command. After a failure, closing the source leaves nothing. */
+bool run_start(struct run *run, struct err *e);
 
 /* Whether the kernel's counters are enough. Then the source gives only ticks and its end, and
  * run_counts() gives the totals so far, for each event's name. */

@@ -285,6 +285,13 @@ refuses() {
 	same "$(grep -c '^vartap: ' err) $(wc -c <out) $(probes_of "$(cat pid)")" '1 0 0'
 }
 
+mistyped_key_starts_nothing() {
+	service
+	run 1 vartap "$1" --probe 'handle attempt' --by atempt -- ./service
+	has err 'did you mean attempt'
+	lacks err served
+}
+
 refuses_without_privilege() {
 	service
 	cp "$VARTAP" vartap
@@ -383,5 +390,8 @@ check refuses 2 '$retval exists only' 'handle%return' 'handle $retval' -- ./serv
 check refuses 1 atempt 'did you mean attempt' 'handle attempt if atempt > 1' -- ./service
 check refuses 2 'nobody to watch' '-p PID' handle
 check refuses 2 'unknown option --jsno' 'did you mean --json' --jsno handle -- ./service
+check refuses 2 'hnadle' 'did you mean' --switch-on hnadle handle -- ./service
+check mistyped_key_starts_nothing stat
+check mistyped_key_starts_nothing latency
 check refuses_without_privilege
 check help_and_version

@@ -1,2 +1,0 @@
-# A header that no longer exists may still be named by an object's list of dependencies.
-src/%.h: ;
