@@ -6,7 +6,7 @@
  *
  * One case is out of reach. The kernel goes on setting probes in a process that an event was opened
  * on directly, until the descriptor is closed. If that very process loads the file again, a word of
- * the padding after the earlier segment is raised. */
+ * the padding after the earlier segment is raised, and the kernel logs that it cannot lower it. */
 #include "base/clock.h"
 #include "base/notice.h"
 #include "kernel/interrupt.h"
@@ -26,8 +26,8 @@ static const struct channel *first_waiting(const struct tap *t)
 static bool refuse(const struct channel *c, const char *reason, const char *remedy, struct err *e)
 {
 	err_set(e, ERR_UNSAFE,
-		"the kernel would raise the wrong word as the semaphore of marker %s, because two "
-		"segments of %s share a page, and %s",
+		"the kernel mishandles the semaphore of marker %s in a starting program, because "
+		"segments of %s share a page; and %s",
 		c->event.name, c->event.semaphore.path, reason);
 	return err_remedy(e, "%s%s" RELINK, remedy, *remedy ? ", or " : "");
 }
@@ -102,7 +102,7 @@ static bool release_in_two_steps(struct tap *t, const struct channel *waiting, s
 		break;
 	case STARTUP_MISSED:
 		return interrupt_signal() ||
-		       refuse(waiting, "the command's start did not make the first one read-only",
+		       refuse(waiting, "the command's start never made the earlier one read-only",
 			      "", e);
 	case STARTUP_ENDED:
 		return true;
@@ -125,7 +125,7 @@ bool started_release(struct tap *t, struct err *e)
 	if (waiting && t->watches_command)
 		return release_in_two_steps(t, waiting, e);
 	if (waiting)
-		return refuse(waiting, "no watched process has it loaded with the first read-only",
+		return refuse(waiting, "no watched process has it loaded in a way that is safe",
 			      "attach once it is loaded", e);
 	return !t->command.pid || launch_release(&t->command, e);
 }

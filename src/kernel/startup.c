@@ -117,7 +117,7 @@ static bool await_change(pid_t pid, siginfo_t *change)
 static enum startup_outcome follow(pid_t pid, bool (*is_ready)(void *), void *context)
 {
 	struct syscall_info call = { 0 };
-	bool has_execed = false, has_remapped = false;
+	bool has_execed = false, has_remapped = true;
 	siginfo_t change;
 
 	while (await_change(pid, &change)) {
@@ -133,7 +133,8 @@ static enum startup_outcome follow(pid_t pid, bool (*is_ready)(void *), void *co
 				return STARTUP_PAUSED;
 			if (call.op == SYSCALL_ENTRY && !is_part_of_loading(&call))
 				return STARTUP_MISSED;
-			has_remapped = call.op == SYSCALL_ENTRY && call.number == SYS_mprotect;
+			has_remapped = call.op == SYSCALL_ENTRY &&
+				       (call.number == SYS_mprotect || call.number == SYS_mmap);
 		}
 		if (event == EVENT_GROUP_STOP && (change.si_status & 0xff) != SIGTRAP)
 			trace(PTRACE_LISTEN, pid, 0, 0);

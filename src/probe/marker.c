@@ -62,20 +62,44 @@ struct place marker_argument(struct locator *l, const struct sdt_arg *arg, struc
 	}
 }
 
-bool marker_semaphore_is_shared(const struct elf *elf, uint64_t file_offset)
+/* How many segments of that kind map the byte, counting the rest of their first and last pages. */
+static size_t count_mappings(const struct elf *elf, uint64_t file_offset, bool writable)
 {
 	/* arm64 kernels may use pages of up to 64 KB. */
 	uint64_t page = elf->arch == &arch_arm64 ? 65536 : 4096;
+	size_t n = 0;
 
 	for (size_t i = 0; i < elf->n_segments; i++) {
 		const struct elf_segment *s = &elf->segments[i];
-		uint64_t end = s->offset + s->file_size;
 
-		if (s->type != PT_LOAD || !(s->flags & PF_W) ||
-		    (file_offset >= s->offset && file_offset < end))
-			continue;
-		if (file_offset >= s->offset / page * page && file_offset < round_up(end, page))
-			return true;
+		n += s->type == PT_LOAD && ((s->flags & PF_W) != 0) == writable &&
+		     file_offset >= s->offset / page * page &&
+		     file_offset < round_up(s->offset + s->file_size, page);
 	}
-	return false;
+	return n;
+}
+
+static bool has_site_mapped_twice(const struct elf *elf, uint64_t semaphore_offset)
+{
+	struct elf view = *elf; /* reading fills only the cache that it points to */
+	struct arena scratch = { 0 };
+	struct sdt_list markers = { 0 };
+	struct err ignored;
+	uint64_t site, semaphore;
+	bool found = false;
+
+	sdt_read(&view, &scratch, &markers, &ignored);
+	for (size_t i = 0; i < markers.n && !found; i++)
+		found = elf_vaddr_to_offset(elf, markers.at[i].semaphore_vaddr, &semaphore) &&
+			semaphore == semaphore_offset &&
+			elf_vaddr_to_offset(elf, markers.at[i].vaddr, &site) &&
+			count_mappings(elf, site, false) > 1;
+	arena_free(&scratch);
+	return found;
+}
+
+bool marker_semaphore_is_shared(const struct elf *elf, uint64_t file_offset)
+{
+	return count_mappings(elf, file_offset, true) > 1 ||
+	       has_site_mapped_twice(elf, file_offset);
 }

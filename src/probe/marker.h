@@ -6,6 +6,8 @@
 
 struct place marker_argument(struct locator *l, const struct sdt_arg *arg, struct ctype *type);
 
-/* The kernel raises a semaphore in the first writable mapping of its file page. Where an earlier
- * segment shares that page, as in lld's default layout, a starting program gets the wrong word. */
+/* Whether the kernel would mishandle this semaphore in a starting program, because segments share
+ * file pages, as in lld's default layout. If two map the semaphore, it raises the wrong word. If
+ * two map a site, it raises the semaphore once but lowers it twice, and then cannot remove the
+ * probe. */
 bool marker_semaphore_is_shared(const struct elf *elf, uint64_t file_offset);

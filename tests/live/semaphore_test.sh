@@ -100,7 +100,7 @@ a_child_of_a_process_that_execs_is_left_alone() {
 }
 
 lowered_in_a_command_that_outlives_the_run() {
-	gated -fuse-ld=lld
+	gated -fuse-ld=lld "$@"
 	mkfifo input
 	exec 8<>input
 	on_exit "echo 1<>input"
@@ -136,9 +136,9 @@ refused_where_it_cannot_be_safe() {
 refused_when_nothing_protects_the_first_segment() {
 	need_root
 	need ld.lld
-	fixture gated markers/gated.c musl-gcc -O2 -static -fuse-ld=lld -idirafter /usr/include \
-		-idirafter "/usr/include/$(uname -m)-linux-gnu"
-	refused "did not make the first one read-only" trace "$MARKER" -- ./gated report
+	fixture gated markers/gated.c musl-gcc -O2 -static -fuse-ld=lld -Wl,--no-dynamic-linker \
+		-idirafter /usr/include -idirafter "/usr/include/$(uname -m)-linux-gnu"
+	refused "never made the earlier one read-only" trace "$MARKER" -- ./gated report
 }
 
 a_command_that_cannot_load_fails_as_usual() {
@@ -154,6 +154,7 @@ check every_hit_of_a_command -fuse-ld=lld
 check every_hit_of_a_command -fuse-ld=lld -no-pie
 check every_hit_of_a_command -fuse-ld=lld -static
 check every_hit_of_a_command -fuse-ld=lld -Wl,-z,separate-loadable-segments
+check every_hit_of_a_command -fuse-ld=lld -Wl,-z,norelro
 check every_hit_in_a_library
 check counted_too
 check a_child_that_execs_is_left_alone
@@ -161,6 +162,7 @@ check raised_and_lowered_in_a_process -fuse-ld=bfd
 check raised_and_lowered_in_a_process -fuse-ld=lld
 check a_child_of_a_process_that_execs_is_left_alone
 check lowered_in_a_command_that_outlives_the_run
+check lowered_in_a_command_that_outlives_the_run -Wl,-z,norelro
 check refused_where_it_cannot_be_safe
 check refused_when_nothing_protects_the_first_segment
 check a_command_that_cannot_load_fails_as_usual
