@@ -72,7 +72,7 @@ _vartap_offer_argument() {
 	case $1 in
 	*SPEC* | FUNC* | POINT*) _vartap_offer_functions ;;
 	*EVENT*) _vartap_offer_events ;;
-	FILE* | PLAN | PATH | DIR*) _vartap_offer_files ;;
+	FILE* | PLAN | PATH | FOLDER) _vartap_offer_files ;;
 	PID* | TID*) _vartap_offer -W "$(cd /proc && echo [0-9]*)" ;;
 	GROUP) _vartap_offer -g ;;
 	USER) _vartap_offer -u ;;

@@ -60,7 +60,8 @@ echo "== runs Linux $(uname -r), up after $(cut -d. -f1 /proc/uptime) s"
 dmesg -c >/dev/null
 # Opened now, because lockdown forbids that later.
 exec 3</sys/kernel/tracing/uprobe_events
-while read -r suite; do
+export CHOSEN
+while read -r suite CHOSEN; do
 	run_suite "$suite" 3<&-
 done </suites
 

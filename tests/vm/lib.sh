@@ -1,4 +1,5 @@
 # shellcheck shell=sh
+# shellcheck disable=SC2016
 # For the suites that change the kernel's settings or watch a whole machine.
 # shellcheck source=tests/lib.sh
 . "$(dirname "$0")/../lib.sh"

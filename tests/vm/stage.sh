@@ -59,8 +59,10 @@ add_vartap() {
 	put "$built/vartap" "$ROOT/build/vartap"
 	put "$built/tap_drive" "$ROOT/build/tests/oracle/tap_drive"
 	cp -R docs fixtures "$root/$ROOT"
-	put tests/lib.sh "$ROOT/tests/lib.sh"
-	put tests/vm/lib.sh "$ROOT/tests/vm/lib.sh"
+	for shared in tests/vm/lib.sh $(find tests/live -name '*.sh' ! -name '*_test.sh'); do
+		put "$shared" "$ROOT/$shared"
+	done
+	sed 's/^check()/check_chosen()/' tests/lib.sh tests/vm/choose.sh >"$root/$ROOT/tests/lib.sh"
 	printf "export VARTAP_TEST_VM=%s ROOT='%s' ONLY='%s'\n" "$machine" "$ROOT" "${ONLY:-}" \
 		>"$root/settings"
 }
@@ -106,19 +108,12 @@ add_fixtures_of() {
 	done
 }
 
-# add_suite SUITE [-NAME...]
 add_suite() {
 	file=tests/$1_test.sh
 	put "$file" "$ROOT/$file"
 	# busybox's shell would prefer its own setpriv, which cannot change the user.
 	sed -i 's|setpriv --|/usr/bin/&|g' "$root/$ROOT/$file"
 	add_fixtures_of "$file"
-	echo "$1" >>"$root/suites"
-	shift
-	for name; do
-		grep -qE "check ${name#-}( |\$)" "$file" || fail "$file has no test ${name#-}"
-		sed -i -E "s/check ${name#-}( |\$)/: /" "$root/$ROOT/$file"
-	done
 }
 
 chosen_suites() {
@@ -138,8 +133,8 @@ umask 022
 add_system
 add_vartap
 chosen_suites | while read -r suite; do
-	# shellcheck disable=SC2086 # the suite and its words
-	add_suite $suite
+	add_suite "${suite%% *}"
+	echo "$suite" >>"$root/suites"
 done
 cd "$root"
 chmod -R go+rX .
