@@ -188,6 +188,8 @@ static bool is_in_statement(const struct line_table *table, uint64_t vaddr)
 	for (size_t i = end; i-- && end - i < MAX_ROWS_BACK;) {
 		const struct line_row *row = &table->rows[i];
 
+		if (!row->line && i + 1 < end)
+			continue;
 		if (row->end_sequence || !row->line ||
 		    (row->vaddr != vaddr && row->line != table->rows[end - 1].line))
 			break;

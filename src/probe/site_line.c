@@ -209,14 +209,15 @@ static int by_copy(const void *a, const void *b)
 		       ((const struct placed_row *)b)->copy.offset);
 }
 
-static bool choose_turns(const struct die_list *scopes, struct line_rows *rows, struct arena *a)
+static bool choose_turns(const struct die_list *scopes, uint32_t line, struct line_rows *rows,
+			 struct arena *a)
 {
 	uint64_t *addresses = arena_array(a, rows->n, sizeof(*addresses));
 
 	for (size_t i = 0; i < rows->n; i++)
 		addresses[i] = rows->at[i]->vaddr;
 
-	size_t n = site_one_per_turn(scopes, rows->at[0]->line, addresses, rows->n), n_kept = 0;
+	size_t n = site_one_per_turn(scopes, line, addresses, rows->n), n_kept = 0;
 	for (size_t i = 0; i < rows->n && n_kept < n; i++)
 		if (rows->at[i]->vaddr == addresses[n_kept])
 			rows->at[n_kept++] = rows->at[i];
@@ -239,7 +240,8 @@ static void add_copy_rows(struct unit_query *u, const struct placed_row *placed,
 	if (b && rows.copy.unit) {
 		rows.are_markers = placed->is_marker;
 		rows.first_line = site_declaration(&rows.copy).line;
-		if (rows.are_markers || !choose_turns(&placed->scopes, &rows, &u->owners.arena))
+		if (rows.are_markers ||
+		    !choose_turns(&placed->scopes, placed->row->line, &rows, &u->owners.arena))
 			site_choose_rows(b, &rows);
 	} else {
 		rows.n = 1;
