@@ -10,6 +10,7 @@
 #include "probe/code.h"
 
 #define MAX_OTHER_LINES 3
+#define MAX_LINES_TRIED 200
 #define MAX_TYPE_DEPTH 16
 
 struct view {
@@ -19,7 +20,7 @@ struct view {
 	struct site site;
 	const char *function;        /* out of line, around it */
 	struct site_list statements; /* by distance, once they are needed */
-	bool has_statements;
+	bool has_statements, is_return;
 	struct hash seen; /* names: an inner variable hides an outer one */
 	struct strings rows;
 };
@@ -83,30 +84,40 @@ static void find_statements(struct view *v)
 	}
 }
 
-static bool lies_in(const struct site *site, const struct die *scope)
+/* The variable is looked for anew: gcc puts an inlined copy's locals in a block of their own. */
+static bool is_readable_at(struct view *v, const struct site *other, const struct die *variable)
 {
-	for (size_t i = 0; i < site->scopes.n; i++)
-		if (die_same(&site->scopes.at[i], scope))
-			return true;
-	return false;
+	struct die origin = die_origin(variable);
+	struct die_list visible = { 0 };
+	struct arena scratch = { 0 };
+	bool is_readable = false;
+
+	for (size_t i = 0; i < other->scopes.n; i++)
+		scopes_variables(&other->scopes.at[i], &scratch, &visible);
+	for (size_t i = 0; i < visible.n && !is_readable; i++) {
+		struct die candidate = die_origin(&visible.at[i]);
+
+		is_readable = die_same(&candidate, &origin) &&
+			      plan_variable_status(other, &visible.at[i], v->bodies) == VALUE_OK;
+	}
+	arena_free(&scratch);
+	return is_readable;
 }
 
 static void print_other_lines(struct view *v, struct out *o, const struct die *variable,
 			      const struct die *scope)
 {
 	uint64_t lines[MAX_OTHER_LINES];
-	struct attr location;
 	size_t n = 0;
 
-	if (!scope || !v->site.file || !die_attr(variable, DW_AT_location, &location))
+	if (!scope || !v->site.file)
 		return;
 	if (!v->has_statements)
 		find_statements(v);
-	for (size_t i = 0; i < v->statements.n && n < COUNT(lines); i++) {
+	for (size_t i = 0; i < MIN(v->statements.n, MAX_LINES_TRIED) && n < COUNT(lines); i++) {
 		const struct site *other = &v->statements.at[i];
 
-		if (lies_in(other, scope) &&
-		    plan_variable_status(other, variable, v->bodies) == VALUE_OK)
+		if (is_readable_at(v, other, variable))
 			lines[n++] = other->line;
 	}
 	sort(lines, n, sizeof(*lines), sort_by_u64);
@@ -173,7 +184,9 @@ static void add_variable(struct view *v, const struct die *variable, const struc
 		return;
 	*hash_put_str(&v->seen, name) = v;
 
-	enum value_status status = plan_variable_status(&v->site, variable, v->bodies);
+	bool is_gone = v->is_return && scope && variable->tag != DW_TAG_formal_parameter;
+	enum value_status status =
+		is_gone ? VALUE_NOT_IN_SCOPE : plan_variable_status(&v->site, variable, v->bodies);
 	if (with_range)
 		out_str(&o, !scope ? "[EXT]\t" : status == VALUE_OK ? "[VAL]\t" : "[INV]\t");
 	out_safe(&o, type_text(variable, &v->arena));
@@ -243,9 +256,10 @@ static const char *function_around(struct view *v)
 	return name ? name : v->site.func ? v->site.func : "";
 }
 
-static void print_site(struct probe_context *c, const struct site *site, struct bodies *bodies)
+static void print_site(struct probe_context *c, const struct site *site, bool is_return,
+		       struct bodies *bodies)
 {
-	struct view v = { .context = c, .bodies = bodies, .site = *site };
+	struct view v = { .context = c, .bodies = bodies, .site = *site, .is_return = is_return };
 
 	v.function = function_around(&v);
 	add_marker_arguments(&v);
@@ -297,7 +311,7 @@ static bool print_point(struct probe_context *c, const struct probe_request *req
 	out_safe(&c->out, spec.point);
 	out_char(&c->out, '\n');
 	for (size_t i = 0; i < sites.n; i++)
-		print_site(c, &sites.at[i], bodies);
+		print_site(c, &sites.at[i], spec.place == SPEC_RETURN, bodies);
 	return true;
 }
 

@@ -33,7 +33,7 @@ struct layout {
 		size_t n, cap;
 	} columns;
 	size_t bytes, text_length;
-	bool has_string;
+	bool has_string, is_kernel_return;
 	struct arena *arena;
 };
 
@@ -42,6 +42,21 @@ const char *named_numbered(const char *name, size_t number, struct arena *a)
 	const char *suffix = number ? arena_printf(a, "_%zu", number) : "";
 
 	return arena_printf(a, "%.*s%s", (int)(MAX_EVENT_NAME - strlen(suffix)), name, suffix);
+}
+
+/* What the spec says of the field; NULL for one of $params or $vars. */
+static const struct spec_value *asked_value(const struct layout *l, const struct field *field)
+{
+	for (size_t i = 0; i < l->spec.values.n; i++) {
+		const struct spec_value *asked = &l->spec.values.at[i];
+
+		if ((asked->type.text != NULL) != field->is_typed)
+			continue;
+		if (str_equal(field->key, asked->alias ? asked->alias : asked->expr->text) ||
+		    (!asked->alias && str_equal(field->key, spec_operand_key(asked, l->arena))))
+			return asked;
+	}
+	return NULL;
 }
 
 static bool is_word_size(uint32_t size)
@@ -120,10 +135,12 @@ static bool set_bit_field(struct layout *l, struct column *c, const struct field
 static bool set_direct(struct layout *l, struct column *c, const struct field *field,
 		       const struct direct *direct)
 {
+	const struct spec_value *asked = asked_value(l, field);
 	const struct vtype *type = field->type;
+	bool is_array = type->kind == VT_TEXT && (l->has_string || (asked && asked->type.count));
 
 	c->fetch = &direct->fetch;
-	if (direct->is_string)
+	if (direct->is_string && !is_array)
 		return set_string(l, c);
 	if (direct->bit_size)
 		return set_bit_field(l, c, field, direct);
@@ -184,19 +201,6 @@ static bool is_name_taken(const struct layout *l, const char *name)
 	return false;
 }
 
-/* What the spec says of the field; NULL for one of $params or $vars. */
-static const struct spec_value *asked_value(const struct layout *l, const struct field *field)
-{
-	for (size_t i = 0; i < l->spec.values.n; i++) {
-		const struct spec_value *asked = &l->spec.values.at[i];
-
-		if (str_equal(field->key, asked->alias ? asked->alias : asked->expr->text) ||
-		    (!asked->alias && str_equal(field->key, spec_operand_key(asked, l->arena))))
-			return asked;
-	}
-	return NULL;
-}
-
 /* perf names a plain variable that has a type after both: memo:string is memo_string. */
 static void add_type_to_name(const struct layout *l, struct field *field)
 {
@@ -222,7 +226,8 @@ static void keep_as_typed(const struct layout *l, struct column *c, const struct
 		c->name = NULL;
 	/* A register's part, as in %edi, needs its size. */
 	if (!field->is_typed && is_integer(field->type) &&
-	    (c->size == 8 || (asked->expr->kind == EXPR_RETVAL && !asked->alias))) {
+	    (c->size == 8 ||
+	     (l->is_kernel_return && asked->expr->kind == EXPR_RETVAL && !asked->alias))) {
 		c->type = NULL;
 		c->size = 8;
 	}
@@ -333,6 +338,8 @@ bool named_make(const struct plan *plan, const char *name, const struct named_li
 	out->plan.name = name;
 	if (!plan->spec || !spec_parse(plan->spec, a, &l.spec, &ignored))
 		l.spec = (struct spec){ 0 };
+	for (size_t i = 0; i < plan->points.n; i++)
+		l.is_kernel_return |= plan->points.at[i].is_kernel_return;
 	out->plan.program.fields =
 		arena_copy(a, plan->program.fields, plan->program.n_fields * sizeof(struct field));
 	for (size_t i = 0; i < plan->n_shown; i++)

@@ -127,6 +127,9 @@ vars_follow_scopes() {
 	run 0 vartap probe -x ./ledger -V fee
 	same "$(grep -c '@<' out)" 2
 	lacks out memo
+	run 0 vartap probe -x ./ledger -V post%return
+	matches out 'amount$'
+	has out "total$TAB<not in scope>"
 	run 2 vartap probe -x ./ledger -V 'post amount'
 }
 
@@ -135,6 +138,8 @@ vars_say_where_they_can_be_read() {
 	run 0 vartap probe -x ./ledger -V interest
 	has out "double${TAB}rate$TAB<in a vector register>"
 	matches out "int${TAB}days\$"
+	run 0 vartap probe -x ./ledger -V fee
+	has out "due$TAB<optimized out> readable at ledger.c:"
 	run 0 vartap probe -x ./ledger -V post --range
 	matches out "\[VAL\]${TAB}int${TAB}amount$TAB@<post\+\[0-[0-9]+"
 	matches out "\[INV\]${TAB}int${TAB}total$TAB@<.*>$TAB<optimized out> readable at ledger.c:"
@@ -151,6 +156,23 @@ vars_need_debug_info() {
 	has err 'debug info'
 	run 1 vartap probe -x ./ledger -L post
 	has err 'debug info'
+}
+
+debug_info_from_elsewhere() {
+	need objcopy
+	fixture whole ledger.c gcc -g -O2
+	objcopy --only-keep-debug whole ledger.debug
+	objcopy --strip-debug whole ledger
+	wanted=$(vartap probe -x ./whole -D 'g:e=post id=account->id' | cut -d: -f3-)
+	run 1 vartap probe -x ./ledger -D 'post account->id'
+	run 0 vartap probe -x ./ledger --debug-file ledger.debug -D 'post account->id'
+	same "$(cut -d: -f3- out)" "$wanted"
+	run 0 vartap probe -x ./ledger --types whole -D 'post ((struct account *)$arg1)->id'
+	same "$(cut -d: -f3- out)" "$wanted"
+	mkdir -p "root$PWD"
+	cp whole "root$PWD/ledger"
+	run 0 vartap probe -x ./ledger --symfs root -D 'post account->id'
+	same "$(cut -d: -f3- out)" "$wanted"
 }
 
 # fields SPEC: the fields of its first line.
@@ -171,6 +193,8 @@ fields_carry_only_true_values() {
 		account->balance b=account->balance:u32|balance=+4(%di):x32 b=+4(%di):u32
 		account->rate rate_raw=amount|rate_raw2=+48(%di):x64 rate_raw=%si:s32
 		memo:string account->owner:string|memo_string=+0(%dx):string owner_raw=+0(+24(%di)):x8[64]
+		$params amount:x|account=%di:x64 amount=%si:s32 memo=%dx:x64 amount_x=%si:x32
+		account->code:char[2]|code=+40(%di):x8[2]
 		$arg2:s32 %di $comm|arg2=%si:s32 arg2_1=%di $comm
 	END
 	same "$(fields 'post account->rate')" 'rate_raw=+48(%di):x64'
@@ -231,6 +255,7 @@ check source_in_another_folder
 check vars_follow_scopes
 check vars_say_where_they_can_be_read
 check vars_need_debug_info
+check debug_info_from_elsewhere
 check fields_carry_only_true_values
 check sites_are_numbered
 check wrong_calls_are_refused

@@ -104,7 +104,9 @@ a_signal_leaves_all_or_nothing() {
 	spawn "$VARTAP" probe -q -x ./ledger --specs specs
 	while ! has_events && kill -0 "$spawned"; do :; done
 	kill -TERM "$spawned" || true
-	wait "$spawned" || true
+	status=0
+	wait "$spawned" || status=$?
+	[ $status = 143 ] || same "$status $(events | wc -w)" '0 400'
 	added=$(events | wc -w)
 	[ "$added" = 0 ] || same "$added" 400
 	same "$(find /run/vartap -name "$GROUP:*" | wc -l)" "$added"
@@ -282,6 +284,29 @@ semaphore_is_raised() {
 	[ "$(dd if="/proc/$1/mem" bs=1 count=1 skip=$((0x$base + 0x$address)) 2>/dev/null | od -An -tu1)" -gt 0 ]
 }
 
+another_mount_namespace() {
+	need_root
+	need unshare
+	on_exit "vartap probe -d '$GROUP:*'"
+	fixture marks ledger_marks.c gcc -g -O2
+	mkdir box
+	mkfifo input
+	spawn unshare -m sh -c 'mount -t tmpfs none box; cp marks box; exec box/marks wait <input >ready'
+	exec 3>input
+	wait_until test -s ready
+	run 1 vartap probe -x "$PWD/box/marks" "$GROUP:m=main argc"
+	run 0 vartap probe --target-ns "$spawned" -x "$PWD/box/marks" "$GROUP:m=main argc if argc < 2"
+	run 0 vartap probe -l "$GROUP:*"
+	matches out "on main@.* in $PWD/box/marks with argc"
+	same "$(values "$GROUP:m" sh -c "/proc/$spawned/exe; /proc/$spawned/exe wait </dev/null")" '{argc:1} '
+}
+
+strings_are_cut_at_strsize() {
+	start
+	run 0 vartap probe -x ./ledger --strsize 2 "$GROUP:p=post memo"
+	same "$(values "$GROUP:p" ./ledger 1)" '{memo:re} '
+}
+
 old_kernels() {
 	start
 	VARTAP_DISABLE=arrays
@@ -363,6 +388,8 @@ check a_probe_in_use_stays
 check markers
 check a_misplaced_semaphore_is_refused
 check a_replaced_file_is_found_in_its_process
+check another_mount_namespace
+check strings_are_cut_at_strsize
 check old_kernels
 check plans_need_no_debug_info
 check plans_for_another_build_are_refused sha1

@@ -67,9 +67,10 @@ start_live() {
 }
 
 # add_with TOOL: the lines of its report, and then of each tool's list.
+# perf wants an event's name to be unique among all groups.
 add_with() {
-	"$1" probe -x ./ledger -a "$GROUP:a=post amount account->id memo:string" \
-		-a "$GROUP:b=post@ledger.c:9" -a "$GROUP:c=post%return \$retval" 2>&1 | head -n 4
+	"$1" probe -x ./ledger -a "$GROUP:a$$=post amount account->id memo:string" \
+		-a "$GROUP:b$$=post@ledger.c:9" -a "$GROUP:c$$=post%return \$retval" 2>&1 | head -n 4
 	perf probe -l "$GROUP:*"
 	vartap probe -l "$GROUP:*"
 	"$1" probe -d "$GROUP:*" 2>&1
@@ -81,13 +82,13 @@ reports_and_lists() {
 	add_with vartap >by_vartap
 	same "$(cat by_vartap)" "$(cat by_perf)"
 	same "$(sed -n 8,10p by_vartap)" "$(sed -n 5,7p by_vartap)"
-	has by_vartap "Removed event: $GROUP:c__return"
+	has by_vartap "Removed event: $GROUP:c$$__return"
 }
 
 perf_records_our_events() {
 	start_live
-	vartap probe -x ./ledger "$GROUP:pay=post amount account->id account->grade batch memo:string account->rate"
-	perf record -q -N -o perf.data -e "$GROUP:pay" ./ledger 1
+	vartap probe -x ./ledger "$GROUP:pay$$=post amount account->id account->grade batch memo:string account->rate"
+	perf record -q -N -o perf.data -e "$GROUP:pay$$" ./ledger 1
 	perf script -i perf.data >out
 	has out 'amount=10 id=-4 grade=5 batch=0x7 memo_string="rent" rate_raw=0x4004000000000000'
 }
