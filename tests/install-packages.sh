@@ -1,8 +1,8 @@
 #!/bin/sh
-# Installs what packages.txt lists and this machine lacks; without root, only names it.
+# Installs what a list (packages.txt) names and this machine lacks; without root, only names it.
 set -eu
 
-missing=$(grep -v '^#' "$(dirname "$0")/packages.txt" | while read -r package; do
+missing=$(grep -v '^#' "${1:-$(dirname "$0")/packages.txt}" | while read -r package; do
 	dpkg-query -W -f '${Status}\n' "$package" 2>/dev/null | grep -q 'ok installed' ||
 		printf '%s ' "$package"
 done)
