@@ -77,8 +77,13 @@ bool merge_next(struct merge *m, uint64_t horizon, struct merge_record *out)
 	out->id = ring_word(r, r->tail + id_at);
 	out->ring = (size_t)(r - m->rings);
 	r->tail += header.size;
-	if (!peek_time(r, &m->heap[0].time))
+	r->largest = MAX(r->largest, header.size);
+	if (peek_time(r, &m->heap[0].time)) {
+		out->gap_until = header_at_tail(r).type == PERF_RECORD_LOST ? m->heap[0].time : 0;
+	} else {
+		out->gap_until = r->ends_full ? UINT64_MAX : 0;
 		m->heap[0] = m->heap[--m->n_waiting];
+	}
 	sift_down(m, 0);
 	return true;
 }

@@ -30,6 +30,10 @@ struct merge_record {
 	struct bytes bytes; /* hold until the next call on the merge */
 	uint64_t id;
 	size_t ring;
+	/* If its ring may have dropped records right after it, the time by which that was over:
+	 * UINT64_MAX for "now". Otherwise 0. The kernel itself tells only once the gap has ended.
+	 */
+	uint64_t gap_until;
 };
 
 /* Takes in what the kernel has written. Gives how full the fullest ring is, in percent. */

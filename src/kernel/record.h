@@ -34,6 +34,7 @@ struct record {
 	uint32_t parent_pid, parent_tid; /* FORK, EXIT */
 	struct record_mapping mapping;   /* MMAP2 */
 	uint64_t lost;                   /* LOST, LOST_SAMPLES */
+	bool is_in_gap; /* live only: hits just before it may be lost, with no word of that yet */
 };
 
 /* `bytes` is one whole record. False if it is malformed; an unknown type is not. */

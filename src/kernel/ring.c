@@ -3,6 +3,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#define USUAL_RECORD 512
+#define LOST_RECORD 64
+
 /* The part of the kernel's first page that matters here. */
 struct ring_control {
 	uint8_t unused[1024];
@@ -35,14 +38,26 @@ void ring_close(struct ring *r)
 	r->control = NULL;
 }
 
+static uint64_t read_head(struct ring *r)
+{
+	uint64_t head = __atomic_load_n(&r->control->head, __ATOMIC_ACQUIRE);
+
+	if (head - r->released + MAX(r->largest, USUAL_RECORD) + LOST_RECORD >= r->size)
+		r->full_at = head;
+	return head;
+}
+
 void ring_look(struct ring *r)
 {
-	r->head = __atomic_load_n(&r->control->head, __ATOMIC_ACQUIRE);
+	r->head = read_head(r);
+	r->ends_full = r->head && r->full_at == r->head;
 }
 
 void ring_release(struct ring *r)
 {
-	if (r->released != r->tail)
-		__atomic_store_n(&r->control->tail, r->tail, __ATOMIC_RELEASE);
+	if (r->released == r->tail)
+		return;
+	__atomic_store_n(&r->control->tail, r->tail, __ATOMIC_RELEASE);
+	read_head(r);
 	r->released = r->tail;
 }

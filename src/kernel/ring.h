@@ -12,6 +12,9 @@ struct ring {
 	size_t size;         /* a power of two */
 	uint64_t tail, head; /* what is read, and how far the kernel had written at the last look */
 	uint64_t released;   /* the tail that the kernel knows of */
+	uint64_t largest;    /* of the records read so far */
+	uint64_t full_at;    /* the latest head at which such a record would not have fitted */
+	bool ends_full;      /* that is `head`, so records after it may have been dropped */
 };
 
 #define RING_MAX_RECORD 65536

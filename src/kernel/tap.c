@@ -297,6 +297,13 @@ static enum tap_step finish(struct tap *t, struct record *record)
 	return TAP_RECORD;
 }
 
+static void mark_gap(struct tap *t, const struct merge_record *raw, struct record *record)
+{
+	record->is_in_gap = record->time < t->gap_until;
+	if (raw->gap_until && &t->merge.rings[raw->ring] == tap_ring(t, raw->ring / 2, true))
+		t->gap_until = MAX(t->gap_until, MIN(raw->gap_until, now(t)));
+}
+
 enum tap_step tap_next(struct tap *t, struct record *record, size_t *event, struct err *e)
 {
 	struct merge_record raw;
@@ -310,7 +317,10 @@ enum tap_step tap_next(struct tap *t, struct record *record, size_t *event, stru
 		if (!t->until_pause-- && pause_for_tick(t, record))
 			return TAP_TICK;
 		if (merge_next(&t->merge, t->horizon, &raw)) {
-			if (admit_record(t, &raw, record, event) && !t->options.counts_only)
+			bool is_wanted = admit_record(t, &raw, record, event);
+
+			mark_gap(t, &raw, record);
+			if (is_wanted && !t->options.counts_only)
 				return TAP_RECORD;
 			continue;
 		}

@@ -148,6 +148,7 @@ struct tap {
 	int64_t clock_shift;
 	uint64_t start, end, enable_at, deadline, wake_at;
 	uint64_t horizon, reached, last_tick;
+	uint64_t gap_until; /* up to here, some ring may have been dropping hits */
 };
 
 static inline struct ring *tap_ring(struct tap *t, size_t cpu_index, bool for_hits)

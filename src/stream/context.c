@@ -15,6 +15,7 @@ struct context {
 	size_t n_keys, *offsets, thread_size;
 	struct hash threads;
 	bool has_lost;
+	bool is_in_gap; /* a later hit of the thread may be lost, so nothing is worth remembering */
 	struct event_context *attached, *unknown;
 	struct arena arena;
 };
@@ -73,8 +74,10 @@ static struct thread *thread_of(struct context *c, uint32_t tid)
 
 void context_set(struct context *c, const struct event *hit)
 {
-	struct thread *thread = thread_of(c, hit->tid);
+	if (c->is_in_gap)
+		return;
 
+	struct thread *thread = thread_of(c, hit->tid);
 	for (size_t i = 0; i < c->n_keys; i++) {
 		const struct field *field = c->info->context_fields[i];
 		size_t index = event_desc_find(hit->desc, field->key), size = field->type->size;
@@ -95,12 +98,20 @@ void context_set(struct context *c, const struct event *hit)
 
 void context_clear(struct context *c, uint32_t tid)
 {
-	if (c->has_lost || hash_get_u64(&c->threads, tid))
+	if (!c->is_in_gap && (c->has_lost || hash_get_u64(&c->threads, tid)))
 		memset(thread_of(c, tid)->slots, 0, c->n_keys * sizeof(struct event_context));
+}
+
+static void note_gap(struct context *c, const struct record *record)
+{
+	c->is_in_gap = record && record->is_in_gap;
+	if (c->is_in_gap)
+		context_forget(c);
 }
 
 void context_follow(struct context *c, const struct record *record)
 {
+	note_gap(c, record);
 	if (record->type == PERF_RECORD_EXIT)
 		free(hash_remove_u64(&c->threads, record->tid));
 	else if (record->type == PERF_RECORD_FORK ||
@@ -110,6 +121,8 @@ void context_follow(struct context *c, const struct record *record)
 
 void context_attach(struct context *c, struct event *event)
 {
+	note_gap(c, event->record);
+
 	const struct thread *thread = hash_get_u64(&c->threads, event->tid);
 	const struct event_context *slots = thread        ? thread->slots
 					    : c->has_lost ? c->unknown

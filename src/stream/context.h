@@ -17,5 +17,6 @@ void context_follow(struct context *c, const struct record *record);
 /* After lost events no thread's context is known, until its next one is set or ended. */
 void context_forget(struct context *c);
 
-/* Gives the event its thread's context, which holds until that thread's next change. */
+/* Gives the event its thread's context, which holds until that thread's next change. Every hit
+ * comes here first, those that go on to set or end a context too. */
 void context_attach(struct context *c, struct event *event);
