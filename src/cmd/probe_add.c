@@ -117,6 +117,10 @@ static void tell_what_perf_misses(struct batch *b, const struct named_event *eve
 		       "vartap "
 		       "will apply it",
 		       name);
+	if (event->counts_loops)
+		notice("in %s, perf and ftrace will get a hit for each turn of a loop that starts "
+		       "at the entry; vartap will get one for each call",
+		       name);
 	if (event->misses_tail_calls)
 		notice("in %s, perf and ftrace will not see calls that end in a jump to another "
 		       "function; vartap will",
@@ -162,6 +166,8 @@ static const char *needs_state(struct batch *b, const struct named_event *event)
 		*ARENA_PUSH(a, &lost) = "the condition";
 	if (event->misses_tail_calls)
 		*ARENA_PUSH(a, &lost) = "the returns after a tail call";
+	if (event->counts_loops)
+		*ARENA_PUSH(a, &lost) = "telling calls from turns of a loop";
 	return lost.n ? join(&lost, a) : NULL;
 }
 

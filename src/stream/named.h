@@ -17,6 +17,7 @@ struct named_event {
 	/* The keys of the values that only vartap can show: with no field, and with a raw one. */
 	struct strings left_out, raw;
 	bool misses_tail_calls; /* a return from a function that ours jumps to has no line */
+	bool counts_loops;      /* the line is hit again when a loop comes back to the entry */
 };
 
 /* `name` is the plan's, with a suffix if that one is taken. */

@@ -219,6 +219,25 @@ TEST(the_sample_has_perfs_fields)
 	module_close(m);
 }
 
+TEST(a_loop_at_the_entry_is_noted)
+{
+	struct module *m = open_image();
+	const char *text =
+		edited(t, "0x0 8 0 0\n  fetch 0 5", "0x0 74 0 8 0 7 0x0 8 0 0\n  fetch 0 5");
+	struct plan_list plans = { 0 };
+	struct named_event event;
+	struct err e = { 0 };
+
+	read_plans(text, m, &t->arena, &plans, &e);
+	CHECK_EQ(t, e.cause, plans.n, 2);
+	for (size_t i = 0; i < plans.n; i++) {
+		named_make(&plans.at[i], "post", &(struct named_limits){ 0 }, &t->arena, &event,
+			   &e);
+		CHECK_EQ(t, plans.at[i].name, event.counts_loops, i == 0);
+	}
+	module_close(m);
+}
+
 TEST(a_numbered_name_fits_the_kernel)
 {
 	const char *name = named_numbered(arena_printf(&t->arena, "f%070d", 0), 12, &t->arena);
