@@ -8,6 +8,9 @@ LINT_SHELL := .ci/run $(call find_files,src tests .make,-name '*.sh' -o -name '*
 LINT_PYTHON := $(call find_files,src tests,-name '*.py')
 SHIPPED_PYTHON := $(filter src/%,$(LINT_PYTHON))
 
+# The analyser's default budget for a function is five times slower, which CI has no time for.
+TIDY_BUDGET := -Xclang -analyzer-config -Xclang max-nodes=50000
+
 .PHONY: lint lint-all lint-style format
 
 lint: test-packages
@@ -31,7 +34,7 @@ $(BUILD)/lint/fixtures/%.ok: fixtures/% .clang-tidy
 $(BUILD)/lint/%.c.ok: %.c .clang-tidy $(LINT_HEADERS)
 	@mkdir -p $(@D)
 	$(TARGET_CC) $(LANGUAGE) $(WARNINGS) -Werror -O2 -S -o /dev/null $<
-	clang-tidy --quiet $< -- $(LANGUAGE) >$@.log 2>&1 || { cat $@.log; false; }
+	clang-tidy --quiet $< -- $(LANGUAGE) $(TIDY_BUDGET) >$@.log 2>&1 || { cat $@.log; false; }
 	@touch $@
 
 format:
