@@ -5,16 +5,25 @@
 #include <unistd.h>
 
 #include "binary/decompress.h"
+#include "binary/elf_private.h"
+#include "binary/rooted.h"
 
 #define DEBUG_DIR "/usr/lib/debug"
 #define MAX_ID_BYTES 64
+
+/* How much of the host a search may see. A container's files choose the paths, so they get less. */
+enum reach {
+	REACH_ANYWHERE,
+	REACH_PLAIN_PATHS, /* DEBUG_DIR, and other paths that hold no link and no ".." */
+	REACH_DEBUG_DIR,
+};
 
 /* One search: a list of paths, each tried under --symfs, the process's root and the host. */
 struct hunt {
 	struct arena arena;
 	const struct debug_search *search;
 	struct strings paths;
-	bool stays_off_host; /* a contained file chose the paths */
+	enum reach reach;
 
 	/* Why `candidate` is not the file that is wanted, or NULL if it is. */
 	const char *(*objection)(struct hunt *h, struct elf *candidate);
@@ -84,11 +93,58 @@ static bool is_same_file(const struct elf *a, const struct elf *b)
 	return a && a->fd >= 0 && a->device == b->device && a->inode == b->inode;
 }
 
+/* "" if it is no link. */
+static const char *link_target(struct hunt *h, const char *link)
+{
+	char target[PATH_MAX];
+	ssize_t length = readlink(link, target, sizeof(target));
+
+	return length > 0 ? arena_strndup(&h->arena, target, (size_t)length) : "";
+}
+
+static const char *real_path_of(struct hunt *h, int fd)
+{
+	return link_target(h, arena_printf(&h->arena, "/proc/self/fd/%d", fd));
+}
+
+/* The part of `path` below `root`, or NULL. */
+static const char *below(const char *root, const char *path)
+{
+	return root && *root && str_starts(path, root) && path[strlen(root)] == '/'
+		       ? path + strlen(root)
+		       : NULL;
+}
+
+/* /proc names the files of a process under chroot by their paths outside it. */
+static const char *path_in_root(struct hunt *h, const char *path)
+{
+	const char *root = h->search->root, *inside = below(root, path);
+
+	if (root && !inside)
+		inside = below(link_target(h, root), path);
+	return inside ? inside : path;
+}
+
+static struct elf *open_on_host(struct hunt *h, const char *path, struct err *why)
+{
+	if (h->reach == REACH_ANYWHERE || (below(DEBUG_DIR, path) && !strstr(path, "/..")))
+		return elf_open(path, why);
+
+	int fd = h->reach == REACH_PLAIN_PATHS ? rooted_open(NULL, path) : -1;
+	if (fd >= 0 && str_equal(real_path_of(h, fd), path))
+		return elf_open_fd(fd, path, why);
+	if (fd >= 0)
+		close(fd);
+	why->kind = ERR_NOT_FOUND;
+	return NULL;
+}
+
 /* The file, if it is the wanted one and has DWARF. */
 static struct elf *try_path(struct hunt *h, const char *root, const char *path)
 {
 	struct err why;
-	struct elf *candidate = elf_open_rooted(root, path, &why);
+	struct elf *candidate =
+		root ? elf_open_rooted(root, path, &why) : open_on_host(h, path, &why);
 
 	if (!candidate) {
 		if (why.kind != ERR_NOT_FOUND && why.kind != ERR_SYSTEM)
@@ -99,6 +155,9 @@ static struct elf *try_path(struct hunt *h, const char *root, const char *path)
 		elf_close(candidate);
 		return NULL;
 	}
+
+	candidate->private->is_hosts = root ? root != h->search->root
+					    : h->reach == REACH_ANYWHERE || below(DEBUG_DIR, path);
 
 	const char *objection = h->objection ? h->objection(h, candidate) : NULL;
 	if (objection) {
@@ -118,13 +177,8 @@ static struct elf *try_under(struct hunt *h, const char *root)
 {
 	struct elf *found = NULL;
 
-	for (size_t i = 0; i < h->paths.n && !found; i++) {
-		const char *path = h->paths.at[i];
-
-		if (root || !h->stays_off_host ||
-		    (str_starts(path, DEBUG_DIR "/") && !strstr(path, "/..")))
-			found = try_path(h, root, path);
-	}
+	for (size_t i = 0; i < h->paths.n && !found; i++)
+		found = try_path(h, root, h->paths.at[i]);
 	return found;
 }
 
@@ -314,6 +368,7 @@ static bool open_named(struct hunt *h, const char *path, struct elf **debug, str
 		elf_close(named);
 		return err_remedy(e, "use the debug file that was made with %s", path);
 	}
+	named->private->is_hosts = true;
 	if (debugfile_has_dwarf(named))
 		*debug = named;
 	else
@@ -329,16 +384,17 @@ bool debugfile_find(struct elf *binary, const char *path, const struct debug_sea
 	*debug = NULL;
 	h.binary = binary;
 	h.objection = object_to_debug_file;
+	h.reach = h.search->root ? REACH_PLAIN_PATHS : REACH_ANYWHERE;
 	read_debug_link(&h);
 
 	bool ok = !h.search->debug_file || open_named(&h, path, debug, e);
 	if (ok && !*debug && debugfile_has_dwarf(binary)) {
 		*debug = binary;
 	} else if (!h.search->debug_file) {
-		add_debug_file_paths(&h, path);
+		add_debug_file_paths(&h, path_in_root(&h, path));
 		*debug = try_everywhere(&h);
 		if (!*debug && h.search->symfs)
-			*debug = try_copies_in_symfs(&h, path);
+			*debug = try_copies_in_symfs(&h, path_in_root(&h, path));
 	}
 	if (*debug) {
 		elf_close(h.without_dwarf);
@@ -382,33 +438,21 @@ static const char *object_to_alternate(struct hunt *h, struct elf *candidate)
 	return id && str_equal(id, h->wanted_id) ? NULL : other_build(h, id, h->wanted_id);
 }
 
-/* The part of `path` below `root`, or NULL. */
-static const char *below(const char *root, const char *path)
-{
-	return root && str_starts(path, root) && path[strlen(root)] == '/' ? path + strlen(root)
-									   : NULL;
-}
-
 /* Where an open file may lie in its root: where it was asked for, and where its links led. */
 static void find_homes(struct hunt *h, const struct elf *elf, struct strings *homes)
 {
-	char link[32], *real = arena_alloc(&h->arena, PATH_MAX);
-	const char *paths[] = { real, elf->path };
+	const char *paths[] = { real_path_of(h, elf->fd), elf->path };
 
-	snprintf(link, sizeof(link), "/proc/self/fd/%d", elf->fd);
-	for (size_t i = readlink(link, real, PATH_MAX - 1) > 0 ? 0 : 1; i < COUNT(paths); i++) {
+	for (size_t i = *paths[0] ? 0 : 1; i < COUNT(paths); i++) {
 		const char *inside = below(h->search->symfs, paths[i]);
 
-		if (!inside)
-			inside = below(h->search->root, paths[i]);
-		add_once(&h->arena, homes, inside ? inside : paths[i]);
+		add_once(&h->arena, homes, inside ? inside : path_in_root(h, paths[i]));
 	}
 }
 
 static bool is_contained(const struct hunt *h, const struct elf *elf)
 {
-	return h->search->root &&
-	       (below(h->search->root, elf->path) || str_starts(elf->path, "/proc/"));
+	return h->search->root && !elf->private->is_hosts;
 }
 
 static void add_alternate_paths(struct hunt *h, const struct elf *debug, const char *name)
@@ -439,7 +483,7 @@ struct elf *debugfile_find_alternate(struct elf *debug, const struct debug_searc
 	struct elf *found = NULL;
 
 	h.objection = object_to_alternate;
-	h.stays_off_host = is_contained(&h, debug);
+	h.reach = is_contained(&h, debug) ? REACH_DEBUG_DIR : REACH_ANYWHERE;
 	h.wanted_id = link.bad ? read_debug_sup(&h, debug, false, &name)
 			       : take_hex(&h, &link, cursor_left(&link));
 	*e = (struct err){ ERR_NONE };
@@ -464,6 +508,7 @@ struct elf *debugfile_find_package(const struct elf *debug, const char *path,
 	struct hunt h = new_hunt(search);
 	struct strings homes = { 0 };
 
+	path = path_in_root(&h, path);
 	ADD_PATH(&h, "%s.dwp", path);
 	find_homes(&h, debug, &homes);
 	for (size_t i = 0; i < homes.n; i++) {
@@ -474,7 +519,7 @@ struct elf *debugfile_find_package(const struct elf *debug, const char *path,
 	}
 	if (*path == '/')
 		ADD_PATH(&h, DEBUG_DIR "%s.dwp", path);
-	h.stays_off_host = is_contained(&h, debug);
+	h.reach = is_contained(&h, debug) ? REACH_DEBUG_DIR : REACH_ANYWHERE;
 
 	struct elf *found = try_everywhere(&h);
 	arena_free(&h.arena);
@@ -485,7 +530,7 @@ struct elf *debugfile_find_dwo(const char *path, const char *comp_dir, const cha
 			       const struct debug_search *search)
 {
 	struct hunt h = new_hunt(search);
-	const char *folder = folder_of(&h, path);
+	const char *folder = folder_of(&h, path_in_root(&h, path));
 
 	if (*dwo_name == '/') {
 		ADD_PATH(&h, "%s", dwo_name);
@@ -499,7 +544,8 @@ struct elf *debugfile_find_dwo(const char *path, const char *comp_dir, const cha
 	ADD_PATH(&h, "%s/%s", folder, path_base(dwo_name));
 	if (h.search->debug_file)
 		ADD_PATH(&h, "%s/%s", folder_of(&h, h.search->debug_file), path_base(dwo_name));
-	h.stays_off_host = h.search->root && !str_ends(dwo_name, ".dwo");
+	if (h.search->root && !h.search->debug_file)
+		h.reach = str_ends(dwo_name, ".dwo") ? REACH_PLAIN_PATHS : REACH_DEBUG_DIR;
 
 	struct elf *found = try_everywhere(&h);
 	arena_free(&h.arena);

@@ -204,6 +204,7 @@ static size_t start_helpers(struct unpack_queue *queue, pthread_t *helpers)
 	pthread_attr_t attributes;
 
 	sigfillset(&all);
+	sigdelset(&all, SIGBUS); /* blocked, it would kill without a word if the file shrank */
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 	pthread_attr_init(&attributes);
 	pthread_attr_setstacksize(&attributes, HELPER_STACK);

@@ -137,18 +137,57 @@ static struct cache read_cache(struct arena *a)
 	return (struct cache){ elf_string_table(rest), cursor_sub(&c, n * 24) };
 }
 
-/* Leaves out the builds for particular processor levels. */
-static bool next_cached(struct cache *cache, const char **name, const char **path)
+struct cached {
+	const char *name, *path;
+	bool is_for_some_processors;
+};
+
+static bool next_cached(struct cache *cache, struct cached *entry)
 {
-	while (cursor_left(&cache->entries)) {
-		cursor_u32(&cache->entries); /* flags: the file itself tells its machine */
-		*name = elf_string(cache->strings, cursor_u32(&cache->entries));
-		*path = elf_string(cache->strings, cursor_u32(&cache->entries));
-		cursor_u32(&cache->entries);
-		if (!cursor_u64(&cache->entries))
-			return true;
+	if (!cursor_left(&cache->entries))
+		return false;
+	cursor_u32(&cache->entries); /* flags: the file itself tells its machine */
+	entry->name = elf_string(cache->strings, cursor_u32(&cache->entries));
+	entry->path = elf_string(cache->strings, cursor_u32(&cache->entries));
+	cursor_u32(&cache->entries);
+	entry->is_for_some_processors = cursor_u64(&cache->entries) != 0;
+	return true;
+}
+
+/* Before glibc 2.37 these count too, nested in this order. */
+static const char *const old_subfolders[] = { "tls",      "haswell", "xeon_phi", "aarch64",
+					      "avx512_1", "x86_64",  "x86_64",   "atomics" };
+
+static void add_if_present(const char *path, struct arena *a, struct strings *paths)
+{
+	for (size_t i = 0; i < paths->n; i++)
+		if (str_equal(paths->at[i], path))
+			return;
+	if (access(path, F_OK) == 0)
+		*ARENA_PUSH(a, paths) = path;
+}
+
+static void add_old_builds(const char *folder, size_t first, const char *name, struct arena *a,
+			   struct strings *paths)
+{
+	for (size_t i = first; i < COUNT(old_subfolders); i++) {
+		const char *subfolder = arena_printf(a, "%s/%s", folder, old_subfolders[i]);
+
+		if (access(subfolder, F_OK) == 0) {
+			add_old_builds(subfolder, i + 1, name, a, paths);
+			add_if_present(arena_printf(a, "%s/%s", subfolder, name), a, paths);
+		}
 	}
-	return false;
+}
+
+void libraries_processor_builds(const char *folder, const char *name, struct arena *a,
+				struct strings *paths)
+{
+	for (unsigned level = 4; level >= 2; level--)
+		add_if_present(
+			arena_printf(a, "%s/glibc-hwcaps/x86-64-v%u/%s", folder, level, name), a,
+			paths);
+	add_old_builds(folder, 0, name, a, paths);
 }
 
 static const char *default_folders(const struct arch *arch, struct arena *a)
@@ -296,9 +335,17 @@ static bool load_from(struct loading *l, const struct strings *folders, const ch
 
 	for (size_t i = 0; i < folders->n && !found && !is_exhausted(l); i++) {
 		struct arena a = { 0 };
+		struct strings builds = { 0 };
 
-		found = *folders->at[i] &&
-			load_file(l, arena_printf(&a, "%s/%s", folders->at[i], name), loader);
+		if (!*folders->at[i])
+			continue;
+		if (!l->is_musl) {
+			libraries_processor_builds(folders->at[i], name, &a, &builds);
+			l->tries += COUNT(old_subfolders);
+		}
+		for (size_t j = 0; j < builds.n; j++)
+			load_file(l, builds.at[j], loader);
+		found = load_file(l, arena_printf(&a, "%s/%s", folders->at[i], name), loader);
 		arena_free(&a);
 	}
 	return found;
@@ -307,7 +354,7 @@ static bool load_from(struct loading *l, const struct strings *folders, const ch
 static bool load_as_glibc(struct loading *l, const char *name, const struct object *loader)
 {
 	struct cache cache = l->cache;
-	const char *cached_name, *path;
+	struct cached entry;
 
 	if (l->interpreter && str_equal(name, path_base(l->interpreter)))
 		return load_file(l, l->interpreter, loader);
@@ -317,8 +364,9 @@ static bool load_as_glibc(struct loading *l, const char *name, const struct obje
 	if (load_from(l, &l->from_environment, name, loader) ||
 	    load_from(l, &loader->runpath, name, loader))
 		return true;
-	while (next_cached(&cache, &cached_name, &path))
-		if (str_equal(cached_name, name) && load_file(l, path, loader))
+	while (next_cached(&cache, &entry))
+		if (str_equal(entry.name, name) && load_file(l, entry.path, loader) &&
+		    !entry.is_for_some_processors)
 			return true;
 	return load_from(l, &l->defaults, name, loader);
 }
@@ -458,11 +506,12 @@ const char *libraries_find_installed(const char *name, struct arena *a)
 	struct arena scratch = { 0 };
 	struct cache cache = read_cache(&scratch);
 	const char *found = find_in_folders(getenv("LD_LIBRARY_PATH"), name, &scratch);
-	const char *cached_name, *path;
+	struct cached entry;
 
-	while (!found && next_cached(&cache, &cached_name, &path))
-		if (libraries_name_matches(name, cached_name) && is_host_library(path))
-			found = path;
+	while (!found && next_cached(&cache, &entry))
+		if (!entry.is_for_some_processors && libraries_name_matches(name, entry.name) &&
+		    is_host_library(entry.path))
+			found = entry.path;
 	if (!found)
 		found = find_in_folders(default_folders(arch_host(), &scratch), name, &scratch);
 	if (found)

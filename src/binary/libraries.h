@@ -11,8 +11,14 @@ const char *libraries_find_command(const char *name, struct arena *a);
 const char *libraries_program_of(const char *path, struct arena *a);
 
 /* Appends the paths of what `program` loads at its start, in the loader's order: $LD_PRELOAD,
- * then DT_NEEDED breadth first, by rpath, $LD_LIBRARY_PATH, runpath, ld.so.cache and defaults. */
+ * then DT_NEEDED breadth first, by rpath, $LD_LIBRARY_PATH, runpath, ld.so.cache and defaults.
+ * Which build of a library glibc picks depends on its version, its tunables and the processor, so
+ * every build that it might pick is given. */
 void libraries_needed(const struct elf *program, struct arena *a, struct strings *paths);
+
+/* Appends the builds of FOLDER/NAME for particular processors, which glibc prefers to it. */
+void libraries_processor_builds(const char *folder, const char *name, struct arena *a,
+				struct strings *paths);
 
 /* Whether `name` is a short name of `path`: "libc", "c" and "libc.so.6" are, of /lib/libc.so.6
  * and the first two of /lib/libc-2.28.so, but not of /lib/libcap.so.2. */

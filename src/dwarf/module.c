@@ -78,6 +78,11 @@ void module_close(struct module *m)
 	free(m);
 }
 
+const char *module_root(const struct module *m)
+{
+	return m->private->search.root;
+}
+
 struct symbols *module_symbols(struct module *m)
 {
 	struct module_private *p = m->private;

@@ -22,6 +22,9 @@ struct module *module_adopt(struct elf *elf, const char *path, const struct debu
 			    struct err *e);
 void module_close(struct module *m);
 
+/* The root of the container that the file came from, for rooted_open(); or NULL. */
+const char *module_root(const struct module *m);
+
 struct symbols *module_symbols(struct module *m);
 struct frames *module_frames(struct module *m);
 

@@ -1,31 +1,17 @@
-#include "stream/files.h"
+#include "stream/files_private.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
-#include "base/hash.h"
 #include "base/notice.h"
 #include "binary/libraries.h"
 #include "binary/rooted.h"
-#include "probe/exits.h"
-
-struct files {
-	struct arena arena;
-	const struct target *target;
-	struct debug_search search;
-	uint32_t namespace_pid;
-	struct module_list all;
-	struct hash by_inode, by_mapping;
-	bool has_listed, has_listed_everywhere;
-	struct module_list programs, libraries;
-	struct err trouble; /* the first reason why a file of the target could not be read */
-};
 
 struct files *files_open(const struct target *target, const struct debug_search *search,
 			 uint32_t namespace_pid)
@@ -44,6 +30,7 @@ void files_close(struct files *f)
 		module_close(f->all.at[i]);
 	hash_free(&f->by_inode);
 	hash_free(&f->by_mapping);
+	hash_free(&f->by_name);
 	arena_free(&f->arena);
 	free(f);
 }
@@ -122,7 +109,7 @@ static void add_once(struct files *f, struct module_list *list, struct module *m
 		*ARENA_PUSH(&f->arena, list) = m;
 }
 
-static void list_needed(struct files *f, const struct module *program, struct module_list *list)
+void files_list_needed(struct files *f, const struct module *program, struct module_list *list)
 {
 	struct strings paths = { 0 };
 	struct err e;
@@ -146,7 +133,7 @@ static void list_command(struct files *f, const char *name)
 	}
 	add_once(f, &f->programs, program, &e);
 	if (program)
-		list_needed(f, program, &f->libraries);
+		files_list_needed(f, program, &f->libraries);
 }
 
 static struct module *open_mapped(struct files *f, uint32_t pid,
@@ -192,7 +179,7 @@ static void list_process(struct files *f, uint32_t pid)
 	arena_free(&scratch);
 }
 
-static bool has_running_target(const struct files *f)
+bool files_has_running_target(const struct files *f)
 {
 	return f->target->pids.n || f->target->tids.n || f->namespace_pid;
 }
@@ -219,17 +206,17 @@ static struct id_list running_targets(struct files *f)
 	return pids;
 }
 
-static void list_target(struct files *f, bool everywhere)
+void files_list_target(struct files *f, bool everywhere)
 {
 	struct id_list pids = { 0 };
 
-	if (!f->has_listed && has_running_target(f))
+	if (!f->has_listed && files_has_running_target(f))
 		pids = running_targets(f);
 	else if (!f->has_listed && f->target->command)
 		list_command(f, f->target->command[0]);
 	f->has_listed = true;
 
-	if (everywhere && !f->has_listed_everywhere && !has_running_target(f) &&
+	if (everywhere && !f->has_listed_everywhere && !files_has_running_target(f) &&
 	    (f->target->all || !f->target->command)) {
 		f->has_listed_everywhere = true;
 		process_all(&f->arena, &pids);
@@ -243,7 +230,7 @@ struct module_list files_of_target(struct files *f, bool everywhere)
 {
 	struct module_list both = { 0 };
 
-	list_target(f, everywhere);
+	files_list_target(f, everywhere);
 	for (size_t i = 0; i < f->programs.n + f->libraries.n; i++)
 		*ARENA_PUSH(&f->arena, &both) =
 			i < f->programs.n ? f->programs.at[i] : f->libraries.at[i - f->programs.n];
@@ -287,70 +274,189 @@ static struct module *named_again(struct files *f, struct module *m, struct err 
 	return adopt(f, elf_open_fd(dup(m->elf->fd), m->path, e), m->path, NULL, true, e);
 }
 
-static struct module *find_running(struct files *f, const char *name)
+static struct module *find_known(struct files *f, const char *path)
 {
 	struct module_list known = files_of_target(f, false);
-	char *real = realpath(name, NULL);
-	struct module *found = NULL;
 
-	for (size_t i = 0; i < known.n && !found; i++)
-		if (str_equal(known.at[i]->path, name) ||
-		    (real && str_equal(known.at[i]->path, real)))
-			found = known.at[i];
-	free(real);
-	return found;
+	for (size_t i = 0; path && i < known.n; i++)
+		if (str_equal(known.at[i]->path, path))
+			return known.at[i];
+	return NULL;
+}
+
+/* Where the links led, in the terms of /proc/PID/maps; NULL if that is not known. */
+static const char *real_path_of(struct files *f, int fd)
+{
+	char path[PATH_MAX];
+	ssize_t n = readlink(arena_printf(&f->arena, "/proc/self/fd/%d", fd), path, sizeof(path));
+
+	return n > 0 ? arena_strndup(&f->arena, path, (size_t)n) : NULL;
+}
+
+/* The running target's root if that is not ours, or NULL. */
+static const char *target_root(struct files *f)
+{
+	if (f->namespace_pid)
+		return process_root(f->namespace_pid, &f->arena);
+
+	struct id_list pids =
+		files_has_running_target(f) ? running_targets(f) : (struct id_list){ 0 };
+	return pids.n ? process_root(pids.at[0], &f->arena) : NULL;
+}
+
+/* Takes /proc/PID/root off the path of a file in a container, and gives that root. */
+static const char *take_root(struct files *f, const char **path)
+{
+	char *rest = NULL;
+	unsigned long pid = str_starts(*path, "/proc/") ? strtoul(*path + 6, &rest, 10) : 0;
+	const char *root =
+		pid && str_starts(rest, "/root/") ? process_root((uint32_t)pid, &f->arena) : NULL;
+
+	if (root)
+		*path = rest + strlen("/root");
+	return root;
+}
+
+/* A file that the target runs comes before the one that has its name now. Takes over `fd`. */
+static struct module *open_in_root(struct files *f, const char *root, const char *path, int fd,
+				   struct err *e)
+{
+	const char *real = real_path_of(f, fd);
+	struct module *running = files_has_running_target(f) ? find_known(f, real) : NULL;
+
+	if (!running)
+		return adopt(f, elf_open_fd(fd, path, e), real ? real : path, root, true, e);
+	close(fd);
+	return named_again(f, running, e);
+}
+
+static bool is_in_target(struct files *f, const struct module *m)
+{
+	struct module_list known = files_of_target(f, false);
+
+	for (size_t i = 0; i < known.n; i++)
+		if (known.at[i]->elf->inode == m->elf->inode)
+			return true;
+	return false;
+}
+
+static struct module *find_by_path(struct files *f, const char *name, struct err *e)
+{
+	const char *path = name, *named_root = take_root(f, &path);
+	const char *root = named_root ? named_root : target_root(f);
+	int fd = root && *path == '/' ? rooted_open(root, path) : -1;
+
+	if (fd >= 0)
+		return open_in_root(f, root, path, fd, e);
+	if (named_root) {
+		err_errno(e, errno, "cannot open %s", name);
+		err_remedy(e, "name a file that lies inside %s", root);
+		return NULL;
+	}
+
+	char real[PATH_MAX];
+	struct module *m = files_has_running_target(f) ? find_known(f, realpath(name, real)) : NULL;
+	if (m)
+		return named_again(f, m, e);
+	m = open_path(f, name, true, e);
+	if (m && root && !is_in_target(f, m))
+		notice_warning("%s is a file of the host, but the target has a root of its own; to "
+			       "probe a file in there, give its whole path as the target sees it",
+			       name);
+	if (!m && root && e->kind == ERR_NOT_FOUND)
+		err_remedy(e,
+			   "it is not under %s either; give its whole path as the target sees it",
+			   root);
+	return m;
+}
+
+bool files_has_short_name(const struct module *m, const char *name)
+{
+	return libraries_name_matches(name, m->path) ||
+	       (m->elf->soname && libraries_name_matches(name, m->elf->soname));
+}
+
+static struct module *find_installed(struct files *f, const char *name, struct err *e)
+{
+	const char *path = str_starts(name, "lib") ? NULL : libraries_find_command(name, &f->arena);
+
+	if (!path)
+		path = libraries_find_installed(name, &f->arena);
+	if (!path)
+		path = libraries_find_command(name, &f->arena);
+	if (!path) {
+		err_set(e, ERR_NOT_FOUND, "there is no file, command or library named '%s'", name);
+		err_remedy(e, "give -x the file's path");
+		return NULL;
+	}
+	if (files_has_running_target(f) || f->target->command)
+		notice("the target has not loaded %s; taking it for %s", name, path);
+	return open_path(f, path, true, e);
 }
 
 static struct module *find_by_short_name(struct files *f, const char *name, struct err *e)
 {
 	struct module_list known = files_of_target(f, false);
 
-	for (size_t i = 0; i < known.n; i++) {
-		const char *soname = known.at[i]->elf->soname;
-
-		if (str_equal(path_base(known.at[i]->path), name) ||
-		    libraries_name_matches(name, known.at[i]->path) ||
-		    (soname && libraries_name_matches(name, soname)))
+	for (size_t i = 0; i < known.n; i++)
+		if (files_has_short_name(known.at[i], name))
 			return named_again(f, known.at[i], e);
-	}
-
-	const char *path = str_starts(name, "lib") ? NULL : libraries_find_command(name, &f->arena);
-	if (!path)
-		path = libraries_find_installed(name, &f->arena);
-	if (!path)
-		path = libraries_find_command(name, &f->arena);
-	if (path)
-		return open_path(f, path, true, e);
-	err_set(e, ERR_NOT_FOUND, "there is no file, command or library named '%s'", name);
-	err_remedy(e, "give -x the file's path");
+	if (!target_root(f))
+		return find_installed(f, name, e);
+	err_set(e, ERR_NOT_FOUND, "the target has loaded no file named '%s'", name);
+	err_remedy(e, "it has a root of its own, so give -x the file's whole path in there");
 	return NULL;
+}
+
+bool files_is_short_name(const char *name)
+{
+	struct stat st;
+
+	return !strchr(name, '/') && (stat(name, &st) != 0 || S_ISDIR(st.st_mode));
+}
+
+/* Probes in one copy of a library see nothing of a program that loads another. */
+static void warn_of_other_copies(struct files *f, const struct module *m, const char *name)
+{
+	struct module_list known = files_of_target(f, false);
+	const char *soname = m->elf->soname ? m->elf->soname : path_base(m->path);
+	struct strings others = { 0 };
+
+	for (size_t i = 0; i < known.n && !files_is_short_name(name); i++)
+		if (known.at[i]->elf->inode != m->elf->inode &&
+		    files_has_short_name(known.at[i], soname))
+			*ARENA_PUSH(&f->arena, &others) = known.at[i]->path;
+	if (!known.n)
+		libraries_processor_builds(
+			arena_strndup(&f->arena, m->path,
+				      (size_t)(path_base(m->path) - m->path - 1)),
+			soname, &f->arena, &others);
+	if (others.n)
+		notice_warning(
+			"%s may be loaded in place of %s, and these probes miss it; to probe "
+			"it, name it with -x",
+			others.at[0], m->path);
 }
 
 struct module *files_named(struct files *f, const char *name, struct err *e)
 {
-	struct module *m = has_running_target(f) ? find_running(f, name) : NULL;
-	size_t n_before = f->all.n;
-	struct stat st;
+	struct module *m = hash_get_str(&f->by_name, name);
 
 	if (m)
-		return named_again(f, m, e);
-
-	struct id_list pids =
-		*name == '/' && has_running_target(f) ? running_targets(f) : (struct id_list){ 0 };
-	const char *root =
-		pids.n ? process_root(f->namespace_pid ? f->namespace_pid : pids.at[0], &f->arena)
-		       : NULL;
-	int fd = root ? rooted_open(root, name) : -1;
-	if (fd >= 0)
-		return adopt(f, elf_open_fd(fd, name, e), name, root, true, e);
-
-	if (strchr(name, '/') || (stat(name, &st) == 0 && !S_ISDIR(st.st_mode)))
-		m = open_path(f, name, true, e);
+		return m;
+	m = files_has_running_target(f) ? find_known(f, name) : NULL;
+	if (m)
+		m = named_again(f, m, e);
 	else
-		m = find_by_short_name(f, name, e);
-	if (m && f->target->all && f->all.n > n_before)
+		m = files_is_short_name(name) ? find_by_short_name(f, name, e)
+					      : find_by_path(f, name, e);
+	if (!m)
+		return NULL;
+	if (f->target->all)
 		warn_of_older_copies(m);
-	return m;
+	if (m->elf->is_library && *m->path == '/')
+		warn_of_other_copies(f, m, name);
+	return *hash_put_str(&f->by_name, name) = m;
 }
 
 struct module *files_types(struct files *f, const char *path, struct err *e)
@@ -364,7 +470,7 @@ struct module *files_of_build(void *files, const char *path, const char *build_i
 {
 	struct files *f = files;
 
-	list_target(f, false);
+	files_list_target(f, false);
 	for (size_t i = 0; *build_id && i < f->all.n; i++) {
 		const char *own = f->all.at[i]->elf->build_id;
 
@@ -378,150 +484,7 @@ struct module *files_of_build(void *files, const char *path, const char *build_i
 	return open_path(f, path, false, e);
 }
 
-static bool is_c_runtime(const struct module *m)
-{
-	const char *name = m->elf->soname ? m->elf->soname : path_base(m->path);
-
-	return str_starts(name, "libc.so") || str_starts(name, "ld-") ||
-	       str_starts(name, "libpthread.so") || str_starts(name, "libdl.so");
-}
-
-/* These kernels return from a probed function through a system call, which a seccomp filter may
- * answer by killing. A program can install one at any time, so looking for one is not enough. */
-static bool return_can_trip_seccomp(void)
-{
-	struct utsname host;
-	char *next;
-
-	if (uname(&host) != 0 || arch_host() != &arch_x86_64 ||
-	    strtoul(host.release, &next, 10) != 6 || *next != '.')
-		return false;
-
-	unsigned long minor = strtoul(next + 1, &next, 10),
-		      patch = *next == '.' ? strtoul(next + 1, NULL, 10) : 0;
-	return minor == 11 || (minor == 12 && patch < 14) || (minor == 13 && patch < 3);
-}
-
-/* What makes the kernel's return probe unsafe in the program `m`, apart from its own code. */
-static const char *process_hazard(struct files *f, const struct module *m, struct arena *a)
-{
-	struct module_list libraries = { 0 };
-	bool has_target = has_running_target(f) || f->target->command;
-
-	if (m->elf->is_library)
-		return NULL;
-	if (return_can_trip_seccomp())
-		return "this kernel's return probe can trip a seccomp filter";
-	if (has_target && tap_needs_machine_wide(f->target))
-		return "other processes will trap on the probe too";
-	if (has_running_target(f)) {
-		list_target(f, false);
-		libraries = f->libraries;
-	} else {
-		list_needed(f, m, &libraries);
-	}
-	for (size_t i = 0; i < libraries.n; i++) {
-		const char *hazard = is_c_runtime(libraries.at[i])
-					     ? NULL
-					     : exits_file_hazard(libraries.at[i], true, a);
-
-		if (hazard)
-			return arena_printf(a, "the program loads %s, and %s",
-					    path_base(libraries.at[i]->path), hazard);
-	}
-	return NULL;
-}
-
-struct search {
-	struct files *files;
-	const struct spec *spec;
-	const struct plan_options *options;
-	struct arena *arena;
-	struct plan_list *out;
-	size_t n_planned;
-	struct err failure; /* the most telling so far */
-	int failure_rank;
-};
-
-static void plan_in(struct search *s, struct module *m)
-{
-	struct plan_options options = *s->options;
-	struct err e;
-
-	if (s->spec->place == SPEC_RETURN && options.returns != PLAN_RETURNS_EXITS &&
-	    !options.process_hazard)
-		options.process_hazard = process_hazard(s->files, m, s->arena);
-	if (plan_make(m, s->spec, &options, s->arena, s->out, &e)) {
-		s->n_planned++;
-		return;
-	}
-
-	int rank = e.kind != ERR_NOT_FOUND ? 3 : str_starts(e.remedy, "did you mean") ? 2 : 1;
-	if (rank > s->failure_rank) {
-		s->failure = e;
-		s->failure_rank = rank;
-	}
-}
-
-static bool is_settled(const struct search *s)
-{
-	return s->n_planned || s->failure_rank == 3;
-}
-
-static bool is_loader(const struct module *m)
-{
-	return str_starts(path_base(m->path), "ld-");
-}
-
-/* Symbols are cheap to ask, so debug info is searched only in the programs, or as a last resort. */
-static void search_target(struct search *s)
-{
-	const struct module_list *programs = &s->files->programs, *libraries = &s->files->libraries;
-	bool is_marker = s->spec->place == SPEC_MARKER;
-
-	for (size_t i = 0; i < programs->n; i++)
-		if (!is_marker || site_in_symbols(programs->at[i], s->spec))
-			plan_in(s, programs->at[i]);
-	if (is_settled(s) && !is_marker)
-		return;
-	for (size_t i = 0; i < libraries->n; i++)
-		if ((is_marker || !is_loader(libraries->at[i])) &&
-		    site_in_symbols(libraries->at[i], s->spec))
-			plan_in(s, libraries->at[i]);
-	for (size_t i = 0;
-	     i < libraries->n && !is_settled(s) && !is_marker && s->spec->place != SPEC_ADDRESS;
-	     i++)
-		plan_in(s, libraries->at[i]);
-}
-
-static bool report_not_found(struct search *s, struct err *e)
-{
-	struct files *f = s->files;
-
-	if (s->failure_rank == 3 || (s->failure_rank && !f->libraries.n)) {
-		*e = s->failure;
-	} else if (s->failure_rank) {
-		err_set(e, ERR_NOT_FOUND, "%s, nor in the target's other %zu files",
-			s->failure.cause, f->programs.n + f->libraries.n - 1);
-		err_remedy(e, "%s%sname a library that is loaded later with -x FILE",
-			   s->failure.remedy, *s->failure.remedy ? "\n  " : "");
-	} else if (f->trouble.kind && !f->programs.n) {
-		*e = f->trouble;
-	} else if (f->programs.n) {
-		err_set(e, ERR_NOT_FOUND, "no file of %s has the marker %s",
-			f->has_listed_everywhere ? "a running process" : "the target",
-			s->spec->point);
-		err_remedy(
-			e,
-			"name its file with -x FILE; 'vartap list -x FILE' shows a file's markers");
-	} else {
-		err_set(e, ERR_USAGE, "there is no file to look for %s in", s->spec->point);
-		err_remedy(e, "name one with -x FILE, or a program with -p PID or -- COMMAND");
-	}
-	return false;
-}
-
-static bool check_debug_file_used(struct files *f, struct err *e)
+bool files_check_debug_file_used(struct files *f, struct err *e)
 {
 	if (!f->search.debug_file || !f->programs.n || debug_file_is_taken(f))
 		return true;
@@ -530,30 +493,4 @@ static bool check_debug_file_used(struct files *f, struct err *e)
 	if (program)
 		f->programs.at[0] = program;
 	return program != NULL;
-}
-
-bool files_plan(struct files *f, const char *name, const struct spec *spec,
-		const struct plan_options *options, struct arena *a, struct plan_list *out,
-		struct err *e)
-{
-	struct search s = { f, spec, options, a, out };
-
-	if (name) {
-		struct module *m = files_named(f, name, e);
-
-		if (!m)
-			return false;
-		plan_in(&s, m);
-		if (!s.n_planned)
-			*e = s.failure;
-		return s.n_planned > 0;
-	}
-
-	list_target(f, spec->place == SPEC_MARKER);
-	if (!check_debug_file_used(f, e))
-		return false;
-	search_target(&s);
-	if (s.n_planned && s.failure_rank == 3)
-		notice_warning("%s is left out in one file: %s", spec->point, s.failure.cause);
-	return s.n_planned || report_not_found(&s, e);
 }
