@@ -234,3 +234,23 @@ void scopes_unit_functions(const struct die *root, struct arena *a, struct die_l
 		    ranges_has_code(&die))
 			*ARENA_PUSH(a, out) = die;
 }
+
+void scopes_unit_calls(const struct die *function, struct arena *a, struct die_list *out)
+{
+	struct die root = *function, callee;
+	struct attr origin;
+
+	while (die_parent(&root, &root))
+		continue;
+
+	struct tree_walk walk = tree_walk_from(&root);
+	for (struct die die; tree_next(&walk, &die);) {
+		unsigned name =
+			die.tag == DW_TAG_call_site ? DW_AT_call_origin : DW_AT_abstract_origin;
+
+		if ((die.tag == DW_TAG_call_site || die.tag == DW_TAG_GNU_call_site) &&
+		    die_own_attr(&die, name, &origin) && die_follow(&origin, &callee) &&
+		    die_same(&callee, function))
+			*ARENA_PUSH(a, out) = die;
+	}
+}

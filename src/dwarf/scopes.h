@@ -21,3 +21,6 @@ void scopes_unit_variables(const struct die *root, struct arena *a, struct die_l
 
 /* Appends every DW_TAG_subprogram with code and every DW_TAG_inlined_subroutine of a unit. */
 void scopes_unit_functions(const struct die *root, struct arena *a, struct die_list *out);
+
+/* Appends the call sites in the function's own unit that name this very copy of it. */
+void scopes_unit_calls(const struct die *function, struct arena *a, struct die_list *out);

@@ -104,6 +104,38 @@ static bool place_member(const struct die *die, struct type_member *member)
 	return true;
 }
 
+/* The Itanium ABI's expression: dup, deref, a constant, minus, deref, plus. */
+static uint64_t vtable_slot_of(const struct die *inheritance)
+{
+	struct attr attr;
+
+	if (!die_attr(inheritance, DW_AT_data_member_location, &attr) || attr.class != ATTR_BLOCK)
+		return 0;
+	struct cursor c = cursor_at(attr.block, 0);
+	if (cursor_u16(&c) != (DW_OP_dup | DW_OP_deref << 8))
+		return 0;
+
+	unsigned code = cursor_u8(&c);
+	uint64_t slot = code == DW_OP_constu     ? cursor_uleb(&c)
+			: code == DW_OP_const1u  ? cursor_u8(&c)
+			: code - DW_OP_lit0 < 32 ? code - DW_OP_lit0
+						 : 0;
+	bool is_known = cursor_uint(&c, 3) == (DW_OP_minus | DW_OP_deref << 8 | DW_OP_plus << 16);
+	return is_known && !cursor_left(&c) ? slot : 0;
+}
+
+static void place_virtual_base(const struct die *inheritance, struct type_member *member)
+{
+	uint64_t whole, own;
+	struct die holder;
+
+	member->bit_offset = 0;
+	member->virtual_base.slot = vtable_slot_of(inheritance);
+	if (die_parent(inheritance, &holder) && size_of(&holder, false, &whole) &&
+	    size_of(&member->type, false, &own) && own <= whole)
+		member->virtual_base.guess = whole - own;
+}
+
 static bool read_member(const struct die *die, struct type_member *member)
 {
 	bool is_base = die->tag == DW_TAG_inheritance;
@@ -121,7 +153,7 @@ static bool read_member(const struct die *die, struct type_member *member)
 	member->name = die_name(&base);
 	member->is_virtual_base = !is_placed || die_flag(die, DW_AT_virtuality);
 	if (member->is_virtual_base)
-		member->bit_offset = 0;
+		place_virtual_base(die, member);
 	return true;
 }
 
@@ -374,6 +406,32 @@ bool types_has_variants(const struct die *type)
 	return false;
 }
 
+bool types_variants(const struct die *type, struct arena *a, struct type_variants *out)
+{
+	struct die record = types_complete(type), part = { 0 }, child, field;
+	struct attr list;
+
+	DIE_EACH_CHILD(child, &record)
+	if (child.tag == DW_TAG_variant_part)
+		part = child;
+	if (die_ref(&part, DW_AT_discr, &field) && !read_member(&field, &out->tag))
+		return false;
+	DIE_EACH_CHILD(child, &part)
+	{
+		struct type_variant variant = { 0 };
+
+		if (child.tag != DW_TAG_variant)
+			continue;
+		variant.is_default = !die_own_attr(&child, DW_AT_discr_value, &list);
+		if (die_own_attr(&child, DW_AT_discr_list, &list) || !die_child(&child, &field) ||
+		    !read_member(&field, &variant.member) || !variant.member.name ||
+		    (!variant.is_default && !constant_of(&child, DW_AT_discr_value, &variant.tag)))
+			return false;
+		*ARENA_PUSH(a, out) = variant;
+	}
+	return out->n == 1 || (out->n && out->tag.type.unit);
+}
+
 struct member_search {
 	const char *name;
 	size_t budget; /* damaged types can hold themselves many times over */
@@ -381,6 +439,20 @@ struct member_search {
 
 static bool find_member(struct member_search *s, const struct die *type, int depth,
 			struct type_member *out);
+
+/* Makes the place of `inner`, which is inside `outer`, count from where that of `outer` does. */
+static void move_outward(struct type_member *inner, const struct type_member *outer)
+{
+	if (!inner->is_virtual_base) {
+		inner->bit_offset += outer->bit_offset;
+		inner->is_virtual_base = outer->is_virtual_base;
+		inner->virtual_base = outer->virtual_base;
+	} else if (outer->is_virtual_base) {
+		inner->virtual_base.slot = 0;
+	} else {
+		inner->virtual_base.holder_offset += outer->bit_offset / 8;
+	}
+}
 
 /* Looks in the record's own members and anonymous ones, or else in its bases. */
 static bool find_among(struct member_search *s, const struct die *record, bool in_bases, int depth,
@@ -401,8 +473,7 @@ static bool find_among(struct member_search *s, const struct die *record, bool i
 			return true;
 		}
 		if ((in_bases || !member.name) && find_member(s, &member.type, depth + 1, out)) {
-			out->bit_offset += member.bit_offset;
-			out->is_virtual_base |= member.is_virtual_base;
+			move_outward(out, &member);
 			return true;
 		}
 	}

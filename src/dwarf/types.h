@@ -9,7 +9,14 @@ struct type_member {
 	uint64_t bit_offset; /* from the start of the outer type, in every DWARF version */
 	uint32_t bit_size;   /* 0 unless it is a bit field */
 	bool is_base, is_artificial;
-	bool is_virtual_base; /* its place is known only at run time: `bit_offset` is void */
+	bool is_virtual_base; /* it is or lies in one, and `bit_offset` counts from that base */
+	struct {
+		uint64_t holder_offset; /* in bytes, of the class whose vtable places the base */
+		uint64_t slot;  /* the base's offset lies so many bytes before that vtable; 0 if
+				   unknown */
+		uint64_t guess; /* the offset where the base is the last thing in a complete holder
+				 */
+	} virtual_base;
 };
 
 struct type_member_list {
@@ -38,6 +45,21 @@ void types_members(const struct die *type, struct arena *a, struct type_member_l
 
 /* Whether a struct has a variant part, as a Rust enum does. types_members() leaves that out. */
 bool types_has_variants(const struct die *type);
+
+struct type_variant {
+	struct type_member member; /* a struct of the variant's fields */
+	bool is_default;           /* it holds for any tag that no other has */
+	uint64_t tag;
+};
+
+struct type_variants {
+	struct type_member tag; /* zeroed where there is only one variant */
+	struct type_variant *at;
+	size_t n, cap;
+};
+
+/* False if the variants are of a form that is not understood. */
+bool types_variants(const struct die *type, struct arena *a, struct type_variants *out);
 
 /* Looks through anonymous members and base classes too, adding up the offsets. */
 bool types_find_member(const struct die *type, const char *name, struct type_member *out);

@@ -9,6 +9,7 @@
 /* Fetching a short gap costs less than another argument. */
 #define JOINABLE_GAP 16
 #define LEAST_ADDRESS 4096
+#define MAX_CHOICES 64 /* of an address that depends on the hit */
 
 static const struct op *op_of(const struct builder *b, node x)
 {
@@ -175,13 +176,20 @@ node build_select(struct builder *b, node condition, node x, node y)
 		return condition;
 	if (build_is_constant(b, condition, &known))
 		return known ? x : y;
-	return x == y ? x : add_node(b, (struct op){ OP_SELECT, condition, x, y }, NULL);
+	return x == y || (build_status(b, x) && build_status(b, y))
+		       ? x
+		       : add_node(b, (struct op){ OP_SELECT, condition, x, y }, NULL);
 }
 
 node build_index(struct builder *b, node address, node index, uint64_t stride, uint64_t count)
 {
 	node offset = build_with(b, OP_MUL, index, stride);
 
+	/* The same word may be a pointer elsewhere, so the window goes on a node of its own. */
+	if (op_of(b, offset)->code == OP_READ || op_of(b, offset)->code == OP_ADD)
+		offset = add_op(b, OP_MUL, offset, build_constant(b, 1), 0);
+	if (op_of(b, offset)->code == OP_CONSTANT || build_status(b, offset))
+		return build_binary(b, OP_ADD, address, offset);
 	if (count && count < b->window && stride < b->window) {
 		uint32_t *window = &b->nodes.at[offset].window;
 
@@ -268,7 +276,7 @@ static bool cannot_fault(const struct builder *b, node pointer, uint64_t offset,
 	       offset + FRAME_REACH < 2 * FRAME_REACH;
 }
 
-static node read_memory(struct builder *b, enum op_code code, node address, uint32_t size)
+static node read_chain(struct builder *b, enum op_code code, node address, uint32_t size)
 {
 	uint64_t offset;
 	node base = split_constant(b, address, &offset), pointer = PROGRAM_NONE,
@@ -303,14 +311,70 @@ static node read_memory(struct builder *b, enum op_code code, node address, uint
 	return add_node(b, op, &chain);
 }
 
+struct reading {
+	enum op_code code;
+	uint32_t size;
+	unsigned choices_left;
+};
+
+/* The kernel cannot follow a word that it took at the entry. But callers tend to keep what they
+ * pass in a register that is saved, so read through each of those, and use the one that equals it.
+ */
+static node read_by_stand_in(struct builder *b, const struct reading *r, node pointer, node rest)
+{
+	node result = build_missing(b, VALUE_OUT_OF_REACH);
+
+	for (size_t i = 0; i < b->n_stand_ins; i++)
+		result = build_select(b, build_binary(b, OP_EQUAL, pointer, b->stand_ins[i]),
+				      read_chain(b, r->code,
+						 build_binary(b, OP_ADD, b->stand_ins[i], rest),
+						 r->size),
+				      result);
+	if (build_status(b, result))
+		return result;
+	return build_select(b, build_with(b, OP_LESS_UNSIGNED, pointer, LEAST_ADDRESS),
+			    build_missing(b, VALUE_NULL), result);
+}
+
+/* Where the hit decides between addresses, each is fetched, and the hit picks the result. */
+static node read_memory(struct builder *b, struct reading *r, node address)
+{
+	node read = read_chain(b, r->code, address, r->size);
+	uint64_t offset;
+
+	if (build_status(b, read) != VALUE_OUT_OF_REACH || build_status(b, address) ||
+	    !r->choices_left)
+		return read;
+	r->choices_left--;
+
+	node base = split_constant(b, address, &offset), rest = build_constant(b, offset);
+	if (base == PROGRAM_NONE)
+		return read;
+	struct op op = *op_of(b, base);
+	if (op.code == OP_ADD && b->nodes.at[op.b].window) {
+		rest = build_binary(b, OP_ADD, op.b, rest);
+		op = *op_of(b, base = op.a);
+	}
+	if (op.code == OP_SELECT) {
+		node if_so = read_memory(b, r, build_binary(b, OP_ADD, op.b, rest));
+
+		return build_select(b, op.a, if_so,
+				    read_memory(b, r, build_binary(b, OP_ADD, op.c, rest)));
+	}
+	return op.code == OP_READ && op.size == 8 && b->nodes.at[base].chain.at_entry &&
+			       !b->at_entry
+		       ? read_by_stand_in(b, r, base, rest)
+		       : read;
+}
+
 node build_read(struct builder *b, node address, uint32_t size)
 {
-	return read_memory(b, OP_READ, address, size);
+	return read_memory(b, &(struct reading){ OP_READ, size, MAX_CHOICES }, address);
 }
 
 node build_peek(struct builder *b, node address, uint32_t size)
 {
-	return read_memory(b, OP_PEEK, address, size);
+	return read_memory(b, &(struct reading){ OP_PEEK, size, MAX_CHOICES }, address);
 }
 
 bool build_as_fetch(const struct builder *b, node x, struct fetch *fetch, int64_t *addend)

@@ -6,6 +6,8 @@
 #include "binary/elf.h"
 #include "probe/program.h"
 
+#define BUILD_MAX_STAND_INS 12
+
 typedef uint32_t node;
 
 struct build_node {
@@ -21,6 +23,9 @@ struct builder {
 	const struct elf *elf;
 	uint32_t window; /* the most that is fetched for a variable index */
 	bool at_entry;   /* registers and memory are now read at the call's entry */
+	/* Words that the hit may find equal to a pointer which is known only from the entry. */
+	node stand_ins[BUILD_MAX_STAND_INS];
+	size_t n_stand_ins;
 	struct {
 		struct build_node *at;
 		size_t n, cap;

@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "probe/container.h"
+#include "probe/convention.h"
 #include "probe/resolve.h"
 
 /* The kernel's 3072 bytes, 128 arguments and 4094 characters, less what a layout adds. */
@@ -252,6 +253,30 @@ static struct outcome add_all(struct compiler *c, bool locals)
 	return (struct outcome){ 0 };
 }
 
+/* All the results of a Go function that has several; else NULL. */
+static const struct vtype *shape_go_results(struct compiler *c)
+{
+	const struct site *site = c->request->site;
+	struct die_list results = { 0 };
+
+	if (site->is_go && site->scopes.n && c->fields.n < c->fields_that_fit)
+		results = convention_go_results(&site->scopes.at[0], c->builder.arena);
+	if (results.n < 2)
+		return NULL;
+
+	struct shape_part *parts = arena_array(c->builder.arena, results.n, sizeof(*parts));
+	for (size_t i = 0; i < results.n; i++) {
+		const char *name = die_name(&results.at[i]);
+
+		parts[i] =
+			(struct shape_part){ name + (*name == '~'), ctype_of(&results.at[i]),
+					     convention_go_result(&c->builder, &site->scopes.at[0],
+								  &results.at[i]) };
+	}
+	return shape_tuple(&(struct shaper){ c->resolver.current, c->arena, c->limits }, parts,
+			   results.n);
+}
+
 static const struct vtype *shape_wanted(struct compiler *c, const struct spec_value *value,
 					struct err *e)
 {
@@ -266,7 +291,10 @@ static const struct vtype *shape_wanted(struct compiler *c, const struct spec_va
 	if (!resolve_expr(&c->resolver, value->expr, &object, e))
 		return NULL;
 
-	const struct vtype *type = shape_value(c, object, &value->type);
+	const struct vtype *type =
+		value->expr->kind == EXPR_RETVAL && !value->type.text ? shape_go_results(c) : NULL;
+	if (!type)
+		type = shape_value(c, object, &value->type);
 	if (!type) {
 		err_set(e, ERR_NOT_FOUND, "'%s' is %s, which cannot be shown as :%s",
 			value->expr->text, ctype_name(object.type, c->builder.arena),
@@ -339,6 +367,8 @@ static struct compiled compile_within(const struct compile_request *request,
 				.types = request->types,
 				.current = &r->hit };
 	locate_init(&r->hit, &c->builder, request->site, request->body, request->vaddr);
+	if (limits.has_stand_ins && !request->is_return)
+		locate_offer_stand_ins(&r->hit);
 	r->entry = r->hit;
 	/* An argument that is read after the prologue has no second companion to ask. */
 	if (r->entry.evaluator.entry == ENTRY_BY_COMPANION)
@@ -395,6 +425,8 @@ static bool shrink(struct shape_limits *limits)
 {
 	if (limits->inner_string > 32)
 		limits->inner_string /= 2;
+	else if (limits->has_stand_ins)
+		limits->has_stand_ins = false;
 	else if (limits->inner_string)
 		limits->inner_string = 0;
 	else if (limits->aggregate > MAX(limits->string * 2, 64))
@@ -408,8 +440,8 @@ static bool shrink(struct shape_limits *limits)
 
 struct compiled compile(const struct compile_request *request, struct arena *a)
 {
-	struct shape_limits limits = { request->string_size, request->string_size,
-				       MAX_FETCH_BYTES };
+	struct shape_limits limits = { request->string_size, request->string_size, MAX_FETCH_BYTES,
+				       .has_stand_ins = true };
 	size_t fields_that_fit = SIZE_MAX;
 
 	for (bool was_shrunk = false;; was_shrunk = true) {

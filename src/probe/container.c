@@ -1,6 +1,6 @@
 #include "probe/container.h"
 
-#define MAX_WRAPPERS 8
+#define MAX_WRAPPERS 32
 #define GO_KIND_SLICE 23
 #define GO_KIND_STRING 24
 
@@ -47,18 +47,20 @@ static bool find_path(struct die type, const char *path, struct arena *a, struct
 }
 
 /* Rust wraps a vector's pointer in structs that change from release to release. */
-static bool unwrap_pointer(struct type_member *member, unsigned depth, struct arena *a)
+static bool unwrap_pointer(struct type_member *member, unsigned *budget, struct arena *a)
 {
 	struct die type = types_peel(&member->type);
 	struct type_member_list inner = { 0 };
 
 	if (type.tag == DW_TAG_pointer_type)
 		return true;
-	if (depth && type.tag == DW_TAG_structure_type)
-		types_members(&type, a, &inner);
+	if (!*budget || type.tag != DW_TAG_structure_type)
+		return false;
+	--*budget;
+	types_members(&type, a, &inner);
 	for (size_t i = 0; i < inner.n; i++) {
 		inner.at[i].bit_offset += member->bit_offset;
-		if (unwrap_pointer(&inner.at[i], depth - 1, a)) {
+		if (unwrap_pointer(&inner.at[i], budget, a)) {
 			*member = inner.at[i];
 			return true;
 		}
@@ -89,7 +91,8 @@ static bool open_as(struct builder *b, const struct layout *layout, struct die t
 	uint64_t stride;
 
 	if (!find_path(type, layout->data, b->arena, &data) ||
-	    !unwrap_pointer(&data, layout->language == RUST ? MAX_WRAPPERS : 0, b->arena) ||
+	    !unwrap_pointer(&data, &(unsigned){ layout->language == RUST ? MAX_WRAPPERS : 0 },
+			    b->arena) ||
 	    !find_path(type, layout->count ? layout->count : layout->end, b->arena, &extent))
 		return false;
 

@@ -4,6 +4,7 @@
 
 #define MAX_DEPTH 16
 #define MAX_LEAVES 64
+#define MAX_VISITS 2000
 #define FIRST_VECTOR_REG(arch) ((arch) == &arch_arm64 ? 64 : 17)
 
 /* The scalars that a type is made of. */
@@ -12,7 +13,7 @@ struct leaves {
 		uint64_t offset, size;
 		bool is_float, is_bit_field;
 	} at[MAX_LEAVES];
-	size_t n;
+	size_t n, n_visits;
 	bool is_unknown, has_long_array;
 	bool is_managed; /* C++ code must copy or destroy it, so it always lives in memory */
 };
@@ -109,7 +110,8 @@ static void add_leaves(struct leaves *out, struct ctype type, uint64_t offset, u
 	struct die die = types_peel(&type.die);
 	uint64_t size, stride, encoding = 0;
 
-	if (!ctype_size(type, &size) || depth > MAX_DEPTH || out->n == MAX_LEAVES) {
+	if (!ctype_size(type, &size) || depth > MAX_DEPTH || ++out->n_visits > MAX_VISITS ||
+	    out->n == MAX_LEAVES) {
 		out->is_unknown = true;
 	} else if (kind == CTYPE_STRUCT) {
 		add_members(out, type, offset, depth, a);
@@ -180,6 +182,61 @@ static struct place c_result(struct builder *b, const struct leaves *leaves, uin
 	return place;
 }
 
+/* How many general registers a value of this type is passed in. False if that is in any doubt. */
+static bool count_registers(struct builder *b, struct ctype type, size_t *n)
+{
+	struct leaves *leaves = ARENA_NEW(b->arena, struct leaves);
+	uint64_t size = 0;
+
+	add_leaves(leaves, type, 0, 0, b->arena);
+	ctype_size(type, &size);
+	*n = 0;
+	if (!leaves->n || leaves->is_unknown || leaves->is_managed || size > 16)
+		return false;
+	if (leaves->n == 1 && leaves->at[0].is_float)
+		return true;
+	for (size_t i = 0; i < leaves->n; i++)
+		if (leaves->at[i].is_float || !leaves->at[i].size ||
+		    leaves->at[i].offset % leaves->at[i].size)
+			return false;
+	*n = (size + 7) / 8;
+	/* arm64 starts a 16-byte number at an even register. */
+	return b->elf->arch == &arch_x86_64 || leaves->at[0].size <= 8;
+}
+
+bool convention_parameter(struct builder *b, const struct die *function,
+			  const struct die *parameter, struct place *place)
+{
+	const struct arch *arch = b->elf->arch;
+	struct die declared = die_origin(function), wanted = die_origin(parameter), child;
+	size_t used = 0, n;
+
+	/* A result in memory takes the first register for its address. */
+	if (ctype_kind(ctype_of(function)) != CTYPE_VOID &&
+	    !count_registers(b, ctype_of(function), &n))
+		return false;
+	DIE_EACH_CHILD(child, &declared)
+	{
+		if (child.tag == DW_TAG_GNU_formal_parameter_pack)
+			return false;
+		if (child.tag != DW_TAG_formal_parameter)
+			continue;
+		/* After `this`, what the compiler adds differs between a constructor's variants. */
+		if ((used && die_flag(&child, DW_AT_artificial)) ||
+		    !count_registers(b, ctype_of(&child), &n) || used + n > arch->n_arg_regs)
+			return false;
+		if (die_same(&child, &wanted)) {
+			*place = (struct place){ 0 };
+			for (size_t i = 0; i < n; i++)
+				place_append(b, place, convention_argument(b, false, used + i + 1),
+					     64);
+			return n > 0;
+		}
+		used += n;
+	}
+	return false;
+}
+
 /* Gives each scalar a register of its own, from regs[*used] on. False if they do not fit. */
 static bool spread(struct builder *b, const struct leaves *leaves, const uint8_t *regs,
 		   size_t n_regs, size_t *used, struct place *place)
@@ -215,7 +272,7 @@ static struct place rust_result(struct builder *b, const struct leaves *leaves, 
 	return place_missing(b, VALUE_UNSUPPORTED);
 }
 
-static struct die_list go_results(const struct die *function, struct arena *a)
+struct die_list convention_go_results(const struct die *function, struct arena *a)
 {
 	struct die_list all = { 0 }, results = { 0 };
 
@@ -230,7 +287,7 @@ struct place convention_go_result(struct builder *b, const struct die *function,
 				  const struct die *result)
 {
 	const struct arch *arch = b->elf->arch;
-	struct die_list results = go_results(function, b->arena);
+	struct die_list results = convention_go_results(function, b->arena);
 	size_t used = 0;
 
 	for (size_t i = 0; strstr(function->unit->producer, "regabi") && i < results.n; i++) {
@@ -261,7 +318,7 @@ bool convention_result(struct builder *b, const struct die *function, bool is_go
 		return true;
 	}
 	if (is_go) {
-		struct die_list results = go_results(function, b->arena);
+		struct die_list results = convention_go_results(function, b->arena);
 
 		if (results.n) {
 			*type = ctype_of(&results.at[0]);

@@ -7,10 +7,17 @@
 /* The Nth integer argument, from 1, as the function starts. */
 struct place convention_argument(struct builder *b, bool is_go, uint64_t n);
 
+/* Where a parameter of a C or C++ function is as the function starts. False unless it comes in
+ * general registers, and all that comes before it is plain enough to be sure of that. */
+bool convention_parameter(struct builder *b, const struct die *function,
+			  const struct die *parameter, struct place *place);
+
 /* The result as the function returns. With no `function`, it is the result register's word.
  * False if it returns nothing. */
 bool convention_result(struct builder *b, const struct die *function, bool is_go,
 		       struct ctype *type, struct place *place);
+
+struct die_list convention_go_results(const struct die *function, struct arena *a);
 
 /* One of a Go function's results. */
 struct place convention_go_result(struct builder *b, const struct die *function,

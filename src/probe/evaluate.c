@@ -20,7 +20,6 @@ struct machine {
 	struct builder *b;
 	struct dwarf_unit *unit;
 	struct cursor code;
-	unsigned *fuel;
 	struct typed stack[MAX_STACK];
 	size_t n;
 	enum outcome outcome;
@@ -135,6 +134,8 @@ static bool run_register(struct machine *m, unsigned code)
 
 	uint64_t reg = code >= DW_OP_regx ? cursor_uleb(&m->code) : (code - DW_OP_reg0) % 32;
 	node word = build_register(m->b, (unsigned)MIN(reg, ARCH_NO_REG));
+	if (reg == m->b->elf->arch->sp)
+		word = build_with(m->b, OP_ADD, word, m->ev->sp_shift);
 	if (is_typed)
 		push(m, typed_read(m->b, place_in_word(m->b, word), read_type(m)));
 	else
@@ -253,8 +254,7 @@ static struct typed entry_value(struct machine *m)
 	struct machine *inner = ARENA_NEW(m->b->arena, struct machine);
 	bool was_at_entry = m->b->at_entry;
 
-	*inner = (struct machine){ ev, m->b, m->unit, cursor_sub(&m->code, cursor_uleb(&m->code)),
-				   m->fuel };
+	*inner = (struct machine){ ev, m->b, m->unit, cursor_sub(&m->code, cursor_uleb(&m->code)) };
 	if (ev->entry == ENTRY_UNKNOWN)
 		return typed_generic(build_missing(m->b, VALUE_OPTIMIZED_OUT));
 	m->b->at_entry |= ev->entry == ENTRY_BY_COMPANION;
@@ -287,9 +287,11 @@ static bool run_context(struct machine *m, unsigned code)
 	case DW_OP_GNU_entry_value:
 		push(m, entry_value(m));
 		return true;
-	case DW_OP_GNU_parameter_ref: /* only the caller's frame knows it */
-		cursor_u32(&m->code);
-		push_word(m, build_missing(b, VALUE_OPTIMIZED_OUT));
+	case DW_OP_GNU_parameter_ref:
+		if (!m->unit || !dwarf_die_in_unit(m->unit, cursor_u32(&m->code), &die))
+			return false;
+		push_word(m, m->ev->dropped_argument ? m->ev->dropped_argument(m->ev, &die)
+						     : build_missing(b, VALUE_OPTIMIZED_OUT));
 		return true;
 	case DW_OP_GNU_variable_value:
 		if (!read_reference(m, &die))
@@ -344,7 +346,8 @@ static void run_both_ways(struct machine *m, node condition, uint64_t target)
 		m->outcome = FAILED;
 		return;
 	}
-	push(m, typed_select(m->b, condition, pop(taken), pop(m)));
+	struct typed if_so = pop(taken), if_not = pop(m);
+	push(m, typed_select(m->b, condition, if_so, if_not));
 }
 
 static bool run_jump(struct machine *m, unsigned code)
@@ -389,11 +392,11 @@ static void run(struct machine *m)
 		bool has_ended = m->outcome != IN_MEMORY;
 		size_t group = 0;
 
-		if (!*m->fuel || (has_ended && code != DW_OP_GNU_uninit && code != DW_OP_nop)) {
+		if (!m->ev->fuel || (has_ended && code != DW_OP_GNU_uninit && code != DW_OP_nop)) {
 			m->outcome = FAILED;
 			break;
 		}
-		--*m->fuel;
+		m->ev->fuel--;
 		while (group < COUNT(groups) && !groups[group](m, code))
 			group++;
 		if (group == COUNT(groups))
@@ -416,16 +419,17 @@ static struct place result_of(struct machine *m)
 
 struct place evaluate_place(struct evaluator *ev, struct bytes expression, struct dwarf_unit *unit)
 {
-	unsigned fuel = MAX_OPERATIONS;
 	struct machine *m = ARENA_NEW(ev->builder->arena, struct machine);
 	struct place whole = { 0 };
 
-	*m = (struct machine){ ev, ev->builder, unit, cursor_at(expression, 0), &fuel };
+	*m = (struct machine){ ev, ev->builder, unit, cursor_at(expression, 0) };
+	if (!ev->depth)
+		ev->fuel = MAX_OPERATIONS;
 	do {
 		m->n = 0;
 		m->outcome = IN_MEMORY;
 		run(m);
-		if (m->outcome == FAILED || whole.n > MAX_PIECES)
+		if (m->outcome == FAILED || whole.n > MAX_PIECES || !ev->fuel)
 			return place_missing(m->b, VALUE_UNSUPPORTED);
 
 		struct place part = result_of(m);
@@ -436,6 +440,7 @@ struct place evaluate_place(struct evaluator *ev, struct bytes expression, struc
 		uint64_t size = cursor_uleb(&m->code), skip = in_bits ? cursor_uleb(&m->code) : 0;
 		if (m->code.bad || size > UINT32_MAX)
 			return place_missing(m->b, VALUE_UNSUPPORTED);
+		ev->fuel -= ev->fuel > 0;
 		place_append(m->b, &whole, place_after(m->b, part, skip),
 			     in_bits ? size : size * 8);
 	} while (cursor_left(&m->code));

@@ -18,7 +18,10 @@ struct evaluator {
 		ENTRY_BY_COMPANION,
 		ENTRY_UNKNOWN
 	} entry;
-	unsigned depth;
+	/* An argument that a clone no longer takes, as its caller describes it. May be NULL. */
+	node (*dropped_argument)(struct evaluator *ev, const struct die *parameter);
+	uint8_t sp_shift;     /* added to the stack pointer, to see it as the caller had it */
+	unsigned depth, fuel; /* shared by the expressions that one leads to */
 };
 
 /* What it cannot follow comes out as missing, never as a guess. `unit` may be NULL. */

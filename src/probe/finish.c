@@ -6,6 +6,7 @@
 struct result {
 	uint64_t word;
 	const uint8_t *bytes; /* of a read */
+	uint32_t size;
 	enum value_status status;
 };
 
@@ -90,7 +91,7 @@ static struct result run_read(const struct finish *f, const struct op *op)
 	if (is_checked && op->code == OP_READ &&
 	    !was_really_read(f, address->word, bytes, op->size))
 		return missing(is_null ? VALUE_NULL : VALUE_UNREADABLE);
-	return (struct result){ load_le(bytes, op->size), bytes, VALUE_OK };
+	return (struct result){ load_le(bytes, op->size), bytes, op->size, VALUE_OK };
 }
 
 static struct result run_op(const struct finish *f, const struct op *op)
@@ -117,6 +118,11 @@ static struct result run_op(const struct finish *f, const struct op *op)
 	}
 }
 
+static enum value_status status_of_bytes(const struct result *read, size_t size)
+{
+	return read->status || read->size >= size ? read->status : VALUE_UNSUPPORTED;
+}
+
 static void take_string(const struct finish *f, const struct result *peek, size_t room,
 			struct value_head *head)
 {
@@ -134,21 +140,24 @@ static void take_string(const struct finish *f, const struct result *peek, size_
 static enum value_status run_counted(const struct finish *f, const struct step *step,
 				     struct value_head *head, uint8_t *content)
 {
-	const struct result *peek = &f->results[step->op], *count = &f->results[step->count];
+	const struct result *count = &f->results[step->count];
 	size_t fits = (step->size - sizeof(*head)) / step->stride;
 	size_t length = MIN(count->word, fits), size = length * step->stride;
 
 	if (count->status || !count->word)
 		return count->status;
-	if (peek->status) {
-		head->status = (uint8_t)peek->status;
-	} else if (!was_really_read(f, head->address, peek->bytes, size)) {
-		head->status = VALUE_UNREADABLE;
-	} else {
-		head->length = (uint32_t)length;
-		head->is_cut = count->word > fits;
+	if (step->kind == STEP_SEQUENCE) {
+		const struct result *peek = &f->results[step->op];
+
+		head->status = (uint8_t)status_of_bytes(peek, size);
+		if (!head->status && !was_really_read(f, head->address, peek->bytes, size))
+			head->status = VALUE_UNREADABLE;
+		if (head->status)
+			return VALUE_OK;
 		memcpy(content, peek->bytes, size);
 	}
+	head->length = (uint32_t)length;
+	head->is_cut = count->word > fits;
 	return VALUE_OK;
 }
 
@@ -162,7 +171,7 @@ static enum value_status run_headed(const struct finish *f, const struct step *s
 
 	if (status)
 		return status;
-	if (step->kind == STEP_SEQUENCE) {
+	if (step->kind == STEP_SEQUENCE || step->kind == STEP_LENGTH) {
 		status = run_counted(f, step, &head, content);
 	} else if (step->kind == STEP_CODE) {
 		const char *name = f->input->function_at(f->input->process, head.address);
@@ -172,8 +181,8 @@ static enum value_status run_headed(const struct finish *f, const struct step *s
 			head.length = (uint32_t)length;
 			memcpy(content, name, head.length);
 		}
-	} else if (f->results[step->op].status) {
-		head.status = (uint8_t)f->results[step->op].status;
+	} else if (status_of_bytes(&f->results[step->op], room + 1)) {
+		head.status = (uint8_t)status_of_bytes(&f->results[step->op], room + 1);
 	} else {
 		take_string(f, &f->results[step->op], room, &head);
 		memcpy(content, f->results[step->op].bytes, head.length);
@@ -192,8 +201,9 @@ static enum value_status run_step(const struct finish *f, const struct step *ste
 		return run_headed(f, step, to);
 
 	const struct result *result = &f->results[step->op];
-	if (result->status)
-		return result->status;
+	enum value_status status = status_of_bytes(result, step->size > 8 ? step->size : 0);
+	if (status)
+		return status;
 	if (step->size > 8)
 		memcpy(to, result->bytes, step->size);
 	else
@@ -208,12 +218,21 @@ static struct value run_value(const struct finish *f, size_t index)
 	const struct vtype *type = f->program->fields[index].type;
 	struct storage to = f->storage[index];
 	enum value_status first = VALUE_OK;
-	size_t n_alike = 0;
+	size_t n_alike = 0, unused_from = 0, unused_to = 0;
 
 	for (size_t i = 0; i < plan->n_steps; i++) {
 		const struct step *step = &f->program->steps[plan->first_step + i];
-		enum value_status status = run_step(f, step, to.bytes + step->offset);
 
+		if (step->offset >= unused_from && step->offset < unused_to)
+			continue;
+		enum value_status status = run_step(f, step, to.bytes + step->offset);
+		if (step->kind == STEP_LENGTH) {
+			size_t length = status ? 0 : value_head_at(to.bytes + step->offset).length;
+
+			unused_from =
+				step->offset + sizeof(struct value_head) + length * step->stride;
+			unused_to = step->offset + step->size;
+		}
 		if (!status)
 			continue;
 		if (!first) {

@@ -3,6 +3,9 @@
 #include "base/cursor.h"
 #include "dwarf/scopes.h"
 #include "dwarf/types.h"
+#include "probe/code.h"
+#include "probe/convention.h"
+#include "probe/passed.h"
 
 #define MAX_SLOT_BYTES 64
 
@@ -212,14 +215,71 @@ static node variable_word(struct evaluator *ev, const struct die *variable)
 	return build_extend(ev->builder, word, (unsigned)size * 8, types_is_signed(&type));
 }
 
+node locate_array_count(struct locator *l, const struct die *array)
+{
+	struct builder *b = builder_of(l);
+	struct die subrange, holder;
+	struct attr bound;
+	node word;
+
+	if (!die_child(array, &subrange) || (!die_attr(&subrange, DW_AT_count, &bound) &&
+					     !die_attr(&subrange, DW_AT_upper_bound, &bound)))
+		return build_missing(b, VALUE_OPTIMIZED_OUT);
+	if (bound.class == ATTR_BLOCK)
+		word = evaluate_word(&l->evaluator, bound.block, bound.unit);
+	else if (bound.class == ATTR_REFERENCE && die_follow(&bound, &holder))
+		word = variable_word(&l->evaluator, &holder);
+	else
+		return build_missing(b, VALUE_OPTIMIZED_OUT);
+	return build_with(b, OP_ADD, word, bound.name == DW_AT_upper_bound);
+}
+
+static node dropped_argument(struct evaluator *ev, const struct die *parameter)
+{
+	struct locator *l = (struct locator *)ev;
+	bool was_at_entry = ev->builder->at_entry;
+
+	if (ev->entry == ENTRY_UNKNOWN || !l->site->scopes.n)
+		return build_missing(ev->builder, VALUE_OPTIMIZED_OUT);
+	ev->builder->at_entry |= ev->entry == ENTRY_BY_COMPANION;
+	node word = passed_argument(ev, l->site->module, function_of(l), parameter);
+	ev->builder->at_entry = was_at_entry;
+	ev->fuel /= 2;
+	return word;
+}
+
+void locate_offer_stand_ins(struct locator *l)
+{
+	struct builder *b = builder_of(l);
+	struct frame_row row;
+
+	if (l->evaluator.entry != ENTRY_BY_COMPANION ||
+	    !frame_find(module_frames(l->site->module), l->vaddr, &row))
+		return;
+	for (unsigned reg = 0; reg < ARCH_MAX_REGS && b->n_stand_ins < BUILD_MAX_STAND_INS; reg++) {
+		if (!(b->elf->arch->callee_saved >> reg & 1) || reg == b->elf->arch->sp)
+			continue;
+		node word = build_register(b, reg);
+		if (row.regs[reg].kind == FRAME_AT_OFFSET)
+			word = build_read(b,
+					  build_with(b, OP_ADD, locate_cfa(l),
+						     (uint64_t)row.regs[reg].offset),
+					  8);
+		if (!build_status(b, word))
+			b->stand_ins[b->n_stand_ins++] = word;
+	}
+}
+
 void locate_init(struct locator *l, struct builder *b, const struct site *site,
 		 const struct body *body, uint64_t vaddr)
 {
 	const struct body_insn *first = body_insn_at(body, body->entry);
 
-	*l = (struct locator){
-		{ b, frame_base, cfa, global, variable_word, ENTRY_UNKNOWN }, site, body, vaddr
-	};
+	*l = (struct locator){ { b, frame_base, cfa, global, variable_word, ENTRY_UNKNOWN,
+				 dropped_argument },
+			       site,
+			       body,
+			       vaddr };
 	/* A loop back to the first instruction would pass for a new call, with other registers. */
 	if (site->is_entry && vaddr == site->vaddr)
 		l->evaluator.entry = ENTRY_IS_NOW;
@@ -236,6 +296,9 @@ bool locate_is_plain(struct locator *l)
 			       die_flag(function_of(l), DW_AT_GNU_all_call_sites);
 	struct die_list variables = { 0 };
 
+	/* The last level on the command line is the one that counts. */
+	while (level && strstr(level + 1, " -O"))
+		level = strstr(level + 1, " -O");
 	if (l->style != STYLE_UNKNOWN)
 		return l->style == STYLE_PLAIN;
 
@@ -355,13 +418,15 @@ static bool is_not_stored(struct locator *l, const struct die *variable, struct 
 		return false;
 	if (is_whole)
 		types_size(&type, &size);
+	bool is_outside = reg == ARCH_NO_REG && slot.base == ARCH_NO_REG &&
+			  prologue_is_ahead(l->body, l->vaddr, slot.offset, b->arena);
 
 	if (is_parameter && reg == ARCH_NO_REG && is_inlined && l->site->is_inlined &&
 	    !locate_is_plain(l)) {
 		struct prologue p = prologue_read(l->body, function_of(l), l->vaddr, b->arena);
 
 		stored_at = trace_stores(l, &p, slot, size, &coming);
-		return stored_at && stored_at <= p.last_in_step;
+		return is_outside || (stored_at && stored_at <= p.last_in_step);
 	}
 	if (is_parameter && reg == ARCH_NO_REG && !is_inlined)
 		stored_at = trace_stores(l, prologue_of(l), slot, size, &coming);
@@ -376,7 +441,8 @@ static bool is_not_stored(struct locator *l, const struct die *variable, struct 
 	if (stored_at)
 		propose(l, stored_at);
 	/* With no store in sight, only an address that the user chose gets gdb's trust. */
-	return is_before(l, stored_at ? stored_at : end) || (!stored_at && l->site->is_entry);
+	return is_outside || is_before(l, stored_at ? stored_at : end) ||
+	       (!stored_at && l->site->is_entry);
 }
 
 static struct place constant_place(struct builder *b, const struct attr *constant,
@@ -423,7 +489,75 @@ static struct place declared_place(struct locator *l, const struct die *variable
 	return place_in_memory(b, locate_symbol(l, symbol, name));
 }
 
-struct place locate_variable(struct locator *l, const struct die *variable)
+static bool is_call_out(const struct body *body, const struct insn *insn)
+{
+	return insn->kind == INSN_INDIRECT_CALL ||
+	       (insn->kind == INSN_CALL && code_is_plt(body->module, insn->target));
+}
+
+/* gcc can give up tracking a function's variables. It then names one register for each, which
+ * shows where that register cannot outlive the function's calls. */
+static bool is_untracked(struct locator *l)
+{
+	struct builder *b = builder_of(l);
+	struct die_list variables = { 0 };
+	bool has_scratch = false;
+
+	if (l->knows_tracking || !str_starts(function_of(l)->unit->producer, "GNU"))
+		return l->is_untracked;
+	l->knows_tracking = true;
+	scopes_variables(function_of(l), b->arena, &variables);
+	for (size_t i = 0; i < variables.n; i++) {
+		struct location_list list = { 0 };
+
+		if (!ranges_locations(&variables.at[i], DW_AT_location, b->arena, &list))
+			continue;
+		if (!is_single(&list))
+			return false;
+		unsigned reg = lone_register(list.at[0].expression);
+		has_scratch |= reg != ARCH_NO_REG && !(b->elf->arch->callee_saved >> reg & 1);
+	}
+	for (size_t i = 0; has_scratch && i + 1 < l->body->n; i++)
+		l->is_untracked |= is_call_out(l->body, &l->body->at[i].insn);
+	return l->is_untracked;
+}
+
+static bool has_frame_pointer(struct locator *l)
+{
+	struct frame_rule in_body;
+
+	return cfa_rule_at(l, prologue_of(l)->end, &in_body) &&
+	       in_body.reg == l->site->module->elf->arch->fp;
+}
+
+/* Whether every caller passes all arguments by the convention. Optimising, clang passes junk for
+ * an unused one, and either compiler may rearrange those of a function that is not exported. */
+static bool keeps_convention(struct locator *l)
+{
+	const struct dwarf_unit *unit = function_of(l)->unit;
+	const struct symbol *symbol = code_symbol(l->site->module, l->body->entry);
+
+	if (!str_starts(unit->producer, "GNU"))
+		return strstr(unit->producer, "clang version") && unit->language != DW_LANG_Rust &&
+		       locate_is_plain(l) && has_frame_pointer(l);
+	return symbol && symbol->vaddr == l->body->entry && !strchr(symbol->name, '.') &&
+	       (symbol->is_global || locate_is_plain(l));
+}
+
+/* At a call's start, the convention knows a parameter that the debug info does not. */
+static struct place or_as_passed(struct locator *l, const struct die *variable, struct place place)
+{
+	struct builder *b = builder_of(l);
+	struct place passed;
+
+	if (variable->tag != DW_TAG_formal_parameter || l->evaluator.entry != ENTRY_IS_NOW ||
+	    l->site->scopes.n != 1 || !build_status(b, place_word(b, place, 8)) ||
+	    !keeps_convention(l) || !convention_parameter(b, function_of(l), variable, &passed))
+		return place;
+	return passed;
+}
+
+static struct place described_place(struct locator *l, const struct die *variable)
 {
 	struct builder *b = builder_of(l);
 	struct location_list list = { 0 };
@@ -441,10 +575,20 @@ struct place locate_variable(struct locator *l, const struct die *variable)
 	const struct location *location = location_at(l, &list);
 	if (!location)
 		return place_missing(b, VALUE_OPTIMIZED_OUT);
+	unsigned reg = lone_register(location->expression);
+	if (is_single(&list) && l->site->scopes.n && reg != ARCH_NO_REG && is_untracked(l) &&
+	    (variable->tag != DW_TAG_formal_parameter || b->elf->arch->callee_saved >> reg & 1 ||
+	     !prologue_keeps(l->body, l->vaddr, reg, b->arena)))
+		return place_missing(b, VALUE_OPTIMIZED_OUT);
 	if (is_single(&list) && l->site->scopes.n &&
 	    is_not_stored(l, variable, location->expression, &instead))
 		return instead;
 	return evaluate_place(&l->evaluator, location->expression, location->unit);
+}
+
+struct place locate_variable(struct locator *l, const struct die *variable)
+{
+	return or_as_passed(l, variable, described_place(l, variable));
 }
 
 bool locate_is_clone(const struct locator *l)

@@ -21,6 +21,7 @@ struct locator {
 		STYLE_OPTIMISED,
 		STYLE_PLAIN
 	} style;
+	bool knows_tracking, is_untracked;
 };
 
 void locate_init(struct locator *l, struct builder *b, const struct site *site,
@@ -32,6 +33,12 @@ struct place locate_variable(struct locator *l, const struct die *variable);
 node locate_symbol(struct locator *l, const struct symbol *symbol, const char *name);
 
 node locate_cfa(struct locator *l);
+
+/* Lets the builder follow pointers that are known only from the call's entry. */
+void locate_offer_stand_ins(struct locator *l);
+
+/* The length of a variable-length array. */
+node locate_array_count(struct locator *l, const struct die *array);
 
 /* Whether the function keeps every variable in its frame, as unoptimised code does. */
 bool locate_is_plain(struct locator *l);

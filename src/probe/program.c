@@ -174,19 +174,22 @@ static bool step_is_sound(const struct program *p, const struct step *step, uint
 		return false;
 
 	const struct op *op = step->op < p->n_ops ? &p->ops[step->op] : NULL;
-	bool is_missing = op && op->code == OP_MISSING;
+	/* What a choice holds is checked at each hit. */
+	bool needs_no_room = op && (op->code == OP_MISSING || op->code == OP_SELECT);
 	uint32_t readable = op && (op->code == OP_READ || op->code == OP_PEEK) ? op->size : 0;
 	bool has_head = step->size >= sizeof(struct value_head) && step->address < p->n_ops;
 	uint32_t room = step->size - (uint32_t)sizeof(struct value_head);
 
 	switch (step->kind) {
 	case STEP_COPY:
-		return op && (is_missing || step->size <= MAX(readable, 8));
+		return op && (needs_no_room || step->size <= MAX(readable, 8));
 	case STEP_STRING:
-		return has_head && (is_missing || readable > room);
+		return has_head && (needs_no_room || readable > room);
 	case STEP_SEQUENCE:
-		return has_head && op && (is_missing || readable >= room) &&
+		return has_head && op && (needs_no_room || readable >= room) &&
 		       step->count < p->n_ops && step->stride;
+	case STEP_LENGTH:
+		return has_head && step->count < p->n_ops && step->stride;
 	case STEP_CODE:
 		return has_head;
 	case STEP_COMM:

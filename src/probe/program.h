@@ -90,6 +90,8 @@ enum step_kind {
 	STEP_SEQUENCE, /* the same, with `count` elements of `stride` bytes */
 	STEP_CODE,     /* a value_head and the name of the function at `address` */
 	STEP_COMM,     /* the thread's name */
+	/* Only the value_head of a sequence. Later steps fill its elements, as far as it goes. */
+	STEP_LENGTH,
 	STEP_KIND_COUNT,
 };
 

@@ -1,6 +1,7 @@
 #include "probe/prologue.h"
 
 #include "dwarf/lines.h"
+#include "probe/flow.h"
 
 #define MAX_INSTRUCTIONS 400
 
@@ -163,4 +164,55 @@ bool prologue_store_hits(const struct prologue_store *store, struct slot slot, u
 								: store->slot.offset) -
 			    (uint64_t)slot.offset);
 	return *offset > -(int64_t)store->size && (*offset < 0 || (uint64_t)*offset < size);
+}
+
+/* `row` is kept between calls, since it mostly holds for the next instruction too. */
+static bool lacks_slot(const struct body *body, uint64_t vaddr, int64_t offset,
+		       struct frame_row *row)
+{
+	if ((vaddr < row->start || vaddr >= row->end) &&
+	    !frame_find(module_frames(body->module), vaddr, row))
+		return false;
+	return row->cfa.kind == FRAME_IN_REGISTER && row->cfa.reg == body->module->elf->arch->sp &&
+	       offset < 0 && -(uint64_t)offset > (uint64_t)row->cfa.offset;
+}
+
+bool prologue_is_ahead(const struct body *body, uint64_t vaddr, int64_t offset, struct arena *a)
+{
+	struct frame_row row = { 0 };
+	bool is_reached = false, grows = false;
+
+	if (!lacks_slot(body, vaddr, offset, &row))
+		return false;
+
+	struct flow flow = flow_over(body, a);
+	flow_add(&flow, body_insn_at(body, body->entry));
+	for (const struct body_insn *at; (at = flow_next(&flow));) {
+		is_reached |= at->vaddr == vaddr;
+		if (lacks_slot(body, at->vaddr, offset, &row))
+			flow_add_successors(&flow, at);
+		else
+			grows = true;
+	}
+	/* A frame that never grows so far has the slot in the red zone. */
+	return is_reached && grows;
+}
+
+bool prologue_keeps(const struct body *body, uint64_t vaddr, unsigned reg, struct arena *a)
+{
+	struct flow flow = flow_over(body, a);
+
+	for (size_t i = 0; i < body->n; i++) {
+		const struct insn *insn = &body->at[i].insn;
+
+		if (insn->regs_written >> reg & 1 || insn->kind == INSN_CALL ||
+		    insn->kind == INSN_INDIRECT_CALL)
+			flow_add_successors(&flow, &body->at[i]);
+	}
+	for (const struct body_insn *at; (at = flow_next(&flow));) {
+		if (at->vaddr == vaddr)
+			return false;
+		flow_add_successors(&flow, at);
+	}
+	return true;
 }

@@ -40,3 +40,10 @@ struct prologue prologue_read(const struct body *body, const struct die *functio
 /* Whether `store` writes into `size` bytes at `slot`, and where it starts from there. */
 bool prologue_store_hits(const struct prologue_store *store, struct slot slot, uint64_t size,
 			 int64_t *offset);
+
+/* Whether control can come to `vaddr` before the frame has grown to hold the slot at the CFA plus
+ * `offset`, as on the early way out of a function that sets up its frame only when it must. */
+bool prologue_is_ahead(const struct body *body, uint64_t vaddr, int64_t offset, struct arena *a);
+
+/* Whether `reg` at `vaddr` surely holds what it did at the entry. */
+bool prologue_keeps(const struct body *body, uint64_t vaddr, unsigned reg, struct arena *a);

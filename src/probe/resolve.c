@@ -3,13 +3,12 @@
 #include <inttypes.h>
 
 #include "base/suggest.h"
-#include "dwarf/names.h"
-#include "dwarf/scopes.h"
 #include "probe/container.h"
 #include "probe/convention.h"
+#include "probe/lookup.h"
 #include "probe/marker.h"
 
-#define MAX_TYPE_CANDIDATES 64
+#define MAX_OFFERED_TYPES 200
 
 static struct builder *builder_of(const struct resolver *r)
 {
@@ -32,38 +31,6 @@ static void read_at_entry(struct resolver *r, bool at_entry)
 	builder_of(r)->at_entry = at_entry && r->is_return;
 }
 
-static bool is_function(const struct die *scope)
-{
-	return scope->tag == DW_TAG_subprogram || scope->tag == DW_TAG_inlined_subroutine;
-}
-
-static bool is_listed(const struct die_list *list, const char *name)
-{
-	for (size_t i = 0; i < list->n; i++)
-		if (str_equal(die_name(&list->at[i]), name))
-			return true;
-	return false;
-}
-
-/* Innermost first, up to the function: an inlined copy does not see its caller's variables. */
-static struct die_list in_scope(const struct site *site, struct arena *a)
-{
-	struct die_list found = { 0 };
-
-	for (size_t i = site->scopes.n; i--;) {
-		struct die_list declared = { 0 };
-
-		scopes_variables(&site->scopes.at[i], a, &declared);
-		for (size_t j = 0; j < declared.n; j++)
-			if (die_name(&declared.at[j]) &&
-			    !is_listed(&found, die_name(&declared.at[j])))
-				*ARENA_PUSH(a, &found) = declared.at[j];
-		if (is_function(&site->scopes.at[i]))
-			break;
-	}
-	return found;
-}
-
 static bool is_go_result(const struct die *variable)
 {
 	return variable->unit->language == DW_LANG_Go &&
@@ -77,7 +44,7 @@ static bool is_parameter(const struct die *variable)
 
 void resolve_visible(const struct site *site, bool locals, struct arena *a, struct die_list *out)
 {
-	struct die_list all = in_scope(site, a);
+	struct die_list all = lookup_locals(site, a);
 
 	for (size_t i = 0; i < all.n; i++)
 		if (is_parameter(&all.at[i]))
@@ -93,16 +60,6 @@ static struct object dereference(struct resolver *r, struct object pointer)
 {
 	return (struct object){ ctype_target(pointer.type),
 				shape_pointee(r->current, pointer.place) };
-}
-
-static bool has_fixed_address(const struct die *variable)
-{
-	struct attr location;
-
-	return die_attr(variable, DW_AT_location, &location) && location.class == ATTR_BLOCK &&
-	       location.block.n &&
-	       (location.block.at[0] == DW_OP_addr || location.block.at[0] == DW_OP_addrx ||
-		location.block.at[0] == DW_OP_GNU_addr_index);
 }
 
 static struct object locate(struct resolver *r, const struct die *variable, bool at_entry)
@@ -121,7 +78,7 @@ struct object resolve_variable(struct resolver *r, const struct die *variable)
 {
 	struct builder *b = builder_of(r);
 
-	if (!r->is_return || is_parameter(variable) || has_fixed_address(variable))
+	if (!r->is_return || is_parameter(variable) || lookup_is_static(variable))
 		return locate(r, variable, is_parameter(variable));
 
 	read_at_entry(r, false);
@@ -147,7 +104,7 @@ static struct object member_of(struct resolver *r, struct object whole,
 static bool find_local(struct resolver *r, const char *name, struct suggest *near,
 		       struct object *out)
 {
-	struct die_list all = in_scope(site_of(r), builder_of(r)->arena);
+	struct die_list all = lookup_locals(site_of(r), builder_of(r)->arena);
 	struct type_member member;
 
 	for (size_t i = 0; i < all.n; i++) {
@@ -175,146 +132,12 @@ static bool find_local(struct resolver *r, const char *name, struct suggest *nea
 	return false;
 }
 
-static const char *last_part(const char *name)
-{
-	for (const char *colons; (colons = strstr(name, "::"));)
-		name = colons + 2;
-	return name;
-}
-
-/* 0 if `wanted` does not name the entry. Higher is better: the name as seen from the probed
- * function, then from the top level, then the end of some longer name. */
-static size_t name_rank(const struct resolver *r, const struct die *die, const char *wanted)
-{
-	const char *full = die_name(die) && str_equal(die_name(die), last_part(wanted))
-				   ? die_qualified_name(die, builder_of(r)->arena)
-				   : NULL;
-	const char *func = site_of(r)->func;
-
-	if (!full || !str_ends(full, wanted))
-		return 0;
-
-	size_t prefix = strlen(full) - strlen(wanted);
-	if (prefix && full[prefix - 1] != ':')
-		return 0;
-	return !prefix || (func && !strncmp(func, full, prefix)) ? 2 + prefix : 1;
-}
-
-static uint64_t fixed_address(const struct die *variable)
-{
-	struct attr location;
-
-	return die_attr(variable, DW_AT_location, &location) && location.block.n == 9
-		       ? load_le(location.block.at + 1, 8)
-		       : variable->offset;
-}
-
-/* Statics of one name in several other files are ambiguous, and none of them is picked. */
-static const struct die *best_global(const struct resolver *r, const struct die_list *list,
-				     const char *name, bool *is_ambiguous)
-{
-	const struct die *best = NULL;
-	size_t best_rank = 0;
-
-	for (size_t i = 0; i < list->n; i++) {
-		size_t rank = name_rank(r, &list->at[i], name);
-
-		rank = rank ? rank * 2 + die_flag(&list->at[i], DW_AT_external) : 0;
-		if (rank > best_rank) {
-			best = &list->at[i];
-			best_rank = rank;
-			*is_ambiguous = false;
-		} else if (best && rank == best_rank && has_fixed_address(best) &&
-			   has_fixed_address(&list->at[i]) &&
-			   fixed_address(best) != fixed_address(&list->at[i])) {
-			*is_ambiguous = true;
-		}
-	}
-	return best;
-}
-
-static struct die root_of(struct die die)
-{
-	while (die_parent(&die, &die))
-		continue;
-	return die;
-}
-
-/* After link-time optimisation a source file's unit only describes its variables: the entry that
- * places one lies in another unit, and refers back to it. */
-static const struct die *placed_copy(const struct die_list *everywhere, const struct die *described)
-{
-	for (size_t i = 0; i < everywhere->n; i++) {
-		struct die origin = die_origin(&everywhere->at[i]);
-
-		if (die_same(&origin, described))
-			return &everywhere->at[i];
-	}
-	return NULL;
-}
-
-static const struct die *find_global(struct resolver *r, const char *name, struct suggest *near,
-				     bool *is_ambiguous)
-{
-	const struct site *site = site_of(r);
-	struct arena *a = builder_of(r)->arena;
-	struct dwarf *dw = module_dwarf(site->module, NULL);
-	struct die_list in_unit = { 0 }, everywhere = { 0 };
-	struct attr attr;
-
-	if (!dw)
-		return NULL;
-	for (size_t i = site->scopes.n; i-- && !in_unit.n;) {
-		if (is_function(&site->scopes.at[i])) {
-			struct die root = root_of(die_origin(&site->scopes.at[i]));
-
-			scopes_unit_variables(&root, a, &in_unit);
-		}
-	}
-	for (size_t i = 0; i < in_unit.n; i++)
-		if (die_name(&in_unit.at[i]))
-			suggest_offer(near, die_name(&in_unit.at[i]));
-
-	const struct die *own = best_global(r, &in_unit, name, is_ambiguous);
-	if (own &&
-	    (die_attr(own, DW_AT_location, &attr) || die_attr(own, DW_AT_const_value, &attr)))
-		return own;
-
-	names_globals(dw, last_part(name), a, &everywhere);
-	const struct die *placed = own ? placed_copy(&everywhere, own) : NULL;
-	if (placed || (own && !die_flag(own, DW_AT_external)))
-		return placed ? placed : own;
-
-	const struct die *other = best_global(r, &everywhere, name, is_ambiguous);
-	if (own && (!other || !die_flag(other, DW_AT_external))) {
-		*is_ambiguous = false;
-		return own;
-	}
-	return other;
-}
-
 static bool find_symbol(struct resolver *r, const char *name, struct object *out,
 			bool *is_ambiguous)
 {
 	struct builder *b = builder_of(r);
-	struct symbols *symbols = module_symbols(site_of(r)->module);
-	struct symbol_list named = { 0 };
-	const struct symbol *best = NULL;
+	const struct symbol *best = lookup_symbol(site_of(r), name, b->arena, is_ambiguous);
 
-	symbols_named(symbols, name, b->arena, &named);
-	for (size_t i = 0; i < named.n; i++) {
-		const struct symbol *s = named.at[i];
-
-		if ((s->kind != SYMBOL_DATA && s->kind != SYMBOL_TLS) ||
-		    (best && s->is_old_version))
-			continue;
-		if (!best || s->is_global) {
-			best = s;
-			*is_ambiguous = false;
-		} else if (!best->is_global && best->vaddr != s->vaddr) {
-			*is_ambiguous = true;
-		}
-	}
 	if (!best)
 		return false;
 
@@ -351,15 +174,15 @@ static bool resolve_name(struct resolver *r, const char *name, struct object *ou
 	if (find_local(r, name, &near, out))
 		return true;
 
-	const struct die *global = find_global(r, name, &near, &is_ambiguous);
+	const struct die *global = lookup_global(site, name, a, &near, &is_ambiguous);
 	if (!global && site->is_go && site->func && !strchr(name, '.')) {
 		const char *dot = strchr(path_base(site->func), '.');
 
 		if (dot)
-			global = find_global(r,
-					     arena_printf(a, "%.*s.%s", (int)(dot - site->func),
-							  site->func, name),
-					     &near, &is_ambiguous);
+			global = lookup_global(site,
+					       arena_printf(a, "%.*s.%s", (int)(dot - site->func),
+							    site->func, name),
+					       a, &near, &is_ambiguous);
 	}
 	if (global)
 		*out = locate(r, global, false);
@@ -395,18 +218,20 @@ static bool wrong_type(struct resolver *r, const struct expr *expr, struct ctype
 			  expr->text);
 }
 
-static void offer_members(const struct die *type, struct suggest *near, unsigned depth,
+static void offer_members(const struct die *type, struct suggest *near, unsigned *budget,
 			  struct arena *a)
 {
 	struct type_member_list members = { 0 };
 
-	if (depth)
-		types_members(type, a, &members);
+	if (!*budget)
+		return;
+	--*budget;
+	types_members(type, a, &members);
 	for (size_t i = 0; i < members.n; i++) {
 		if (members.at[i].name && !members.at[i].is_base)
 			suggest_offer(near, members.at[i].name);
 		else
-			offer_members(&members.at[i].type, near, depth - 1, a);
+			offer_members(&members.at[i].type, near, budget, a);
 	}
 }
 
@@ -445,7 +270,7 @@ static bool resolve_member(struct resolver *r, const struct expr *expr, struct o
 			e, "take it from another file with --types FILE, and cast: ((%s *)%s)->%s",
 			ctype_name(whole.type, a), expr->of->text, expr->name);
 	}
-	offer_members(&definition, &near, 4, a);
+	offer_members(&definition, &near, &(unsigned){ MAX_OFFERED_TYPES }, a);
 	err_set(e, ERR_NOT_FOUND, "%s has no member '%s'", ctype_name(whole.type, a), expr->name);
 	return near.n ? err_remedy(e, "%s", suggest_text(&near, a))
 		      : err_remedy(e, "ask for the whole struct to see its members");
@@ -491,13 +316,24 @@ static struct place element_at(struct builder *b, struct place first, node index
 			     build_status(b, index) ? build_status(b, index) : VALUE_OUT_OF_REACH);
 }
 
+/* What lies past a vector's length is no element, though it can often be read. */
+static struct place only_if(struct builder *b, node is_inside, struct place element)
+{
+	node address;
+
+	if (!place_address(b, element, 0, &address))
+		return element;
+	return place_in_memory(
+		b, build_select(b, is_inside, address, build_missing(b, VALUE_OUTSIDE_WINDOW)));
+}
+
 static bool resolve_element(struct resolver *r, const struct expr *expr, struct object *out,
 			    struct err *e)
 {
 	struct builder *b = builder_of(r);
 	uint64_t stride = 0, count = TYPE_UNKNOWN_COUNT;
 	node index = build_constant(b, 0);
-	struct container container;
+	struct container container = { .count = PROGRAM_NONE };
 	struct object of, first;
 
 	if (!resolve_expr(r, expr->of, &of, e) ||
@@ -525,6 +361,9 @@ static bool resolve_element(struct resolver *r, const struct expr *expr, struct 
 	*out = first;
 	if (expr->index)
 		out->place = element_at(b, first.place, index, stride, count);
+	if (container.count != PROGRAM_NONE)
+		out->place = only_if(b, build_binary(b, OP_LESS_UNSIGNED, index, container.count),
+				     out->place);
 	return true;
 }
 
@@ -551,65 +390,6 @@ static bool resolve_address(struct resolver *r, const struct expr *expr, struct 
 	return true;
 }
 
-static bool find_type_in(struct resolver *r, struct module *m, const char *name, unsigned tag,
-			 struct ctype *out)
-{
-	struct dwarf *dw = m ? module_dwarf(m, NULL) : NULL;
-	const struct site *site = site_of(r);
-	struct die_list found = { 0 };
-	size_t best_rank = 0;
-
-	if (dw)
-		names_types(dw, last_part(name), MAX_TYPE_CANDIDATES, builder_of(r)->arena, &found);
-	for (size_t i = 0; i < found.n; i++) {
-		const struct die *die = &found.at[i];
-		bool is_class = die->tag == DW_TAG_structure_type || die->tag == DW_TAG_class_type;
-		size_t rank = !tag || tag == die->tag || (tag == DW_TAG_structure_type && is_class)
-				      ? name_rank(r, die, name)
-				      : 0;
-
-		rank = rank ? rank * 2 + (site->scopes.n && site->scopes.at[0].unit == die->unit)
-			    : 0;
-		if (rank > best_rank) {
-			best_rank = rank;
-			*out = ctype_from_die(*die);
-		}
-	}
-	return best_rank > 0;
-}
-
-static bool find_type(struct resolver *r, const char *text, struct ctype *out, struct err *e)
-{
-	static const struct {
-		const char *word;
-		unsigned tag;
-	} keywords[] = {
-		{ "const ", 0 },
-		{ "volatile ", 0 },
-		{ "struct ", DW_TAG_structure_type },
-		{ "class ", DW_TAG_structure_type },
-		{ "union ", DW_TAG_union_type },
-		{ "enum ", DW_TAG_enumeration_type },
-	};
-	const char *name = text;
-	unsigned tag = 0;
-
-	for (size_t i = 0; i < COUNT(keywords); i++) {
-		if (str_starts(name, keywords[i].word)) {
-			name += strlen(keywords[i].word);
-			tag = keywords[i].tag;
-		}
-	}
-	if (ctype_builtin(name, builder_of(r)->elf->arch, out) ||
-	    find_type_in(r, r->types, name, tag, out) ||
-	    find_type_in(r, site_of(r)->module, name, tag, out))
-		return true;
-	err_set(e, ERR_NOT_FOUND, "no type '%s' in %s", text,
-		r->types ? r->types->path : site_of(r)->module->path);
-	return err_remedy(e, "--types FILE borrows types from any ELF file with debug info, such "
-			     "as one made by 'cc -g -fno-eliminate-unused-debug-types -c'");
-}
-
 static bool resolve_cast(struct resolver *r, const struct expr *expr, struct object *out,
 			 struct err *e)
 {
@@ -619,7 +399,8 @@ static bool resolve_cast(struct resolver *r, const struct expr *expr, struct obj
 	uint64_t size;
 	node word;
 
-	if (!find_type(r, expr->name, &type, e) || !resolve_expr(r, expr->of, &of, e))
+	if (!lookup_type(site_of(r), r->types, expr->name, b->arena, &type, e) ||
+	    !resolve_expr(r, expr->of, &of, e))
 		return false;
 	type.stars = (uint8_t)MIN(expr->number, FETCH_MAX_DEPTH + 1);
 	of = without_reference(r, of);

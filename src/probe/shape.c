@@ -4,6 +4,10 @@
 
 #define MAX_DEPTH 8
 #define MAX_PARTS 600
+#define MAX_VISITS 20000
+#define MAX_VARIANTS 64
+#define VIRTUAL_BASE_WINDOW 256
+#define ELEMENT_STRING_BYTES 64
 #define MAX_RICH_ELEMENTS 8 /* in a longer array, strings and functions show as their pointers */
 #define FUNCTION_NAME_BYTES 240
 #define HEAD ((uint32_t)sizeof(struct value_head))
@@ -36,12 +40,32 @@ struct place shape_pointee(struct locator *l, struct place place)
 	return place_in_memory(b, place_word(b, place, 64));
 }
 
+/* The kernel can follow a virtual base's pointers only where the base lies as guessed. */
+static struct place virtual_base_of(struct builder *b, struct place whole,
+				    const struct type_member *member)
+{
+	struct place holder = place_after(b, whole, member->virtual_base.holder_offset * 8);
+	node vtable = place_word(b, holder, 64), address;
+	uint64_t guess = member->virtual_base.guess;
+
+	if (build_status(b, vtable))
+		return place_in_word(b, vtable);
+	if (!member->virtual_base.slot || !place_address(b, holder, 0, &address))
+		return place_missing(b, VALUE_OUT_OF_REACH);
+
+	node offset = build_read(b, build_with(b, OP_SUB, vtable, member->virtual_base.slot), 8);
+	return place_in_memory(
+		b, build_select(b, build_with(b, OP_EQUAL, offset, guess),
+				build_with(b, OP_ADD, address, guess),
+				build_index(b, address, offset, 1, guess + VIRTUAL_BASE_WINDOW)));
+}
+
 struct place shape_member(struct builder *b, struct place whole, const struct type_member *member)
 {
-	struct place place = place_after(b, whole, member->bit_offset);
+	struct place place =
+		place_after(b, member->is_virtual_base ? virtual_base_of(b, whole, member) : whole,
+			    member->bit_offset);
 
-	if (member->is_virtual_base)
-		return place_missing(b, VALUE_OUT_OF_REACH);
 	if (!member->bit_size)
 		return place;
 	if (member->bit_size > 64)
@@ -98,7 +122,12 @@ const struct vtype *shape_string(struct shaper *s, struct place pointer, bool or
 			return shape_text(s, target, s->limits.string);
 	}
 
-	node address = place_word(b, pointer, 64), content = build_peek(b, address, room + 1);
+	/* A stand-in may fail, and a sure pointer is better than a string that is often missing. */
+	size_t n_stand_ins = b->n_stand_ins;
+	node address = place_word(b, pointer, 64);
+	b->n_stand_ins = or_pointer ? 0 : n_stand_ins;
+	node content = build_peek(b, address, room + 1);
+	b->n_stand_ins = n_stand_ins;
 	if (or_pointer && (!room || build_status(b, content) == VALUE_OUT_OF_REACH))
 		return shape_scalar(s, value_scalar_type(VT_POINTER, 8), pointer);
 	build_step(b, (struct step){ STEP_STRING, take(s, HEAD + room), HEAD + room, content,
@@ -155,7 +184,7 @@ static const struct vtype *as_laid_out(struct shaper *s, struct ctype type, unsi
 	uint64_t size;
 
 	if (!ctype_size(type, &size) || !size || size > s->limits.aggregate || depth > MAX_DEPTH ||
-	    ++s->parts > MAX_PARTS)
+	    ++s->parts > MAX_PARTS || ++s->visits > MAX_VISITS)
 		return NULL;
 	if (kind == CTYPE_STRUCT) {
 		struct die die = types_complete(&type.die);
@@ -177,9 +206,55 @@ static const struct vtype *as_laid_out(struct shaper *s, struct ctype type, unsi
 				       .count = (uint32_t)(size / inner->size), .element = inner });
 }
 
+static const struct vtype *each_element(struct shaper *s, struct ctype element, struct place place,
+					uint64_t stride, uint32_t count);
+
+static void take_back(struct shaper *s, struct shaper before, size_t n_steps)
+{
+	before.visits = s->visits;
+	*s = before;
+	builder_of(s)->steps.n = n_steps;
+}
+
+/* The first few of a vector of strings or vectors, each by its content; or NULL. */
+static const struct vtype *shape_nested(struct shaper *s, const struct container *c)
+{
+	struct builder *b = builder_of(s);
+	struct place first = place_in_memory(b, c->data);
+	struct shaper before = *s;
+	struct container inner;
+	size_t head = b->steps.n;
+	uint64_t stride;
+
+	if (s->is_in_sequence || !s->limits.inner_string || !ctype_size(c->element, &stride) ||
+	    !container_open(b, c->element, first, &inner))
+		return NULL;
+	build_step(b,
+		   (struct step){ STEP_LENGTH, take(s, HEAD), 0, PROGRAM_NONE, c->data, c->count });
+	s->is_in_sequence = true;
+	s->limits.inner_string = MIN(s->limits.inner_string, ELEMENT_STRING_BYTES);
+
+	const struct vtype *element = each_element(s, c->element, first, stride, MAX_RICH_ELEMENTS);
+	if (!element) {
+		take_back(s, before, head);
+		return NULL;
+	}
+	s->is_in_sequence = false;
+	s->limits = before.limits;
+	b->steps.at[head].size = s->used - before.used;
+	b->steps.at[head].stride = element->size;
+	return keep(s, (struct vtype){ VT_SLICE, s->used - before.used, .count = MAX_RICH_ELEMENTS,
+				       .element = element });
+}
+
 static const struct vtype *shape_container(struct shaper *s, const struct container *c)
 {
 	struct builder *b = builder_of(s);
+	const struct vtype *nested = c->is_text ? NULL : shape_nested(s, c);
+
+	if (nested)
+		return nested;
+
 	const struct vtype *element = c->is_text ? NULL : as_laid_out(s, c->element, s->depth + 1);
 	uint32_t stride = element ? element->size : 1,
 		 count = MAX(MAX(string_limit(s), 16) / stride, 1);
@@ -210,8 +285,7 @@ static const struct vtype *each_element(struct shaper *s, struct ctype element, 
 
 		first = first ? first : type;
 		if (!value_types_equal(first, type)) {
-			*s = before;
-			builder_of(s)->steps.n = n_steps;
+			take_back(s, before, n_steps);
 			return NULL;
 		}
 	}
@@ -288,6 +362,97 @@ static const char *member_name(const struct type_member_list *members, size_t in
 	return m->name ? m->name : type->kind == VT_STRUCT ? "" : "_";
 }
 
+const struct vtype *shape_tuple(struct shaper *s, const struct shape_part *parts, size_t n)
+{
+	struct vtype_member *out = arena_array(s->types, n, sizeof(*out));
+	uint32_t start = s->used;
+
+	s->depth++;
+	for (size_t i = 0; i < n; i++) {
+		out[i] = (struct vtype_member){ arena_strdup(s->types, parts[i].name),
+						.offset = s->used - start };
+		out[i].type = shape_object(s, parts[i].type, parts[i].place);
+	}
+	s->depth--;
+	return keep(s, (struct vtype){ VT_STRUCT, s->used - start, .count = (uint32_t)n,
+				       .members = out });
+}
+
+/* Which of the variants is the live one, counting from 0. */
+static node live_variant(struct builder *b, const struct type_variants *variants,
+			 struct place place)
+{
+	node index = build_missing(b, VALUE_UNREADABLE);
+	uint64_t size;
+
+	if (variants->n == 1)
+		return build_constant(b, 0);
+	if (!types_size(&variants->tag.type, &size) || !size || size > 8)
+		return build_missing(b, VALUE_UNSUPPORTED);
+
+	unsigned bits = (unsigned)size * 8;
+	node tag = build_extend(b, place_word(b, shape_member(b, place, &variants->tag), bits),
+				bits, false);
+	for (size_t i = 0; i < variants->n; i++)
+		if (variants->at[i].is_default)
+			index = build_constant(b, i);
+	for (size_t i = 0; i < variants->n; i++)
+		if (!variants->at[i].is_default)
+			index = build_select(
+				b,
+				build_with(b, OP_EQUAL, tag, bits_low(variants->at[i].tag, bits)),
+				build_constant(b, i), index);
+	return index;
+}
+
+static void guard_steps(struct builder *b, size_t first, node is_live)
+{
+	for (size_t i = first; i < b->steps.n; i++) {
+		node *part = b->steps.at[i].kind == STEP_COPY ? &b->steps.at[i].op
+							      : &b->steps.at[i].address;
+
+		*part = build_select(b, is_live, *part, build_missing(b, VALUE_NOT_IN_SCOPE));
+	}
+}
+
+/* A Rust enum: the live variant's name, then the fields of each variant that has any. */
+static const struct vtype *shape_variants(struct shaper *s, const struct die *die,
+					  struct place place)
+{
+	struct builder *b = builder_of(s);
+	struct type_variants variants = { 0 };
+
+	if (!types_variants(die, b->arena, &variants) || variants.n > MAX_VARIANTS)
+		return shape_missing(s, VALUE_UNSUPPORTED);
+
+	struct vtype_enumerator *names = arena_array(s->types, variants.n, sizeof(*names));
+	struct vtype_member *out = arena_array(s->types, variants.n + 1, sizeof(*out));
+	struct vtype name_type = { VT_ENUM, 1, .count = (uint32_t)variants.n,
+				   .enumerators = names };
+	node live = live_variant(b, &variants, place);
+	uint32_t start = s->used, n = 1;
+
+	out[0] = (struct vtype_member){ "variant", shape_scalar(s, keep(s, name_type),
+								place_in_word(b, live)) };
+	s->depth++;
+	for (size_t i = 0; i < variants.n; i++) {
+		const struct type_member *variant = &variants.at[i].member;
+		struct type_member_list fields = { 0 };
+		size_t first_step = b->steps.n;
+
+		names[i] = (struct vtype_enumerator){ arena_strdup(s->types, variant->name), i };
+		types_members(&variant->type, b->arena, &fields);
+		if (!fields.n)
+			continue;
+		out[n] = (struct vtype_member){ names[i].name, .offset = s->used - start };
+		out[n++].type = shape_object(s, ctype_from_die(variant->type),
+					     shape_member(b, place, variant));
+		guard_steps(b, first_step, build_with(b, OP_EQUAL, live, i));
+	}
+	s->depth--;
+	return keep(s, (struct vtype){ VT_STRUCT, s->used - start, .count = n, .members = out });
+}
+
 static const struct vtype *shape_struct(struct shaper *s, struct ctype type, struct place place)
 {
 	struct builder *b = builder_of(s);
@@ -295,9 +460,13 @@ static const struct vtype *shape_struct(struct shaper *s, struct ctype type, str
 	struct type_member_list members = { 0 };
 	uint32_t start = s->used, n = 0;
 
-	if (die_flag(&die, DW_AT_declaration) || types_has_variants(&die))
+	if (die_flag(&die, DW_AT_declaration))
 		return shape_missing(s, VALUE_UNSUPPORTED);
+	if (types_has_variants(&die))
+		return shape_variants(s, &die, place);
 	types_members(&die, b->arena, &members);
+	if (members.n > MAX_VISITS - s->visits)
+		return shape_missing(s, VALUE_TOO_LARGE);
 
 	struct vtype_member *out = arena_array(s->types, members.n, sizeof(*out));
 	uint32_t inner_string = s->limits.inner_string;
@@ -338,18 +507,38 @@ static const struct vtype *shape_number(struct shaper *s, struct ctype type, str
 	return shape_missing(s, VALUE_UNSUPPORTED);
 }
 
+static const struct vtype *shape_declared_array(struct shaper *s, struct ctype type,
+						struct place place)
+{
+	struct builder *b = builder_of(s);
+	struct container elements = { ctype_target(type) };
+	struct die array = types_peel(&type.die);
+	uint64_t stride;
+
+	if (ctype_count(type) == TYPE_UNKNOWN_COUNT && !type.dimension &&
+	    !ctype_is_char(elements.element, false) && ctype_size(elements.element, &stride) &&
+	    place_address(b, place, 0, &elements.data)) {
+		elements.count = locate_array_count(s->locator, &array);
+		if (!build_status(b, elements.count) &&
+		    !build_status(b, build_peek(b, elements.data, 1)))
+			return shape_container(s, &elements);
+	}
+	return shape_array(s, elements.element, place, ctype_count(type));
+}
+
 const struct vtype *shape_object(struct shaper *s, struct ctype type, struct place place)
 {
 	struct container container;
 
-	if (s->depth > MAX_DEPTH || s->parts > MAX_PARTS || s->bytes_read >= s->limits.aggregate)
+	if (s->depth > MAX_DEPTH || s->parts > MAX_PARTS || ++s->visits > MAX_VISITS ||
+	    s->bytes_read >= s->limits.aggregate)
 		return shape_missing(s, VALUE_TOO_LARGE);
 
 	switch (ctype_kind(type)) {
 	case CTYPE_SCALAR:
 		return shape_number(s, type, place);
 	case CTYPE_ARRAY:
-		return shape_array(s, ctype_target(type), place, ctype_count(type));
+		return shape_declared_array(s, type, place);
 	case CTYPE_REFERENCE:
 		if (s->depth || ctype_kind(ctype_target(type)) == CTYPE_REFERENCE)
 			break;

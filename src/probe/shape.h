@@ -11,6 +11,7 @@ struct shape_limits {
 	uint32_t string;       /* arrays too */
 	uint32_t inner_string; /* one inside a struct or array; with 0, only its pointer is shown */
 	uint32_t aggregate;
+	bool has_stand_ins; /* see struct builder */
 };
 
 struct shaper {
@@ -20,9 +21,20 @@ struct shaper {
 	uint32_t used; /* of the value's bytes */
 	uint32_t bytes_read;
 	unsigned depth, parts;
+	unsigned visits; /* unlike `parts`, never taken back */
+	bool is_in_sequence;
 };
 
 const struct vtype *shape_object(struct shaper *s, struct ctype type, struct place place);
+
+struct shape_part {
+	const char *name;
+	struct ctype type;
+	struct place place;
+};
+
+/* Separate objects as the members of one struct. */
+const struct vtype *shape_tuple(struct shaper *s, const struct shape_part *parts, size_t n);
 
 /* These force a view of it, as :TYPE does. */
 const struct vtype *shape_scalar(struct shaper *s, const struct vtype *type, struct place place);

@@ -1,0 +1,263 @@
+#include "probe/lookup.h"
+
+#include "dwarf/names.h"
+#include "dwarf/scopes.h"
+
+#define MAX_TYPE_CANDIDATES 64
+
+static bool is_function(const struct die *scope)
+{
+	return scope->tag == DW_TAG_subprogram || scope->tag == DW_TAG_inlined_subroutine;
+}
+
+static bool is_listed(const struct die_list *list, const char *name)
+{
+	for (size_t i = 0; i < list->n; i++)
+		if (str_equal(die_name(&list->at[i]), name))
+			return true;
+	return false;
+}
+
+/* A function's entry may also be the start of a block, as of a loop with its counter. */
+static struct die_list scopes_of(const struct site *site, struct arena *a)
+{
+	struct die_list all = { 0 };
+	size_t n = 1;
+
+	if (!site->is_entry || site->scopes.n != 1 ||
+	    !scopes_at(site->scopes.at[0].unit->dwarf, site->vaddr, a, &all) ||
+	    !die_same(&all.at[0], &site->scopes.at[0]) || !site->is_exact)
+		return site->scopes;
+	while (n < all.n && !is_function(&all.at[n]))
+		n++;
+	all.n = n;
+	return all;
+}
+
+struct die_list lookup_locals(const struct site *site, struct arena *a)
+{
+	struct die_list scopes = scopes_of(site, a), found = { 0 };
+
+	for (size_t i = scopes.n; i--;) {
+		struct die_list declared = { 0 };
+
+		scopes_variables(&scopes.at[i], a, &declared);
+		for (size_t j = 0; j < declared.n; j++)
+			if (die_name(&declared.at[j]) &&
+			    !is_listed(&found, die_name(&declared.at[j])))
+				*ARENA_PUSH(a, &found) = declared.at[j];
+		if (is_function(&scopes.at[i]))
+			break;
+	}
+	return found;
+}
+
+bool lookup_is_static(const struct die *variable)
+{
+	struct attr location;
+
+	return die_attr(variable, DW_AT_location, &location) && location.class == ATTR_BLOCK &&
+	       location.block.n &&
+	       (location.block.at[0] == DW_OP_addr || location.block.at[0] == DW_OP_addrx ||
+		location.block.at[0] == DW_OP_GNU_addr_index);
+}
+
+static const char *last_part(const char *name)
+{
+	for (const char *colons; (colons = strstr(name, "::"));)
+		name = colons + 2;
+	return name;
+}
+
+/* 0 if `wanted` does not name the entry. Higher is better: the name as seen from the probed
+ * function, then from the top level, then the end of some longer name. */
+static size_t name_rank(const struct site *site, struct arena *a, const struct die *die,
+			const char *wanted)
+{
+	const char *full = die_name(die) && str_equal(die_name(die), last_part(wanted))
+				   ? die_qualified_name(die, a)
+				   : NULL;
+	const char *func = site->func;
+
+	if (!full || !str_ends(full, wanted))
+		return 0;
+
+	size_t prefix = strlen(full) - strlen(wanted);
+	if (prefix && full[prefix - 1] != ':')
+		return 0;
+	return !prefix || (func && !strncmp(func, full, prefix)) ? 2 + prefix : 1;
+}
+
+static uint64_t fixed_address(const struct die *variable)
+{
+	struct attr location;
+
+	return die_attr(variable, DW_AT_location, &location) && location.block.n == 9
+		       ? load_le(location.block.at + 1, 8)
+		       : variable->offset;
+}
+
+/* Statics of one name in several other files are ambiguous, and none of them is picked. */
+static const struct die *best_global(const struct site *site, struct arena *a,
+				     const struct die_list *list, const char *name,
+				     bool *is_ambiguous)
+{
+	const struct die *best = NULL;
+	size_t best_rank = 0;
+
+	for (size_t i = 0; i < list->n; i++) {
+		size_t rank = name_rank(site, a, &list->at[i], name);
+
+		rank = rank ? rank * 2 + die_flag(&list->at[i], DW_AT_external) : 0;
+		if (rank > best_rank) {
+			best = &list->at[i];
+			best_rank = rank;
+			*is_ambiguous = false;
+		} else if (best && rank == best_rank && lookup_is_static(best) &&
+			   lookup_is_static(&list->at[i]) &&
+			   fixed_address(best) != fixed_address(&list->at[i])) {
+			*is_ambiguous = true;
+		}
+	}
+	return best;
+}
+
+static struct die root_of(struct die die)
+{
+	while (die_parent(&die, &die))
+		continue;
+	return die;
+}
+
+/* After link-time optimisation a source file's unit only describes its variables: the entry that
+ * places one lies in another unit, and refers back to it. */
+static const struct die *placed_copy(const struct die_list *everywhere, const struct die *described)
+{
+	for (size_t i = 0; i < everywhere->n; i++) {
+		struct die origin = die_origin(&everywhere->at[i]);
+
+		if (die_same(&origin, described))
+			return &everywhere->at[i];
+	}
+	return NULL;
+}
+
+const struct die *lookup_global(const struct site *site, const char *name, struct arena *a,
+				struct suggest *near, bool *is_ambiguous)
+{
+	struct dwarf *dw = module_dwarf(site->module, NULL);
+	struct die_list in_unit = { 0 }, everywhere = { 0 };
+	struct attr attr;
+
+	if (!dw)
+		return NULL;
+	for (size_t i = site->scopes.n; i-- && !in_unit.n;) {
+		if (is_function(&site->scopes.at[i])) {
+			struct die root = root_of(die_origin(&site->scopes.at[i]));
+
+			scopes_unit_variables(&root, a, &in_unit);
+		}
+	}
+	for (size_t i = 0; i < in_unit.n; i++)
+		if (die_name(&in_unit.at[i]))
+			suggest_offer(near, die_name(&in_unit.at[i]));
+
+	const struct die *own = best_global(site, a, &in_unit, name, is_ambiguous);
+	if (own &&
+	    (die_attr(own, DW_AT_location, &attr) || die_attr(own, DW_AT_const_value, &attr)))
+		return own;
+
+	names_globals(dw, last_part(name), a, &everywhere);
+	const struct die *placed = own ? placed_copy(&everywhere, own) : NULL;
+	if (placed || (own && !die_flag(own, DW_AT_external)))
+		return placed ? placed : own;
+
+	const struct die *other = best_global(site, a, &everywhere, name, is_ambiguous);
+	if (own && (!other || !die_flag(other, DW_AT_external))) {
+		*is_ambiguous = false;
+		return own;
+	}
+	return other;
+}
+
+const struct symbol *lookup_symbol(const struct site *site, const char *name, struct arena *a,
+				   bool *is_ambiguous)
+{
+	struct symbol_list named = { 0 };
+	const struct symbol *best = NULL;
+
+	symbols_named(module_symbols(site->module), name, a, &named);
+	for (size_t i = 0; i < named.n; i++) {
+		const struct symbol *s = named.at[i];
+
+		if ((s->kind != SYMBOL_DATA && s->kind != SYMBOL_TLS) ||
+		    (best && s->is_old_version))
+			continue;
+		if (!best || s->is_global) {
+			best = s;
+			*is_ambiguous = false;
+		} else if (!best->is_global && best->vaddr != s->vaddr) {
+			*is_ambiguous = true;
+		}
+	}
+	return best;
+}
+
+static bool find_type_in(const struct site *site, struct arena *a, struct module *m,
+			 const char *name, unsigned tag, struct ctype *out)
+{
+	struct dwarf *dw = m ? module_dwarf(m, NULL) : NULL;
+	struct die_list found = { 0 };
+	size_t best_rank = 0;
+
+	if (dw)
+		names_types(dw, last_part(name), MAX_TYPE_CANDIDATES, a, &found);
+	for (size_t i = 0; i < found.n; i++) {
+		const struct die *die = &found.at[i];
+		bool is_class = die->tag == DW_TAG_structure_type || die->tag == DW_TAG_class_type;
+		size_t rank = !tag || tag == die->tag || (tag == DW_TAG_structure_type && is_class)
+				      ? name_rank(site, a, die, name)
+				      : 0;
+
+		rank = rank ? rank * 2 + (site->scopes.n && site->scopes.at[0].unit == die->unit)
+			    : 0;
+		if (rank > best_rank) {
+			best_rank = rank;
+			*out = ctype_from_die(*die);
+		}
+	}
+	return best_rank > 0;
+}
+
+bool lookup_type(const struct site *site, struct module *types, const char *text, struct arena *a,
+		 struct ctype *out, struct err *e)
+{
+	static const struct {
+		const char *word;
+		unsigned tag;
+	} keywords[] = {
+		{ "const ", 0 },
+		{ "volatile ", 0 },
+		{ "struct ", DW_TAG_structure_type },
+		{ "class ", DW_TAG_structure_type },
+		{ "union ", DW_TAG_union_type },
+		{ "enum ", DW_TAG_enumeration_type },
+	};
+	const char *name = text;
+	unsigned tag = 0;
+
+	for (size_t i = 0; i < COUNT(keywords); i++) {
+		if (str_starts(name, keywords[i].word)) {
+			name += strlen(keywords[i].word);
+			tag = keywords[i].tag;
+		}
+	}
+	if (ctype_builtin(name, site->module->elf->arch, out) ||
+	    find_type_in(site, a, types, name, tag, out) ||
+	    find_type_in(site, a, site->module, name, tag, out))
+		return true;
+	err_set(e, ERR_NOT_FOUND, "no type '%s' in %s", text,
+		types ? types->path : site->module->path);
+	return err_remedy(e, "--types FILE borrows types from any ELF file with debug info, such "
+			     "as one made by 'cc -g -fno-eliminate-unused-debug-types -c'");
+}

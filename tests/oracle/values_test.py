@@ -1,0 +1,365 @@
+"""Compares vartap with gdb: every variable in scope, at the first hit of sampled addresses.
+
+    values_test.py                        the quick test
+    values_test.py --sites 400 [--seed N] the figures of docs/values.md
+    values_test.py --library FILE -- COMMAND...   any library that has debug info
+
+Both run the same deterministic program, with no address randomisation and no environment."""
+import argparse
+import collections
+import json
+import os
+import random
+import re
+import shutil
+import struct
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+VARTAP = os.environ.get("VARTAP", ROOT / "build/vartap")
+FIXTURES = ROOT / "fixtures/values"
+LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
+BUILDS = [f"{compiler} {level}" for compiler in ("gcc", "clang")
+          for level in ("-O0", "-O2", "-O3 -flto")]
+LEAST_SHARE = 0.97
+MOST_HITS = 1500  # a hotter site could overflow the ring, and lose another's first hit
+# System calls, traps, vector instructions and the prefixes that kernels refuse.
+UNPROBEABLE = re.compile(
+    rb"\x0f\x05|\x66*[\xf0\x2e\x3e\xc4\xc5\x62\xcc\xf4]|\x0f\x01|\xc[67]\xf8|\x0f\x0b")
+AGREES, MISSED, WRONG, EXTRA = "agrees", "missed", "wrong", "extra"
+
+
+class Skip(Exception):
+    pass
+
+
+def run(*command, **how):
+    if not shutil.which(command[0]):
+        raise Skip(f"needs {command[0]}")
+    done = subprocess.run([str(word) for word in command], capture_output=True, text=True,
+                          errors="replace", stdin=subprocess.DEVNULL, **how)
+    if done.returncode:
+        raise RuntimeError(f"{command[0]}: {done.stderr[-2000:]}")
+    return done
+
+
+def debug_file(file):
+    found = re.search(r"Build ID: (..)(\w+)", run("readelf", "-nW", file).stdout)
+    detached = found and f"/usr/lib/debug/.build-id/{found[1]}/{found[2]}.debug"
+    return detached if detached and os.path.exists(detached) else file
+
+
+def as_number(ours):
+    if isinstance(ours, str):
+        return int(ours, 16) if re.fullmatch("0x[0-9a-f]+", ours) else None
+    return ours if isinstance(ours, int) else None
+
+
+def same_text(ours, text, is_cut):
+    """Bytes that are no UTF-8 are replaced in JSON, so only the others count."""
+    def plain(letters):
+        return re.sub(r"[^\0-\x7f]", "", letters)
+    if not isinstance(ours, str) or text is None:
+        return False
+    ours, theirs = plain(ours), plain(bytes.fromhex(text).decode("latin-1"))
+    return theirs.startswith(ours) if is_cut else ours == theirs
+
+
+class Subject:
+    """A private file to probe, and a command that runs its code."""
+
+    def __init__(self, file, *command):
+        self.file = os.path.abspath(file)
+        self.command = [os.path.abspath(command[0]), *command[1:]]
+        self.debug = debug_file(self.file)
+        self.functions = collections.defaultdict(set)
+        for address, name in re.findall(r"^(\w+) [tTwWi] ([^@\n]+)", run("nm", self.debug).stdout,
+                                        re.M):
+            self.functions[name].add(int(address, 16))
+
+    def statements(self):
+        table = run("readelf", "-W", "--debug-dump=decodedline,no-follow-links", self.debug).stdout
+        rows = re.findall(r"^(\S+\.(?:c|cc|cpp|h|tcc)) +(\d+) +0x(\w+) .* x$", table, re.M)
+        if not rows:
+            raise Skip(f"needs debug info for {os.path.basename(self.file)}")
+        code = Path(self.file).read_bytes()
+        offset, start = (int(number, 16) for number in re.search(
+            r"LOAD +(\w+) (\w+) .* R E", run("readelf", "-lW", self.file).stdout).groups())
+        return {int(address, 16): f"{name}:{line}" for name, line, address in rows
+                if int(address, 16) >= start
+                and not UNPROBEABLE.match(code, int(address, 16) - start + offset)}
+
+    def vartap(self, *words):
+        return run("setarch", "-R", VARTAP, *words, "--", *self.command, env={})
+
+    def hits(self, text):
+        """Each event's hits from main() on, which is where gdb starts to look."""
+        found, has_started = collections.defaultdict(list), False
+        for line in text.split("\n")[:-1]:
+            hit = json.loads(line)
+            has_started |= hit["event"] == "started"
+            if has_started and hit["event"] != "started":
+                found[hit["event"]].append(hit)
+        return found
+
+    def trace(self, points, values, *options):
+        """`points` has event names as keys. Those that cannot be probed are taken out of it."""
+        while True:
+            specs = [f"{name}={point} {values}" for name, point in points.items()]
+            try:
+                self.vartap("trace", "--json", "-o", "hits", "-m", "16M", *options, "-x",
+                            self.command[0], "started=main+0", "-x", self.file, *specs)
+                return self.hits(Path("hits").read_text())
+            except RuntimeError as error:
+                words = re.findall(r"[\w.:]*\w", str(error))
+                for function, offset in re.findall(r"cannot probe ([\w.]+)\+?(\d*)", str(error)):
+                    words += [hex(at + int(offset or 0)) for at in self.functions[function]]
+                refused = [name for name, point in points.items() if point in words]
+                if not refused:
+                    raise
+                del points[refused[0]]
+
+    def record(self, points):
+        group = f"values_{os.getpid()}"
+        try:
+            run(VARTAP, "probe", "-x", self.command[0], "-a", f"{group}:started=main+0")
+            run(VARTAP, "probe", "-x", self.file,
+                *(f"--add={group}:{name}={point} $vars" for name, point in points.items()))
+            self.vartap("record", "-m", "16M", "-e", f"{group}:*", "-o", "perf.data")
+        finally:
+            subprocess.run([VARTAP, "probe", "-d", f"{group}:*"], capture_output=True)
+        return self.hits(run(VARTAP, "script", "--json", "-i", "perf.data").stdout)
+
+    def gdb(self, addresses, prove):
+        first = re.search(r"LOAD +\w+ (\w+)", run("readelf", "-lW", self.file).stdout)[1]
+        Path("job").write_text(json.dumps({
+            "file": self.file, "first_address": int(first, 16), "addresses": list(addresses),
+            "prove": prove, "answer": "answer"}))
+        Path("answer").unlink(missing_ok=True)
+        done = run("gdb", "-nx", "-batch", "-iex", "set auto-load off", "-x",
+                   Path(__file__).with_name("values_gdb.py"), "--args", *self.command,
+                   env={"JOB": "job", "PATH": os.environ["PATH"]})
+        assert os.path.exists("answer"), done.stderr
+        return {int(at): found for at, found in json.loads(Path("answer").read_text()).items()}
+
+    def same_scalar(self, theirs, ours, is_cut):
+        kind, value = theirs[:2]
+        if kind == "text":
+            return same_text(ours, value, is_cut)
+        if kind == "float":
+            form = "f" if theirs[2] == 4 else "d"
+            return (struct.pack(form, float(ours)) == struct.pack(form, float(value))
+                    or "nan" in value and "nan" in str(ours))
+        if as_number(ours) == value:
+            return True
+        if kind == "string":
+            return same_text(ours, theirs[2], is_cut)
+        if kind == "enum" and isinstance(ours, str):
+            parts = [theirs[2].get(part.strip(), as_number(part.strip()))
+                     for part in ours.split("|")]
+            return None not in parts and sum(parts) == value
+        if kind == "code" and isinstance(ours, str):
+            return ours in theirs[2] or "<" not in theirs[2] or any(
+                (value - at) % 4096 == 0 for at in self.functions.get(ours, ()))
+        return False
+
+    def verdicts(self, theirs, ours, path, hit, is_cut):
+        """One for each scalar of a value."""
+        kind, reason = theirs[0], hit.get("missing", {}).get(path)
+        if kind == "struct" and (ours is None or isinstance(ours, dict)):
+            ours = dict(ours or {})
+            for name, part in list(ours.items()):
+                if name not in theirs[1] and isinstance(part, dict):
+                    ours = {**part, **ours}  # a base class that goes by its name
+            for name, part in theirs[1].items():
+                yield from self.verdicts(part, ours.get(name), f"{path}.{name}", hit, is_cut)
+        elif kind == "array" and (ours is None or isinstance(ours, list)):
+            if ours is not None and len(ours) < len(theirs[1]) and not is_cut:
+                yield WRONG
+            for i, part in enumerate(theirs[1]):
+                if ours is None or i < len(ours):
+                    yield from self.verdicts(part, ours and ours[i], f"{path}[{i}]", hit, is_cut)
+        elif kind == "text" and isinstance(ours, dict):
+            yield MISSED  # a string inside a vector shows as its members
+        elif kind == "none" or kind == "text" and theirs[1] is None:
+            if ours not in (None, {}):
+                yield EXTRA
+        elif ours is None:
+            is_bad_too = kind == "string" and theirs[2] is None and reason in ("null", "unreadable")
+            yield AGREES if is_bad_too else MISSED
+        elif kind in ("struct", "array"):
+            yield MISSED if as_number(ours) is not None else WRONG
+        else:
+            yield AGREES if self.same_scalar(theirs, ours, is_cut) else WRONG
+
+    def verdict(self, theirs, name, hit):
+        found = set(self.verdicts(theirs, hit["values"].get(name), name, hit,
+                                  name in hit.get("truncated", ())))
+        return next((worst for worst in (WRONG, EXTRA, MISSED, AGREES) if worst in found), None)
+
+
+def sample_sites(subject, statements, rng, n_sites, spread):
+    """A quarter are entries of functions; the rest start statements, inlined ones among them."""
+    entries = sorted({at for name, all_at in subject.functions.items() for at in all_at
+                      if at in statements and "cold" not in name})
+    others = sorted(set(statements) - set(entries))
+    chosen = []
+    for pool, share in ((entries, n_sites // 4), (others, n_sites - n_sites // 4)):
+        chosen.append((rng.sample(pool, min(len(pool), share * spread)), share))
+    hits = subject.trace({f"at_{at:x}": hex(at) for pool, _ in chosen for at in pool}, "one=\\1")
+    return [at for pool, share in chosen
+            for at in [at for at in pool if 0 < len(hits[f"at_{at:x}"]) <= MOST_HITS][:share]]
+
+
+def judge(subject, name, first, second, hit):
+    """`second` is from another run of gdb, which shows what differs from run to run."""
+    verdict = subject.verdict(first["value"], name, hit)
+    if verdict in (AGREES, None):
+        return verdict
+    if verdict != MISSED and any(subject.verdict(proof, name, hit) == AGREES
+                                 for proof in second["proofs"]):
+        return "beyond gdb"
+    if first["is_leftover"]:
+        return "leftovers" if verdict == MISSED else "unproven"
+    if verdict == WRONG and first["value"] != second["value"]:
+        return "unsteady"
+    return "unproven" if verdict == EXTRA else verdict
+
+
+def compare(subject, label, theirs, hits, options):
+    firsts = {at: hits[f"at_{at:x}"][0] for at in theirs if hits[f"at_{at:x}"]}
+    assert len(firsts) == len(theirs), "gdb saw hits that vartap did not"
+    doubtful = [at for at, hit in firsts.items()
+                if any(subject.verdict(variable["value"], name, hit) in (WRONG, EXTRA)
+                       for name, variable in theirs[at].items())]
+    again = {**theirs, **(subject.gdb(doubtful, True) if doubtful else {})}
+    counts, notes = collections.Counter(), []
+    for at, hit in firsts.items():
+        for name, variable in theirs[at].items():
+            verdict = judge(subject, name, variable, again[at][name], hit)
+            counts[verdict] += 1
+            if verdict in (WRONG, "unproven") or verdict in (MISSED, "unsteady") and options.verbose:
+                why = {why for key, why in hit.get("missing", {}).items() if key.startswith(name)}
+                notes.append(f"  {verdict} {at:#x} {hit.get('func', '')[:40]} {name}: gdb "
+                             f"{variable['value']!s:.{options.width}}, vartap "
+                             f"{hit['values'].get(name)!s:.{options.width}} {why or ''}")
+    total = counts[AGREES] + counts[MISSED] + counts[WRONG]
+    rest = ", ".join(f"{counts[kind]} {kind}" for kind in
+                     (WRONG, "beyond gdb", "unproven", "leftovers", "unsteady"))
+    print(f"  {label}: {len(firsts)} sites, {counts[AGREES]} of {total} values "
+          f"({counts[AGREES] / max(total, 1):.1%}), {rest}", *notes, sep="\n", flush=True)
+    return total and not counts[WRONG] and counts[AGREES] >= LEAST_SHARE * total
+
+
+def sliding_changes_nothing(subject, points):
+    def seen(*options):
+        hits = subject.trace(points, "$vars", *options)
+        return {name: [(hit["values"], hit.get("missing")) for hit in hits[name]]
+                for name in points}
+    slid, exact = seen(), seen("--exact-site")
+    if slid != exact:
+        again = seen("--exact-site")
+        for name in points:
+            assert len(slid[name]) == len(exact[name]), f"sliding changes {points[name]}'s count"
+            for ours, one, other in zip(slid[name], exact[name], again[name]):
+                for key, value in one[0].items():
+                    assert ours[0][key] == value or value != other[0][key], (points[name], key)
+
+
+def measure(subject, options, spread):
+    rng, statements = random.Random(options.seed), subject.statements()
+    theirs = subject.gdb(sample_sites(subject, statements, rng, options.sites, spread), False)
+    points = {f"at_{at:x}": hex(at) for at in theirs}
+    is_good = compare(subject, "trace", theirs, subject.trace(points, "$vars"), options)
+    if options.recorded:
+        some = {at: theirs[at] for at in rng.sample(sorted(theirs),
+                                                    min(len(theirs), options.recorded))}
+        traced = subject.trace({f"at_{at:x}": hex(at) for at in some}, "$vars")
+        recorded = subject.record({f"at_{at:x}": hex(at) for at in some})
+        compare(subject, "record", some, recorded, options)
+        for at, variables in some.items():
+            for name, variable in variables.items():
+                one, other = (subject.verdict(variable["value"], name, hits[f"at_{at:x}"][0])
+                              for hits in (traced, recorded))
+                assert one == other, f"{name} at {at:#x}: trace {one}, record {other}"
+    by_line = [at for at in theirs if ".c" in statements[at]][::4]
+    sliding_changes_nothing(subject, {f"line_{at:x}": statements[at] for at in by_line})
+    assert is_good, f"a wrong value, or under {LEAST_SHARE:.0%} of gdb's"
+
+
+def private_copy(library):
+    if not os.path.exists(library):
+        raise Skip(f"needs {library}")
+    return shutil.copy(library, ".")
+
+
+def lua(options):
+    library = private_copy(LIBRARIES / "liblua5.4.so.0")
+    run("gcc", "-O1", "-o", "host", FIXTURES / "steady_lua.c", library, "-Wl,-z,now,-rpath,$ORIGIN")
+    measure(Subject(library, "host", str(FIXTURES / "steady.lua")), options, 3)
+
+
+def libc(options):
+    library = private_copy(LIBRARIES / "libc.so.6")
+    loader = os.path.abspath(private_copy(LIBRARIES / "ld-linux-x86-64.so.2"))
+    run("gcc", "-O1", "-fno-builtin", "-D_GNU_SOURCE", "-o", "host", FIXTURES / "steady_libc.c",
+        f"-Wl,-z,now,-rpath,{os.getcwd()},--dynamic-linker,{loader}")
+    measure(Subject(library, "host"), options, 25)
+
+
+def fixture(options, build):
+    source = "steady.cc" if "++" in build else "steady.c"
+    run(*build.split(), "-g", "-o", "steady", FIXTURES / source, "-Wl,-z,now")
+    measure(Subject("steady", "steady"), options, 3)
+
+
+def library(options):
+    """The command must find the library beside itself, so it is linked with -rpath $ORIGIN."""
+    program = shutil.copy(options.command[0], ".")
+    measure(Subject(private_copy(options.library), program, *options.command[1:]), options, 25)
+
+
+def check(test, options, *arguments):
+    name = " ".join([test.__name__, *arguments])
+    if os.environ.get("ONLY", "") not in name:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        try:
+            if os.geteuid() or os.uname().machine != "x86_64":
+                raise Skip("needs root, on x86-64")
+            test(options, *arguments)
+            print("ok", name, flush=True)
+        except Skip as why:
+            print(f"skip {name}: {why}")
+        except Exception:
+            print("FAIL", name)
+            traceback.print_exc(file=sys.stdout)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__,
+                                     formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--sites", type=int, default=60, help="addresses for each program")
+    parser.add_argument("--recorded", type=int, default=4,
+                        help="how many of them also go through probe --add, record and script")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--verbose", action="store_true", help="list the missed values too")
+    parser.add_argument("--width", type=int, default=120, help="of a listed value")
+    parser.add_argument("--library", type=os.path.abspath)
+    parser.add_argument("command", nargs="*")
+    options = parser.parse_args()
+    if options.library:
+        options.command[0] = os.path.abspath(options.command[0])
+        return check(library, options)
+    check(lua, options)
+    check(libc, options)
+    for build in BUILDS + ["g++ -O2", "clang++ -O2 -std=c++17"]:
+        check(fixture, options, build)
+
+
+main()
