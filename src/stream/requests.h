@@ -30,5 +30,9 @@ struct live_probe *requests_add_plan(struct requests *r, const struct plan *plan
 bool requests_plan(struct requests *r, const char *file, const char *spec, struct plan_list *plans,
 		   struct err *e);
 
+/* requests_plan() in the current request's file; with none, it looks everywhere for a marker. */
+bool requests_plan_spec(struct requests *r, const char *spec, struct plan_list *plans,
+			struct err *e);
+
 /* -e: see requests_event.c. */
 bool requests_add_events(struct requests *r, const char *name, struct err *e);

@@ -148,42 +148,119 @@ static bool is_planned(const struct requests *r, const struct plan *plan)
 		const struct live_probe *probe = r->probes.at[i];
 
 		if (probe->request->kind == REQUEST_EVENT && probe->plan &&
-		    probe->plan->module == plan->module && probe->plan->vaddr == plan->vaddr &&
-		    probe->plan->is_marker)
+		    is_same_file(probe->plan->module, plan->module) &&
+		    probe->plan->vaddr == plan->vaddr && probe->plan->is_marker)
 			return true;
 	}
 	return false;
 }
 
-/* The files of the group's own events come first, so that their missing sites are filled in. */
-static bool plan_markers(struct lookup *l, const char *spec, struct plan_list *plans, struct err *e)
+static bool is_everywhere(const struct requests *r)
 {
-	struct requests *r = l->requests;
 	const struct target *target = &r->options->target;
-	bool is_everywhere =
-		!r->current->file &&
-		(target->all || (!target->command && !target->pids.n && !target->tids.n));
+
+	return !r->current->file && !target->pids.n && !target->tids.n &&
+	       (target->all || !target->command);
+}
+
+static void plan_in_probed_files(struct requests *r, const char *text, const struct spec *spec,
+				 struct plan_list *plans)
+{
+	struct lookup l = { r, r->arena };
 	struct hash tried = { 0 };
+	struct err ignored;
 
-	for (size_t i = 0; is_everywhere && i < l->lines.n; i++) {
-		const char *path = glob_match(l->group, l->lines.at[i].group)
-					   ? lasting_path(&l->lines.at[i], l->arena)
-					   : NULL;
+	if (requests_tracefs(r, &ignored))
+		tracefs_list(r->tracefs, r->arena, &l.lines, &ignored);
+	for (size_t i = 0; i < l.lines.n; i++) {
+		const struct tracefs_probe *line = &l.lines.at[i];
+		const char *path =
+			scratch_is_group(line->group) ? NULL : lasting_path(line, r->arena);
 
-		if (path && !hash_get_str(&tried, path)) {
-			*hash_put_str(&tried, path) = l;
-			requests_plan(r, path, spec, plans, e);
-		}
+		if (!path || hash_get_str(&tried, path))
+			continue;
+		*hash_put_str(&tried, path) = r;
+
+		struct module *m = module_of(&l, line);
+		if (m && site_in_symbols(m, spec))
+			requests_plan(r, path, text, plans, &ignored);
 	}
 	hash_free(&tried);
-	return plans->n || requests_plan(r, r->current->file, spec, plans, e);
+}
+
+static void drop_repeats(struct plan_list *plans, size_t first)
+{
+	size_t n = first;
+
+	for (size_t i = first; i < plans->n; i++) {
+		bool is_repeat = false;
+
+		for (size_t j = first; j < n && !is_repeat; j++)
+			is_repeat = plans->at[j].vaddr == plans->at[i].vaddr &&
+				    is_same_file(plans->at[j].module, plans->at[i].module);
+		if (!is_repeat)
+			plans->at[n++] = plans->at[i];
+	}
+	plans->n = n;
+}
+
+/* Only a search of one file tells which of its markers have similar names. */
+static void suggest_from_program(struct requests *r, const char *text, struct err *e)
+{
+	struct module_list files = files_of_target(r->files, false);
+	struct plan_list none = { 0 };
+	struct err own;
+
+	if (files.n && !requests_plan(r, files.at[0]->path, text, &none, &own) &&
+	    str_starts(own.remedy, "did you mean"))
+		err_format_remedy(e, "%s\n  %s", own.remedy, e->remedy);
+}
+
+bool requests_plan_spec(struct requests *r, const char *text, struct plan_list *plans,
+			struct err *e)
+{
+	size_t first = plans->n;
+	struct spec spec;
+
+	if (r->current->file || !spec_parse(text, r->arena, &spec, e) || spec.place != SPEC_MARKER)
+		return requests_plan(r, r->current->file, text, plans, e);
+	if (is_everywhere(r))
+		plan_in_probed_files(r, text, &spec, plans);
+	if (!requests_plan(r, NULL, text, plans, e) && e->kind == ERR_NOT_FOUND)
+		suggest_from_program(r, text, e);
+	drop_repeats(plans, first);
+	return plans->n > first;
+}
+
+/* An event of that name may be left from another copy or build of the program. */
+static bool is_elsewhere(const struct lookup *l, const struct tracefs_probe *line)
+{
+	struct requests *r = l->requests;
+	struct err ignored;
+
+	if (!line || !str_starts(l->group, "sdt_") || is_everywhere(r))
+		return false;
+
+	const struct module *own = module_of(l, line);
+	if (r->current->file) {
+		const struct module *named = files_named(r->files, r->current->file, &ignored);
+
+		return named && !is_same_file(own, named);
+	}
+
+	struct module_list files = files_of_target(r->files, false);
+	for (size_t i = 0; i < files.n; i++)
+		if (is_same_file(own, files.at[i]))
+			return false;
+	return true;
 }
 
 static bool add_markers(struct lookup *l, struct err *e)
 {
+	const char *spec = arena_printf(l->arena, "%%%s:%s", l->group, l->name);
 	struct plan_list plans = { 0 };
 
-	if (!plan_markers(l, arena_printf(l->arena, "%%%s:%s", l->group, l->name), &plans, e))
+	if (!requests_plan_spec(l->requests, spec, &plans, e))
 		return false;
 	for (size_t i = 0; i < plans.n; i++) {
 		struct plan plan = plans.at[i];
@@ -319,7 +396,7 @@ bool requests_add_events(struct requests *r, const char *text, struct err *e)
 	struct strings existing = { 0 };
 	struct tap_event counter;
 	struct err ignored;
-	size_t n_matches = 0;
+	size_t n_matches = 0, n_elsewhere = 0;
 
 	if (tap_counter_named(text, &counter))
 		return add_counter(r, text, counter, e);
@@ -339,6 +416,7 @@ bool requests_add_events(struct requests *r, const char *text, struct err *e)
 		    (str_equal(group, "ftrace") && !str_equal(l.group, group)))
 			continue;
 		n_matches++;
+		n_elsewhere += is_elsewhere(&l, line_of(&l, group, colon + 1));
 		if (!add_existing(&l, group, colon + 1, e))
 			return false;
 	}
@@ -346,6 +424,9 @@ bool requests_add_events(struct requests *r, const char *text, struct err *e)
 		return n_matches || not_found(&l, e);
 	if (!n_matches && !add_markers(&l, e))
 		return false;
+	/* Those are kept, since the target may yet load or start their file. */
+	if (n_matches && n_elsewhere == n_matches)
+		add_markers(&l, &ignored);
 	report_markers(&l, n_matches > 0);
 	return true;
 }

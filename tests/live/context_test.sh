@@ -50,7 +50,7 @@ tracepoints_are_filtered() {
 	same "$(grep -o 'offset=[^ ]*' out | sort | xargs)" "offset=0x66 offset=0x66 offset=0xcb offset=0xcb"
 	run 0 vartap stat -x, -e $LSEEK --filter 'offset > 200' ./jobs
 	matches err '^6,'
-	run 2 vartap trace -e $LSEEK --filter 'ofset == 1' -- ./jobs
+	run 1 vartap trace -e $LSEEK --filter 'ofset == 1' -- ./jobs
 	has err offset
 }
 

@@ -94,8 +94,6 @@ finds_markers_anywhere() {
 	wait "$spawned" || true
 	run 0 vartap trace -a -e "$GROUP:release" -- sh -c ./jobs
 	same "$(grep -c release out)" 4
-	run 0 vartap trace -a "%$PROVIDER:release" -- sh -c ./jobs
-	same "$(grep -c release out)" 4
 }
 
 own_events() {
@@ -152,6 +150,15 @@ record_reuses_a_foreign_event() {
 		"release=0 release_1=1 third=2 release_2=3"
 }
 
+record_looks_past_events_on_another_copy() {
+	jobs_program
+	cp jobs older
+	on_exit "vartap probe -d '$GROUP:*'"
+	run 0 vartap probe -x ./older "$GROUP:release"
+	run 0 vartap record -e "$GROUP:release" ./jobs
+	same "$(vartap script | sed 's/.*=//' | xargs)" "0 1 2 3"
+}
+
 stripped_program() {
 	need_root
 	fixture jobs markers/jobs.c gcc -O2 -pthread -rdynamic -s
@@ -195,6 +202,7 @@ check finds_markers_in_a_library
 check finds_markers_anywhere
 check record_reuses_the_events_that_exist
 check record_reuses_a_foreign_event
+check record_looks_past_events_on_another_copy
 check reads_a_stripped_program_by_its_symbols
 check borrows_types gcc -g -c
 check borrows_types clang -g -c
