@@ -29,7 +29,7 @@ tracepoints_are_ordered_with_probes() {
 	jobs_program
 	run 0 vartap trace --ns -e 'syscalls:sys_e*_lseek' "$STEP" -- ./jobs
 	cut -d' ' -f1 out | sort -c -n
-	for thread in $(cut -d' ' -f3 out | sort -u); do
+	cut -d' ' -f3 out | sort -u | while read -r thread; do
 		same "$(grep " $thread " out | cut -d' ' -f4 | xargs -n 3 | uniq -c | xargs)" \
 			"7 step: sys_enter_lseek: sys_exit_lseek:"
 	done

@@ -10,7 +10,7 @@ GROUP=sdt_$PROVIDER
 jobs_program() {
 	need_root
 	fixture original markers/jobs.c gcc -O2 -pthread
-	LC_ALL=C sed "s/vtjobs/$PROVIDER/g" original >jobs
+	LC_ALL=C sed "s/vtjobs/$PROVIDER/g" original >./jobs
 	chmod +x jobs
 	rm original
 }
