@@ -61,7 +61,7 @@ a_fresh_clone_builds_and_traces() {
 	need git make "$ROOT/.git"
 	git -c safe.directory='*' clone -q "$ROOT" clone
 	mkdir tools
-	for tool in make cc as ld sh basename mkdir od sed uname; do
+	for tool in make cc as ld sh basename find mkdir od sed uname; do
 		ln -s "$(command -v $tool)" tools
 	done
 	jobs=$(nproc)

@@ -62,7 +62,7 @@ add_vartap() {
 	for shared in tests/vm/lib.sh $(find tests/live -name '*.sh' ! -name '*_test.sh'); do
 		put "$shared" "$ROOT/$shared"
 	done
-	sed 's/^check()/check_chosen()/' tests/lib.sh tests/vm/choose.sh >"$root/$ROOT/tests/lib.sh"
+	sed 's/^check()/check_chosen()/' tests/lib.sh | cat - tests/vm/choose.sh >"$root/$ROOT/tests/lib.sh"
 	printf "export VARTAP_TEST_VM=%s ROOT='%s' ONLY='%s'\n" "$machine" "$ROOT" "${ONLY:-}" \
 		>"$root/settings"
 }
