@@ -15,6 +15,8 @@
 #define MAX_BUILD_ID 64
 #define MAX_NOTE_BYTES 4096 /* searched for the build-id, in each section or segment */
 #define MAX_PACKED_NAME 64
+#define SIZE_AT_ANY_DENSITY (1 << 30)
+#define MAX_SPARSENESS 32 /* well above what a compressing file system reaches */
 #define SMALLEST_PAGE 4096
 #define LARGEST_PAGE 65536
 
@@ -301,6 +303,9 @@ static bool map_file(struct elf *elf, struct err *e)
 		return refuse_unopened(elf->path, errno, e);
 	if (!S_ISREG(st.st_mode))
 		return refuse_unopened(elf->path, S_ISDIR(st.st_mode) ? EISDIR : EINVAL, e);
+	/* A terabyte of holes costs its owner nothing, and would take hours to search. */
+	if (st.st_size > SIZE_AT_ANY_DENSITY && st.st_size / (512 * MAX_SPARSENESS) > st.st_blocks)
+		return refuse_damaged(elf, "it is over 1 GB long, and nearly all holes", e);
 	elf->device = st.st_dev;
 	elf->inode = st.st_ino;
 	if (!st.st_size)

@@ -295,6 +295,61 @@ file_shrinks() {
 	has_no_probes "$spawned"
 }
 
+# planted fifo|device|holes|loop: in place of the debug file.
+planted() {
+	image -Wl,--build-id=none
+	split_off $LIBRARY root/app/rent.debug
+	[ "$1" = holes ] || rm root/app/rent.debug
+	case $1 in
+	fifo) mkfifo root/app/rent.debug ;;
+	device) mknod root/app/rent.debug c 1 5 ;;
+	holes) truncate -s 1T root/app/rent.debug ;;
+	loop) ln -s /app/rent.debug root/app/rent.debug ;;
+	esac
+	enter pivot
+	run 1 timeout 60 "$VARTAP" trace -p "$target" "$RENEW"
+	has err 'no debug info'
+	has err "$2"
+}
+
+# Neither name may start a line of its own in tracefs, or reach the terminal raw.
+names_with_control_characters() {
+	image
+	line=$(printf '\np:planted_%s\033[2J' $$)
+	objcopy --redefine-sym "move_in=move_in$line" --strip-debug $PROGRAM
+	mv $LIBRARY "root/app/rent$line"
+	ln -s "rent$line" $LIBRARY
+	enter pivot
+	start_trace -p "$target" 'move_in*' "$RENEW"
+	same "$(grep -c "^p:planted_$$" "$TRACEFS/uprobe_events")" 0
+	touch root/go
+	wait "$tracer"
+	has err '2 hits'
+	has out "$RENEWED"
+	lacks out "$(printf '\033')"
+	lacks err "$(printf '\033')"
+}
+
+lasting_probe() {
+	image
+	split_off $LIBRARY root/usr/lib/debug/app/librent.so.debug
+	enter "$1"
+	on_exit "vartap probe -d 'tenant_$$:*'"
+	run 0 vartap probe --target-ns "$target" -x /app/librent.so "tenant_$$:renew=$RENEW"
+	start_trace -p "$target" -e "tenant_$$:renew"
+	finish_with "$RENEWED"
+}
+
+stack() {
+	image
+	split_off $PROGRAM root/usr/lib/debug/app/tenant.debug
+	enter "$1"
+	start_trace -p "$target" -g --max-hits 1 renew
+	touch root/stay root/go
+	wait "$tracer"
+	matches out 'main.*tenant.c'
+}
+
 # build_for_the_processor SUBFOLDER [OPTION...]
 build_for_the_processor() {
 	image
@@ -343,6 +398,15 @@ check ids_when_vartap_is_in_a_pid_namespace
 check mini_debug_info
 check plan_from_the_host overlay
 check file_shrinks
+check planted fifo 'not a regular file'
+check planted device 'not a regular file'
+check planted holes 'nearly all holes'
+check planted loop rent.debug
+check names_with_control_characters
+check lasting_probe overlay
+check lasting_probe chroot
+check stack pivot
+check stack chroot
 check build_for_the_processor glibc-hwcaps/x86-64-v2
 check build_for_the_processor tls/x86_64 -x librent
 check library_is_named_when_picked
