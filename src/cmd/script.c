@@ -6,6 +6,7 @@
 #include "cmd/switches.h"
 #include "stream/perfdata.h"
 #include "stream/symbolizer.h"
+#include "view/chrome.h"
 #include "view/csv.h"
 #include "view/json.h"
 #include "view/perftext.h"
@@ -33,7 +34,7 @@ struct script_args {
 	struct debug_search debug;
 	struct ranges times, pids, tids, cpus;
 	struct strings comms;
-	bool pretty, json, csv;
+	bool pretty, json, csv, chrome;
 	bool relative_time, delta_time, shows_lost, hides_stacks;
 };
 
@@ -43,6 +44,7 @@ struct script {
 	struct out out;
 	struct text_style style;
 	struct csv *csv;
+	struct chrome *chrome;
 	struct python *python;
 	struct symbolizer *symbolizer;
 	struct event_frame place;
@@ -164,6 +166,8 @@ static const struct opt script_opts[] = {
 	{ 0, "pretty", NULL, OPT_FLAG, ARG(pretty), "print values by type, as trace does" },
 	{ 0, "json", NULL, OPT_FLAG, ARG(json), "print a JSON object for each hit" },
 	{ 0, "csv", NULL, OPT_FLAG, ARG(csv), "print a table with a column for each value" },
+	{ 0, "chrome", NULL, OPT_FLAG, ARG(chrome),
+	  "print Trace Event JSON, which Perfetto opens" },
 	{ 'F', "fields", "LIST", OPT_CALL, ARG(text),
 	  "choose among comm, pid, tid, cpu, time, period, event, trace, ip, sym, symoff and dso; "
 	  "+FIELD adds, -FIELD removes",
@@ -227,7 +231,7 @@ static void shift_time(struct script *s, struct event *event)
 
 static bool is_perf_text(const struct script_args *args)
 {
-	return !args->pretty && !args->json && !args->csv && !args->script;
+	return !args->pretty && !args->json && !args->csv && !args->chrome && !args->script;
 }
 
 static void name_address(struct script *s, struct event *event)
@@ -252,6 +256,8 @@ static void show_hit(struct script *s, struct event *event)
 
 	if (s->python)
 		s->is_done = !python_event(s->python, event);
+	else if (s->chrome)
+		chrome_event(s->chrome, event);
 	else if (s->csv)
 		csv_event(s->csv, &s->out, event);
 	else if (args->json)
@@ -266,7 +272,9 @@ static void show_loss(struct script *s, const struct event *event)
 {
 	unsigned long long lost = event->record->lost, time = event->time;
 
-	if (s->args->json)
+	if (s->chrome)
+		chrome_event(s->chrome, event);
+	else if (s->args->json)
 		out_printf(&s->out, "{\"time_ns\":%llu,\"lost\":%llu}\n", time, lost);
 	else
 		perftext_lost(&s->args->text, &s->out, event);
@@ -282,7 +290,7 @@ static bool show_events(struct script *s, struct err *e)
 		if (event.kind == EVENT_HIT && is_wanted(s->args, &event)) {
 			shift_time(s, &event);
 			show_hit(s, &event);
-		} else if (event.kind == EVENT_LOST && s->args->shows_lost &&
+		} else if (event.kind == EVENT_LOST && (s->args->shows_lost || s->chrome) &&
 			   is_inside(&s->args->times, event.time)) {
 			shift_time(s, &event);
 			show_loss(s, &event);
@@ -313,6 +321,8 @@ static bool open_view(struct script *s, struct cmd_call *call, struct err *e)
 	args->text.arena = call->arena;
 	if (args->csv)
 		s->csv = csv_open(info, &s->out, call->arena);
+	if (args->chrome)
+		s->chrome = chrome_begin(&s->out);
 	if (args->script)
 		s->python = python_start(args->script, call->rest, info, call->arena, e);
 	return !args->script || s->python;
@@ -343,6 +353,8 @@ static bool show_recording(struct source *source, struct cmd_call *call, struct 
 		call->status = python_finish(s.python);
 	if (s.csv)
 		csv_close(s.csv);
+	if (s.chrome)
+		chrome_end(s.chrome);
 	if (s.symbolizer)
 		symbolizer_free(s.symbolizer);
 	ok = out_close(&s.out, ok ? e : &later) && ok;
@@ -395,8 +407,11 @@ static bool check_options(struct script_args *args, char **rest, struct err *e)
 	bool has_fields = args->text.traced.added || args->text.traced.removed ||
 			  args->text.counted.added || args->text.counted.removed;
 
-	if (args->pretty + args->json + args->csv + !!args->script + !!args->language > 1)
-		return err_set(e, ERR_USAGE, "choose one of --pretty, --json, --csv, -s and -g");
+	if (args->pretty + args->json + args->csv + args->chrome + !!args->script +
+		    !!args->language >
+	    1)
+		return err_set(e, ERR_USAGE,
+			       "choose one of --pretty, --json, --csv, --chrome, -s and -g");
 	if (has_fields && !is_perf_text(args))
 		return err_set(e, ERR_USAGE, "-F chooses the fields of perf's text only");
 	if (args->shows_lost && (args->csv || args->script))
@@ -406,6 +421,9 @@ static bool check_options(struct script_args *args, char **rest, struct err *e)
 			       "-o does not go with -s; redirect the script's output");
 	if (args->relative_time && args->delta_time)
 		return err_set(e, ERR_USAGE, "choose one of --reltime and --deltatime");
+	if (args->chrome && (args->relative_time || args->delta_time))
+		return err_set(e, ERR_USAGE,
+			       "--chrome needs the recorded times, not --reltime or --deltatime");
 	if (*rest && !args->script) {
 		err_set(e, ERR_USAGE, "unexpected word '%s'", *rest);
 		return err_remedy(e, "name a recording with -i, and a script with -s");
