@@ -8,6 +8,21 @@
 bool inflate_zlib(struct bytes from, uint8_t *to, size_t size);
 bool zstd_decode(struct bytes from, uint8_t *to, size_t size);
 
+/* zstd that comes in pieces and leaves in blocks, as perf writes it: a frame need not end. Memory
+ * is bounded by the frame's window. One over 128 MB, or a frame with a checksum, counts as damage.
+ */
+enum zstd_step {
+	ZSTD_BLOCK, /* it holds until the next call */
+	ZSTD_WANTS_INPUT,
+	ZSTD_DAMAGED,
+};
+
+struct zstd_stream *zstd_stream_new(void);
+void zstd_stream_free(struct zstd_stream *s);
+void zstd_stream_feed(struct zstd_stream *s, struct bytes piece); /* copies it */
+enum zstd_step zstd_stream_next(struct zstd_stream *s, struct bytes *block);
+bool zstd_stream_has_input(const struct zstd_stream *s); /* that is not decoded yet */
+
 /* An xz file states its size at its end. False if it is damaged or larger than `limit`. */
 bool xz_decode(struct bytes from, size_t limit, struct arena *a, struct bytes *out);
 

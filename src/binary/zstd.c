@@ -1,7 +1,8 @@
-/* zstd.c - Zstandard frames (RFC 8878), from memory to memory, without dictionaries.
+/* zstd.c - Zstandard frames (RFC 8878), whole or as a stream, without dictionaries.
  * A block holds literals, then sequences: each copies some literals and then a match. */
 #include <stdlib.h>
 
+#include "base/out.h"
 #include "binary/decompress.h"
 #include "binary/match.h"
 #include "binary/zstd_entropy.h"
@@ -9,6 +10,7 @@
 #define FRAME_MAGIC 0xfd2fb528u
 #define SKIPPABLE_MAGIC 0x184d2a50u /* and the 15 that follow */
 #define MAX_BLOCK ((size_t)128 * 1024)
+#define MAX_WINDOW ((size_t)128 << 20) /* that of the highest level */
 
 enum {
 	RAW,
@@ -322,22 +324,35 @@ static uint64_t xxh64(const uint8_t *at, size_t n)
 	return hash ^ hash >> 32;
 }
 
-static bool decode_frame(struct decoder *d, struct cursor *c)
+struct frame_header {
+	uint64_t window, size;
+	bool has_size, has_checksum;
+};
+
+static bool read_frame_header(struct cursor *c, struct frame_header *h)
 {
 	enum {
 		HAS_CHECKSUM = 4,
 		RESERVED = 8,
 		SINGLE_SEGMENT = 32
 	};
-	unsigned flags = cursor_u8(c);
+	unsigned flags = cursor_u8(c), window = flags & SINGLE_SEGMENT ? 0 : cursor_u8(c);
 	size_t size_bytes = flags >> 6 ? 1u << (flags >> 6) : !!(flags & SINGLE_SEGMENT);
-
-	if (!(flags & SINGLE_SEGMENT))
-		cursor_u8(c); /* the window's size: here it is the whole output */
 	uint64_t dictionary = cursor_uint(c, 1u << (flags & 3) >> 1);
-	uint64_t stated = cursor_uint(c, size_bytes) + (size_bytes == 2 ? 256 : 0);
 
-	if (dictionary || (flags & RESERVED))
+	h->size = cursor_uint(c, size_bytes) + (size_bytes == 2 ? 256 : 0);
+	h->window = flags & SINGLE_SEGMENT ? h->size
+					   : (uint64_t)(8 + (window & 7)) << (7 + (window >> 3));
+	h->has_size = size_bytes;
+	h->has_checksum = flags & HAS_CHECKSUM;
+	return !dictionary && !(flags & RESERVED);
+}
+
+static bool decode_frame(struct decoder *d, struct cursor *c)
+{
+	struct frame_header h;
+
+	if (!read_frame_header(c, &h))
 		return false;
 	d->frame = (struct frame){ d->out, { 1, 4, 8 } };
 	for (uint32_t header = 0; !(header & 1);) {
@@ -347,9 +362,9 @@ static bool decode_frame(struct decoder *d, struct cursor *c)
 	}
 	size_t size = d->out - d->frame.start;
 
-	if (size_bytes && size != stated)
+	if (h.has_size && size != h.size)
 		return false;
-	return !(flags & HAS_CHECKSUM) || cursor_u32(c) == (uint32_t)xxh64(d->frame.start, size);
+	return !h.has_checksum || cursor_u32(c) == (uint32_t)xxh64(d->frame.start, size);
 }
 
 bool zstd_decode(struct bytes from, uint8_t *to, size_t size)
@@ -372,4 +387,112 @@ bool zstd_decode(struct bytes from, uint8_t *to, size_t size)
 	ok = ok && !c.bad && d->out == d->end;
 	free(d);
 	return ok;
+}
+
+struct zstd_stream {
+	struct decoder decoder;
+	struct out input;
+	size_t taken; /* of `input` */
+	bool is_in_frame, is_damaged;
+	struct frame_header header;
+	uint64_t frame_size; /* so far */
+	uint8_t *history;    /* the frame's latest output */
+	size_t used, cap;
+};
+
+struct zstd_stream *zstd_stream_new(void)
+{
+	return heap_alloc(sizeof(struct zstd_stream));
+}
+
+void zstd_stream_free(struct zstd_stream *s)
+{
+	if (!s)
+		return;
+	free(s->input.buffer);
+	free(s->history);
+	free(s);
+}
+
+void zstd_stream_feed(struct zstd_stream *s, struct bytes piece)
+{
+	if (s->taken)
+		memmove(s->input.buffer, s->input.buffer + s->taken, s->input.len - s->taken);
+	s->input.len -= s->taken;
+	s->taken = 0;
+	out_bytes(&s->input, piece.at, piece.n);
+}
+
+bool zstd_stream_has_input(const struct zstd_stream *s)
+{
+	return s->taken < s->input.len;
+}
+
+/* The history grows to half as much again as the window, so that sliding it is rare. */
+static void make_room_for_block(struct zstd_stream *s)
+{
+	size_t window = s->header.window, most = window + window / 2 + 2 * MAX_BLOCK;
+
+	if (s->used + MAX_BLOCK > most) {
+		memmove(s->history, s->history + s->used - window, window);
+		s->used = window;
+	}
+	if (s->used + MAX_BLOCK > s->cap) {
+		s->cap = MIN(2 * (s->used + MAX_BLOCK), most);
+		s->history = heap_resize(s->history, s->cap);
+	}
+	s->decoder.frame.start = s->history;
+	s->decoder.out = s->history + s->used;
+	s->decoder.end = s->decoder.out + MAX_BLOCK;
+}
+
+/* Each of these two is false on damage. If the input runs out, it only leaves `c` bad. */
+
+static bool stream_frame_header(struct zstd_stream *s, struct cursor *c)
+{
+	bool is_frame = cursor_u32(c) == FRAME_MAGIC, is_plain = read_frame_header(c, &s->header);
+
+	if (c->bad)
+		return true;
+	s->is_in_frame = true;
+	s->decoder.frame = (struct frame){ NULL, { 1, 4, 8 } };
+	s->used = s->frame_size = 0;
+	return is_frame && is_plain && !s->header.has_checksum && s->header.window <= MAX_WINDOW;
+}
+
+static bool stream_block(struct zstd_stream *s, struct cursor *c, struct bytes *block)
+{
+	uint32_t header = cursor_uint(c, 3), type = header >> 1 & 3, size = header >> 3;
+	struct cursor body = cursor_sub(c, type == REPEATED_BYTE ? 1 : size);
+
+	if (c->bad)
+		return size <= MAX_BLOCK;
+	make_room_for_block(s);
+	if (!decode_block(&s->decoder, &body, type, size))
+		return false;
+	block->at = s->history + s->used;
+	block->n = s->decoder.out - block->at;
+	s->used += block->n;
+	s->frame_size += block->n;
+	s->is_in_frame = !(header & 1);
+	return s->is_in_frame || !s->header.has_size || s->frame_size == s->header.size;
+}
+
+enum zstd_step zstd_stream_next(struct zstd_stream *s, struct bytes *block)
+{
+	struct bytes input = { (const uint8_t *)s->input.buffer, s->input.len };
+
+	*block = (struct bytes){ 0 };
+	while (!s->is_damaged && !block->n) {
+		if (!zstd_stream_has_input(s))
+			return ZSTD_WANTS_INPUT;
+
+		struct cursor c = cursor_at(input, s->taken);
+		s->is_damaged =
+			!(s->is_in_frame ? stream_block(s, &c, block) : stream_frame_header(s, &c));
+		if (c.bad && !s->is_damaged)
+			return ZSTD_WANTS_INPUT;
+		s->taken = input.n - cursor_left(&c);
+	}
+	return s->is_damaged ? ZSTD_DAMAGED : ZSTD_BLOCK;
 }

@@ -14,6 +14,7 @@
 #include "stream/perfdata_abi.h"
 #include "stream/perfdata_events.h"
 #include "stream/perfdata_input.h"
+#include "stream/perfdata_packed.h"
 #include "stream/perfdata_queue.h"
 
 #define MAX_SECTION (256 << 20)
@@ -26,6 +27,7 @@ struct reader {
 	const char *name;
 	struct perfdata_input input;
 	struct perfdata_events events;
+	struct perfdata_packed packed;
 	struct perfdata_queue queue;
 	struct record record;
 
@@ -121,11 +123,9 @@ static bool read_tracing_record(struct reader *r, uint32_t size)
 	       fail(r);
 }
 
-static bool refuse_compressed(struct reader *r)
+static bool is_compressed(uint32_t type)
 {
-	err_set(&r->failure, ERR_UNSUPPORTED, "it was compressed by perf record -z");
-	err_remedy(&r->failure, "record without -z, or read this file with perf script");
-	return fail(r);
+	return type == PERFDATA_COMPRESSED || type == PERFDATA_COMPRESSED2;
 }
 
 /* A record of perf's own making, already moved past. False if it ends the reading. */
@@ -154,9 +154,6 @@ static bool read_own_record(struct reader *r, uint32_t type, struct bytes record
 			perfdata_events_read_names(&r->events, rest);
 		}
 		return true;
-	case PERFDATA_COMPRESSED:
-	case PERFDATA_COMPRESSED2:
-		return refuse_compressed(r);
 	default:
 		return true;
 	}
@@ -268,31 +265,16 @@ static uint64_t time_of(const struct perf_event_attr *attr, struct bytes bytes)
 	return record_parse(attr, bytes, &record) ? record.time : 0;
 }
 
-static bool read_record(struct reader *r, struct event *event)
+static bool read_kernel_record(struct reader *r, struct bytes record, uint64_t position,
+			       struct event *event)
 {
-	uint64_t position = r->input.position;
-	struct perf_record_header header;
-	struct perfdata_note note;
-	struct bytes record;
-
-	if (!peek_record(r, &header, &record))
-		return false;
-	perfdata_input_advance(&r->input, record.n);
-	if (header.type >= PERFDATA_ATTR) {
-		if (r->events.is_ours && is_note(record, &note))
-			return give_note(r, &note, event);
-		if (header.type > UINT8_MAX)
-			return damaged(r, position, "a record has an impossible type");
-		read_own_record(r, header.type, record);
-		return false;
-	}
 	if (r->events.n_described < r->events.attrs.n && !describe(r))
 		return false;
 
 	const struct perfdata_attr *entry = perfdata_events_find(&r->events, record);
 	if (!entry)
 		return damaged(r, position, "a record belongs to none of its events");
-	if (!header.type)
+	if (!load_le(record.at, 4))
 		return damaged(r, position, "a record has an impossible type");
 
 	/* vartap writes in order, and perf gives what it makes up no time. */
@@ -301,6 +283,39 @@ static bool read_record(struct reader *r, struct event *event)
 	if (!queued.time || queued.time == UINT64_MAX)
 		return give_record(r, &queued, record, event);
 	perfdata_queue_add(&r->queue, queued, record);
+	return false;
+}
+
+static bool read_record(struct reader *r, struct event *event)
+{
+	uint64_t position = r->input.position;
+	struct perf_record_header header;
+	struct perfdata_note note;
+	struct bytes record;
+
+	if (perfdata_packed_take(&r->packed, &record))
+		return read_kernel_record(r, record, r->packed.position, event);
+	if (r->packed.is_damaged)
+		return damaged(r, r->packed.position, "its compressed data is malformed");
+	if (!peek_record(r, &header, &record)) {
+		/* perf can leave the end of its last block unwritten. */
+		if (!r->has_failed && perfdata_packed_is_cut(&r->packed))
+			notice_warning(
+				"%s ends inside compressed data: its last hits may be missing",
+				r->name);
+		return false;
+	}
+	perfdata_input_advance(&r->input, record.n);
+	if (header.type < PERFDATA_ATTR)
+		return read_kernel_record(r, record, position, event);
+	if (r->events.is_ours && is_note(record, &note))
+		return give_note(r, &note, event);
+	if (header.type > UINT8_MAX)
+		return damaged(r, position, "a record has an impossible type");
+	if (is_compressed(header.type))
+		perfdata_packed_add(&r->packed, record, position);
+	else
+		read_own_record(r, header.type, record);
 	return false;
 }
 
@@ -335,7 +350,7 @@ static bool read_lead(struct reader *r)
 
 	r->is_pipe_form = true;
 	while (!r->events.is_ours && peek_record(r, &header, &record) &&
-	       header.type >= PERFDATA_ATTR) {
+	       header.type >= PERFDATA_ATTR && !is_compressed(header.type)) {
 		perfdata_input_advance(&r->input, record.n);
 		if (!read_own_record(r, header.type, record))
 			break;
@@ -492,6 +507,7 @@ static void reader_close(struct source *s)
 	struct reader *r = (struct reader *)s;
 
 	tasks_free(r->info.tasks);
+	perfdata_packed_free(&r->packed);
 	perfdata_queue_free(&r->queue);
 	perfdata_events_free(&r->events);
 	perfdata_input_close(&r->input);

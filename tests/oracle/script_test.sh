@@ -96,9 +96,27 @@ perfs_unreadable_files() {
 	head -c 2000 perf.data >cut.data
 	run 1 vartap script -i cut.data
 	has err 'damaged at byte 2000'
-	perf_record -z -e "$GROUP:*" -o perf.data ./code || skip "needs a perf with zstd"
-	run 1 vartap script -i perf.data
-	has err 'compressed by perf record -z'
+}
+
+# The samples fill several windows of the lowest level, and records span the compressed pieces.
+perfs_compressed_file() {
+	perf_probes
+	perf probe -q -x ./code -a "$GROUP:isprime$$=isprime a"
+	perf version --build-options | grep -q 'zstd: .* on' || skip "needs a perf with zstd"
+	set -- -m 4M -e "$GROUP:isprime$$"
+	for level in 1 9; do
+		perf_record --compression-level=$level "$@" -o perf.data ./code burst 15000
+		agree script --ns
+		[ "$(wc -l <out)" -gt 20000 ]
+	done
+	perf_record -z "$@" --call-graph dwarf -o perf.data ./code burst 200
+	agree script --max-stack 2
+	perf_record -z "$@" -o - ./code >piped
+	same "$(vartap script -i - <piped | sed 's/.* a=//' | xargs)" '-1 0 1 2 3 4 5 6 7'
+
+	LC_ALL=C sed 's/\x28\xb5\x2f\xfd/XXXX/' piped >damaged
+	run 1 vartap script -i damaged
+	has err 'its compressed data is malformed'
 }
 
 our_file_of_perfs_probes() {
@@ -228,6 +246,7 @@ check perfs_file
 check perfs_pipe_form
 check perfs_busy_file
 check perfs_unreadable_files
+check perfs_compressed_file
 check our_file_of_perfs_probes
 check our_file
 check our_file_of_every_type
