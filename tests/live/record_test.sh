@@ -44,6 +44,14 @@ runbook_of_a_library() {
 	matches out "^ +host +[0-9]+ \[[0-9]{3}\] +[0-9.]+:  $GROUP:nobj: \([0-9a-f]+\) mp_num_obj=0x400$"
 	same "$(sed -n 's/.* mp_num_obj_inuse=//p' out | xargs)" '0x0 0x1 0x2 0x3 0x4'
 	same "$(grep -c :nobj out)" 5
+
+	spawn "$VARTAP" stat -a -e "$GROUP:nobj" -I 1000 2>counts
+	wait_until grep -q "$GROUP:nobj" counts
+	LD_LIBRARY_PATH=$PWD ./host
+	kill -INT "$spawned"
+	wait "$spawned"
+	same "$(awk -v event="$GROUP:nobj" '$3 == event { n += $2 } END { print n }' counts)" 5
+	has counts 'mp->mp_num_obj: last=1024 min=1024 mean=1024 max=1024 sum=5120'
 }
 
 runbook_of_python_handlers() {
