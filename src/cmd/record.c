@@ -8,22 +8,39 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/notice.h"
+#include "cmd/dumps.h"
 #include "cmd/select.h"
+#include "cmd/triggers.h"
+#include "kernel/interrupt.h"
 #include "stream/stamps.h"
 #include "view/perfwrite.h"
 
 #define STATUS_INTERVAL_NS (200 * NS_PER_MS)
+#define USUAL_HOLD_BYTES (8 << 20)
 
 struct record_args {
 	struct select_args select;
 	const char *output;
-	uint64_t max_size;
+	uint64_t max_size, max_files;
+	struct triggers triggers;
+	bool overwrites, has_timestamps;
+};
+
+struct recorder {
+	struct record_args *args;
+	struct arena *arena;
+	struct source *source;
+	struct perfwrite *writer;
+	struct perfwrite_options file;
+	struct dumps dumps; /* with `has_timestamps` */
+	size_t hold_bytes;  /* with `overwrites` */
+	bool is_writing;
+	uint64_t status_shown_at;
 };
 
 #define RUN(member) offsetof(struct record_args, select.run.member)
 #define NEEDS_HARDWARE "vartap records no hardware trace or sample detail; use perf for this"
 #define NO_SIDE_RECORDS "vartap records only hits, threads and mappings; use perf for this"
-#define ONE_FILE "a run writes one file; --max-size bounds it"
 
 static const struct opt perf_opts[] = {
 	{ 'R', "raw-samples", NULL, OPT_IGNORED },
@@ -42,6 +59,7 @@ static const struct opt perf_opts[] = {
 	{ 0, "proc-map-timeout", "MS", OPT_IGNORED },
 	{ 0, "sample-cpu", NULL, OPT_IGNORED },
 	{ 0, "sample-identifier", NULL, OPT_IGNORED },
+	{ 0, "tail-synthesize", NULL, OPT_IGNORED },
 	{ 0, "timestamp-boundary", NULL, OPT_IGNORED },
 
 	{ 'b', "branch-any", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
@@ -71,19 +89,13 @@ static const struct opt perf_opts[] = {
 	{ 0, "kernel-callchains", NULL, OPT_REFUSED },
 	{ 0, "namespaces", NULL, OPT_REFUSED, 0, NO_SIDE_RECORDS },
 	{ 0, "off-cpu", NULL, OPT_REFUSED, 0, "vartap uses no BPF" },
-	{ 0, "overwrite", NULL, OPT_REFUSED, 0, ONE_FILE },
 	{ 0, "per-thread", NULL, OPT_REFUSED, 0, "-t TID with -i watches one thread alone" },
 	{ 0, "phys-data", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
 	{ 0, "running-time", NULL, OPT_REFUSED },
 	{ 0, "strict-freq", NULL, OPT_REFUSED },
 	{ 0, "switch-events", NULL, OPT_REFUSED, 0, NO_SIDE_RECORDS },
-	{ 0, "switch-max-files", NULL, OPT_REFUSED, 0, ONE_FILE },
-	{ 0, "switch-output", NULL, OPT_REFUSED, 0, ONE_FILE },
-	{ 0, "switch-output-event", NULL, OPT_REFUSED, 0, ONE_FILE },
 	{ 0, "synth", NULL, OPT_REFUSED },
-	{ 0, "tail-synthesize", NULL, OPT_REFUSED },
-	{ 0, "threads", NULL, OPT_REFUSED, 0, ONE_FILE },
-	{ 0, "timestamp-filename", NULL, OPT_REFUSED, 0, "put the time in the name given to -o" },
+	{ 0, "threads", NULL, OPT_REFUSED },
 	{ 0, "transaction", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
 	{ 0, "user-callchains", NULL, OPT_REFUSED },
 	{ 0, "user-regs", NULL, OPT_REFUSED, 0, "name the register in the probe, as in %di" },
@@ -96,6 +108,15 @@ static const struct opt record_opts[] = {
 	  "write to FILE, not perf.data; - is standard output" },
 	{ 0, "max-size", "SIZE", OPT_SIZE, offsetof(struct record_args, max_size),
 	  "end the run before the file outgrows SIZE, such as 100M" },
+	{ 0, "overwrite", NULL, OPT_FLAG, offsetof(struct record_args, overwrites),
+	  "keep the latest hits in memory (-m, 8M), and write them at a switch or the end" },
+	{ .kind = OPT_INCLUDE,
+	  .offset = offsetof(struct record_args, triggers),
+	  .table = triggers_opts },
+	{ 0, "switch-max-files", "N", OPT_NUMBER, offsetof(struct record_args, max_files),
+	  "keep only the latest N of this run's files" },
+	{ 0, "timestamp-filename", NULL, OPT_FLAG, offsetof(struct record_args, has_timestamps),
+	  "write FILE.TIMESTAMP, not FILE" },
 	{ 'F', "freq", "HZ", OPT_NUMBER, RUN(sample_frequency),
 	  "sample a counter, such as -e cpu-clock, this often" },
 	{ 'c', "count", "N", OPT_NUMBER, RUN(sample_period),
@@ -137,6 +158,23 @@ static bool check_sampling(const struct run_options *run, struct err *e)
 		return true;
 	err_set(e, ERR_USAGE, "-F and -c are for counters; every hit of a probe is recorded");
 	return err_remedy(e, "--filter keeps fewer hits");
+}
+
+static bool check_switching(const struct record_args *args, struct err *e)
+{
+	if (args->max_files && !args->triggers.has_any)
+		return err_set(e, ERR_USAGE,
+			       "--switch-max-files needs --switch-output or --switch-output-event");
+	if (args->overwrites && (args->triggers.size || args->max_size)) {
+		err_set(e, ERR_USAGE, "with --overwrite no file grows, so %s has no meaning",
+			args->max_size ? "--max-size" : "--switch-output=SIZE");
+		return err_remedy(e, "-m sets how much is kept");
+	}
+	if (args->max_size && args->triggers.has_any) {
+		err_set(e, ERR_USAGE, "--max-size is for a run that writes one file");
+		return err_remedy(e, "--switch-output=SIZE with --switch-max-files bounds several");
+	}
+	return true;
 }
 
 /* The command must not write into the recording, so its standard output becomes standard error. */
@@ -198,80 +236,163 @@ static double megabytes(uint64_t size)
 	return (double)size / (1 << 20);
 }
 
-static void show_status(const struct perfwrite *w, uint64_t *last_shown)
+static void show_status(struct recorder *r)
 {
-	struct perfwrite_totals totals = perfwrite_totals(w);
+	const struct source_info *info = r->source->info;
+	struct perfwrite_totals totals = perfwrite_totals(r->writer);
 
-	if (clock_now_ns() - *last_shown < STATUS_INTERVAL_NS)
+	if (clock_now_ns() - r->status_shown_at < STATUS_INTERVAL_NS)
 		return;
-	*last_shown = clock_now_ns();
-	notice_progress("recording: %llu hits, %llu lost, %.1f MB", (unsigned long long)totals.hits,
-			(unsigned long long)totals.lost, megabytes(totals.size));
+	r->status_shown_at = clock_now_ns();
+	if (r->is_writing)
+		notice_progress("recording: %llu hits, %llu lost, %.1f MB",
+				(unsigned long long)totals.hits, (unsigned long long)totals.lost,
+				megabytes(totals.size));
+	else
+		notice_progress("recording in memory: %llu hits, %llu lost",
+				(unsigned long long)info->hits, (unsigned long long)info->lost);
 }
 
-static bool copy_events(struct source *source, struct perfwrite *w, struct err *e)
+static bool begin_file(struct recorder *r, struct err *e)
+{
+	if (r->args->has_timestamps) {
+		r->file.fd = dumps_create(&r->dumps, e);
+		r->file.name = r->dumps.path;
+	} else if (!create_output(&r->file, r->arena, e)) {
+		return false;
+	}
+	r->is_writing = r->file.fd >= 0 && perfwrite_begin(r->writer, &r->file, e);
+	return r->is_writing;
+}
+
+static bool end_file(struct recorder *r, struct err *e)
+{
+	struct perfwrite_totals totals;
+	bool ok = perfwrite_end(r->writer, &totals, e);
+
+	notice_progress_end();
+	if (close(r->file.fd) != 0 && ok)
+		ok = err_errno(e, errno, "cannot write to %s", r->file.name);
+	r->file.fd = -1;
+	r->is_writing = false;
+	if (!ok || (r->args->has_timestamps && !dumps_publish(&r->dumps, e)))
+		return false;
+	if (totals.is_full && r->file.max_size)
+		notice_warning("%s reached --max-size, which ended the run", r->file.name);
+	notice("wrote %llu hit%s to %s (%.3f MB)", (unsigned long long)totals.hits,
+	       totals.hits == 1 ? "" : "s", r->file.name, megabytes(totals.size));
+	return true;
+}
+
+/* Puts all that has been recorded since the last file into a finished one. */
+static bool dump(struct recorder *r, struct err *e)
+{
+	return (r->is_writing || begin_file(r, e)) && end_file(r, e);
+}
+
+static bool switch_output(struct recorder *r, struct err *e)
+{
+	return dump(r, e) && (r->args->overwrites || begin_file(r, e));
+}
+
+static bool add_event(struct recorder *r, const struct event *event, struct err *e)
+{
+	struct triggers *triggers = &r->args->triggers;
+
+	if (triggers_fire_before(triggers, r->source->info, event) && !switch_output(r, e))
+		return false;
+	if (!perfwrite_add(r->writer, event, e))
+		return false;
+	return !triggers_fire_after(triggers, event, perfwrite_totals(r->writer).size) ||
+	       switch_output(r, e);
+}
+
+static bool copy_events(struct recorder *r, struct err *e)
 {
 	struct event event = { 0 };
-	uint64_t last_shown = 0;
 	bool is_stopping = false;
+	struct err later;
 
 	while (event.kind != EVENT_END) {
-		if (!source->next(source, &event, e) || !perfwrite_add(w, &event, e))
+		if (!r->source->next(r->source, &event, e)) {
+			dump(r, &later);
+			return false;
+		}
+		if (!add_event(r, &event, e))
 			return false;
 		if (event.kind == EVENT_TICK)
-			show_status(w, &last_shown);
-		if (!is_stopping && perfwrite_totals(w).is_full) {
-			run_stop(source->info->run);
+			show_status(r);
+		if (!is_stopping && perfwrite_totals(r->writer).is_full) {
+			run_stop(r->source->info->run);
 			is_stopping = true;
 		}
 	}
-	return true;
+	return dump(r, e);
 }
 
-static bool record_to(const struct perfwrite_options *file, struct source *source, struct err *e)
+static bool record_source(struct recorder *r, struct err *e)
 {
-	struct perfwrite *w = perfwrite_open(file, source->info, e);
-	struct perfwrite_totals totals;
-	struct err later;
-
-	if (!w)
+	r->writer = perfwrite_new(r->source->info, r->hold_bytes, e);
+	if (!r->writer)
 		return false;
 
-	bool ok = copy_events(source, w, e);
+	bool ok = (r->args->overwrites || begin_file(r, e)) && copy_events(r, e);
 	notice_progress_end();
-	ok = perfwrite_close(w, &totals, ok ? e : &later) && ok;
-	if (!ok)
-		return false;
-	if (totals.is_full && file->max_size)
-		notice_warning("%s reached --max-size, which ended the run", file->name);
-	notice("wrote %llu hit%s to %s (%.3f MB)", (unsigned long long)totals.hits,
-	       totals.hits == 1 ? "" : "s", file->name, megabytes(totals.size));
-	return true;
+	perfwrite_free(r->writer);
+	return ok;
+}
+
+static bool prepare_triggers(void *context, struct source *source, struct err *e)
+{
+	struct recorder *r = context;
+
+	return triggers_prepare(&r->args->triggers, source->info, &r->args->select.run.tap,
+				r->arena, e);
+}
+
+static void settle_options(struct recorder *r)
+{
+	struct record_args *args = r->args;
+	struct tap_options *tap = &args->select.run.tap;
+
+	/* The file keeps what a stack is made from; its reader does the unwinding. */
+	args->select.stacks.is_lazy = true;
+	tap->data_mappings = args->select.stacks.mode == STACKS_DWARF;
+	sample_by_default(&args->select.run, r->arena);
+	args->select.check = prepare_triggers;
+	args->select.check_context = r;
+	args->has_timestamps |= args->triggers.has_any;
+	/* The kernel's rings only pass hits on, so a short history must not make them lose any. */
+	if (args->overwrites) {
+		r->hold_bytes = tap->ring_bytes ? tap->ring_bytes : USUAL_HOLD_BYTES;
+		tap->ring_bytes = 0;
+	}
 }
 
 static bool record_run(struct cmd_call *call, struct err *e)
 {
 	struct record_args *args = call->args;
-	struct perfwrite_options file = { args->output ? args->output : "perf.data", -1,
-					  .max_size = args->max_size };
-	struct source *source = NULL;
+	const char *name = args->output ? args->output : "perf.data";
+	struct recorder r = { args, call->arena, .file = { name, -1, .max_size = args->max_size },
+			      .dumps = { name, args->max_files } };
 
-	/* The file keeps what a stack is made from; its reader does the unwinding. */
-	args->select.stacks.is_lazy = true;
-	args->select.run.tap.data_mappings = args->select.stacks.mode == STACKS_DWARF;
-	sample_by_default(&args->select.run, call->arena);
-	if (check_sampling(&args->select.run, e) && try_output(&file, e))
-		source = select_open(&args->select, call->rest, e);
-	if (source)
-		source = stamps_wrap(source);
+	settle_options(&r);
+	if (args->overwrites || args->triggers.has_any)
+		interrupt_catch_nudges();
+	if (check_sampling(&args->select.run, e) && check_switching(args, e) &&
+	    (args->has_timestamps ? dumps_try(&r.dumps, e) : try_output(&r.file, e)))
+		r.source = select_open(&args->select, call->rest, e);
+	if (r.source)
+		r.source = stamps_wrap(r.source);
 
-	bool ok = source && create_output(&file, call->arena, e) && record_to(&file, source, e);
-	if (file.fd >= 0 && close(file.fd) != 0 && ok)
-		ok = err_errno(e, errno, "cannot write to %s", file.name);
+	bool ok = r.source && record_source(&r, e);
+	if (r.file.fd >= 0)
+		close(r.file.fd);
+	dumps_free(&r.dumps);
 	if (ok)
-		call->status = select_finish(source);
-	else if (source)
-		source->close(source);
+		call->status = select_finish(r.source);
+	else if (r.source)
+		r.source->close(r.source);
 	return ok;
 }
 
@@ -283,6 +404,9 @@ const struct cmd cmd_record = {
 	.examples = "vartap record -e psm:nobj -e psm:nused -a\n"
 		    "vartap record --probe 'charge units order->price' ./shop\n"
 		    "vartap record -p 4242 --probe 'charge%return $retval' --duration 10s\n"
+		    "vartap record -p 4242 --probe 'charge units' --overwrite \\\n"
+		    "    --probe 'fail=commit%return $retval if $retval < 0' --switch-output-event "
+		    "fail\n"
 		    "vartap record -o - -e 'probe_shop:*' ./shop | vartap script\n",
 	.opts = record_opts,
 	.args_size = sizeof(struct record_args),

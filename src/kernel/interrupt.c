@@ -99,8 +99,38 @@ void interrupt_note_progress(void)
 	progressed = true;
 }
 
+static struct {
+	bool is_caught;
+	volatile sig_atomic_t has_come;
+	struct sigaction original;
+} nudge;
+
+static void on_nudge(int number)
+{
+	(void)number;
+	nudge.has_come = true;
+}
+
+void interrupt_catch_nudges(void)
+{
+	struct sigaction action = { .sa_handler = on_nudge, .sa_flags = SA_RESTART };
+
+	if (!nudge.is_caught)
+		nudge.is_caught = sigaction(SIGUSR2, &action, &nudge.original) == 0;
+}
+
+bool interrupt_take_nudge(void)
+{
+	if (!nudge.has_come)
+		return false;
+	nudge.has_come = false;
+	return true;
+}
+
 void interrupt_restore(void)
 {
+	if (nudge.is_caught)
+		sigaction(SIGUSR2, &nudge.original, NULL);
 	if (!original.saved)
 		return;
 	for (size_t i = 0; i < COUNT(handled); i++)

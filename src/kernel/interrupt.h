@@ -14,5 +14,11 @@ int interrupt_signal(void);
 /* Shows that output is moving, however slowly. */
 void interrupt_note_progress(void);
 
+/* From now on SIGUSR2 does not end the process, but is noted. */
+void interrupt_catch_nudges(void);
+
+/* Whether one came since the last call. */
+bool interrupt_take_nudge(void);
+
 /* For a child that is about to exec: the dispositions and mask that vartap was started with. */
 void interrupt_restore(void);

@@ -10,22 +10,26 @@
 #include "stream/perfdata_hit.h"
 #include "view/perfhead.h"
 #include "view/perftext.h"
+#include "view/perfwrite_past.h"
 
 #define ROUND_BYTES (1 << 20) /* perf holds two rounds in memory */
 #define MAX_RAW 56000         /* leaves a record room for a callchain and registers */
 #define MAX_CALLCHAIN 8192
 #define BUILD_ID_ROOM 20
 #define REGS_ABI_64 2
+#define LOST_COUNT_AT 16
 
 struct perfwrite {
 	struct perfwrite_options options;
 	const struct source_info *info;
 	struct arena arena;
 	struct perfhead head;
-	struct tasks *tasks; /* as a reader will know them */
+	struct tasks *tasks;         /* as a reader will know them */
+	struct perfwrite_past *past; /* NULL if there is only one file */
 	struct out file, record, raw;
-	struct perfwrite_totals totals;
-	uint64_t data_start, data_limit, last_round, last_time;
+	bool has_file;
+	struct perfwrite_totals totals; /* of the file */
+	uint64_t data_start, data_limit, last_round, last_time, all_lost;
 };
 
 static void put_u32_pair(struct out *o, uint32_t first, uint32_t second)
@@ -50,27 +54,50 @@ static struct out *begin_record(struct perfwrite *w, uint32_t type, uint16_t mis
 	return &w->record;
 }
 
-/* False if the file has no room for it. */
-static bool end_record(struct perfwrite *w)
+static struct bytes sealed_record(struct perfwrite *w)
 {
 	uint16_t size = (uint16_t)w->record.len;
 
-	w->totals.is_full |= out_position(&w->file) + size > w->data_limit;
+	memcpy(w->record.buffer + offsetof(struct perf_record_header, size), &size, sizeof(size));
+	return (struct bytes){ (const uint8_t *)w->record.buffer, size };
+}
+
+/* False if the file has no room for it. */
+static bool put_in_file(struct perfwrite *w, struct bytes record)
+{
+	uint64_t type = load_le(record.at, 4);
+
+	w->totals.is_full |= out_position(&w->file) + record.n > w->data_limit;
 	if (w->totals.is_full)
 		return false;
-	memcpy(w->record.buffer + offsetof(struct perf_record_header, size), &size, sizeof(size));
-	out_bytes(&w->file, w->record.buffer, size);
+	out_bytes(&w->file, record.at, record.n);
+	w->totals.hits += type == PERF_RECORD_SAMPLE;
+	if (type == PERF_RECORD_LOST)
+		w->totals.lost += load_le(record.at + LOST_COUNT_AT, 8);
 	return true;
 }
 
+/* False if it is dropped. */
+static bool end_record(struct perfwrite *w)
+{
+	struct bytes record = sealed_record(w);
+
+	if (!w->has_file) {
+		perfwrite_past_hold(w->past, record);
+		return true;
+	}
+	if (w->past)
+		perfwrite_past_learn(w->past, record);
+	return put_in_file(w, record);
+}
+
 /* Any record but a sample ends with whose it is, and when. */
-static bool end_side_record(struct perfwrite *w, const struct record *r)
+static void put_sample_id(struct perfwrite *w, const struct record *r)
 {
 	put_u32_pair(&w->record, r->pid, r->tid);
 	perfhead_put_u64(&w->record, r->time);
 	perfhead_put_u64(&w->record, r->cpu);
 	perfhead_put_u64(&w->record, w->head.events.at[0]->id);
-	return end_record(w);
 }
 
 static void add_note(struct perfwrite *w, uint32_t kind, uint64_t value)
@@ -102,7 +129,7 @@ static void put_mapping(struct out *o, const struct record_mapping *m)
 	put_padded(o, m->path);
 }
 
-static void add_task(struct perfwrite *w, const struct record *r)
+static void encode_task(struct perfwrite *w, const struct record *r)
 {
 	struct out *o;
 
@@ -110,10 +137,6 @@ static void add_task(struct perfwrite *w, const struct record *r)
 		bool is_code = r->mapping.prot & PROT_EXEC;
 		bool is_kernel = (r->misc & PERF_MISC_MODE_MASK) == PERF_MISC_KERNEL;
 
-		/* perf's unwinder reads a file's tables through its other mappings. */
-		if (!is_code &&
-		    !(w->info->stack_bytes && (r->mapping.inode || r->mapping.build_id.n)))
-			return;
 		o = begin_record(w, r->type,
 				 (is_kernel ? PERF_MISC_KERNEL : PERF_MISC_USER) |
 					 (is_code ? 0 : PERF_MISC_MMAP_DATA) |
@@ -130,7 +153,21 @@ static void add_task(struct perfwrite *w, const struct record *r)
 		put_u32_pair(o, r->tid, r->parent_tid);
 		perfhead_put_u64(o, r->time);
 	}
-	end_side_record(w, r);
+	put_sample_id(w, r);
+}
+
+/* perf's unwinder reads a file's tables through its other mappings. */
+static bool needs_mapping(const struct perfwrite *w, const struct record_mapping *m)
+{
+	return m->prot & PROT_EXEC || (w->info->stack_bytes && (m->inode || m->build_id.n));
+}
+
+static void add_task(struct perfwrite *w, const struct record *r)
+{
+	if (r->type == PERF_RECORD_MMAP2 && !needs_mapping(w, &r->mapping))
+		return;
+	encode_task(w, r);
+	end_record(w);
 	if (r->type != PERF_RECORD_MMAP2)
 		tasks_update(w->tasks, r);
 }
@@ -153,8 +190,9 @@ static void add_lost(struct perfwrite *w, const struct record *r)
 
 	perfhead_put_u64(o, w->head.events.at[0]->id);
 	perfhead_put_u64(o, r->lost);
-	if (end_side_record(w, r))
-		w->totals.lost += r->lost;
+	put_sample_id(w, r);
+	end_record(w);
+	w->all_lost += r->lost;
 }
 
 static enum perfdata_shape slot_shape(const struct field *field, bool is_twin)
@@ -335,10 +373,7 @@ static void add_hit(struct perfwrite *w, const struct event *event)
 	perfhead_put_u32(o, w->raw.len);
 	out_bytes(o, w->raw.buffer, w->raw.len);
 	put_user_state(o, w->info, r);
-	if (end_record(w)) {
-		chosen->is_listed = true;
-		w->totals.hits++;
-	}
+	chosen->is_listed |= end_record(w);
 }
 
 static void end_round(struct perfwrite *w)
@@ -348,6 +383,12 @@ static void end_round(struct perfwrite *w)
 	begin_record(w, PERFDATA_ROUND, 0);
 	end_record(w);
 	w->last_round = out_position(&w->file);
+}
+
+static void end_round_if_long(struct perfwrite *w)
+{
+	if (out_position(&w->file) - w->last_round > ROUND_BYTES)
+		end_round(w);
 }
 
 static bool check_writes(struct perfwrite *w, struct err *e)
@@ -366,6 +407,8 @@ static bool check_writes(struct perfwrite *w, struct err *e)
 
 bool perfwrite_flush(struct perfwrite *w, struct err *e)
 {
+	if (!w->has_file)
+		return true;
 	end_round(w);
 	out_flush(&w->file);
 	return check_writes(w, e);
@@ -392,13 +435,14 @@ bool perfwrite_add(struct perfwrite *w, const struct event *event, struct err *e
 		return perfwrite_flush(w, e);
 	case EVENT_END:
 		/* The kernel reports a loss with the next record, so never the last ones. */
-		if (w->info->lost > w->totals.lost)
+		if (w->info->lost > w->all_lost)
 			add_lost(w, &(struct record){ .time = w->last_time,
-						      .lost = w->info->lost - w->totals.lost });
+						      .lost = w->info->lost - w->all_lost });
 		break;
 	}
-	if (out_position(&w->file) - w->last_round > ROUND_BYTES)
-		end_round(w);
+	if (!w->has_file)
+		return true;
+	end_round_if_long(w);
 	return !w->file.error || check_writes(w, e);
 }
 
@@ -412,8 +456,9 @@ bool perfwrite_magic(int fd)
 	return file_write_all(fd, &header, sizeof(header));
 }
 
-static void free_writer(struct perfwrite *w)
+void perfwrite_free(struct perfwrite *w)
 {
+	perfwrite_past_free(w->past);
 	tasks_free(w->tasks);
 	free(w->file.buffer);
 	free(w->record.buffer);
@@ -444,20 +489,71 @@ static bool write_lead(struct perfwrite *w, struct err *e)
 	return err_remedy(e, "make room, or write elsewhere with -o");
 }
 
-struct perfwrite *perfwrite_open(const struct perfwrite_options *options,
-				 const struct source_info *info, struct err *e)
+static void retell_task(void *context, const struct record *r)
 {
-	struct perfwrite *w = heap_alloc(sizeof(*w));
+	struct perfwrite *w = context;
+
+	encode_task(w, r);
+	put_in_file(w, sealed_record(w));
+}
+
+static void write_past(struct perfwrite *w)
+{
+	struct bytes record;
+
+	perfwrite_past_each_task(w->past, retell_task, w);
+	while (perfwrite_past_take(w->past, &record)) {
+		put_in_file(w, record);
+		end_round_if_long(w);
+	}
+}
+
+bool perfwrite_begin(struct perfwrite *w, const struct perfwrite_options *options, struct err *e)
+{
 	struct stat st;
 
 	w->options = *options;
 	w->options.is_stream |= fstat(options->fd, &st) != 0 || !S_ISREG(st.st_mode);
+	w->totals = (struct perfwrite_totals){ 0 };
+	w->has_file = true;
+	free(w->file.buffer);
+	out_to_fd(&w->file, options->fd, options->name);
+	if (!write_lead(w, e))
+		return false;
+	if (w->past)
+		write_past(w);
+	return true;
+}
+
+static struct perfwrite *new_writer(const struct source_info *info, struct err *e)
+{
+	struct perfwrite *w = heap_alloc(sizeof(*w));
+
 	w->info = info;
 	w->tasks = tasks_new(false);
-	out_to_fd(&w->file, options->fd, options->name);
-	if (perfhead_init(&w->head, info, &w->arena, e) && write_lead(w, e))
+	if (perfhead_init(&w->head, info, &w->arena, e))
 		return w;
-	free_writer(w);
+	perfwrite_free(w);
+	return NULL;
+}
+
+struct perfwrite *perfwrite_new(const struct source_info *info, size_t hold_bytes, struct err *e)
+{
+	struct perfwrite *w = new_writer(info, e);
+
+	if (w)
+		w->past = perfwrite_past_new(&w->head.events.at[0]->attr, hold_bytes);
+	return w;
+}
+
+struct perfwrite *perfwrite_open(const struct perfwrite_options *options,
+				 const struct source_info *info, struct err *e)
+{
+	struct perfwrite *w = new_writer(info, e);
+
+	if (!w || perfwrite_begin(w, options, e))
+		return w;
+	perfwrite_free(w);
 	return NULL;
 }
 
@@ -484,7 +580,7 @@ static void turn_into_file_form(struct perfwrite *w)
 		w->file.error = errno;
 }
 
-bool perfwrite_close(struct perfwrite *w, struct perfwrite_totals *totals, struct err *e)
+bool perfwrite_end(struct perfwrite *w, struct perfwrite_totals *totals, struct err *e)
 {
 	struct perfdata_note end = { { PERFDATA_ROUND, 0, sizeof(end) },
 				     PERFDATA_NOTE_MAGIC,
@@ -498,6 +594,14 @@ bool perfwrite_close(struct perfwrite *w, struct perfwrite_totals *totals, struc
 	bool ok = check_writes(w, e);
 	if (totals)
 		*totals = perfwrite_totals(w);
-	free_writer(w);
+	w->has_file = false;
+	return ok;
+}
+
+bool perfwrite_close(struct perfwrite *w, struct perfwrite_totals *totals, struct err *e)
+{
+	bool ok = perfwrite_end(w, totals, e);
+
+	perfwrite_free(w);
 	return ok;
 }

@@ -36,3 +36,10 @@ struct perfwrite_totals perfwrite_totals(const struct perfwrite *w);
 /* Frees the writer, on failure too; the file then stays readable, as one that was not closed.
  * `totals` may be NULL. */
 bool perfwrite_close(struct perfwrite *w, struct perfwrite_totals *totals, struct err *e);
+
+/* A writer for several files in turn, each of which stands alone. With `hold_bytes`, it also takes
+ * events while it has no file, and the next file starts with the latest that fit in that size. */
+struct perfwrite *perfwrite_new(const struct source_info *info, size_t hold_bytes, struct err *e);
+bool perfwrite_begin(struct perfwrite *w, const struct perfwrite_options *options, struct err *e);
+bool perfwrite_end(struct perfwrite *w, struct perfwrite_totals *totals, struct err *e);
+void perfwrite_free(struct perfwrite *w);
