@@ -18,7 +18,7 @@ struct elf_contents {
 struct elf_private {
 	struct arena arena;
 	bool is_mapped;
-	bool is_hosts; /* a debug file that was not taken from a container */
+	bool is_hosts;                 /* a debug file that was not taken from a container */
 	struct elf_contents *contents; /* one for each section */
 	uint64_t bytes_copied;
 	struct bytes dynamic, dynamic_names;

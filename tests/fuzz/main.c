@@ -3,6 +3,10 @@
 
 #include "fuzz.h"
 
+#define MUTATION_WINDOW 24
+
+size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t room);
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed);
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -44,6 +48,28 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	chosen((struct bytes){ data, size }, &a);
 	arena_free(&a);
 	return 0;
+}
+
+/* A byte more or less moves every section of an ELF image, which is then refused at once. So most
+ * changes to one stay inside a section, and small sections get as many as large ones. */
+size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned seed)
+{
+	struct elf_section section = { 0 };
+	struct err e;
+	struct elf *elf = size >= SELFMAG && memcmp(data, ELFMAG, SELFMAG) == 0 && rand_r(&seed) % 8
+				  ? elf_open_memory((struct bytes){ data, size }, "image", &e)
+				  : NULL;
+
+	if (elf && elf->n_sections)
+		section = elf->sections[(size_t)rand_r(&seed) % elf->n_sections];
+	elf_close(elf);
+	if (!section.size || section.type == SHT_NULL || section.type == SHT_NOBITS)
+		return LLVMFuzzerMutate(data, size, room);
+
+	size_t start = (size_t)rand_r(&seed) % section.size;
+	size_t length = MIN(section.size - start, MUTATION_WINDOW);
+	LLVMFuzzerMutate(data + section.offset + start, length, length);
+	return size;
 }
 
 char *fuzz_text(struct bytes input)

@@ -72,7 +72,7 @@ finish_with() {
 }
 
 traces_both() {
-	start_trace -p "$target" "$@" "$MOVE_IN" "$RENEW"
+	start_trace -p "$target" "$MOVE_IN" "$RENEW"
 	finish_with "$MOVED_IN" "$RENEWED"
 }
 
