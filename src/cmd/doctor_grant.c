@@ -1,6 +1,6 @@
 /* doctor_grant.c - the least set-up that lets a group trace without root.
  *
- * Mounting tracefs with gid= would be shorter, but would also open the kernel's trace buffers. */
+ * It takes the mount's gid=: on Linux 6.12, the files of a new event ignore a chgrp of events/. */
 #include "cmd/doctor.h"
 #include "stream/state.h"
 #include "view/print.h"
@@ -18,9 +18,8 @@ static const struct step {
 	  "getent group @ >/dev/null || groupadd --system @", true },
 	{ "Define probes, and read the descriptions of events.",
 	  "[ -e " PROBES " ] || mount -t tracefs nodev " DOCTOR_TRACEFS },
-	{ NULL, "chgrp @ " DOCTOR_TRACEFS " " PROBES " " DOCTOR_TRACEFS "/uprobe_profile" },
-	{ NULL, "chgrp -R @ " DOCTOR_TRACEFS "/events" },
-	{ NULL, "chmod g+x " DOCTOR_TRACEFS },
+	{ NULL, "chgrp @ " DOCTOR_TRACEFS },
+	{ NULL, "mount -o remount,mode=750,gid=$(stat -c %g " DOCTOR_TRACEFS ") " DOCTOR_TRACEFS },
 	{ NULL, "chmod g+w " PROBES },
 	{ "Open events on one's own processes.",
 	  "[ \"$(cat /proc/sys/kernel/perf_event_paranoid)\" -le 2 ] || "
@@ -33,6 +32,7 @@ static const struct step {
 static const char *exposures[] = {
 	"Members can read the memory of their own processes, as a debugger can.",
 	"Members can list, add and delete anyone's uprobes, and see how often each was hit.",
+	"Members can read all of tracefs, with whatever root traces into the kernel's buffers.",
 	"A member's probe fires in other users' processes if root enables it, and can crash them.",
 	"If perf_event_paranoid was above 2, every user gains perf events on their own processes.",
 };

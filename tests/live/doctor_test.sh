@@ -93,7 +93,7 @@ the_grant_is_a_script_for_that_group() {
 	sh -n out
 	has out 'What it exposes'
 	has out 'groupadd --system ops-1'
-	has out "chgrp -R ops-1 $TRACEFS/events"
+	has out "chgrp ops-1 $TRACEFS"
 	run 0 vartap doctor --grant 900 --json
 	matches out '^\{"group":"900","commands":\[.*"exposes":\["'
 	lacks out groupadd

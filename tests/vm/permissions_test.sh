@@ -51,8 +51,8 @@ the_grant_gives_no_more() {
 	in_machine
 	run 1 outsider "$VARTAP" trace step -- ./probed 3
 	has err 'user 1001 is not root'
-	for file in trace trace_pipe kprobe_events; do
-		run 1 member head -c 0 $TRACEFS/$file
+	for file in tracing_on set_event kprobe_events; do
+		run 1 member sh -c "true >>$TRACEFS/$file"
 		has err 'Permission denied'
 	done
 	run 1 member "$VARTAP" trace -a -x ./probed step --duration 1s
