@@ -245,10 +245,13 @@ static void take_event(struct timer *t, const struct event *event)
 	if (event->kind != EVENT_HIT || !event->has_duration ||
 	    (args->over == NOT_GIVEN ? !args->each : event->duration <= args->over))
 		return;
+
+	struct event call = *event;
+	callers_fill(&call);
 	if (args->feed.json)
-		json_event(&t->out, event);
+		json_event(&t->out, &call);
 	else
-		text_event(&t->out, &t->style, event);
+		text_event(&t->out, &t->style, &call);
 	t->has_printed_calls = true;
 }
 
@@ -284,6 +287,7 @@ static bool time_calls(struct timer *t, struct err *e)
 static bool run_timer(struct timer *t, struct cmd_call *call, struct err *e)
 {
 	state_wishes(t);
+	t->args->feed.select.stacks.is_lazy = true;
 	if (!feed_open(&t->feed, call->rest, e))
 		return false;
 	add_stages(t);

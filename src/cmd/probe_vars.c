@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/hash.h"
+#include "base/notice.h"
 #include "base/sort.h"
 #include "dwarf/scopes.h"
 #include "dwarf/types.h"
@@ -312,6 +313,10 @@ static bool print_point(struct probe_context *c, const struct probe_request *req
 	out_char(&c->out, '\n');
 	for (size_t i = 0; i < sites.n; i++)
 		print_site(c, &sites.at[i], spec.place == SPEC_RETURN, bodies);
+
+	struct dwarf *dw = module_dwarf(m, NULL);
+	if (dw && dwarf_damage(dw))
+		notice_warning("variables may be missing: %s", dwarf_damage(dw));
 	return true;
 }
 

@@ -38,12 +38,13 @@ static bool has_hits(const struct tap_event *event)
 	       (event->type == PERF_TYPE_SOFTWARE && event->config > PERF_SOFTWARE_TASK_CLOCK);
 }
 
-static void describe_stack(const struct tap_options *options, struct perf_event_attr *attr)
+static void describe_stack(const struct tap_options *options, const struct tap_event *event,
+			   struct perf_event_attr *attr)
 {
+	attr->flags |= event->is_uprobe ? PERF_ATTR_EXCLUDE_CALLCHAIN_KERNEL : 0;
 	attr->sample_type |= (options->callchain ? PERF_SAMPLE_CALLCHAIN : 0) |
 			     (options->regs_mask ? PERF_SAMPLE_REGS_USER : 0) |
 			     (options->stack_bytes ? PERF_SAMPLE_STACK_USER : 0);
-	attr->flags |= PERF_ATTR_EXCLUDE_CALLCHAIN_KERNEL;
 	attr->sample_regs_user = options->regs_mask;
 	attr->sample_stack_user = (uint32_t)MIN(round_up(options->stack_bytes, 8), MAX_STACK_BYTES);
 }
@@ -73,7 +74,7 @@ static void describe_event(const struct tap *t, struct channel *c)
 	if (event->type == PERF_TYPE_TRACEPOINT)
 		c->attr.sample_type |= PERF_SAMPLE_RAW;
 	if (event->wants_stack)
-		describe_stack(&t->options, &c->attr);
+		describe_stack(&t->options, event, &c->attr);
 }
 
 static void join_group(const struct tap *t, struct channel *c)

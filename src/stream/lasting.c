@@ -23,18 +23,17 @@ static struct strings lines_of_event(const struct tracefs_probe_list *listed, co
 	return lines;
 }
 
-static bool describes_event(const struct state *state, struct tracefs *t, const char *group,
+static bool describes_event(const struct state *state, struct tracefs *t,
+			    const struct tracefs_probe_list *listed, const char *group,
 			    const char *name, struct arena *a)
 {
-	struct tracefs_probe_list listed = { 0 };
 	struct err ignored;
 	uint64_t id;
 
-	if (!tracefs_event_id(t, group, name, &id, &ignored) || id != state->event_id ||
-	    !tracefs_list(t, a, &listed, &ignored))
+	if (!tracefs_event_id(t, group, name, &id, &ignored) || id != state->event_id)
 		return false;
 
-	struct strings lines = lines_of_event(&listed, group, name, a);
+	struct strings lines = lines_of_event(listed, group, name, a);
 	bool same = lines.n == state->lines.n;
 	for (size_t i = 0; same && i < lines.n; i++)
 		same = str_equal(lines.at[i], state->lines.at[i]);
@@ -108,15 +107,15 @@ static struct module *give_module(void *module, const char *path, const char *bu
 	return module;
 }
 
-bool lasting_load(struct tracefs *t, struct files *files, const char *group, const char *name,
-		  struct arena *a, struct plan_list *out)
+bool lasting_load(struct tracefs *t, const struct tracefs_probe_list *listed, struct files *files,
+		  const char *group, const char *name, struct arena *a, struct plan_list *out)
 {
 	struct arena scratch = { 0 };
 	size_t first = out->n;
 	struct state state;
 	struct err e;
 	bool ok = state_read(group, name, &scratch, &state) &&
-		  describes_event(&state, t, group, name, &scratch);
+		  describes_event(&state, t, listed, group, name, &scratch);
 	struct module *m = ok ? open_probed_module(&state, files, a) : NULL;
 
 	if (ok && !m)

@@ -10,8 +10,8 @@
 
 /* Appends the event's plans, under the event's own group and name. False if it has no state that
  * can be trusted and that matches its lines and its binary; it is then read by its format. */
-bool lasting_load(struct tracefs *t, struct files *files, const char *group, const char *name,
-		  struct arena *a, struct plan_list *out);
+bool lasting_load(struct tracefs *t, const struct tracefs_probe_list *listed, struct files *files,
+		  const char *group, const char *name, struct arena *a, struct plan_list *out);
 
 /* The binary that a probe line is on, as a path that we can open; NULL if that is not known. */
 const char *lasting_path(const struct tracefs_probe *probe, struct arena *a);

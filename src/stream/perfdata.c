@@ -12,6 +12,7 @@
 #include "base/cursor.h"
 #include "base/notice.h"
 #include "stream/perfdata_abi.h"
+#include "stream/perfdata_builds.h"
 #include "stream/perfdata_events.h"
 #include "stream/perfdata_input.h"
 #include "stream/perfdata_packed.h"
@@ -30,6 +31,7 @@ struct reader {
 	struct perfdata_packed packed;
 	struct perfdata_queue queue;
 	struct record record;
+	struct hash builds;
 
 	uint64_t data_end; /* UINT64_MAX in the pipe form */
 	bool is_pipe_form; /* its records describe its events */
@@ -237,6 +239,7 @@ static bool give_record(struct reader *r, const struct perfdata_queued *queued, 
 	case PERF_RECORD_EXIT:
 	case PERF_RECORD_MMAP2:
 		event->kind = EVENT_TASK;
+		perfdata_builds_apply(&r->builds, &r->record.mapping);
 		tasks_update(r->info.tasks, record);
 		break;
 	default:
@@ -430,6 +433,9 @@ static bool read_features(struct reader *r, const struct perfdata_header *header
 		return false;
 	if (section.size && !perfdata_events_read_tracing(&r->events, bytes, &r->failure))
 		return fail(r);
+	if (find_feature(r, header, PERFDATA_FEATURE_BUILD_IDS, &section) && section.size &&
+	    read_section(r, section, &bytes))
+		perfdata_builds_read(bytes, &r->events.arena, &r->builds);
 	if (!find_feature(r, header, PERFDATA_FEATURE_EVENT_NAMES, &section))
 		r->lacks_sections = true;
 	else if (section.size && read_section(r, section, &bytes))
@@ -508,6 +514,7 @@ static void reader_close(struct source *s)
 
 	tasks_free(r->info.tasks);
 	perfdata_packed_free(&r->packed);
+	hash_free(&r->builds);
 	perfdata_queue_free(&r->queue);
 	perfdata_events_free(&r->events);
 	perfdata_input_close(&r->input);

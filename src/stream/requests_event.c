@@ -83,7 +83,7 @@ static bool add_existing(struct lookup *l, const char *group, const char *name, 
 	if (is_added(r, group, name))
 		return true;
 	if (line && tracefs_check_writable(r->tracefs, &ignored) &&
-	    lasting_load(r->tracefs, r->files, group, name, l->arena, &plans)) {
+	    lasting_load(r->tracefs, &l->lines, r->files, group, name, l->arena, &plans)) {
 		for (size_t i = 0; i < plans.n; i++)
 			requests_add_plan(r, &plans.at[i])->is_lasting = true;
 		return true;
