@@ -36,6 +36,9 @@ const char *exits_file_hazard(struct module *m, bool may_load, struct arena *a);
  * dlsym, getcontext...). */
 const char *exits_function_hazard(const struct body *b, struct arena *a);
 
+/* Whether direct calls lead back to the function, as far as a short search shows. */
+bool exits_may_recurse(struct bodies *cache, const struct body *b);
+
 /* False if the compiler may have dropped the function's result because no caller wants it, as it
  * can in a clone or a function that is not exported. */
 bool exits_keeps_result(struct bodies *cache, const struct body *b);

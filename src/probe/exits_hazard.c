@@ -2,6 +2,8 @@
 #include "probe/code.h"
 #include "probe/exits.h"
 
+#define MAX_SEARCHED 48
+
 #define THROWS "can throw C++ exceptions"
 #define RUST "is written in Rust, whose panics unwind the stack"
 #define UNWINDS "can unwind the stack"
@@ -173,4 +175,29 @@ const char *exits_function_hazard(const struct body *b, struct arena *a)
 	const char *hazard = function_hazard(b, a);
 
 	return hazard ? arena_printf(a, "%s %s", code_label(b->module, b->entry, a), hazard) : NULL;
+}
+
+bool exits_may_recurse(struct bodies *cache, const struct body *b)
+{
+	uint64_t entries[MAX_SEARCHED] = { b->entry };
+	struct err ignored;
+
+	for (size_t done = 0, n = 1; done < n; done++) {
+		const struct body *caller = body_around(cache, b->module, entries[done], &ignored);
+
+		for (size_t i = 0; caller && i < caller->n; i++) {
+			uint64_t target = caller->at[i].insn.target;
+			size_t known = 0;
+
+			if (!target || body_covers(caller, target))
+				continue;
+			if (target == b->entry)
+				return true;
+			while (known < n && entries[known] != target)
+				known++;
+			if (known == n && n < MAX_SEARCHED && !code_is_plt(b->module, target))
+				entries[n++] = target;
+		}
+	}
+	return false;
 }

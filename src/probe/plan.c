@@ -28,7 +28,7 @@ struct planner {
 	bool is_pinned; /* a value names a register or a stack slot, so the site must not move */
 	bool was_shrunk;
 	/* "NAME (why)", for one notice each. */
-	struct strings refused, unseen, inlined;
+	struct strings refused, unseen, inlined, repeating;
 	struct err first_refusal;
 };
 
@@ -385,6 +385,8 @@ static bool plan_sites(struct planner *p, struct plan_list *out, struct err *e)
 		} else if (plan_site(p, *site, &plan, &outcomes, e)) {
 			note_outcomes(p, outcomes, out->n == first);
 			*ARENA_PUSH(p->arena, out) = plan;
+			if (site->repeats)
+				*ARENA_PUSH(p->arena, &p->repeating) = inlined_label(p, site);
 		} else {
 			p->first_refusal = p->refused.n ? p->first_refusal : *e;
 			*ARENA_PUSH(p->arena, &p->refused) =
@@ -416,6 +418,9 @@ static void report_gaps(struct planner *p)
 	if (p->inlined.n)
 		notice_warning("%s: the return of an inlined copy cannot be seen: %s", point,
 			       listing(&p->inlined, p->arena));
+	if (p->repeating.n)
+		notice_warning("%s: each turn counts as a call where an inlined copy starts with a loop: %s",
+			       point, listing(&p->repeating, p->arena));
 	if (p->unseen.n)
 		notice_warning("%s: some returns cannot be seen, and count as unpaired: %s", point,
 			       listing(&p->unseen, p->arena));

@@ -7,17 +7,19 @@
 
 #define PLAN_MAX_STRING_SIZE 2800
 
-/* Plan files store these. One address may have several roles, which apply in this order. */
+/* Plan files store these. One address may have several roles. */
 enum point_role {
 	POINT_CALLEE = 1,      /* the entry of a function that ours jumps to */
 	POINT_ENTRY = 2,       /* a call starts: the fetches `at_entry` are taken and kept */
 	POINT_TAIL = 4,        /* a jump that hands the call to another function */
 	POINT_HIT = 8,         /* the event itself */
 	POINT_CALLEE_HIT = 16, /* the event, if the call was handed to this function */
-	POINT_END = 32,        /* the call ends, with no event */
-	POINT_LOOP =
-		64, /* a loop comes back to this entry: while the call is open, it is passed over */
-	POINT_ALL_ROLES = 127,
+	/* Where a loop comes back to the function's first instruction. */
+	POINT_ENTRY_ONCE = 32, /* POINT_ENTRY is passed over in a further turn */
+	POINT_HIT_ONCE = 64,   /* and so is POINT_HIT */
+	POINT_STRAIGHT = 128,  /* control is not on its way back to the entry */
+	POINT_TURN = 256,      /* a jump back to the entry, which may not be taken */
+	POINT_ALL_ROLES = 511,
 };
 
 struct point {

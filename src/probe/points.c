@@ -76,10 +76,9 @@ static bool add_sliding(struct points_request *request, struct plan *plan, uint6
 
 static bool entry_loops(const struct points_request *request)
 {
-	const struct body_insn *first = body_insn_at(request->body, request->vaddr);
+	const struct body_insn *first = body_insn_at(request->body, request->body->entry);
 
-	return request->site->is_entry && request->vaddr == request->body->entry &&
-	       !request->site->is_go && first && first->is_target;
+	return !request->site->is_go && first && first->is_target;
 }
 
 static const char *return_hazard(const struct points_request *request, struct arena *a)
@@ -95,6 +94,8 @@ static const char *return_hazard(const struct points_request *request, struct ar
 		hazard = "a shared library can be loaded by any program";
 	if (!hazard)
 		hazard = exits_file_hazard(m, true, a);
+	if (!hazard && exits_may_recurse(request->bodies, request->body))
+		hazard = "it can come to call itself, and the kernel sees only 64 returns deep";
 	if (!hazard && entry_loops(request))
 		hazard = "a loop comes back to its first instruction";
 	if (!hazard && !body_check(request->body, request->body->entry, &e))
@@ -151,30 +152,81 @@ static bool add_exits(struct points_request *request, struct plan *plan, struct 
 	return true;
 }
 
-/* Where a function starts with a loop's head, only its exits tell a new call from the next turn. */
-static bool add_looping_entry(struct points_request *request, struct plan *plan, struct arena *a,
-			      struct err *e)
+static void add_role(struct plan *plan, uint64_t vaddr, unsigned role, struct arena *a)
 {
-	const struct arch *arch = request->site->module->elf->arch;
-	struct exits exits = { 0 };
+	const struct arch *arch = plan->module->elf->arch;
+	struct point *point = point_at(plan, vaddr, a);
 
-	if (!exits_find(request->bodies, request->body, a, &exits, e))
-		return false;
-	if (exits.unseen) {
-		notice_warning("%s starts with a loop, so each turn of the loop counts as a hit",
-			       plan->name);
-		return add_sliding(request, plan, request->vaddr, POINT_HIT, false, a, e);
-	}
-	for (size_t i = 0; i < exits.n; i++) {
-		if (exits.at[i].kinds & (EXIT_RETURN | EXIT_TAIL)) {
-			struct point *point = point_at(plan, exits.at[i].vaddr, a);
+	point->roles |= role;
+	if (!point->frame.size)
+		frame_by_stack_pointer(point, arch, arch->entry_cfa_offset);
+}
 
-			point->roles = POINT_END;
-			frame_by_stack_pointer(point, arch, arch->entry_cfa_offset);
-		}
+/* Where it shows that the jump was not taken, before the stack changes; 0 if nowhere. */
+static uint64_t not_taken_at(const struct body *body, const struct body_insn *jump)
+{
+	const struct body_insn *at = body_fall_through(body, jump);
+	struct err ignored;
+
+	while (at && !body_check(body, at->vaddr, &ignored)) {
+		bool is_plain = at->insn.kind == INSN_PLAIN || at->insn.kind == INSN_NOP;
+
+		at = is_plain && !(at->insn.regs_written >> body->module->elf->arch->sp & 1)
+			     ? body_fall_through(body, at)
+			     : NULL;
 	}
-	return add_sliding(request, plan, request->vaddr, POINT_ENTRY | POINT_HIT | POINT_LOOP,
-			   true, a, e);
+	return at ? at->vaddr : 0;
+}
+
+static bool can_see_turns(const struct body *body)
+{
+	const struct body_insn *first = body_insn_at(body, body->entry);
+	struct err ignored;
+
+	for (const struct body_insn *at = body->at; at < body->at + body->n; at++)
+		if (body_jump_target(body, at) == first &&
+		    (!body_check(body, at->vaddr, &ignored) ||
+		     (at->insn.kind == INSN_BRANCH && !not_taken_at(body, at))))
+			return false;
+	return !first->is_switch_target;
+}
+
+/* Where a function starts with a loop's head, the jumps back tell the next turn from a new call.
+ * Its exits would not: longjmp and some tail calls leave unseen. */
+static bool add_turns(struct points_request *request, struct plan *plan, struct arena *a,
+		      struct err *e)
+{
+	const struct body *body = request->body;
+	const struct body_insn *first = body_insn_at(body, body->entry);
+	bool hits_once = request->site->is_entry && request->may_move && !plan->is_return;
+	uint64_t last = 0;
+
+	for (size_t i = 0; i < plan->points.n; i++)
+		if (plan->points.at[i].roles & (POINT_ENTRY | (hits_once ? POINT_HIT : 0)))
+			last = MAX(last, plan->points.at[i].vaddr);
+	if (!last)
+		return true;
+	if (!can_see_turns(body)) {
+		err_set(e, ERR_UNSUPPORTED,
+			"%s starts with a loop whose turns cannot be told from calls", plan->name);
+		return err_remedy(e, "probe its address, 0x%" PRIx64 ", to see every turn",
+				  body->entry);
+	}
+	for (size_t i = 0; i < plan->points.n; i++) {
+		struct point *point = &plan->points.at[i];
+
+		point->roles |= point->roles & POINT_ENTRY ? POINT_ENTRY_ONCE : 0;
+		point->roles |= point->roles & POINT_HIT && hits_once ? POINT_HIT_ONCE : 0;
+	}
+	add_role(plan, last, POINT_STRAIGHT, a);
+	for (const struct body_insn *at = body->at; at < body->at + body->n; at++) {
+		if (body_jump_target(body, at) != first)
+			continue;
+		add_role(plan, at->vaddr, POINT_TURN, a);
+		if (at->insn.kind == INSN_BRANCH)
+			add_role(plan, not_taken_at(body, at), POINT_STRAIGHT, a);
+	}
+	return true;
 }
 
 static bool add_return(struct points_request *request, struct plan *plan, struct arena *a,
@@ -191,8 +243,7 @@ static bool add_return(struct points_request *request, struct plan *plan, struct
 	} else if (!add_exits(request, plan, a, e)) {
 		return false;
 	}
-	return add_sliding(request, plan, request->vaddr,
-			   POINT_ENTRY | (entry_loops(request) ? POINT_LOOP : 0), true, a, e);
+	return add_sliding(request, plan, request->vaddr, POINT_ENTRY, true, a, e);
 }
 
 static bool add_semaphore(const struct site *site, struct plan *plan, struct err *e)
@@ -223,10 +274,8 @@ bool points_make(struct points_request *request, struct plan *plan, struct arena
 	if (plan->is_return) {
 		if (!add_return(request, plan, a, e))
 			return false;
-	} else if (request->may_move && entry_loops(request)) {
-		if (!add_looping_entry(request, plan, a, e))
-			return false;
-	} else if (!add_sliding(request, plan, request->vaddr, POINT_HIT, is_paired, a, e)) {
+	} else if (!add_sliding(request, plan, request->vaddr, POINT_HIT,
+				is_paired || (site->is_entry && request->may_move && entry_loops(request)), a, e)) {
 		return false;
 	} else if (is_paired) {
 		/* It stays on the first instruction, so that it cannot slide past the site itself.
@@ -239,6 +288,8 @@ bool points_make(struct points_request *request, struct plan *plan, struct arena
 		if (!body_check(request->body, entry->vaddr, e))
 			return false;
 	}
+	if (entry_loops(request) && !add_turns(request, plan, a, e))
+		return false;
 
 	for (size_t i = 0; i < plan->points.n; i++)
 		if (!elf_vaddr_to_offset(site->module->elf, plan->points.at[i].vaddr,

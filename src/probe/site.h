@@ -21,6 +21,7 @@ struct site {
 	 * after the check for stack room, which can run twice. */
 	bool is_entry;
 	bool is_inlined; /* the start of an inlined copy */
+	bool repeats;    /* such a start that is a loop's head, so each turn is a hit */
 	bool is_exact;   /* the user gave the address, so it never moves */
 	bool is_go;
 	const struct sdt_marker *marker; /* or NULL */

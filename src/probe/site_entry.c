@@ -1,6 +1,5 @@
 /* site_entry.c - where a call starts, so that each counts once. */
 #include "base/hash.h"
-#include "base/notice.h"
 #include "base/sort.h"
 #include "dwarf/scopes.h"
 #include "probe/code.h"
@@ -158,15 +157,6 @@ void site_drop_repeats(struct site_search *s, struct copy_list *copies)
 	copies->n = n;
 }
 
-static void warn_of_loop(struct site_search *s, const struct site *site)
-{
-	if (s->is_glob)
-		notice_verbose("%s starts with a loop, whose turns count as calls", site->func);
-	else
-		notice_warning("%s starts with a loop at %s, whose turns count as calls",
-			       site->func, code_label(s->m, site->vaddr, &s->scratch));
-}
-
 void site_add_entry(struct site_search *s, const struct copy *copy)
 {
 	struct die_list scopes = { 0 };
@@ -188,17 +178,12 @@ void site_add_entry(struct site_search *s, const struct copy *copy)
 	site.line = declared.line;
 	site.is_inlined = copy->is_inlined;
 	if (b && copy->is_inlined) {
-		if (!site_leave_loop_head(b, &copy->die, &site.vaddr))
-			warn_of_loop(s, &site);
+		site.repeats = !site_leave_loop_head(b, &copy->die, &site.vaddr);
 		site.has_view = copy->has_view && site.vaddr == copy->entry;
 		site.view = copy->view;
 	} else if (b && b->entry == copy->entry && !b->is_fragment) {
-		const struct body_insn *first = body_insn_at(b, b->start);
-
 		site.is_entry = true;
 		site.vaddr = b->start;
-		if (first && first->is_target)
-			warn_of_loop(s, &site);
 	}
 	*ARENA_PUSH(&s->scratch, &s->found) = site;
 }

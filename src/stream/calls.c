@@ -3,10 +3,31 @@
 #include <stdlib.h>
 
 #define MAX_BYTES (64 << 20)
+#define MAX_LOOKED_BACK 256
 
 static size_t size_for(const struct live_point *entry)
 {
 	return sizeof(struct call) + round_up(entry->size, 32);
+}
+
+size_t calls_size(const struct call *call)
+{
+	return size_for(call->entry);
+}
+
+size_t calls_kernel_depth(const struct call *call)
+{
+	const struct call *inner = call, *outer = call->older;
+	size_t depth = 1;
+
+	for (int i = 0; outer && i < MAX_LOOKED_BACK; i++, outer = outer->older) {
+		if (outer->tid == call->tid && outer->key.frame > inner->key.frame &&
+		    outer->entry->probe->plan->points.at[0].is_kernel_return) {
+			inner = outer;
+			depth++;
+		}
+	}
+	return depth;
 }
 
 struct call *calls_find(const struct calls *c, struct call_key key)
@@ -27,7 +48,7 @@ void calls_leave(struct calls *c, struct call *call)
 
 void calls_abandon(struct calls *c, struct call *call)
 {
-	c->abandoned(c->context, call->entry->probe);
+	c->abandoned(c->context, call);
 	calls_leave(c, call);
 }
 
@@ -72,7 +93,7 @@ struct call *calls_enter(struct calls *c, struct call_key key, const struct live
 	if (call)
 		calls_abandon(c, call);
 	call = allocate(c, size_for(entry));
-	*call = (struct call){ key, c->newest, NULL, entry, record->time, .tid = record->tid };
+	*call = (struct call){ key, c->newest, NULL, entry, record->time, .tid = record->tid, .cpu = record->cpu };
 	memcpy(call->counters, record->counters, sizeof(call->counters));
 	memcpy(call->raw, record->raw.at, entry->size);
 	*(c->newest ? &c->newest->newer : &c->oldest) = call;
@@ -85,8 +106,12 @@ void calls_abandon_process(struct calls *c, uint32_t pid)
 {
 	for (struct call *call = c->oldest, *next; call; call = next) {
 		next = call->newer;
-		if (!pid || call->key.pid == pid)
+		if (pid == CALLS_EVERY_PROCESS || call->key.pid == pid)
 			calls_abandon(c, call);
+	}
+	if (pid == CALLS_EVERY_PROCESS) {
+		hash_free(&c->turning);
+		c->turning = (struct hash){ 0 };
 	}
 }
 
@@ -97,4 +122,5 @@ void calls_free(struct calls *c)
 	free_spares(c);
 	hash_free(&c->open);
 	hash_free(&c->spare);
+	hash_free(&c->turning);
 }

@@ -18,7 +18,7 @@ struct call {
 	struct call *older, *newer;
 	const struct live_point *entry;
 	uint64_t time, counters[8];
-	uint32_t tid;
+	uint32_t tid, cpu;
 	enum {
 		CALL_OWN,
 		CALL_JUMPING,
@@ -29,9 +29,10 @@ struct call {
 
 /* Set `abandoned` and `context`, and zero the rest. */
 struct calls {
-	void (*abandoned)(void *context, const struct live_probe *probe);
+	void (*abandoned)(void *context, const struct call *call);
 	void *context;
 	struct hash open, spare;
+	struct hash turning; /* the keys of frames that are on their way back to their entry */
 	struct call *oldest, *newest;
 	size_t bytes;
 };
@@ -46,6 +47,12 @@ struct call *calls_enter(struct calls *c, struct call_key key, const struct live
 void calls_leave(struct calls *c, struct call *call);
 void calls_abandon(struct calls *c, struct call *call);
 
-/* With `pid` 0, every process's. */
+/* How many of the thread's open calls wait for the kernel's return probe, up to and with `call`.
+ * It looks at recent calls only, and so may say too few. */
+size_t calls_kernel_depth(const struct call *call);
+
+size_t calls_size(const struct call *call);
+
+#define CALLS_EVERY_PROCESS UINT32_MAX
 void calls_abandon_process(struct calls *c, uint32_t pid);
 void calls_free(struct calls *c);

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/notice.h"
+#include "base/sort.h"
 
 #define WINDOW_NS (250 * NS_PER_MS)
 #define WINDOWS_OVER 3
@@ -37,6 +38,7 @@ struct guard {
 		size_t n, cap;
 	} watched;
 	uint64_t window_start;
+	unsigned windows_over; /* of all temporary probes together */
 
 	/* While the kernel's counts are read. */
 	const struct pack *pack;
@@ -135,8 +137,6 @@ static bool judge(const struct guard *g, struct watched *w, double seconds)
 			   (of_machine > MACHINE_SHARE || of_thread > THREAD_SHARE);
 
 	w->windows_over = is_too_fast || is_too_dear ? w->windows_over + 1 : 0;
-	w->hits = w->cost_ns = 0;
-	memset(w->by_thread, 0, sizeof(w->by_thread));
 	if (w->is_removed || w->windows_over < WINDOWS_OVER)
 		return false;
 
@@ -153,6 +153,83 @@ static bool judge(const struct guard *g, struct watched *w, double seconds)
 	return true;
 }
 
+/* What the temporary probes cost together, in CPUs. */
+struct load {
+	double all, of_one_thread, by_thread[THREAD_BUCKETS];
+};
+
+static void add_load(struct load *load, const struct watched *w, double cpus)
+{
+	uint64_t n_seen = 0;
+
+	for (size_t i = 0; i < THREAD_BUCKETS; i++)
+		n_seen += w->by_thread[i];
+	for (size_t i = 0; n_seen && i < THREAD_BUCKETS; i++)
+		load->by_thread[i] += cpus * w->by_thread[i] / (double)n_seen;
+	load->of_one_thread += n_seen ? 0 : cpus;
+	load->all += cpus;
+}
+
+static bool is_too_heavy(const struct load *load, int n_cpus)
+{
+	double most = 0;
+
+	for (size_t i = 0; i < THREAD_BUCKETS; i++)
+		most = MAX(most, load->by_thread[i]);
+	return load->all / n_cpus > MACHINE_SHARE || most + load->of_one_thread > THREAD_SHARE;
+}
+
+static bool adds_cost(const struct watched *w)
+{
+	return w->cost_ns && w->is_temporary && !w->is_removed;
+}
+
+static int dearest_first(const void *a, const void *b)
+{
+	return COMPARE((*(struct watched *const *)b)->cost_ns, (*(struct watched *const *)a)->cost_ns);
+}
+
+/* A glob's probes share a thread's time, so that none of them need be over the limit alone. */
+static bool judge_together(struct guard *g, double seconds)
+{
+	struct load load = { 0 };
+	int n_cpus = MAX(get_nprocs(), 1);
+	size_t n_removed = 0;
+
+	for (size_t i = 0; i < g->watched.n; i++)
+		if (adds_cost(g->watched.at[i]))
+			add_load(&load, g->watched.at[i], (double)g->watched.at[i]->cost_ns / 1e9 / seconds);
+	g->windows_over = is_too_heavy(&load, n_cpus) ? g->windows_over + 1 : 0;
+	if (g->windows_over < WINDOWS_OVER)
+		return false;
+
+	SORT_LIST(&g->watched, dearest_first);
+	for (size_t i = 0; i < g->watched.n && is_too_heavy(&load, n_cpus); i++) {
+		struct watched *w = g->watched.at[i];
+
+		if (!adds_cost(w))
+			continue;
+		notice_warning("removed probe %s: %.0f hits a second, the dearest of probes that "
+			       "together cost too much (--max-rate 0 keeps it)",
+			       w->desc->name, (double)w->hits / seconds);
+		add_load(&load, w, -(double)w->cost_ns / 1e9 / seconds);
+		w->is_removed = true;
+		n_removed++;
+	}
+	g->windows_over = 0;
+	return n_removed;
+}
+
+static void start_window(struct guard *g)
+{
+	for (size_t i = 0; i < g->watched.n; i++) {
+		struct watched *w = g->watched.at[i];
+
+		w->hits = w->cost_ns = 0;
+		memset(w->by_thread, 0, sizeof(w->by_thread));
+	}
+}
+
 bool guard_check(struct guard *g)
 {
 	uint64_t now = clock_now_ns();
@@ -167,6 +244,8 @@ bool guard_check(struct guard *g)
 	for (size_t i = 0; i < g->watched.n; i++)
 		has_removed |= (g->watched.at[i]->cost_ns || g->watched.at[i]->windows_over) &&
 			       judge(g, g->watched.at[i], seconds);
+	has_removed |= g->limits.by_cost && judge_together(g, seconds);
+	start_window(g);
 	for (size_t i = 0; has_removed && i < g->probes->n; i++)
 		g->probes->at[i]->is_removed = g->of_probe[i]->is_removed;
 	return has_removed;

@@ -15,6 +15,7 @@ struct live_probe {
 	struct event_desc full_desc;   /* its own, with the fields that only the condition uses */
 	const struct cond *conditions[2]; /* the spec's and --filter's; each may be NULL */
 	struct filter *filters[2];
+	struct filter *opposites[2]; /* each matches where its filter is known to fail */
 
 	const struct plan *plan;
 	struct finish *finish;
@@ -38,6 +39,7 @@ struct live_point {
 	uint32_t number;
 	uint16_t *offsets; /* for each fetch of the program that is taken here */
 	uint16_t frame_at, caller_at, goroutine_at, stack_top_at; /* each 0 if not fetched */
+	uint16_t ip_at;
 	uint16_t size;        /* of the record, up to the last byte that is used */
 	uint64_t kernel_hits; /* as last seen by the guard */
 };

@@ -349,7 +349,7 @@ bool named_make(const struct plan *plan, const char *name, const struct named_li
 	for (size_t i = 0; i < plan->points.n; i++) {
 		const struct point *point = &plan->points.at[i];
 
-		out->counts_loops |= (point->roles & POINT_LOOP) && (point->roles & POINT_HIT);
+		out->counts_loops |= (point->roles & POINT_HIT_ONCE) != 0;
 		out->misses_tail_calls |= (point->roles & POINT_CALLEE_HIT) != 0;
 		if (point->roles & POINT_HIT)
 			*ARENA_PUSH(a, &out->lines) = (struct tracefs_probe){

@@ -293,6 +293,7 @@ static void place_fetches(const struct pack *pack, struct live_point *point,
 {
 	uint16_t start = (uint16_t)(pack->start + (pack->is_numbered ? 4 : 0));
 
+	point->ip_at = pack->ip_at;
 	point->size = start;
 	point->kernel_hits = 0;
 	for (size_t i = 0; i < needs->n; i++) {

@@ -141,6 +141,8 @@ static bool attach_filters(struct requests *r, struct live_probe *probe, struct 
 		if (!spec_parse_condition(texts[i], r->arena, &probe->conditions[i], e))
 			return false;
 		probe->filters[i] = filter_new(probe->conditions[i], r->arena);
+		probe->opposites[i] = filter_new(
+			&(struct cond){ .kind = COND_NOT, .left = probe->conditions[i] }, r->arena);
 		if (!filter_check(probe->filters[i], &probe->full_desc, &r->info->context_keys, e))
 			return false;
 	}

@@ -18,7 +18,7 @@ static bool needs_samples(const struct live_probe *probe)
 	if (probe->request->role != REQUEST_SHOWN || probe->conditions[0] || probe->conditions[1])
 		return true;
 	for (size_t i = 0; probe->plan && i < probe->plan->points.n; i++)
-		if (probe->plan->points.at[i].roles & (POINT_TAIL | POINT_LOOP))
+		if (probe->plan->points.at[i].roles & (POINT_TAIL | POINT_TURN))
 			return true;
 	return probe->desc->class == EVENT_PROBE && probe->desc->n_fields;
 }
@@ -243,11 +243,26 @@ static void start_guard(struct run *run)
 		run->guard = guard_new(limits, &run->requests.probes, &run->packer, &run->arena);
 }
 
+/* A thread may change CPU within a call. If an entry or a return went unseen for that, the next
+ * return could be paired with an older call. */
+static void widen_cpus(struct run *run)
+{
+	bool follows_calls = false;
+
+	for (size_t i = 0; i < run->points.n; i++)
+		follows_calls |= run->points.at[i]->point->roles != POINT_HIT;
+	if (!follows_calls || run->options.tap.counts_only)
+		return;
+	run->shown_cpus = run->options.target.cpus;
+	run->options.target.cpus = (struct id_list){ 0 };
+}
+
 static bool start_tap(struct run *run, struct err *e)
 {
 	const struct run_options *options = &run->options;
 	struct tap_events events = list_channels(run);
 
+	widen_cpus(run);
 	run->info.tasks = tasks_new(true);
 	if (options->tap.has_clock)
 		tasks_set_clock(run->info.tasks, options->tap.clock);
@@ -255,7 +270,6 @@ static bool start_tap(struct run *run, struct err *e)
 		tasks_watch(run->info.tasks, options->target.pids.at[i]);
 	if (run->info.context_keys.n)
 		run->context = context_new(&run->info);
-	run->n_unpaired = arena_array(&run->arena, run->info.n_descs, sizeof(*run->n_unpaired));
 	run->info.has_callchain = options->tap.callchain;
 	run->info.regs_mask = options->tap.regs_mask;
 	run->info.stack_bytes = options->tap.stack_bytes;
@@ -286,6 +300,8 @@ static void close_run(struct source *source)
 		tasks_free(run->info.tasks);
 	context_free(run->context);
 	calls_free(&run->calls);
+	out_take(&run->unpaired, &run->arena);
+	out_take(&run->unpaired_values, &run->arena);
 	files_close(run->requests.files);
 	arena_free(&run->arena);
 	free(run);
@@ -317,6 +333,33 @@ struct source *run_open(const struct run_options *options, struct err *e)
 bool run_start(struct run *run, struct err *e)
 {
 	return define_probes(run, e) && start_tap(run, e);
+}
+
+void run_explain_silence(struct run *run)
+{
+	const struct live_probe_list *probes = &run->requests.probes;
+	const struct target *target = &run->options.target;
+	const struct module *absent = NULL;
+	bool has_condition = false, has_file = false;
+
+	for (size_t i = 0; i < probes->n; i++) {
+		const struct live_probe *probe = probes->at[i];
+
+		if (probe->is_removed)
+			return;
+		has_condition |= probe->conditions[0] || probe->conditions[1];
+		if (probe->plan && target->command && !target->all && !has_file) {
+			has_file = is_in_target(run, probe->plan->module);
+			absent = has_file ? NULL : probe->plan->module;
+		}
+	}
+	if (absent)
+		notice("%s does not load %s at its start; only that very file is probed, and no "
+		       "copy of it",
+		       target->command[0], absent->path);
+	else if (has_condition)
+		notice("a condition drops the hits at which its values cannot be read; try "
+		       "without it");
 }
 
 static size_t count_kept(const struct pack *pack)

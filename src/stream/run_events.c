@@ -4,22 +4,23 @@
 /* arm64 may keep a signature above the address. */
 #define ADDRESS_BITS 48
 
-void run_events_abandoned(void *context, const struct live_probe *probe)
+#define KERNEL_RETURN_DEPTH 64
+
+void run_events_abandoned(void *context, const struct call *call)
 {
 	struct run *run = context;
+	const struct live_probe *probe = call->entry->probe;
 
-	if (probe->plan->is_return && probe->request->role == REQUEST_SHOWN) {
-		run->n_unpaired[probe->desc->index]++;
-		run->all_unpaired++;
-		run->next_unpaired = MIN(run->next_unpaired, probe->desc->index);
-	}
+	if (probe->plan->is_return && probe->request->role == REQUEST_SHOWN)
+		out_bytes(&run->unpaired, call, calls_size(call));
 }
 
 static bool is_readable(void *context, uint64_t address)
 {
 	struct run *run = context;
 
-	return tasks_is_readable(run->info.tasks, run->record.pid, address, run->record.time);
+	return tasks_is_readable(run->info.tasks, run->finishing->pid, address,
+				 run->finishing->time);
 }
 
 static const char *function_at(void *context, uint64_t address)
@@ -32,7 +33,7 @@ static const char *function_at(void *context, uint64_t address)
 		run->symbolizer =
 			symbolizer_new(run->info.tasks, &search, true, run->options.no_demangle);
 	}
-	return address ? symbolizer_function(run->symbolizer, run->record.pid, address) : NULL;
+	return address ? symbolizer_function(run->symbolizer, run->finishing->pid, address) : NULL;
 }
 
 static uint64_t word_at(const struct run *run, uint16_t offset)
@@ -51,15 +52,42 @@ static struct call_key key_of(const struct run *run, const struct live_point *po
 	return (struct call_key){ frame, run->record.pid, point->probe->number };
 }
 
+/* Gives the point's roles, less those that a further turn of a loop passes over. */
+static unsigned follow_loop(struct run *run, unsigned roles, struct call_key key)
+{
+	struct hash *turning = &run->calls.turning;
+
+	if (roles & (POINT_ENTRY_ONCE | POINT_HIT_ONCE) && hash_get(turning, &key, sizeof(key)))
+		roles &= ~((roles & POINT_ENTRY_ONCE ? POINT_ENTRY | POINT_CALLEE : 0u) |
+			   (roles & POINT_HIT_ONCE ? POINT_HIT : 0u));
+	if (roles & POINT_TURN)
+		*hash_put(turning, &key, sizeof(key)) = run;
+	else if (roles & POINT_STRAIGHT)
+		hash_remove(turning, &key, sizeof(key));
+	return roles;
+}
+
+/* Recursion through pointers cannot be seen beforehand. */
+static void check_depth(struct run *run, const struct call *call)
+{
+	const struct plan *plan = call->entry->probe->plan;
+
+	if (run->has_told_of_depth || run->calls.open.n <= KERNEL_RETURN_DEPTH ||
+	    !plan->points.at[0].is_kernel_return || calls_kernel_depth(call) <= KERNEL_RETURN_DEPTH)
+		return;
+	notice_warning("%s: the kernel's return probe misses calls that are over %d deep; "
+		       "--return-mode exits sees them all",
+		       plan->name, KERNEL_RETURN_DEPTH);
+	run->has_told_of_depth = true;
+}
+
 /* Plays the point's roles. True if that makes a hit; *call is then its call, or NULL. */
 static bool follow_call(struct run *run, const struct live_point *point, struct call **call)
 {
 	struct call_key key = key_of(run, point);
-	unsigned roles = point->point->roles;
+	unsigned roles = follow_loop(run, point->point->roles, key);
 
 	*call = calls_find(&run->calls, key);
-	if (roles & POINT_LOOP && *call && (*call)->state == CALL_OWN)
-		roles &= point->probe->plan->is_return ? ~(unsigned)POINT_ENTRY : POINT_END;
 	if (roles & POINT_CALLEE && *call) {
 		/* Entered without a jump from our call, so that call was abandoned in this frame.
 		 */
@@ -70,14 +98,16 @@ static bool follow_call(struct run *run, const struct live_point *point, struct 
 			*call = NULL;
 		}
 	}
-	if (roles & POINT_ENTRY)
+	if (roles & POINT_ENTRY) {
 		*call = calls_enter(&run->calls, key, point, &run->record);
+		check_depth(run, *call);
+	}
 	if (roles & POINT_TAIL && *call)
 		(*call)->state = CALL_JUMPING;
 
 	bool is_hit = roles & POINT_HIT ||
 		      (roles & POINT_CALLEE_HIT && *call && (*call)->state != CALL_OWN);
-	if (*call && (roles & POINT_END || (is_hit && point->probe->plan->is_return)))
+	if (*call && is_hit && point->probe->plan->is_return)
 		calls_leave(&run->calls, *call);
 	return is_hit;
 }
@@ -121,6 +151,7 @@ static struct live_probe *finish_planned(struct run *run, const struct pack *pac
 		is_readable,
 		function_at,
 	};
+	run->finishing = event;
 	event->values = finish_run(point->probe->finish, &input);
 	event->ip = input.bias + plan->vaddr;
 	if (plan->is_return)
@@ -131,6 +162,14 @@ static struct live_probe *finish_planned(struct run *run, const struct pack *pac
 	if (plan->is_return && call)
 		time_call(run, call, event);
 	return point->probe;
+}
+
+static bool is_on_shown_cpu(const struct run *run, uint32_t cpu)
+{
+	for (size_t i = 0; i < run->shown_cpus.n; i++)
+		if (run->shown_cpus.at[i] == cpu)
+			return true;
+	return !run->shown_cpus.n;
 }
 
 static bool take_sample(struct run *run, const struct run_channel *channel, struct event *event)
@@ -171,7 +210,7 @@ static bool take_sample(struct run *run, const struct run_channel *channel, stru
 		context_set(run->context, event);
 	else if (probe->request->role == REQUEST_CONTEXT_END && run->context)
 		context_clear(run->context, event->tid);
-	return probe->request->role == REQUEST_SHOWN;
+	return probe->request->role == REQUEST_SHOWN && is_on_shown_cpu(run, event->cpu);
 }
 
 static bool has_enough_hits(const struct run *run)
@@ -200,7 +239,7 @@ static bool take_record(struct run *run, size_t channel, struct event *event)
 	case PERF_RECORD_LOST:
 	case PERF_RECORD_LOST_SAMPLES:
 		/* Any call may have returned and begun again unseen. */
-		calls_abandon_process(&run->calls, 0);
+		calls_abandon_process(&run->calls, CALLS_EVERY_PROCESS);
 		if (run->context)
 			context_forget(run->context);
 		run->info.lost += record->lost;
@@ -232,24 +271,62 @@ static void end_run(struct run *run)
 	struct tap_totals totals = tap_totals(run->tap);
 
 	run->has_ended = true;
-	calls_abandon_process(&run->calls, 0);
+	calls_abandon_process(&run->calls, CALLS_EVERY_PROCESS);
 	if (!has_enough_hits(run))
 		run->info.lost = MAX(run->info.lost, totals.lost);
 	run->info.exit_status = totals.has_status ? totals.status : 0;
 	if (totals.target_exited && !run->options.target.command)
 		notice("the target has exited");
+	if (!run->info.hits && !run->info.lost && !run->options.tap.counts_only)
+		run_explain_silence(run);
 	if (!totals.lost_is_exact && !run->options.tap.counts_only)
 		notice_verbose("this kernel does not report hits that were lost at the very end");
 }
 
-static void give_unpaired(struct run *run, struct event *event)
+/* What the entry showed. Values that only the return would have told are unknown. */
+static void finish_unpaired(struct run *run, const struct call *call, struct event *event)
 {
-	while (!run->n_unpaired[run->next_unpaired])
-		run->next_unpaired++;
-	run->n_unpaired[run->next_unpaired]--;
-	run->all_unpaired--;
-	*event = (struct event){ EVENT_UNPAIRED, run->info.descs[run->next_unpaired],
-				 run->record.time };
+	const struct live_point *entry = call->entry;
+	size_t n = entry->probe->plan->program.n_fields;
+	struct value *values = (struct value *)out_reserve(&run->unpaired_values, n * sizeof(*values));
+	struct finish_input input = {
+		{ NULL, NULL },
+		{ call->raw, entry->offsets },
+		load_le(call->raw + entry->ip_at, 8) - entry->point->vaddr,
+		event->comm,
+		run,
+		is_readable,
+		function_at,
+	};
+
+	run->finishing = event;
+	const struct value *finished = finish_run(entry->probe->finish, &input);
+	for (size_t i = 0; i < n; i++) {
+		values[i] = finished[i];
+		if (values[i].status == VALUE_ENTRY_NOT_SEEN)
+			values[i].status = VALUE_UNKNOWN;
+	}
+	event->values = values;
+}
+
+/* False if the call is one that the user would not have been shown anyway. */
+static bool take_unpaired(struct run *run, struct event *event)
+{
+	const struct call *call = (const struct call *)(run->unpaired.buffer + run->next_unpaired);
+	const struct live_probe *probe = call->entry->probe;
+
+	*event = (struct event){ EVENT_UNPAIRED, &probe->full_desc, call->time, call->key.pid, call->tid, call->cpu,
+				 tasks_comm(run->info.tasks, call->key.pid, call->tid) };
+	finish_unpaired(run, call, event);
+	run->next_unpaired += calls_size(call);
+	if (run->next_unpaired == run->unpaired.len)
+		run->next_unpaired = run->unpaired.len = 0;
+	for (size_t i = 0; i < COUNT(probe->opposites); i++)
+		if (probe->opposites[i] && filter_matches(probe->opposites[i], event))
+			return false;
+	event->desc = probe->desc;
+	event->time = run->record.time;
+	return is_on_shown_cpu(run, event->cpu);
 }
 
 bool run_events_next(struct source *source, struct event *event, struct err *e)
@@ -257,7 +334,12 @@ bool run_events_next(struct source *source, struct event *event, struct err *e)
 	struct run *run = (struct run *)source;
 	size_t channel = 0;
 
-	while (!run->all_unpaired && !run->has_ended) {
+	while (run->unpaired.len || !run->has_ended) {
+		if (run->unpaired.len) {
+			if (take_unpaired(run, event))
+				return true;
+			continue;
+		}
 		switch (tap_next(run->tap, &run->record, &channel, e)) {
 		case TAP_RECORD:
 			if (take_record(run, channel, event))
@@ -274,9 +356,6 @@ bool run_events_next(struct source *source, struct event *event, struct err *e)
 			return false;
 		}
 	}
-	if (run->all_unpaired)
-		give_unpaired(run, event);
-	else
-		*event = (struct event){ EVENT_END, .time = run->record.time };
+	*event = (struct event){ EVENT_END, .time = run->record.time };
 	return true;
 }

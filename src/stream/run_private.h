@@ -2,6 +2,7 @@
  * the kernel's records into events. */
 #pragma once
 
+#include "base/out.h"
 #include "stream/calls.h"
 #include "stream/context.h"
 #include "stream/guard.h"
@@ -42,14 +43,20 @@ struct run {
 
 	struct record record;
 	uint64_t counters[8];
-	uint64_t *n_unpaired; /* yet to be given, for each description */
-	uint64_t all_unpaired;
-	size_t next_unpaired;
+	struct id_list shown_cpus; /* -C, where the kernel cannot be left to apply it */
+	struct out unpaired;       /* copies of abandoned calls */
+	size_t next_unpaired;      /* the offset of the first that is yet to be given */
+	struct out unpaired_values;
+	const struct event *finishing;
+	bool has_told_of_depth;
 	bool has_ended;
 };
 
 bool run_events_next(struct source *source, struct event *event, struct err *e);
-void run_events_abandoned(void *run, const struct live_probe *probe);
+void run_events_abandoned(void *run, const struct call *call);
+
+/* Says what may be why there was no hit, if anything suggests itself. */
+void run_explain_silence(struct run *run);
 
 /* Takes the probes that the guard has marked out of the kernel. */
 bool run_remove_marked(struct run *run, struct err *e);

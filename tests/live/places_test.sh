@@ -73,6 +73,22 @@ ifunc_means_its_implementations() {
 	same "$(values exchange v)" '100 '
 }
 
+statics_versions_and_aliases() {
+	need_root
+	need "$1"
+	echo 'OLD { global: open_gate; unlock; }; NEW { global: open_gate; local: gate_*; } OLD;' >versions
+	cp "$ROOT/fixtures/places/gates.c" north.c
+	cp north.c south.c
+	"$@" -g -fPIC -DNORTH -c north.c
+	"$@" -g -shared -fPIC -o libgates.so north.o south.c -Wl,--version-script=versions
+	"$1" -DPROGRAM -o gates north.c ./libgates.so
+	run 0 vartap trace -x ./libgates.so 'a=latch n' 'b=latch@north.c n' 'c=latch@south.c n' \
+		'd=open_gate n' 'e=open_gate@OLD n' 'f=open_gate@NEW n' 'unlock n' -- ./gates
+	same "$(for event in a b c d e f unlock; do values $event n && echo; done)" \
+		"$(printf '%s \n' '1 2 3' '1 3' 2 '1 2 3' '1 3' 2 '1 3')"
+	run 1 vartap trace -x ./libgates.so latch@east.c -- ./gates
+}
+
 inside_an_instruction_is_refused() {
 	need_root
 	[ "$(uname -m)" = x86_64 ] || skip 'needs x86-64'
@@ -118,6 +134,8 @@ check cxx_names clang++ -O0
 check ifunc_means_its_implementations gcc -O0 -g
 check ifunc_means_its_implementations gcc -O2 -s
 check ifunc_means_its_implementations clang -O2 -s
+check statics_versions_and_aliases gcc -O2
+check statics_versions_and_aliases clang -O0
 check inside_an_instruction_is_refused
 check go_stack_growth_counts_once
 check rust_names -O

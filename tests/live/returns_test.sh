@@ -93,6 +93,40 @@ skip_digits: text="34-x"
 skip_digits__return: text="34-x" $retval="x"'
 }
 
+# Two of the four calls leave through a pointer, unseen.
+loop_that_is_left_unseen() {
+	fixture loops returns_loops.c "$@" -g
+	unharmed 'drain n' -- ./loops drain
+	same "$(hits traced | tr '\n' ' ')" 'drain: n=31 drain: n=32 drain: n=33 drain: n=34 '
+	lacks err loop
+	unharmed --return-mode exits 'drain%return n $retval' -- ./loops drain
+	same "$(hits traced | tr '\n' ' ')" 'drain__return: n=32 $retval=2 drain__return: n=34 $retval=4 '
+}
+
+recursion_through_others() {
+	fixture loops returns_loops.c gcc -O2 -g
+	unharmed 'ping%return depth' -- ./loops deep
+	same "$(wc -l <traced)" 100
+	unharmed --return-mode kernel 'dive%return depth' -- ./loops deep
+	has err 'misses calls that are over 64 deep'
+}
+
+unpaired_calls_keep_their_arguments() {
+	need_root
+	fixture loops returns_loops.c gcc -O2 -g
+	run 0 vartap latency --json -o rows --by kind 'risk if kind != 2' -- ./loops risk
+	same "$(grep -o '"by".*"unpaired":[0-9]*' rows)" '"by":{"kind":0},"calls":2,"unpaired":0
+"by":{"kind":1},"calls":0,"unpaired":2'
+}
+
+# Every call but the first begins on one CPU and ends on the other.
+calls_that_change_cpu() {
+	fixture loops returns_loops.c gcc -O2 -g
+	! ./loops move | grep -q cannot || skip 'needs two CPUs'
+	unharmed -C 0 -x ./loops 'move_to%return cpu $retval' -- ./loops move
+	same "$(hits traced | uniq -c | tr -s ' ')" ' 3 move_to__return: cpu=0 $retval=0'
+}
+
 exceptions() {
 	fixture throw returns_throw.cc "$@" -g
 	unharmed -v 'admit%return guests $retval' -- ./throw
@@ -198,6 +232,26 @@ guard_ends_a_run_with_nothing_left() {
 	has err 'no probe is left'
 }
 
+guard_adds_up_a_glob() {
+	need_root
+	fixture loops returns_loops.c gcc -O2 -g
+	spawn ./loops hot
+	start_trace -p "$spawned" -x ./loops 'hot_* if $arg1 == 1'
+	wait_until grep -q 'removed probe hot_.*together' err
+	touch stop
+	wait "$tracer"
+}
+
+guard_while_counting() {
+	start_hot
+	spawn "$VARTAP" stat -p "$target" --probe spin --probe tick -x, 2>err
+	wait_until grep -q 'removed probe spin' err
+	touch stop
+	wait "$spawned"
+	matches err '^[1-9][0-9]*,,probe_service:tick'
+	lacks err 'removed probe tick'
+}
+
 # spared TARGET_OPTION...: for longer than the guard takes to act.
 guard_spares() {
 	need_root
@@ -225,6 +279,11 @@ for build in 'gcc -O0' 'gcc -O2' 'clang -O0' 'clang -O2'; do
 done
 check loop_at_the_entry gcc -Os
 check loop_at_the_entry clang -Os
+check loop_that_is_left_unseen gcc -Os
+check loop_that_is_left_unseen clang -Os
+check recursion_through_others
+check unpaired_calls_keep_their_arguments
+check calls_that_change_cpu
 check tail_calls clang -Os
 check tail_call_through_a_pointer
 check exceptions g++ -O1
@@ -239,5 +298,7 @@ check guard 'spin round'
 check guard 'spin round if round < 0'
 check guard 'spin round if round < 0' --max-rate 20000
 check guard_ends_a_run_with_nothing_left
+check guard_adds_up_a_glob
+check guard_while_counting
 check guard_spares launched
 check guard_spares lifted
