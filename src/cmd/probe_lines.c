@@ -198,7 +198,7 @@ static void print_heading(struct out *o, const struct listing *listing, const ch
 }
 
 /* False if the range holds no line with code. */
-static bool print_listing(struct probe_context *c, struct listing *listing,
+static bool print_listing(struct probe_context *c, const struct module *m, struct listing *listing,
 			  const struct line_range *range)
 {
 	uint64_t line = (uint64_t)listing->base + range->first;
@@ -212,7 +212,8 @@ static bool print_listing(struct probe_context *c, struct listing *listing,
 		next++;
 	if (next == end || *next > last)
 		return false;
-	if (!source_read(listing->path, c->args->source_folder, c->arena, &source, &e))
+	if (!source_read(module_root(m), listing->path, c->args->source_folder, c->arena, &source,
+			 &e))
 		notice("%s, so only the numbers are shown; -s names its folder", e.cause);
 	print_heading(&c->out, listing, source.path, range->first);
 	if (range->last == NO_END)
@@ -260,7 +261,7 @@ static bool print_range(struct probe_context *c, const struct probe_request *req
 			    : find_files(c, m, spec.source, &all, e)))
 		return false;
 	for (size_t i = 0; i < all.n; i++)
-		any |= print_listing(c, &all.at[i], &range);
+		any |= print_listing(c, m, &all.at[i], &range);
 	if (any)
 		return true;
 	err_set(e, ERR_NOT_FOUND, "no line of %s has code", request->text);

@@ -419,7 +419,8 @@ static void report_gaps(struct planner *p)
 		notice_warning("%s: the return of an inlined copy cannot be seen: %s", point,
 			       listing(&p->inlined, p->arena));
 	if (p->repeating.n)
-		notice_warning("%s: each turn counts as a call where an inlined copy starts with a loop: %s",
+		notice_warning("%s: each turn counts as a call where an inlined copy starts with a "
+			       "loop: %s",
 			       point, listing(&p->repeating, p->arena));
 	if (p->unseen.n)
 		notice_warning("%s: some returns cannot be seen, and count as unpaired: %s", point,
@@ -529,21 +530,4 @@ enum value_status plan_variable_status(const struct site *site, const struct die
 
 	arena_free(&scratch);
 	return status;
-}
-
-uint64_t plan_reading_address(const struct site *site, struct bodies *cache)
-{
-	static const struct expr parameters = { EXPR_PARAMS, "$params" };
-	struct wanted wanted = { .value.expr = &parameters };
-	struct wanted_list one = { &wanted, 1, 1 };
-	struct err ignored;
-	struct compile_request request = { site,
-					   body_around(cache, site->module, site->vaddr, &ignored),
-					   &one, site->vaddr, .string_size = DEFAULT_STRING_SIZE };
-	struct arena scratch = { 0 };
-
-	if (request.body)
-		compile_best(&request, !site->is_exact, &scratch);
-	arena_free(&scratch);
-	return request.vaddr;
 }

@@ -90,6 +90,3 @@ bool plan_check(const struct plan *plan, struct bodies *cache, struct err *e);
 /* For listing variables: why `variable` cannot be read at `site`, or VALUE_OK. */
 enum value_status plan_variable_status(const struct site *site, const struct die *variable,
 				       struct bodies *cache);
-
-/* Where a probe at `site` goes if it reads the parameters: after the prologue, if need be. */
-uint64_t plan_reading_address(const struct site *site, struct bodies *cache);

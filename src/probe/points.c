@@ -60,8 +60,7 @@ static bool add_sliding(struct points_request *request, struct plan *plan, uint6
 	}
 	/* The kernel's return probe traps at the entry anyway, and a second address would trap
 	 * again. */
-	bool shares_trap = plan->points.n && plan->points.at[0].is_kernel_return &&
-			   vaddr == request->body->entry;
+	bool shares_trap = points_use_kernel_return(plan) && vaddr == request->body->entry;
 	if (request->may_move || roles == POINT_ENTRY)
 		slide_point(request->body, &plan->program,
 			    request->options->may_slide && !shares_trap && !plan->is_go, &point);
@@ -266,6 +265,48 @@ static bool add_semaphore(const struct site *site, struct plan *plan, struct err
 	return true;
 }
 
+static bool find_offsets(struct plan *plan, struct err *e)
+{
+	for (struct point *at = plan->points.at; at < plan->points.at + plan->points.n; at++)
+		if (!elf_vaddr_to_offset(plan->module->elf, at->vaddr, &at->file_offset))
+			return err_set(e, ERR_BAD_FILE, "address 0x%" PRIx64 " lies outside %s",
+				       at->vaddr, plan->module->path);
+	return true;
+}
+
+bool points_use_kernel_return(const struct plan *plan)
+{
+	for (size_t i = 0; i < plan->points.n; i++)
+		if (plan->points.at[i].is_kernel_return)
+			return true;
+	return false;
+}
+
+bool points_judge_again(struct plan *plan, const struct plan_options *options, struct bodies *cache,
+			struct arena *a, struct err *e)
+{
+	struct site site = { plan->module, .is_go = plan->is_go };
+	struct points_request request = { &site,
+					  body_around(cache, plan->module, plan->func_vaddr, e),
+					  cache, options };
+	struct plan old = *plan;
+
+	if (!request.body)
+		return false;
+	if (uses_kernel_return(&request, plan, a))
+		return true;
+	memset(&plan->points, 0, sizeof(plan->points));
+	for (size_t i = 0; i < old.points.n; i++)
+		if (!old.points.at[i].is_kernel_return)
+			*ARENA_PUSH(a, &plan->points) = old.points.at[i];
+	if (!add_exits(&request, plan, a, e))
+		return false;
+	if (request.unseen)
+		notice_warning("%s: some returns cannot be seen, and count as unpaired: %s",
+			       plan->name, request.unseen);
+	return find_offsets(plan, e);
+}
+
 bool points_make(struct points_request *request, struct plan *plan, struct arena *a, struct err *e)
 {
 	const struct site *site = request->site;
@@ -275,7 +316,9 @@ bool points_make(struct points_request *request, struct plan *plan, struct arena
 		if (!add_return(request, plan, a, e))
 			return false;
 	} else if (!add_sliding(request, plan, request->vaddr, POINT_HIT,
-				is_paired || (site->is_entry && request->may_move && entry_loops(request)), a, e)) {
+				is_paired || (site->is_entry && request->may_move &&
+					      entry_loops(request)),
+				a, e)) {
 		return false;
 	} else if (is_paired) {
 		/* It stays on the first instruction, so that it cannot slide past the site itself.
@@ -290,11 +333,6 @@ bool points_make(struct points_request *request, struct plan *plan, struct arena
 	}
 	if (entry_loops(request) && !add_turns(request, plan, a, e))
 		return false;
-
-	for (size_t i = 0; i < plan->points.n; i++)
-		if (!elf_vaddr_to_offset(site->module->elf, plan->points.at[i].vaddr,
-					 &plan->points.at[i].file_offset))
-			return err_set(e, ERR_BAD_FILE, "address 0x%" PRIx64 " lies outside %s",
-				       plan->points.at[i].vaddr, site->module->path);
-	return !site->marker || !site->marker->semaphore_vaddr || add_semaphore(site, plan, e);
+	return find_offsets(plan, e) &&
+	       (!site->marker || !site->marker->semaphore_vaddr || add_semaphore(site, plan, e));
 }

@@ -17,3 +17,10 @@ struct points_request {
 
 /* Fills `plan->points` for `plan->program`. */
 bool points_make(struct points_request *request, struct plan *plan, struct arena *a, struct err *e);
+
+bool points_use_kernel_return(const struct plan *plan);
+
+/* For a stored plan that has the kernel's return probe: changes to exits if that probe is unsafe
+ * on this host, or for this target. */
+bool points_judge_again(struct plan *plan, const struct plan_options *options, struct bodies *cache,
+			struct arena *a, struct err *e);

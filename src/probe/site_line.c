@@ -294,7 +294,8 @@ static bool find_matching_lines(struct query *q)
 	struct site_search *s = q->search;
 	struct source source;
 
-	if (!source_read(q->path, s->options->source_prefix, &s->scratch, &source, s->e))
+	if (!source_read(module_root(s->m), q->path, s->options->source_prefix, &s->scratch,
+			 &source, s->e))
 		return false;
 	for (size_t i = q->function_line ? q->function_line - 1 : 0; i < source.lines.n; i++)
 		if (source_line_matches(s->spec->pattern, source.lines.at[i], &s->scratch))

@@ -1,35 +1,33 @@
 #include "probe/source.h"
 
 #include <ctype.h>
-#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/glob.h"
+#include "binary/rooted.h"
 
 #define MAX_SIZE (256 << 20)
 
 /* Debug info may name anything, and merely opening a device can have effects. */
-static char *read_regular(const char *path, struct arena *a)
+static char *read_regular(const char *root, const char *path, struct arena *a)
 {
 	struct stat status;
+	int fd = rooted_open(root, path);
 
-	if (stat(path, &status) != 0 || !S_ISREG(status.st_mode) || !status.st_size)
-		return NULL;
-	int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
 	if (fd < 0)
 		return NULL;
 
-	bool is_regular = fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
-	char *text = is_regular ? file_read_fd(a, fd, MAX_SIZE, NULL) : NULL;
+	bool has_size = fstat(fd, &status) == 0 && status.st_size;
+	char *text = has_size ? file_read_fd(a, fd, MAX_SIZE, NULL) : NULL;
 	close(fd);
 	return text;
 }
 
-static bool read_lines(const char *path, struct arena *a, struct source *out)
+static bool read_lines(const char *root, const char *path, struct arena *a, struct source *out)
 {
-	char *text = read_regular(path, a);
+	char *text = read_regular(root, path, a);
 
 	if (!text)
 		return false;
@@ -46,20 +44,30 @@ static bool read_lines(const char *path, struct arena *a, struct source *out)
 	return true;
 }
 
-bool source_read(const char *path, const char *prefix, struct arena *a, struct source *out,
-		 struct err *e)
+bool source_read(const char *root, const char *path, const char *prefix, struct arena *a,
+		 struct source *out, struct err *e)
 {
-	if (!prefix && read_lines(path, a, out))
+	const char *tail = prefix || !root ? path : NULL;
+
+	if (!prefix && read_lines(root, path, a, out))
 		return true;
-	for (const char *tail = path; tail; tail = strchr(tail, '/')) {
+	while (tail) {
 		tail += strspn(tail, "/");
-		if (read_lines(prefix ? arena_printf(a, "%s/%s", prefix, tail) : tail, a, out))
+
+		const char *joined = prefix ? arena_printf(a, "%s/%s", prefix, tail) : tail;
+		if (root ? read_lines(prefix, tail, a, out) : read_lines(NULL, joined, a, out)) {
+			out->path = joined;
 			return true;
+		}
+		tail = strchr(tail, '/');
 	}
 	if (prefix)
 		return err_set(e, ERR_BAD_FILE, "cannot find the source file %s under %s", path,
 			       prefix);
 	err_format(e, ERR_BAD_FILE, "cannot read the source file %s", path);
+	if (root)
+		return err_remedy(e, "it is not in the container; `probe` takes a folder on the "
+				     "host with --source");
 	return err_remedy(e, "run vartap in the folder that holds it; `probe` also takes that "
 			     "folder with --source");
 }

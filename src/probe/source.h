@@ -10,9 +10,10 @@ struct source {
 };
 
 /* With a `prefix`, looks under that folder for `path` and then for ever shorter tails of it.
- * With NULL, looks at `path` itself, and then likewise under the current folder. */
-bool source_read(const char *path, const char *prefix, struct arena *a, struct source *out,
-		 struct err *e);
+ * With NULL, looks at `path` itself, and then likewise under the current folder.
+ * A container's file, which has a `root`, can name nothing outside that or `prefix`. */
+bool source_read(const char *root, const char *path, const char *prefix, struct arena *a,
+		 struct source *out, struct err *e);
 
 /* Whether the glob `pattern` matches the whole line, with the spaces of both left out. */
 bool source_line_matches(const char *pattern, const char *line, struct arena *scratch);

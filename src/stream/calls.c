@@ -93,7 +93,9 @@ struct call *calls_enter(struct calls *c, struct call_key key, const struct live
 	if (call)
 		calls_abandon(c, call);
 	call = allocate(c, size_for(entry));
-	*call = (struct call){ key, c->newest, NULL, entry, record->time, .tid = record->tid, .cpu = record->cpu };
+	*call = (struct call){
+		key, c->newest, NULL, entry, record->time, .tid = record->tid, .cpu = record->cpu
+	};
 	memcpy(call->counters, record->counters, sizeof(call->counters));
 	memcpy(call->raw, record->raw.at, entry->size);
 	*(c->newest ? &c->newest->newer : &c->oldest) = call;

@@ -42,10 +42,11 @@ struct event_context {
 
 enum event_kind {
 	EVENT_HIT,
-	/* An entry of `desc`'s function whose return never came. If `values` is set, so is the thread. */
+	/* An entry of `desc`'s function whose return never came. If `values` is set, so is the
+	 * thread. */
 	EVENT_UNPAIRED,
-	EVENT_LOST,     /* record->lost hits were lost about now */
-	EVENT_TASK,     /* `record` is a COMM, FORK, EXIT or MMAP2, already in the source's tasks */
+	EVENT_LOST, /* record->lost hits were lost about now */
+	EVENT_TASK, /* `record` is a COMM, FORK, EXIT or MMAP2, already in the source's tasks */
 	EVENT_TICK, /* live only: all up to `time` has been given, so output should be flushed */
 	EVENT_END,
 };

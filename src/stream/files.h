@@ -27,6 +27,9 @@ struct module_list files_of_target(struct files *f, bool everywhere);
 /* A planfile_opener for a `struct files`: the target's file of that build, or else the path. */
 struct module *files_of_build(void *files, const char *path, const char *build_id, struct err *e);
 
+/* What makes the kernel's return probe unsafe in the program `m`, apart from its own code. */
+const char *files_return_hazard(struct files *f, const struct module *m, struct arena *a);
+
 /* Plans for `spec` in the file `name`, or with NULL in whichever of the target's files have it. */
 bool files_plan(struct files *f, const char *name, const struct spec *spec,
 		const struct plan_options *options, struct arena *a, struct plan_list *out,

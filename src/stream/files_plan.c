@@ -30,8 +30,7 @@ static bool return_can_trip_seccomp(void)
 	return minor == 11 || (minor == 12 && patch < 14) || (minor == 13 && patch < 3);
 }
 
-/* What makes the kernel's return probe unsafe in the program `m`, apart from its own code. */
-static const char *process_hazard(struct files *f, const struct module *m, struct arena *a)
+const char *files_return_hazard(struct files *f, const struct module *m, struct arena *a)
 {
 	struct module_list libraries = { 0 };
 	bool has_target = files_has_running_target(f) || f->target->command;
@@ -78,7 +77,7 @@ static bool plan_in(struct search *s, struct module *m)
 
 	if (s->spec->place == SPEC_RETURN && options.returns != PLAN_RETURNS_EXITS &&
 	    !options.process_hazard)
-		options.process_hazard = process_hazard(s->files, m, s->arena);
+		options.process_hazard = files_return_hazard(s->files, m, s->arena);
 	if (plan_make(m, s->spec, &options, s->arena, s->out, &e)) {
 		s->n_planned++;
 		return true;

@@ -186,7 +186,8 @@ static bool adds_cost(const struct watched *w)
 
 static int dearest_first(const void *a, const void *b)
 {
-	return COMPARE((*(struct watched *const *)b)->cost_ns, (*(struct watched *const *)a)->cost_ns);
+	return COMPARE((*(struct watched *const *)b)->cost_ns,
+		       (*(struct watched *const *)a)->cost_ns);
 }
 
 /* A glob's probes share a thread's time, so that none of them need be over the limit alone. */
@@ -198,7 +199,8 @@ static bool judge_together(struct guard *g, double seconds)
 
 	for (size_t i = 0; i < g->watched.n; i++)
 		if (adds_cost(g->watched.at[i]))
-			add_load(&load, g->watched.at[i], (double)g->watched.at[i]->cost_ns / 1e9 / seconds);
+			add_load(&load, g->watched.at[i],
+				 (double)g->watched.at[i]->cost_ns / 1e9 / seconds);
 	g->windows_over = is_too_heavy(&load, n_cpus) ? g->windows_over + 1 : 0;
 	if (g->windows_over < WINDOWS_OVER)
 		return false;

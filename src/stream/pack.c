@@ -229,17 +229,23 @@ void pack_add(struct packer *p, struct live_point *point)
 		.target_only = point->point->is_kernel_return || started_only,
 		.started_only = started_only,
 	};
+	uint64_t address[] = { point->probe->plan->module->elf->inode, point->point->file_offset };
+	void **latest = hash_put(&p->latest, address, sizeof(address));
 	struct pack *pack = NULL;
+	size_t first = 0;
 
 	if (started_only)
 		own.semaphore =
 			pack_semaphore(point->probe->plan->module, point->point->file_offset,
 				       point->point->semaphore_offset);
-	for (size_t i = 0; i < p->packs.n && !pack && p->has_multi_site; i++)
+	while (*latest && p->packs.at[first] != *latest)
+		first++;
+	for (size_t i = first; i < p->packs.n && !pack && p->has_multi_site; i++)
 		if (can_join(p->packs.at[i], &own))
 			pack = p->packs.at[i];
 	if (!pack)
 		pack = *ARENA_PUSH(p->arena, &p->packs) = arena_copy(p->arena, &own, sizeof(own));
+	*latest = pack;
 	pack->shape = shape_union(pack->shape, &own.shape);
 	pack->least_bytes = MIN(pack->least_bytes, own.least_bytes);
 	pack->most_text = MAX(pack->most_text, own.most_text);

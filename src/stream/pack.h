@@ -2,6 +2,7 @@
  * 50 ms. The sites of an event share generic slots, and a constant tells them apart. */
 #pragma once
 
+#include "base/hash.h"
 #include "kernel/scratch.h"
 #include "stream/pushdown.h"
 
@@ -40,12 +41,14 @@ struct packer {
 	bool has_arrays, has_multi_site;
 	unsigned n_defined;
 	struct pack_list packs;
+	struct hash latest; /* by file and offset: the pack that was last given a point there */
 };
 
 /* For tap_event.semaphore, from the two file offsets of a marker's site. */
 struct semaphore pack_semaphore(const struct module *m, uint64_t site_offset, uint64_t offset);
 
-/* Puts the point into a pack that suits it, or a new one. */
+/* Puts the point into a pack that suits it, or a new one. Points at one address reach the kernel
+ * in the order in which they were added, if the packs are opened in theirs. */
 void pack_add(struct packer *p, struct live_point *point);
 
 /* Writes the pack's points to tracefs under a new name, except those of removed probes. */

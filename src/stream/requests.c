@@ -1,11 +1,7 @@
 #include "stream/requests.h"
 
-#include <errno.h>
-
-#include "base/file.h"
 #include "probe/planfile.h"
-
-#define MAX_PLAN_FILE (64 << 20)
+#include "probe/points.h"
 
 bool requests_tracefs(struct requests *r, struct err *e)
 {
@@ -69,17 +65,8 @@ bool requests_plan(struct requests *r, const char *file, const char *text, struc
 static bool read_plan_file(struct requests *r, const char *path, struct plan_list *plans,
 			   struct err *e)
 {
-	size_t size;
-	const char *text = file_read(r->arena, path, MAX_PLAN_FILE, &size);
-
-	if (!text) {
-		err_errno(e, errno, "cannot read the plan file %s", path);
-		return err_remedy(e, "'vartap probe -x FILE --export PLAN SPEC' makes one");
-	}
-	if (r->current->file && !files_named(r->files, r->current->file, e))
-		return false;
-	return planfile_read((struct bytes){ (const uint8_t *)text, size }, path, files_of_build,
-			     r->files, r->arena, plans, e);
+	return (!r->current->file || files_named(r->files, r->current->file, e)) &&
+	       planfile_load(path, files_of_build, r->files, r->arena, plans, e);
 }
 
 static bool add_request(struct requests *r, const struct request *request, struct err *e)
@@ -89,13 +76,38 @@ static bool add_request(struct requests *r, const struct request *request, struc
 	r->current = request;
 	if (request->kind == REQUEST_EVENT)
 		return requests_add_events(r, request->text, e);
-	if (request->kind == REQUEST_PLAN
-		    ? !read_plan_file(r, request->text, &plans, e)
-		    : !requests_plan(r, request->file, request->text, &plans, e))
+	if (request->kind == REQUEST_PLAN ? !read_plan_file(r, request->text, &plans, e)
+					  : !requests_plan_spec(r, request->text, &plans, e))
 		return false;
 	for (size_t i = 0; i < plans.n; i++)
 		requests_add_plan(r, &plans.at[i]);
 	return true;
+}
+
+/* Plan files and lasting probes were made with no knowledge of this run's target or kernel. */
+static bool judge_stored_returns(struct requests *r, struct err *e)
+{
+	struct plan_options options = r->plan_options;
+	const struct module *judged = NULL;
+	struct bodies bodies = { 0 };
+	bool ok = true;
+
+	for (size_t i = 0; ok && i < r->probes.n; i++) {
+		struct live_probe *probe = r->probes.at[i];
+
+		if (probe->request->kind == REQUEST_SPEC || !probe->plan ||
+		    !points_use_kernel_return(probe->plan))
+			continue;
+		struct plan *plan = arena_copy(r->arena, probe->plan, sizeof(*plan));
+		if (plan->module != judged)
+			options.process_hazard =
+				files_return_hazard(r->files, plan->module, r->arena);
+		judged = plan->module;
+		ok = points_judge_again(plan, &options, &bodies, r->arena, e);
+		probe->plan = plan;
+	}
+	bodies_free(&bodies);
+	return ok;
 }
 
 static size_t n_shown(const struct live_probe *probe)
@@ -243,7 +255,7 @@ bool requests_resolve(struct requests *r, struct err *e)
 		if (!add_request(r, &r->options->requests.at[i], e))
 			return false;
 	list_context_keys(r);
-	if (!check_conditions(r, e))
+	if (!check_conditions(r, e) || !judge_stored_returns(r, e))
 		return false;
 	list_descriptions(r);
 	return true;

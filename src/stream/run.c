@@ -158,18 +158,44 @@ static bool start_packer(struct run *run, struct err *e)
 	return true;
 }
 
+/* Probes that share an address fire in this order, and within a rank as they were given. */
+#define N_RANKS 6
+
+static unsigned rank_of(const struct live_probe *probe)
+{
+	static const unsigned by_role[] = {
+		[REQUEST_CONTEXT] = 0, [REQUEST_SHOWN] = 1, [REQUEST_CONTEXT_END] = 2
+	};
+
+	return by_role[probe->request->role] + (probe->plan->is_return ? COUNT(by_role) : 0);
+}
+
+/* The kernel runs the probe that came last first. Counts have no order to keep. */
+static void pack_probes(struct run *run)
+{
+	const struct live_probe_list *probes = &run->requests.probes;
+
+	if (run->options.tap.counts_only) {
+		for (size_t i = 0; i < probes->n; i++)
+			if (probes->at[i]->plan)
+				add_points(run, probes->at[i]);
+		return;
+	}
+	for (unsigned rank = N_RANKS; rank--;)
+		for (size_t i = probes->n; i--;)
+			if (probes->at[i]->plan && rank_of(probes->at[i]) == rank)
+				add_points(run, probes->at[i]);
+}
+
 static bool define_probes(struct run *run, struct err *e)
 {
 	const struct live_probe_list *probes = &run->requests.probes;
 
-	for (size_t i = 0; i < probes->n; i++) {
-		if (!probes->at[i]->plan)
-			continue;
-		if ((!run->has_scratch && !start_packer(run, e)) ||
-		    !check_plan(run, probes->at[i]->plan, e))
+	for (size_t i = 0; i < probes->n; i++)
+		if (probes->at[i]->plan && ((!run->has_scratch && !start_packer(run, e)) ||
+					    !check_plan(run, probes->at[i]->plan, e)))
 			return false;
-		add_points(run, probes->at[i]);
-	}
+	pack_probes(run);
 	for (size_t i = 0; i < run->packer.packs.n; i++)
 		if (!pack_define(&run->packer, run->packer.packs.at[i], e))
 			return false;
@@ -300,6 +326,7 @@ static void close_run(struct source *source)
 		tasks_free(run->info.tasks);
 	context_free(run->context);
 	calls_free(&run->calls);
+	hash_free(&run->packer.latest);
 	out_take(&run->unpaired, &run->arena);
 	out_take(&run->unpaired_values, &run->arena);
 	files_close(run->requests.files);
@@ -354,8 +381,8 @@ void run_explain_silence(struct run *run)
 		}
 	}
 	if (absent)
-		notice("%s does not load %s at its start; only that very file is probed, and no "
-		       "copy of it",
+		notice("%s does not load %s at its start; a copy of that file, if one ran, "
+		       "is not probed",
 		       target->command[0], absent->path);
 	else if (has_condition)
 		notice("a condition drops the hits at which its values cannot be read; try "

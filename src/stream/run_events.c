@@ -288,7 +288,8 @@ static void finish_unpaired(struct run *run, const struct call *call, struct eve
 {
 	const struct live_point *entry = call->entry;
 	size_t n = entry->probe->plan->program.n_fields;
-	struct value *values = (struct value *)out_reserve(&run->unpaired_values, n * sizeof(*values));
+	struct value *values =
+		(struct value *)out_reserve(&run->unpaired_values, n * sizeof(*values));
 	struct finish_input input = {
 		{ NULL, NULL },
 		{ call->raw, entry->offsets },
@@ -315,7 +316,12 @@ static bool take_unpaired(struct run *run, struct event *event)
 	const struct call *call = (const struct call *)(run->unpaired.buffer + run->next_unpaired);
 	const struct live_probe *probe = call->entry->probe;
 
-	*event = (struct event){ EVENT_UNPAIRED, &probe->full_desc, call->time, call->key.pid, call->tid, call->cpu,
+	*event = (struct event){ EVENT_UNPAIRED,
+				 &probe->full_desc,
+				 call->time,
+				 call->key.pid,
+				 call->tid,
+				 call->cpu,
 				 tasks_comm(run->info.tasks, call->key.pid, call->tid) };
 	finish_unpaired(run, call, event);
 	run->next_unpaired += calls_size(call);

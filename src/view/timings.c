@@ -123,8 +123,8 @@ static void add_counters(const struct timings *t, struct row *row, const struct 
 void timings_add(struct timings *t, const struct event *event)
 {
 	bool is_hit = event->kind == EVENT_HIT;
-	struct row *row =
-		row_of(t, groups_find(&t->groups, function_of(t, event->desc), event, is_hit || event->values));
+	struct row *row = row_of(t, groups_find(&t->groups, function_of(t, event->desc), event,
+						is_hit || event->values));
 
 	if (!is_hit || !event->has_duration) {
 		row->unpaired++;

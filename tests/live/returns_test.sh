@@ -127,6 +127,76 @@ calls_that_change_cpu() {
 	same "$(hits traced | uniq -c | tr -s ' ')" ' 3 move_to__return: cpu=0 $retval=0'
 }
 
+# The plan is made for plain C, and then meets a target that has loaded C++.
+stored_return_is_judged_again() {
+	need_root
+	need "$LIBRARIES/libstdc++.so.6"
+	fixture service service.c gcc -g -O2 -pthread
+	run 0 vartap probe -x ./service --return-mode kernel --export plan 'handle%return attempt $retval'
+	start_gated env LD_PRELOAD="$LIBRARIES/libstdc++.so.6" ./service gated serve
+	start_trace -v -p "$target" --plan plan
+	touch go
+	wait "$tracer"
+	has err 'probes on its exits, because'
+	lacks err ' r:vartap'
+	same "$(hits out | sed -n 3p)" 'handle__return: attempt=3 $retval=-2'
+}
+
+# The function is one return instruction. Strings put a probe into a kernel event of its own.
+one_address_fires_in_order() {
+	fixture loops returns_loops.c gcc -O2 -g -fcf-protection=none
+	unharmed --return-mode exits --strsize 1000 --context-end 'label%return' 'label%return n' \
+		'a=label n' 'b=label text' 'c=label n' --context 'label job=n' -- ./loops label
+	same "$(hits traced | tr '\n' ' ')" "$(for n in 1 2; do
+		printf '%s ' "a: n=$n job=$n" "b: text=\"label\" job=$n" "c: n=$n job=$n" \
+			"label__return: n=$n job=$n"
+	done)"
+}
+
+# random_conditions SEED: a spec for the entry, where the kernel filters, and one for the return.
+random_conditions() {
+	awk -v seed="$1" '
+		function pick(list, n, items) { n = split(list, items, " "); return items[1 + int(rand() * n)] }
+		function comparison(value, constant, op) {
+			value = pick("tiny byte half word whole wide huge flag letter word:u8 huge:s16")
+			constant = pick("0 1 -1 2 127 128 -128 255 256 65535 -32768 2147483648 " \
+				"-2147483648 0xffffffff 0x8000000000000000 0xffffffffffffffff")
+			op = pick("== != < <= > >= &")
+			return rand() < 0.1 ? value : rand() < 0.3 ? constant " " op " " value : value " " op " " constant
+		}
+		function condition(depth) {
+			if (!depth || rand() < 0.3)
+				return (rand() < 0.2 ? "!" : "") "(" comparison() ")"
+			return (rand() < 0.3 ? "!(" : "(") condition(depth - 1) " " pick("&& ||") " " condition(depth - 1) ")"
+		}
+		BEGIN {
+			srand(seed)
+			for (i = 0; i < 50; i++) {
+				text = condition(2)
+				print "in" i "=mix whole if " text
+				print "out" i "=mix%return whole if " text
+			}
+		}'
+}
+
+kernel_filter_drops_no_wanted_hit() {
+	fixture loops returns_loops.c gcc -O0 -g
+	random_conditions "$1" >specs
+	unharmed -v --specs specs -- ./loops mix
+	has err 'the kernel keeps only'
+	hits traced | sed -n 's/^in//p' | sort >filtered
+	hits traced | sed -n 's/^out\([0-9]*\)__return/\1/p' | sort >unfiltered
+	has_lines 100 unfiltered
+	diff filtered unfiltered
+}
+
+no_hits_are_explained() {
+	fixture loops returns_loops.c gcc -O2 -g
+	cp loops copy
+	unharmed -x ./loops drain -- ./copy drain
+	has err './copy does not load'
+}
+
 exceptions() {
 	fixture throw returns_throw.cc "$@" -g
 	unharmed -v 'admit%return guests $retval' -- ./throw
@@ -282,6 +352,11 @@ check loop_at_the_entry clang -Os
 check loop_that_is_left_unseen gcc -Os
 check loop_that_is_left_unseen clang -Os
 check recursion_through_others
+check stored_return_is_judged_again
+check one_address_fires_in_order
+check kernel_filter_drops_no_wanted_hit 1
+check kernel_filter_drops_no_wanted_hit 2
+check no_hits_are_explained
 check unpaired_calls_keep_their_arguments
 check calls_that_change_cpu
 check tail_calls clang -Os
