@@ -495,33 +495,6 @@ static bool is_call_out(const struct body *body, const struct insn *insn)
 	       (insn->kind == INSN_CALL && code_is_plt(body->module, insn->target));
 }
 
-/* gcc can give up tracking a function's variables. It then names one register for each, which
- * shows where that register cannot outlive the function's calls. */
-static bool is_untracked(struct locator *l)
-{
-	struct builder *b = builder_of(l);
-	struct die_list variables = { 0 };
-	bool has_scratch = false;
-
-	if (l->knows_tracking || !str_starts(function_of(l)->unit->producer, "GNU"))
-		return l->is_untracked;
-	l->knows_tracking = true;
-	scopes_variables(function_of(l), b->arena, &variables);
-	for (size_t i = 0; i < variables.n; i++) {
-		struct location_list list = { 0 };
-
-		if (!ranges_locations(&variables.at[i], DW_AT_location, b->arena, &list))
-			continue;
-		if (!is_single(&list))
-			return false;
-		unsigned reg = lone_register(list.at[0].expression);
-		has_scratch |= reg != ARCH_NO_REG && !(b->elf->arch->callee_saved >> reg & 1);
-	}
-	for (size_t i = 0; has_scratch && i + 1 < l->body->n; i++)
-		l->is_untracked |= is_call_out(l->body, &l->body->at[i].insn);
-	return l->is_untracked;
-}
-
 static bool has_frame_pointer(struct locator *l)
 {
 	struct frame_rule in_body;
@@ -542,6 +515,50 @@ static bool keeps_convention(struct locator *l)
 		       locate_is_plain(l) && has_frame_pointer(l);
 	return symbol && symbol->vaddr == l->body->entry && !strchr(symbol->name, '.') &&
 	       (symbol->is_global || locate_is_plain(l));
+}
+
+/* The register that the convention passes a one-word parameter in, or ARCH_NO_REG. */
+static unsigned arrival_register(struct locator *l, const struct die *variable)
+{
+	struct builder *b = builder_of(l);
+	struct place passed;
+
+	if (!convention_parameter(b, function_of(l), variable, &passed) || passed.n != 1)
+		return ARCH_NO_REG;
+	return b->nodes.at[passed.at->word].chain.reg;
+}
+
+/* gcc can give up tracking a function's variables, and then names one register for each one's
+ * whole life. That shows where the register cannot outlive a call, or is not the one passed. */
+static bool is_untracked(struct locator *l)
+{
+	struct builder *b = builder_of(l);
+	struct die_list variables = { 0 };
+	bool has_scratch = false, is_misplaced = false;
+
+	if (l->knows_tracking || !str_starts(function_of(l)->unit->producer, "GNU"))
+		return l->is_untracked;
+	l->knows_tracking = true;
+	scopes_variables(function_of(l), b->arena, &variables);
+	for (size_t i = 0; i < variables.n; i++) {
+		struct location_list list = { 0 };
+
+		if (!ranges_locations(&variables.at[i], DW_AT_location, b->arena, &list))
+			continue;
+		if (!is_single(&list))
+			return false;
+
+		unsigned reg = lone_register(list.at[0].expression);
+		if (reg == ARCH_NO_REG || b->elf->arch->callee_saved >> reg & 1)
+			continue;
+		unsigned arrival = arrival_register(l, &variables.at[i]);
+		has_scratch = true;
+		is_misplaced |= arrival != ARCH_NO_REG && arrival != reg && keeps_convention(l);
+	}
+	l->is_untracked = is_misplaced;
+	for (size_t i = 0; has_scratch && i + 1 < l->body->n; i++)
+		l->is_untracked |= is_call_out(l->body, &l->body->at[i].insn);
+	return l->is_untracked;
 }
 
 /* At a call's start, the convention knows a parameter that the debug info does not. */
@@ -577,7 +594,7 @@ static struct place described_place(struct locator *l, const struct die *variabl
 		return place_missing(b, VALUE_OPTIMIZED_OUT);
 	unsigned reg = lone_register(location->expression);
 	if (is_single(&list) && l->site->scopes.n && reg != ARCH_NO_REG && is_untracked(l) &&
-	    (variable->tag != DW_TAG_formal_parameter || b->elf->arch->callee_saved >> reg & 1 ||
+	    (arrival_register(l, variable) != reg ||
 	     !prologue_keeps(l->body, l->vaddr, reg, b->arena)))
 		return place_missing(b, VALUE_OPTIMIZED_OUT);
 	if (is_single(&list) && l->site->scopes.n &&

@@ -81,7 +81,8 @@ def describe_value(value, depth):
     if value.is_optimized_out or "<synthetic" in value.format_string(max_elements=1):
         return ["none"]
     if kind.code == gdb.TYPE_CODE_FLT:
-        return ["float", repr(float(value)), kind.sizeof]
+        # Wider floats do not pass through Python's exactly, and their leftovers are no numbers.
+        return ["float", repr(float(value)), kind.sizeof] if kind.sizeof <= 8 else ["opaque"]
     if kind.code == gdb.TYPE_CODE_ENUM:
         names = {field.name.split("::")[-1]: field.enumval for field in kind.fields()}
         return ["enum", int(value), names]

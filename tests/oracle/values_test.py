@@ -29,7 +29,7 @@ LEAST_SHARE = 0.97
 MOST_HITS = 1500  # a hotter site could overflow the ring, and lose another's first hit
 # System calls, traps, vector instructions and the prefixes that kernels refuse.
 UNPROBEABLE = re.compile(
-    rb"\x0f\x05|\x66*[\xf0\x2e\x3e\xc4\xc5\x62\xcc\xf4]|\x0f\x01|\xc[67]\xf8|\x0f\x0b")
+    rb"\x0f\x05|\x66*[\xf0\x2e\x3e\xc4\xc5\x62\xcc\xf4]|\x0f\x01|[\xc6\xc7]\xf8|\x0f\x0b")
 AGREES, MISSED, WRONG, EXTRA = "agrees", "missed", "wrong", "extra"
 
 
@@ -183,8 +183,10 @@ class Subject:
             for i, part in enumerate(theirs[1]):
                 if ours is None or i < len(ours):
                     yield from self.verdicts(part, ours and ours[i], f"{path}[{i}]", hit, is_cut)
+        elif kind == "opaque":
+            return
         elif kind == "text" and isinstance(ours, dict):
-            yield MISSED  # a string inside a vector shows as its members
+            yield MISSED  # a string deep inside a vector shows as its members
         elif kind == "none" or kind == "text" and theirs[1] is None:
             if ours not in (None, {}):
                 yield EXTRA

@@ -1,0 +1,57 @@
+#!/bin/sh
+# The values of C++, Rust and Go.
+# shellcheck disable=SC2016 # specs hold dollar signs
+# shellcheck source=tests/lib.sh
+. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/values.sh
+. "$ROOT/tests/values.sh"
+
+cxx() {
+	need_root
+	fixture program values/classes.cc "$@" -g -std=c++17
+	shows 'shop::Cart::add count items this->tag prices opened' \
+		'count=77 items=4 this->tag=900 prices=[3, 1] opened=9' \
+		'count=78 items=4 this->tag=901 prices=[3, 1, 4] opened=9'
+	shows 'shop::Cart::add prices[2] notes[0] notes' \
+		'prices[2]=<outside the window> notes[0]="short" notes=["short", "one that is too long to be kept inside"]' \
+		'prices[2]=4 notes[0]="short" notes=["short", "one that is too long to be kept inside"]'
+	# In a Trolley the virtual base is not where a Cart has it, so its pointers cannot be followed.
+	shows 'shop::Cart::add name' 'name="cart"' 'name=<out of reach>'
+}
+
+cxx_view_and_index() {
+	need_root
+	fixture program values/classes.cc g++ -O0 -g -std=c++17
+	shows 'shop::Cart::add why prices[at]' 'why="becau" prices[at]=1' \
+		'why="so" prices[at]=<outside the window>'
+}
+
+rust() {
+	need_root
+	fixture program values/kinds.rs rustc -g -C opt-level="$1"
+	shows 'kinds::look text *owned numbers *words' \
+		'text="héllo" *owned="owned" numbers=[1, -2, 3] *words=["a", "bc"]'
+	run 0 vartap trace 'kinds::pick *shape *maybe' -- ./program
+	matches out 'variant=Dot, Line=<not in scope>, Square=<not in scope>.*variant=None'
+	matches out 'variant=Line, Line=.__0=-4., Square=<not in scope>.*variant=Some, Some=.__0=0x'
+	matches out 'variant=Square, Line=<not in scope>, Square=.side=9.'
+}
+
+go_values() {
+	need_root
+	fixture program values/kinds.go go "$@"
+	shows 'main.(*Till).Add *t note prices tags prices[1] prices[3] opened' \
+		'*t={name="front", total=100} note="note" prices=[3, -1, 4] tags=["a", "bc"] prices[1]=-1 prices[3]=<outside the window> opened=10'
+	run 0 vartap trace 'main.(*Till).Add%return note $retval' -- ./program
+	has out 'note="note" $retval={r0=119, r1="ote"}'
+}
+
+check cxx g++ -O0
+check cxx g++ -O2 -fno-ipa-sra
+check cxx g++ -O0 -gdwarf-4 -fdebug-types-section
+check cxx clang++ -O0 -fstandalone-debug
+check cxx_view_and_index
+check rust 0
+check rust 2
+check go_values
+check go_values '-gcflags=-N -l'
