@@ -34,12 +34,14 @@ static struct fetched fetch_all(struct test *t, const struct program *program, s
 
 		offsets[i] = (uint16_t)used;
 		for (uint64_t at = 0; at < f->size; at += 8, used += 8) {
-			uint64_t word = f->root == FETCH_REGISTER
-						? (f->at_entry ? p->entry_regs : p->regs)[f->reg % 16]
-						: word_at(p, f->address + (f->depth ? 0 : at));
+			uint64_t word =
+				f->root == FETCH_REGISTER
+					? (f->at_entry ? p->entry_regs : p->regs)[f->reg % 16]
+					: word_at(p, f->address + (f->depth ? 0 : at));
 
 			for (size_t j = 0; j < f->depth; j++)
-				word = word_at(p, word + (uint64_t)f->offsets[j] + (j + 1 == f->depth ? at : 0));
+				word = word_at(p, word + (uint64_t)f->offsets[j] +
+							  (j + 1 == f->depth ? at : 0));
 			memcpy(raw + used, &word, 8);
 		}
 	}
@@ -63,7 +65,8 @@ static struct program compiled(struct test *t, struct bytes expression)
 	struct builder b = { &t->arena, &elf, 64 };
 	struct evaluator ev = { &b, no_frame, no_frame, global, NULL, ENTRY_BY_COMPANION };
 	struct program p = { .fields = ARENA_NEW(&t->arena, struct field),
-			     .values = ARENA_NEW(&t->arena, struct program_value), .n_fields = 1 };
+			     .values = ARENA_NEW(&t->arena, struct program_value),
+			     .n_fields = 1 };
 
 	b.stand_ins[b.n_stand_ins++] = build_register(&b, 3);
 	p.fields->type = value_scalar_type(VT_HEX, 8);
@@ -73,7 +76,8 @@ static struct program compiled(struct test *t, struct bytes expression)
 	return p;
 }
 
-static enum value_status result_of(struct test *t, struct bytes expression, struct process *p, uint64_t *word)
+static enum value_status result_of(struct test *t, struct bytes expression, struct process *p,
+				   uint64_t *word)
 {
 	struct program program = compiled(t, expression);
 	struct fetched record = fetch_all(t, &program, p);
@@ -125,11 +129,13 @@ TEST(places)
 		{ "cut short", "0e01", 0, VALUE_UNSUPPORTED },
 	};
 	struct process p = { { 0x1122334455667788, 16, 4000, MEMORY_START },
-			     { [4] = 999999, [5] = MEMORY_START }, { MEMORY_START + 16, 42, 43 } };
+			     { [4] = 999999, [5] = MEMORY_START },
+			     { MEMORY_START + 16, 42, 43 } };
 	uint64_t word;
 
 	for (size_t i = 0; i < COUNT(rows); i++) {
-		CHECK_EQ(t, rows[i].name, result_of(t, from_hex(t, rows[i].hex), &p, &word), rows[i].status);
+		CHECK_EQ(t, rows[i].name, result_of(t, from_hex(t, rows[i].hex), &p, &word),
+			 rows[i].status);
 		CHECK_EQ(t, rows[i].name, word, rows[i].want);
 	}
 }
@@ -226,7 +232,8 @@ TEST(arithmetic_matches_a_direct_computation)
 		uint64_t want = write_tree(&w, 1 + round % 4), got;
 
 		put(&w, DW_OP_stack_value, 1);
-		CHECK_EQ(t, "status", result_of(t, (struct bytes){ w.code, w.n }, &p, &got), VALUE_OK);
+		CHECK_EQ(t, "status", result_of(t, (struct bytes){ w.code, w.n }, &p, &got),
+			 VALUE_OK);
 		CHECK_EQ(t, "value", got, want);
 	}
 }
@@ -245,13 +252,13 @@ TEST(damaged_expressions_give_sound_programs)
 	}
 }
 
-#define REFUSES(damage) \
-	do { \
-		struct program p = compiled(t, from_hex(t, "7300 06")); \
-		struct op *last = &p.ops[p.n_ops - 1]; \
+#define REFUSES(damage)                                                                         \
+	do {                                                                                    \
+		struct program p = compiled(t, from_hex(t, "7300 06"));                         \
+		struct op *last = &p.ops[p.n_ops - 1];                                          \
 		CHECK(t, #damage, last->code == OP_READ && program_is_sound(&p, &arch_x86_64)); \
-		(damage); \
-		CHECK(t, #damage, !program_is_sound(&p, &arch_x86_64)); \
+		(damage);                                                                       \
+		CHECK(t, #damage, !program_is_sound(&p, &arch_x86_64));                         \
 	} while (0)
 
 TEST(damaged_programs_are_refused)
