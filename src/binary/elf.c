@@ -311,7 +311,12 @@ static bool map_file(struct elf *elf, struct err *e)
 	if (!st.st_size)
 		return true;
 
-	void *at = mmap(NULL, (size_t)st.st_size, PROT_READ, MAP_PRIVATE, elf->fd, 0);
+	/* Into a mapping that is private and read-only, the kernel would put the breakpoints of any
+	 * probe that watches every process. Some file systems cannot share one. */
+	void *at = mmap(NULL, (size_t)st.st_size, PROT_READ, MAP_SHARED, elf->fd, 0);
+	if (at == MAP_FAILED)
+		at = mmap(NULL, (size_t)st.st_size, PROT_READ | PROT_WRITE,
+			  MAP_PRIVATE | MAP_NORESERVE, elf->fd, 0);
 	if (at == MAP_FAILED) {
 		err_errno(e, errno, "cannot map %s", elf->path);
 		return err_remedy(e, "copy it to a local file system");
