@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +14,7 @@
 
 #include "base/file.h"
 #include "base/hash.h"
+#include "binary/rooted.h"
 
 #define MAX_STATUS_BYTES (1 << 20)
 #define MAX_MAPS_BYTES (1 << 28)
@@ -366,6 +368,46 @@ const char *process_root(uint32_t pid, struct arena *a)
 	if (!mounts || (mounts == namespace_of(0, "ns/mnt") && same_file(root.text, "/")))
 		return NULL;
 	return arena_strdup(a, root.text);
+}
+
+bool process_hold_root(uint32_t pid, struct arena *a, struct held_root *out)
+{
+	const char *root = process_root(pid, a);
+	int folder = root ? open(root, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+	char outside[PATH_MAX];
+
+	if (folder < 0)
+		return false;
+
+	ssize_t length = readlink(root, outside, sizeof(outside));
+	*out = (struct held_root){
+		pid,
+		folder,
+		open(proc_path(live_thread(pid), "ns/mnt").text, O_RDONLY | O_CLOEXEC),
+		arena_printf(a, "/proc/self/fd/%d", folder),
+		length > 1 ? arena_strndup(a, outside, (size_t)length) : "",
+	};
+	return true;
+}
+
+void process_release_root(const struct held_root *root)
+{
+	close(root->folder);
+	if (root->mounts >= 0)
+		close(root->mounts);
+}
+
+int process_open_in_root(const struct held_root *root, const struct record_mapping *m)
+{
+	size_t n = strlen(root->outside);
+	bool is_prefixed = str_starts(m->path, root->outside) && m->path[n] == '/';
+	int fd = rooted_open(root->path, is_prefixed ? m->path + n : m->path);
+	struct stat st;
+
+	if (fd < 0 || (fstat(fd, &st) == 0 && st.st_ino == m->inode))
+		return fd;
+	close(fd);
+	return -1;
 }
 
 int64_t process_clock_shift_ns(const char *clock)

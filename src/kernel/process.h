@@ -38,6 +38,21 @@ const char *process_mapped_file(uint32_t pid, const struct record_mapping *m, st
 /* "/proc/PID/root" if the process has another root or mount namespace than ours; else NULL. */
 const char *process_root(uint32_t pid, struct arena *a);
 
+/* A process's root and mounts, kept in being after it has exited. */
+struct held_root {
+	uint32_t pid;
+	int folder, mounts;
+	const char *path;    /* opens it */
+	const char *outside; /* what /proc puts before the paths of a process under chroot */
+};
+
+/* False if its root is ours, or out of reach. */
+bool process_hold_root(uint32_t pid, struct arena *a, struct held_root *out);
+void process_release_root(const struct held_root *root);
+
+/* A descriptor of the mapped file, or -1 if that root has none or another at its path. */
+int process_open_in_root(const struct held_root *root, const struct record_mapping *m);
+
 bool process_has_seccomp_filter(uint32_t pid);
 
 /* The number after `key` (such as "Seccomp:") in /proc/PID/status; of several, the last. A `pid` of

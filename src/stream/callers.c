@@ -209,6 +209,8 @@ struct source *callers_wrap(struct source *source, const struct callers_options 
 	c->options.max_frames = room;
 	c->options.by_frame_pointers &= info->run != NULL;
 	c->symbolizer = symbolizer_new(info->tasks, search, info->run, options->no_demangle);
+	if (info->run)
+		images_hold_running(symbolizer_images(c->symbolizer));
 	c->unwinder = unwind_new(symbolizer_images(c->symbolizer));
 	c->trail = (struct unwind_trail){ heap_alloc(room * sizeof(*c->trail.at)), .room = room };
 	c->frames = heap_alloc(room * sizeof(*c->frames));

@@ -3,11 +3,13 @@
 #include <stdlib.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/notice.h"
 #include "kernel/process.h"
 
 #define RECENT 16
+#define MAX_HELD_ROOTS 64
 
 /* The tasks intern paths and build-ids, so their addresses tell them apart. */
 struct identity {
@@ -28,6 +30,10 @@ struct images {
 	bool is_live;
 	struct hash by_identity, warned;
 	struct recent recent[RECENT];
+	struct {
+		struct held_root *at;
+		size_t n, cap;
+	} roots;
 	struct arena arena;
 };
 
@@ -55,6 +61,8 @@ void images_free(struct images *all)
 		hash_free(&image->places);
 		module_close(image->module);
 	}
+	for (size_t i = 0; i < all->roots.n; i++)
+		process_release_root(&all->roots.at[i]);
 	hash_free(&all->by_identity);
 	hash_free(&all->warned);
 	arena_free(&all->arena);
@@ -105,18 +113,39 @@ struct elf *images_open_vdso(const struct record_mapping *m)
 	return elf_open_memory((struct bytes){ (const uint8_t *)header, size }, m->path, &ignored);
 }
 
+/* The held root of a process that is gone: its own, or else one that has the mapped file, as a
+ * child's parent has. */
+static const struct held_root *held_root_of(struct images *all, uint32_t pid,
+					    const struct record_mapping *m)
+{
+	for (size_t i = 0; i < all->roots.n; i++)
+		if (all->roots.at[i].pid == pid)
+			return &all->roots.at[i];
+	for (size_t i = 0; i < all->roots.n; i++) {
+		int fd = process_open_in_root(&all->roots.at[i], m);
+
+		if (fd >= 0) {
+			close(fd);
+			return &all->roots.at[i];
+		}
+	}
+	return NULL;
+}
+
 static struct elf *open_file(struct images *all, uint32_t pid, const struct record_mapping *m,
 			     struct arena *a)
 {
 	const char *symfs = all->is_live ? NULL : all->search.symfs;
 	const char *path = all->is_live ? process_mapped_file(pid, m, a) : NULL;
 	bool is_certain = path || symfs || m->build_id.n || !m->inode;
+	const struct held_root *root = path ? NULL : held_root_of(all, pid, m);
+	int fd = root ? process_open_in_root(root, m) : -1;
 	struct err e;
 
 	if (!path)
 		path = symfs ? arena_printf(a, "%s/%s", symfs, m->path) : m->path;
 
-	struct elf *elf = elf_open(path, &e);
+	struct elf *elf = fd >= 0 ? elf_open_fd(fd, path, &e) : elf_open(path, &e);
 	if (!elf) {
 		/* Programs also map code that is no ELF file of ours, or has no name on disk. */
 		if (e.kind != ERR_BAD_FILE && e.kind != ERR_UNSUPPORTED &&
@@ -129,6 +158,15 @@ static struct elf *open_file(struct images *all, uint32_t pid, const struct reco
 	warn_once(all, m->path, "is no longer the file that was mapped: its inode differs");
 	elf_close(elf);
 	return NULL;
+}
+
+/* A held root is preferred, since debug files are opened later still. */
+static const char *root_for(struct images *all, uint32_t pid, const struct record_mapping *m,
+			    struct arena *a)
+{
+	const struct held_root *held = held_root_of(all, pid, m);
+
+	return held ? held->path : process_root(pid, a);
 }
 
 static struct module *open_module(struct images *all, uint32_t pid, const struct record_mapping *m,
@@ -150,7 +188,7 @@ static struct module *open_module(struct images *all, uint32_t pid, const struct
 		return NULL;
 	}
 	if (all->is_live)
-		search.root = process_root(pid, a);
+		search.root = root_for(all, pid, m, a);
 	/* --debug-file describes one binary of the many here. */
 	if (search.debug_file && ((!elf->build_id && elf->is_library) ||
 				  !debugfile_find(elf, m->path, &search, &debug, &ignored)))
@@ -182,6 +220,30 @@ static struct image *image_of(struct images *all, uint32_t pid, const struct rec
 		*slot = image;
 	}
 	return *slot;
+}
+
+static void hold_mapping(void *context, const struct record *r)
+{
+	struct images *all = context;
+	struct held_root root;
+	struct arena a = { 0 };
+
+	if (r->type == PERF_RECORD_COMM && r->pid == r->tid && all->roots.n < MAX_HELD_ROOTS &&
+	    process_hold_root(r->pid, &all->arena, &root))
+		*ARENA_PUSH(&all->arena, &all->roots) = root;
+	if (r->type != PERF_RECORD_MMAP2)
+		return;
+
+	/* A file that was deleted or replaced can be reached only while its process lives. */
+	const char *path = process_mapped_file(r->pid, &r->mapping, &a);
+	if (path && !str_equal(path, r->mapping.path))
+		image_of(all, r->pid, &r->mapping);
+	arena_free(&a);
+}
+
+void images_hold_running(struct images *all)
+{
+	tasks_each(all->tasks, hold_mapping, all);
 }
 
 static bool is_remembered(const struct recent *r, const struct record_mapping *m)

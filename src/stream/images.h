@@ -25,6 +25,10 @@ struct image_address {
 struct images *images_new(struct tasks *tasks, const struct debug_search *search, bool is_live);
 void images_free(struct images *all);
 
+/* A stack may be read after its process has gone, and its container with it. This keeps within
+ * reach the files of the processes that `tasks` knows now. */
+void images_hold_running(struct images *all);
+
 /* False if no code is mapped there. The image holds until images_free(). */
 bool images_find(struct images *all, uint32_t pid, uint64_t address, struct image_address *out);
 

@@ -344,10 +344,15 @@ stack() {
 	image
 	split_off $PROGRAM root/usr/lib/debug/app/tenant.debug
 	enter "$1"
-	start_trace -p "$target" -g --max-hits 1 renew
-	touch root/stay root/go
+	start_trace -p "$target" -g renew
+	# The stack is read only when the container has gone.
+	kill -STOP "$tracer"
+	touch "/proc/$target/cwd/go"
+	wait "$target"
+	kill -CONT "$tracer"
 	wait "$tracer"
 	matches out 'main.*tenant.c'
+	lacks err warning
 }
 
 # build_for_the_processor SUBFOLDER [OPTION...]
@@ -407,6 +412,7 @@ check lasting_probe overlay
 check lasting_probe chroot
 check stack pivot
 check stack chroot
+check stack overlay
 check build_for_the_processor glibc-hwcaps/x86-64-v2
 check build_for_the_processor tls/x86_64 -x librent
 check library_is_named_when_picked
