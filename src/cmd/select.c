@@ -374,6 +374,17 @@ static bool settle_target(struct select_args *args, char **command, struct err *
 		e, "add -p PID, or -- COMMAND, or -x FILE -a for every process that runs FILE");
 }
 
+/* Whoever waits for this line can count on the probes, and on the target's files being held. */
+static struct source *announce(const struct select_args *args, struct source *source)
+{
+	size_t n = source->info->n_descs;
+
+	if (!args->run.target.command && n)
+		notice("tracing %s%s; Ctrl-C ends it", source->info->descs[0]->name,
+		       n > 1 ? " and more" : "");
+	return source;
+}
+
 struct source *select_open(struct select_args *args, char **command, struct err *e)
 {
 	bool shows_anything = false;
@@ -397,7 +408,7 @@ struct source *select_open(struct select_args *args, char **command, struct err 
 	if (switches_wrap(&source, &args->switches, e) &&
 	    (!args->check || args->check(args->check_context, source, e)) &&
 	    run_start(source->info->run, e))
-		return stacks_wrap(source, &args->stacks, &args->run.debug);
+		return announce(args, stacks_wrap(source, &args->stacks, &args->run.debug));
 	source->close(source);
 	return NULL;
 }

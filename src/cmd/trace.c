@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <poll.h>
 
-#include "base/notice.h"
 #include "cmd/select.h"
 #include "view/json.h"
 #include "view/text.h"
@@ -55,15 +54,6 @@ static bool print_hits(const struct trace_args *args, struct source *source, str
 	return false;
 }
 
-static void announce(const struct trace_args *args, const struct source *source)
-{
-	size_t n = source->info->n_descs;
-
-	if (!args->select.run.target.command)
-		notice("tracing %s%s; Ctrl-C ends it", source->info->descs[0]->name,
-		       n > 1 ? " and more" : "");
-}
-
 static bool open_output(void *context, struct err *e)
 {
 	struct trace_args *args = context;
@@ -83,8 +73,6 @@ static bool run_trace(struct cmd_call *call, struct err *e)
 	args->select.run.before_start_context = args;
 
 	struct source *source = select_open(&args->select, call->rest, e);
-	if (source)
-		announce(args, source);
 	bool ok = source && print_hits(args, source, &args->out, e);
 	if (!out_close(&args->out, &write_error) && ok) {
 		*e = write_error;

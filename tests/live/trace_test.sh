@@ -270,6 +270,26 @@ two_runs_at_once() {
 	has err '4 hits, 0 lost'
 }
 
+# The first run watches every process, and so also the second, which has the file mapped.
+code_is_read_without_breakpoints() {
+	service
+	run 0 vartap probe -x ./service --return-mode exits --export before 'handle%return $retval'
+	start_trace -a -x ./service --return-mode exits 'handle%return $retval'
+	vartap probe -x ./service --return-mode exits --export during 'handle%return $retval'
+	same "$(cat during)" "$(cat before)"
+}
+
+# arming_is_announced COMMAND OPTION...
+arming_is_announced() {
+	service
+	start_gated ./service gated serve
+	spawn "$VARTAP" "$@" -p "$target" --probe 'handle attempt' >out 2>err
+	wait_until grep -q '^vartap: tracing handle' err
+	touch go
+	wait "$spawned"
+	has err '4 hits, 0 lost'
+}
+
 # refuses STATUS CAUSE NEXT_STEP ARGUMENT...
 refuses() {
 	service
@@ -374,6 +394,10 @@ check ends itself --duration 100ms
 check ends itself --max-hits 3
 check closed_pipe
 check two_runs_at_once
+check code_is_read_without_breakpoints
+check arming_is_announced stat
+check arming_is_announced record
+check arming_is_announced latency
 check refuses 1 'not an ELF' '  ' -x plain.txt handle -- ./service
 check refuses 1 'cut short' '  ' -x short handle -- ./service
 check refuses 1 'No such file' '  ' -x ./absent handle -- ./service
