@@ -12,9 +12,22 @@ vartap() {
 	"$VARTAP" "$@"
 }
 
+# is_chosen NAME: by ONLY, and by the patterns of tests/vm/suites.txt in CHOSEN.
+is_chosen() {
+	case $1 in *"${ONLY:-}"*) ;; *) return 1 ;; esac
+	chosen=false
+	set -f
+	for chosen_pattern in ${CHOSEN:-*}; do
+		# shellcheck disable=SC2254 # it is a pattern
+		case $1 in $chosen_pattern) chosen=true ;; esac
+	done
+	set +f
+	$chosen
+}
+
 # check FUNCTION [ARGUMENT...]
 check() {
-	case $* in *"${ONLY:-}"*) ;; *) return 0 ;; esac
+	is_chosen "$*" || return 0
 	test_dir=$(mktemp -d)
 	mkdir "$test_dir/work"
 	chmod 755 "$test_dir"
@@ -72,20 +85,13 @@ need_root() {
 	[ -e $TRACEFS/uprobe_events ] || mount -t tracefs nodev $TRACEFS || skip "needs tracefs"
 }
 
-# Virtual machines have no compiler, so tests/vm/stage.sh builds for them what a suite used here.
-note_fixture() {
-	fixture_notes=$FIXTURE_CACHE/used/${0##*/}
-	mkdir -p "$fixture_notes"
-	printf '%s\n' "$@" >"$fixture_notes/${fixture_built##*/}"
-	touch "$fixture_notes"
-}
-
 # fixture OUTPUT SOURCE COMPILER [FLAG...]: a private copy of fixtures/SOURCE, built once.
 fixture() {
 	fixture_output=$1 fixture_source=$ROOT/fixtures/$2 fixture_compiler=$3
 	shift
 	fixture_built=$FIXTURE_CACHE/$1.$({ echo "$*" && cat "$fixture_source"; } | md5sum | cut -c1-16)
-	[ -n "${ONLY:-}${VARTAP_TEST_VM:-}" ] || note_fixture "$@"
+	# Virtual machines have no compiler, so tests/vm/stage.sh builds for them what is noted here.
+	[ -z "${FIXTURE_NOTES:-}" ] || printf '%s\n' "$@" >"$FIXTURE_NOTES/${fixture_built##*/}"
 	shift 2
 	if [ ! -f "$fixture_built" ]; then
 		need "$fixture_compiler"

@@ -8,7 +8,6 @@
 
 build() {
 	need_root
-	[ "$(uname -m)" = x86_64 ] || skip "the fixture names x86-64's registers"
 	cc=$1
 	shift
 	fixture program values/places.c "$cc" -g "$@"
@@ -105,6 +104,7 @@ out_of_a_probes_reach() {
 }
 
 kernel_forms() {
+	[ "$(uname -m)" = x86_64 ] || skip "the spec names x86-64's registers"
 	build gcc -O2
 	shows 'stacked a=%di:s32 b=$arg2:u8 c=$stack1:s64 d=+8(%sp):s32 e=$arg7:s64 f=\5 g=$comm' \
 		'a=1 b=2 c=-7 d=-7 e=-7 f=5 g="program"' 'a=2 b=2 c=-14 d=-14 e=-14 f=5 g="program"'

@@ -5,7 +5,7 @@
 export PATH=/usr/bin:/bin HOME=/
 # shellcheck source=/dev/null
 . /settings
-SUITE_SECONDS=180
+SUITE_SECONDS=600
 
 mkdir -p /proc /sys /dev /run /tmp /etc
 chmod 1777 /tmp

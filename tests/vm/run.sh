@@ -1,7 +1,7 @@
 #!/bin/sh
 # run.sh [MACHINE...]
-# Boots each machine in turn, and adds up what its suites report. SUITES='live/trace vm/kernel'
-# takes the place of suites.txt, and ONLY=TEXT picks tests. Consoles are kept in build/vm.
+# Boots each machine in turn, and adds up what its suites report. SUITES='vm/kernel
+# live/trace:json,ends*' takes the place of suites.txt. Consoles are kept in build/vm.
 set -u
 cd "$(dirname "$0")/../.." || exit 1
 LIMIT_SECONDS=900
@@ -14,7 +14,7 @@ boot() {
 	arm64) emulator='qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on,sve=off' console=ttyAMA0 ;;
 	esac
 	# shellcheck disable=SC2086 # the emulator comes with its options
-	timeout $LIMIT_SECONDS nice $emulator -accel tcg -smp 2 -m 1024 -nodefaults -nic none \
+	timeout $LIMIT_SECONDS $emulator -accel tcg -smp 2 -m 1024 -nodefaults -nic none \
 		-display none -no-reboot -serial "file:$3/serial" -kernel "$2" -initrd "$3/root.cpio" \
 		-append "console=$console quiet panic=-1 mitigations=off no_timer_check" </dev/null
 	tr -d '\r' <"$3/serial" >"$3/console"
@@ -50,8 +50,12 @@ run_machine() {
 
 # shellcheck disable=SC2046 # one word a machine
 [ $# != 0 ] || set -- $(awk '!/^#/ { print $1 }' tests/vm/machines.txt)
+rm -rf build/vm/notes
 for machine; do
 	run_machine "$machine"
 done
+if [ -n "${VARTAP_TEST_NO_SKIP:-}" ]; then
+	failed=$((failed + skipped)) skipped=0
+fi
 echo "$passed passed, $failed failed, $skipped skipped"
 [ $failed = 0 ] && [ $passed != 0 ]

@@ -59,10 +59,9 @@ add_vartap() {
 	put "$built/vartap" "$ROOT/build/vartap"
 	put "$built/tap_drive" "$ROOT/build/tests/oracle/tap_drive"
 	cp -R docs fixtures "$root/$ROOT"
-	for shared in tests/vm/lib.sh $(find tests/live -name '*.sh' ! -name '*_test.sh'); do
+	for shared in tests/lib.sh tests/values.sh tests/vm/lib.sh $(find tests/live -name '*.sh' ! -name '*_test.sh'); do
 		put "$shared" "$ROOT/$shared"
 	done
-	sed 's/^check()/check_chosen()/' tests/lib.sh | cat - tests/vm/choose.sh >"$root/$ROOT/tests/lib.sh"
 	printf "export VARTAP_TEST_VM=%s ROOT='%s' ONLY='%s'\n" "$machine" "$ROOT" "${ONLY:-}" \
 		>"$root/settings"
 }
@@ -76,6 +75,7 @@ use_cross_compilers() {
 	for compiler in clang clang++; do
 		script "$cross/$compiler" "exec $(command -v $compiler) --target=$triple $flags"
 	done
+	script "$cross/$triple-ld.lld" 'exec ld.lld "$@"'
 	script "$cross/rustc" 'exit 1'
 	export PATH="$cross:$PATH" GOARCH="$arch"
 	FIXTURE_CACHE=$ROOT/build/$arch/fixtures
@@ -89,36 +89,45 @@ add_fixture() (
 	while IFS= read -r argument; do
 		set -- "$@" "$argument"
 	done <"$note"
-	VARTAP_TEST_VM=$machine
 	fixture /dev/null "$@"
 	put "$fixture_built" "$ROOT/build/fixtures/${fixture_built#"$FIXTURE_CACHE"/}"
 )
 
-# Running a suite here shows which fixtures it uses.
-add_fixtures_of() {
-	notes=$FIXTURE_CACHE/used/${1##*/}
-	if [ -z "$(find "$notes" -maxdepth 0 -newer "$1" 2>/dev/null)" ]; then
-		make --no-print-directory -s -j"$(nproc)" all build/tap_drive
-		rm -rf "$notes"
-		mkdir -p "$notes"
-		ONLY='' TAP_DRIVE=$ROOT/build/tap_drive sh "$1" >/dev/null 2>&1 </dev/null || true
-	fi
-	for note in "$notes"/*; do
-		[ ! -f "$note" ] || add_fixture "$note" >>"$folder/fixtures.log" 2>&1 || true
-	done
+# rehearse FILE PATTERNS NOTES: running the chosen tests here shows which fixtures they use.
+rehearse() {
+	make --no-print-directory -s -j"$(nproc)" all build/tap_drive
+	mkdir -p "$3"
+	CHOSEN=$2 FIXTURE_NOTES=$3 TAP_DRIVE=$ROOT/build/tap_drive sh "$1" >"$3.log" 2>&1 </dev/null || true
 }
 
+# A pattern that a renamed test has left behind would drop that test unnoticed.
+demand_a_test_for_each() (
+	set -f
+	for pattern in $1; do
+		sed -n 's/^ok //p; s/^FAIL //p; s/^skip \(.*\): .*/\1/p' "$2" | while IFS= read -r name; do
+			! CHOSEN=$pattern is_chosen "$name" || echo "$name"
+		done | grep -q . || fail "tests/vm/suites.txt: no test matches $pattern"
+	done
+)
+
+# add_suite NAME PATTERNS
 add_suite() {
 	file=tests/$1_test.sh
+	notes=$ROOT/build/vm/notes/${1##*/}.$(echo "$*" | md5sum | cut -c1-8)
 	put "$file" "$ROOT/$file"
 	# busybox's shell would prefer its own setpriv, which cannot change the user.
 	sed -i 's|setpriv --|/usr/bin/&|g' "$root/$ROOT/$file"
-	add_fixtures_of "$file"
+	[ -d "$notes" ] || rehearse "$file" "$2" "$notes"
+	[ -n "${ONLY:-}" ] || demand_a_test_for_each "$2" "$notes.log"
+	for note in "$notes"/*; do
+		[ ! -f "$note" ] || add_fixture "$note" >>"$folder/fixtures.log" 2>&1 || true
+	done
+	echo "$*" >>"$root/suites"
 }
 
 chosen_suites() {
 	if [ -n "${SUITES:-}" ]; then
-		echo "$SUITES" | tr ' ' '\n'
+		echo "$SUITES" | tr ' :,' '\n  '
 		return
 	fi
 	# shellcheck disable=SC2162 # a backslash continues a line
@@ -132,9 +141,8 @@ rm -rf "$folder"
 umask 022
 add_system
 add_vartap
-chosen_suites | while read -r suite; do
-	add_suite "${suite%% *}"
-	echo "$suite" >>"$root/suites"
+chosen_suites | while read -r suite patterns; do
+	add_suite "$suite" "$patterns"
 done
 cd "$root"
 chmod -R go+rX .
