@@ -109,6 +109,10 @@ bool select_read_specs(const char *path, struct arena *a, struct strings *specs,
 		return err_remedy(e, "save it as UTF-8, with one spec a line");
 	}
 	text += str_starts(text, "\xef\xbb\xbf") ? 3 : 0;
+	if (str_starts(text, "vartap-plan ")) {
+		err_set(e, ERR_USAGE, "%s is a plan, not a file of specs", path);
+		return err_remedy(e, "use --plan %s", path);
+	}
 	for (char *line; (line = strsep(&text, "\r\n"));) {
 		const char *spec = without_comment(line);
 

@@ -370,6 +370,18 @@ const char *process_root(uint32_t pid, struct arena *a)
 	return arena_strdup(a, root.text);
 }
 
+bool process_check_root(uint32_t pid, struct err *e)
+{
+	uint32_t group;
+
+	if (!process_of_thread(pid, &group, e))
+		return false;
+	if (namespace_of(live_thread(pid), "ns/mnt"))
+		return true;
+	err_errno(e, errno, "cannot see the mount namespace of process %u", pid);
+	return err_remedy(e, "run vartap as root, or as the process's own user");
+}
+
 bool process_hold_root(uint32_t pid, struct arena *a, struct held_root *out)
 {
 	const char *root = process_root(pid, a);

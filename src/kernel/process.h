@@ -38,6 +38,9 @@ const char *process_mapped_file(uint32_t pid, const struct record_mapping *m, st
 /* "/proc/PID/root" if the process has another root or mount namespace than ours; else NULL. */
 const char *process_root(uint32_t pid, struct arena *a);
 
+/* False if the process is gone, or the caller may not see which root it has. */
+bool process_check_root(uint32_t pid, struct err *e);
+
 /* A process's root and mounts, kept in being after it has exited. */
 struct held_root {
 	uint32_t pid;

@@ -18,6 +18,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/hash.h"
@@ -563,7 +564,9 @@ bool planfile_load(const char *path, planfile_opener *open, void *context, struc
 		   struct plan_list *out, struct err *e)
 {
 	size_t size;
-	const char *text = file_read(a, path, PLANFILE_MAX_BYTES, &size);
+	const char *text = str_equal(path, "-")
+				   ? file_read_fd(a, STDIN_FILENO, PLANFILE_MAX_BYTES, &size)
+				   : file_read(a, path, PLANFILE_MAX_BYTES, &size);
 
 	if (!text)
 		return err_errno(e, errno, "cannot read the plan %s", path);

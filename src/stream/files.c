@@ -444,6 +444,8 @@ struct module *files_named(struct files *f, const char *name, struct err *e)
 
 	if (m)
 		return m;
+	if (f->namespace_pid && !process_check_root(f->namespace_pid, e))
+		return NULL;
 	m = files_has_running_target(f) ? find_known(f, name) : NULL;
 	if (m)
 		m = named_again(f, m, e);
@@ -466,6 +468,32 @@ struct module *files_types(struct files *f, const char *path, struct err *e)
 	return m && module_dwarf(m, e) ? m : NULL;
 }
 
+/* The last resort. A plan names the build machine's path, which says little on another host. */
+static struct module *open_where_planned(struct files *f, const char *path, const char *build_id,
+					 struct err *e)
+{
+	const char *other = f->all.n ? f->all.at[0]->path : NULL;
+	struct module *m = open_path(f, path, false, e);
+
+	if (m && files_has_running_target(f))
+		notice_warning("the target has not loaded the plan's build of %s, so it is probed "
+			       "only if it is loaded later",
+			       path);
+	if (m || e->kind != ERR_NOT_FOUND)
+		return m;
+	if (f->trouble.kind && !f->programs.n) {
+		*e = f->trouble;
+	} else if (other) {
+		err_set(e, ERR_NOT_FOUND, "the plan is for another build than %s: for %s%s%s",
+			other, path, *build_id ? ", with build-id " : "", build_id);
+		err_remedy(e, "export it again from the build that runs here, or name the file of "
+			      "that build with -x");
+	} else {
+		err_remedy(e, "name this host's copy of it with -x FILE");
+	}
+	return NULL;
+}
+
 struct module *files_of_build(void *files, const char *path, const char *build_id, struct err *e)
 {
 	struct files *f = files;
@@ -481,7 +509,7 @@ struct module *files_of_build(void *files, const char *path, const char *build_i
 	for (size_t i = 0; i < f->all.n; i++)
 		if (str_equal(path_base(f->all.at[i]->path), path_base(path)))
 			return f->all.at[i];
-	return open_path(f, path, false, e);
+	return open_where_planned(f, path, build_id, e);
 }
 
 bool files_check_debug_file_used(struct files *f, struct err *e)

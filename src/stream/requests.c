@@ -62,11 +62,26 @@ bool requests_plan(struct requests *r, const char *file, const char *text, struc
 	return files_plan(r->files, file, spec, &plan_options, r->arena, plans, e);
 }
 
+static bool is_same_build(const struct elf *a, const struct elf *b)
+{
+	return a == b || (a->build_id && b->build_id && str_equal(a->build_id, b->build_id));
+}
+
 static bool read_plan_file(struct requests *r, const char *path, struct plan_list *plans,
 			   struct err *e)
 {
-	return (!r->current->file || files_named(r->files, r->current->file, e)) &&
-	       planfile_load(path, files_of_build, r->files, r->arena, plans, e);
+	const char *file = r->current->file;
+	const struct module *named = file ? files_named(r->files, file, e) : NULL;
+
+	if ((file && !named) || !planfile_load(path, files_of_build, r->files, r->arena, plans, e))
+		return false;
+	for (size_t i = 0; named && i < plans->n; i++)
+		if (is_same_build(plans->at[i].module->elf, named->elf))
+			return true;
+	if (!named)
+		return true;
+	err_set(e, ERR_BAD_FILE, "the plan %s is for another build than %s", path, named->path);
+	return err_remedy(e, "export it again from that build, or leave -x out");
 }
 
 static bool add_request(struct requests *r, const struct request *request, struct err *e)

@@ -140,6 +140,11 @@ host_file_is_not_taken_quietly() {
 	has err "no file named 'libother'"
 	run 1 vartap trace -p "$target" -x /app/absent.so renew
 	has err "not under /proc/$target/root either"
+	run 1 vartap probe --target-ns 4999999 -x other/libother.so -F
+	has err 'there is no process'
+	cp "$VARTAP" vartap
+	run 1 setpriv --reuid 65534 ./vartap probe --target-ns "$target" -x other/libother.so -F
+	has err 'cannot see the mount namespace'
 	start_trace -p "$target" -x "$PWD/other/libother.so" renew
 	has err 'is a file of the host'
 }

@@ -340,9 +340,16 @@ plans_for_another_build_are_refused() {
 	run 0 vartap probe -x ./ledger --export plan "$GROUP:p=post amount"
 	run 1 vartap probe -x ./other --plan plan
 	has err 'another build'
+	run 1 vartap trace -x ./other --plan plan -- true
+	has err 'another build'
+	run 2 vartap trace --specs plan -- true
+	has err 'use --plan plan'
 	strip ledger
-	run 0 vartap probe --plan plan
+	run 0 vartap probe --plan - <plan
 	same "$(events)" 'p '
+	rm ledger
+	run 1 vartap trace --plan plan -- ./other
+	has err 'another build'
 }
 
 export_takes_words_either_way() {
