@@ -1,5 +1,7 @@
 #include "probe/finish.h"
 
+#include "arch/arch.h"
+
 /* No page is smaller, and Linux maps nothing below it. */
 #define PAGE 4096
 
@@ -8,6 +10,7 @@ struct result {
 	const uint8_t *bytes; /* of a read */
 	uint32_t size;
 	enum value_status status;
+	uint32_t n_torn; /* how many of the last bytes the kernel may have failed to copy */
 };
 
 struct storage {
@@ -70,6 +73,20 @@ static struct result missing(enum value_status status)
 	return (struct result){ .status = status };
 }
 
+/* Of a word that runs past the end of a mapping, arm64 copies only the first byte. Gives how many
+ * bytes at the end of a read, which starts `skipped` into `fetched`, lie after that byte. */
+static uint32_t count_torn(const struct finish *f, struct bytes fetched, size_t skipped,
+			   uint64_t address, uint32_t size)
+{
+	size_t page_end = skipped + PAGE - address % PAGE, word = page_end / 8 * 8;
+
+	if (arch_host() != &arch_arm64 || page_end - word < 2 || skipped + size <= word + 1 ||
+	    !is_all_zero(fetched.at + word + 1, MIN(7, fetched.n - word - 1)) ||
+	    f->input->is_readable(f->input->process, address - skipped + page_end))
+		return 0;
+	return (uint32_t)MIN(size, skipped + size - word - 1);
+}
+
 static struct result run_read(const struct finish *f, const struct op *op)
 {
 	const struct fetch *fetch = &f->program->fetches[op->fetch];
@@ -87,11 +104,14 @@ static struct result run_read(const struct finish *f, const struct op *op)
 	if (index->word > fetch->size - op->number - op->size)
 		return missing(VALUE_OUTSIDE_WINDOW);
 
-	const uint8_t *bytes = from->raw + from->offsets[op->fetch] + op->number + index->word;
+	struct bytes fetched = { from->raw + from->offsets[op->fetch], fetch->size };
+	size_t skipped = op->number + index->word;
+	const uint8_t *bytes = fetched.at + skipped;
+	uint32_t n_torn = is_checked ? count_torn(f, fetched, skipped, address->word, op->size) : 0;
 	if (is_checked && op->code == OP_READ &&
-	    !was_really_read(f, address->word, bytes, op->size))
+	    (n_torn || !was_really_read(f, address->word, bytes, op->size)))
 		return missing(is_null ? VALUE_NULL : VALUE_UNREADABLE);
-	return (struct result){ load_le(bytes, op->size), bytes, op->size, VALUE_OK };
+	return (struct result){ load_le(bytes, op->size), bytes, op->size, VALUE_OK, n_torn };
 }
 
 static struct result run_op(const struct finish *f, const struct op *op)
@@ -132,6 +152,7 @@ static void take_string(const struct finish *f, const struct result *peek, size_
 	bool faulted = length <= room && (!length || end % PAGE == 0) &&
 		       !f->input->is_readable(f->input->process, end);
 
+	faulted |= length <= room && length >= peek->size - peek->n_torn;
 	head->length = (uint32_t)MIN(length, room);
 	head->is_cut = length > room || (faulted && length);
 	head->status = faulted && !length ? VALUE_UNREADABLE : VALUE_OK;
@@ -150,7 +171,8 @@ static enum value_status run_counted(const struct finish *f, const struct step *
 		const struct result *peek = &f->results[step->op];
 
 		head->status = (uint8_t)status_of_bytes(peek, size);
-		if (!head->status && !was_really_read(f, head->address, peek->bytes, size))
+		if (!head->status && (size > peek->size - peek->n_torn ||
+				      !was_really_read(f, head->address, peek->bytes, size)))
 			head->status = VALUE_UNREADABLE;
 		if (head->status)
 			return VALUE_OK;
