@@ -250,6 +250,10 @@ static void close_timed_call(struct spans *s, struct track *track, const struct 
 			break;
 		}
 	}
+	/* A probe after the prologue fires later, by any time. No outer call's can be that late. */
+	if (!entry && track->open && track->open->event.time >= start &&
+	    !(track->open->next && track->open->next->event.time >= start))
+		entry = track->open;
 	if (!entry) {
 		/* The thread may have been preempted between the two probes. The open entry is then
 		 * too doubtful to lend its values, but it is not unpaired either. */

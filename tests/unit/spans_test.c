@@ -86,7 +86,8 @@ static struct source *player(struct test *t, const char *script)
 	return &p->source;
 }
 
-/* "FROM-TO" for each span, by their places; ":MS" for one without its entry; "?" if unpaired. */
+/* "FROM-TO" for each span, by their places; ":MS" for one without its entry, or that began before
+ * it; "?" if unpaired. */
 static const char *transcript(struct test *t, struct source *source)
 {
 	struct out o = { 0 };
@@ -101,9 +102,11 @@ static const char *transcript(struct test *t, struct source *source)
 		} else if (event.kind == EVENT_HIT) {
 			int from = event.values[0].bytes[0], to = event.values[1].bytes[0];
 
-			out_printf(&o, "%d-%d ", from, to);
+			out_printf(&o, "%d-%d", from, to);
+			if (event.duration != (to - from) * NS_PER_MS)
+				out_printf(&o, ":%d", (int)(event.duration / NS_PER_MS));
+			out_str(&o, " ");
 			CHECK(t, "a return", event.has_duration && event.desc->is_return);
-			CHECK_EQ(t, "duration", event.duration, (to - from) * NS_PER_MS);
 			CHECK_STR(t, "second key", event.desc->fields[1].key, "to.n");
 			CHECK_STR(t, "comm", event.comm, "c");
 		}
@@ -132,6 +135,8 @@ TEST(calls)
 		{ "they show which entry was abandoned", "((h3", "? 0-3" },
 		{ "they need no entry", "hhh2", ":2" },
 		{ "an entry that is not near enough to be sure of", "(hh1", ":1" },
+		{ "an entry that comes late in its call", "(h(24", "2-3:2 0-4" },
+		{ "but not one of two", "h((3", ":3 ?" },
 		{ "they take no other call's entry", "(hh14", ":1 0-4" },
 	};
 
