@@ -33,8 +33,12 @@ tracepoints_watch_every_process() {
 	in_machine
 	spawn ./probed wait
 	wait_until [ -e ready ]
-	run 0 vartap record -a -e sched:sched_switch -e sched:sched_process_exec -- \
-		sh -c './probed 1; sleep 0.2'
+	# The command lasts until the other process has slept twice more.
+	run 0 vartap record -a -e sched:sched_switch -e sched:sched_process_exec -- sh -c './probed 1
+		for turn in 1 2; do
+			before=$(grep ^voluntary "$0")
+			while [ "$(grep ^voluntary "$0")" = "$before" ]; do sleep 0.01; done
+		done' "/proc/$spawned/status"
 	run 0 vartap script
 	matches out "sched:sched_switch: .*next_comm=\"?probed\"? next_pid=$spawned "
 	matches out 'sched:sched_process_exec: .*filename="?./probed'
@@ -60,9 +64,33 @@ long_strings_stay_within_the_kernels_buffer() {
 	matches out 'a="0+.* b="0+.* c="0+'
 }
 
+# A kernel looks at a site's instruction only where the file is mapped, and one refusal fails them all.
+the_kernel_takes_every_site_of_a_c_library() {
+	fixture whole vm_probed.c gcc -g -O2 -static
+	in_machine
+	spawn ./whole wait
+	wait_until [ -e ready ]
+	run 0 vartap trace -p "$spawned" --return-mode exits --no-inlines --max-rate 0 --max-hits 40 \
+		'* $arg1' '*%return $arg1'
+	has out ' step: '
+	has out ' usleep__return: '
+	kill -0 "$spawned"
+}
+
+# The machine that runs QEMU made the plan, whatever its architecture.
+a_plan_from_the_build_machine_gives_typed_values() {
+	in_machine
+	cp "$ROOT/build/planned/probed" stripped
+	run 0 vartap trace --plan "$ROOT/build/planned/plan" -- ./stripped 3
+	has out 'step: number=2 *tally={name="steps", sum=1}'
+	has out 'step__return: number=2 $retval=3 '
+}
+
 check doctor_finds_this_kernels_features
 check no_hit_is_lost_across_forks
 check a_probe_watches_every_process
 check tracepoints_watch_every_process
 check samples_cover_every_process
 check long_strings_stay_within_the_kernels_buffer
+check the_kernel_takes_every_site_of_a_c_library
+check a_plan_from_the_build_machine_gives_typed_values

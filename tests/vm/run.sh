@@ -13,10 +13,12 @@ boot() {
 	amd64) emulator='qemu-system-x86_64 -cpu max' console=ttyS0 ;;
 	arm64) emulator='qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on,sve=off' console=ttyAMA0 ;;
 	esac
+	# A busy host stalls the machine's CPUs, which its watchdogs would report as the kernel's fault.
+	patience='no_timer_check nowatchdog rcupdate.rcu_cpu_stall_suppress=1'
 	# shellcheck disable=SC2086 # the emulator comes with its options
 	timeout $LIMIT_SECONDS $emulator -accel tcg -smp 2 -m 1024 -nodefaults -nic none \
 		-display none -no-reboot -serial "file:$3/serial" -kernel "$2" -initrd "$3/root.cpio" \
-		-append "console=$console quiet panic=-1 mitigations=off no_timer_check" </dev/null
+		-append "console=$console quiet panic=-1 mitigations=off $patience" </dev/null
 	tr -d '\r' <"$3/serial" >"$3/console"
 }
 

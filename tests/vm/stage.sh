@@ -55,6 +55,7 @@ add_system() {
 
 add_vartap() {
 	if is_native; then built=build; else built=build/$arch; fi
+	make --no-print-directory -s -j"$(nproc)" all build/tap_drive
 	make --no-print-directory -s -j"$(nproc)" ARCH="$arch" all "$built/tap_drive"
 	put "$built/vartap" "$ROOT/build/vartap"
 	put "$built/tap_drive" "$ROOT/build/tests/oracle/tap_drive"
@@ -93,9 +94,18 @@ add_fixture() (
 	put "$fixture_built" "$ROOT/build/fixtures/${fixture_built#"$FIXTURE_CACHE"/}"
 )
 
+add_plan() (
+	is_native || use_cross_compilers
+	mkdir -p "$root/$ROOT/build/planned"
+	cd "$root/$ROOT/build/planned"
+	fixture probed vm_probed.c gcc -g -O2
+	# shellcheck disable=SC2016 # a spec
+	vartap probe -q -x ./probed --export plan 'step number *tally' 'step%return number $retval'
+	"$triple-strip" probed
+)
+
 # rehearse FILE PATTERNS NOTES: running the chosen tests here shows which fixtures they use.
 rehearse() {
-	make --no-print-directory -s -j"$(nproc)" all build/tap_drive
 	mkdir -p "$3"
 	CHOSEN=$2 FIXTURE_NOTES=$3 TAP_DRIVE=$ROOT/build/tap_drive sh "$1" >"$3.log" 2>&1 </dev/null || true
 }
@@ -141,6 +151,7 @@ rm -rf "$folder"
 umask 022
 add_system
 add_vartap
+add_plan
 chosen_suites | while read -r suite patterns; do
 	add_suite "$suite" "$patterns"
 done
