@@ -3,13 +3,22 @@
 #include <stdalign.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define FIRST_BLOCK 4096
 #define LARGEST_BLOCK (1 << 20)
+#define HUGE_PAGE (2 << 20)
+
+#ifdef __SANITIZE_ADDRESS__
+#define IS_SANITISED true
+#else
+#define IS_SANITISED false
+#endif
 
 struct arena_block {
 	struct arena_block *next;
+	size_t pages_size; /* 0 if it is from the heap */
 	alignas(max_align_t) uint8_t bytes[];
 };
 
@@ -36,11 +45,39 @@ void *heap_resize(void *at, size_t size)
 	return at;
 }
 
+/* One huge page costs less time than a few hundred small ones. */
+static size_t whole_pages(size_t size)
+{
+	return size >= HUGE_PAGE / 4 ? round_up(size, HUGE_PAGE) : size;
+}
+
+void *pages_alloc(size_t size)
+{
+	void *at = mmap(NULL, whole_pages(size), PROT_READ | PROT_WRITE,
+			MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (at == MAP_FAILED)
+		return NULL;
+	if (whole_pages(size) >= HUGE_PAGE)
+		madvise(at, whole_pages(size), MADV_HUGEPAGE);
+	return at;
+}
+
+void pages_free(void *at, size_t size)
+{
+	munmap(at, whole_pages(size));
+}
+
 static uint8_t *add_block(struct arena *a, size_t size)
 {
-	struct arena_block *block = heap_alloc(sizeof(*block) + size);
+	size_t total = sizeof(struct arena_block) + size;
+	bool is_large = size > LARGEST_BLOCK && !IS_SANITISED;
+	struct arena_block *block = is_large ? pages_alloc(total) : heap_alloc(total);
 
+	if (!block)
+		out_of_memory();
 	block->next = a->blocks;
+	block->pages_size = is_large ? total : 0;
 	a->blocks = block;
 	return block->bytes;
 }
@@ -49,10 +86,9 @@ void *arena_alloc(struct arena *a, size_t size)
 {
 	if (size > PTRDIFF_MAX / 2)
 		out_of_memory();
-#ifdef __SANITIZE_ADDRESS__
 	/* A block each, so that the sanitiser sees overruns. */
-	return add_block(a, size);
-#endif
+	if (IS_SANITISED)
+		return add_block(a, size);
 	size = round_up(size ? size : 1, alignof(max_align_t));
 	if (size > a->left) {
 		a->block_size = a->block_size ? MIN(a->block_size * 2, LARGEST_BLOCK) : FIRST_BLOCK;
@@ -132,7 +168,10 @@ void arena_free(struct arena *a)
 	while (a->blocks) {
 		struct arena_block *next = a->blocks->next;
 
-		free(a->blocks);
+		if (a->blocks->pages_size)
+			pages_free(a->blocks, a->blocks->pages_size);
+		else
+			free(a->blocks);
 		a->blocks = next;
 	}
 	*a = (struct arena){ 0 };

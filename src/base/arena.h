@@ -37,3 +37,7 @@ __attribute__((returns_nonnull)) void *arena_grow(struct arena *a, void *at, siz
 /* For memory with a life of its own, released with free(). These too never give NULL. */
 __attribute__((returns_nonnull)) void *heap_alloc(size_t size); /* zeroed */
 __attribute__((returns_nonnull)) void *heap_resize(void *at, size_t size);
+
+/* Zeroed memory straight from the kernel, for what is large. NULL if there is none. */
+void *pages_alloc(size_t size);
+void pages_free(void *at, size_t size);

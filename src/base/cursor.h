@@ -93,7 +93,11 @@ static inline uint64_t cursor_uleb(struct cursor *c)
 {
 	if (cursor_left(c) && c->base[c->pos] < 0x80)
 		return c->base[c->pos++];
-	return cursor_uleb_long(c);
+
+	struct cursor copy = *c; /* lets the caller's stay in registers */
+	uint64_t value = cursor_uleb_long(&copy);
+	*c = copy;
+	return value;
 }
 
 int64_t cursor_sleb(struct cursor *c);

@@ -4,6 +4,8 @@
 
 #include "base/arena.h"
 
+#define RADIX 2048
+
 struct sorter {
 	size_t size;
 	int (*compare)(const void *, const void *);
@@ -47,6 +49,54 @@ void sort(void *base, size_t n, size_t size, int (*compare)(const void *, const 
 
 	merge_sort(&s, base, n);
 	free(s.spare);
+}
+
+/* One stable pass of a radix sort. */
+static void distribute(uint8_t *to, const uint8_t *from, size_t n, size_t size, unsigned shift)
+{
+	size_t places[RADIX + 1] = { 0 };
+
+	for (size_t i = 0; i < n; i++)
+		places[(load_le(from + i * size, 8) >> shift) % RADIX + 1]++;
+	for (size_t digit = 1; digit < RADIX; digit++)
+		places[digit] += places[digit - 1];
+	for (size_t i = 0; i < n; i++, from += size)
+		copy_element(to + places[(load_le(from, 8) >> shift) % RADIX]++ * size, from, size);
+}
+
+void sort_by_first_u64(void *base, size_t n, size_t size)
+{
+	uint8_t *from = base;
+	uint64_t differing = 0;
+	bool is_ordered = true;
+
+	for (size_t i = 1; i < n; i++) {
+		uint64_t before = load_le(from + (i - 1) * size, 8),
+			 key = load_le(from + i * size, 8);
+
+		differing |= before ^ key;
+		is_ordered &= before <= key;
+	}
+	if (is_ordered)
+		return;
+	if (n < RADIX / 8) {
+		sort(base, n, size, sort_by_u64);
+		return;
+	}
+
+	uint8_t *spare = heap_resize(NULL, n * size), *to = spare;
+	while (differing) {
+		unsigned shift = (unsigned)__builtin_ctzll(differing);
+		uint8_t *filled = to;
+
+		distribute(to, from, n, size, shift);
+		differing &= ~((uint64_t)(RADIX - 1) << shift);
+		to = from;
+		from = filled;
+	}
+	if (from != base)
+		memcpy(base, from, n * size);
+	free(spare);
 }
 
 int sort_by_string(const void *a, const void *b)

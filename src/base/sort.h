@@ -5,6 +5,9 @@
 
 void sort(void *base, size_t n, size_t size, int (*compare)(const void *, const void *));
 
+/* Quicker, for elements that start with a uint64_t to order them by. */
+void sort_by_first_u64(void *base, size_t n, size_t size);
+
 /* For a `struct { T *at; size_t n; }`. */
 #define SORT_LIST(list, compare) sort((list)->at, (list)->n, sizeof(*(list)->at), compare)
 

@@ -31,6 +31,19 @@ static inline bool str_equal(const char *a, const char *b)
 	return strcmp(a, b) == 0;
 }
 
+/* musl's memcmp() goes a byte at a time. */
+static inline bool bytes_equal(const void *a, const void *b, size_t n)
+{
+	const uint8_t *x = a, *y = b;
+	size_t i = 0;
+
+	while (i + 8 <= n && memcmp(x + i, y + i, 8) == 0)
+		i += 8;
+	while (i < n && x[i] == y[i])
+		i++;
+	return i == n;
+}
+
 static inline bool str_starts(const char *text, const char *prefix)
 {
 	return strncmp(text, prefix, strlen(prefix)) == 0;

@@ -8,6 +8,22 @@
 bool inflate_zlib(struct bytes from, uint8_t *to, size_t size);
 bool zstd_decode(struct bytes from, uint8_t *to, size_t size);
 
+/* A zlib stream in stages, which end where its blocks do. */
+#define INFLATE_HISTORY 32768
+
+struct inflate_place {
+	uint64_t bit;      /* of the input */
+	size_t size;       /* of the output so far */
+	uint32_t checksum; /* of that output */
+	bool is_end;
+};
+
+bool inflate_begin(struct bytes from, struct inflate_place *place);
+/* Goes on until `enough` more bytes are at `to`, or to the stream's end. The earlier output, up
+ * to INFLATE_HISTORY bytes of it, must lie just before `to`. False on damage or too little room. */
+bool inflate_more(struct bytes from, struct inflate_place *place, uint8_t *to, size_t enough,
+		  size_t room);
+
 /* zstd that comes in pieces and leaves in blocks, as perf writes it: a frame need not end. Memory
  * is bounded by the frame's window. One over 128 MB, or a frame with a checksum, counts as damage.
  */
@@ -28,3 +44,5 @@ bool xz_decode(struct bytes from, size_t limit, struct arena *a, struct bytes *o
 
 /* The CRC of zlib, xz and .gnu_debuglink. Start with 0. */
 uint32_t crc32_update(uint32_t crc, struct bytes data);
+/* The checksum of a zlib stream. Start with 1. */
+uint32_t adler32_update(uint32_t checksum, struct bytes data);

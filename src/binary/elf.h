@@ -8,6 +8,7 @@
 #include "base/arena.h"
 #include "base/cursor.h"
 #include "base/err.h"
+#include "binary/sparse.h"
 
 struct elf_segment {
 	uint32_t type, flags;
@@ -65,6 +66,16 @@ bool elf_section_data(struct elf *elf, const struct elf_section *section, struct
 
 /* Decompresses these sections side by side. A failure shows in elf_section_data(). */
 void elf_preload(struct elf *elf, const char *const *names, size_t n);
+
+/* Whether a section is large, compressed and untouched. Then `room` is where it will lie. */
+bool elf_can_sweep(struct elf *elf, const struct elf_section *section, struct bytes *room);
+/* Shows such a section to `visitor` on this thread, and keeps only the pieces that it wants.
+ * Meanwhile other threads preload `names`. */
+void elf_sweep(struct elf *elf, const struct elf_section *section, struct sparse_visitor visitor,
+	       const char *const *names, size_t n);
+/* Makes sure that a part of the contents is there. */
+bool elf_section_part(struct elf *elf, const struct elf_section *section, uint64_t start,
+		      uint64_t end, struct err *e);
 
 /* False where no PT_LOAD segment has file contents. Where two segments share file bytes, the
  * executable one is meant. */

@@ -1,10 +1,6 @@
 /* elf_data.c - the contents of sections: decompression, and relocation in object files. */
-#include <pthread.h>
-#include <signal.h>
-#include <stdatomic.h>
-#include <sys/mman.h>
-#include <unistd.h>
-
+#include "base/parallel.h"
+#include "base/progress.h"
 #include "base/sort.h"
 #include "binary/decompress.h"
 #include "binary/elf_private.h"
@@ -13,9 +9,8 @@
 #define MAX_SECTION_SIZE (UINT64_C(4) << 30)
 #define MAX_RATIO 1100 /* deflate cannot pass 1032 */
 #define SIZE_AT_ANY_RATIO (16 << 20)
-#define HUGE_PAGE (2 << 20)
-#define MAX_HELPERS 7
-#define HELPER_STACK (1 << 20)
+#define PIECE_SIZE (1 << 20)
+#define WORTH_A_SWEEP (4 << 20)
 #define WORTH_A_THREAD (64 << 10)
 
 static struct elf_contents *contents_of(const struct elf *elf, const struct elf_section *section)
@@ -35,11 +30,9 @@ static const char *reserve(struct elf *elf, struct elf_contents *c, uint64_t siz
 	if (!is_plausible(elf->private->bytes_copied + size, elf->file.n))
 		return "the file's sections together claim an implausible size";
 
-	void *at = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (at == MAP_FAILED)
+	void *at = pages_alloc(size);
+	if (!at)
 		return "there is not enough memory for it";
-	if (size >= 4 * HUGE_PAGE)
-		madvise(at, size, MADV_HUGEPAGE);
 	elf->private->bytes_copied += size;
 	c->mapping = at;
 	c->data = (struct bytes){ at, size };
@@ -80,7 +73,7 @@ static bool prepare(struct elf *elf, const struct elf_section *section)
 	struct elf_contents *c = contents_of(elf, section);
 
 	if (c->is_ready)
-		return false;
+		return c->is_packed;
 	c->is_ready = true;
 	if (section->type == SHT_NOBITS || section->type == SHT_NULL)
 		return false;
@@ -89,13 +82,40 @@ static bool prepare(struct elf *elf, const struct elf_section *section)
 	bool is_gnu = c->has_gnu_header && c->data.n >= 4 && memcmp(c->data.at, "ZLIB", 4) == 0;
 	if (is_gnu || (section->flags & SHF_COMPRESSED))
 		c->damage = read_compression_header(elf, c, is_gnu);
-	return c->mapping != NULL;
+	return c->is_packed = c->mapping != NULL;
 }
 
-static void unpack(struct elf_contents *c)
+static bool inflate_in_stages(const struct elf_contents *c, struct progress *progress)
 {
-	if (!(c->is_zstd ? zstd_decode : inflate_zlib)(c->packed, c->mapping, c->data.n))
+	struct inflate_place place;
+	bool is_sound = inflate_begin(c->packed, &place);
+
+	while (is_sound && !place.is_end) {
+		if (progress)
+			progress_step(progress, place.size, c->data.n);
+		is_sound = inflate_more(c->packed, &place, c->mapping + place.size, PIECE_SIZE,
+					c->data.n - place.size);
+	}
+	return is_sound && place.size == c->data.n;
+}
+
+static void finish_unpacking(const struct elf *elf, struct elf_contents *c, bool is_sound)
+{
+	c->is_packed = false;
+	if (!is_sound)
 		c->damage = "its compressed data is damaged";
+	if (elf->private->is_mapped)
+		sparse_release_pages(c->packed);
+}
+
+static void unpack(const struct elf *elf, struct elf_contents *c, bool shows_progress)
+{
+	struct progress progress = { "unpacking", elf->path };
+
+	finish_unpacking(elf, c,
+			 c->is_zstd ? zstd_decode(c->packed, c->mapping, c->data.n)
+				    : inflate_in_stages(c, shows_progress ? &progress : NULL));
+	progress_end(&progress);
 }
 
 /* The size of the field that a relocation sets to symbol + addend; 0 for any other kind. */
@@ -152,40 +172,57 @@ static const char *relocate(struct elf *elf, struct elf_contents *c)
 	return NULL;
 }
 
+bool elf_section_part(struct elf *elf, const struct elf_section *section, uint64_t start,
+		      uint64_t end, struct err *e)
+{
+	struct elf_contents *c = contents_of(elf, section);
+
+	if (prepare(elf, section))
+		unpack(elf, c, true);
+	if (!c->damage && c->sparse && !sparse_fill(c->sparse, start, end))
+		c->damage = "it changed while it was read, or memory ran out";
+	if (!c->damage && c->relocations && c->data.n)
+		c->damage = relocate(elf, c);
+	if (!c->damage)
+		return true;
+	err_set(e, ERR_BAD_FILE, "cannot read section %s of %s: %s", section->name, elf->path,
+		c->damage);
+	return err_remedy(e, "copy or build the file again");
+}
+
 bool elf_section_data(struct elf *elf, const struct elf_section *section, struct bytes *out,
 		      struct err *e)
 {
 	*out = (struct bytes){ 0 };
 	if (!section)
 		return true;
-
-	struct elf_contents *c = contents_of(elf, section);
-	if (prepare(elf, section))
-		unpack(c);
-	if (!c->damage && c->relocations && c->data.n)
-		c->damage = relocate(elf, c);
-	if (c->damage) {
-		err_set(e, ERR_BAD_FILE, "cannot read section %s of %s: %s", section->name,
-			elf->path, c->damage);
-		return err_remedy(e, "copy or build the file again");
-	}
-	*out = c->data;
+	if (!elf_section_part(elf, section, 0, UINT64_MAX, e))
+		return false;
+	*out = contents_of(elf, section)->data;
 	return true;
 }
 
 struct unpack_queue {
+	struct elf *elf;
 	struct elf_contents **at;
 	size_t n, cap;
-	atomic_size_t next;
+	struct elf_contents *swept; /* or NULL */
+	struct sparse_visitor visitor;
 };
 
-static void *drain_queue(void *shared)
+static void run_unpacking(void *context, size_t job, size_t worker)
 {
-	struct unpack_queue *queue = shared;
+	struct unpack_queue *queue = context;
+	struct elf_contents *c = queue->at[job];
 
-	for (size_t i = queue->next++; i < queue->n; i = queue->next++)
-		unpack(queue->at[i]);
-	return NULL;
+	if (c != queue->swept) {
+		unpack(queue->elf, c, worker == 0);
+		return;
+	}
+	struct sparse_source source = { c->packed, queue->elf->private->is_mapped, c->mapping,
+					c->data.n, PIECE_SIZE };
+	c->sparse = sparse_sweep(source, queue->visitor);
+	finish_unpacking(queue->elf, c, c->sparse);
 }
 
 static int largest_first(const void *a, const void *b)
@@ -195,46 +232,56 @@ static int largest_first(const void *a, const void *b)
 	return COMPARE((*y)->packed.n, (*x)->packed.n);
 }
 
-/* The helpers block every signal, so that the caller's handling of them is not disturbed. */
-static size_t start_helpers(struct unpack_queue *queue, pthread_t *helpers)
+static bool is_queued(const struct unpack_queue *queue, const struct elf_contents *c)
 {
-	long processors = sysconf(_SC_NPROCESSORS_ONLN);
-	size_t wanted = MIN((size_t)MAX(processors, 1) - 1, MAX_HELPERS), n = 0;
-	sigset_t all, before;
-	pthread_attr_t attributes;
-
-	sigfillset(&all);
-	sigdelset(&all, SIGBUS); /* blocked, it would kill without a word if the file shrank */
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	pthread_attr_init(&attributes);
-	pthread_attr_setstacksize(&attributes, HELPER_STACK);
-	while (n < wanted && n + 1 < queue->n && queue->at[n + 1]->packed.n >= WORTH_A_THREAD &&
-	       pthread_create(&helpers[n], &attributes, drain_queue, queue) == 0)
-		n++;
-	pthread_attr_destroy(&attributes);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return n;
+	for (size_t i = 0; i < queue->n; i++)
+		if (queue->at[i] == c)
+			return true;
+	return false;
 }
 
-void elf_preload(struct elf *elf, const char *const *names, size_t n)
+static void unpack_together(struct unpack_queue *queue, const char *const *names, size_t n)
 {
-	struct unpack_queue queue = { 0 };
-	pthread_t helpers[MAX_HELPERS];
+	struct elf *elf = queue->elf;
+	size_t n_first = queue->n, n_workers = 1;
 
 	for (size_t i = 0; i < n; i++) {
 		const struct elf_section *section = elf_section(elf, names[i]);
 
-		if (section && prepare(elf, section))
-			*ARENA_PUSH(&elf->private->arena, &queue) = contents_of(elf, section);
+		if (section && prepare(elf, section) &&
+		    !is_queued(queue, contents_of(elf, section)))
+			*ARENA_PUSH(&elf->private->arena, queue) = contents_of(elf, section);
 	}
-	if (!queue.n)
+	if (!queue->n)
 		return;
-	SORT_LIST(&queue, largest_first);
+	sort(queue->at + n_first, queue->n - n_first, sizeof(struct elf_contents *), largest_first);
+	while (n_workers < queue->n && queue->at[n_workers]->packed.n >= WORTH_A_THREAD)
+		n_workers++;
+	parallel_run(queue->n, n_workers, run_unpacking, queue);
+}
 
-	size_t n_helpers = start_helpers(&queue, helpers);
-	drain_queue(&queue);
-	while (n_helpers)
-		pthread_join(helpers[--n_helpers], NULL);
+void elf_preload(struct elf *elf, const char *const *names, size_t n)
+{
+	unpack_together(&(struct unpack_queue){ elf }, names, n);
+}
+
+bool elf_can_sweep(struct elf *elf, const struct elf_section *section, struct bytes *room)
+{
+	const struct elf_contents *c = contents_of(elf, section);
+
+	if (!prepare(elf, section) || c->is_zstd || c->relocations || c->data.n < WORTH_A_SWEEP)
+		return false;
+	*room = c->data;
+	return true;
+}
+
+void elf_sweep(struct elf *elf, const struct elf_section *section, struct sparse_visitor visitor,
+	       const char *const *names, size_t n)
+{
+	struct unpack_queue queue = { elf, .swept = contents_of(elf, section), .visitor = visitor };
+
+	*ARENA_PUSH(&elf->private->arena, &queue) = queue.swept;
+	unpack_together(&queue, names, n);
 }
 
 void elf_data_release(struct elf *elf)
@@ -243,6 +290,7 @@ void elf_data_release(struct elf *elf)
 		const struct elf_contents *c = &elf->private->contents[i];
 
 		if (c->mapping)
-			munmap(c->mapping, c->data.n);
+			pages_free(c->mapping, c->data.n);
+		sparse_free(c->sparse);
 	}
 }

@@ -6,6 +6,7 @@
 
 struct elf_contents {
 	bool is_ready;
+	bool is_packed;      /* it has its memory, and is still to be unpacked */
 	bool has_gnu_header; /* a .zdebug section */
 	bool is_zstd;
 	uint32_t relocations; /* the index of its SHT_RELA section in an ET_REL file, or 0 */
@@ -13,6 +14,7 @@ struct elf_contents {
 	struct bytes packed;
 	uint8_t *mapping; /* a decompressed or relocated copy, or NULL */
 	struct bytes data;
+	struct sparse *sparse; /* after a sweep, what knows which parts of `data` are there */
 };
 
 struct elf_private {

@@ -424,91 +424,61 @@ static bool decode_block(struct inflater *z)
 	}
 }
 
-#define ADLER_MODULUS 65521
-#define ADLER_MAX_ROWS 4096 /* keeps a column's sum of sums within 32 bits */
-
-struct adler {
-	uint64_t sum, sum_of_sums;
-};
-
-/* Treats the bytes as rows of 16 and adds up each column on its own, four to a vector. */
-static void adler_add_rows(struct adler *adler, const uint8_t *at, size_t rows)
+static bool decode_blocks(struct inflater *z, struct inflate_place *place, size_t enough)
 {
-	typedef uint32_t lanes __attribute__((vector_size(16)));
-	lanes sums[4] = { { 0 } }, earlier[4] = { { 0 } }, row;
+	const uint8_t *first = z->out;
 
-	for (size_t i = 0; i < rows; i++) {
-		memcpy(&row, at + 16 * i, 16);
-#pragma GCC unroll 4
-		for (int k = 0; k < 4; k++) {
-			earlier[k] += sums[k];
-			sums[k] += row >> 8 * k & 0xff;
-		}
-	}
-	adler->sum_of_sums += adler->sum * rows * 16;
-	for (uint64_t column = 0; column < 16; column++) {
-		uint64_t sum = sums[column % 4][column / 4];
+	while (!place->is_end && (size_t)(z->out - first) < enough) {
+		struct bytes block = { z->out };
 
-		adler->sum += sum;
-		adler->sum_of_sums +=
-			UINT64_C(16) * earlier[column % 4][column / 4] + (16 - column) * sum;
-	}
-}
-
-static void adler_add(struct adler *adler, const uint8_t *at, size_t n)
-{
-	do {
-		size_t rows = MIN(n / 16, ADLER_MAX_ROWS);
-
-		adler_add_rows(adler, at, rows);
-		at += rows * 16;
-		for (n -= rows * 16; n && n < 16; n--) {
-			adler->sum += *at++;
-			adler->sum_of_sums += adler->sum;
-		}
-		adler->sum %= ADLER_MODULUS;
-		adler->sum_of_sums %= ADLER_MODULUS;
-	} while (n);
-}
-
-static bool decode_stream(struct inflater *z)
-{
-	struct adler adler = { .sum = 1 };
-
-	for (bool last = false; !last;) {
-		const uint8_t *block = z->out;
-
-		last = take(&z->in, 1);
+		place->is_end = take(&z->in, 1);
 		if (!decode_block(z) || ran_out(&z->in))
 			return false;
-		adler_add(&adler, block, z->out - block); /* while it is in the cache */
+		block.n = (size_t)(z->out - block.at);
+		place->size += block.n;
+		place->checksum = adler32_update(place->checksum, block); /* while it is cached */
 	}
+	if (!place->is_end)
+		return true;
 	const uint8_t *stated = take_bytes(&z->in, 4);
 
-	return stated && z->out == z->end &&
-	       __builtin_bswap32(load_le(stated, 4)) == (adler.sum_of_sums << 16 | adler.sum);
+	return stated && __builtin_bswap32(load_le(stated, 4)) == place->checksum;
 }
 
-static bool is_zlib_header(uint8_t method, uint8_t flags)
+bool inflate_begin(struct bytes from, struct inflate_place *place)
 {
+	*place = (struct inflate_place){ .bit = 16, .checksum = 1 };
+	if (from.n < 2)
+		return false;
+	uint8_t method = from.at[0], flags = from.at[1];
 	bool needs_dictionary = flags & 0x20;
 
 	return (method & 0x8f) == 8 && (method << 8 | flags) % 31 == 0 && !needs_dictionary;
 }
 
+bool inflate_more(struct bytes from, struct inflate_place *place, uint8_t *to, size_t enough,
+		  size_t room)
+{
+	struct inflater *z = heap_alloc(sizeof(*z));
+
+	z->in = (struct reader){ from.at + place->bit / 8, from.at + from.n };
+	take(&z->in, place->bit % 8);
+	z->start = to - MIN(place->size, INFLATE_HISTORY);
+	z->out = to;
+	z->end = to + room;
+	bool ok = decode_blocks(z, place, enough);
+
+	place->bit = 8 * ((uint64_t)(z->in.at - from.at) + z->in.padding) - z->in.count;
+	free(z);
+	return ok;
+}
+
 bool inflate_zlib(struct bytes from, uint8_t *to, size_t size)
 {
 	static uint8_t nowhere[1];
+	struct inflate_place place;
 
-	if (from.n < 2 || !is_zlib_header(from.at[0], from.at[1]))
-		return false;
-	struct inflater *z = heap_alloc(sizeof(*z));
-
-	z->in = (struct reader){ from.at + 2, from.at + from.n };
-	z->start = z->out = size ? to : nowhere;
-	z->end = z->start + size;
-	bool ok = decode_stream(z);
-
-	free(z);
-	return ok;
+	return inflate_begin(from, &place) &&
+	       inflate_more(from, &place, size ? to : nowhere, SIZE_MAX, size) &&
+	       place.size == size;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "base/scan.h"
 #include "base/sort.h"
 #include "binary/decompress.h"
 
@@ -11,11 +12,12 @@
 #define MAX_MINI_DEBUG_INFO (256 << 20)
 #define MAX_PROBES 256   /* of the table that finds duplicates */
 #define MAX_NESTING 4096 /* symbols that may start between another's start and an address in it */
+#define SEARCHES_BEFORE_INDEX 8
 #define VERSION_HIDDEN 0x8000
 
 struct placed {
 	uint64_t vaddr;
-	uint64_t reach; /* the highest end of this symbol and of all before it */
+	uint64_t reach; /* the highest end of the symbols that start here or before */
 	const struct symbol *symbol;
 };
 
@@ -23,13 +25,12 @@ struct symbols {
 	struct arena arena;
 	struct elf *mini;
 	struct symbol *all;
-	uint32_t *name_hashes;
 	size_t n;
 	struct strings imports;
 
 	/* Links are indexes into `all` plus 1, so that 0 ends a chain. */
 	uint32_t *buckets, *next_in_bucket;
-	size_t bucket_mask;
+	size_t bucket_mask, n_searches;
 
 	struct placed *by_address;
 	size_t n_placed;
@@ -154,17 +155,29 @@ static enum symbol_kind kind_of(const struct elf *elf, const Elf64_Sym *raw)
 	}
 }
 
-static bool repeats(const struct symbol *new, const struct symbol *old)
+static bool repeats(struct merge *m, const struct symbol *new, const struct symbol *old)
 {
-	return new->vaddr == old->vaddr &&str_equal(new->name, old->name) &&
+	if (new->vaddr != old->vaddr || new->name_length != old->name_length)
+		return false;
+	m->name_budget -= MIN(new->name_length / 16, m->name_budget);
+	return bytes_equal(new->name, old->name, new->name_length) &&
 	       (!new->version || (old->version && str_equal(new->version, old->version)));
 }
 
-static void add_symbol(struct merge *m, const struct symbol *symbol, size_t name_length)
+/* Hashing whole names would take longer than all the rest. */
+static size_t slot_of(const struct symbol *symbol)
+{
+	size_t n_last = MIN(symbol->name_length, 8);
+	uint64_t tail = load_le(symbol->name + symbol->name_length - n_last, n_last);
+	uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
+
+	return ((symbol->vaddr * odd + tail + (tail >> 32)) * odd) >> 32;
+}
+
+static void add_symbol(struct merge *m, const struct symbol *symbol)
 {
 	struct symbols *s = m->into;
-	uint32_t hash = (uint32_t)hash_bytes(symbol->name, name_length);
-	size_t slot = hash ^ (symbol->vaddr * UINT64_C(0x9e3779b97f4a7c15) >> 32);
+	size_t slot = slot_of(symbol);
 
 	for (unsigned i = 0; i < MAX_PROBES; i++) {
 		uint32_t *link = &m->seen[(slot + i) & m->mask];
@@ -175,29 +188,25 @@ static void add_symbol(struct merge *m, const struct symbol *symbol, size_t name
 		}
 
 		struct symbol *old = &s->all[*link - 1];
-		if (s->name_hashes[*link - 1] == hash && repeats(symbol, old)) {
+		if (repeats(m, symbol, old)) {
 			if (!old->source)
 				old->source = symbol->source;
 			return;
 		}
 	}
-	s->name_hashes[s->n] = hash;
 	s->all[s->n++] = *symbol;
 }
 
-/* .symtab spells a version as part of the name. Gives the length of the rest. An @ beside a
- * slash or a space belongs to a Go name. */
-static size_t split_version(struct merge *m, struct symbol *symbol, size_t length)
+/* .symtab spells a version as part of the name. An @ beside a slash or a space belongs to a Go
+ * name. */
+static void split_version(struct merge *m, struct symbol *symbol, const char *at)
 {
-	const char *at = memchr(symbol->name, '@', length);
-
-	if (!at || at == symbol->name || strpbrk(symbol->name, "/ "))
-		return length;
-	length = (size_t)(at - symbol->name);
+	if (at == symbol->name || strpbrk(symbol->name, "/ "))
+		return;
+	symbol->name_length = (uint32_t)(at - symbol->name);
 	symbol->is_old_version = at[1] != '@';
 	symbol->version = at + (symbol->is_old_version ? 1 : 2);
-	symbol->name = arena_strndup(&m->into->arena, symbol->name, length);
-	return length;
+	symbol->name = arena_strndup(&m->into->arena, symbol->name, symbol->name_length);
 }
 
 static void look_up_version(const struct merge *m, const struct table *t, size_t i,
@@ -226,17 +235,21 @@ static void add_entry(struct merge *m, const struct table *t, size_t i, const El
 		.is_weak = binding == STB_WEAK,
 		.is_exported = t->is_dynamic,
 	};
-	size_t length = strnlen(symbol.name, MAX_NAME);
+	struct bytes rest = { (const uint8_t *)symbol.name,
+			      *symbol.name ? MIN(t->names.n - raw->st_name, MAX_NAME) : 0 };
+	size_t plain = scan_for_nul_or(rest, '@');
+	size_t length = plain < rest.n && rest.at[plain] ? strnlen(symbol.name, MAX_NAME) : plain;
 
+	symbol.name_length = (uint32_t)length;
 	m->name_budget -= MIN(length, m->name_budget);
 	/* arm64 marks where code and data start with $x and $d. */
 	if (!length || length == MAX_NAME || (symbol.kind == SYMBOL_OTHER && *symbol.name == '$'))
 		return;
 	if (t->is_dynamic)
 		look_up_version(m, t, i, &symbol);
-	else
-		length = split_version(m, &symbol, length);
-	add_symbol(m, &symbol, length);
+	else if (plain < length)
+		split_version(m, &symbol, symbol.name + plain);
+	add_symbol(m, &symbol);
 }
 
 static void add_table(struct merge *m, const struct table *t)
@@ -281,9 +294,10 @@ struct symbols *symbols_open(struct elf *binary, struct elf *debug)
 	for (size_t i = 0; i < COUNT(tables); i++)
 		most += table_length(&tables[i]);
 	s->all = arena_array(&s->arena, most, sizeof(*s->all));
-	s->name_hashes = arena_array(&s->arena, most, sizeof(*s->name_hashes));
 	m.mask = mask_for(2 * most);
 	m.seen = arena_array(&scratch, m.mask + 1, sizeof(*m.seen));
+	/* A new page that is read before it is written faults twice. */
+	memset(m.seen, 0, (m.mask + 1) * sizeof(*m.seen));
 	if (dynamic.version_indexes.n) {
 		m.versions = arena_array(&scratch, VERSION_HIDDEN, sizeof(*m.versions));
 		read_needed_versions(&dynamic, m.versions);
@@ -316,22 +330,34 @@ static void index_names(struct symbols *s)
 	s->buckets = arena_array(&s->arena, s->bucket_mask + 1, sizeof(*s->buckets));
 	s->next_in_bucket = arena_array(&s->arena, s->n, sizeof(*s->next_in_bucket));
 	for (size_t i = s->n; i--;) {
-		uint32_t *head = &s->buckets[s->name_hashes[i] & s->bucket_mask];
+		uint32_t *head = &s->buckets[hash_bytes(s->all[i].name, s->all[i].name_length) &
+					     s->bucket_mask];
 
 		s->next_in_bucket[i] = *head;
 		*head = (uint32_t)i + 1;
 	}
 }
 
+static bool is_named(const struct symbol *symbol, const char *name, size_t length)
+{
+	return symbol->name_length == length && bytes_equal(symbol->name, name, length);
+}
+
 void symbols_named(struct symbols *s, const char *name, struct arena *a, struct symbol_list *out)
 {
-	uint32_t hash = (uint32_t)hash_bytes(name, strlen(name));
+	size_t length = strlen(name);
 
+	if (s->n_searches++ < SEARCHES_BEFORE_INDEX) {
+		for (size_t i = 0; i < s->n; i++)
+			if (is_named(&s->all[i], name, length))
+				*ARENA_PUSH(a, out) = &s->all[i];
+		return;
+	}
 	if (!s->buckets)
 		index_names(s);
-	for (uint32_t link = s->buckets[hash & s->bucket_mask]; link;
+	for (uint32_t link = s->buckets[hash_bytes(name, length) & s->bucket_mask]; link;
 	     link = s->next_in_bucket[link - 1])
-		if (s->name_hashes[link - 1] == hash && str_equal(s->all[link - 1].name, name))
+		if (is_named(&s->all[link - 1], name, length))
 			*ARENA_PUSH(a, out) = &s->all[link - 1];
 }
 
@@ -345,17 +371,14 @@ static uint64_t obscurity(const struct symbol *symbol)
 	score = score << 16 | strspn(symbol->name, "_");
 	score = score << 1 | !symbol->is_global;
 	score = score << 1 | symbol->is_weak;
-	return score << 16 | strlen(symbol->name);
+	return score << 16 | symbol->name_length;
 }
 
-static int by_address_then_fame(const void *a, const void *b)
+static int by_fame(const void *a, const void *b)
 {
 	const struct placed *x = a, *y = b;
-
-	if (x->vaddr != y->vaddr)
-		return COMPARE(x->vaddr, y->vaddr);
-
 	uint64_t first = obscurity(x->symbol), second = obscurity(y->symbol);
+
 	return first != second ? COMPARE(first, second) : strcmp(x->symbol->name, y->symbol->name);
 }
 
@@ -372,11 +395,16 @@ static void index_addresses(struct symbols *s)
 	s->by_address = arena_array(&s->arena, s->n, sizeof(*s->by_address));
 	for (const struct symbol *symbol = s->all; symbol < s->all + s->n; symbol++)
 		if (symbol->kind != SYMBOL_TLS && symbol->kind != SYMBOL_OTHER)
-			s->by_address[s->n_placed++] = (struct placed){ symbol->vaddr, 0, symbol };
-	sort(s->by_address, s->n_placed, sizeof(*s->by_address), by_address_then_fame);
-	for (size_t i = 0; i < s->n_placed; i++) {
-		reach = MAX(reach, end_of(s->by_address[i].symbol));
-		s->by_address[i].reach = reach;
+			s->by_address[s->n_placed++] =
+				(struct placed){ symbol->vaddr, end_of(symbol), symbol };
+	sort_by_first_u64(s->by_address, s->n_placed, sizeof(*s->by_address));
+	for (size_t i = 0, next; i < s->n_placed; i = next) {
+		for (next = i;
+		     next < s->n_placed && s->by_address[next].vaddr == s->by_address[i].vaddr;
+		     next++)
+			reach = MAX(reach, s->by_address[next].reach);
+		for (size_t k = i; k < next; k++)
+			s->by_address[k].reach = reach;
 	}
 }
 
@@ -401,27 +429,29 @@ static size_t count_up_to(struct symbols *s, uint64_t vaddr)
 void symbols_starting_at(struct symbols *s, uint64_t vaddr, struct arena *a,
 			 struct symbol_list *out)
 {
-	size_t end = count_up_to(s, vaddr);
+	size_t end = count_up_to(s, vaddr), start = vaddr ? count_up_to(s, vaddr - 1) : 0;
 
-	for (size_t i = vaddr ? count_up_to(s, vaddr - 1) : 0; i < end; i++)
+	if (end - start > 1)
+		sort(s->by_address + start, end - start, sizeof(*s->by_address), by_fame);
+	for (size_t i = start; i < end; i++)
 		if (s->by_address[i].symbol->kind != SYMBOL_DATA)
 			*ARENA_PUSH(a, out) = s->by_address[i].symbol;
 }
 
 const struct symbol *symbols_covering(struct symbols *s, uint64_t vaddr)
 {
-	const struct symbol *best = NULL;
+	const struct placed *best = NULL;
 	size_t end = count_up_to(s, vaddr);
 
 	for (size_t i = end; i-- && end - i <= MAX_NESTING && s->by_address[i].reach > vaddr;) {
-		const struct symbol *symbol = s->by_address[i].symbol;
+		const struct placed *placed = &s->by_address[i];
 
-		if (best && symbol->vaddr != best->vaddr)
+		if (best && placed->vaddr != best->vaddr)
 			break;
-		if (end_of(symbol) > vaddr)
-			best = symbol;
+		if (end_of(placed->symbol) > vaddr && (!best || by_fame(placed, best) <= 0))
+			best = placed;
 	}
-	return best;
+	return best ? best->symbol : NULL;
 }
 
 bool symbols_imports(const struct symbols *s, const char *name)

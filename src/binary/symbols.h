@@ -17,6 +17,7 @@ struct symbol {
 	const char *version; /* or NULL */
 	const char *source;  /* a local symbol's STT_FILE name, or NULL */
 	uint64_t vaddr, size;
+	uint32_t name_length;
 	enum symbol_kind kind;
 	bool is_global, is_weak; /* a weak symbol is global too */
 	bool is_exported;        /* in .dynsym */

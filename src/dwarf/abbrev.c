@@ -1,5 +1,6 @@
 /* Abbreviation tables, compiled so that an entry is skipped, or one attribute reached, with one
  * step for each value whose size varies. */
+#include "base/scan.h"
 #include "base/sort.h"
 #include "dwarf/internal.h"
 
@@ -54,6 +55,12 @@ int abbrev_form_size(const struct dwarf_unit *unit, unsigned form)
 	}
 }
 
+static bool is_far_origin(uint64_t name, uint64_t form)
+{
+	return (name == DW_AT_abstract_origin || name == DW_AT_specification) &&
+	       (form < DW_FORM_ref1 || form > DW_FORM_ref_udata);
+}
+
 static void note_attr(struct abbrev_table *table, struct dwarf_abbrev *abbrev,
 		      const struct abbrev_attr *attr)
 {
@@ -75,8 +82,10 @@ static void note_attr(struct abbrev_table *table, struct dwarf_abbrev *abbrev,
 	case DW_AT_specification:
 		if (!abbrev->origin || attr->name == DW_AT_abstract_origin)
 			abbrev->origin = abbrev->n_attrs;
-		table->has_far_origins |=
-			attr->form < DW_FORM_ref1 || attr->form > DW_FORM_ref_udata;
+		table->has_far_origins |= is_far_origin(attr->name, attr->form);
+		table->has_short_origins |=
+			attr->form == DW_FORM_ref1 || attr->form == DW_FORM_ref2 ||
+			attr->form == DW_FORM_ref_udata || attr->form == DW_FORM_indirect;
 		break;
 	default:
 		break;
@@ -113,6 +122,10 @@ static bool read_abbrev(struct cursor *c, const struct dwarf_unit *unit, struct 
 			abbrev->fixed += size;
 		}
 	}
+	if (tag == DW_TAG_subprogram || tag == DW_TAG_inlined_subroutine)
+		abbrev->function_kind =
+			abbrev->has_addresses ? FUNCTION_WITH_CODE : FUNCTION_DECLARED;
+
 	struct arena *a = &unit->dwarf->arena;
 	abbrev->attrs = arena_copy(a, attrs, abbrev->n_attrs * sizeof(*attrs));
 	if (abbrev->n_steps)
@@ -178,4 +191,65 @@ const struct dwarf_abbrev *abbrev_search(const struct abbrev_table *table, uint6
 			high = middle;
 	}
 	return NULL;
+}
+
+static bool reads_far_origin(struct cursor *c)
+{
+	while (cursor_left(c) && !cursor_uleb(c))
+		; /* the ends of tables */
+	cursor_uleb(c);
+	cursor_u8(c);
+	for (;;) {
+		uint64_t name = cursor_uleb(c), form = cursor_uleb(c);
+
+		if (is_far_origin(name, form))
+			return true;
+		if (!name && !form)
+			return false;
+		if (form == DW_FORM_implicit_const)
+			cursor_sleb(c);
+	}
+}
+
+/* Reads on past the byte at `inside`, from the start of its abbreviation. Two zeros end each one,
+ * and occur nowhere else. */
+static bool is_far_origin_around(struct cursor *c, size_t inside)
+{
+	size_t start = inside;
+
+	while (start >= c->pos + 2 && (c->base[start - 1] || c->base[start - 2]))
+		start--;
+	if (start >= c->pos + 2)
+		cursor_seek(c, start);
+	while (cursor_left(c) && c->pos <= inside)
+		if (reads_far_origin(c))
+			return true;
+	return false;
+}
+
+static bool finds_far_origin(struct bytes abbrevs)
+{
+	static const uint8_t names[] = { DW_AT_abstract_origin, DW_AT_specification };
+	static const uint8_t forms[] = { DW_FORM_ref_addr, DW_FORM_ref_sup4, DW_FORM_ref_sup8,
+					 DW_FORM_indirect, (DW_FORM_GNU_ref_alt & 0x7f) | 0x80 };
+
+	for (size_t i = 0; i < COUNT(names) * COUNT(forms); i++) {
+		uint8_t pair[] = { names[i / COUNT(forms)], forms[i % COUNT(forms)] };
+		struct cursor c = cursor_at(abbrevs, 0);
+
+		for (size_t at;
+		     cursor_left(&c) &&
+		     (at = scan_for(abbrevs, c.pos, (struct bytes){ pair, 2 })) < abbrevs.n;)
+			if (is_far_origin_around(&c, at))
+				return true;
+	}
+	return false;
+}
+
+bool abbrev_has_far_origins(struct dwarf_file *file)
+{
+	if (!file->is_origins_tried)
+		file->has_far_origins = finds_far_origin(units_file_section(file, DEBUG_ABBREV));
+	file->is_origins_tried = true;
+	return file->has_far_origins;
 }

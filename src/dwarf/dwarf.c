@@ -58,6 +58,7 @@ void dwarf_close(struct dwarf *dw)
 		units_close_file(file);
 	hash_free(&dw->split_units);
 	hash_free(&dw->definitions);
+	hash_free(&dw->searches);
 	arena_free(&dw->arena);
 	free(dw);
 }

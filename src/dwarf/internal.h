@@ -37,6 +37,8 @@ struct dwarf_file {
 	struct dwarf *dwarf;
 	struct elf *elf;
 	bool is_split, is_package, is_listed;
+	const struct elf_section *swept; /* if only parts of its units are in memory */
+	bool is_origins_tried, has_far_origins;
 	struct bytes sections[DEBUG_SECTIONS];
 	bool is_read[DEBUG_SECTIONS];
 	struct unit_list units;
@@ -69,6 +71,7 @@ struct dwarf_unit_private {
 	uint64_t id, type_offset; /* a split unit's id, or a type's signature and entry */
 	uint8_t type;             /* DW_UT_ */
 	bool has_id, is_tried, is_loaded, is_split_tried, is_in_aranges, is_imported;
+	bool is_marked; /* by the latest search for bytes */
 	const struct abbrev_table *abbrevs;
 	struct die root;
 	struct dwarf_unit *skeleton, *split;
@@ -78,7 +81,7 @@ struct dwarf_unit_private {
 
 	/* Built on demand. */
 	struct branch *branches;
-	size_t n_branches;
+	size_t n_branches, n_walks;
 	bool has_functions;
 	struct span_list functions;
 	const struct line_table *lines;
@@ -91,9 +94,11 @@ struct dwarf {
 	struct dwarf_file *main, *alternate, *last_file; /* `main` heads the list of all */
 	struct hash split_units;                         /* by id */
 	bool is_alternate_tried, is_package_tried, has_aranges, has_unit_ranges, has_imports;
+	bool expects_variables;
 	struct range code; /* from the first executable section to the end of the last */
 	struct span_list aranges, unit_ranges;
 	struct hash definitions; /* types_complete()'s answers */
+	struct hash searches;    /* those of names_functions() and names_globals() */
 	size_t line_table_bytes;
 	const char *damage;
 };
@@ -129,6 +134,19 @@ struct bytes units_file_section(struct dwarf_file *file, enum dwarf_section whic
 /* In a package, the unit's share of it. */
 struct bytes units_section(const struct dwarf_unit *unit, enum dwarf_section which);
 const struct unit_list *units_of(struct dwarf_file *file);
+
+struct unit_marker {
+	bool (*test)(const void *context, struct bytes entries);
+	const void *context;
+};
+
+/* Whether the file's units are many, compressed and not listed yet. A sweep then lists them and
+ * marks those that pass the test, which sees them in overlapping parts. Only those stay in memory,
+ * and the others come back when they are fetched or loaded. */
+bool units_can_sweep(struct dwarf_file *file);
+void units_sweep(struct dwarf_file *file, struct unit_marker marker);
+bool units_fetch(struct dwarf_file *file, uint64_t start, uint64_t end);
+
 bool units_load(struct dwarf_unit *unit);
 /* False for type units and partial units too. */
 bool units_load_compiled(struct dwarf_unit *unit);
@@ -163,6 +181,12 @@ struct abbrev_attr {
 	int64_t constant;
 };
 
+enum function_kind {
+	NO_FUNCTION,
+	FUNCTION_DECLARED,
+	FUNCTION_WITH_CODE,
+};
+
 struct dwarf_abbrev {
 	uint64_t code;
 	const struct abbrev_attr *attrs;
@@ -171,18 +195,23 @@ struct dwarf_abbrev {
 	/* These are indexes in `attrs` plus 1, or 0. `origin` may be a specification. */
 	uint16_t sibling, name, origin;
 	bool has_children, has_addresses, has_signature;
+	uint8_t function_kind;
 };
 
 struct abbrev_table {
 	struct dwarf_abbrev *at;
 	size_t n, cap;
-	bool has_far_origins; /* an entry may take its name from another unit */
+	bool has_far_origins;   /* an entry may take its name from another unit */
+	bool has_short_origins; /* or from its own, by an offset of under 4 bytes or of any length
+				 */
 };
 
 #define FORM_VARIABLE (-1)
 
 const struct abbrev_table *abbrev_table_of(struct dwarf_unit *unit); /* or NULL */
 const struct dwarf_abbrev *abbrev_search(const struct abbrev_table *table, uint64_t code);
+/* Whether any abbreviation pairs an origin with a form that leaves its unit. */
+bool abbrev_has_far_origins(struct dwarf_file *file);
 int abbrev_form_size(const struct dwarf_unit *unit, unsigned form);
 
 /* form.c */
@@ -206,6 +235,12 @@ struct tree_walk {
 struct tree_walk tree_walk_from(const struct die *die);
 /* False after the last entry under the one that the walk began with. */
 bool tree_next(struct tree_walk *walk, struct die *out);
+/* The same, for functions and their inlined copies; with `needs_code`, those with addresses. */
+bool tree_next_function(struct tree_walk *walk, bool needs_code, struct die *out);
+/* The bytes of an entry and its descendants, if it has some and says where they end; or empty. */
+struct bytes tree_stated_subtree(const struct die *die);
+/* For the entry that the walk has just given. */
+void tree_skip_subtree(struct tree_walk *walk, const struct die *die, struct bytes subtree);
 bool tree_entry_at(struct dwarf_unit *unit, uint64_t offset, struct die *out);
 /* The entry's attribute number `index`. */
 bool tree_attr(const struct die *die, size_t index, struct attr *out);

@@ -507,6 +507,7 @@ void lines_units_using(struct dwarf *dw, const char *wanted, struct arena *a,
 {
 	const struct unit_list *units = units_of(dw->main);
 
+	units_fetch(dw->main, 0, UINT64_MAX);
 	for (size_t i = 0; i < units->n; i++)
 		if (units_load_compiled(units->at[i]) && lists_file(units->at[i], wanted))
 			*ARENA_PUSH(a, roots) = split_resolve(units->at[i])->private->root;

@@ -3,24 +3,15 @@
  * 1. A unit that spells the name holds its bytes, or its offset in a string section, or has that
  *    offset in its share of .debug_str_offsets. Only such units are decoded.
  * 2. An entry may take its name from one in another unit. Then its own unit holds that entry's
- *    offset, so the offsets of what was found are searched for in turn, until nothing is new.
- *
- * The bytes only choose units: a chance match costs time, and never gives a wrong answer. With
- * many offsets to look for, decoding every unit is the quicker way. */
+ *    offset, so the offsets of what was found are searched for in turn, until nothing is new. */
 #include "dwarf/names.h"
 
 #include "base/glob.h"
-#include "dwarf/internal.h"
+#include "base/progress.h"
+#include "dwarf/needles.h"
 
-#define MAX_OFFSETS 16
-
-typedef uint8_t lanes __attribute__((vector_size(16)));
-
-struct offsets {
-	uint32_t at[MAX_OFFSETS]; /* the low half is enough to choose by */
-	size_t n;
-	bool is_overfull;
-};
+#define REMEMBERED_ORIGINS 4096
+#define SIFTED_DEPTH 8 /* each level searches its bytes again */
 
 enum target {
 	FUNCTIONS,
@@ -39,75 +30,18 @@ struct search {
 
 	struct arena scratch;
 	struct unit_list passed; /* by the first stage */
-	struct offsets found;    /* entries with the name, which others may point to */
-	const struct dwarf_file *strings_file;
-	struct offsets strings, alternate_strings;
+	struct hash matches;
+	struct needles *spellings; /* of the name, in the file at hand */
+	struct needles *found;     /* entries with the name, which others may point to */
+	struct needles *near;      /* two, for sift_unit() */
 	bool has_far_origins, is_over;
+	struct progress progress;
+	/* Many inlined copies share each origin. These are some whose name is another. */
+	struct origin {
+		const struct dwarf_unit *unit;
+		uint64_t reference;
+	} * strangers;
 };
-
-static inline lanes load_lanes(const uint8_t *at)
-{
-	lanes value;
-
-	memcpy(&value, at, sizeof(value));
-	return value;
-}
-
-static inline bool is_at(const uint8_t *at, struct bytes needle)
-{
-	for (size_t i = 0; i < needle.n; i++)
-		if (at[i] != needle.at[i])
-			return false;
-	return true;
-}
-
-/* The first place from `from` on where `needle` is, or hay.n. Tries 16 places at once, by three of
- * the needle's bytes. */
-static size_t find_bytes(struct bytes hay, size_t from, struct bytes needle)
-{
-	if (needle.n > hay.n)
-		return hay.n;
-	size_t last = needle.n - 1, middle = last / 2, places = hay.n - last;
-	lanes zero = { 0 };
-	lanes a = zero + needle.at[0], b = zero + needle.at[middle], c = zero + needle.at[last];
-
-	for (; from + sizeof(lanes) <= places; from += sizeof(lanes)) {
-		const uint8_t *at = hay.at + from;
-		lanes hits = (lanes)((load_lanes(at) == a) & (load_lanes(at + middle) == b) &
-				     (load_lanes(at + last) == c));
-		uint64_t halves[2];
-
-		memcpy(halves, &hits, sizeof(halves));
-		if (!(halves[0] | halves[1]))
-			continue;
-		for (size_t i = 0; i < sizeof(lanes); i++)
-			if (at[i] == needle.at[0] && is_at(at + i, needle))
-				return from + i;
-	}
-	for (; from < places; from++)
-		if (is_at(hay.at + from, needle))
-			return from;
-	return hay.n;
-}
-
-static void add_offset(struct offsets *offsets, uint64_t offset)
-{
-	if (offsets->n == MAX_OFFSETS)
-		offsets->is_overfull = true;
-	else
-		offsets->at[offsets->n++] = (uint32_t)offset;
-}
-
-static bool holds_offset(struct bytes hay, const struct offsets *offsets)
-{
-	if (offsets->is_overfull)
-		return true;
-	for (size_t i = 0; i < offsets->n; i++)
-		if (find_bytes(hay, 0, (struct bytes){ (const uint8_t *)&offsets->at[i], 4 }) <
-		    hay.n)
-			return true;
-	return false;
-}
 
 /* "<int>", " <int>" after an operator, or Go's "[int]"; but not the rest of "operator<=>". */
 static bool is_argument_list(const char *rest)
@@ -133,45 +67,6 @@ static bool name_matches(const struct search *s, const char *name)
 		glob_match_bytes(s->name, name, (size_t)(arguments - name)));
 }
 
-/* Whether a matching name could start at `position`, where the prefix is. */
-static bool may_start_name(const struct search *s, struct bytes hay, size_t position)
-{
-	size_t after = position + s->prefix.n;
-
-	if (after >= hay.n)
-		return false;
-	uint8_t next = hay.at[after];
-	return s->is_glob || !next || next == '<' || next == '[' ||
-	       (next == ' ' && after + 1 < hay.n && hay.at[after + 1] == '<');
-}
-
-/* Linkers let a string be the tail of a longer one, so a name may start anywhere. */
-static void find_strings(const struct search *s, struct bytes strings, struct offsets *out)
-{
-	for (size_t at = 0; !out->is_overfull; at++) {
-		at = find_bytes(strings, at, s->prefix);
-		if (at == strings.n)
-			break;
-		if (may_start_name(s, strings, at))
-			add_offset(out, at);
-	}
-}
-
-static bool holds_name(const struct search *s, struct bytes hay)
-{
-	for (size_t at = 0; (at = find_bytes(hay, at, s->prefix)) < hay.n; at++)
-		if (may_start_name(s, hay, at))
-			return true;
-	return false;
-}
-
-static struct bytes entries_of(const struct dwarf_unit *unit)
-{
-	const struct dwarf_unit_private *p = unit->private;
-
-	return (struct bytes){ p->data.at + p->root_offset, p->data.n - p->root_offset };
-}
-
 static struct bytes string_offsets_of(const struct dwarf_unit *unit)
 {
 	struct bytes section = units_section(unit, DEBUG_STR_OFFSETS);
@@ -185,25 +80,10 @@ static struct bytes string_offsets_of(const struct dwarf_unit *unit)
 	return table.bad ? section : cursor_bytes(&table, cursor_left(&table));
 }
 
-static bool may_spell_name(struct search *s, struct dwarf_unit *unit)
+static bool indexes_name(const struct needles *strings, struct dwarf_unit *unit)
 {
-	struct dwarf_file *file = unit->private->file;
-	struct bytes entries = entries_of(unit);
-
-	if (!s->prefix.n)
-		return true;
-	if (s->strings_file != file) {
-		s->strings_file = file;
-		s->strings = (struct offsets){ 0 };
-		find_strings(s, units_file_section(file, DEBUG_STR), &s->strings);
-		find_strings(s, units_file_section(file, DEBUG_LINE_STR), &s->strings);
-	}
-	if (holds_offset(entries, &s->strings) || holds_name(s, entries))
-		return true;
-	if (file == s->dw->main && holds_offset(entries, &s->alternate_strings))
-		return true;
-	return s->strings.n && units_file_section(file, DEBUG_STR_OFFSETS).n && units_load(unit) &&
-	       holds_offset(string_offsets_of(unit), &s->strings);
+	return strings->n_offsets && units_file_section(unit->private->file, DEBUG_STR_OFFSETS).n &&
+	       units_load(unit) && needles_test(strings, string_offsets_of(unit));
 }
 
 static bool has_target_tag(enum target target, unsigned tag)
@@ -296,11 +176,53 @@ static bool is_ours(const struct dwarf_unit *unit)
 	return !is_shared || unit->private->is_imported;
 }
 
-/* Most functions are only declared, and matter only if the second stage needs their offsets. */
-static bool is_worth_naming(const struct search *s, const struct die *die)
+static bool has_name(struct search *s, const struct die *die)
 {
-	return s->target != FUNCTIONS || die->abbrev->has_addresses ||
-	       (s->has_far_origins && !s->found.is_overfull);
+	struct attr origin;
+
+	if (die->abbrev->name || !die->abbrev->origin ||
+	    !tree_attr(die, die->abbrev->origin - 1u, &origin))
+		return name_matches(s, die_name(die));
+
+	struct origin *slot = &s->strangers[origin.number % (REMEMBERED_ORIGINS - 1)];
+	uint64_t reference = origin.number << 16 | origin.form;
+	if (slot->unit == die->unit && slot->reference == reference)
+		return false;
+	if (name_matches(s, die_name(die)))
+		return true;
+	*slot = (struct origin){ die->unit, reference };
+	return false;
+}
+
+static bool next_entry(const struct search *s, struct tree_walk *walk, struct die *out)
+{
+	if (s->target != FUNCTIONS)
+		return tree_next(walk, out);
+	/* Most functions are only declared, and matter only if the second stage needs them. */
+	return tree_next_function(walk, !s->has_far_origins || s->found->is_overfull, out);
+}
+
+/* gcc's link-time units may point even at an inlined copy, if it is abstract. */
+static bool may_be_origin(const struct die *die)
+{
+	return die->tag != DW_TAG_inlined_subroutine || !die->abbrev->has_addresses;
+}
+
+/* False for an entry that was met before, which happens only in the second stage. */
+static bool note_match(struct search *s, const struct die *die, bool in_function)
+{
+	if (s->has_far_origins) {
+		void **slot = die_slot(&s->matches, die);
+
+		if (*slot)
+			return false;
+		*slot = s;
+		if (may_be_origin(die))
+			needles_add_offset(s->found, die->offset);
+	}
+	if (is_wanted(s->target, die, in_function) && is_ours(die->unit))
+		s->is_over = !s->take(die, s->context);
+	return true;
 }
 
 static void decode_unit(struct search *s, struct dwarf_unit *unit)
@@ -310,80 +232,139 @@ static void decode_unit(struct search *s, struct dwarf_unit *unit)
 	struct tree_walk walk = tree_walk_from(&unit->private->root);
 	size_t function_depth = SIZE_MAX;
 
-	for (struct die die; !s->is_over && tree_next(&walk, &die);) {
+	for (struct die die; !s->is_over && next_entry(s, &walk, &die);) {
 		if (walk.depth <= function_depth)
 			function_depth = die.tag == DW_TAG_subprogram ? walk.depth : SIZE_MAX;
-		if (!has_target_tag(s->target, die.tag) || !is_worth_naming(s, &die) ||
-		    !name_matches(s, die_name(&die)))
-			continue;
-		/* gcc's link-time units may point even at an inlined copy, if it is abstract. */
-		if (die.tag != DW_TAG_inlined_subroutine || !die.abbrev->has_addresses)
-			add_offset(&s->found, die.offset);
-		if (is_wanted(s->target, &die, walk.depth > function_depth) && is_ours(unit))
-			s->is_over = !s->take(&die, s->context);
+		if (has_target_tag(s->target, die.tag) && has_name(s, &die))
+			note_match(s, &die, walk.depth > function_depth);
 	}
 }
 
-/* Whether any abbreviation pairs an origin with a form that leaves its unit. */
-static bool may_have_far_origins(struct dwarf_file *file)
+/* Offers the entries that take the name from one of `origins`, without reading the subtrees that
+ * hold none of those offsets. Adds to `near` how the unit's other entries would point at them. */
+static void sift_for(struct search *s, struct dwarf_unit *unit, const struct needles *origins,
+		     struct needles *near)
 {
-	static const uint8_t names[] = { DW_AT_abstract_origin, DW_AT_specification };
-	static const uint8_t forms[] = { DW_FORM_ref_addr, DW_FORM_ref_sup4, DW_FORM_ref_sup8,
-					 DW_FORM_indirect, (DW_FORM_GNU_ref_alt & 0x7f) | 0x80 };
-	struct bytes abbrevs = units_file_section(file, DEBUG_ABBREV);
+	struct tree_walk walk = tree_walk_from(&unit->private->root);
 
-	for (size_t i = 0; i < COUNT(names) * COUNT(forms); i++) {
-		uint8_t pair[] = { names[i / COUNT(forms)], forms[i % COUNT(forms)] };
+	for (struct die die; !s->is_over && tree_next(&walk, &die);) {
+		struct bytes subtree =
+			walk.depth < SIFTED_DEPTH ? tree_stated_subtree(&die) : (struct bytes){ 0 };
 
-		if (find_bytes(abbrevs, 0, (struct bytes){ pair, sizeof(pair) }) < abbrevs.n)
-			return true;
+		if (subtree.n && !needles_test(origins, subtree)) {
+			tree_skip_subtree(&walk, &die, subtree);
+		} else if (die.abbrev->function_kind && has_name(s, &die) &&
+			   note_match(s, &die, true) && may_be_origin(&die)) {
+			needles_add_offset(near, die.offset - unit->private->start);
+		}
 	}
-	return false;
+}
+
+/* Most units point at a function only to call it. False if the unit must be decoded after all. */
+static bool sift_unit(struct search *s, struct dwarf_unit *unit, const struct needles *origins)
+{
+	if (s->target != FUNCTIONS || unit->private->abbrevs->has_short_origins)
+		return false;
+	for (int hops = 0; hops < MAX_ORIGIN_HOPS && origins->n_offsets; hops++) {
+		struct needles *near = &s->near[hops % 2];
+
+		if (origins->is_overfull)
+			return false;
+		needles_clear(near);
+		sift_for(s, unit, origins, near);
+		origins = near;
+	}
+	return true;
+}
+
+static void set_name_needles(const struct search *s, struct dwarf_file *file)
+{
+	struct needles *needles = s->spellings;
+
+	needles_clear(needles);
+	needles->prefix = (struct bytes){ s->prefix.at, MIN(s->prefix.n, MAX_NEEDLE_PREFIX) };
+	needles->is_glob = s->is_glob || needles->prefix.n < s->prefix.n;
+	needles->is_overfull = !s->prefix.n;
+	needles_add_strings(needles, units_file_section(file, DEBUG_STR));
+	needles_add_strings(needles, units_file_section(file, DEBUG_LINE_STR));
+	if (file == s->dw->main && s->dw->alternate)
+		needles_add_strings(needles, units_file_section(s->dw->alternate, DEBUG_STR));
+}
+
+/* Only a file's first search can sweep it. Later ones, or a second stage, need all of it. */
+static void mark_units(const struct search *s, struct dwarf_file *file)
+{
+	const struct needles *needles = s->spellings;
+	bool can_sweep = file == s->dw->main && !s->has_far_origins && units_can_sweep(file);
+
+	set_name_needles(s, file);
+	if (can_sweep && !needles->is_overfull) {
+		units_sweep(file, (struct unit_marker){ needles_test, needles });
+		return;
+	}
+	units_fetch(file, 0, UINT64_MAX);
+	needles_mark(needles, units_of(file));
 }
 
 static void search_file(struct search *s, struct dwarf_file *file)
 {
-	const struct unit_list *units = units_of(file);
+	struct unit_list chosen = { 0 };
 
-	for (size_t i = 0; i < units->n && !s->is_over; i++) {
-		struct dwarf_unit *unit = units->at[i];
+	mark_units(s, file);
+	for (size_t i = 0; i < file->units.n; i++) {
+		struct dwarf_unit *unit = file->units.at[i];
 
 		if (units_is_type(unit) ? s->target == FUNCTIONS
 					: file->is_split && !unit->private->skeleton)
 			continue;
-		if (may_spell_name(s, unit))
-			decode_unit(s, unit);
+		if (unit->private->is_marked || indexes_name(s->spellings, unit))
+			*ARENA_PUSH(&s->scratch, &chosen) = unit;
 		else if (s->has_far_origins)
 			*ARENA_PUSH(&s->scratch, &s->passed) = unit;
 	}
+	/* Decoding may start another search, which is why the marks became a list first. */
+	for (size_t i = 0; i < chosen.n && !s->is_over; i++) {
+		progress_step(&s->progress, i, chosen.n);
+		decode_unit(s, chosen.at[i]);
+	}
 }
 
+/* A unit that was sifted is left for later rounds, which may find more in it. */
 static void search_referrers(struct search *s)
 {
-	for (int hops = 0; hops < MAX_ORIGIN_HOPS && s->found.n; hops++) {
-		struct offsets origins = s->found;
-		size_t n_left = 0;
+	if (s->found->n_offsets)
+		s->near = arena_array(&s->scratch, 2, sizeof(*s->near));
+	for (int hops = 0; hops < MAX_ORIGIN_HOPS && s->found->n_offsets && !s->is_over; hops++) {
+		struct unit_list chosen = { 0 }, left = { 0 };
+		const struct needles *origins = s->found;
 
-		s->found = (struct offsets){ 0 };
-		for (size_t i = 0; i < s->passed.n && !s->is_over; i++) {
+		needles_mark(origins, &s->passed);
+		for (size_t i = 0; i < s->passed.n; i++) {
 			struct dwarf_unit *unit = s->passed.at[i];
 
-			if (!holds_offset(entries_of(unit), &origins))
-				s->passed.at[n_left++] = unit;
+			if (!unit->private->is_marked)
+				*ARENA_PUSH(&s->scratch, &left) = unit;
 			else if (units_load(unit) && unit->private->abbrevs->has_far_origins)
-				decode_unit(s, unit);
+				*ARENA_PUSH(&s->scratch, &chosen) = unit;
 		}
-		s->passed.n = n_left;
+		s->found = ARENA_NEW(&s->scratch, struct needles);
+		for (size_t i = 0; i < chosen.n && !s->is_over; i++) {
+			progress_step(&s->progress, i, chosen.n);
+			if (sift_unit(s, chosen.at[i], origins))
+				*ARENA_PUSH(&s->scratch, &left) = chosen.at[i];
+			else
+				decode_unit(s, chosen.at[i]);
+		}
+		s->passed = left;
 	}
 }
 
 static void open_split_units(struct dwarf *dw)
 {
-	const struct unit_list *units = units_of(dw->main);
-
 	/* A skeleton keeps its addresses in .debug_addr; without that, no root need be read. */
 	if (!units_file_section(dw->main, DEBUG_ADDR).n)
 		return;
+	const struct unit_list *units = units_of(dw->main);
 	for (size_t i = 0; i < units->n; i++) {
 		struct dwarf_unit *unit = units->at[i];
 
@@ -395,21 +376,27 @@ static void open_split_units(struct dwarf *dw)
 static void search(struct search *s)
 {
 	size_t n = s->is_glob ? strcspn(s->name, "*?[\\") : strlen(s->name);
-	struct dwarf_file *alternate = units_alternate(s->dw);
 
 	if (!*s->name)
 		return;
 	s->prefix = (struct bytes){ (const uint8_t *)s->name, n };
+	s->progress = (struct progress){ "searching", s->dw->path };
+	s->strangers = arena_array(&s->scratch, REMEMBERED_ORIGINS, sizeof(*s->strangers));
+	s->spellings = ARENA_NEW(&s->scratch, struct needles);
+	s->found = ARENA_NEW(&s->scratch, struct needles);
+	s->dw->expects_variables = true;
+	if (!units_can_sweep(s->dw->main))
+		units_of(s->dw->main);
 	open_split_units(s->dw);
-	if (alternate && n) {
-		units_of(alternate);
-		find_strings(s, units_file_section(alternate, DEBUG_STR), &s->alternate_strings);
-	}
+	if (units_alternate(s->dw))
+		units_of(s->dw->alternate);
 	for (struct dwarf_file *file = s->dw->main; file; file = file->next)
-		s->has_far_origins = s->has_far_origins || may_have_far_origins(file);
-	for (struct dwarf_file *file = s->dw->main; file; file = file->next)
+		s->has_far_origins = s->has_far_origins || abbrev_has_far_origins(file);
+	for (struct dwarf_file *file = s->dw->main; file && !s->is_over; file = file->next)
 		search_file(s, file);
 	search_referrers(s);
+	progress_end(&s->progress);
+	hash_free(&s->matches);
 	arena_free(&s->scratch);
 }
 
@@ -427,19 +414,35 @@ static bool collect(const struct die *die, void *context)
 	return --c->room;
 }
 
+/* An entry and its return ask for one name twice, and each site may ask for the same global. */
+static void search_once(struct search *s, struct arena *a, struct die_list *out)
+{
+	struct dwarf *dw = s->dw;
+	const char *key = arena_printf(a, "%d %d %s", s->target, s->is_glob, s->name);
+	struct die_list *known = hash_get_str(&dw->searches, key);
+
+	if (!known) {
+		struct collection c = { &dw->arena, ARENA_NEW(&dw->arena, struct die_list),
+					SIZE_MAX };
+
+		s->take = collect;
+		s->context = &c;
+		search(s);
+		*hash_put_str(&dw->searches, key) = known = c.list;
+	}
+	for (size_t i = 0; i < known->n; i++)
+		*ARENA_PUSH(a, out) = known->at[i];
+}
+
 void names_functions(struct dwarf *dw, const char *name, bool is_glob, struct arena *a,
 		     struct die_list *out)
 {
-	struct collection c = { a, out, SIZE_MAX };
-
-	search(&(struct search){ dw, FUNCTIONS, name, is_glob, .take = collect, .context = &c });
+	search_once(&(struct search){ dw, FUNCTIONS, name, is_glob }, a, out);
 }
 
 void names_globals(struct dwarf *dw, const char *name, struct arena *a, struct die_list *out)
 {
-	struct collection c = { a, out, SIZE_MAX };
-
-	search(&(struct search){ dw, GLOBALS, name, .take = collect, .context = &c });
+	search_once(&(struct search){ dw, GLOBALS, name }, a, out);
 }
 
 void names_each_type(struct dwarf *dw, const char *name,

@@ -24,16 +24,11 @@ void spans_add_entry(struct span_list *spans, struct arena *a, const struct die 
 	arena_free(&scratch);
 }
 
-static int by_start(const void *a, const void *b)
-{
-	return COMPARE(((const struct span *)a)->start, ((const struct span *)b)->start);
-}
-
 void spans_sort(struct span_list *spans)
 {
 	uint64_t reach = 0;
 
-	SORT_LIST(spans, by_start);
+	sort_by_first_u64(spans->at, spans->n, sizeof(*spans->at));
 	for (size_t i = 0; i < spans->n; i++)
 		spans->at[i].reach = reach = MAX(reach, spans->at[i].end);
 }

@@ -5,6 +5,8 @@
 
 /* A longer subtree with no DW_AT_sibling is passed with the unit's index. */
 #define MAX_ENTRIES_SKIPPED 256
+#define MAX_WALKED_DEPTH 64
+#define WALKS_BEFORE_INDEX 12
 
 /* NULL at the end of a list of children, and on damage, which makes `c` bad. */
 static inline const struct dwarf_abbrev *read_code(struct cursor *c, const struct dwarf_unit *unit)
@@ -24,12 +26,21 @@ static inline const struct dwarf_abbrev *read_code(struct cursor *c, const struc
 	return abbrev;
 }
 
-static inline void advance(struct cursor *c, const struct dwarf_unit *unit,
-			   const struct abbrev_step *steps, size_t n_steps, size_t fixed)
+static inline __attribute__((always_inline)) void advance(struct cursor *c,
+							  const struct dwarf_unit *unit,
+							  const struct abbrev_step *steps,
+							  size_t n_steps, size_t fixed)
 {
 	for (size_t i = 0; i < n_steps; i++) {
 		cursor_take(c, steps[i].fixed);
-		form_skip(c, unit, steps[i].form);
+		if (steps[i].form == DW_FORM_exprloc) {
+			cursor_take(c, cursor_uleb(c));
+		} else {
+			struct cursor copy = *c; /* lets the caller's stay in registers */
+
+			form_skip(&copy, unit, steps[i].form);
+			*c = copy;
+		}
 	}
 	cursor_take(c, fixed);
 }
@@ -72,7 +83,7 @@ struct tree_walk tree_walk_from(const struct die *die)
 	return (struct tree_walk){ die->unit, cursor_at(die->unit->private->data, die->offset) };
 }
 
-static inline bool walk_step(struct tree_walk *walk, struct die *out)
+static inline __attribute__((always_inline)) bool walk_step(struct tree_walk *walk, struct die *out)
 {
 	struct cursor *c = &walk->cursor;
 	uint64_t offset = c->pos;
@@ -101,6 +112,24 @@ bool tree_next(struct tree_walk *walk, struct die *out)
 			return true;
 	}
 	return false;
+}
+
+bool tree_next_function(struct tree_walk *walk, bool needs_code, struct die *out)
+{
+	struct tree_walk copy = *walk;
+	struct die die;
+	bool is_found = false;
+
+	while (!is_found && cursor_left(&copy.cursor) && (copy.open || !copy.has_begun)) {
+		copy.has_begun = true;
+		is_found =
+			walk_step(&copy, &die) &&
+			die.abbrev->function_kind > (needs_code ? FUNCTION_DECLARED : NO_FUNCTION);
+	}
+	*walk = copy;
+	if (is_found)
+		*out = die;
+	return is_found;
 }
 
 static const struct branch *index_branches(struct dwarf_unit *unit)
@@ -151,10 +180,62 @@ static size_t branches_before(struct dwarf_unit *unit, uint64_t offset)
 	return low;
 }
 
+/* Where the entry's DW_AT_sibling points; 0 if it has none that can be used. */
+static uint64_t stated_end(const struct die *die)
+{
+	const struct dwarf_unit_private *p = die->unit->private;
+	struct attr sibling;
+
+	if (die->abbrev->sibling && tree_attr(die, die->abbrev->sibling - 1u, &sibling) &&
+	    sibling.form >= DW_FORM_ref1 && sibling.form <= DW_FORM_ref_udata &&
+	    sibling.number > die->offset - p->start && sibling.number < p->data.n - p->start)
+		return p->start + sibling.number;
+	return 0;
+}
+
+struct bytes tree_stated_subtree(const struct die *die)
+{
+	uint64_t end = die->abbrev->has_children ? stated_end(die) : 0;
+
+	return (struct bytes){ die->unit->private->data.at + die->offset,
+			       end ? end - die->offset : 0 };
+}
+
+void tree_skip_subtree(struct tree_walk *walk, const struct die *die, struct bytes subtree)
+{
+	cursor_seek(&walk->cursor, die->offset + subtree.n);
+	walk->open--;
+}
+
+/* Descends from the root, past the subtrees that say where they end. */
+static bool find_parent_by_walk(const struct die *die, struct die *out)
+{
+	struct tree_walk walk = tree_walk_from(&die->unit->private->root);
+	uint64_t ancestors[MAX_WALKED_DEPTH];
+	struct die entry;
+
+	while (tree_next(&walk, &entry) && entry.offset <= die->offset &&
+	       walk.depth < COUNT(ancestors)) {
+		struct bytes subtree = tree_stated_subtree(&entry);
+
+		if (entry.offset == die->offset)
+			return walk.depth &&
+			       tree_entry_at(die->unit, ancestors[walk.depth - 1], out);
+		ancestors[walk.depth] = entry.offset;
+		if (subtree.n && entry.offset + subtree.n <= die->offset)
+			tree_skip_subtree(&walk, &entry, subtree);
+	}
+	return false;
+}
+
 bool die_parent(const struct die *die, struct die *out)
 {
-	if (!die->unit)
+	if (!die->unit || die->offset == die->unit->private->root_offset)
 		return false;
+	struct dwarf_unit_private *p = die->unit->private;
+
+	if (!p->branches && p->n_walks++ < WALKS_BEFORE_INDEX && find_parent_by_walk(die, out))
+		return true;
 	size_t index = branches_before(die->unit, die->offset);
 	const struct branch *branches = die->unit->private->branches;
 
@@ -176,13 +257,11 @@ bool die_child(const struct die *die, struct die *out)
 static uint64_t subtree_end(const struct die *die)
 {
 	const struct dwarf_unit_private *p = die->unit->private;
-	struct attr sibling;
+	uint64_t end = stated_end(die);
 	struct die entry;
 
-	if (die->abbrev->sibling && tree_attr(die, die->abbrev->sibling - 1u, &sibling) &&
-	    sibling.form >= DW_FORM_ref1 && sibling.form <= DW_FORM_ref_udata &&
-	    sibling.number > die->offset - p->start && sibling.number < p->data.n - p->start)
-		return p->start + sibling.number;
+	if (end)
+		return end;
 
 	struct tree_walk walk = tree_walk_from(die);
 	for (int i = 0; i < MAX_ENTRIES_SKIPPED; i++)

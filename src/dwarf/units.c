@@ -1,9 +1,12 @@
 /* The files that hold DWARF, their sections, and their units' headers. */
 #include <stdio.h>
 
+#include "base/parallel.h"
+#include "base/progress.h"
 #include "dwarf/internal.h"
 
 #define MAX_UNITS (1 << 21)
+#define MAX_HEADER_SIZE 40
 
 static const char *const section_names[DEBUG_SECTIONS] = {
 	[DEBUG_ABBREV] = ".debug_abbrev",     [DEBUG_STR] = ".debug_str",
@@ -95,14 +98,19 @@ struct bytes units_section(const struct dwarf_unit *unit, enum dwarf_section whi
 	return cursor_bytes(&c, parts[which].end - parts[which].start);
 }
 
-struct cursor units_take_contribution(struct cursor *c, uint8_t *offset_size)
+static uint64_t take_length(struct cursor *c, uint8_t *offset_size)
 {
 	uint64_t length = cursor_u32(c);
 
 	*offset_size = length == UINT32_MAX ? 8 : 4;
-	if (*offset_size == 8)
-		length = cursor_u64(c);
+	return *offset_size == 8 ? cursor_u64(c) : length;
+}
+
+struct cursor units_take_contribution(struct cursor *c, uint8_t *offset_size)
+{
+	uint64_t length = take_length(c, offset_size);
 	size_t start = c->pos;
+
 	cursor_take(c, length);
 	return (struct cursor){ c->base, start, c->pos, c->bad };
 }
@@ -126,57 +134,170 @@ static bool read_header(struct cursor *c, bool in_types_section, struct dwarf_un
 		p->id = cursor_u64(c);
 	if (units_is_type(unit))
 		p->type_offset = cursor_uint(c, unit->offset_size);
-	p->root_offset = c->pos;
-	p->data = (struct bytes){ c->base, c->len };
-	return !c->bad && unit->version >= 2 && unit->version <= 5 && p->type >= DW_UT_compile &&
-	       p->type <= DW_UT_split_type && (unit->address_size == 4 || unit->address_size == 8);
+	p->root_offset = p->start + c->pos;
+	return !c->bad && p->root_offset <= p->data.n && unit->version >= 2 && unit->version <= 5 &&
+	       p->type >= DW_UT_compile && p->type <= DW_UT_split_type &&
+	       (unit->address_size == 4 || unit->address_size == 8);
+}
+
+/* Lists the unit at `start` of `section`, given its first bytes. Gives where the next starts. */
+static size_t list_unit(struct dwarf_file *file, struct bytes section, size_t start,
+			struct cursor head, bool is_types_section)
+{
+	struct arena *a = &file->dwarf->arena;
+	struct dwarf_unit_private p = { .file = file, .start = start };
+	struct dwarf_unit header = { file->dwarf, "", "", "", .private = &p };
+	uint64_t length = take_length(&head, &header.offset_size);
+
+	head.bad |= length > section.n - start - head.pos;
+	p.data = (struct bytes){ section.at, head.bad ? section.n : start + head.pos + length };
+	if (!head.bad && !length)
+		return p.data.n; /* padding */
+	if (file->units.n >= MAX_UNITS || !read_header(&head, is_types_section, &header)) {
+		dwarf_unit_damaged(&header, "a bad or unknown header");
+		return p.data.n;
+	}
+	struct dwarf_unit *unit = arena_copy(a, &header, sizeof(header));
+	unit->private = arena_copy(a, &p, sizeof(p));
+	*ARENA_PUSH(a, &file->units) = unit;
+	if (units_is_type(unit))
+		*hash_put_u64(&file->signatures, p.id) = unit;
+	return p.data.n;
+}
+
+/* Offsets name the units of the first section that describes code. */
+static void note_info_section(struct dwarf_file *file, size_t first)
+{
+	bool has_code = false;
+
+	for (size_t i = first; i < file->units.n; i++)
+		has_code |= !units_is_type(file->units.at[i]);
+	if (has_code && !file->info.n)
+		for (size_t i = first; i < file->units.n; i++)
+			*ARENA_PUSH(&file->dwarf->arena, &file->info) = file->units.at[i];
 }
 
 static void list_section(struct dwarf_file *file, struct bytes data, bool is_types_section)
 {
-	struct arena *a = &file->dwarf->arena;
-	struct cursor c = cursor_at(data, 0);
 	size_t first = file->units.n;
-	bool has_code = false;
 
-	while (cursor_left(&c)) {
-		struct dwarf_unit_private p = { .file = file, .start = c.pos };
-		struct dwarf_unit header = { file->dwarf, "", "", "", .private = &p };
-		struct cursor body = units_take_contribution(&c, &header.offset_size);
+	for (size_t at = 0; at < data.n;)
+		at = list_unit(file, data, at, cursor_over(data.at + at, data.n - at),
+			       is_types_section);
+	note_info_section(file, first);
+}
 
-		if (!body.bad && !cursor_left(&body))
-			continue; /* padding */
-		if (file->units.n >= MAX_UNITS || !read_header(&body, is_types_section, &header)) {
-			dwarf_unit_damaged(&header, "a bad or unknown header");
-			continue;
-		}
-		struct dwarf_unit *unit = arena_copy(a, &header, sizeof(header));
-		unit->private = arena_copy(a, &p, sizeof(p));
-		*ARENA_PUSH(a, &file->units) = unit;
-		if (units_is_type(unit))
-			*hash_put_u64(&file->signatures, p.id) = unit;
-		else
-			has_code = true;
+/* No question is answered without these. The last two hold location lists. */
+static const char *const unpacked_together[] = {
+	".debug_info",     ".debug_str",      ".debug_line",        ".debug_abbrev",
+	".debug_rnglists", ".debug_ranges",   ".debug_str_offsets", ".debug_addr",
+	".debug_aranges",  ".debug_line_str", ".debug_loclists",    ".debug_loc",
+};
+
+/* Location lists are not always needed, so they are unpacked early only on a spare processor. */
+static size_t count_together(const struct dwarf_file *file)
+{
+	return COUNT(unpacked_together) -
+	       (file->dwarf->expects_variables && parallel_workers() > 1 ? 0 : 2);
+}
+
+struct sweep {
+	struct dwarf_file *file;
+	struct bytes section;
+	size_t next_start, first_open; /* of the unit to list next; the first that is not passed */
+	struct unit_marker marker;
+	struct progress progress;
+};
+
+static bool sweep_piece(void *context, uint64_t offset, struct bytes piece)
+{
+	struct sweep *s = context;
+	const struct unit_list *units = &s->file->units;
+	size_t end = offset + piece.n;
+	bool is_wanted = false;
+
+	progress_step(&s->progress, end, s->section.n);
+	while (s->next_start < end &&
+	       (end - s->next_start >= MAX_HEADER_SIZE || end == s->section.n))
+		s->next_start = list_unit(
+			s->file, s->section, s->next_start,
+			cursor_over(piece.at + (s->next_start - offset), end - s->next_start),
+			false);
+	for (size_t i = s->first_open; i < units->n; i++) {
+		struct dwarf_unit_private *p = units->at[i]->private;
+		size_t from = MAX(p->root_offset, offset), to = MIN(p->data.n, end);
+
+		if (!p->is_marked && from < to)
+			p->is_marked = s->marker.test(
+				s->marker.context,
+				(struct bytes){ piece.at + (from - offset), to - from });
+		is_wanted |= p->is_marked;
+		if (p->data.n <= end)
+			s->first_open = i + 1;
 	}
-	if (has_code && !file->info.n)
-		for (size_t i = first; i < file->units.n; i++)
-			*ARENA_PUSH(a, &file->info) = file->units.at[i];
+	return is_wanted;
+}
+
+/* The one section that holds the file's units, or NULL. */
+static const struct elf_section *only_unit_section(const struct dwarf_file *file)
+{
+	size_t n = 0;
+
+	for (size_t i = 0; i < file->elf->n_sections; i++)
+		n += str_equal(file->elf->sections[i].name, ".debug_info") ||
+		     str_equal(file->elf->sections[i].name, ".debug_types");
+	return n == 1 ? elf_section(file->elf, ".debug_info") : NULL;
+}
+
+bool units_can_sweep(struct dwarf_file *file)
+{
+	static const char *const first[] = { ".debug_str", ".debug_line_str", ".debug_abbrev" };
+	const struct elf_section *section = file->is_listed ? NULL : only_unit_section(file);
+	struct bytes room;
+
+	/* With indexed strings or no address ranges, the root of every unit has to be read. */
+	if (!section || elf_section(file->elf, ".debug_str_offsets") ||
+	    elf_section(file->elf, ".debug_addr") || !elf_section(file->elf, ".debug_aranges") ||
+	    !elf_can_sweep(file->elf, section, &room))
+		return false;
+	elf_preload(file->elf, first, COUNT(first));
+	return true;
+}
+
+void units_sweep(struct dwarf_file *file, struct unit_marker marker)
+{
+	struct sweep s = { file, .marker = marker, .progress = { "reading", file->dwarf->path } };
+
+	file->is_listed = true;
+	file->swept = only_unit_section(file);
+	elf_can_sweep(file->elf, file->swept, &s.section);
+	elf_sweep(file->elf, file->swept, (struct sparse_visitor){ sweep_piece, &s },
+		  unpacked_together, count_together(file));
+	progress_end(&s.progress);
+	if (!units_fetch(file, 0, 0)) {
+		file->units.n = 0;
+		hash_free(&file->signatures);
+	}
+	note_info_section(file, 0);
+}
+
+bool units_fetch(struct dwarf_file *file, uint64_t start, uint64_t end)
+{
+	struct err e;
+
+	if (!file->swept || elf_section_part(file->elf, file->swept, start, end, &e))
+		return true;
+	dwarf_note_damage(file->dwarf, "%s", e.cause);
+	return false;
 }
 
 const struct unit_list *units_of(struct dwarf_file *file)
 {
-	/* No question is answered without these; location lists wait until they are asked for. */
-	static const char *const together[] = {
-		".debug_info",     ".debug_str",      ".debug_line",        ".debug_abbrev",
-		".debug_rnglists", ".debug_ranges",   ".debug_str_offsets", ".debug_addr",
-		".debug_aranges",  ".debug_line_str",
-	};
-
 	if (file->is_listed)
 		return &file->units;
 	file->is_listed = true;
 	if (!file->is_split)
-		elf_preload(file->elf, together, COUNT(together));
+		elf_preload(file->elf, unpacked_together, count_together(file));
 
 	/* Until it is linked, each type unit has a section of its own. */
 	for (size_t i = 0; i < file->elf->n_sections; i++) {
@@ -259,6 +380,8 @@ bool units_load(struct dwarf_unit *unit)
 	if (p->is_tried)
 		return p->is_loaded;
 	p->is_tried = true;
+	if (!units_fetch(p->file, p->start, p->data.n))
+		return false;
 	if (p->file->is_package && !split_place_in_package(unit))
 		return dwarf_unit_damaged(unit, "no row in the package's index");
 	p->abbrevs = abbrev_table_of(unit);

@@ -3,6 +3,7 @@
 #include "base/glob.h"
 #include "base/hash.h"
 #include "base/notice.h"
+#include "base/scan.h"
 #include "base/suggest.h"
 #include "binary/demangle.h"
 #include "dwarf/names.h"
@@ -21,6 +22,7 @@ struct lookup {
 	struct module *m;
 	struct spelling wanted;
 	const char *needle; /* what every mangled name that matches holds */
+	size_t needle_length;
 	bool no_demangle, file_is_go;
 	bool met_qualified; /* a symbol matched by its demangled name */
 	struct arena *a, *scratch;
@@ -68,6 +70,7 @@ static struct lookup lookup_of(struct module *m, const char *function, bool as_g
 			    .scratch = scratch };
 
 	l.needle = needle_of(&l.wanted, scratch);
+	l.needle_length = strlen(l.needle);
 	l.file_is_go = code_file_is_go(m);
 	return l;
 }
@@ -92,19 +95,28 @@ static struct named match_go(const struct lookup *l, const char *name, struct ar
 	return (struct named){ spelling_match_go(&l->wanted, name, a), name };
 }
 
+static bool holds_needle(const struct lookup *l, const struct symbol *symbol)
+{
+	struct bytes name = { (const uint8_t *)symbol->name, symbol->name_length };
+
+	return !l->needle_length ||
+	       scan_for(name, 0, (struct bytes){ (const uint8_t *)l->needle, l->needle_length }) <
+		       name.n;
+}
+
 static struct named match_symbol(struct lookup *l, const struct symbol *symbol, struct arena *a)
 {
 	const char *name = symbol->name;
 	struct demangled demangled;
 
-	if (str_equal(name, l->wanted.text))
+	if (*name == *l->wanted.text && str_equal(name, l->wanted.text))
 		return (struct named){ SPELLING_WHOLE,
 				       !l->no_demangle && demangle(name, a, &demangled)
 					       ? demangled.name
 					       : name };
 	if (l->file_is_go && strchr(name, '.') && !is_mangled(name))
 		return symbol->size ? match_go(l, name, a) : (struct named){ 0 };
-	if (!l->wanted.is_glob && !strstr(name, l->needle))
+	if (!l->wanted.is_glob && !holds_needle(l, symbol))
 		return (struct named){ 0 };
 
 	struct symname parsed = symname_parse(name);
@@ -303,12 +315,10 @@ static void find_entries(struct lookup *l, struct dwarf *dw, struct die_list *ou
 		names_functions(dw, wanted->base, wanted->is_glob, l->scratch, out);
 }
 
-static void search_dwarf(struct lookup *l, struct dwarf *dw, const char *source)
+static void add_entries(struct lookup *l, struct die_list entries, const char *source)
 {
-	struct die_list entries = { 0 };
 	struct arena temporary = { 0 };
 
-	find_entries(l, dw, &entries);
 	for (size_t i = 0; i < entries.n; i++) {
 		struct named named = match_entry(l, &entries.at[i], &temporary);
 
@@ -372,14 +382,22 @@ static void share_names(struct copy_list *copies, size_t n_symbols)
 
 static void search(struct lookup *l, const struct spec *spec)
 {
-	search_symbols(l, spec);
+	struct dwarf *dw = spec->version ? NULL : module_dwarf(l->m, NULL);
+	bool asks_dwarf = dw && !is_mangled(l->wanted.text);
+	struct die_list entries = { 0 };
 
-	struct dwarf *dw = module_dwarf(l->m, NULL);
+	/* As a file's first question, a name spares unpacking most of it into memory. A glob must
+	 * wait to hear what kind of symbols it matches. */
+	if (asks_dwarf && !l->wanted.is_glob)
+		find_entries(l, dw, &entries);
+	search_symbols(l, spec);
+	if (asks_dwarf && l->wanted.is_glob)
+		find_entries(l, dw, &entries);
+
 	size_t n_symbols = l->copies.n;
-	if (!dw || spec->version)
+	if (!dw)
 		return;
-	if (!is_mangled(l->wanted.text))
-		search_dwarf(l, dw, spec->source);
+	add_entries(l, entries, spec->source);
 	for (size_t i = 0; i < n_symbols && !l->wanted.is_glob; i++)
 		if (is_alias(l, &l->copies.at[i]))
 			add_inlined_copies(l, l->copies.at[i]);

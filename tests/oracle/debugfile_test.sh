@@ -207,6 +207,28 @@ claimed_sizes_are_bounded() {
 	done
 }
 
+# A large compressed .debug_info is kept in memory only where the first name was seen.
+a_sweep_gives_the_same_answers() {
+	libc=/usr/lib/$(uname -m)-linux-gnu/libc.so.6
+	packed=/$(id_path "$libc")
+	need "$packed"
+	objcopy --decompress-debug-sections "$packed" plain
+	for spec in 'tcache_get tc_idx' 'malloc bytes main_arena.top' 'read fd' 'fclose fp->_lock->cnt'; do
+		for debug in "$packed" plain; do
+			vartap probe -x "$libc" --debug-file "$debug" -D "$spec" -D 'checked_request2size req' \
+				-D 'getenv.c:41 name' >"${debug##*.}.txt"
+		done
+		has plain.txt checked_request2size_1
+		cmp debug.txt plain.txt
+	done
+	cp "$packed" bad
+	info=$("$DUMP" headers bad | awk '$2 == ".debug_info" { print $4 }')
+	printf damage | dd of=bad bs=1 seek=$((0x$info + 2000000)) conv=notrunc
+	run 1 vartap probe -x "$libc" --debug-file bad -D tcache_get
+	has err "compressed data is damaged"
+}
+
+check a_sweep_gives_the_same_answers
 check in_the_binary
 check installed_by_build_id
 for where in build-id usr/bin/app.debug usr/bin/.debug/app.debug usr/lib/debug/usr/bin/app.debug \

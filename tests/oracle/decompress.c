@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "binary/decompress.h"
+#include "binary/sparse.h"
 
 enum outcome {
 	REFUSED,
@@ -32,13 +33,46 @@ static bool decode_xz(struct bytes from, uint8_t *to, size_t size)
 	return ok;
 }
 
+static bool copy_piece(void *copy, uint64_t offset, struct bytes piece)
+{
+	memcpy((uint8_t *)copy + offset, piece.at, piece.n);
+	return next_random() % 3 == 0;
+}
+
+/* What the visitor saw must equal what was kept and what is filled in later, in any order. */
+static bool decode_sparsely(struct bytes from, uint8_t *to, size_t size)
+{
+	uint8_t *seen = heap_alloc(size);
+	struct sparse *s = sparse_sweep((struct sparse_source){ from, false, to, size, 1000 },
+					(struct sparse_visitor){ copy_piece, seen });
+	bool is_whole = s;
+
+	for (int i = 4; s && i--;) {
+		size_t start = i ? next_random() % size : 0,
+		       n = i ? next_random() % (size - start) : size;
+
+		if (!sparse_fill(s, start, start + n) || memcmp(to + start, seen + start, n) != 0)
+			abort();
+	}
+	sparse_free(s);
+	free(seen);
+	return is_whole;
+}
+
+static bool decode_zlib(struct bytes from, uint8_t *to, size_t size)
+{
+	static unsigned turn;
+
+	return size && turn++ % 2 ? decode_sparsely(from, to, size) : inflate_zlib(from, to, size);
+}
+
 /* Each buffer ends where its allocation does, so that the sanitiser sees any overrun. */
 static enum outcome attempt(const char *format, struct bytes packed, struct bytes plain,
 			    size_t size)
 {
 	uint8_t *from = heap_alloc(packed.n + 1), *to = heap_alloc(size + 1);
 	struct bytes input = { memcpy(from + 1, packed.at, packed.n), packed.n };
-	bool ok = str_equal(format, "zlib")   ? inflate_zlib(input, to + 1, size)
+	bool ok = str_equal(format, "zlib")   ? decode_zlib(input, to + 1, size)
 		  : str_equal(format, "zstd") ? zstd_decode(input, to + 1, size)
 					      : decode_xz(input, to + 1, size);
 	bool same = size == plain.n && memcmp(to + 1, plain.at, size) == 0;
@@ -84,7 +118,10 @@ int main(int argc, char **argv)
 	struct bytes plain = load(&a, argv[2]), packed = load(&a, argv[3]);
 	unsigned wrong = 0;
 
-	if (attempt(format, packed, plain, plain.n) != SAME) {
+	bool is_decoded = true;
+	for (int i = str_equal(format, "zlib") ? 2 : 1; i--;)
+		is_decoded &= attempt(format, packed, plain, plain.n) == SAME;
+	if (!is_decoded) {
 		puts("not decoded");
 	} else if (attempt(format, packed, plain, plain.n + 1) != REFUSED ||
 		   (plain.n && attempt(format, packed, plain, plain.n - 1) != REFUSED)) {

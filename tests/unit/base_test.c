@@ -6,6 +6,8 @@
 #include "base/hash.h"
 #include "base/number.h"
 #include "base/opt.h"
+#include "base/parallel.h"
+#include "base/scan.h"
 #include "base/sort.h"
 #include "base/suggest.h"
 #include "check.h"
@@ -115,6 +117,64 @@ TEST(sort_is_stable)
 		for (size_t i = 1; i < n; i++)
 			CHECK(t, "order", items[i - 1] < items[i]);
 	}
+}
+
+TEST(radix_sort_agrees_with_merge_sort)
+{
+	for (size_t n = 0; n < 3000; n += 1 + n / 2) {
+		uint64_t(*items)[2] = arena_array(&t->arena, n, sizeof(*items));
+		uint64_t mask = test_random(t) & test_random(t) >> n % 50;
+
+		for (size_t i = 0; i < n; i++) {
+			items[i][0] = test_random(t) & mask;
+			items[i][1] = i;
+		}
+		void *wanted = arena_copy(&t->arena, items, n * sizeof(*items));
+		sort(wanted, n, sizeof(*items), sort_by_u64);
+		sort_by_first_u64(items, n, sizeof(*items));
+		CHECK(t, "order", memcmp(items, wanted, n * sizeof(*items)) == 0);
+	}
+}
+
+static struct bytes random_letters(struct test *t, size_t n, unsigned n_letters)
+{
+	uint8_t *at = arena_alloc(&t->arena, n);
+
+	for (size_t i = 0; i < n; i++)
+		at[i] = (uint8_t)(test_random(t) % n_letters * 85);
+	return (struct bytes){ at, n };
+}
+
+TEST(scans_agree_with_libc)
+{
+	for (unsigned i = 0; i < 3000; i++) {
+		struct bytes hay = random_letters(t, 1 + test_random(t) % 400, i % 2 ? 4 : 60);
+		struct bytes needle = random_letters(t, 1 + i % 7, 4);
+		size_t from = test_random(t) % hay.n;
+		const uint8_t *found = memmem(hay.at + from, hay.n - from, needle.at, needle.n);
+		const char *text = arena_strndup(&t->arena, (const char *)hay.at, hay.n);
+
+		CHECK_EQ(t, "needle", scan_for(hay, from, needle),
+			 found ? (size_t)(found - hay.at) : hay.n);
+		CHECK_EQ(t, "end", scan_for_nul_or(hay, 85), strcspn(text, "\125"));
+	}
+}
+
+static void note_worker(void *workers, size_t job, size_t worker)
+{
+	((size_t *)workers)[job] += 1 + worker;
+}
+
+TEST(each_job_runs_once)
+{
+	size_t workers[500] = { 0 };
+
+	parallel_run(COUNT(workers), 1, note_worker, workers);
+	parallel_run(COUNT(workers) - 1, PARALLEL_MAX_WORKERS, note_worker, workers);
+	CHECK_EQ(t, "the caller's", workers[0], 2);
+	for (size_t i = 1; i + 1 < COUNT(workers); i++)
+		CHECK(t, "a worker's", workers[i] >= 2 && workers[i] <= 1 + parallel_workers());
+	CHECK_EQ(t, "not asked for", workers[COUNT(workers) - 1], 1);
 }
 
 TEST(numbers_print_as_printf_does)

@@ -1,0 +1,77 @@
+#include "base/parallel.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+
+#define HELPER_STACK (1 << 20)
+
+struct batch {
+	parallel_job *run;
+	void *context;
+	size_t n_jobs;
+	atomic_size_t next_job, next_worker;
+};
+
+size_t parallel_workers(void)
+{
+	cpu_set_t allowed;
+
+	if (sched_getaffinity(0, sizeof(allowed), &allowed))
+		return PARALLEL_MAX_WORKERS; /* the machine has more processors than the set holds
+					      */
+	return MIN((size_t)CPU_COUNT(&allowed), PARALLEL_MAX_WORKERS);
+}
+
+static void take_jobs(struct batch *b, size_t worker)
+{
+	for (size_t job = b->next_job++; job < b->n_jobs; job = b->next_job++)
+		b->run(b->context, job, worker);
+}
+
+static void *help(void *shared)
+{
+	struct batch *b = shared;
+
+	take_jobs(b, b->next_worker++);
+	return NULL;
+}
+
+/* The helpers block every signal, so that the caller's handling of them is not disturbed. */
+static size_t start_helpers(struct batch *b, pthread_t *helpers, size_t wanted)
+{
+	size_t n = 0;
+	sigset_t all, before;
+	pthread_attr_t attributes;
+
+	sigfillset(&all);
+	sigdelset(&all, SIGBUS); /* blocked, it would kill without a word if a mapped file shrank */
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	pthread_attr_init(&attributes);
+	pthread_attr_setstacksize(&attributes, HELPER_STACK);
+	while (n < wanted && pthread_create(&helpers[n], &attributes, help, b) == 0)
+		n++;
+	pthread_attr_destroy(&attributes);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return n;
+}
+
+void parallel_run(size_t n_jobs, size_t most_workers, parallel_job *run, void *context)
+{
+	struct batch b = { run, context, n_jobs, 1, 1 };
+	pthread_t helpers[PARALLEL_MAX_WORKERS];
+	size_t n_helpers = 0, wanted = MIN(n_jobs, most_workers);
+
+	if (!n_jobs)
+		return;
+	if (wanted > 1) {
+		size_t available = parallel_workers();
+
+		n_helpers = start_helpers(&b, helpers, MIN(wanted, available) - 1);
+	}
+	run(context, 0, 0);
+	take_jobs(&b, 0);
+	while (n_helpers)
+		pthread_join(helpers[--n_helpers], NULL);
+}

@@ -1,0 +1,112 @@
+#include "base/scan.h"
+
+typedef uint8_t narrow __attribute__((vector_size(16)));
+typedef char wide __attribute__((vector_size(32)));
+
+static inline bool is_at(const uint8_t *at, struct bytes needle)
+{
+	for (size_t i = 0; i < needle.n; i++)
+		if (at[i] != needle.at[i])
+			return false;
+	return true;
+}
+
+static inline narrow load_narrow(const uint8_t *at)
+{
+	narrow value;
+
+	memcpy(&value, at, sizeof(value));
+	return value;
+}
+
+/* The first lane that is set, or the number of lanes. */
+static inline size_t first_lane(narrow lanes)
+{
+	uint64_t halves[2];
+
+	memcpy(halves, &lanes, sizeof(halves));
+	if (!(halves[0] | halves[1]))
+		return sizeof(lanes);
+	return (size_t)(halves[0] ? __builtin_ctzll(halves[0]) : 64 + __builtin_ctzll(halves[1])) /
+	       8;
+}
+
+/* These two pass the places where three of the needle's bytes rule it out, and stop short of the
+ * end. The top byte of a 32-bit offset says little, so the three leave it out. */
+struct sieve {
+	size_t middle, last;
+	uint8_t a, b, c;
+};
+
+static size_t pass_narrow(const uint8_t *hay, size_t from, size_t places, struct sieve s)
+{
+	for (; from + sizeof(narrow) <= places; from += sizeof(narrow)) {
+		const uint8_t *at = hay + from;
+		size_t lane = first_lane((narrow)((load_narrow(at) == s.a) &
+						  (load_narrow(at + s.middle) == s.b) &
+						  (load_narrow(at + s.last) == s.c)));
+
+		if (lane < sizeof(narrow))
+			return from + lane;
+	}
+	return from;
+}
+
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static inline wide sift_wide(const uint8_t *at, struct sieve s)
+{
+	wide a, b, c;
+
+	memcpy(&a, at, sizeof(a));
+	memcpy(&b, at + s.middle, sizeof(b));
+	memcpy(&c, at + s.last, sizeof(c));
+	return (wide)((a == (char)s.a) & (b == (char)s.b) & (c == (char)s.c));
+}
+
+__attribute__((target("avx2"))) static size_t pass_wide(const uint8_t *hay, size_t from,
+							size_t places, struct sieve s)
+{
+	for (; from + 2 * sizeof(wide) <= places; from += 2 * sizeof(wide)) {
+		wide low = sift_wide(hay + from, s), high = sift_wide(hay + from + sizeof(wide), s);
+
+		if (__builtin_ia32_pmovmskb256(low | high))
+			break;
+	}
+	return from;
+}
+#endif
+
+size_t scan_for(struct bytes hay, size_t from, struct bytes needle)
+{
+	if (needle.n > hay.n)
+		return hay.n;
+	size_t last = needle.n == 4 ? 2 : needle.n - 1, places = hay.n - needle.n + 1;
+	struct sieve s = { last / 2, last, needle.at[0], needle.at[last / 2], needle.at[last] };
+
+	for (; from < places; from++) {
+#ifdef __x86_64__
+		if (__builtin_cpu_supports("avx2"))
+			from = pass_wide(hay.at, from, places, s);
+#endif
+		from = pass_narrow(hay.at, from, places, s);
+		if (from < places && is_at(hay.at + from, needle))
+			return from;
+	}
+	return hay.n;
+}
+
+size_t scan_for_nul_or(struct bytes hay, uint8_t other)
+{
+	size_t at = 0;
+
+	for (; at + sizeof(narrow) <= hay.n; at += sizeof(narrow)) {
+		narrow bytes = load_narrow(hay.at + at);
+		size_t lane = first_lane((narrow)((bytes == 0) | (bytes == other)));
+
+		if (lane < sizeof(narrow))
+			return at + lane;
+	}
+	while (at < hay.n && hay.at[at] && hay.at[at] != other)
+		at++;
+	return at;
+}
