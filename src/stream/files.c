@@ -237,6 +237,28 @@ struct module_list files_of_target(struct files *f, bool everywhere)
 	return both;
 }
 
+bool files_is_running(const struct module *m)
+{
+	struct arena a = { 0 };
+	struct id_list pids = { 0 };
+	struct err ignored;
+	bool found = false;
+
+	process_all(&a, &pids);
+	for (size_t i = 0; i < pids.n && !found; i++) {
+		struct arena scratch = { 0 };
+		struct mapping_list mappings = { 0 };
+
+		process_mappings(pids.at[i], &scratch, &mappings, &ignored);
+		for (size_t j = 0; j < mappings.n; j++)
+			found |= mappings.at[j].inode == m->elf->inode &&
+				 mappings.at[j].prot & PROT_EXEC;
+		arena_free(&scratch);
+	}
+	arena_free(&a);
+	return found;
+}
+
 /* A probe binds to the file on disk, which an upgrade may have put in place of the running one. */
 static void warn_of_older_copies(const struct module *m)
 {

@@ -24,6 +24,9 @@ struct module *files_types(struct files *f, const char *path, struct err *e);
  * of every running process. */
 struct module_list files_of_target(struct files *f, bool everywhere);
 
+/* Whether any process that the caller can see has the file's code mapped. */
+bool files_is_running(const struct module *m);
+
 /* A planfile_opener for a `struct files`: the target's file of that build, or else the path. */
 struct module *files_of_build(void *files, const char *path, const char *build_id, struct err *e);
 

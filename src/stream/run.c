@@ -362,6 +362,16 @@ bool run_start(struct run *run, struct err *e)
 	return define_probes(run, e) && start_tap(run, e);
 }
 
+/* True also where that cannot be told. */
+static bool target_has_file(struct run *run, const struct module *m)
+{
+	const struct target *target = &run->options.target;
+
+	if (target->all)
+		return target->command || files_is_running(m);
+	return target->user || is_in_target(run, m);
+}
+
 void run_explain_silence(struct run *run)
 {
 	const struct live_probe_list *probes = &run->requests.probes;
@@ -375,12 +385,19 @@ void run_explain_silence(struct run *run)
 		if (probe->is_removed)
 			return;
 		has_condition |= probe->conditions[0] || probe->conditions[1];
-		if (probe->plan && target->command && !target->all && !has_file) {
-			has_file = is_in_target(run, probe->plan->module);
+		if (probe->plan && !has_file && probe->plan->module != absent) {
+			has_file = target_has_file(run, probe->plan->module);
 			absent = has_file ? NULL : probe->plan->module;
 		}
 	}
-	if (absent)
+	if (absent && target->all)
+		notice("no process runs %s now; a copy of that file is not probed", absent->path);
+	else if (absent && (target->pids.n || target->tids.n))
+		notice("the target had not loaded %s; without -x, vartap looks in the files that "
+		       "it "
+		       "has",
+		       absent->path);
+	else if (absent)
 		notice("%s does not load %s at its start; a copy of that file, if one ran, "
 		       "is not probed",
 		       target->command[0], absent->path);

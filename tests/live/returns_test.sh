@@ -195,6 +195,14 @@ no_hits_are_explained() {
 	cp loops copy
 	unharmed -x ./loops drain -- ./copy drain
 	has err './copy does not load'
+	spawn ./copy hot
+	wait_until grep -q copy "/proc/$spawned/comm"
+	run 0 vartap trace -x ./loops -p "$spawned" --duration 1ms drain
+	has err "the target had not loaded $PWD/loops"
+	run 0 vartap trace -x ./loops --duration 1ms drain
+	has err "no process runs $PWD/loops"
+	run 0 vartap trace -x ./copy --duration 1ms drain
+	lacks err 'no process'
 }
 
 exceptions() {
