@@ -133,17 +133,23 @@ void scopes_variables(const struct die *scope, struct arena *a, struct die_list 
 	}
 	struct die_list declared = { 0 }, present = { 0 };
 	struct arena scratch = { 0 };
-	struct hash places = { 0 };
+	struct hash places = { 0 }, names = { 0 };
 
 	add_locals(&origin, &scratch, &declared);
 	add_locals(scope, &scratch, &present);
-	for (size_t i = 0; i < declared.n; i++)
+	for (size_t i = 0; i < declared.n; i++) {
 		*die_slot(&places, &declared.at[i]) = &declared.at[i];
+		*hash_put_str(&names, die_name(&declared.at[i])) = &declared.at[i];
+	}
 	size_t n_extra = 0;
 	for (size_t i = 0; i < present.n; i++) {
 		struct die source = die_origin(&present.at[i]),
 			   *place = *die_slot(&places, &source);
 
+		/* Link-time optimisation merges the units' copies of an inline function, so a scope's
+		 * origin may lie in one of them and its variables' in another. */
+		if (!place && source.unit != origin.unit)
+			place = hash_get_str(&names, die_name(&present.at[i]));
 		if (!place)
 			present.at[n_extra++] = present.at[i];
 		else if (die_same(place, &source) || !has_value(place))
@@ -152,6 +158,7 @@ void scopes_variables(const struct die *scope, struct arena *a, struct die_list 
 	for (size_t i = 0; i < declared.n + n_extra; i++)
 		*ARENA_PUSH(a, out) = i < declared.n ? declared.at[i] : present.at[i - declared.n];
 	hash_free(&places);
+	hash_free(&names);
 	arena_free(&scratch);
 }
 

@@ -87,7 +87,7 @@ static struct ctype element_of(const struct layout *layout, const struct die *ty
 static bool open_as(struct builder *b, const struct layout *layout, struct die type,
 		    struct place place, struct container *out)
 {
-	struct type_member data, extent;
+	struct type_member data = { 0 }, extent = { 0 };
 	uint64_t stride;
 
 	if (!find_path(type, layout->data, b->arena, &data) ||

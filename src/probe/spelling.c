@@ -137,7 +137,8 @@ static void replace_all(char *text, const char *old, const char *new)
 
 	for (char *at = text; (at = strstr(at, old)); at += new_length) {
 		memmove(at + new_length, at + old_length, strlen(at + old_length) + 1);
-		memmove(at, new, new_length);
+		for (size_t i = 0; i < new_length; i++)
+			at[i] = new[i];
 	}
 }
 

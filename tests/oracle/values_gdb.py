@@ -1,9 +1,12 @@
 """Runs inside gdb, for values_test.py: describes every variable at the first hit of each address.
 
 The job and the answer are JSON files. A value is a list that starts with its kind."""
+import contextlib
+import functools
 import json
 import operator
 import os
+import random
 import re
 
 import gdb
@@ -122,7 +125,8 @@ def symbols_at(pc):
         block = block.superblock
     found = {}
     for block in blocks:
-        for symbol in block:
+        # An inlined copy's static variable is listed twice, once without its place.
+        for symbol in sorted(block, key=lambda s: s.addr_class == gdb.SYMBOL_LOC_OPTIMIZED_OUT):
             if (symbol.is_variable or symbol.is_argument or symbol.addr_class in
                     (gdb.SYMBOL_LOC_CONST_BYTES, gdb.SYMBOL_LOC_OPTIMIZED_OUT)
                     or symbol.is_constant and symbol.type.code != gdb.TYPE_CODE_ENUM):
@@ -141,6 +145,11 @@ def frame_top(frame):
     return int(frame.older().read_register("rsp")) if frame.older() else 0
 
 
+@functools.lru_cache
+def makes_calls(pc):
+    return re.search(r"\bcall|sub +\$\w+,%rsp", gdb.execute(f"disassemble {pc}", to_string=True))
+
+
 def is_leftover(symbol, frame):
     """Whether gdb reads a slot that the frame does not hold, or that the prologue is to fill."""
     try:
@@ -150,15 +159,20 @@ def is_leftover(symbol, frame):
     pc, sp, entry = frame.pc(), int(frame.read_register("rsp")), entry_of(frame.pc())
     rows = sorted(row.pc for row in gdb.find_pc_line(entry).symtab.linetable() if row.pc > entry)
     in_prologue = entry <= pc < (rows[0] if rows else entry + 1)
-    return sp - 2**20 < address < sp or in_prologue and (
-        sp <= address < frame_top(frame) or "$rbp" in location_text(symbol.name, pc))
+    red_zone = 0 if makes_calls(pc) else 128
+    return sp - 2**20 < address < sp - red_zone or in_prologue and (
+        sp - red_zone <= address < frame_top(frame) or "$rbp" in location_text(symbol.name, pc))
 
 
 def location_text(name, pc):
     try:
         scope = gdb.execute(f"info scope *{pc}", to_string=True)
-    except gdb.error:
-        return ""
+    except gdb.error:  # one variable that gdb cannot list ends the listing
+        try:
+            scope = gdb.execute(f"info address {name}", to_string=True)
+        except gdb.error:
+            return ""
+        scope = scope.replace('"', "").rstrip(".\n") + "\n, length 0."
     found = re.search(rf"^Symbol {re.escape(name)} is (.*?), length \d+\.$", scope, re.S | re.M)
     for start, end, text in re.findall(r"Range (\w+)-(\w+): (.*?)(?=Range |\Z)",
                                        found[1] if found else "", re.S):
@@ -206,6 +220,20 @@ class Entry(gdb.Breakpoint):
         self.calls[frame.pc(), now["rsp"] + 8] = now
 
 
+def argument_words(name, block):
+    """Which word passes it: certain where every type is a word or less, and otherwise any."""
+    def is_word(kind):
+        kind = kind.strip_typedefs()
+        return kind.sizeof <= 8 and kind.code not in (
+            gdb.TYPE_CODE_FLT, gdb.TYPE_CODE_STRUCT, gdb.TYPE_CODE_UNION)
+    arguments = [symbol for symbol in block if symbol.is_argument]
+    kinds = [field.type for field in block.function.type.fields()]
+    if all(map(is_word, kinds + [block.function.type.target()])) and kinds == [
+            symbol.type for symbol in arguments] and len(set(map(str, kinds))) == len(kinds):
+        return [[symbol.name for symbol in arguments].index(name)]
+    return range(12)
+
+
 def proofs(name, symbol, frame):
     """What the variable is by a way that gdb does not take: from the call's own start."""
     pc, now = frame.pc(), registers(frame)
@@ -218,18 +246,58 @@ def proofs(name, symbol, frame):
         words = [now[register] for register in ("rdi", "rsi", "rdx", "rcx", "r8", "r9")]
         data = b"".join(word.to_bytes(8, "little") for word in words)
         data += bytes.fromhex(text_at(now["rsp"] + 8, 64, False))
-        return [describe(lambda: gdb.Value(data[i * 8:], symbol.type)) for i in range(12)]
+        return [describe(lambda: gdb.Value(data[i * 8:], symbol.type))
+                for i in argument_words(name, function_around(pc))]
     return []
+
+
+def one_member(path, value, rng, depth):
+    """A member behind a pointer, and one behind that."""
+    kind = value.type.strip_typedefs()
+    if kind.code != gdb.TYPE_CODE_PTR or not depth or describe(lambda: value)[0] != "int":
+        return {}
+    kind = kind.target().strip_typedefs()
+    fields = [field for field in (kind.fields() if kind.code == gdb.TYPE_CODE_STRUCT else ())
+              if field.name and hasattr(field, "bitpos") and not field.is_base_class
+              and not field.artificial and 0 < field.type.sizeof <= 8]
+    # gdb also completes a struct from the loader's debug info, which vartap does not open.
+    if not fields or kind.objfile != gdb.newest_frame().find_sal().symtab.objfile:
+        return {}
+    field = rng.choice(fields)
+    path, value = f"{path}->{field.name}", value.dereference()[field]
+    return {path: value, **one_member(path, value, rng, depth - 1)}
+
+
+def expressions(symbols, frame):
+    """What $vars leaves out: members behind two of the pointers, and one of the file's globals."""
+    rng, found = random.Random(frame.pc()), {}
+    for name in rng.sample(sorted(symbols), len(symbols)):
+        with contextlib.suppress(gdb.error):
+            if len(found) < 2 and not is_leftover(symbols[name], frame):
+                found.update(one_member(name, symbols[name].value(frame), rng, 2))
+    block = gdb.block_for_pc(frame.pc())
+    statics = sorted({symbol.name for outer in (block.static_block, block.global_block)
+                      for symbol in outer if symbol.is_variable and 0 < symbol.type.sizeof <= 64
+                      and re.fullmatch(r"[\w:]+", symbol.name)} - set(symbols))
+    for name in rng.sample(statics, min(len(statics), 1)):
+        with contextlib.suppress(gdb.error):
+            symbol = gdb.lookup_symbol(name, block)[0]
+            if symbol and symbol.is_variable and not symbol.needs_frame:
+                found[name] = symbol.value()
+    described = {path: describe(lambda: value) for path, value in found.items()}
+    return {path: {"value": value, "is_leftover": False, "proofs": [], "is_asked": True}
+            for path, value in described.items() if "'none'" not in str(value)}
 
 
 def variables_here(with_proofs):
     frame = gdb.newest_frame()
     while frame.type() == gdb.INLINE_FRAME:  # from one, gdb takes the wrong frame for the caller
         frame = frame.older()
+    symbols = symbols_at(frame.pc())
     return {name: {"value": describe(lambda: symbol.value(frame)),
                    "is_leftover": is_leftover(symbol, frame),
                    "proofs": proofs(name, symbol, frame) if with_proofs else []}
-            for name, symbol in symbols_at(frame.pc()).items()}
+            for name, symbol in symbols.items()} | expressions(symbols, frame)
 
 
 def main():
@@ -237,7 +305,8 @@ def main():
         job = json.load(file)
     for command in ("set startup-with-shell off", "unset environment", "set auto-solib-add off",
                     "set breakpoint always-inserted on", "set backtrace past-main",
-                    "set may-call-functions off", "set width 0", "tbreak *main", "run"):
+                    "set may-call-functions off", "set width 0",
+                    *(f"set environment {pair}" for pair in job["environment"]), "tbreak *main", "run"):
         gdb.execute(command)
     gdb.execute("sharedlibrary " + os.path.basename(job["file"]).replace("+", "."))
     maps = gdb.execute("info proc mappings", to_string=True).splitlines()

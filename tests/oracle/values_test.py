@@ -71,11 +71,14 @@ def same_text(ours, text, is_cut):
 
 class Subject:
     """A private file to probe, and a command that runs its code."""
+    environment, is_verbose = [], False
 
     def __init__(self, file, *command):
         self.file = os.path.abspath(file)
         self.command = [os.path.abspath(command[0]), *command[1:]]
         self.debug = debug_file(self.file)
+        self.refusals = {}
+        self.start = None  # the program's first address, where it is to be probed
         self.functions = collections.defaultdict(set)
         for address, name in re.findall(r"^(\w+) [tTwWi] ([^@\n]+)", run("nm", self.debug).stdout,
                                         re.M):
@@ -93,8 +96,12 @@ class Subject:
                 if int(address, 16) >= start
                 and not UNPROBEABLE.match(code, int(address, 16) - start + offset)}
 
+    def start_probe(self):
+        return ["-x", self.command[0], f"loaded={self.start} one=\\1"] if self.start else []
+
     def vartap(self, *words):
-        return run("setarch", "-R", VARTAP, *words, "--", *self.command, env={})
+        return run("setarch", "-R", VARTAP, *words, "--", *self.command,
+                   env=dict(pair.split("=", 1) for pair in self.environment))
 
     def hits(self, text):
         """Each event's hits from main() on, which is where gdb starts to look."""
@@ -106,29 +113,50 @@ class Subject:
                 found[hit["event"]].append(hit)
         return found
 
-    def trace(self, points, values, *options):
-        """`points` has event names as keys. Those that cannot be probed are taken out of it."""
+    def trace(self, points, values, *options, asked=None):
+        """`points` and `asked`, the further values of each, have event names as keys. What vartap
+        refuses is taken out of them."""
+        asked = asked or {}
         while True:
-            specs = [f"{name}={point} {values}" for name, point in points.items()]
+            specs = [" ".join([f"{name}={point}", values, *asked.get(name, ())])
+                     for name, point in points.items()]
             try:
-                self.vartap("trace", "--json", "-o", "hits", "-m", "16M", *options, "-x",
+                self.vartap("trace", "--json", "-o", "hits", "-m", "16M", *options,
+                            *self.start_probe(), "-x",
                             self.command[0], "started=main+0", "-x", self.file, *specs)
                 return self.hits(Path("hits").read_text())
             except RuntimeError as error:
+                if self.is_verbose:
+                    print("  refused:", str(error).strip()[-300:].replace("\n", ""), flush=True)
+                if self.drop_refused(str(error), points, asked):
+                    continue
                 words = re.findall(r"[\w.:]*\w", str(error))
                 for function, offset in re.findall(r"cannot probe ([\w.]+)\+?(\d*)", str(error)):
                     words += [hex(at + int(offset or 0)) for at in self.functions[function]]
                 refused = [name for name, point in points.items() if point in words]
                 if not refused:
                     raise
-                del points[refused[0]]
+                self.refusals[points.pop(refused[0])] = str(error)
 
-    def record(self, points):
+    def drop_refused(self, error, points, asked):
+        quoted = re.findall(r"'([^']+)'", error)
+        having = [(name, path) for name, paths in asked.items() for path in paths
+                  if path in quoted or path.split("->")[-1] in quoted]
+        named = [(name, path) for name, path in having if points.get(name, "?") in error]
+        for name, path in named or having:
+            asked[name].remove(path)
+            self.refusals[path] = error.strip().splitlines()[-2]
+        return having
+
+    def record(self, points, asked):
         group = f"values_{os.getpid()}"
         try:
             run(VARTAP, "probe", "-x", self.command[0], "-a", f"{group}:started=main+0")
+            if self.start:
+                run(VARTAP, "probe", "-x", self.command[0], "-a", f"{group}:loaded={self.start}")
             run(VARTAP, "probe", "-x", self.file,
-                *(f"--add={group}:{name}={point} $vars" for name, point in points.items()))
+                *(" ".join([f"--add={group}:{name}={point} $vars", *asked[name]])
+                  for name, point in points.items()))
             self.vartap("record", "-m", "16M", "-e", f"{group}:*", "-o", "perf.data")
         finally:
             subprocess.run([VARTAP, "probe", "-d", f"{group}:*"], capture_output=True)
@@ -138,9 +166,10 @@ class Subject:
         first = re.search(r"LOAD +\w+ (\w+)", run("readelf", "-lW", self.file).stdout)[1]
         Path("job").write_text(json.dumps({
             "file": self.file, "first_address": int(first, 16), "addresses": list(addresses),
-            "prove": prove, "answer": "answer"}))
+            "prove": prove, "answer": "answer", "environment": self.environment}))
         Path("answer").unlink(missing_ok=True)
-        done = run("gdb", "-nx", "-batch", "-iex", "set auto-load off", "-x",
+        under = [VARTAP, "trace", "-o", os.devnull, *self.start_probe(), "--"]
+        done = run(*(under if self.start else ()), "gdb", "-nx", "-batch", "-iex", "set auto-load off", "-x",
                    Path(__file__).with_name("values_gdb.py"), "--args", *self.command,
                    env={"JOB": "job", "PATH": os.environ["PATH"]})
         assert os.path.exists("answer"), done.stderr
@@ -217,6 +246,16 @@ def sample_sites(subject, statements, rng, n_sites, spread):
             for at in [at for at in pool if 0 < len(hits[f"at_{at:x}"]) <= MOST_HITS][:share]]
 
 
+def steady_part(one, other):
+    """`one` without the scalars that differ in `other`."""
+    if one[0] == other[0] == "struct":
+        return ["struct", {name: steady_part(part, other[1][name])
+                           for name, part in one[1].items()}]
+    if one[0] == other[0] == "array" and len(one[1]) == len(other[1]):
+        return ["array", list(map(steady_part, one[1], other[1]))]
+    return one if one == other else ["opaque"]
+
+
 def judge(subject, name, first, second, hit):
     """`second` is from another run of gdb, which shows what differs from run to run."""
     verdict = subject.verdict(first["value"], name, hit)
@@ -227,14 +266,16 @@ def judge(subject, name, first, second, hit):
         return "beyond gdb"
     if first["is_leftover"]:
         return "leftovers" if verdict == MISSED else "unproven"
-    if verdict == WRONG and first["value"] != second["value"]:
+    if verdict == WRONG and subject.verdict(steady_part(first["value"], second["value"]), name,
+                                            hit) != WRONG:
         return "unsteady"
     return "unproven" if verdict == EXTRA else verdict
 
 
 def compare(subject, label, theirs, hits, options):
     firsts = {at: hits[f"at_{at:x}"][0] for at in theirs if hits[f"at_{at:x}"]}
-    assert len(firsts) == len(theirs), "gdb saw hits that vartap did not"
+    unseen = [hex(at) for at in theirs if at not in firsts]
+    assert not unseen, f"gdb saw hits that vartap did not: {unseen} {subject.refusals}"
     doubtful = [at for at, hit in firsts.items()
                 if any(subject.verdict(variable["value"], name, hit) in (WRONG, EXTRA)
                        for name, variable in theirs[at].items())]
@@ -242,10 +283,14 @@ def compare(subject, label, theirs, hits, options):
     counts, notes = collections.Counter(), []
     for at, hit in firsts.items():
         for name, variable in theirs[at].items():
-            verdict = judge(subject, name, variable, again[at][name], hit)
+            if "several variables" in subject.refusals.get(name, "") and name not in hit["values"]:
+                continue  # statics of other files, of which gdb takes any
+            verdict = judge(subject, name, variable, again[at].get(name, variable), hit)
             counts[verdict] += 1
-            if verdict in (WRONG, "unproven") or verdict in (MISSED, "unsteady") and options.verbose:
+            if verdict in (WRONG, "unproven") or options.verbose and verdict in (
+                    MISSED, "unsteady", "leftovers"):
                 why = {why for key, why in hit.get("missing", {}).items() if key.startswith(name)}
+                why = why or subject.refusals.get(name)
                 notes.append(f"  {verdict} {at:#x} {hit.get('func', '')[:40]} {name}: gdb "
                              f"{variable['value']!s:.{options.width}}, vartap "
                              f"{hit['values'].get(name)!s:.{options.width}} {why or ''}")
@@ -276,12 +321,15 @@ def measure(subject, options, spread):
     rng, statements = random.Random(options.seed), subject.statements()
     theirs = subject.gdb(sample_sites(subject, statements, rng, options.sites, spread), False)
     points = {f"at_{at:x}": hex(at) for at in theirs}
-    is_good = compare(subject, "trace", theirs, subject.trace(points, "$vars"), options)
+    asked = {f"at_{at:x}": [path for path, found in theirs[at].items() if "is_asked" in found]
+             for at in theirs}
+    hits = subject.trace(points, "$vars", asked=asked)
+    is_good = compare(subject, "trace", theirs, hits, options)
     if options.recorded:
         some = {at: theirs[at] for at in rng.sample(sorted(theirs),
                                                     min(len(theirs), options.recorded))}
-        traced = subject.trace({f"at_{at:x}": hex(at) for at in some}, "$vars")
-        recorded = subject.record({f"at_{at:x}": hex(at) for at in some})
+        traced = subject.trace({f"at_{at:x}": hex(at) for at in some}, "$vars", asked=asked)
+        recorded = subject.record({f"at_{at:x}": hex(at) for at in some}, asked)
         compare(subject, "record", some, recorded, options)
         for at, variables in some.items():
             for name, variable in variables.items():
@@ -322,7 +370,10 @@ def fixture(options, build):
 def library(options):
     """The command must find the library beside itself, so it is linked with -rpath $ORIGIN."""
     program = shutil.copy(options.command[0], ".")
-    measure(Subject(private_copy(options.library), program, *options.command[1:]), options, 25)
+    subject = Subject(private_copy(options.library), program, *options.command[1:])
+    # The kernel maps a page at a process's first hit. Later mappings match if all runs have it.
+    subject.start = re.search(r"Entry point.*(0x\w+)", run("readelf", "-h", program).stdout)[1]
+    measure(subject, options, options.spread)
 
 
 def check(test, options, *arguments):
@@ -353,8 +404,12 @@ def main():
     parser.add_argument("--verbose", action="store_true", help="list the missed values too")
     parser.add_argument("--width", type=int, default=120, help="of a listed value")
     parser.add_argument("--library", type=os.path.abspath)
+    parser.add_argument("--spread", type=int, default=25,
+                        help="with --library: addresses to try for each one that is wanted")
+    parser.add_argument("--env", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("command", nargs="*")
     options = parser.parse_args()
+    Subject.environment, Subject.is_verbose = options.env, options.verbose
     if options.library:
         options.command[0] = os.path.abspath(options.command[0])
         return check(library, options)
