@@ -8,6 +8,7 @@
 #define FRAME_REACH 16384
 /* Fetching a short gap costs less than another argument. */
 #define JOINABLE_GAP 16
+#define CALLERS_STACK_BYTES 512
 #define LEAST_ADDRESS 4096
 #define MAX_CHOICES 64 /* of an address that depends on the hit */
 
@@ -317,12 +318,26 @@ struct reading {
 	unsigned choices_left;
 };
 
+static node read_in_callers_stack(struct builder *b, const struct reading *r, node address)
+{
+	node unreached = build_missing(b, VALUE_OUT_OF_REACH);
+
+	if (!b->n_stand_ins || !b->callers_stack || r->size > CALLERS_STACK_BYTES)
+		return unreached;
+
+	node distance = build_binary(b, OP_SUB, address, b->callers_stack);
+	node near = build_index(b, b->callers_stack, distance, 1, CALLERS_STACK_BYTES);
+	return build_select(
+		b, build_with(b, OP_LESS_UNSIGNED, distance, CALLERS_STACK_BYTES - r->size + 1),
+		read_chain(b, r->code, near, r->size), unreached);
+}
+
 /* The kernel cannot follow a word that it took at the entry. But callers tend to keep what they
  * pass in a register that is saved, so read through each of those, and use the one that equals it.
  */
 static node read_by_stand_in(struct builder *b, const struct reading *r, node pointer, node rest)
 {
-	node result = build_missing(b, VALUE_OUT_OF_REACH);
+	node result = read_in_callers_stack(b, r, build_binary(b, OP_ADD, pointer, rest));
 
 	for (size_t i = 0; i < b->n_stand_ins; i++)
 		result = build_select(b, build_binary(b, OP_EQUAL, pointer, b->stand_ins[i]),

@@ -26,6 +26,7 @@ struct builder {
 	/* Words that the hit may find equal to a pointer which is known only from the entry. */
 	node stand_ins[BUILD_MAX_STAND_INS];
 	size_t n_stand_ins;
+	node callers_stack; /* with them, the CFA, near which such a pointer often points; or 0 */
 	struct {
 		struct build_node *at;
 		size_t n, cap;

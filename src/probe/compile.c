@@ -364,6 +364,7 @@ static struct compiled compile_within(const struct compile_request *request,
 				.fields_that_fit = fields_that_fit };
 	*r = (struct resolver){ .is_return = request->is_return,
 				.has_lost_result = request->has_lost_result,
+				.lacks_second_word = request->lacks_second_word,
 				.types = request->types,
 				.current = &r->hit };
 	locate_init(&r->hit, &c->builder, request->site, request->body, request->vaddr);

@@ -27,7 +27,7 @@ struct compile_request {
 	const struct body *body;
 	const struct wanted_list *wanted;
 	uint64_t vaddr; /* where the values are read; for a return, where its arguments are */
-	bool is_return, has_lost_result, no_arrays;
+	bool is_return, has_lost_result, lacks_second_word, no_arrays;
 	uint32_t string_size;
 	struct module *types;
 };

@@ -26,6 +26,8 @@ static const struct layout {
 	{ RUST, "&mut str", 0, "data_ptr", "length", NULL, true },
 	{ RUST, "&[", 0, "data_ptr", "length" },
 	{ RUST, "&mut [", 0, "data_ptr", "length" },
+	{ RUST, "alloc::boxed::Box<str,", 0, "data_ptr", "length", NULL, true },
+	{ RUST, "alloc::boxed::Box<[", 0, "data_ptr", "length" },
 	{ RUST, "alloc::string::String", 0, "vec.buf", "vec.len", NULL, true },
 	{ RUST, "alloc::vec::Vec<", 0, "buf", "len" },
 	{ GO, "", GO_KIND_STRING, "str", "len", NULL, true },
@@ -74,7 +76,7 @@ static struct ctype element_of(const struct layout *layout, const struct die *ty
 	struct die child;
 
 	/* A Vec's pointer may be to bytes, whatever it holds. */
-	if (layout->language == RUST && layout->prefix[0] != '&') {
+	if (layout->language == RUST && !str_equal(layout->data, "data_ptr")) {
 		DIE_EACH_CHILD(child, type)
 		{
 			if (child.tag == DW_TAG_template_type_parameter)

@@ -262,13 +262,19 @@ static bool spread(struct builder *b, const struct leaves *leaves, const uint8_t
 }
 
 /* Rust promises no convention. Scalars, pairs of words and large results are steady in practice. */
-static struct place rust_result(struct builder *b, const struct leaves *leaves, uint64_t size)
+static struct place rust_result(struct builder *b, struct ctype type, const struct leaves *leaves,
+				uint64_t size)
 {
+	struct die die = types_peel(&type.die);
+	uint64_t alignment;
 	bool is_pair_of_words =
 		size == 16 && leaves->n == 2 && leaves->at[0].size == 8 && leaves->at[1].size == 8;
 
 	if (!leaves->is_unknown && !leaves->has_long_array && (leaves->n == 1 || is_pair_of_words))
 		return c_result(b, leaves, size);
+	/* A pair that holds a 128-bit number has come back in three registers. */
+	if (size > 16 && die_number(&die, DW_AT_alignment, &alignment) && alignment <= 8)
+		return in_memory(b);
 	return place_missing(b, VALUE_UNSUPPORTED);
 }
 
@@ -332,7 +338,7 @@ bool convention_result(struct builder *b, const struct die *function, bool is_go
 		return false;
 	add_leaves(leaves, *type, 0, 0, b->arena);
 	ctype_size(*type, &size);
-	*place = function->unit->language == DW_LANG_Rust ? rust_result(b, leaves, size)
+	*place = function->unit->language == DW_LANG_Rust ? rust_result(b, *type, leaves, size)
 							  : c_result(b, leaves, size);
 	return true;
 }

@@ -55,6 +55,17 @@ static struct typed pop(struct machine *m)
 	return top;
 }
 
+/* clang converts a bool through a type of one bit, to which it gives no bytes. */
+static bool is_one_bit_next(const struct machine *m)
+{
+	struct cursor ahead = m->code;
+	uint64_t offset = cursor_uleb(&ahead);
+	struct die die;
+
+	return offset && m->unit && dwarf_die_in_unit(m->unit, offset, &die) && die_name(&die) &&
+	       str_equal(die_name(&die), "DW_ATE_unsigned_1");
+}
+
 static struct base_type read_type(struct machine *m)
 {
 	uint64_t offset = cursor_uleb(&m->code), encoding = 0, size = 0;
@@ -68,7 +79,6 @@ static struct base_type read_type(struct machine *m)
 		m->outcome = FAILED;
 
 	bool is_signed = encoding == DW_ATE_signed || encoding == DW_ATE_signed_char;
-	/* clang converts to and from one-bit types of no bytes, which we could only get wrong. */
 	if (!size || encoding == DW_ATE_complex_float || encoding == DW_ATE_decimal_float)
 		m->outcome = FAILED;
 	return (struct base_type){ encoding == DW_ATE_float ? BASE_FLOAT
@@ -203,6 +213,34 @@ static bool run_arithmetic(struct machine *m, unsigned code)
 	return true;
 }
 
+/* When clang spills a value that it then converts, it leaves out the read of the slot. */
+static bool is_slot_address(const struct machine *m, node word)
+{
+	struct fetch fetch;
+	int64_t offset;
+
+	return m->unit && strstr(m->unit->producer, "clang") &&
+	       build_as_fetch(m->b, word, &fetch, &offset) && fetch.root == FETCH_REGISTER &&
+	       !fetch.depth &&
+	       (fetch.reg == m->b->elf->arch->sp || (fetch.reg == m->b->elf->arch->fp && offset));
+}
+
+static void run_convert(struct machine *m)
+{
+	struct base_type type = { BASE_UNSIGNED, 1 };
+	struct typed x = pop(m);
+
+	if (x.type.kind == BASE_GENERIC && is_slot_address(m, x.word))
+		x.word = build_missing(m->b, VALUE_OPTIMIZED_OUT);
+	if (is_one_bit_next(m)) {
+		cursor_uleb(&m->code);
+		x.word = build_extend(m->b, x.word, 1, false);
+	} else {
+		type = read_type(m);
+	}
+	push(m, typed_convert(m->b, x, type));
+}
+
 static bool run_typed(struct machine *m, unsigned code)
 {
 	struct builder *b = m->b;
@@ -233,8 +271,7 @@ static bool run_typed(struct machine *m, unsigned code)
 	}
 	case DW_OP_convert:
 	case DW_OP_GNU_convert:
-		type = read_type(m);
-		push(m, typed_convert(b, pop(m), type));
+		run_convert(m);
 		return true;
 	case DW_OP_reinterpret:
 	case DW_OP_GNU_reinterpret:

@@ -42,3 +42,6 @@ bool exits_may_recurse(struct bodies *cache, const struct body *b);
 /* False if the compiler may have dropped the function's result because no caller wants it, as it
  * can in a clone or a function that is not exported. */
 bool exits_keeps_result(struct bodies *cache, const struct body *b);
+
+/* The same for a result in two registers. LLVM drops either half, and puts the other first. */
+bool exits_keeps_second_word(struct bodies *cache, const struct body *b);

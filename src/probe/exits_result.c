@@ -265,12 +265,24 @@ static bool keeps_result(struct question *q, const struct body *b, int depth)
 	       callers_show_result(q, b, depth);
 }
 
-bool exits_keeps_result(struct bodies *cache, const struct body *b)
+static bool keeps_word(struct bodies *cache, const struct body *b, size_t word)
 {
-	struct question q = { cache, .result = UINT64_C(1) << b->module->elf->arch->result_regs[0],
+	struct question q = { cache,
+			      .result = UINT64_C(1) << b->module->elf->arch->result_regs[word],
 			      .callers_left = MAX_CALLERS };
-	bool keeps = keeps_result(&q, b, 0);
+	struct die function = word ? entry_of(&q, b) : (struct die){ 0 };
+	bool keeps = (word && !is_from_llvm(b, &function)) || keeps_result(&q, b, 0);
 
 	arena_free(&q.scratch);
 	return keeps;
+}
+
+bool exits_keeps_result(struct bodies *cache, const struct body *b)
+{
+	return keeps_word(cache, b, 0);
+}
+
+bool exits_keeps_second_word(struct bodies *cache, const struct body *b)
+{
+	return keeps_word(cache, b, 1);
 }

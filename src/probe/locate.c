@@ -98,6 +98,14 @@ static unsigned lone_register(struct bytes expression)
 	return reg < 32 ? reg : ARCH_NO_REG;
 }
 
+static bool is_frameless(const struct locator *l)
+{
+	struct frame_row row;
+
+	return frame_find(module_frames(l->site->module), l->body->entry, &row) &&
+	       row.end >= row.function_end;
+}
+
 /* Whether `reg`, which is named as the frame's base for the whole function, has that value here.
  * It has not before the prologue is through, nor in an epilogue. */
 static bool frame_is_up(struct locator *l, unsigned reg)
@@ -116,9 +124,7 @@ static bool frame_is_up(struct locator *l, unsigned reg)
 		return here.offset >= in_body.offset;
 
 	/* With no frame yet: right only in a function that never makes one. */
-	struct frame_row row;
-	return frame_find(module_frames(l->site->module), l->body->entry, &row) &&
-	       row.end >= row.function_end;
+	return is_frameless(l);
 }
 
 static node frame_base(struct evaluator *ev)
@@ -215,15 +221,28 @@ static node variable_word(struct evaluator *ev, const struct die *variable)
 	return build_extend(ev->builder, word, (unsigned)size * 8, types_is_signed(&type));
 }
 
-node locate_array_count(struct locator *l, const struct die *array)
+static bool bound_of(struct ctype array, struct attr *bound)
+{
+	struct die die = types_peel(&array.die), subrange;
+	unsigned dimension = 0;
+
+	DIE_EACH_CHILD(subrange, &die)
+	if (dimension++ == array.dimension)
+		return die_attr(&subrange, DW_AT_count, bound) ||
+		       die_attr(&subrange, DW_AT_upper_bound, bound);
+	return false;
+}
+
+node locate_array_count(struct locator *l, struct ctype array)
 {
 	struct builder *b = builder_of(l);
-	struct die subrange, holder;
+	struct die holder;
 	struct attr bound;
 	node word;
 
-	if (!die_child(array, &subrange) || (!die_attr(&subrange, DW_AT_count, &bound) &&
-					     !die_attr(&subrange, DW_AT_upper_bound, &bound)))
+	if (ctype_count(array) != TYPE_UNKNOWN_COUNT)
+		return build_constant(b, ctype_count(array));
+	if (!bound_of(array, &bound))
 		return build_missing(b, VALUE_OPTIMIZED_OUT);
 	if (bound.class == ATTR_BLOCK)
 		word = evaluate_word(&l->evaluator, bound.block, bound.unit);
@@ -232,6 +251,20 @@ node locate_array_count(struct locator *l, const struct die *array)
 	else
 		return build_missing(b, VALUE_OPTIMIZED_OUT);
 	return build_with(b, OP_ADD, word, bound.name == DW_AT_upper_bound);
+}
+
+node locate_size(struct locator *l, struct ctype type)
+{
+	struct builder *b = builder_of(l);
+	node count = build_constant(b, 1);
+	uint64_t size;
+
+	for (unsigned depth = 0; !ctype_size(type, &size); depth++, type = ctype_target(type)) {
+		if (ctype_kind(type) != CTYPE_ARRAY || depth == TYPE_MAX_DIMENSIONS)
+			return build_missing(b, VALUE_UNSUPPORTED);
+		count = build_binary(b, OP_MUL, locate_array_count(l, type), count);
+	}
+	return build_with(b, OP_MUL, count, size);
 }
 
 static node dropped_argument(struct evaluator *ev, const struct die *parameter)
@@ -268,6 +301,7 @@ void locate_offer_stand_ins(struct locator *l)
 		if (!build_status(b, word))
 			b->stand_ins[b->n_stand_ins++] = word;
 	}
+	b->callers_stack = locate_cfa(l);
 }
 
 void locate_init(struct locator *l, struct builder *b, const struct site *site,
@@ -347,7 +381,8 @@ static bool own_slot_of(struct locator *l, struct bytes expression, struct slot 
 		return slot->offset < 0;
 	return !cfa_rule_at(l, prologue_of(l)->end, &in_body) ||
 	       in_body.kind != FRAME_IN_REGISTER || in_body.reg != slot->base ||
-	       slot->offset < in_body.offset || prologue_of(l)->end == l->body->entry;
+	       slot->offset < in_body.offset ||
+	       (prologue_of(l)->end == l->body->entry && !is_frameless(l));
 }
 
 /* What the slot is about to hold, from the registers that will be stored there. Gives the address
@@ -574,6 +609,22 @@ static struct place or_as_passed(struct locator *l, const struct die *variable, 
 	return passed;
 }
 
+/* Rust passes an aggregate by its address. Where that goes on the stack, rustc describes the
+ * address's slot as the aggregate itself. */
+static bool may_be_its_address(struct locator *l, const struct die *variable,
+			       struct bytes expression)
+{
+	struct ctype type = ctype_of(variable);
+	bool is_whole = false;
+	struct slot slot;
+	uint64_t size;
+
+	return variable->unit->language == DW_LANG_Rust && ctype_kind(type) != CTYPE_SCALAR &&
+	       ctype_size(type, &size) && size > 8 && expression.n &&
+	       expression.at[0] == DW_OP_fbreg && !own_slot_of(l, expression, &slot, &is_whole) &&
+	       is_whole;
+}
+
 static struct place described_place(struct locator *l, const struct die *variable)
 {
 	struct builder *b = builder_of(l);
@@ -597,6 +648,8 @@ static struct place described_place(struct locator *l, const struct die *variabl
 	    (arrival_register(l, variable) != reg ||
 	     !prologue_keeps(l->body, l->vaddr, reg, b->arena)))
 		return place_missing(b, VALUE_OPTIMIZED_OUT);
+	if (l->site->scopes.n && may_be_its_address(l, variable, location->expression))
+		return place_missing(b, VALUE_UNSUPPORTED);
 	if (is_single(&list) && l->site->scopes.n &&
 	    is_not_stored(l, variable, location->expression, &instead))
 		return instead;

@@ -1,6 +1,7 @@
 /* locate.h - where a variable is at one address of a function. */
 #pragma once
 
+#include "probe/ctype.h"
 #include "probe/evaluate.h"
 #include "probe/prologue.h"
 #include "probe/site.h"
@@ -37,8 +38,9 @@ node locate_cfa(struct locator *l);
 /* Lets the builder follow pointers that are known only from the call's entry. */
 void locate_offer_stand_ins(struct locator *l);
 
-/* The length of a variable-length array. */
-node locate_array_count(struct locator *l, const struct die *array);
+/* The length of an array and the size of a type, which may vary from call to call. */
+node locate_array_count(struct locator *l, struct ctype array);
+node locate_size(struct locator *l, struct ctype type);
 
 /* Whether the function keeps every variable in its frame, as unoptimised code does. */
 bool locate_is_plain(struct locator *l);

@@ -1,5 +1,7 @@
 #include "probe/lookup.h"
 
+#include "base/file.h"
+#include "dwarf/lines.h"
 #include "dwarf/names.h"
 #include "dwarf/scopes.h"
 
@@ -97,7 +99,14 @@ static uint64_t fixed_address(const struct die *variable)
 		       : variable->offset;
 }
 
-/* Statics of one name in several other files are ambiguous, and none of them is picked. */
+static bool are_distinct(const struct die *one, const struct die *other, struct arena *a)
+{
+	if (lookup_is_static(one) && lookup_is_static(other))
+		return fixed_address(one) != fixed_address(other);
+	return !str_equal(die_qualified_name(one, a), die_qualified_name(other, a));
+}
+
+/* Statics of one name in several other files or classes are ambiguous, and none is picked. */
 static const struct die *best_global(const struct site *site, struct arena *a,
 				     const struct die_list *list, const char *name,
 				     bool *is_ambiguous)
@@ -113,9 +122,7 @@ static const struct die *best_global(const struct site *site, struct arena *a,
 			best = &list->at[i];
 			best_rank = rank;
 			*is_ambiguous = false;
-		} else if (best && rank == best_rank && lookup_is_static(best) &&
-			   lookup_is_static(&list->at[i]) &&
-			   fixed_address(best) != fixed_address(&list->at[i])) {
+		} else if (best && rank == best_rank && are_distinct(best, &list->at[i], a)) {
 			*is_ambiguous = true;
 		}
 	}
@@ -127,6 +134,24 @@ static struct die root_of(struct die die)
 	while (die_parent(&die, &die))
 		continue;
 	return die;
+}
+
+/* The unit whose statics the site's code can name. A header's function says nothing of that: dwz
+ * and link-time optimisation keep one description of it for all the units that use it. */
+static struct die home_of(const struct site *site)
+{
+	for (size_t i = site->scopes.n; i--;) {
+		if (!is_function(&site->scopes.at[i]))
+			continue;
+		struct die root = root_of(die_origin(&site->scopes.at[i]));
+		const char *file = lines_file_of(&site->scopes.at[i], DW_AT_decl_file);
+
+		if (!i)
+			return root.tag == DW_TAG_partial_unit ? root_of(site->scopes.at[0]) : root;
+		if (file && str_equal(path_base(file), path_base(root.unit->name)))
+			return root;
+	}
+	return (struct die){ 0 };
 }
 
 /* After link-time optimisation a source file's unit only describes its variables: the entry that
@@ -151,13 +176,9 @@ const struct die *lookup_global(const struct site *site, const char *name, struc
 
 	if (!dw)
 		return NULL;
-	for (size_t i = site->scopes.n; i-- && !in_unit.n;) {
-		if (is_function(&site->scopes.at[i])) {
-			struct die root = root_of(die_origin(&site->scopes.at[i]));
-
-			scopes_unit_variables(&root, a, &in_unit);
-		}
-	}
+	struct die home = home_of(site);
+	if (home.unit)
+		scopes_unit_variables(&home, a, &in_unit);
 	for (size_t i = 0; i < in_unit.n; i++)
 		if (die_name(&in_unit.at[i]))
 			suggest_offer(near, die_name(&in_unit.at[i]));

@@ -217,6 +217,8 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 		is_return,
 		.has_lost_result = is_return && uses_result(&p->wanted) &&
 				   !exits_keeps_result(&p->bodies, body),
+		.lacks_second_word = is_return && uses_result(&p->wanted) &&
+				     !exits_keeps_second_word(&p->bodies, body),
 		.no_arrays = options->no_arrays,
 		.string_size = (uint32_t)(options->string_size ? options->string_size
 							       : DEFAULT_STRING_SIZE),

@@ -46,13 +46,14 @@ void resolve_visible(const struct site *site, bool locals, struct arena *a, stru
 {
 	struct die_list all = lookup_locals(site, a);
 
+	/* What the compiler made up, such as __func__ or Go's .dict, is no variable of the user's.
+	 */
 	for (size_t i = 0; i < all.n; i++)
-		if (is_parameter(&all.at[i]))
+		if (is_parameter(&all.at[i]) && *die_name(&all.at[i]) != '.')
 			*ARENA_PUSH(a, out) = all.at[i];
-	/* What the compiler made up, such as __func__, is no variable of the user's. */
 	for (size_t i = 0; locals && i < all.n; i++)
 		if (!is_parameter(&all.at[i]) && !die_flag(&all.at[i], DW_AT_artificial) &&
-		    *die_name(&all.at[i]) != '~')
+		    !strchr("~.", *die_name(&all.at[i])))
 			*ARENA_PUSH(a, out) = all.at[i];
 }
 
@@ -355,9 +356,15 @@ static bool resolve_element(struct resolver *r, const struct expr *expr, struct 
 		return wrong_type(r, expr->of, of.type, "a pointer or an array", e);
 	}
 
-	if (ctype_kind(first.type) == CTYPE_VOID ||
-	    (expr->index && !ctype_size(first.type, &stride)))
+	if (expr->index && ctype_kind(first.type) == CTYPE_ARRAY &&
+	    !ctype_size(first.type, &stride)) {
+		index = build_binary(b, OP_MUL, index, locate_size(r->current, first.type));
+		stride = 1;
+		count = TYPE_UNKNOWN_COUNT;
+	} else if (ctype_kind(first.type) == CTYPE_VOID ||
+		   (expr->index && !ctype_size(first.type, &stride))) {
 		return wrong_type(r, expr->of, of.type, "a pointer to something of known size", e);
+	}
 	*out = first;
 	if (expr->index)
 		out->place = element_at(b, first.place, index, stride, count);
@@ -457,6 +464,12 @@ static bool resolve_argument(struct resolver *r, const struct expr *expr, struct
 	return true;
 }
 
+static bool is_in_two_registers(const struct resolver *r, struct place result)
+{
+	return result.n == 2 && !build_status(builder_of(r), result.at[0].word) &&
+	       !build_status(builder_of(r), result.at[1].word);
+}
+
 static bool resolve_result(struct resolver *r, struct object *out, struct err *e)
 {
 	const struct site *site = site_of(r);
@@ -474,7 +487,7 @@ static bool resolve_result(struct resolver *r, struct object *out, struct err *e
 		return err_remedy(e, "leave $retval out");
 	}
 	out->is_untyped = out->type.scalar != NULL;
-	if (r->has_lost_result)
+	if (r->has_lost_result || (r->lacks_second_word && is_in_two_registers(r, out->place)))
 		out->place = place_missing(builder_of(r), VALUE_OPTIMIZED_OUT);
 	return true;
 }

@@ -15,8 +15,9 @@ struct resolver {
 	struct locator hit;
 	struct locator entry; /* for a return, where its arguments are read */
 	bool is_return;
-	bool has_lost_result; /* the compiler dropped the function's result */
-	struct module *types; /* --types, or NULL */
+	bool has_lost_result;   /* the compiler dropped the function's result */
+	bool lacks_second_word; /* or half of it, if it has two words */
+	struct module *types;   /* --types, or NULL */
 
 	/* The locator of the expression in hand: an argument of a return takes all that is read
 	 * through it to the entry. */

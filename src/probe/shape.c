@@ -512,13 +512,11 @@ static const struct vtype *shape_declared_array(struct shaper *s, struct ctype t
 {
 	struct builder *b = builder_of(s);
 	struct container elements = { ctype_target(type) };
-	struct die array = types_peel(&type.die);
 	uint64_t stride;
 
-	if (ctype_count(type) == TYPE_UNKNOWN_COUNT && !type.dimension &&
-	    !ctype_is_char(elements.element, false) && ctype_size(elements.element, &stride) &&
-	    place_address(b, place, 0, &elements.data)) {
-		elements.count = locate_array_count(s->locator, &array);
+	if (ctype_count(type) == TYPE_UNKNOWN_COUNT && !ctype_is_char(elements.element, false) &&
+	    ctype_size(elements.element, &stride) && place_address(b, place, 0, &elements.data)) {
+		elements.count = locate_array_count(s->locator, type);
 		if (!build_status(b, elements.count) &&
 		    !build_status(b, build_peek(b, elements.data, 1)))
 			return shape_container(s, &elements);

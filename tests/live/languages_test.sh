@@ -35,6 +35,11 @@ rust() {
 	matches out 'variant=Dot, Line=<not in scope>, Square=<not in scope>.*variant=None'
 	matches out 'variant=Line, Line=.__0=-4., Square=<not in scope>.*variant=Some, Some=.__0=0x'
 	matches out 'variant=Square, Line=<not in scope>, Square=.side=9.'
+	run 0 vartap trace 'kinds::crowd $params' -- ./program
+	matches out 'boxed="box" late=(\[7, 8, 9\]|<unsupported>)$'
+	[ "$1" = 0 ] || return 0
+	run 0 vartap trace 'kinds::crowd%return $retval' -- ./program
+	has out '$retval="A"'
 }
 
 go_values() {

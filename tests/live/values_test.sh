@@ -55,10 +55,40 @@ variable_length_array() {
 	shows "$(at 'all squared') squares" 'squares=[0, 1, 4]' 'squares=[0, 1, 4, 9]'
 }
 
+rows_of_variable_length() {
+	build gcc -O0
+	shows "$(at 'with both bounds') cells[1][1] cells[1]" \
+		'cells[1][1]=13 cells[1]=[12, 13]' 'cells[1][1]=14 cells[1]=[13, 14, 15]'
+}
+
+as_clang_optimises() {
+	build clang -O2
+	refuses 'halved%return $retval' 'optimized out'
+	shows 'frameless copy' 'copy={words=[5, 1, 7, 8]}' 'copy={words=[5, 2, 7, 8]}'
+	shows 'choose is_on' is_on=false is_on=true
+}
+
 string_behind_an_entry_value() {
 	build gcc -O2
 	shows "$(at 'only the entry knows') order->customer:string" \
 		'order->customer="ann"' 'order->customer="ann"'
+}
+
+entry_value_in_the_callers_frame() {
+	build gcc -O2
+	shows "$(at 'frame has it') *extent" '*extent={start=60, length=1}' '*extent={start=60, length=2}'
+}
+
+# Both units inline one function of a header, and each has a static of the same name.
+statics_after_lto() {
+	need_root
+	need g++
+	for unit in first second; do
+		cp "$ROOT/fixtures/values/units.cc" $unit.cc
+		g++ -g -O2 -flto -I"$ROOT/fixtures/values" -DUNIT=$unit -c $unit.cc
+	done
+	g++ -g -O2 -flto -o program first.o second.o
+	shows 'note amount own' 'amount=11 own=5' 'amount=12 own=6'
 }
 
 argument_by_convention() {
@@ -166,7 +196,11 @@ check arguments clang -O0 -fomit-frame-pointer
 check arguments gcc -O2 -no-pie
 check arguments gcc -O2 -fuse-ld=gold
 check arguments clang -O2 -fuse-ld=lld
+check rows_of_variable_length
+check as_clang_optimises
 check string_behind_an_entry_value
+check entry_value_in_the_callers_frame
+check statics_after_lto
 check argument_by_convention
 check shrink_wrapped
 check untracked_by_gcc
