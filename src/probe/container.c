@@ -109,6 +109,20 @@ static bool open_as(struct builder *b, const struct layout *layout, struct die t
 	return true;
 }
 
+/* clang leaves std::string's members to the library's debug info. Their places are in the ABI. */
+static bool open_plain_string(struct builder *b, const char *name, struct place place,
+			      struct container *out)
+{
+	if (!str_starts(name, layouts[0].prefix) || !str_ends(name, " std::allocator<char> >") ||
+	    strstr(name, ">::"))
+		return false;
+	*out = (struct container){ .is_text = true };
+	ctype_builtin("char", b->elf->arch, &out->element);
+	out->data = place_word(b, place, 64);
+	out->count = place_word(b, place_after(b, place, 64), 64);
+	return true;
+}
+
 bool container_open(struct builder *b, struct ctype type, struct place place, struct container *out)
 {
 	if (ctype_kind(type) != CTYPE_STRUCT)
@@ -125,6 +139,7 @@ bool container_open(struct builder *b, struct ctype type, struct place place, st
 	for (size_t i = 0; name && i < COUNT(layouts); i++)
 		if (layouts[i].language == language && layouts[i].go_kind == go_kind &&
 		    str_starts(name, layouts[i].prefix))
-			return open_as(b, &layouts[i], die, place, out);
+			return open_as(b, &layouts[i], die, place, out) ||
+			       open_plain_string(b, name, place, out);
 	return false;
 }

@@ -237,6 +237,27 @@ bool convention_parameter(struct builder *b, const struct die *function,
 	return false;
 }
 
+struct place convention_stack_argument(struct builder *b, const struct die *variable,
+				       struct place slot)
+{
+	struct ctype type = ctype_of(variable);
+	enum ctype_kind kind = ctype_kind(type);
+	uint64_t size, passing;
+
+	if (str_starts(variable->unit->producer, "GNU") || variable->unit->language == DW_LANG_Go ||
+	    (kind != CTYPE_STRUCT && kind != CTYPE_ARRAY))
+		return slot;
+
+	struct die die = types_complete(&type.die);
+	if (die_number(&die, DW_AT_calling_convention, &passing) &&
+	    passing == DW_CC_pass_by_reference)
+		return place_in_memory(b, place_word(b, slot, 64));
+	/* Nothing says how Rust passes an aggregate, or how a class that is only declared goes. */
+	if (!ctype_size(type, &size) || (variable->unit->language == DW_LANG_Rust && size > 8))
+		return place_missing(b, VALUE_UNSUPPORTED);
+	return slot;
+}
+
 /* Gives each scalar a register of its own, from regs[*used] on. False if they do not fit. */
 static bool spread(struct builder *b, const struct leaves *leaves, const uint8_t *regs,
 		   size_t n_regs, size_t *used, struct place *place)

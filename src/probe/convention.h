@@ -22,3 +22,8 @@ struct die_list convention_go_results(const struct die *function, struct arena *
 /* One of a Go function's results. */
 struct place convention_go_result(struct builder *b, const struct die *function,
 				  const struct die *result);
+
+/* Where an argument is that the debug info puts in `slot`, among those passed on the stack. Of one
+ * that is passed by its address, LLVM describes the address's slot as the argument itself. */
+struct place convention_stack_argument(struct builder *b, const struct die *variable,
+				       struct place slot);

@@ -153,61 +153,6 @@ static node frame_base(struct evaluator *ev)
 	return word;
 }
 
-static node read_slot(struct locator *l, const struct elf_reloc *slot)
-{
-	return build_read(builder_of(l), build_address(builder_of(l), slot->vaddr), 8);
-}
-
-/* A library reaches what it exports through its GOT, since the program may hold the live copy. */
-static node global(struct evaluator *ev, uint64_t vaddr)
-{
-	struct locator *l = (struct locator *)ev;
-	struct module *m = l->site->module;
-	const struct elf_segment *segment = elf_segment_at(m->elf, vaddr);
-	size_t n = 0;
-
-	/* The linker leaves 0 or -1 for what it dropped. */
-	if (!segment || !vaddr)
-		return vaddr && elf_segment_at(m->elf, vaddr - 1)
-			       ? build_address(ev->builder, vaddr)
-			       : build_missing(ev->builder, VALUE_OPTIMIZED_OUT);
-
-	const struct elf_reloc *relocs = m->elf->is_library ? elf_relocs(m->elf, &n) : NULL;
-	for (size_t i = 0; i < n; i++) {
-		struct symbol_list named = { 0 };
-
-		if (relocs[i].kind != ELF_RELOC_GOT || !relocs[i].symbol)
-			continue;
-		symbols_named(module_symbols(m), relocs[i].symbol, ev->builder->arena, &named);
-		for (size_t j = 0; j < named.n; j++) {
-			const struct symbol *s = named.at[j];
-
-			if (s->is_exported && s->kind == SYMBOL_DATA && vaddr - s->vaddr < s->size)
-				return build_with(ev->builder, OP_ADD, read_slot(l, &relocs[i]),
-						  vaddr - s->vaddr);
-		}
-	}
-	return build_address(ev->builder, vaddr);
-}
-
-node locate_symbol(struct locator *l, const struct symbol *symbol, const char *name)
-{
-	size_t n;
-
-	if (symbol)
-		return symbol->kind == SYMBOL_TLS ? build_missing(builder_of(l), VALUE_THREAD_LOCAL)
-						  : global(&l->evaluator, symbol->vaddr);
-
-	const struct elf_reloc *relocs = elf_relocs(l->site->module->elf, &n);
-	for (size_t i = 0; i < n; i++) {
-		if (!relocs[i].symbol || !str_equal(relocs[i].symbol, name) || relocs[i].addend)
-			continue;
-		if (relocs[i].kind == ELF_RELOC_GOT)
-			return read_slot(l, &relocs[i]);
-	}
-	return build_missing(builder_of(l), VALUE_OPTIMIZED_OUT);
-}
-
 static node variable_word(struct evaluator *ev, const struct die *variable)
 {
 	struct die type = types_of(variable);
@@ -309,7 +254,7 @@ void locate_init(struct locator *l, struct builder *b, const struct site *site,
 {
 	const struct body_insn *first = body_insn_at(body, body->entry);
 
-	*l = (struct locator){ { b, frame_base, cfa, global, variable_word, ENTRY_UNKNOWN,
+	*l = (struct locator){ { b, frame_base, cfa, locate_address, variable_word, ENTRY_UNKNOWN,
 				 dropped_argument },
 			       site,
 			       body,
@@ -505,25 +450,6 @@ static struct place constant_place(struct builder *b, const struct attr *constan
 	return place;
 }
 
-static struct place declared_place(struct locator *l, const struct die *variable)
-{
-	struct builder *b = builder_of(l);
-	const char *name =
-		die_linkage_name(variable) ? die_linkage_name(variable) : die_name(variable);
-	struct symbol_list named = { 0 };
-	const struct symbol *symbol = NULL;
-
-	if (!name || !die_flag(variable, DW_AT_external))
-		return place_missing(b, VALUE_OPTIMIZED_OUT);
-	symbols_named(module_symbols(l->site->module), name, b->arena, &named);
-	for (size_t i = 0; i < named.n; i++)
-		if (named.n == 1 || (named.at[i]->is_global && !named.at[i]->is_old_version))
-			symbol = named.at[i];
-	if (!symbol && named.n)
-		return place_missing(b, VALUE_OPTIMIZED_OUT);
-	return place_in_memory(b, locate_symbol(l, symbol, name));
-}
-
 static bool is_call_out(const struct body *body, const struct insn *insn)
 {
 	return insn->kind == INSN_INDIRECT_CALL ||
@@ -609,20 +535,13 @@ static struct place or_as_passed(struct locator *l, const struct die *variable, 
 	return passed;
 }
 
-/* Rust passes an aggregate by its address. Where that goes on the stack, rustc describes the
- * address's slot as the aggregate itself. */
-static bool may_be_its_address(struct locator *l, const struct die *variable,
-			       struct bytes expression)
+static bool is_stack_argument(struct locator *l, struct bytes expression)
 {
-	struct ctype type = ctype_of(variable);
 	bool is_whole = false;
 	struct slot slot;
-	uint64_t size;
 
-	return variable->unit->language == DW_LANG_Rust && ctype_kind(type) != CTYPE_SCALAR &&
-	       ctype_size(type, &size) && size > 8 && expression.n &&
-	       expression.at[0] == DW_OP_fbreg && !own_slot_of(l, expression, &slot, &is_whole) &&
-	       is_whole;
+	return l->site->scopes.n && expression.n && expression.at[0] == DW_OP_fbreg &&
+	       !own_slot_of(l, expression, &slot, &is_whole) && is_whole;
 }
 
 static struct place described_place(struct locator *l, const struct die *variable)
@@ -636,7 +555,7 @@ static struct place described_place(struct locator *l, const struct die *variabl
 		if (die_attr(variable, DW_AT_const_value, &constant))
 			return constant_place(b, &constant, variable);
 		return die_flag(variable, DW_AT_declaration)
-			       ? declared_place(l, variable)
+			       ? locate_declared(l, variable)
 			       : place_missing(b, VALUE_OPTIMIZED_OUT);
 	}
 
@@ -648,12 +567,14 @@ static struct place described_place(struct locator *l, const struct die *variabl
 	    (arrival_register(l, variable) != reg ||
 	     !prologue_keeps(l->body, l->vaddr, reg, b->arena)))
 		return place_missing(b, VALUE_OPTIMIZED_OUT);
-	if (l->site->scopes.n && may_be_its_address(l, variable, location->expression))
-		return place_missing(b, VALUE_UNSUPPORTED);
 	if (is_single(&list) && l->site->scopes.n &&
 	    is_not_stored(l, variable, location->expression, &instead))
 		return instead;
-	return evaluate_place(&l->evaluator, location->expression, location->unit);
+
+	struct place place = evaluate_place(&l->evaluator, location->expression, location->unit);
+	return is_stack_argument(l, location->expression)
+		       ? convention_stack_argument(b, variable, place)
+		       : place;
 }
 
 struct place locate_variable(struct locator *l, const struct die *variable)

@@ -30,6 +30,12 @@ void locate_init(struct locator *l, struct builder *b, const struct site *site,
 
 struct place locate_variable(struct locator *l, const struct die *variable);
 
+/* Of data at a link-time address; `ev` is a locator's. */
+node locate_address(struct evaluator *ev, uint64_t vaddr);
+
+/* A variable that the debug info only declares. */
+struct place locate_declared(struct locator *l, const struct die *variable);
+
 /* A symbol of this file or, with no `symbol`, one that it imports as `name`. */
 node locate_symbol(struct locator *l, const struct symbol *symbol, const char *name);
 

@@ -102,6 +102,24 @@ static struct object member_of(struct resolver *r, struct object whole,
 				shape_member(builder_of(r), whole.place, member) };
 }
 
+/* A constant of a class may be described nowhere else. */
+static bool find_class_constant(struct resolver *r, struct ctype type, const char *name,
+				struct object *out)
+{
+	struct die class = types_complete(&type.die), child;
+	struct attr constant;
+
+	DIE_EACH_CHILD(child, &class)
+	{
+		if (die_name(&child) && str_equal(die_name(&child), name) &&
+		    die_own_attr(&child, DW_AT_const_value, &constant)) {
+			*out = locate(r, &child, false);
+			return true;
+		}
+	}
+	return false;
+}
+
 static bool find_local(struct resolver *r, const char *name, struct suggest *near,
 		       struct object *out)
 {
@@ -129,6 +147,8 @@ static bool find_local(struct resolver *r, const char *name, struct suggest *nea
 					 &member);
 			return true;
 		}
+		if (ctype_kind(type) == CTYPE_STRUCT && find_class_constant(r, type, name, out))
+			return true;
 	}
 	return false;
 }

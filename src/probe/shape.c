@@ -524,6 +524,18 @@ static const struct vtype *shape_declared_array(struct shaper *s, struct ctype t
 	return shape_array(s, elements.element, place, ctype_count(type));
 }
 
+/* An offset, or for a method two words. */
+static const struct vtype *shape_member_pointer(struct shaper *s, struct ctype type,
+						struct place place)
+{
+	uint64_t size;
+
+	if (types_peel(&type.die).tag != DW_TAG_ptr_to_member_type || !ctype_size(type, &size))
+		return shape_missing(s, VALUE_UNSUPPORTED);
+	return size > 8 ? shape_array(s, ctype_plain(VT_HEX, 8), place, 2)
+			: shape_scalar(s, value_scalar_type(VT_HEX, 8), place);
+}
+
 const struct vtype *shape_object(struct shaper *s, struct ctype type, struct place place)
 {
 	struct container container;
@@ -552,7 +564,7 @@ const struct vtype *shape_object(struct shaper *s, struct ctype type, struct pla
 			return shape_container(s, &container);
 		return shape_struct(s, type, place);
 	default:
-		return shape_missing(s, VALUE_UNSUPPORTED);
+		return shape_member_pointer(s, type, place);
 	}
 	return shape_scalar(s, value_scalar_type(VT_POINTER, 8), place);
 }

@@ -26,6 +26,13 @@ cxx_view_and_index() {
 		'why="so" prices[at]=<outside the window>'
 }
 
+cxx_as_clang_describes_it() {
+	need_root
+	[ "$(uname -m)" = x86_64 ] || skip "the fixture fills x86-64's argument registers"
+	fixture program values/classes.cc clang++ "$1" -g -std=c++17
+	shows 'shop::Till::ring late limit chosen' 'late="late" limit=-7 chosen=0x8'
+}
+
 rust() {
 	need_root
 	fixture program values/kinds.rs rustc -g -C opt-level="$1"
@@ -56,6 +63,8 @@ check cxx g++ -O2 -fno-ipa-sra
 check cxx g++ -O0 -gdwarf-4 -fdebug-types-section
 check cxx clang++ -O0 -fstandalone-debug
 check cxx_view_and_index
+check cxx_as_clang_describes_it -O0
+check cxx_as_clang_describes_it -O2
 check rust 0
 check rust 2
 check go_values

@@ -14,6 +14,7 @@ import gdb
 WORD = 2**64 - 1
 MOST_TEXT, MOST_ELEMENTS = 256, 32
 MADE_UP = re.compile(r"__(func|FUNCTION|PRETTY_FUNCTION)__$|__(for_)?(range|begin|end)\d*$|__vla_")
+NOT_LOADED = re.compile("__evoke_link_warning")  # gdb shows the ELF header for these
 REGISTERS = "rax rdx rcx rbx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15".split()
 OPERATORS = {"plus": operator.add, "minus": operator.sub, "mul": operator.mul,
              "and": operator.and_, "or": operator.or_, "xor": operator.xor,
@@ -159,6 +160,8 @@ def is_leftover(symbol, frame):
     pc, sp, entry = frame.pc(), int(frame.read_register("rsp")), entry_of(frame.pc())
     rows = sorted(row.pc for row in gdb.find_pc_line(entry).symtab.linetable() if row.pc > entry)
     in_prologue = entry <= pc < (rows[0] if rows else entry + 1)
+    if pc == entry and not symbol.is_argument and abs(address - sp) < 2**20:
+        return True  # from clang's frame base, which is not set yet, gdb reads the caller's frame
     red_zone = 0 if makes_calls(pc) else 128
     return sp - 2**20 < address < sp - red_zone or in_prologue and (
         sp - red_zone <= address < frame_top(frame) or "$rbp" in location_text(symbol.name, pc))
@@ -278,7 +281,8 @@ def expressions(symbols, frame):
     block = gdb.block_for_pc(frame.pc())
     statics = sorted({symbol.name for outer in (block.static_block, block.global_block)
                       for symbol in outer if symbol.is_variable and 0 < symbol.type.sizeof <= 64
-                      and re.fullmatch(r"[\w:]+", symbol.name)} - set(symbols))
+                      and re.fullmatch(r"[\w:]+", symbol.name)
+                      and not NOT_LOADED.match(symbol.name)} - set(symbols))
     for name in rng.sample(statics, min(len(statics), 1)):
         with contextlib.suppress(gdb.error):
             symbol = gdb.lookup_symbol(name, block)[0]

@@ -71,7 +71,7 @@ def same_text(ours, text, is_cut):
 
 class Subject:
     """A private file to probe, and a command that runs its code."""
-    environment, is_verbose = [], False
+    environment = []
 
     def __init__(self, file, *command):
         self.file = os.path.abspath(file)
@@ -108,8 +108,8 @@ class Subject:
         found, has_started = collections.defaultdict(list), False
         for line in text.split("\n")[:-1]:
             hit = json.loads(line)
-            has_started |= hit["event"] == "started"
-            if has_started and hit["event"] != "started":
+            has_started |= hit["event"] == "a_start"
+            if has_started and hit["event"] != "a_start":
                 found[hit["event"]].append(hit)
         return found
 
@@ -123,11 +123,9 @@ class Subject:
             try:
                 self.vartap("trace", "--json", "-o", "hits", "-m", "16M", *options,
                             *self.start_probe(), "-x",
-                            self.command[0], "started=main+0", "-x", self.file, *specs)
+                            self.command[0], "a_start=main+0", "-x", self.file, *specs)
                 return self.hits(Path("hits").read_text())
             except RuntimeError as error:
-                if self.is_verbose:
-                    print("  refused:", str(error).strip()[-300:].replace("\n", ""), flush=True)
                 if self.drop_refused(str(error), points, asked):
                     continue
                 words = re.findall(r"[\w.:]*\w", str(error))
@@ -151,7 +149,7 @@ class Subject:
     def record(self, points, asked):
         group = f"values_{os.getpid()}"
         try:
-            run(VARTAP, "probe", "-x", self.command[0], "-a", f"{group}:started=main+0")
+            run(VARTAP, "probe", "-x", self.command[0], "-a", f"{group}:a_start=main+0")
             if self.start:
                 run(VARTAP, "probe", "-x", self.command[0], "-a", f"{group}:loaded={self.start}")
             run(VARTAP, "probe", "-x", self.file,
@@ -298,7 +296,8 @@ def compare(subject, label, theirs, hits, options):
     rest = ", ".join(f"{counts[kind]} {kind}" for kind in
                      (WRONG, "beyond gdb", "unproven", "leftovers", "unsteady"))
     print(f"  {label}: {len(firsts)} sites, {counts[AGREES]} of {total} values "
-          f"({counts[AGREES] / max(total, 1):.1%}), {rest}", *notes, sep="\n", flush=True)
+          f"({counts[AGREES] / max(total, 1):.1%}; with leftovers as misses "
+          f"{counts[AGREES] / max(total + counts['leftovers'], 1):.1%}), {rest}", *notes, sep="\n", flush=True)
     return total and not counts[WRONG] and counts[AGREES] >= LEAST_SHARE * total
 
 
@@ -409,7 +408,7 @@ def main():
     parser.add_argument("--env", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("command", nargs="*")
     options = parser.parse_args()
-    Subject.environment, Subject.is_verbose = options.env, options.verbose
+    Subject.environment = options.env
     if options.library:
         options.command[0] = os.path.abspath(options.command[0])
         return check(library, options)
