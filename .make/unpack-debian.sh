@@ -1,7 +1,8 @@
 #!/bin/sh
 # unpack-debian.sh ARCH PACKAGE FOLDER
 # Unpacks a Debian package into FOLDER; of a kernel's meta-package, only the kernel that it stands
-# for today, as FOLDER/vmlinuz. It needs no root, and apt's state is a private one beside FOLDER.
+# for today, as FOLDER/vmlinuz and FOLDER/overlay.ko. It needs no root, and apt's state is a private
+# one beside FOLDER.
 set -eu
 arch=$1 package=$2
 mkdir -p "$(dirname "$3")"
@@ -53,7 +54,10 @@ mkdir "$work/files"
 case $package in
 linux-image-*)
 	dpkg-deb --fsys-tarfile "$work"/*.deb |
-		tar -xO --wildcards './boot/vmlinuz-*' >"$work/files/vmlinuz"
+		tar -x -C "$work" --wildcards './boot/vmlinuz-*' '*/overlayfs/overlay.ko*'
+	mv "$work"/boot/vmlinuz-* "$work/files/vmlinuz"
+	find "$work" -name 'overlay.ko*' -exec xz -dcf {} + >"$work/module"
+	mv "$work/module" "$work/files/overlay.ko"
 	;;
 *) dpkg-deb -x "$work"/*.deb "$work/files" ;;
 esac

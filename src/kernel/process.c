@@ -298,11 +298,11 @@ static bool same_file(const char *one, const char *other)
 
 /* The device is not compared: on btrfs and overlayfs, a mapping's is not the one that stat gives.
  */
-static bool has_inode(const char *path, uint64_t inode)
+static bool has_inode(const char *path, const struct record_mapping *m)
 {
 	struct stat st;
 
-	return stat(path, &st) == 0 && S_ISREG(st.st_mode) && st.st_ino == inode;
+	return stat(path, &st) == 0 && S_ISREG(st.st_mode) && record_maps_inode(m, st.st_ino);
 }
 
 static const char *map_files_link(uint32_t tid, const struct record_mapping *m, struct arena *a)
@@ -338,7 +338,7 @@ const char *process_mapped_file(uint32_t pid, const struct record_mapping *m, st
 
 	uint32_t tid = live_thread(pid);
 	const char *link = map_files_link(tid, m, a);
-	if (!link || !has_inode(link, m->inode))
+	if (!link || !has_inode(link, m))
 		link = link_to_any_piece(tid, m, a);
 	/* The plain name is better, since it outlives the process. */
 	if (link)
@@ -346,10 +346,10 @@ const char *process_mapped_file(uint32_t pid, const struct record_mapping *m, st
 
 	const char *root = process_root(pid, a);
 	const char *named = arena_printf(a, "%s%s", root ? root : "", m->path);
-	if (has_inode(named, m->inode))
+	if (has_inode(named, m))
 		return named;
 	link = arena_strdup(a, proc_path(tid, "exe").text);
-	return has_inode(link, m->inode) ? link : NULL;
+	return has_inode(link, m) ? link : NULL;
 }
 
 static uint64_t namespace_of(uint32_t pid, const char *name)
@@ -416,7 +416,7 @@ int process_open_in_root(const struct held_root *root, const struct record_mappi
 	int fd = rooted_open(root->path, is_prefixed ? m->path + n : m->path);
 	struct stat st;
 
-	if (fd < 0 || (fstat(fd, &st) == 0 && st.st_ino == m->inode))
+	if (fd < 0 || (fstat(fd, &st) == 0 && record_maps_inode(m, st.st_ino)))
 		return fd;
 	close(fd);
 	return -1;

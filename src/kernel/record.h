@@ -13,6 +13,13 @@ struct record_mapping {
 	const char *path;
 };
 
+/* `inode` is as stat gives it. With xino, overlayfs puts the layer's number into its top bits, and
+ * a mapping may lack them. */
+static inline bool record_maps_inode(const struct record_mapping *m, uint64_t inode)
+{
+	return m->inode == inode || m->inode == bits_low(inode, 52);
+}
+
 /* What a record lacks is zero. Everything is borrowed from the record's bytes. */
 struct record {
 	uint32_t type; /* PERF_RECORD_*; an MMAP is given as an MMAP2 */

@@ -11,7 +11,7 @@ static uint64_t first_address(const struct mapping_list *mappings, uint64_t inod
 	for (size_t i = 0; i < mappings->n; i++) {
 		const struct record_mapping *m = &mappings->at[i];
 
-		if (m->inode == inode && m->prot & prot && offset >= m->offset &&
+		if (record_maps_inode(m, inode) && m->prot & prot && offset >= m->offset &&
 		    offset - m->offset < m->length)
 			return m->start + (offset - m->offset);
 	}

@@ -136,7 +136,7 @@ void started_note_mapping(struct tap *t, const struct record *r)
 		const struct channel *c = t->events.at[i];
 
 		if (!c->event.started_only || !c->handles.n || r->time <= c->opened_at ||
-		    r->mapping.inode != c->event.semaphore.inode)
+		    !record_maps_inode(&r->mapping, c->event.semaphore.inode))
 			continue;
 		notice_warning(
 			"process %u loaded %s anew, so marker %s is not traced there; to trace "

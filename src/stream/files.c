@@ -251,7 +251,7 @@ bool files_is_running(const struct module *m)
 
 		process_mappings(pids.at[i], &scratch, &mappings, &ignored);
 		for (size_t j = 0; j < mappings.n; j++)
-			found |= mappings.at[j].inode == m->elf->inode &&
+			found |= record_maps_inode(&mappings.at[j], m->elf->inode) &&
 				 mappings.at[j].prot & PROT_EXEC;
 		arena_free(&scratch);
 	}
@@ -276,7 +276,7 @@ static void warn_of_older_copies(const struct module *m)
 
 		process_mappings(pids.at[i], &scratch, &mappings, &ignored);
 		for (size_t j = 0; j < mappings.n; j++)
-			is_older |= mappings.at[j].inode != m->elf->inode &&
+			is_older |= !record_maps_inode(&mappings.at[j], m->elf->inode) &&
 				    str_equal(mappings.at[j].path, m->path);
 		if (is_older && !process_root(pids.at[i], &scratch) && !n++)
 			first = pids.at[i];

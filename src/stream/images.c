@@ -153,7 +153,7 @@ static struct elf *open_file(struct images *all, uint32_t pid, const struct reco
 			warn_once(all, m->path, "cannot be opened");
 		return NULL;
 	}
-	if (is_certain || elf->inode == m->inode)
+	if (is_certain || record_maps_inode(m, elf->inode))
 		return elf;
 	warn_once(all, m->path, "is no longer the file that was mapped: its inode differs");
 	elf_close(elf);

@@ -64,7 +64,7 @@ static const char *find_probed_file(const struct state *state, struct arena *a)
 
 		process_mappings(pids.at[i], &scratch, &mappings, &ignored);
 		for (size_t j = 0; !found && j < mappings.n; j++) {
-			if (mappings.at[j].inode != state->inode)
+			if (!record_maps_inode(&mappings.at[j], state->inode))
 				continue;
 
 			const char *path = process_mapped_file(pids.at[i], &mappings.at[j], a);

@@ -36,6 +36,7 @@ add_system() {
 	for package in "$kernel" busybox-static util-linux libcap-ng0; do
 		[ -d "$debian/$package" ] || .make/unpack-debian.sh "$arch" "$package" "$debian/$package"
 	done
+	put "$debian/$kernel/overlay.ko" overlay.ko
 	put "$debian/busybox-static/bin/busybox" bin/busybox
 	put "$debian/util-linux/usr/bin/setpriv" usr/bin/setpriv
 	put "$(find "$debian/libcap-ng0" -name libcap-ng.so.0)" lib/libcap-ng.so.0
