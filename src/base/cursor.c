@@ -4,6 +4,17 @@ uint64_t cursor_uleb_long(struct cursor *c)
 {
 	uint64_t value = 0;
 
+	/* Up to nine bytes cannot overflow. */
+	for (size_t i = 0, n = MIN(cursor_left(c), 9); i < n; i++) {
+		uint8_t byte = c->base[c->pos + i];
+
+		value |= (uint64_t)(byte & 0x7f) << 7 * i;
+		if (byte < 0x80) {
+			c->pos += i + 1;
+			return value;
+		}
+	}
+	value = 0;
 	for (unsigned shift = 0; !c->bad; shift = MIN(shift + 7, 64)) {
 		uint8_t byte = cursor_u8(c);
 		uint64_t bits = byte & 0x7f;

@@ -96,22 +96,41 @@ void out_repeat(struct out *o, char c, size_t n)
 	o->len += n;
 }
 
+/* Eight digits, the first in the lowest byte, each as a number. Splits them in halves three times,
+ * all lanes at once; the multipliers divide by 100 and by 10. */
+static uint64_t eight_digits(uint32_t value)
+{
+	uint64_t fours = value / 10000 | (uint64_t)(value % 10000) << 32;
+	uint64_t hundreds = (fours * 10486 >> 20) & UINT64_C(0x7f0000007f);
+	uint64_t twos = hundreds | (fours - 100 * hundreds) << 16;
+	uint64_t tens = (twos * 103 >> 10) & UINT64_C(0x000f000f000f000f);
+
+	return tens | (twos - 10 * tens) << 8;
+}
+
 void out_padded(struct out *o, uint64_t value, unsigned width, char pad)
 {
-	unsigned digits = 1;
+	const uint64_t ones = UINT64_MAX / 255, limit = 100000000;
 
-	for (uint64_t limit = 10; digits < 20 && value >= limit; limit *= 10)
-		digits++;
-	width = MAX(width, digits);
+	if (value >= limit) {
+		out_padded(o, value / limit, width - MIN(width, 8), pad);
+		out_padded(o, value % limit, 8, '0');
+		return;
+	}
+	if (width > 8) {
+		out_repeat(o, pad, width - 8);
+		width = 8;
+	}
 
-	char *start = out_reserve(o, width), *at = start + width;
-	do {
-		*--at = (char)('0' + value % 10);
-		value /= 10;
-	} while (value);
-	while (at > start)
-		*--at = pad;
-	o->len += width;
+	uint64_t digits = eight_digits((uint32_t)value);
+	unsigned n_zeros = (unsigned)__builtin_ctzll(digits | UINT64_C(1) << 56) / 8;
+	uint64_t is_pad = bits_low(UINT64_MAX, 8 * n_zeros);
+	uint64_t text = ((digits + '0' * ones) & ~is_pad) | ((uint8_t)pad * ones & is_pad);
+	unsigned length = MAX(width, 8 - n_zeros);
+
+	text >>= 8 * (8 - length);
+	memcpy(out_reserve(o, 8), &text, 8);
+	o->len += length;
 }
 
 void out_u64(struct out *o, uint64_t value)

@@ -43,7 +43,7 @@ static inline char *out_reserve(struct out *o, size_t n)
 static inline void out_bytes(struct out *o, const void *at, size_t n)
 {
 	if (n)
-		memcpy(out_reserve(o, n), at, n);
+		bytes_copy(out_reserve(o, n), at, n);
 	o->len += n;
 }
 

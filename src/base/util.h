@@ -44,6 +44,26 @@ static inline bool bytes_equal(const void *a, const void *b, size_t n)
 	return i == n;
 }
 
+/* musl's memcpy() is slow to start, and most copies are short. */
+static inline void bytes_copy(void *to, const void *from, size_t n)
+{
+	uint8_t *x = to;
+	const uint8_t *y = from;
+
+	if (__builtin_constant_p(n) || n > 32) {
+		memcpy(x, y, n);
+	} else if (n >= 16) {
+		memcpy(x, y, 16);
+		memcpy(x + n - 16, y + n - 16, 16);
+	} else if (n >= 8) {
+		memcpy(x, y, 8);
+		memcpy(x + n - 8, y + n - 8, 8);
+	} else {
+		for (size_t i = 0; i < n; i++)
+			x[i] = y[i];
+	}
+}
+
 static inline bool str_starts(const char *text, const char *prefix)
 {
 	return strncmp(text, prefix, strlen(prefix)) == 0;

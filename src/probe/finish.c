@@ -1,6 +1,7 @@
 #include "probe/finish.h"
 
 #include "arch/arch.h"
+#include "base/scan.h"
 
 /* No page is smaller, and Linux maps nothing below it. */
 #define PAGE 4096
@@ -146,7 +147,7 @@ static enum value_status status_of_bytes(const struct result *read, size_t size)
 static void take_string(const struct finish *f, const struct result *peek, size_t room,
 			struct value_head *head)
 {
-	size_t length = strnlen((const char *)peek->bytes, room + 1);
+	size_t length = scan_for_nul_or((struct bytes){ peek->bytes, room + 1 }, 0);
 	uint64_t end = head->address + length;
 	/* Only at its start or at a page's can a fault pass for the string's end. */
 	bool faulted = length <= room && (!length || end % PAGE == 0) &&
@@ -207,7 +208,7 @@ static enum value_status run_headed(const struct finish *f, const struct step *s
 		head.status = (uint8_t)status_of_bytes(&f->results[step->op], room + 1);
 	} else {
 		take_string(f, &f->results[step->op], room, &head);
-		memcpy(content, f->results[step->op].bytes, head.length);
+		bytes_copy(content, f->results[step->op].bytes, head.length);
 	}
 	memcpy(to, &head, sizeof(head));
 	return status;

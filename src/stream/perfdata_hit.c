@@ -83,10 +83,20 @@ bool perfdata_hit_needs_twin(const struct event *event)
 	return false;
 }
 
+/* Adding 0x60 carries into a byte's top bit from a space on, and adding 1 only from DEL on. */
+static bool is_printable_ascii(uint64_t word)
+{
+	const uint64_t ones = UINT64_MAX / 255;
+
+	return !((word | ~(word + 0x60 * ones) | (word + ones)) & 0x80 * ones);
+}
+
 size_t perfdata_hit_plain_length(struct bytes text)
 {
 	size_t i = 0, length = 1;
 
+	while (i + 8 <= text.n && is_printable_ascii(load_le(text.at + i, 8)))
+		i += 8;
 	for (; i < text.n && length; i += length) {
 		uint8_t c = text.at[i];
 
@@ -340,7 +350,7 @@ static const uint8_t *get_slot_text(struct decoder *d, const struct vtype *type,
 		d->tail.bad = true;
 		return bytes;
 	}
-	memcpy(bytes + start, text.at, text.n);
+	bytes_copy(bytes + start, text.at, text.n);
 	if (start) {
 		struct value_head head = { .address = cursor_uleb(&d->tail), .length = text.n };
 

@@ -184,10 +184,11 @@ TEST(numbers_print_as_printf_does)
 		struct out o = { 0 };
 
 		out_padded(&o, value, 6, '0');
+		out_padded(&o, value, (unsigned)i % 24, ' ');
 		out_i64(&o, (int64_t)value);
 		out_hex(&o, value);
 		CHECK_STR(t, "digits", out_take(&o, &t->arena),
-			  arena_printf(&t->arena, "%06" PRIu64 "%" PRId64 "%" PRIx64, value,
+			  arena_printf(&t->arena, "%06" PRIu64 "%*" PRIu64 "%" PRId64 "%" PRIx64, value, i % 24, value,
 				       (int64_t)value, value));
 	}
 }
