@@ -17,6 +17,7 @@ struct batch {
 	struct named_limits limits;
 	struct hash taken; /* "GROUP:NAME" */
 	struct hash ours;  /* the plans' names in the spec at hand, each with its last suffix */
+	struct hash plain; /* the same names, all known in advance, which no suffix may make */
 	struct {
 		struct named_event *at;
 		size_t n, cap;
@@ -61,13 +62,25 @@ static const char *choose_name(struct batch *b, const struct plan *plan, struct 
 		*number = ARENA_NEW(b->context->arena, size_t);
 	for (;; ++**number) {
 		const char *name = named_numbered(plan->name, **number, b->context->arena);
-		void **taken = hash_put_str(&b->taken, full_name(b, plan->group, name));
+		const char *full = full_name(b, plan->group, name);
 
-		if (!*taken) {
-			*taken = b;
+		if (!hash_get_str(&b->taken, full) &&
+		    !(**number && hash_get_str(&b->plain, full))) {
+			*hash_put_str(&b->taken, full) = b;
 			return name;
 		}
 	}
+}
+
+static void begin_spec(struct batch *b, const struct plan *plans, size_t n)
+{
+	hash_free(&b->ours);
+	hash_free(&b->plain);
+	/* Like perf's, -D describes each spec as if it came alone. */
+	if (b->context->args->has_definition)
+		hash_free(&b->taken);
+	for (size_t i = 0; i < n && str_equal(plans[i].spec, plans->spec); i++)
+		*hash_put_str(&b->plain, full_name(b, plans[i].group, plans[i].name)) = b;
 }
 
 static bool name_events(struct batch *b, const struct plan_list *plans, struct err *e)
@@ -77,12 +90,8 @@ static bool name_events(struct batch *b, const struct plan_list *plans, struct e
 	for (size_t i = 0; i < plans->n; i++) {
 		const struct plan *plan = &plans->at[i];
 
-		if (i && !str_equal(plan->spec, plan[-1].spec)) {
-			hash_free(&b->ours);
-			/* Like perf's, -D describes each spec as if it came alone. */
-			if (b->context->args->has_definition)
-				hash_free(&b->taken);
-		}
+		if (!i || !str_equal(plan->spec, plan[-1].spec))
+			begin_spec(b, plan, plans->n - i);
 		if (scratch_is_group(plan->group))
 			return err_set(e, ERR_USAGE, "the group %s is kept for temporary probes",
 				       plan->group);
@@ -131,6 +140,7 @@ static void free_batch(struct batch *b)
 {
 	hash_free(&b->taken);
 	hash_free(&b->ours);
+	hash_free(&b->plain);
 }
 
 bool probe_define(struct probe_context *c, struct err *e)

@@ -444,6 +444,7 @@ static bool report_run(struct cmd_call *call, struct err *e)
 	r->source = perfdata_open(args->input ? args->input : perfdata_default_path(), e);
 	if (!r->source)
 		return false;
+	perfdata_show_progress(r->source);
 
 	bool ok = prepare(r, e);
 	if (ok) {

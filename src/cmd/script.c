@@ -1,5 +1,7 @@
 /* script.c - prints a recording's hits, or hands them to a Python script. */
 
+#include <unistd.h>
+
 #include "base/notice.h"
 #include "base/number.h"
 #include "cmd/stacks.h"
@@ -342,13 +344,22 @@ static bool add_stages(struct script *s, struct err *e)
 	return switches_wrap(&s->source, &args->switches, e);
 }
 
+/* A pipe may lead to a pager. */
+static bool leaves_terminal_alone(const struct out *o)
+{
+	return lseek(o->fd, 0, SEEK_CUR) >= 0 && !out_is_terminal(o);
+}
+
 /* Closes the source. */
 static bool show_recording(struct source *source, struct cmd_call *call, struct err *e)
 {
 	struct script s = { call->args, source };
 	struct err later;
 
-	bool ok = add_stages(&s, e) && open_view(&s, call, e) && show_events(&s, e);
+	bool ok = add_stages(&s, e) && open_view(&s, call, e);
+	if (ok && !s.python && leaves_terminal_alone(&s.out))
+		perfdata_show_progress(source);
+	ok = ok && show_events(&s, e);
 	if (s.python)
 		call->status = python_finish(s.python);
 	if (s.csv)

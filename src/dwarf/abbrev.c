@@ -71,6 +71,9 @@ static void note_attr(struct abbrev_table *table, struct dwarf_abbrev *abbrev,
 	case DW_AT_name:
 		abbrev->name = abbrev->n_attrs;
 		break;
+	case DW_AT_object_pointer:
+		table->has_methods = true;
+		break;
 	case DW_AT_signature:
 		abbrev->has_signature = true;
 		break;

@@ -71,7 +71,7 @@ struct dwarf_unit_private {
 	uint64_t id, type_offset; /* a split unit's id, or a type's signature and entry */
 	uint8_t type;             /* DW_UT_ */
 	bool has_id, is_tried, is_loaded, is_split_tried, is_in_aranges, is_imported;
-	bool is_marked; /* by the latest search for bytes */
+	bool is_marked, names_scope; /* by the latest search for bytes */
 	const struct abbrev_table *abbrevs;
 	struct die root;
 	struct dwarf_unit *skeleton, *split;
@@ -136,13 +136,13 @@ struct bytes units_section(const struct dwarf_unit *unit, enum dwarf_section whi
 const struct unit_list *units_of(struct dwarf_file *file);
 
 struct unit_marker {
-	bool (*test)(const void *context, struct bytes entries);
+	bool (*is_wanted)(const void *context, struct dwarf_unit *unit, struct bytes part);
 	const void *context;
 };
 
 /* Whether the file's units are many, compressed and not listed yet. A sweep then lists them and
- * marks those that pass the test, which sees them in overlapping parts. Only those stay in memory,
- * and the others come back when they are fetched or loaded. */
+ * shows each to the marker, in parts that overlap. Only those that it wants stay in memory, and the
+ * others come back when they are fetched or loaded. */
 bool units_can_sweep(struct dwarf_file *file);
 void units_sweep(struct dwarf_file *file, struct unit_marker marker);
 bool units_fetch(struct dwarf_file *file, uint64_t start, uint64_t end);
@@ -202,6 +202,7 @@ struct abbrev_table {
 	struct dwarf_abbrev *at;
 	size_t n, cap;
 	bool has_far_origins;   /* an entry may take its name from another unit */
+	bool has_methods;       /* as C++ with its types has */
 	bool has_short_origins; /* or from its own, by an offset of under 4 bytes or of any length
 				 */
 };

@@ -2,6 +2,7 @@
 #include "dwarf/lines.h"
 
 #include "base/glob.h"
+#include "base/progress.h"
 #include "base/sort.h"
 #include "dwarf/internal.h"
 
@@ -506,9 +507,13 @@ void lines_units_using(struct dwarf *dw, const char *wanted, struct arena *a,
 		       struct die_list *roots)
 {
 	const struct unit_list *units = units_of(dw->main);
+	struct progress progress = { "reading line tables of", dw->path };
 
 	units_fetch(dw->main, 0, UINT64_MAX);
-	for (size_t i = 0; i < units->n; i++)
+	for (size_t i = 0; i < units->n; i++) {
+		progress_step(&progress, i, units->n);
 		if (units_load_compiled(units->at[i]) && lists_file(units->at[i], wanted))
 			*ARENA_PUSH(a, roots) = split_resolve(units->at[i])->private->root;
+	}
+	progress_end(&progress);
 }

@@ -24,6 +24,7 @@ struct search {
 	enum target target;
 	const char *name;
 	bool is_glob;
+	const char *scope;   /* or NULL */
 	struct bytes prefix; /* how every matching name starts */
 	bool (*take)(const struct die *die, void *context);
 	void *context;
@@ -31,7 +32,7 @@ struct search {
 	struct arena scratch;
 	struct unit_list passed; /* by the first stage */
 	struct hash matches;
-	struct needles *spellings; /* of the name, in the file at hand */
+	struct needles *spellings; /* of the name and of the scope, in the file at hand */
 	struct needles *found;     /* entries with the name, which others may point to */
 	struct needles *near;      /* two, for sift_unit() */
 	bool has_far_origins, is_over;
@@ -277,18 +278,44 @@ static bool sift_unit(struct search *s, struct dwarf_unit *unit, const struct ne
 	return true;
 }
 
-static void set_name_needles(const struct search *s, struct dwarf_file *file)
+static void set_needles(struct needles *needles, struct dwarf_file *file, struct bytes prefix,
+			bool is_glob)
 {
-	struct needles *needles = s->spellings;
+	const struct dwarf *dw = file->dwarf;
 
 	needles_clear(needles);
-	needles->prefix = (struct bytes){ s->prefix.at, MIN(s->prefix.n, MAX_NEEDLE_PREFIX) };
-	needles->is_glob = s->is_glob || needles->prefix.n < s->prefix.n;
-	needles->is_overfull = !s->prefix.n;
+	needles->prefix = (struct bytes){ prefix.at, MIN(prefix.n, MAX_NEEDLE_PREFIX) };
+	needles->is_glob = is_glob || needles->prefix.n < prefix.n;
+	needles->is_overfull = !prefix.n;
 	needles_add_strings(needles, units_file_section(file, DEBUG_STR));
 	needles_add_strings(needles, units_file_section(file, DEBUG_LINE_STR));
-	if (file == s->dw->main && s->dw->alternate)
-		needles_add_strings(needles, units_file_section(s->dw->alternate, DEBUG_STR));
+	if (file == dw->main && dw->alternate)
+		needles_add_strings(needles, units_file_section(dw->alternate, DEBUG_STR));
+}
+
+static void set_spellings(const struct search *s, struct dwarf_file *file)
+{
+	struct needles *scope = s->spellings + 1;
+
+	set_needles(s->spellings, file, s->prefix, s->is_glob);
+	s->spellings->scope = NULL;
+	if (!s->scope || s->has_far_origins)
+		return;
+	set_needles(scope, file, (struct bytes){ (const uint8_t *)s->scope, strlen(s->scope) },
+		    false);
+	s->spellings->scope = scope->is_overfull ? NULL : scope;
+}
+
+/* Without types, or with them in other units, a function's scope shows only in its linker name. */
+static bool may_lie_in_scope(const struct search *s, struct dwarf_unit *unit)
+{
+	const struct dwarf_file *file = unit->private->file;
+
+	if (unit->private->names_scope || file->signatures.n || file->is_package ||
+	    indexes_name(s->spellings->scope, unit))
+		return true;
+	const struct abbrev_table *abbrevs = abbrev_table_of(unit);
+	return !abbrevs || !abbrevs->has_methods;
 }
 
 /* Only a file's first search can sweep it. Later ones, or a second stage, need all of it. */
@@ -297,9 +324,9 @@ static void mark_units(const struct search *s, struct dwarf_file *file)
 	const struct needles *needles = s->spellings;
 	bool can_sweep = file == s->dw->main && !s->has_far_origins && units_can_sweep(file);
 
-	set_name_needles(s, file);
-	if (can_sweep && !needles->is_overfull) {
-		units_sweep(file, (struct unit_marker){ needles_test, needles });
+	set_spellings(s, file);
+	if (can_sweep && (!needles->is_overfull || needles->scope)) {
+		units_sweep(file, (struct unit_marker){ needles_mark_part, needles });
 		return;
 	}
 	units_fetch(file, 0, UINT64_MAX);
@@ -317,7 +344,8 @@ static void search_file(struct search *s, struct dwarf_file *file)
 		if (units_is_type(unit) ? s->target == FUNCTIONS
 					: file->is_split && !unit->private->skeleton)
 			continue;
-		if (unit->private->is_marked || indexes_name(s->spellings, unit))
+		if ((unit->private->is_marked || indexes_name(s->spellings, unit)) &&
+		    may_lie_in_scope(s, unit))
 			*ARENA_PUSH(&s->scratch, &chosen) = unit;
 		else if (s->has_far_origins)
 			*ARENA_PUSH(&s->scratch, &s->passed) = unit;
@@ -382,7 +410,7 @@ static void search(struct search *s)
 	s->prefix = (struct bytes){ (const uint8_t *)s->name, n };
 	s->progress = (struct progress){ "searching", s->dw->path };
 	s->strangers = arena_array(&s->scratch, REMEMBERED_ORIGINS, sizeof(*s->strangers));
-	s->spellings = ARENA_NEW(&s->scratch, struct needles);
+	s->spellings = arena_array(&s->scratch, 2, sizeof(*s->spellings));
 	s->found = ARENA_NEW(&s->scratch, struct needles);
 	s->dw->expects_variables = true;
 	if (!units_can_sweep(s->dw->main))
@@ -418,7 +446,8 @@ static bool collect(const struct die *die, void *context)
 static void search_once(struct search *s, struct arena *a, struct die_list *out)
 {
 	struct dwarf *dw = s->dw;
-	const char *key = arena_printf(a, "%d %d %s", s->target, s->is_glob, s->name);
+	const char *key = arena_printf(a, "%d %d %s %s", s->target, s->is_glob,
+				       s->scope ? s->scope : "", s->name);
 	struct die_list *known = hash_get_str(&dw->searches, key);
 
 	if (!known) {
@@ -438,6 +467,12 @@ void names_functions(struct dwarf *dw, const char *name, bool is_glob, struct ar
 		     struct die_list *out)
 {
 	search_once(&(struct search){ dw, FUNCTIONS, name, is_glob }, a, out);
+}
+
+void names_methods(struct dwarf *dw, const char *scope, const char *name, bool is_glob,
+		   struct arena *a, struct die_list *out)
+{
+	search_once(&(struct search){ dw, FUNCTIONS, name, is_glob, scope }, a, out);
 }
 
 void names_globals(struct dwarf *dw, const char *name, struct arena *a, struct die_list *out)

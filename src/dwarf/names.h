@@ -12,6 +12,11 @@
 void names_functions(struct dwarf *dw, const char *name, bool is_glob, struct arena *a,
 		     struct die_list *out);
 
+/* The same, but it may leave out those that lie in no class or namespace named `scope`, which
+ * may be NULL. Common names then cost no more than rare ones. */
+void names_methods(struct dwarf *dw, const char *scope, const char *name, bool is_glob,
+		   struct arena *a, struct die_list *out);
+
 /* Appends the variables outside functions that have a location or a constant value. */
 void names_globals(struct dwarf *dw, const char *name, struct arena *a, struct die_list *out);
 

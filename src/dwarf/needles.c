@@ -116,9 +116,8 @@ static bool is_in_slice(const struct needles *needles, struct bytes slice)
 }
 
 /* Each slice is searched for every needle while it is in the cache. */
-bool needles_test(const void *context, struct bytes hay)
+bool needles_test(const struct needles *needles, struct bytes hay)
 {
-	const struct needles *needles = context;
 	size_t reach = CACHED_SLICE + needles->prefix.n + 4;
 
 	if (needles->is_overfull)
@@ -127,6 +126,16 @@ bool needles_test(const void *context, struct bytes hay)
 		if (is_in_slice(needles, (struct bytes){ hay.at + at, MIN(reach, hay.n - at) }))
 			return true;
 	return false;
+}
+
+bool needles_mark_part(const void *context, struct dwarf_unit *unit, struct bytes part)
+{
+	const struct needles *needles = context;
+	struct dwarf_unit_private *p = unit->private;
+
+	p->is_marked = p->is_marked || needles_test(needles, part);
+	p->names_scope = p->names_scope || !needles->scope || needles_test(needles->scope, part);
+	return p->is_marked && p->names_scope;
 }
 
 struct marking {
@@ -143,9 +152,10 @@ static void mark_share(void *context, size_t job, size_t worker)
 	for (size_t i = n * job / MARKING_JOBS; i < n * (job + 1) / MARKING_JOBS; i++) {
 		struct dwarf_unit_private *p = m->units->at[i]->private;
 
-		p->is_marked =
-			needles_test(m->needles, (struct bytes){ p->data.at + p->root_offset,
-								 p->data.n - p->root_offset });
+		p->is_marked = p->names_scope = false;
+		needles_mark_part(
+			m->needles, m->units->at[i],
+			(struct bytes){ p->data.at + p->root_offset, p->data.n - p->root_offset });
 	}
 }
 

@@ -227,11 +227,10 @@ static bool sweep_piece(void *context, uint64_t offset, struct bytes piece)
 		struct dwarf_unit_private *p = units->at[i]->private;
 		size_t from = MAX(p->root_offset, offset), to = MIN(p->data.n, end);
 
-		if (!p->is_marked && from < to)
-			p->is_marked = s->marker.test(
-				s->marker.context,
+		if (from < to)
+			is_wanted |= s->marker.is_wanted(
+				s->marker.context, units->at[i],
 				(struct bytes){ piece.at + (from - offset), to - from });
-		is_wanted |= p->is_marked;
 		if (p->data.n <= end)
 			s->first_open = i + 1;
 	}
@@ -275,6 +274,9 @@ void units_sweep(struct dwarf_file *file, struct unit_marker marker)
 		  unpacked_together, count_together(file));
 	progress_end(&s.progress);
 	if (!units_fetch(file, 0, 0)) {
+		/* What was read from the damaged data is no cause of its own. */
+		file->dwarf->damage = NULL;
+		units_fetch(file, 0, 0);
 		file->units.n = 0;
 		hash_free(&file->signatures);
 	}

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "base/notice.h"
+#include "base/progress.h"
 #include "base/sort.h"
 #include "probe/compile.h"
 #include "probe/exits.h"
@@ -375,6 +376,7 @@ static const char *inlined_label(const struct planner *p, const struct site *sit
 
 static bool plan_sites(struct planner *p, struct plan_list *out, struct err *e)
 {
+	struct progress progress = { "planning values in", p->module->path };
 	size_t first = out->n;
 
 	for (size_t i = 0; i < p->sites.n; i++) {
@@ -382,6 +384,7 @@ static bool plan_sites(struct planner *p, struct plan_list *out, struct err *e)
 		struct outcome *outcomes = NULL;
 		struct plan plan;
 
+		progress_step(&progress, i, p->sites.n);
 		if (p->spec->place == SPEC_RETURN && site->is_inlined) {
 			*ARENA_PUSH(p->arena, &p->inlined) = inlined_label(p, site);
 		} else if (plan_site(p, *site, &plan, &outcomes, e)) {
@@ -395,6 +398,7 @@ static bool plan_sites(struct planner *p, struct plan_list *out, struct err *e)
 				arena_printf(p->arena, "%s (%s)", site_label(p, site), e->cause);
 		}
 	}
+	progress_end(&progress);
 	if (out->n == first && p->refused.n) {
 		*e = p->first_refusal;
 		return false;

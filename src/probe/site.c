@@ -4,6 +4,7 @@
 
 #include "base/glob.h"
 #include "base/notice.h"
+#include "base/progress.h"
 #include "base/sort.h"
 #include "binary/demangle.h"
 #include "dwarf/scopes.h"
@@ -244,6 +245,7 @@ static int by_address(const void *a, const void *b)
 
 static bool keep_safe_sites(struct site_search *s, struct site_list *out)
 {
+	struct progress progress = { "checking sites in", s->m->path };
 	size_t n_refused = 0;
 	struct err later;
 
@@ -251,6 +253,7 @@ static bool keep_safe_sites(struct site_search *s, struct site_list *out)
 	for (size_t i = 0; i < s->found.n; i++) {
 		const struct site *site = &s->found.at[i];
 
+		progress_step(&progress, i, s->found.n);
 		if (is_safe(s, site, n_refused ? &later : s->e))
 			*ARENA_PUSH(s->a, out) = *site;
 		else if (site->is_exact && !s->is_glob && !site->marker)
@@ -260,6 +263,7 @@ static bool keep_safe_sites(struct site_search *s, struct site_list *out)
 		if (i % SITES_PER_CACHE == SITES_PER_CACHE - 1)
 			bodies_free(&s->bodies);
 	}
+	progress_end(&progress);
 	if (n_refused == s->found.n)
 		return false;
 	if (n_refused)

@@ -3,6 +3,7 @@
 #include "base/glob.h"
 #include "base/hash.h"
 #include "base/notice.h"
+#include "base/progress.h"
 #include "base/scan.h"
 #include "base/suggest.h"
 #include "binary/demangle.h"
@@ -16,6 +17,7 @@
 
 #define OBSCURITY_OF_DWARF 1000
 #define OBSCURITY_OF_IFUNC 2000
+#define PLAIN_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 #define GO_OLD_ABI ".abi0"
 
 struct lookup {
@@ -43,8 +45,6 @@ static bool is_mangled(const char *name)
  * operators and some of the standard library's classes. */
 static const char *needle_of(const struct spelling *wanted, struct arena *a)
 {
-	static const char plain[] =
-		"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
 	const char *best = "";
 	size_t best_length = 0;
 
@@ -52,7 +52,7 @@ static const char *needle_of(const struct spelling *wanted, struct arena *a)
 	    strstr(wanted->base, "allocator") || strpbrk(wanted->base, "[{"))
 		return "";
 	for (const char *at = wanted->base; *at; at += *at != '\0') {
-		size_t n = strspn(at, plain);
+		size_t n = strspn(at, PLAIN_LETTERS);
 
 		if (n > best_length) {
 			best = at;
@@ -222,6 +222,7 @@ static bool search_symbols(struct lookup *l, const struct spec *spec)
 	size_t n;
 	const struct symbol *all = symbols_all(module_symbols(l->m), &n);
 	struct arena temporary = { 0 };
+	struct progress progress = { "matching symbols in", l->m->path };
 	bool found = false;
 
 	for (size_t i = 0; i < n && (spec || !found); i++) {
@@ -234,7 +235,10 @@ static bool search_symbols(struct lookup *l, const struct spec *spec)
 			add_symbol(l, spec, &all[i], named);
 		if (i % 1024 == 0)
 			arena_free(&temporary);
+		if (i % 1024 == 0 || named.match)
+			progress_step(&progress, i, n);
 	}
+	progress_end(&progress);
 	arena_free(&temporary);
 	return found;
 }
@@ -299,34 +303,67 @@ static void add_entry(struct lookup *l, const struct die *function, struct named
 	*ARENA_PUSH(l->scratch, &l->copies) = copy;
 }
 
+/* The name of the class or namespace right around the function, if it is given in full. */
+static const char *scope_of(const struct spelling *wanted, struct arena *a)
+{
+	/* Linker names abbreviate these, and DWARF does not. */
+	static const char *const abbreviations[] = { "string", "istream", "ostream", "iostream" };
+
+	if (wanted->parts.n < 2)
+		return NULL;
+	for (size_t i = 0; i + 1 < wanted->parts.n; i++)
+		if (glob_has_wildcard(wanted->parts.at[i]))
+			return NULL;
+
+	const char *part = wanted->parts.at[wanted->parts.n - 2];
+	size_t n = strspn(part, PLAIN_LETTERS);
+	for (size_t i = 0; i < COUNT(abbreviations); i++)
+		if (str_equal(part, abbreviations[i]))
+			return NULL;
+	return n && (!part[n] || part[n] == '<') ? arena_strndup(a, part, n) : NULL;
+}
+
 /* DWARF names a C++ or Rust function by its last part alone, which a wildcard may not stop at. */
 static void find_entries(struct lookup *l, struct dwarf *dw, struct die_list *out)
 {
 	const struct spelling *wanted = &l->wanted;
-	const char *star = strrchr(wanted->base, '*');
+	const char *star = strrchr(wanted->base, '*'), *scope = scope_of(wanted, l->scratch);
 
 	if (l->file_is_go)
 		names_functions(dw, "*", true, l->scratch, out);
 	else if (str_starts(wanted->base, "operator") && strpbrk(wanted->base, " <"))
-		names_functions(dw, "operator*", true, l->scratch, out);
+		names_methods(dw, scope, "operator*", true, l->scratch, out);
 	else if (wanted->is_glob && star && (l->met_qualified || wanted->parts.n > 1))
-		names_functions(dw, star, true, l->scratch, out);
+		names_methods(dw, scope, star, true, l->scratch, out);
 	else
-		names_functions(dw, wanted->base, wanted->is_glob, l->scratch, out);
+		names_methods(dw, scope, wanted->base, wanted->is_glob, l->scratch, out);
 }
 
 static void add_entries(struct lookup *l, struct die_list entries, const char *source)
 {
+	struct progress progress = { "finding copies in", l->m->path };
 	struct arena temporary = { 0 };
+	struct hash strangers = { 0 }; /* functions of another name, each with its many copies */
 
 	for (size_t i = 0; i < entries.n; i++) {
-		struct named named = match_entry(l, &entries.at[i], &temporary);
+		struct die origin = die_origin(&entries.at[i]);
+		uint64_t key[] = { (uintptr_t)origin.unit, origin.offset };
+		bool is_inlined = entries.at[i].tag == DW_TAG_inlined_subroutine;
 
-		if (named.match && (!source || is_in_source(&entries.at[i], source)))
-			add_entry(l, &entries.at[i], named);
+		if (!is_inlined || !hash_get(&strangers, key, sizeof(key))) {
+			struct named named = match_entry(l, &entries.at[i], &temporary);
+
+			progress_step(&progress, i, entries.n);
+			if (!named.match && is_inlined)
+				*hash_put(&strangers, key, sizeof(key)) = l;
+			if (named.match && (!source || is_in_source(&entries.at[i], source)))
+				add_entry(l, &entries.at[i], named);
+		}
 		if (i % 256 == 255)
 			arena_free(&temporary);
 	}
+	hash_free(&strangers);
+	progress_end(&progress);
 	arena_free(&temporary);
 }
 
@@ -519,10 +556,10 @@ static bool fail_not_found(struct site_search *s, const struct spelling *wanted)
 
 	if (!hint && symbols_imports(module_symbols(s->m), spec->function))
 		hint = "it takes that from a library: name the library with -x";
-	if (!hint && !wanted->is_glob)
-		hint = nearest_names(s, wanted);
 	if (!hint && dw)
 		hint = dwarf_damage(dw);
+	if (!hint && !wanted->is_glob)
+		hint = nearest_names(s, wanted);
 	if (!hint && !module_dwarf(s->m, &why))
 		hint = arena_printf(&s->scratch, "%s%s%s", why.cause, *why.remedy ? "; " : "",
 				    why.remedy);
@@ -540,6 +577,15 @@ static bool is_surely_glob(const char *text)
 	return glob_has_wildcard(text) && !strpbrk(text, "(<[") && !strstr(text, "operator");
 }
 
+static void warn_of_damage(const struct site_search *s)
+{
+	struct dwarf *dw = module_dwarf(s->m, NULL);
+
+	if (dw && dwarf_damage(dw))
+		notice_warning("inlined copies of %s may be missed: %s", s->spec->function,
+			       dwarf_damage(dw));
+}
+
 bool site_find_copies(struct site_search *s, struct copy_list *out)
 {
 	const char *function = s->spec->function;
@@ -549,8 +595,10 @@ bool site_find_copies(struct site_search *s, struct copy_list *out)
 
 		l.no_demangle = s->options->no_demangle;
 		search(&l, s->spec);
-		if (l.copies.n)
+		if (l.copies.n) {
+			warn_of_damage(s);
 			return keep_best(s, &l.copies, out);
+		}
 		if (s->is_glob || !glob_has_wildcard(l.wanted.name))
 			return fail_not_found(s, &l.wanted);
 	}

@@ -44,6 +44,7 @@ struct reader {
 static bool stop(struct reader *r)
 {
 	r->has_ended = true;
+	progress_end(&r->input.progress);
 	perfdata_queue_release_all(&r->queue);
 	return false;
 }
@@ -541,6 +542,13 @@ void perfdata_before_waiting(struct source *recording, void (*call)(void *), voi
 
 	input->before_waiting = call;
 	input->context = context;
+}
+
+void perfdata_show_progress(struct source *recording)
+{
+	struct reader *r = (struct reader *)recording;
+
+	r->input.progress = (struct progress){ "reading", r->name };
 }
 
 const char *perfdata_default_path(void)

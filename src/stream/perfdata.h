@@ -9,6 +9,9 @@ struct source *perfdata_open(const char *path, struct err *e);
 /* `call` runs before each read from a pipe, so that a view of a live recording can flush. */
 void perfdata_before_waiting(struct source *recording, void (*call)(void *), void *context);
 
+/* For a view that leaves the terminal alone while it reads. */
+void perfdata_show_progress(struct source *recording);
+
 /* What to read when no file is named: as for perf, standard input if a recording is being piped to
  * it, and otherwise perf.data. */
 const char *perfdata_default_path(void);

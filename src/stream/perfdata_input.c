@@ -38,6 +38,7 @@ bool perfdata_input_open(struct perfdata_input *in, const char *path, struct err
 
 void perfdata_input_close(struct perfdata_input *in)
 {
+	progress_end(&in->progress);
 	if (in->fd >= 0)
 		close(in->fd);
 	free(in->window);
@@ -45,6 +46,8 @@ void perfdata_input_close(struct perfdata_input *in)
 
 static bool read_more(struct perfdata_input *in)
 {
+	if (in->is_file && in->progress.what)
+		progress_step(&in->progress, in->position, in->size);
 	if (!in->is_file && in->before_waiting)
 		in->before_waiting(in->context);
 	for (;;) {

@@ -3,6 +3,7 @@
 
 #include "base/arena.h"
 #include "base/err.h"
+#include "base/progress.h"
 
 struct perfdata_input {
 	int fd, error; /* the errno of a failed read */
@@ -13,6 +14,7 @@ struct perfdata_input {
 	size_t start, end, cap;
 	void (*before_waiting)(void *context); /* may be NULL */
 	void *context;
+	struct progress progress; /* shown if it says what */
 };
 
 /* "-" is standard input. */

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "base/notice.h"
+#include "base/progress.h"
 #include "stream/run_private.h"
 
 /* Each counted name is a perf event of its own, whose filter every hit must try. */
@@ -190,11 +191,15 @@ static void pack_probes(struct run *run)
 static bool define_probes(struct run *run, struct err *e)
 {
 	const struct live_probe_list *probes = &run->requests.probes;
+	struct progress progress = { "checking probes" };
 
-	for (size_t i = 0; i < probes->n; i++)
+	for (size_t i = 0; i < probes->n; i++) {
+		progress_step(&progress, i, probes->n);
 		if (probes->at[i]->plan && ((!run->has_scratch && !start_packer(run, e)) ||
 					    !check_plan(run, probes->at[i]->plan, e)))
 			return false;
+	}
+	progress_end(&progress);
 	pack_probes(run);
 	for (size_t i = 0; i < run->packer.packs.n; i++)
 		if (!pack_define(&run->packer, run->packer.packs.at[i], e))

@@ -110,6 +110,29 @@ go_stack_growth_counts_once() {
 	same "$(values b depth)$(hits c) $(hits d) $(hits e)" '300 2 301 300'
 }
 
+# A class's name rules units out, but not one whose debug info has no types.
+a_class_picks_its_method_in_every_unit() {
+	need_root
+	source=$ROOT/fixtures/places/scoped.cc
+	g++ -O2 -g -DUNIT=with_types -c -o with.o "$source"
+	g++ -O2 -g1 -DUNIT=without_types -c -o without.o "$source"
+	g++ -O2 -g -DMAIN -o scoped "$source" with.o without.o
+	run 0 vartap trace a=Kettle::fill b=Bath::fill 'c=Kettle::f*' -- ./scoped
+	same "$(hits a) $(hits b) $(hits c)" '2 3 2'
+}
+
+a_copy_leaves_a_function_its_name() {
+	cat >twins.c <<-EOF
+		volatile int n;
+		static inline __attribute__((always_inline)) void step(void) { n++; }
+		int main(void) { step(); n = 5; step(); }
+		void step_1(void) { n--; }
+	EOF
+	gcc -g -o twins twins.c
+	run 0 vartap probe -x ./twins -D 'step*'
+	same "$(cut -d ' ' -f 1 out | cut -d / -f 2 | xargs)" 'step step_2 step_1'
+}
+
 rust_names() {
 	need_root
 	fixture mill places/mill.rs rustc -g "$@"
@@ -129,6 +152,8 @@ for compiler in gcc clang; do
 	done
 	check dropped_result_is_no_number $compiler -O2
 done
+check a_class_picks_its_method_in_every_unit
+check a_copy_leaves_a_function_its_name
 check cxx_names g++ -O2
 check cxx_names clang++ -O0
 check ifunc_means_its_implementations gcc -O0 -g

@@ -1,12 +1,15 @@
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/glob.h"
 #include "base/hash.h"
 #include "base/number.h"
 #include "base/opt.h"
 #include "base/parallel.h"
+#include "base/progress.h"
 #include "base/scan.h"
 #include "base/sort.h"
 #include "base/suggest.h"
@@ -177,6 +180,40 @@ TEST(each_job_runs_once)
 	CHECK_EQ(t, "not asked for", workers[COUNT(workers) - 1], 1);
 }
 
+/* What a step that is due shows, after one that is not, when standard error is `ends[1]`. */
+static const char *progress_shown(struct test *t, const int ends[2])
+{
+	struct progress p = { "reading", "/lib/libbig.so" };
+	int saved = dup(STDERR_FILENO);
+	char *text = arena_alloc(&t->arena, 200);
+
+	dup2(ends[1], STDERR_FILENO);
+	progress_step(&p, 1, 8);
+	p.next_ns = 1;
+	progress_step(&p, 2, 8);
+	progress_end(&p);
+	dup2(saved, STDERR_FILENO);
+	close(saved);
+	CHECK_EQ(t, "write", write(ends[1], "$", 1), 1);
+	for (size_t n = 0; n < 199 && read(ends[0], text + n, 1) == 1 && text[n] != '$';)
+		n++;
+	close(ends[0]);
+	close(ends[1]);
+	return text;
+}
+
+TEST(progress_shows_only_on_a_terminal)
+{
+	int ends[2] = { posix_openpt(O_RDWR | O_NOCTTY) };
+
+	if (!CHECK(t, "a terminal", ends[0] >= 0 && unlockpt(ends[0]) == 0))
+		return;
+	ends[1] = open(ptsname(ends[0]), O_RDWR | O_NOCTTY);
+	CHECK_STR(t, "terminal", progress_shown(t, ends), "reading libbig.so: 25%\r\033[K$");
+	if (CHECK_EQ(t, "a pipe", pipe(ends), 0))
+		CHECK_STR(t, "pipe", progress_shown(t, ends), "$");
+}
+
 TEST(numbers_print_as_printf_does)
 {
 	for (int i = 0; i < 5000; i++) {
@@ -188,8 +225,8 @@ TEST(numbers_print_as_printf_does)
 		out_i64(&o, (int64_t)value);
 		out_hex(&o, value);
 		CHECK_STR(t, "digits", out_take(&o, &t->arena),
-			  arena_printf(&t->arena, "%06" PRIu64 "%*" PRIu64 "%" PRId64 "%" PRIx64, value, i % 24, value,
-				       (int64_t)value, value));
+			  arena_printf(&t->arena, "%06" PRIu64 "%*" PRIu64 "%" PRId64 "%" PRIx64,
+				       value, i % 24, value, (int64_t)value, value));
 	}
 }
 
