@@ -258,6 +258,61 @@ struct place convention_stack_argument(struct builder *b, const struct die *vari
 	return slot;
 }
 
+static bool is_empty_piece(const struct builder *b, const struct piece *piece)
+{
+	return piece->kind == PIECE_WORD && build_status(b, piece->word) == VALUE_OPTIMIZED_OUT;
+}
+
+/* Takes the pieces as the scalars in turn, and pads between them. False if they are not. */
+static bool pad_pieces(struct builder *b, const struct leaves *leaves, struct place pieces,
+		       bool empty_is_padding, struct place *padded)
+{
+	uint64_t filled = 0;
+	size_t n = 0;
+
+	*padded = (struct place){ 0 };
+	for (size_t i = 0; i < pieces.n; i++) {
+		if (empty_is_padding && is_empty_piece(b, &pieces.at[i]))
+			continue;
+		if (n == leaves->n)
+			return false;
+
+		const struct leaf *leaf = &leaves->at[n++];
+		if (leaf->offset < filled || leaf->size * 8 != pieces.at[i].bits)
+			return false;
+		place_append(b, padded, (struct place){ 0 }, (leaf->offset - filled) * 8);
+		place_append(b, padded, place_of(b, pieces.at[i]), leaf->size * 8);
+		filled = leaf->offset + leaf->size;
+	}
+	return n == leaves->n;
+}
+
+static bool starts_leaf(const struct leaves *leaves, uint64_t bit, uint64_t bits)
+{
+	for (size_t i = 0; i < leaves->n; i++)
+		if (leaves->at[i].offset * 8 == bit && leaves->at[i].size * 8 == bits)
+			return true;
+	return false;
+}
+
+struct place convention_go_pieces(struct builder *b, const struct die *variable,
+				  struct place pieces)
+{
+	struct leaves *leaves = ARENA_NEW(b->arena, struct leaves);
+	struct place padded;
+	uint64_t bit = 0;
+
+	add_leaves(leaves, ctype_of(variable), 0, 0, b->arena);
+	if (pad_pieces(b, leaves, pieces, false, &padded) ||
+	    pad_pieces(b, leaves, pieces, true, &padded))
+		return padded;
+	for (size_t i = 0; i < pieces.n; bit += pieces.at[i++].bits)
+		if (!is_empty_piece(b, &pieces.at[i]) &&
+		    !starts_leaf(leaves, bit, pieces.at[i].bits))
+			return place_missing(b, VALUE_OPTIMIZED_OUT);
+	return pieces;
+}
+
 /* Gives each scalar a register of its own, from regs[*used] on. False if they do not fit. */
 static bool spread(struct builder *b, const struct leaves *leaves, const uint8_t *regs,
 		   size_t n_regs, size_t *used, struct place *place)

@@ -27,3 +27,7 @@ struct place convention_go_result(struct builder *b, const struct die *function,
  * that is passed by its address, LLVM describes the address's slot as the argument itself. */
 struct place convention_stack_argument(struct builder *b, const struct die *variable,
 				       struct place slot);
+
+/* The pieces of a Go variable at their true offsets. The compiler omits or misplaces padding. */
+struct place convention_go_pieces(struct builder *b, const struct die *variable,
+				  struct place pieces);

@@ -18,6 +18,7 @@ struct question {
 	struct arena scratch;
 	uint64_t result; /* the register, as a mask */
 	int callers_left;
+	unsigned sp;
 };
 
 static bool keeps_result(struct question *q, const struct body *b, int depth);
@@ -90,12 +91,19 @@ enum {
 	SPENT = 4,
 };
 
+/* A volatile or atomic load stays when nothing wants its value. A spill's reload does not. */
+static bool may_load(const struct question *q, const struct insn *insn)
+{
+	return (insn->address.known ? insn->address.base != q->sp : insn->indexed) &&
+	       insn->copy_to == ARCH_NO_REG && insn->constant_to == ARCH_NO_REG;
+}
+
 static unsigned state_after(const struct question *q, const struct insn *insn, unsigned state)
 {
 	if (insn->regs_written & q->result) {
 		/* With any other effect, the register may be a by-product. */
 		if (insn->kind != INSN_PLAIN || insn->regs_written != q->result ||
-		    insn->writes_memory)
+		    insn->writes_memory || may_load(q, insn))
 			return SPENT;
 		return insn->regs_read & q->result ? SET_FLAGS : SET;
 	}
@@ -269,7 +277,7 @@ static bool keeps_word(struct bodies *cache, const struct body *b, size_t word)
 {
 	struct question q = { cache,
 			      .result = UINT64_C(1) << b->module->elf->arch->result_regs[word],
-			      .callers_left = MAX_CALLERS };
+			      .callers_left = MAX_CALLERS, .sp = b->module->elf->arch->sp };
 	struct die function = word ? entry_of(&q, b) : (struct die){ 0 };
 	bool keeps = (word && !is_from_llvm(b, &function)) || keeps_result(&q, b, 0);
 

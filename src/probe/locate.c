@@ -572,6 +572,8 @@ static struct place described_place(struct locator *l, const struct die *variabl
 		return instead;
 
 	struct place place = evaluate_place(&l->evaluator, location->expression, location->unit);
+	if (l->site->is_go && place.n > 1)
+		return convention_go_pieces(b, variable, place);
 	return is_stack_argument(l, location->expression)
 		       ? convention_stack_argument(b, variable, place)
 		       : place;

@@ -64,6 +64,7 @@ rows_of_variable_length() {
 as_clang_optimises() {
 	build clang -O2
 	refuses 'halved%return $retval' 'optimized out'
+	refuses 'peeked%return $retval' 'optimized out'
 	shows 'frameless copy' 'copy={words=[5, 1, 7, 8]}' 'copy={words=[5, 2, 7, 8]}'
 	shows 'choose is_on' is_on=false is_on=true
 }
