@@ -1,7 +1,7 @@
 """Runs vartap beside perf and bpftrace, by turns, and prints medians and ratios.
 
-Usage, as root: run.py [NAME...]. With no name it runs all but `large`, which downloads the debug
-info of libjvm. Probes go only on programs that are built here, in a temporary folder.
+Usage, as root: run.py [NAME...]. With no name it runs all but `large`, which downloads 700 MB
+of debug info. Probes go only on programs that are built here, in a temporary folder.
 """
 import os
 import re
@@ -17,7 +17,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 VARTAP = shlex.quote(str(ROOT / "build/vartap"))
 GROUP = f"bench_{os.getpid()}"
-VALUES = "n=%di:s64 text=+0(%si):string"
+NUMBER = "n=%di:s64"
+VALUES = f"{NUMBER} text=+0(%si):string"
 
 
 class Run:
@@ -35,6 +36,14 @@ class Run:
 
     def lost(self):
         return int(re.search(r"(\d+) lost", self.err)[1])
+
+
+def bare_seconds(command):
+    """With no shell and no time(1), which would add a third to the shortest runs."""
+    words = shlex.split(command)
+    started = time.perf_counter()
+    subprocess.run(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - started
 
 
 def by_turns(rounds, *commands):
@@ -91,49 +100,65 @@ def debug_file_of(binary, root):
     return f"{root}/usr/lib/debug/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
 
 
-def look_up(name, binary, spec, rounds, root=""):
-    """perf is given each debug file itself, which is its quickest way to it."""
+def look_up(name, binary, specs, rounds, root=""):
+    """perf finds a private copy's debug file in .debug beside it, before any other place."""
     packed = debug_file_of(binary, root)
-    Run(f"objcopy --decompress-debug-sections {packed} plain.debug")
-    for kind, debug in ("compressed", packed), ("uncompressed", "./plain.debug"):
-        ours, perf = by_turns(rounds,
-                              f"{VARTAP} probe -x {binary} --debug-file {debug} -D '{spec}'",
-                              f"perf probe -x {debug} -D '{spec}'")
-        row(f"probe -D, {name}, {kind}", median(ours), median(perf))
-        row("  its peak memory", ours[0].megabytes, perf[0].megabytes, unit="MB")
+    Run(f"mkdir -p .debug; cp {binary} {name}")
+    for kind, make in ("compressed", "cp"), ("uncompressed", "objcopy --decompress-debug-sections"):
+        Run(f"{make} {packed} .debug/{name}; sync")
+        for spec in specs:
+            commands = (f"{VARTAP} probe -x ./{name} --debug-file .debug/{name} -D '{spec}'",
+                        f"perf probe -x ./{name} -D '{spec}'")
+            ours, perf = map(Run, commands)
+            seconds = zip(*([bare_seconds(command) for command in commands] for _ in range(rounds)))
+            row(f"probe -D '{spec}', {name}, {kind}", *map(statistics.median, seconds))
+            row("  peak memory", ours.megabytes, perf.megabytes, unit="MB")
+            print("  sites: vartap", ours.out.count("\n"), "perf", perf.out.count("\n"))
+    Run(f"rm {name} .debug/{name}")
 
 
 def lookup():
-    look_up("libc", "/usr/lib/x86_64-linux-gnu/libc.so.6", "_int_malloc bytes", 5)
-    look_up("python3.11", "/usr/bin/python3.11", "PyList_Append newitem", 5)
+    look_up("libc", "/usr/lib/x86_64-linux-gnu/libc.so.6",
+            ["_int_malloc bytes", "_IO_new_file_xsputn n"], 11)
+    look_up("python3.11", "/usr/bin/python3.11",
+            ["builtin_print args", "PyList_Append newitem"], 11)
+
+
+def unpacked(package):
+    folder = ROOT / "build/bench" / package
+    if not folder.exists():
+        Run(f"{ROOT}/.make/unpack-debian.sh amd64 {package} {folder}")
+    return folder
 
 
 def large():
-    root = ROOT / "build/bench/jvm"
-    for package in "openjdk-17-jre-headless", "openjdk-17-dbg":
-        if not (root / package).exists():
-            Run(f"{ROOT}/.make/unpack-debian.sh amd64 {package} {root / package}")
-    binary = next((root / "openjdk-17-jre-headless").glob("usr/lib/jvm/*/lib/server/libjvm.so"))
-    look_up("libjvm", binary, "JVM_Sleep millis", 1, root / "openjdk-17-dbg")
+    jvm = next(unpacked("openjdk-17-jre-headless").glob("usr/lib/jvm/*/lib/server/libjvm.so"))
+    look_up("libjvm", jvm, ["JVM_Sleep millis"], 3, unpacked("openjdk-17-dbg"))
+    look_up("ceph-osd", unpacked("ceph-osd") / "usr/bin/ceph-osd", ["do_osd_ops ctx"], 3,
+            unpacked("ceph-osd-dbg"))
 
 
 def hit():
-    for function in "emulated", "stepped":
-        load = f"./load {function} 1 100000"
+    for function, values in ("emulated", NUMBER), ("emulated", VALUES), ("stepped", NUMBER):
+        load = f"./load {function} 1 200000"
         ours, perf = by_turns(
-            3,
-            f"{VARTAP} record --probe '{function} n=%di:s64' {load}",
-            with_perf_probe(f"-x ./load '{GROUP}:{GROUP}={function} n=%di:s64'",
+            5,
+            f"{VARTAP} record --probe '{function} {values}' {load}",
+            with_perf_probe(f"-x ./load '{GROUP}:{GROUP}={function} {values}'",
                             f"perf record -o perf.data -e {GROUP}:{GROUP} {load}"))
-        row(f"a hit on a function that starts {function}",
+        row(f"a hit on '{function} {values}'",
             *(median(runs, lambda run: int(run.out) / 1000) for runs in (ours, perf)), unit="us")
 
 
 def flood():
     for command in "trace -o hits.txt", "record":
-        run = Run(f"{VARTAP} {command} --probe 'emulated {VALUES}' -- ./load emulated 2 1000000")
-        print(f"2 million hits, {command}: {run.lost()} lost, {run.megabytes:.1f} MB", flush=True)
-    ours, perf = by_turns(1, f"{VARTAP} script >/dev/null", "perf script -i perf.data >/dev/null")
+        run = Run(f"{VARTAP} {command} -v --probe 'emulated {VALUES}' -- ./load emulated 2 1000000")
+        # Not every kernel counts the rings as resident.
+        rings = int(re.search(r"ring of (\d+) KB", run.err)[1]) * os.cpu_count() / 1024
+        print(f"2 million hits, {command}: {run.lost()} lost, {run.megabytes:.1f} MB resident, "
+              f"{rings:.0f} MB of rings", flush=True)
+    Run("sync")
+    ours, perf = by_turns(3, f"{VARTAP} script >/dev/null", "perf script -i perf.data >/dev/null")
     row("script on that recording", median(ours), median(perf))
 
 
