@@ -385,6 +385,8 @@ static bool plan_sites(struct planner *p, struct plan_list *out, struct err *e)
 		struct plan plan;
 
 		progress_step(&progress, i, p->sites.n);
+		if (i % SITES_PER_CACHE == SITES_PER_CACHE - 1)
+			bodies_free(&p->bodies);
 		if (p->spec->place == SPEC_RETURN && site->is_inlined) {
 			*ARENA_PUSH(p->arena, &p->inlined) = inlined_label(p, site);
 		} else if (plan_site(p, *site, &plan, &outcomes, e)) {
@@ -440,29 +442,36 @@ static void report_gaps(struct planner *p)
 			point);
 }
 
+static bool find_sites(struct planner *p, struct err *e)
+{
+	size_t max_sites = p->options->max_sites ? p->options->max_sites : DEFAULT_MAX_SITES;
+	struct site_options options = p->options->sites;
+
+	options.decoded = &p->bodies;
+	if (!site_find(p->module, p->spec, &options, p->arena, &p->sites, e))
+		return false;
+	if (p->sites.n <= max_sites)
+		return true;
+	err_set(e, ERR_UNSAFE, "%s has %zu sites, and the limit is %zu", p->spec->point, p->sites.n,
+		max_sites);
+	return err_remedy(e, "narrow the point, leave inlined copies out with --no-inlines, or "
+			     "raise --max-probes");
+}
+
 bool plan_make(struct module *m, const struct spec *spec, const struct plan_options *options,
 	       struct arena *a, struct plan_list *out, struct err *e)
 {
 	struct planner p = { m, spec, options, a };
-	size_t max_sites = options->max_sites ? options->max_sites : DEFAULT_MAX_SITES,
-	       first = out->n;
+	size_t first = out->n;
 
 	if (options->string_size > PLAN_MAX_STRING_SIZE) {
 		err_set(e, ERR_USAGE, "a string of %zu bytes does not fit the kernel's record",
 			options->string_size);
 		return err_remedy(e, "--strsize takes up to %d", PLAN_MAX_STRING_SIZE);
 	}
-	if (!site_find(m, spec, &options->sites, a, &p.sites, e))
-		return false;
-	if (p.sites.n > max_sites) {
-		err_set(e, ERR_UNSAFE, "%s has %zu sites, and the limit is %zu", spec->point,
-			p.sites.n, max_sites);
-		return err_remedy(e, "narrow the point, leave inlined copies out with "
-				     "--no-inlines, or raise --max-probes");
-	}
 	list_wanted(&p);
 
-	bool ok = plan_sites(&p, out, e);
+	bool ok = find_sites(&p, e) && plan_sites(&p, out, e);
 	if (ok)
 		report_gaps(&p);
 	else

@@ -13,7 +13,6 @@
 #include "probe/symname.h"
 
 #define MAX_MOVES 16
-#define SITES_PER_CACHE 256 /* a glob would otherwise keep a whole file's instructions */
 
 const struct die *site_innermost_function(const struct die_list *scopes)
 {
@@ -282,7 +281,10 @@ bool site_find(struct module *m, const struct spec *spec, const struct site_opti
 
 	if (!ok)
 		out->n = n_before;
-	bodies_free(&s.bodies);
+	if (options->decoded)
+		*options->decoded = s.bodies;
+	else
+		bodies_free(&s.bodies);
 	arena_free(&s.scratch);
 	return ok;
 }

@@ -35,9 +35,13 @@ struct site_list {
 	size_t n, cap;
 };
 
+/* After so many sites, decoded code is dropped: a glob would keep a whole file's. */
+#define SITES_PER_CACHE 256
+
 struct site_options {
 	bool no_inlines, no_demangle;
 	const char *source_prefix; /* for patterns, as source_read() takes it */
+	struct bodies *decoded;    /* if not NULL, gets the code that was decoded on the way */
 };
 
 /* Appends the sites in address order. For a return they are the function's entries, inlined copies
