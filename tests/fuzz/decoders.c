@@ -1,6 +1,7 @@
 /* decoders.c - targets that turn bytes into bytes: decompressors, names and instructions. */
 #include "binary/decompress.h"
 #include "binary/demangle.h"
+#include "binary/sparse.h"
 #include "fuzz.h"
 
 #define MAX_OUTPUT (1 << 18)
@@ -26,10 +27,27 @@ static void unpack(struct bytes input, bool (*decode)(struct bytes, uint8_t *, s
 	free(first);
 }
 
+static bool keep_some(void *context, uint64_t offset, struct bytes piece)
+{
+	(void)context;
+	return (offset + piece.n) % 2;
+}
+
+static bool inflate_sparsely(struct bytes from, uint8_t *to, size_t size)
+{
+	struct sparse *s = sparse_sweep((struct sparse_source){ from, false, to, size, 64 },
+					(struct sparse_visitor){ keep_some });
+
+	DEMAND(!s || sparse_fill(s, 0, size));
+	sparse_free(s);
+	return s != NULL;
+}
+
 void fuzz_inflate(struct bytes input, struct arena *a)
 {
 	(void)a;
 	unpack(input, inflate_zlib);
+	unpack(input, inflate_sparsely);
 }
 
 void fuzz_zstd(struct bytes input, struct arena *a)
