@@ -146,8 +146,8 @@ void scopes_variables(const struct die *scope, struct arena *a, struct die_list 
 		struct die source = die_origin(&present.at[i]),
 			   *place = *die_slot(&places, &source);
 
-		/* Link-time optimisation merges the units' copies of an inline function, so a scope's
-		 * origin may lie in one of them and its variables' in another. */
+		/* Link-time optimisation merges the units' copies of an inline function, so a
+		 * scope's origin may lie in one of them and its variables' in another. */
 		if (!place && source.unit != origin.unit)
 			place = hash_get_str(&names, die_name(&present.at[i]));
 		if (!place)

@@ -310,7 +310,8 @@ def main():
     for command in ("set startup-with-shell off", "unset environment", "set auto-solib-add off",
                     "set breakpoint always-inserted on", "set backtrace past-main",
                     "set may-call-functions off", "set width 0",
-                    *(f"set environment {pair}" for pair in job["environment"]), "tbreak *main", "run"):
+                    *(f"set environment {pair}" for pair in job["environment"]),
+                    "tbreak *main", "run"):
         gdb.execute(command)
     gdb.execute("sharedlibrary " + os.path.basename(job["file"]).replace("+", "."))
     maps = gdb.execute("info proc mappings", to_string=True).splitlines()

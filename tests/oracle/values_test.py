@@ -1,8 +1,8 @@
-"""Compares vartap with gdb: every variable in scope, at the first hit of sampled addresses.
+"""Compares vartap with gdb: variables, members and globals, at the first hit of sampled addresses.
 
-    values_test.py                        the quick test
-    values_test.py --sites 400 [--seed N] the figures of docs/values.md
-    values_test.py --library FILE -- COMMAND...   any library that has debug info
+    values_test.py                                the quick test
+    values_test.py --sites 200 --recorded 200     the figures of docs/values.md
+    values_test.py --library FILE -- COMMAND...   any library or program that has debug info
 
 Both run the same deterministic program, with no address randomisation and no environment."""
 import argparse
@@ -26,6 +26,7 @@ LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
 BUILDS = [f"{compiler} {level}" for compiler in ("gcc", "clang")
           for level in ("-O0", "-O2", "-O3 -flto")]
 LEAST_SHARE = 0.97
+MOST_UNPROVEN, MOST_SET_ASIDE = 0.01, 0.1
 MOST_HITS = 1500  # a hotter site could overflow the ring, and lose another's first hit
 # System calls, traps, vector instructions and the prefixes that kernels refuse.
 UNPROBEABLE = re.compile(
@@ -167,7 +168,8 @@ class Subject:
             "prove": prove, "answer": "answer", "environment": self.environment}))
         Path("answer").unlink(missing_ok=True)
         under = [VARTAP, "trace", "-o", os.devnull, *self.start_probe(), "--"]
-        done = run(*(under if self.start else ()), "gdb", "-nx", "-batch", "-iex", "set auto-load off", "-x",
+        done = run(*(under if self.start else ()), "gdb", "-nx", "-batch",
+                   "-iex", "set auto-load off", "-x",
                    Path(__file__).with_name("values_gdb.py"), "--args", *self.command,
                    env={"JOB": "job", "PATH": os.environ["PATH"]})
         assert os.path.exists("answer"), done.stderr
@@ -297,8 +299,11 @@ def compare(subject, label, theirs, hits, options):
                      (WRONG, "beyond gdb", "unproven", "leftovers", "unsteady"))
     print(f"  {label}: {len(firsts)} sites, {counts[AGREES]} of {total} values "
           f"({counts[AGREES] / max(total, 1):.1%}; with leftovers as misses "
-          f"{counts[AGREES] / max(total + counts['leftovers'], 1):.1%}), {rest}", *notes, sep="\n", flush=True)
-    return total and not counts[WRONG] and counts[AGREES] >= LEAST_SHARE * total
+          f"{counts[AGREES] / max(total + counts['leftovers'], 1):.1%}), {rest}",
+          *notes, sep="\n", flush=True)
+    return (total and not counts[WRONG] and counts[AGREES] >= LEAST_SHARE * total
+            and counts["unproven"] <= MOST_UNPROVEN * total
+            and counts["leftovers"] + counts["unsteady"] <= MOST_SET_ASIDE * total)
 
 
 def sliding_changes_nothing(subject, points):
@@ -337,7 +342,7 @@ def measure(subject, options, spread):
                 assert one == other, f"{name} at {at:#x}: trace {one}, record {other}"
     by_line = [at for at in theirs if ".c" in statements[at]][::4]
     sliding_changes_nothing(subject, {f"line_{at:x}": statements[at] for at in by_line})
-    assert is_good, f"a wrong value, or under {LEAST_SHARE:.0%} of gdb's"
+    assert is_good, f"a wrong value, under {LEAST_SHARE:.0%} of gdb's, or too many set aside"
 
 
 def private_copy(library):
@@ -367,7 +372,7 @@ def fixture(options, build):
 
 
 def library(options):
-    """The command must find the library beside itself, so it is linked with -rpath $ORIGIN."""
+    """The command is the file itself, or is linked with -rpath $ORIGIN to find it."""
     program = shutil.copy(options.command[0], ".")
     subject = Subject(private_copy(options.library), program, *options.command[1:])
     # The kernel maps a page at a process's first hit. Later mappings match if all runs have it.
