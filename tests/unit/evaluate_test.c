@@ -140,6 +140,16 @@ TEST(places)
 	}
 }
 
+TEST(an_entry_value_needs_the_entry)
+{
+	struct process p = { .entry_regs[4] = 7 };
+	struct program program = compiled(t, from_hex(t, "a30154 9f"));
+	struct finish_input input = { .hit = fetch_all(t, &program, &p) };
+
+	CHECK_EQ(t, "status", finish_run(finish_new(&program, &t->arena), &input)->status,
+		 VALUE_ENTRY_NOT_SEEN);
+}
+
 struct writer {
 	struct test *t;
 	const struct process *process;
