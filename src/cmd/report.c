@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/notice.h"
-#include "base/number.h"
 #include "base/suggest.h"
+#include "cmd/ranges.h"
 #include "cmd/stacks.h"
 #include "cmd/switches.h"
 #include "stream/perfdata.h"
@@ -24,7 +24,9 @@ struct report_args {
 	const char *input, *output, *flame;
 	bool folded, inlines, demangles, lines_in_tree;
 	struct strings keys;
-	struct strings events, comms, dsos, symbols, pids, tids;
+	struct strings events, comms, dsos, symbols;
+	struct ranges pids, tids, cpus;
+	struct time_ranges times;
 	enum tree_order order;
 	struct overhead_style table;
 	struct flame_style graph;
@@ -133,6 +135,64 @@ static bool be_quiet(void *field, const char *arg, struct arena *a, struct err *
 }
 
 #define AT(member) offsetof(struct report_args, member)
+#define USE_PERF "perf report reads the same file"
+
+static const struct opt perf_opts[] = {
+	{ 0, "stdio", NULL, OPT_IGNORED },
+	{ 'f', "force", NULL, OPT_IGNORED },
+	{ 0, "ignore-vmlinux", NULL, OPT_IGNORED },
+	{ 0, "tui", NULL, OPT_REFUSED, 0, "--flame FILE.svg draws a graph to explore" },
+	{ 0, "gtk", NULL, OPT_REFUSED, 0, "--flame FILE.svg draws a graph to explore" },
+	{ 'F', "fields", "LIST", OPT_REFUSED, 0, "--sort and -n choose the columns" },
+	{ 0, "hierarchy", NULL, OPT_REFUSED, 0, "--sort takes several keys" },
+	{ 'k', "vmlinux", "FILE", OPT_REFUSED, 0, "kernel frames are named from /proc/kallsyms" },
+	{ 0, "kallsyms", "FILE", OPT_REFUSED, 0, "kernel frames are named from /proc/kallsyms" },
+	{ 'b', "branch-stack", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 'D', "dump-raw-trace", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 'I', "show-info", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 'M', "disassembler-style", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 'm', "modules", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 'p', "parent", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 'T', "threads", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 'U', "hide-unresolved", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 'w', "column-widths", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 'x', "exclude-other", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "asm-raw", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "branch-history", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "demangle-kernel", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "disable-order", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "full-source-path", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "group", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "group-sort-idx", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "header", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "header-only", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "ignore-callees", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "itrace", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "mem-mode", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "mmaps", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "ns", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "objdump", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "percent-type", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "percentage", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "prefix", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "prefix-strip", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "pretty", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "raw-trace", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "samples", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "show-cpu-utilization", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "show-ref-call-graph", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "skip-empty", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "socket-filter", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "source", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "stats", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "stdio-color", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "stitch-lbr", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "symbol-filter", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "tasks", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "time-quantum", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0, "total-cycles", NULL, OPT_REFUSED, 0, USE_PERF },
+	{ 0 },
+};
 
 static const struct opt report_opts[] = {
 	{ 'i', "input", "FILE", OPT_TEXT, AT(input), "read FILE (perf.data); - is standard input" },
@@ -163,23 +223,18 @@ static const struct opt report_opts[] = {
 	{ 'd', "dsos", "NAME[,NAME]", OPT_CALL, AT(dsos), "only hits in these files", add_names },
 	{ 'S', "symbols", "NAME[,NAME]", OPT_CALL, AT(symbols), "only hits in these functions",
 	  add_names },
-	{ 0, "pid", "PID[,PID]", OPT_CALL, AT(pids), "only these processes", add_names },
-	{ 0, "tid", "TID[,TID]", OPT_CALL, AT(tids), "only these threads", add_names },
+	{ 0, "pid", "PID[,PID]", OPT_CALL, AT(pids), "only these processes", ranges_add_ids },
+	{ 0, "tid", "TID[,TID]", OPT_CALL, AT(tids), "only these threads", ranges_add_ids },
+	{ 'C', "cpu", "LIST", OPT_CALL, AT(cpus), "only these CPUs", ranges_add_ids },
+	{ 0, "time", "START,STOP", OPT_CALL, AT(times), "only hits in this span, as in script",
+	  ranges_add_times },
 	{ .kind = OPT_INCLUDE, .offset = AT(switches), .table = switches_opts },
 	{ 0, "symfs", "DIR", OPT_TEXT, AT(debug.symfs), "read the recorded binaries under DIR" },
 	{ 0, "debug-file", "FILE", OPT_TEXT, AT(debug.debug_file), "take debug info from FILE" },
 	{ 0, "demangle", NULL, OPT_FLAG, AT(demangles), "--no-demangle shows linker names" },
 	{ 'q', "quiet", NULL, OPT_CALL, AT(table.no_heading), "no headings or notices", be_quiet },
 	{ .kind = OPT_INCLUDE, .table = cmd_notice_opts },
-	{ 0, "stdio", NULL, OPT_IGNORED },
-	{ 'f', "force", NULL, OPT_IGNORED },
-	{ 0, "tui", NULL, OPT_REFUSED, 0, "--flame FILE.svg draws a graph to explore" },
-	{ 0, "gtk", NULL, OPT_REFUSED, 0, "--flame FILE.svg draws a graph to explore" },
-	{ 'F', "fields", "LIST", OPT_REFUSED, 0, "--sort and -n choose the columns" },
-	{ 0, "hierarchy", NULL, OPT_REFUSED, 0, "--sort takes several keys" },
-	{ 'k', "vmlinux", "FILE", OPT_REFUSED, 0, "kernel frames are named from /proc/kallsyms" },
-	{ 0, "kallsyms", "FILE", OPT_REFUSED, 0, "kernel frames are named from /proc/kallsyms" },
-	{ 0, "time", "SPAN", OPT_REFUSED, 0, "--switch-on and --switch-off choose by events" },
+	{ .kind = OPT_INCLUDE, .table = perf_opts },
 	{ 0 },
 };
 
@@ -262,16 +317,6 @@ static bool check_events(const struct report *r, struct err *e)
 	return true;
 }
 
-static bool check_ids(const struct strings *ids, struct err *e)
-{
-	uint64_t id;
-
-	for (size_t i = 0; i < ids->n; i++)
-		if (!number_parse(ids->at[i], &id))
-			return err_set(e, ERR_USAGE, "'%s' is no process or thread id", ids->at[i]);
-	return true;
-}
-
 static bool prepare(struct report *r, struct err *e)
 {
 	struct report_args *args = r->args;
@@ -290,8 +335,7 @@ static bool prepare(struct report *r, struct err *e)
 			return false;
 		event_key_init(&r->weight, args->table.weight_name);
 	}
-	if (!check_events(r, e) || !check_ids(&args->pids, e) || !check_ids(&args->tids, e) ||
-	    !switches_wrap(&r->source, &args->switches, e))
+	if (!check_events(r, e) || !switches_wrap(&r->source, &args->switches, e))
 		return false;
 	args->stacks.no_demangle = !args->demangles;
 	args->stacks.no_inlines = !args->inlines;
@@ -309,22 +353,19 @@ static bool lists_name(const struct strings *names, const char *name)
 	return !names->n;
 }
 
-static bool lists_id(const struct strings *ids, uint32_t wanted)
-{
-	uint64_t id;
-
-	for (size_t i = 0; i < ids->n; i++)
-		if (number_parse(ids->at[i], &id) && id == wanted)
-			return true;
-	return !ids->n;
-}
-
 static bool lists_event(const struct strings *names, const struct event_desc *desc)
 {
 	for (size_t i = 0; i < names->n; i++)
 		if (event_desc_matches(desc, names->at[i]))
 			return true;
 	return !names->n;
+}
+
+static bool is_wanted(const struct report_args *args, const struct event *hit)
+{
+	return lists_event(&args->events, hit->desc) && lists_name(&args->comms, hit->comm) &&
+	       ranges_hold(&args->pids, hit->pid) && ranges_hold(&args->tids, hit->tid) &&
+	       ranges_hold(&args->cpus, hit->cpu) && ranges_hold(&args->times.ranges, hit->time);
 }
 
 static bool is_at_wanted_place(const struct report_args *args, const struct event *hit)
@@ -368,9 +409,8 @@ static bool gather(struct report *r, struct err *e)
 	while (r->source->next(r->source, &event, e)) {
 		if (event.kind == EVENT_END)
 			return true;
-		if (event.kind != EVENT_HIT || !lists_event(&args->events, event.desc) ||
-		    !lists_name(&args->comms, event.comm) || !lists_id(&args->pids, event.pid) ||
-		    !lists_id(&args->tids, event.tid) || !weigh(r, &event, &weight))
+		if (event.kind != EVENT_HIT || !is_wanted(args, &event) ||
+		    !weigh(r, &event, &weight))
 			continue;
 		callers_fill(&event);
 		if (is_at_wanted_place(args, &event))
@@ -438,10 +478,14 @@ static bool report_run(struct cmd_call *call, struct err *e)
 		return err_remedy(e, "name a recording with -i, or a function with -S");
 	}
 
+	const char *path = args->input ? args->input : perfdata_default_path();
+	if (!ranges_settle_times(&args->times, path, call->arena, e))
+		return false;
+
 	struct report *r = ARENA_NEW(call->arena, struct report);
 	r->args = args;
 	r->arena = call->arena;
-	r->source = perfdata_open(args->input ? args->input : perfdata_default_path(), e);
+	r->source = perfdata_open(path, e);
 	if (!r->source)
 		return false;
 	perfdata_show_progress(r->source);

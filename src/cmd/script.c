@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "base/notice.h"
-#include "base/number.h"
+#include "cmd/ranges.h"
 #include "cmd/stacks.h"
 #include "cmd/switches.h"
 #include "stream/perfdata.h"
@@ -18,23 +18,14 @@
 
 #define STARTER "perf-script.py"
 
-struct range {
-	uint64_t first, last;
-};
-
-/* With none, every number is inside. */
-struct ranges {
-	struct range *at;
-	size_t n, cap;
-};
-
 struct script_args {
 	const char *input, *output, *script, *language;
 	struct perftext text;
 	struct stacks_args stacks;
 	struct switches_args switches;
 	struct debug_search debug;
-	struct ranges times, pids, tids, cpus;
+	struct time_ranges times;
+	struct ranges pids, tids, cpus;
 	struct strings comms;
 	bool pretty, json, csv, chrome;
 	bool relative_time, delta_time, shows_lost, hides_stacks;
@@ -53,42 +44,6 @@ struct script {
 	bool has_origin, is_done;
 	uint64_t origin; /* what a shown time counts from */
 };
-
-static bool add_ids(void *field, const char *arg, struct arena *a, struct err *e)
-{
-	for (char *rest = arena_strdup(a, arg); rest;) {
-		char *last = strsep(&rest, ","), *first = strsep(&last, "-");
-		struct range *range = ARENA_PUSH(a, (struct ranges *)field);
-
-		if (!number_parse(first, &range->first) ||
-		    !number_parse(last ? last : first, &range->last) || range->last < range->first)
-			return err_set(e, ERR_USAGE, "'%s' is not a list such as 3,5-7", arg);
-	}
-	return true;
-}
-
-static bool parse_time(const char *text, uint64_t *ns)
-{
-	return !text || !*text || number_parse_duration(text, NS_PER_SECOND, ns);
-}
-
-static bool add_times(void *field, const char *arg, struct arena *a, struct err *e)
-{
-	for (char *rest = arena_strdup(a, arg); rest;) {
-		char *last = strsep(&rest, " "), *first = strsep(&last, ",");
-		struct range range = { 0, UINT64_MAX };
-
-		if (!parse_time(first, &range.first) || !parse_time(last, &range.last) ||
-		    range.last < range.first) {
-			err_set(e, ERR_USAGE, "--time takes START,STOP in seconds, not '%s'", arg);
-			return err_remedy(e, "use the times that script prints; either may be left "
-					     "out, and perf's percentages are not supported");
-		}
-		if (*first || last)
-			*ARENA_PUSH(a, (struct ranges *)field) = range;
-	}
-	return true;
-}
 
 static bool add_comms(void *field, const char *arg, struct arena *a, struct err *e)
 {
@@ -177,12 +132,13 @@ static const struct opt script_opts[] = {
 	{ 0, "ns", NULL, OPT_FLAG, ARG(text.nanoseconds), "print times to the nanosecond" },
 	{ 0, "reltime", NULL, OPT_FLAG, ARG(relative_time), "count time from the first hit" },
 	{ 0, "deltatime", NULL, OPT_FLAG, ARG(delta_time), "count time from the hit before" },
-	{ 0, "time", "START,STOP", OPT_CALL, ARG(times), "only hits in this span, in seconds",
-	  add_times },
-	{ 0, "pid", "LIST", OPT_CALL, ARG(pids), "only these processes", add_ids },
-	{ 0, "tid", "LIST", OPT_CALL, ARG(tids), "only these threads", add_ids },
+	{ 0, "time", "START,STOP", OPT_CALL, ARG(times),
+	  "only hits in this span, in seconds; or in a share, as 10%/2 or 0%-10%",
+	  ranges_add_times },
+	{ 0, "pid", "LIST", OPT_CALL, ARG(pids), "only these processes", ranges_add_ids },
+	{ 0, "tid", "LIST", OPT_CALL, ARG(tids), "only these threads", ranges_add_ids },
 	{ 'c', "comms", "LIST", OPT_CALL, ARG(comms), "only threads with these names", add_comms },
-	{ 'C', "cpu", "LIST", OPT_CALL, ARG(cpus), "only these CPUs", add_ids },
+	{ 'C', "cpu", "LIST", OPT_CALL, ARG(cpus), "only these CPUs", ranges_add_ids },
 	{ 'G', "hide-call-graph", NULL, OPT_FLAG, ARG(hides_stacks), "leave out callchains" },
 	{ 0, "max-stack", "N", OPT_NUMBER, ARG(stacks.max_stack), "show at most N frames (127)" },
 	{ 0, "no-demangle", NULL, OPT_FLAG, ARG(stacks.no_demangle),
@@ -199,23 +155,15 @@ static const struct opt script_opts[] = {
 	{ 0 },
 };
 
-static bool is_inside(const struct ranges *ranges, uint64_t number)
-{
-	for (size_t i = 0; i < ranges->n; i++)
-		if (number >= ranges->at[i].first && number <= ranges->at[i].last)
-			return true;
-	return !ranges->n;
-}
-
 static bool is_wanted(const struct script_args *args, const struct event *event)
 {
 	bool has_comm = !args->comms.n;
 
 	for (size_t i = 0; i < args->comms.n; i++)
 		has_comm |= str_equal(args->comms.at[i], event->comm);
-	return has_comm && is_inside(&args->times, event->time) &&
-	       is_inside(&args->pids, event->pid) && is_inside(&args->tids, event->tid) &&
-	       is_inside(&args->cpus, event->cpu);
+	return has_comm && ranges_hold(&args->times.ranges, event->time) &&
+	       ranges_hold(&args->pids, event->pid) && ranges_hold(&args->tids, event->tid) &&
+	       ranges_hold(&args->cpus, event->cpu);
 }
 
 static void shift_time(struct script *s, struct event *event)
@@ -236,28 +184,33 @@ static bool is_perf_text(const struct script_args *args)
 	return !args->pretty && !args->json && !args->csv && !args->chrome && !args->script;
 }
 
-static void name_address(struct script *s, struct event *event)
+static const struct event_frame *name_address(struct script *s, const struct event *event)
 {
-	if (!s->symbolizer)
+	if (!s->symbolizer) {
 		s->symbolizer = symbolizer_new(s->source->info->tasks, &s->args->debug, false,
 					       s->args->stacks.no_demangle);
+		if (s->python)
+			images_be_quiet(symbolizer_images(s->symbolizer));
+	}
 	symbolizer_frames(s->symbolizer, event->pid, event->record->ip, SYMBOLIZER_NO_LINES,
 			  &s->place, 1);
-	event->stack = &s->place;
-	event->n_stack = 1;
+	return &s->place;
 }
 
 static void show_hit(struct script *s, struct event *event)
 {
 	struct script_args *args = s->args;
 
-	if (args->text.shows_stacks)
+	if (args->text.shows_stacks) {
 		callers_fill(event);
-	else if (is_perf_text(args) && perftext_fields_of(&args->text, event->desc) & PERFTEXT_IP)
-		name_address(s, event);
+	} else if (is_perf_text(args) &&
+		   perftext_fields_of(&args->text, event->desc) & PERFTEXT_IP) {
+		event->stack = name_address(s, event);
+		event->n_stack = 1;
+	}
 
 	if (s->python)
-		s->is_done = !python_event(s->python, event);
+		s->is_done = !python_event(s->python, event, name_address(s, event));
 	else if (s->chrome)
 		chrome_event(s->chrome, event);
 	else if (s->csv)
@@ -293,7 +246,7 @@ static bool show_events(struct script *s, struct err *e)
 			shift_time(s, &event);
 			show_hit(s, &event);
 		} else if (event.kind == EVENT_LOST && (s->args->shows_lost || s->chrome) &&
-			   is_inside(&s->args->times, event.time)) {
+			   ranges_hold(&s->args->times.ranges, event.time)) {
 			shift_time(s, &event);
 			show_loss(s, &event);
 		}
@@ -449,8 +402,11 @@ static bool script_run(struct cmd_call *call, struct err *e)
 	if (!check_options(args, call->rest, e))
 		return false;
 
-	struct source *source =
-		perfdata_open(args->input ? args->input : perfdata_default_path(), e);
+	const char *path = args->input ? args->input : perfdata_default_path();
+	if (!ranges_settle_times(&args->times, path, call->arena, e))
+		return false;
+
+	struct source *source = perfdata_open(path, e);
 	if (!source)
 		return false;
 	if (!args->language)

@@ -199,6 +199,7 @@ static bool set_up_counts(struct tally *t, struct counts *c, struct err *e)
 {
 	const struct source_info *info = t->feed.source->info;
 
+	c->has_no_values = info->run && run_counts_only(info->run);
 	c->groups.per_thread = t->args->per_thread;
 	c->n_histograms = t->args->feed.histograms.n;
 	c->histogram_keys = feed_keys(&t->feed, "--hist", &t->args->feed.histograms, true, e);

@@ -27,7 +27,9 @@ static void include_kernel(const struct tap_event *event, struct perf_event_attr
 	struct perf_event_attr trial = perf_dummy_attr();
 
 	trial.flags &= ~(uint64_t)PERF_ATTR_EXCLUDE_KERNEL;
-	if (!event->is_uprobe && (event->type == PERF_TYPE_TRACEPOINT || perf_can_open(&trial)))
+	attr->flags |= event->kernel_only ? PERF_ATTR_EXCLUDE_USER : 0;
+	if (!event->is_uprobe && !event->user_only &&
+	    (event->type == PERF_TYPE_TRACEPOINT || event->kernel_only || perf_can_open(&trial)))
 		attr->flags &= ~(uint64_t)(PERF_ATTR_EXCLUDE_KERNEL | PERF_ATTR_EXCLUDE_HV);
 }
 

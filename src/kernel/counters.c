@@ -48,9 +48,15 @@ const char *tap_counter_name(size_t index)
 bool tap_counter_named(const char *name, struct tap_event *out)
 {
 	for (size_t i = 0; i < COUNT(known); i++) {
-		if (!str_equal(known[i].name, name))
+		if (!str_starts(name, known[i].name))
 			continue;
-		*out = (struct tap_event){ known[i].name, known[i].type, known[i].config };
+
+		const char *modifier = name + strlen(known[i].name);
+		bool user_only = str_equal(modifier, ":u"), kernel_only = str_equal(modifier, ":k");
+		if (*modifier && !user_only && !kernel_only)
+			continue;
+		*out = (struct tap_event){ known[i].name, known[i].type, known[i].config,
+					   .user_only = user_only, .kernel_only = kernel_only };
 		return true;
 	}
 	return false;

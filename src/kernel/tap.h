@@ -28,6 +28,7 @@ struct tap_event {
 	 * command is paused for that once it has been loaded. */
 	bool started_only;
 	struct semaphore semaphore;
+	bool user_only, kernel_only; /* a counter's :u and :k */
 };
 
 struct tap_options {
@@ -108,7 +109,7 @@ uint64_t tap_start_time(const struct tap *t);
  * and it only timed the run, when it is ended. */
 void tap_close(struct tap *t);
 
-/* A counter such as "task-clock" or "cycles", by perf's name. False if there is no such name. */
+/* A counter such as "task-clock" or "cycles:u", by perf's name. False if there is no such name. */
 bool tap_counter_named(const char *name, struct tap_event *out);
 /* Whether this machine can count it. */
 bool tap_counter_works(const struct tap_event *counter);

@@ -27,7 +27,7 @@ struct recent {
 struct images {
 	struct tasks *tasks;
 	struct debug_search search;
-	bool is_live;
+	bool is_live, is_quiet;
 	struct hash by_identity, warned;
 	struct recent recent[RECENT];
 	struct {
@@ -69,11 +69,16 @@ void images_free(struct images *all)
 	free(all);
 }
 
+void images_be_quiet(struct images *all)
+{
+	all->is_quiet = true;
+}
+
 static void warn_once(struct images *all, const char *path, const char *why)
 {
 	void **slot = hash_put_str(&all->warned, path);
 
-	if (!*slot)
+	if (!*slot && !all->is_quiet)
 		notice_warning("%s %s; its frames stay unnamed%s", path, why,
 			       all->is_live ? "" : " (--symfs DIR reads a copy under DIR)");
 	*slot = all;

@@ -25,6 +25,9 @@ struct image_address {
 struct images *images_new(struct tasks *tasks, const struct debug_search *search, bool is_live);
 void images_free(struct images *all);
 
+/* No warning for a file that is gone or has changed: for names that may never be looked at. */
+void images_be_quiet(struct images *all);
+
 /* A stack may be read after its process has gone, and its container with it. This keeps within
  * reach the files of the processes that `tasks` knows now. */
 void images_hold_running(struct images *all);

@@ -19,11 +19,25 @@ struct live_probe *requests_add(struct requests *r, struct event_desc desc)
 	return probe;
 }
 
+/* A marker states its arguments' types, so perf's text has the unsigned ones in decimal. */
+static const struct field *fields_of(const struct plan *plan, struct arena *a)
+{
+	size_t n = plan->program.n_fields;
+
+	if (!plan->is_marker || !n)
+		return plan->program.fields;
+
+	struct field *fields = arena_copy(a, plan->program.fields, n * sizeof(*fields));
+	for (size_t i = 0; i < n; i++)
+		fields[i].is_typed |= fields[i].type->kind == VT_UNSIGNED;
+	return fields;
+}
+
 struct live_probe *requests_add_plan(struct requests *r, const struct plan *plan)
 {
 	struct live_probe *probe = requests_add(
 		r, (struct event_desc){ 0, EVENT_PROBE, plan->group, plan->name, plan->func,
-					plan->is_return, plan->program.fields,
+					plan->is_return, fields_of(plan, r->arena),
 					plan->program.n_fields });
 
 	probe->plan = arena_copy(r->arena, plan, sizeof(*plan));

@@ -390,6 +390,17 @@ static void split_name(struct lookup *l)
 			arena_printf(l->arena, "%.*s__return", (int)strcspn(l->name, "%"), l->name);
 }
 
+static bool has_modifiers(const char *text, struct arena *a)
+{
+	const char *colon = strchr(text, ':');
+	struct tap_event counter;
+
+	return strchr(text, '/') ||
+	       (colon &&
+		(strchr(colon + 1, ':') ||
+		 tap_counter_named(arena_strndup(a, text, (size_t)(colon - text)), &counter)));
+}
+
 bool requests_add_events(struct requests *r, const char *text, struct err *e)
 {
 	struct lookup l = { r, r->arena, text, .first_probe = r->probes.n };
@@ -400,6 +411,11 @@ bool requests_add_events(struct requests *r, const char *text, struct err *e)
 
 	if (tap_counter_named(text, &counter))
 		return add_counter(r, text, counter, e);
+	if (has_modifiers(text, r->arena)) {
+		err_set(e, ERR_USAGE, "perf's modifiers and terms, as in '%s', are not supported",
+			text);
+		return err_remedy(e, "a counter takes :u or :k; -g and -F apply to all events");
+	}
 	split_name(&l);
 	if (!requests_tracefs(r, e) ||
 	    !tracefs_events(r->tracefs, l.group, l.name, l.arena, &existing, e))

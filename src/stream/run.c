@@ -14,6 +14,11 @@ static bool is_one_name(const struct live_probe *a, const struct live_probe *b)
 	       str_equal(a->desc->name, b->desc->name);
 }
 
+static bool has_values(const struct live_probe *probe)
+{
+	return probe->desc->class == EVENT_PROBE && probe->desc->n_fields;
+}
+
 static bool needs_samples(const struct live_probe *probe)
 {
 	if (probe->request->role != REQUEST_SHOWN || probe->conditions[0] || probe->conditions[1])
@@ -21,14 +26,14 @@ static bool needs_samples(const struct live_probe *probe)
 	for (size_t i = 0; probe->plan && i < probe->plan->points.n; i++)
 		if (probe->plan->points.at[i].roles & (POINT_TAIL | POINT_TURN))
 			return true;
-	return probe->desc->class == EVENT_PROBE && probe->desc->n_fields;
+	return probe->request->kind != REQUEST_EVENT && has_values(probe);
 }
 
 static bool choose_counting(struct run *run, struct err *e)
 {
 	const struct live_probe_list *probes = &run->requests.probes;
 	bool *counts_only = &run->options.tap.counts_only, was_wished = *counts_only;
-	const char *counter = NULL;
+	const char *counter = NULL, *valued = NULL;
 	size_t n_names = 0, n_points = 0;
 
 	*counts_only &= !run->options.max_hits;
@@ -39,8 +44,15 @@ static bool choose_counting(struct run *run, struct err *e)
 		n_names += probe->plan && (!i || !is_one_name(probes->at[i - 1], probe));
 		n_points += probe->plan ? probe->plan->points.n : 0;
 		counter = probe->desc->class == EVENT_COUNTER ? probe->desc->name : counter;
+		valued = has_values(probe) ? probe->desc->name : valued;
 	}
 	*counts_only &= n_names <= MAX_COUNTED_NAMES && n_points <= MAX_COUNTED_SITES;
+	/* Values that merely come with an event of -e give way, so that perf's command line works.
+	 */
+	*counts_only &= counter || !valued;
+	if (*counts_only && valued)
+		notice("beside %s, hits are only counted; leave it out to see the values of %s",
+		       counter, valued);
 	if (!was_wished || *counts_only || !counter)
 		return true;
 	err_set(e, ERR_USAGE,

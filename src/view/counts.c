@@ -52,7 +52,7 @@ static struct route *route_of(struct counts *c, const struct event_desc *desc)
 		bool is_single =
 			field->type->kind == VT_FLOAT && field->type->size == sizeof(float);
 
-		route->columns[i] = summary_takes(field->type)
+		route->columns[i] = summary_takes(field->type) && !c->has_no_values
 					    ? column_for(c, route->series, field->key, is_single)
 					    : NO_COLUMN;
 	}

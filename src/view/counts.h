@@ -33,6 +33,7 @@ struct counts {
 	struct groups groups;
 	struct event_key *histogram_keys;
 	size_t n_histograms;
+	bool has_no_values; /* the kernel counts, so there is nothing to summarise */
 
 	struct {
 		struct counts_series **at;

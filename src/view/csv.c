@@ -30,6 +30,23 @@ static void put_names(struct out *o, const char *prefix, struct strings names, s
 		put_text(o, arena_printf(a, "%s%s", prefix, names.at[i]));
 }
 
+/* A reader that goes by the headings would take a value called "pid" for the hit's own. */
+static void put_headings(struct out *o, struct strings keys, struct arena *a)
+{
+	static const char *const own[] = { "time_ns", "pid",   "tid",  "cpu",
+					   "comm",    "event", "func", "duration_ns" };
+
+	for (size_t i = 0; i < COUNT(own); i++)
+		out_printf(o, "%s%s", i ? "," : "", own[i]);
+	for (size_t i = 0; i < keys.n; i++) {
+		bool is_taken = false;
+
+		for (size_t j = 0; j < COUNT(own); j++)
+			is_taken |= str_equal(own[j], keys.at[i]);
+		put_text(o, arena_printf(a, "%s%s", is_taken ? "values." : "", keys.at[i]));
+	}
+}
+
 struct csv *csv_open(const struct source_info *info, struct out *o, struct arena *a)
 {
 	struct csv *c = ARENA_NEW(a, struct csv);
@@ -50,8 +67,7 @@ struct csv *csv_open(const struct source_info *info, struct out *o, struct arena
 	c->n_cells = c->n_values + info->context_keys.n;
 	c->cells = arena_array(a, c->n_cells, sizeof(*c->cells));
 
-	out_str(o, "time_ns,pid,tid,cpu,comm,event,func,duration_ns");
-	put_names(o, "", columns.names, a);
+	put_headings(o, columns.names, a);
 	put_names(o, "context.", info->context_keys, a);
 	put_names(o, "counters.", info->counter_names, a);
 	out_char(o, '\n');

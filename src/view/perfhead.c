@@ -1,14 +1,18 @@
 #include "view/perfhead.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "arch/arch.h"
+#include "base/file.h"
 #include "base/hash.h"
 #include "stream/perfdata_hit.h"
 #include "view/perftext.h"
 
 #define MAX_FORMAT_ID UINT16_MAX /* a hit names its format in 16 bits */
 #define ARCH_NAME_ROOM 64
+#define CPU_COUNTS_SIZE 8
+#define N_FEATURES 3
 
 #define SAMPLE_FIELDS                                                                   \
 	(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME | \
@@ -262,6 +266,23 @@ static void put_arch(struct out *o)
 	out_repeat(o, 0, ARCH_NAME_ROOM - 4 - strlen(arch_host()->name));
 }
 
+/* perf's -C refuses any CPU from the first of these numbers up. */
+static void put_cpu_counts(struct out *o)
+{
+	struct arena a = { 0 };
+	const char *present = file_read(&a, "/sys/devices/system/cpu/present", 4096, NULL);
+	uint32_t online = (uint32_t)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1), n = online;
+
+	for (char *end; present && *present; present = end + (*end != '\0')) {
+		uint32_t cpu = (uint32_t)strtoul(present, &end, 10);
+
+		n = MAX(n, cpu + 1);
+	}
+	perfhead_put_u32(o, n);
+	perfhead_put_u32(o, online);
+	arena_free(&a);
+}
+
 void perfhead_put_lead(const struct perfhead *h, struct out *o)
 {
 	struct perfdata_note start = { { PERFDATA_ROUND, 0, sizeof(start) },
@@ -297,22 +318,25 @@ void perfhead_put_sections(const struct perfhead *h, uint64_t data_start, uint64
 			   struct out *o, struct perfdata_header *header)
 {
 	struct out tracing = tracing_data(h, true);
-	uint64_t tracing_at = position + 2 * sizeof(struct perfdata_section);
-	uint64_t ids_at = tracing_at + tracing.len + ARCH_NAME_ROOM;
+	uint64_t tracing_at = position + N_FEATURES * sizeof(struct perfdata_section);
+	uint64_t ids_at = tracing_at + tracing.len + ARCH_NAME_ROOM + CPU_COUNTS_SIZE;
 
 	*header = (struct perfdata_header){
 		.size = sizeof(*header),
 		.attr_entry_size = sizeof(struct perf_event_attr) + sizeof(struct perfdata_section),
 		.attrs = { ids_at + 8 * h->events.n },
 		.data = { data_start, position - data_start },
-		.features = { 1 << PERFDATA_FEATURE_TRACING | 1 << PERFDATA_FEATURE_ARCH },
+		.features = { 1 << PERFDATA_FEATURE_TRACING | 1 << PERFDATA_FEATURE_ARCH |
+			      1 << PERFDATA_FEATURE_CPUS },
 	};
 	memcpy(header->magic, PERFDATA_MAGIC, sizeof(header->magic));
 	put_section(o, tracing_at, tracing.len);
 	put_section(o, tracing_at + tracing.len, ARCH_NAME_ROOM);
+	put_section(o, ids_at - CPU_COUNTS_SIZE, CPU_COUNTS_SIZE);
 	out_bytes(o, tracing.buffer, tracing.len);
 	free(tracing.buffer);
 	put_arch(o);
+	put_cpu_counts(o);
 	for (size_t i = 0; i < h->events.n; i++)
 		perfhead_put_u64(o, h->events.at[i]->id);
 	for (size_t i = 0; i < h->events.n; i++) {

@@ -237,9 +237,24 @@ static void put_key(struct out *o, const char *key)
 	out_char(o, ':');
 }
 
-static void put_extras(struct out *o, const struct event *event)
+/* As in perf, a name that is not known has no key. */
+static void put_place(struct python *p, const char *key, const char *name)
 {
-	out_str(o, "{\"missing\":{");
+	if (!name)
+		return;
+	put_key(&p->pipe, key);
+	put_name(p, name);
+	out_char(&p->pipe, ',');
+}
+
+static void put_extras(struct python *p, const struct event *event, const struct event_frame *place)
+{
+	struct out *o = &p->pipe;
+
+	out_char(o, '{');
+	put_place(p, "symbol", place->func);
+	put_place(p, "dso", place->dso);
+	out_str(o, "\"missing\":{");
 	for (size_t i = 0; i < event->desc->n_fields; i++) {
 		const struct field *field = &event->desc->fields[i];
 		enum value_status status =
@@ -279,7 +294,7 @@ static void put_numbers(struct out *o, const int64_t *numbers, size_t n)
 	}
 }
 
-bool python_event(struct python *p, const struct event *event)
+bool python_event(struct python *p, const struct event *event, const struct event_frame *place)
 {
 	struct out *o = &p->pipe;
 	struct bytes raw = event->record->raw;
@@ -292,7 +307,8 @@ bool python_event(struct python *p, const struct event *event)
 				   (int32_t)event->cpu, (int64_t)event->time, (int32_t)event->pid,
 				   (int32_t)event->tid };
 	const int64_t after[] = { (int64_t)event->period, raw.n > 3 ? raw.at[2] : 0,
-				  raw.n > 3 ? raw.at[3] : 0 };
+				  raw.n > 3 ? raw.at[3] : 0,
+				  event->record->misc & PERF_MISC_MODE_MASK };
 	out_char(o, '[');
 	put_numbers(o, before, COUNT(before));
 	put_name(p, event->comm);
@@ -302,7 +318,7 @@ bool python_event(struct python *p, const struct event *event)
 	put_numbers(o, after, COUNT(after));
 	put_callchain(p, event);
 	put_arguments(p, route, event);
-	put_extras(o, event);
+	put_extras(p, event, place);
 	out_str(o, "]\n");
 	return !o->error;
 }

@@ -9,8 +9,8 @@
 struct python *python_start(const char *script, char **arguments, const struct source_info *info,
 			    struct arena *a, struct err *e);
 
-/* False once the script has ended. */
-bool python_event(struct python *p, const struct event *event);
+/* `place` names the address of the hit. False once the script has ended. */
+bool python_event(struct python *p, const struct event *event, const struct event_frame *place);
 void python_flush(struct python *p);
 
 /* Lets the script finish, and gives its exit status. */

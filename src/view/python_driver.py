@@ -4,8 +4,8 @@ Called as: python3 -c THIS DESCRIPTOR SCRIPT [ARGUMENT...]
 
 Each line read from DESCRIPTOR is JSON, and is only ever data. An object declares the next event
 type: {"name", "handler", "fields", "traced"}. An array is one event: [type, cpu, time, pid, tid,
-comm, ip, period, flags, preempt count, callchain, values, extras]. Bytes travel in hex, as an
-object whose only key is a NUL.
+comm, ip, period, flags, preempt count, CPU mode, callchain, values, extras]. Bytes travel in hex,
+as an object whose only key is a NUL.
 """
 import sys
 
@@ -173,11 +173,12 @@ class EventType:
     def deliver(self, event: List[Any]) -> None:
         if self.handler is None:
             return
-        cpu, time, pid, tid, comm, ip, period, flags, preempt, callchain, values, extras = event[1:]
+        cpu, time, pid, tid, comm, ip, period, flags, preempt, mode = event[1:-3]
+        callchain, values, extras = event[-3:]
         last = []
         if self.wants_sample:
             sample = {"pid": pid, "tid": tid, "cpu": cpu, "ip": ip, "time": time, "period": period,
-                      "addr": 0}
+                      "cpumode": mode, "addr": 0}
             last.append({"ev_name": self.name, "comm": comm, "sample": sample,
                          "callchain": callchain, **extras})
         secs, nsecs = divmod(time, NS_PER_SECOND)

@@ -47,6 +47,14 @@ takes_types_and_conditions() {
 text: name="./forms" depth=55'
 }
 
+records_unsigned_arguments_in_decimal() {
+	need_root
+	fixture forms markers/forms.c gcc -O2
+	vartap record -e sdt_vtforms:constants ./forms
+	run 0 vartap script -i perf.data
+	has out 'arg1=7 arg2=-5 arg3=4000000000 arg4=-5000000000'
+}
+
 takes_every_spelling() {
 	jobs_program
 	for name in "%$PROVIDER:release" "%$GROUP:release" "$GROUP:release" "%$PROVIDER:rel*" \
@@ -196,6 +204,7 @@ done
 check reads_every_form gcc -O2 -fno-pie -no-pie
 check marks_what_it_cannot_read
 check takes_types_and_conditions
+check records_unsigned_arguments_in_decimal
 check takes_every_spelling
 check suggests_a_near_name
 check finds_markers_in_a_library

@@ -244,6 +244,7 @@ python_gets_values_by_type() {
 		from Util import nsecs
 		def g__s(name, context, cpu, secs, ns, pid, comm, chain, ip, code, price, at, sample):
 		    assert nsecs(secs, ns) == sample["sample"]["time"]
+		    assert sample["symbol"] == "ship" and sample["dso"].endswith("/code")
 		    print(sys.argv[1], code, price, at, sample["missing"].get("price"))
 		def trace_end():
 		    sys.exit(4)
@@ -254,6 +255,9 @@ word None None None null"
 	script -g python
 	run 0 script -s perf-script.py
 	has out 'in_=-9'
+	rm code
+	run 0 script -s perf-script.py
+	same "$(cat err)" ''
 
 	echo 'def g__s(*arguments): 1 / 0' >broken.py
 	run 1 script -s broken.py
@@ -261,6 +265,12 @@ word None None None null"
 	run 1 env PATH=/nonexistent "$VARTAP" script -i perf.data -s show.py
 	has err 'needs python3'
 	has err '--json'
+}
+
+csv_headings_differ() {
+	prepare
+	vartap record --probe 'isprime pid=a a' ./code
+	same "$(script --csv | head -n 1)" time_ns,pid,tid,cpu,comm,event,func,duration_ns,values.pid,a
 }
 
 flags_that_vartap_lacks_are_refused_by_name() {
@@ -273,7 +283,12 @@ flags_that_vartap_lacks_are_refused_by_name() {
 	run 2 script -F comm,brstack
 	has err "'brstack'"
 	run 2 script -g perl
-	run 2 script --time 10%/1
+	run 2 script --time 10%/11
+	run 2 script --time 10%/1 -i -
+	run 2 vartap report --header
+	has err "perf's --header is not supported"
+	run 2 vartap record -e cycles:pp true
+	has err modifiers
 	run 2 script --json --csv
 	run 1 script
 	has err 'cannot open perf.data'
@@ -292,5 +307,6 @@ check max_size_ends_the_run
 check every_hit_is_kept_or_counted_as_lost
 check a_damaged_file_gives_what_is_whole
 check strings_are_data
+check csv_headings_differ
 check python_gets_values_by_type
 check flags_that_vartap_lacks_are_refused_by_name

@@ -125,6 +125,25 @@ passes_on_the_exit_status() {
 	matches err '^ +[1-9][0-9]* +page-faults$'
 }
 
+counts_a_lasting_probe_beside_a_counter() {
+	set_up
+	on_exit "$VARTAP probe -d 'stat_test_$$:*'"
+	vartap probe -x ./worker "stat_test_$$:handle$$=handle units"
+	run 0 vartap stat -x, -e "stat_test_$$:*,task-clock" ./worker
+	matches err "^20,,stat_test_$$:handle$$,[0-9]+,100.00,,\$"
+	has err ',msec,task-clock,'
+	run 2 vartap stat --probe 'handle units' -e task-clock ./worker
+}
+
+splits_a_counter_between_user_and_kernel() {
+	need_root
+	run 0 vartap stat -x, -e faults,faults:u,faults:k,cs:u sleep 0.01
+	# shellcheck disable=SC2046 # one word a count
+	set -- $(field err 1)
+	[ "$2" -gt "$3" ]
+	same "$(($2 + $3)) $4" "$1 0"
+}
+
 draws_sparklines_on_a_terminal_only() {
 	need script
 	set_up
@@ -186,6 +205,8 @@ refuses() {
 
 check counts_with_plain_counters
 check summarises_numbers
+check counts_a_lasting_probe_beside_a_counter
+check splits_a_counter_between_user_and_kernel
 check groups_by_values_that_the_spec_leaves_out
 check caps_the_groups
 check draws_a_histogram

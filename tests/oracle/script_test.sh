@@ -55,7 +55,10 @@ agree_on_options() {
 
 perfs_file() {
 	perf_probes
-	perf_record -e "$GROUP:*" -o perf.data ./code
+	perf record -q -N --no-bpf-event -e "$GROUP:*" -o perf.data ./code
+	for share in 50%/2 10% 0%-30%,60%-100%; do
+		agree script --time $share
+	done
 	agree_on_options
 	agree script
 	same "$(wc -l <out)" 8
@@ -136,6 +139,9 @@ our_file() {
 	agree script
 	matches out 'add_with_sleep: \([0-9a-f]+\) a=1 b=-5 sleep_us=0x64 n=100$'
 	matches out 'add_with_sleep__return: \([0-9a-f]+ <- [0-9a-f]+\) [a-z0-9]+=-4$'
+
+	agree script -C "$(sed -n '1s/.*\[0*\([0-9][0-9]*\)\].*/\1/p' out)"
+	agree script
 
 	perf report --stdio --sort comm,dso,sym >table 2>&1 </dev/null
 	matches table '100.00% +code +code +\[\.\] greet'
