@@ -1,5 +1,8 @@
 #include "cmd/cmd.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "base/notice.h"
 #include "base/suggest.h"
 
@@ -27,6 +30,17 @@ const struct opt cmd_notice_opts[] = {
 	{ 'v', "verbose", NULL, OPT_CALL, 0, "say what is chosen, and why", be_verbose },
 	{ 0 },
 };
+
+bool cmd_spares_recording(const char *path, const char *option, const char *output, struct err *e)
+{
+	struct stat in, out;
+
+	if (!output || (str_equal(path, "-") ? fstat(STDIN_FILENO, &in) : stat(path, &in)) != 0 ||
+	    stat(output, &out) != 0 || !S_ISREG(in.st_mode) || in.st_dev != out.st_dev ||
+	    in.st_ino != out.st_ino)
+		return true;
+	return err_set(e, ERR_USAGE, "%s would overwrite the recording %s", option, output);
+}
 
 const struct cmd *cmd_find(const char *name, struct err *e)
 {

@@ -29,6 +29,9 @@ extern const struct cmd *const cmd_all[];
 /* -q and -v, to include in a table. */
 extern const struct opt cmd_notice_opts[];
 
+/* Fails if `output`, the argument of `option` or NULL, is the recording that is to be read. */
+bool cmd_spares_recording(const char *path, const char *option, const char *output, struct err *e);
+
 /* NULL, with the nearest names in `e`, if there is none. */
 const struct cmd *cmd_find(const char *name, struct err *e);
 void cmd_print_overview(struct out *o);

@@ -1,7 +1,6 @@
 #include "cmd/feed.h"
 
 #include <inttypes.h>
-#include <sys/stat.h>
 
 #include "base/notice.h"
 #include "base/suggest.h"
@@ -103,14 +102,6 @@ static const char *live_only(const struct feed *f, char **command)
 	return NULL;
 }
 
-static bool is_same_file(const char *a, const char *b)
-{
-	struct stat x, y;
-
-	return stat(a, &x) == 0 && stat(b, &y) == 0 && S_ISREG(x.st_mode) && x.st_dev == y.st_dev &&
-	       x.st_ino == y.st_ino;
-}
-
 static struct source *open_recording(struct feed *f, char **command, struct err *e)
 {
 	const char *path = f->args->input, *misfit = live_only(f, command);
@@ -125,10 +116,8 @@ static struct source *open_recording(struct feed *f, char **command, struct err 
 		err_remedy(e, "choose events with -e and --filter; perf's -i is --no-inherit here");
 		return NULL;
 	}
-	if (f->args->output && is_same_file(path, f->args->output)) {
-		err_set(e, ERR_USAGE, "-o would overwrite the recording %s", path);
+	if (!cmd_spares_recording(path, "-o", f->args->output, e))
 		return NULL;
-	}
 
 	const struct select_args *select = &f->args->select;
 	struct source *source = perfdata_open(path, e);

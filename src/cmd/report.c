@@ -479,7 +479,9 @@ static bool report_run(struct cmd_call *call, struct err *e)
 	}
 
 	const char *path = args->input ? args->input : perfdata_default_path();
-	if (!ranges_settle_times(&args->times, path, call->arena, e))
+	if (!cmd_spares_recording(path, "-o", args->output, e) ||
+	    !cmd_spares_recording(path, "--flame", args->flame, e) ||
+	    !ranges_settle_times(&args->times, path, call->arena, e))
 		return false;
 
 	struct report *r = ARENA_NEW(call->arena, struct report);

@@ -403,7 +403,8 @@ static bool script_run(struct cmd_call *call, struct err *e)
 		return false;
 
 	const char *path = args->input ? args->input : perfdata_default_path();
-	if (!ranges_settle_times(&args->times, path, call->arena, e))
+	if (!cmd_spares_recording(path, "-o", args->output, e) ||
+	    !ranges_settle_times(&args->times, path, call->arena, e))
 		return false;
 
 	struct source *source = perfdata_open(path, e);

@@ -179,6 +179,33 @@ static void add_default_counters(struct run_options *run, struct arena *a)
 				(struct request){ .kind = REQUEST_EVENT, .text = names[i] };
 }
 
+static bool is_absent_counter(const struct request *request)
+{
+	struct tap_event counter;
+
+	return request->kind == REQUEST_EVENT && tap_counter_named(request->text, &counter) &&
+	       !tap_counter_works(&counter);
+}
+
+/* As in perf, they do not stop the other events. With no other, the run refuses them. */
+static void drop_absent_counters(struct run_options *run)
+{
+	size_t n_absent = 0, n_kept = 0;
+
+	for (size_t i = 0; i < run->requests.n; i++)
+		n_absent += is_absent_counter(&run->requests.at[i]);
+	if (!n_absent || n_absent == run->requests.n)
+		return;
+	for (size_t i = 0; i < run->requests.n; i++) {
+		if (is_absent_counter(&run->requests.at[i]))
+			notice_warning("this machine has no counter %s, so it is left out",
+				       run->requests.at[i].text);
+		else
+			run->requests.at[n_kept++] = run->requests.at[i];
+	}
+	run->requests.n = n_kept;
+}
+
 static void state_wishes(struct tally *t, char **command)
 {
 	struct stat_args *args = t->args;
@@ -190,6 +217,8 @@ static void state_wishes(struct tally *t, char **command)
 		run->tap.duration_ns = args->timeout;
 	run->tap.counts_only = !args->feed.by.n && !args->feed.histograms.n;
 	run->tap.per_thread = args->per_thread;
+	if (!args->feed.input)
+		drop_absent_counters(run);
 	if (!args->feed.input && !run->requests.n && run->tap.counts_only &&
 	    (*command || run->target.pids.n || run->target.tids.n || run->target.all))
 		add_default_counters(run, t->feed.arena);

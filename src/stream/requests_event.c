@@ -11,6 +11,7 @@
 #include "stream/requests.h"
 
 #define DEFAULT_SAMPLE_FREQUENCY 4000
+#define CONFIG_CYCLES 0
 
 struct lookup {
 	struct requests *requests;
@@ -358,6 +359,15 @@ static bool not_found(struct lookup *l, struct err *e)
 static bool add_counter(struct requests *r, const char *name, struct tap_event counter,
 			struct err *e)
 {
+	bool samples_cycles = !r->options->tap.counts_only && counter.type == PERF_TYPE_HARDWARE &&
+			      counter.config == CONFIG_CYCLES;
+
+	/* As in perf. */
+	if (samples_cycles && !tap_counter_works(&counter)) {
+		name = arena_printf(r->arena, "cpu-clock%s", name + strcspn(name, ":"));
+		tap_counter_named(name, &counter);
+		notice("this machine cannot count cycles, so %s is sampled", name);
+	}
 	if (!tap_counter_works(&counter)) {
 		err_set(e, ERR_UNSUPPORTED, "this machine cannot count %s", name);
 		return err_remedy(e, "cpu-clock, task-clock, page-faults and context-switches need "

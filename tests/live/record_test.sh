@@ -267,6 +267,28 @@ word None None None null"
 	has err '--json'
 }
 
+no_reader_overwrites_its_recording() {
+	prepare
+	vartap record --probe 'isprime a' ./code
+	cp perf.data kept
+	for call in 'script -o' 'script -g python -o' 'report -o' 'report --flame' 'stat -o'; do
+		# shellcheck disable=SC2086
+		run 2 vartap $call ./perf.data -i perf.data
+		has err 'would overwrite the recording'
+	done
+	cmp kept perf.data
+}
+
+# On a machine with or without hardware counters.
+asking_for_cycles_stops_nothing() {
+	prepare
+	run 0 vartap record -e cycles:u ./code
+	run 0 vartap evlist -i perf.data
+	matches out '^(cycles|cpu-clock):u$'
+	run 0 vartap stat -x, -e cycles --probe isprime ./code
+	matches err '^9,,probe_code:isprime,'
+}
+
 csv_headings_differ() {
 	prepare
 	vartap record --probe 'isprime pid=a a' ./code
@@ -308,5 +330,7 @@ check every_hit_is_kept_or_counted_as_lost
 check a_damaged_file_gives_what_is_whole
 check strings_are_data
 check csv_headings_differ
+check no_reader_overwrites_its_recording
+check asking_for_cycles_stops_nothing
 check python_gets_values_by_type
 check flags_that_vartap_lacks_are_refused_by_name
