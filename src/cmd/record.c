@@ -30,6 +30,7 @@ struct recorder {
 	struct record_args *args;
 	struct arena *arena;
 	struct source *source;
+	struct source *history; /* the hits that the kernel keeps, or NULL */
 	struct perfwrite *writer;
 	struct perfwrite_options file;
 	struct dumps dumps; /* with `has_timestamps` */
@@ -248,6 +249,9 @@ static void show_status(struct recorder *r)
 		notice_progress("recording: %llu hits, %llu lost, %.1f MB",
 				(unsigned long long)totals.hits, (unsigned long long)totals.lost,
 				megabytes(totals.size));
+	else if (r->history)
+		notice_progress("recording in the kernel and in memory: %llu hits read, %llu lost",
+				(unsigned long long)info->hits, (unsigned long long)info->lost);
 	else
 		notice_progress("recording in memory: %llu hits, %llu lost",
 				(unsigned long long)info->hits, (unsigned long long)info->lost);
@@ -284,27 +288,33 @@ static bool end_file(struct recorder *r, struct err *e)
 	return true;
 }
 
-/* Puts all that has been recorded since the last file into a finished one. */
-static bool dump(struct recorder *r, struct err *e)
+/* Puts all that has been recorded since the last file, up to `time`, into a finished one. */
+static bool dump(struct recorder *r, uint64_t time, struct err *e)
 {
+	if (r->history) {
+		run_recall(r->source->info->run, time);
+		if (!perfwrite_merge(r->writer, r->history, e))
+			return false;
+	}
 	return (r->is_writing || begin_file(r, e)) && end_file(r, e);
 }
 
-static bool switch_output(struct recorder *r, struct err *e)
+static bool switch_output(struct recorder *r, uint64_t time, struct err *e)
 {
-	return dump(r, e) && (r->args->overwrites || begin_file(r, e));
+	return dump(r, time, e) && (r->args->overwrites || begin_file(r, e));
 }
 
 static bool add_event(struct recorder *r, const struct event *event, struct err *e)
 {
 	struct triggers *triggers = &r->args->triggers;
 
-	if (triggers_fire_before(triggers, r->source->info, event) && !switch_output(r, e))
+	if (triggers_fire_before(triggers, r->source->info, event) &&
+	    !switch_output(r, event->time, e))
 		return false;
 	if (!perfwrite_add(r->writer, event, e))
 		return false;
 	return !triggers_fire_after(triggers, event, perfwrite_totals(r->writer).size) ||
-	       switch_output(r, e);
+	       switch_output(r, event->time, e);
 }
 
 static bool copy_events(struct recorder *r, struct err *e)
@@ -315,7 +325,7 @@ static bool copy_events(struct recorder *r, struct err *e)
 
 	while (event.kind != EVENT_END) {
 		if (!r->source->next(r->source, &event, e)) {
-			dump(r, &later);
+			dump(r, UINT64_MAX, &later);
 			return false;
 		}
 		if (!add_event(r, &event, e))
@@ -327,7 +337,16 @@ static bool copy_events(struct recorder *r, struct err *e)
 			is_stopping = true;
 		}
 	}
-	return dump(r, e);
+	return dump(r, UINT64_MAX, e);
+}
+
+static struct source *open_history(const struct recorder *r)
+{
+	const struct select_args *select = &r->args->select;
+	struct source *history = run_history_open(r->source->info->run);
+
+	return history ? stamps_wrap(stacks_wrap(history, &select->stacks, &select->run.debug))
+		       : NULL;
 }
 
 static bool record_source(struct recorder *r, struct err *e)
@@ -335,19 +354,37 @@ static bool record_source(struct recorder *r, struct err *e)
 	r->writer = perfwrite_new(r->source->info, r->hold_bytes, e);
 	if (!r->writer)
 		return false;
+	r->history = open_history(r);
 
 	bool ok = (r->args->overwrites || begin_file(r, e)) && copy_events(r, e);
 	notice_progress_end();
+	if (r->history)
+		r->history->close(r->history);
 	perfwrite_free(r->writer);
 	return ok;
+}
+
+/* Why the stages over the run must see every hit as it comes, or NULL. */
+static const char *history_obstacle(const struct select_args *select)
+{
+	if (select->switches.on || select->switches.off)
+		return "--switch-on and --switch-off decide on each hit";
+	if (select->stacks.mode == STACKS_FRAME_POINTERS)
+		return "--call-graph fp mends each stack by the mappings of the moment";
+	return NULL;
 }
 
 static bool prepare_triggers(void *context, struct source *source, struct err *e)
 {
 	struct recorder *r = context;
+	struct record_args *args = r->args;
 
-	return triggers_prepare(&r->args->triggers, source->info, &r->args->select.run.tap,
-				r->arena, e);
+	if (!triggers_prepare(&args->triggers, source->info, &args->select.run.tap, r->arena, e))
+		return false;
+	if (args->overwrites)
+		run_keep_history(source->info->run, r->hold_bytes, args->triggers.is_trigger,
+				 history_obstacle(&args->select));
+	return true;
 }
 
 static void settle_options(struct recorder *r)
@@ -362,7 +399,7 @@ static void settle_options(struct recorder *r)
 	args->select.check = prepare_triggers;
 	args->select.check_context = r;
 	args->has_timestamps |= args->triggers.has_any;
-	/* The kernel's rings only pass hits on, so a short history must not make them lose any. */
+	/* A short history must not make the rings that pass hits on lose any. */
 	if (args->overwrites) {
 		r->hold_bytes = tap->ring_bytes ? tap->ring_bytes : USUAL_HOLD_BYTES;
 		tap->ring_bytes = 0;

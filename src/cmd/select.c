@@ -424,7 +424,8 @@ int select_finish(struct source *source)
 
 	source->close(source);
 	if (info.run && !was_counting)
-		notice("%" PRIu64 " %s, %" PRIu64 " lost", info.hits,
+		notice("%s%" PRIu64 " %s, %" PRIu64 " lost",
+		       info.has_unread_hits ? "more than " : "", info.hits,
 		       info.hits == 1 ? "hit" : "hits", info.lost);
 	if (info.run && info.lost)
 		notice_warning("%" PRIu64 " events were lost, as they came faster than they were "

@@ -67,7 +67,7 @@ static bool admit_sample(struct tap *t, const struct tap_handle *h, struct recor
 	if (c->role != CHANNEL_EVENT || r->time < c->from_time || r->time > t->deadline ||
 	    (t->sifts_by_family && !hash_get_u64(&t->family, r->tid)) || is_superseded(c, r->tid))
 		return false;
-	if (c->replaces)
+	if (c->replaces && r->time <= c->replaces_until)
 		*hash_put_u64(&c->taken_over, r->tid) = c;
 	if (!(c->attr.sample_type & PERF_SAMPLE_PERIOD))
 		r->period = c->attr.sample_period;
@@ -171,7 +171,7 @@ void admit_settle_losses(struct tap *t)
 	for (size_t i = 0; i < t->events.n; i++) {
 		const struct channel *c = t->events.at[i];
 
-		if (!channel_is_sampled(c))
+		if (!channel_is_sampled(c) || channel_is_on_demand(c))
 			continue;
 		known &= read_losses(t, c, &lost);
 		only_ours &= !c->overlaps && !c->replaces;

@@ -18,6 +18,7 @@
 #define USUAL_LEAST_RING_BYTES (1024 * KB)
 #define LEAST_RING_BYTES (16 * KB)
 #define LARGEST_ASKED_BYTES (KB * KB * KB)
+#define RESERVED_RING_BYTES (256 * KB)
 #define MOST_WATERMARK (256 * KB)
 
 #define MAX_SCANS 16
@@ -55,6 +56,7 @@ void attach_close(struct tap *t)
 		close((int)t->anchors.at[i]);
 	close_rings(t, true);
 	close_rings(t, false);
+	history_close(t);
 }
 
 enum mapped {
@@ -130,14 +132,48 @@ static bool make_hit_rings(struct tap *t, struct err *e)
 			  MAX(LEAST_RING_BYTES, 2 * largest_record), e);
 }
 
+/* Stand-ins keep some of the memory that may be locked for the rings of the other events. */
+static void make_history(struct tap *t)
+{
+	size_t n_on_demand = 0;
+	struct err ignored;
+
+	for (size_t i = 0; i < t->events.n; i++)
+		n_on_demand += t->events.at[i]->event.reading == TAP_READ_ON_DEMAND;
+	if (!n_on_demand)
+		return;
+	if (n_on_demand < t->events.n)
+		map_rings(t, true, RESERVED_RING_BYTES, &ignored);
+	t->history_obstacle = history_open(t);
+	close_rings(t, true);
+}
+
+static void settle_reading(struct tap *t, struct channel *c)
+{
+	if (t->history && c->event.reading == TAP_READ_ON_DEMAND)
+		c->attr.flags |= PERF_ATTR_WRITE_BACKWARD;
+	if (t->history && c->event.reading == TAP_READ_AT_ONCE) {
+		c->attr.wakeup = 1;
+		t->wakes_at_once = true;
+	}
+}
+
 static bool provide_rings(struct tap *t, struct err *e)
 {
 	bool wanted = false;
 
-	for (size_t i = 0; i < t->events.n; i++)
-		wanted |= channel_is_sampled(t->events.at[i]);
-	return (t->merge.n || make_side_rings(t, e)) &&
-	       (!wanted || t->has_hit_rings || make_hit_rings(t, e));
+	if (!t->merge.n) {
+		if (!make_side_rings(t, e))
+			return false;
+		make_history(t);
+	}
+	for (size_t i = 0; i < t->events.n; i++) {
+		struct channel *c = t->events.at[i];
+
+		settle_reading(t, c);
+		wanted |= channel_is_sampled(c) && !channel_is_on_demand(c);
+	}
+	return !wanted || t->has_hit_rings || make_hit_rings(t, e);
 }
 
 /* Kernels that swap the events of relatives take breakpoints out of the wrong process. They leave

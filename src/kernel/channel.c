@@ -224,8 +224,11 @@ static bool connect_handle(struct tap *t, struct tap_handle *h, struct err *e)
 	}
 	if (c->role != CHANNEL_SIDE_BAND && !channel_is_sampled(c))
 		return true;
-	if (!perf_id(h->fd, &h->id) ||
-	    !perf_set_output(h->fd, tap_ring(t, h->cpu_index, c->role == CHANNEL_EVENT)->fd))
+
+	int ring = channel_is_on_demand(c)
+			   ? history_ring_fd(t, h->cpu_index)
+			   : tap_ring(t, h->cpu_index, c->role == CHANNEL_EVENT)->fd;
+	if (!perf_id(h->fd, &h->id) || !perf_set_output(h->fd, ring))
 		return err_errno(e, errno, "cannot connect %s to its ring", c->event.name);
 	*hash_put_u64(&t->handles, h->id) = h;
 	return true;

@@ -1,7 +1,6 @@
 #include "kernel/merge.h"
 
 #define SAMPLE_ID_AT 8
-#define SAMPLE_TIME_AT 32
 #define TRAILER_ID_FROM_END 8
 #define TRAILER_TIME_FROM_END 16
 #define LEAST_RECORD 32 /* a header and a trailer */
@@ -26,7 +25,7 @@ static bool peek_time(struct ring *r, uint64_t *time)
 		return false;
 	}
 	*time = ring_word(r, r->tail + (header.type == PERF_RECORD_SAMPLE
-						? SAMPLE_TIME_AT
+						? MERGE_SAMPLE_TIME_AT
 						: header.size - TRAILER_TIME_FROM_END));
 	return true;
 }
@@ -51,9 +50,10 @@ unsigned merge_look(struct merge *m)
 
 	m->n_waiting = 0;
 	for (struct ring *r = m->rings; r < m->rings + m->n; r++) {
-		if (!r->control)
+		if (!r->data)
 			continue;
-		ring_look(r);
+		if (r->control) /* a copy has none */
+			ring_look(r);
 		fullest = MAX(fullest, (r->head - r->tail) * 100 / r->size);
 		if (peek_time(r, &time))
 			m->heap[m->n_waiting++] = (struct merge_entry){ time, r };

@@ -55,6 +55,7 @@ bool perf_has(enum perf_feature feature)
 		[PERF_INHERIT_THREAD] = { "inherit-thread",
 					  PERF_ATTR_INHERIT | PERF_ATTR_INHERIT_THREAD },
 		[PERF_REMOVE_ON_EXEC] = { "remove-on-exec", PERF_ATTR_REMOVE_ON_EXEC },
+		[PERF_WRITE_BACKWARD] = { "write-backward", PERF_ATTR_WRITE_BACKWARD },
 	};
 	static bool tried[COUNT(features)], found[COUNT(features)];
 

@@ -19,10 +19,11 @@ enum perf_feature {
 	PERF_INHERIT_READ,   /* inherit with PERF_SAMPLE_READ */
 	PERF_INHERIT_THREAD, /* inherit, by new threads only */
 	PERF_REMOVE_ON_EXEC,
+	PERF_WRITE_BACKWARD,
 };
 
-/* Found by trying, once. $VARTAP_DISABLE takes lost-count, inherit-read, inherit-thread and
- * remove-on-exec. */
+/* Found by trying, once. $VARTAP_DISABLE takes lost-count, inherit-read, inherit-thread,
+ * remove-on-exec and write-backward. */
 bool perf_has(enum perf_feature feature);
 
 /* An event that counts nothing, which any user may open on a process of their own. */

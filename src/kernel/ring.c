@@ -17,9 +17,9 @@ static size_t page_size(void)
 	return (size_t)sysconf(_SC_PAGESIZE);
 }
 
-bool ring_map(struct ring *r, int fd, size_t size)
+static bool map(struct ring *r, int fd, size_t size, int protection)
 {
-	void *at = mmap(NULL, page_size() + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	void *at = mmap(NULL, page_size() + size, protection, MAP_SHARED, fd, 0);
 
 	if (at == MAP_FAILED)
 		return false;
@@ -29,13 +29,23 @@ bool ring_map(struct ring *r, int fd, size_t size)
 	return true;
 }
 
+bool ring_map(struct ring *r, int fd, size_t size)
+{
+	return map(r, fd, size, PROT_READ | PROT_WRITE);
+}
+
+bool ring_map_read_only(struct ring *r, int fd, size_t size)
+{
+	return map(r, fd, size, PROT_READ);
+}
+
 void ring_close(struct ring *r)
 {
 	if (!r->control)
 		return;
 	munmap(r->control, page_size() + r->size);
 	close(r->fd);
-	r->control = NULL;
+	*r = (struct ring){ 0 };
 }
 
 static uint64_t read_head(struct ring *r)
@@ -51,6 +61,12 @@ void ring_look(struct ring *r)
 {
 	r->head = read_head(r);
 	r->ends_full = r->head && r->full_at == r->head;
+}
+
+uint64_t ring_written_backward(const struct ring *r)
+{
+	__atomic_thread_fence(__ATOMIC_ACQUIRE);
+	return -__atomic_load_n(&r->control->head, __ATOMIC_ACQUIRE);
 }
 
 void ring_release(struct ring *r)

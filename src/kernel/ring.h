@@ -21,10 +21,15 @@ struct ring {
 
 /* Takes over `fd`, unless it fails (with errno set). */
 bool ring_map(struct ring *r, int fd, size_t size);
+/* The same, for one that the kernel overwrites when it is full. */
+bool ring_map_read_only(struct ring *r, int fd, size_t size);
 void ring_close(struct ring *r);
 
 /* Brings `head` up to date. */
 void ring_look(struct ring *r);
+
+/* How many bytes a backward ring has been given, as of after all that was read from it so far. */
+uint64_t ring_written_backward(const struct ring *r);
 
 /* Gives the kernel back the room of what was read. */
 void ring_release(struct ring *r);

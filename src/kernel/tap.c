@@ -179,6 +179,11 @@ static uint64_t next_due(const struct tap *t)
 	return MIN(MIN(t->last_tick + TICK_NS, wake), MIN(t->enable_at, t->deadline));
 }
 
+static bool awaits_trigger(const struct tap *t)
+{
+	return t->history && t->options.has_triggers;
+}
+
 static void wait_for_work(struct tap *t)
 {
 	uint64_t time = now(t), due = next_due(t);
@@ -186,7 +191,11 @@ static void wait_for_work(struct tap *t)
 
 	if (due <= time || t->stop_wanted || interrupt_signal())
 		return;
-	for (size_t i = 0; i < t->merge.n; i++)
+	/* A trigger may be waiting for the horizon. Further ones need not wake us meanwhile. */
+	bool naps = t->wakes_at_once && t->merge.n_waiting;
+	if (naps || (awaits_trigger(t) && history_fills_fast(t, time)))
+		due = MIN(due, time + SHORT_SLACK_NS);
+	for (size_t i = 0; i < t->merge.n && !(naps && t->has_room); i++)
 		if (t->merge.rings[i].control)
 			t->polled[n++] = (struct pollfd){ t->merge.rings[i].fd, POLLIN };
 	t->polled[n++] = (struct pollfd){ t->command_fd, POLLIN };
@@ -234,10 +243,11 @@ static void begin_round(struct tap *t)
 {
 	uint64_t time = now(t);
 	unsigned percent_full = merge_look(&t->merge);
-	uint64_t slack = percent_full >= 50 || !t->has_hit_rings ? 0
-			 : percent_full >= 25                    ? SHORT_SLACK_NS
-								 : SLACK_NS;
+	uint64_t slack = percent_full >= 50 || !t->has_hit_rings   ? 0
+			 : percent_full >= 25 || awaits_trigger(t) ? SHORT_SLACK_NS
+								   : SLACK_NS;
 
+	t->has_room = percent_full < 10;
 	t->horizon = MAX(t->horizon, time - slack);
 	if (t->wake_at <= time - MIN(slack, SHORT_SLACK_NS))
 		t->horizon = MAX(t->horizon, t->wake_at);
@@ -389,6 +399,8 @@ bool tap_replace(struct tap *t, size_t event, const struct tap_event *with, stru
 	if (with && !open_successor(t, old, with, e))
 		return false;
 	retire(old);
+	if (with)
+		old->successor->replaces_until = now(t);
 	return true;
 }
 

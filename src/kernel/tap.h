@@ -13,6 +13,14 @@ struct target {
 	const char *cgroup;
 };
 
+enum tap_reading {
+	TAP_READ_SOON,
+	/* Left in rings where the kernel overwrites the oldest, for tap_recall(). If there can be
+	 * no such rings, it is read soon. */
+	TAP_READ_ON_DEMAND,
+	TAP_READ_AT_ONCE, /* each sample leads to a tap_recall(), and so wakes the reader */
+};
+
 struct tap_event {
 	const char *name; /* for messages */
 	uint32_t type;    /* PERF_TYPE_* */
@@ -29,15 +37,18 @@ struct tap_event {
 	bool started_only;
 	struct semaphore semaphore;
 	bool user_only, kernel_only; /* a counter's :u and :k */
+	enum tap_reading reading;
 };
 
 struct tap_options {
-	bool counts_only;     /* plain counters, and no ring */
-	bool per_thread;      /* keep counts apart by thread */
-	uint64_t ring_bytes;  /* for each CPU; 0 picks a size that this user may lock */
-	uint64_t delay_ns;    /* before events are enabled */
-	uint64_t duration_ns; /* 0 for no limit */
-	bool has_clock;       /* otherwise CLOCK_MONOTONIC */
+	bool counts_only;       /* plain counters, and no ring */
+	bool per_thread;        /* keep counts apart by thread */
+	uint64_t ring_bytes;    /* for each CPU; 0 picks a size that this user may lock */
+	uint64_t history_bytes; /* wanted of the events that are read on demand, on all CPUs */
+	bool has_triggers;      /* a sample may lead to a tap_recall() */
+	uint64_t delay_ns;      /* before events are enabled */
+	uint64_t duration_ns;   /* 0 for no limit */
+	bool has_clock;         /* otherwise CLOCK_MONOTONIC */
 	int clock;
 	bool callchain;
 	uint64_t regs_mask;
@@ -95,6 +106,25 @@ void tap_stop(struct tap *t);
  * is lost or given twice. Afterwards the old kernel event can be deleted. Samples of `with` have
  * the next unused event number. */
 bool tap_replace(struct tap *t, size_t event, const struct tap_event *with, struct err *e);
+
+struct tap_history {
+	bool exists;          /* some events are read on demand; the calls below need that */
+	const char *obstacle; /* why none is, though that was asked for; or NULL */
+	bool has_skipped;     /* a recall found that samples had been overwritten */
+	bool has_hits;
+};
+
+struct tap_history tap_history(const struct tap *t);
+
+/* Copies the samples since the last recall, up to `until`, as far back as every CPU's ring goes.
+ * Take them all, in time order, before any other call. The latest of tap_next() still holds. */
+void tap_recall(struct tap *t, uint64_t until);
+bool tap_next_recalled(struct tap *t, struct record *record, size_t *event);
+
+/* Shows the latest of those samples, from the last `span` ns at most. They can still be recalled.
+ */
+void tap_glance(struct tap *t, uint64_t span,
+		void (*visit)(void *context, const struct record *, size_t event), void *context);
 
 /* Appends each event's count since the start. */
 void tap_counts(struct tap *t, struct arena *a, struct tap_count_list *out);

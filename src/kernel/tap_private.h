@@ -5,6 +5,7 @@
  *   attach.c    the rings, and opening every channel on every task without a race
  *   started.c   events that must stay out of a program that is still being loaded
  *   counters.c  counters by name, and each thread's own totals
+ *   history.c   a third ring for each CPU, for events that are read on demand
  *   admit.c     which records are given, and the counts of hits and losses
  *   tap.c       the run: start, waiting, ticks, the end
  *
@@ -82,8 +83,9 @@ struct channel {
 	struct channel *successor; /* after tap_replace() */
 	struct hash taken_over;    /* threads that it has given a sample for, if `replaces` */
 	bool replaces;
-	uint64_t seen, given;  /* samples */
-	struct hash by_thread; /* tid -> struct tap_count, with `per_thread` */
+	uint64_t replaces_until; /* when the older event had been closed */
+	uint64_t seen, given;    /* samples */
+	struct hash by_thread;   /* tid -> struct tap_count, with `per_thread` */
 };
 
 struct channel_list {
@@ -133,7 +135,11 @@ struct tap {
 	bool told_of_late_load;
 
 	/* Reading. */
-	struct merge merge; /* ring 2N is CPU N's for hits, and ring 2N+1 its side band */
+	struct merge merge;      /* ring 2N is CPU N's for hits, and ring 2N+1 its side band */
+	struct history *history; /* or NULL */
+	const char *history_obstacle;
+	bool wakes_at_once; /* for some event */
+	bool has_room;      /* at the last look, the rings could wait a little */
 	struct census census;
 	struct pollfd *polled;
 	const struct tap_handle *last_handle;
@@ -154,6 +160,11 @@ struct tap {
 static inline struct ring *tap_ring(struct tap *t, size_t cpu_index, bool for_hits)
 {
 	return &t->merge.rings[2 * cpu_index + !for_hits];
+}
+
+static inline bool channel_is_on_demand(const struct channel *c)
+{
+	return c->attr.flags & PERF_ATTR_WRITE_BACKWARD;
 }
 
 bool target_resolve(struct tap *t, struct err *e);
@@ -192,6 +203,13 @@ bool started_allows(struct channel *c, const struct tap_task *task);
 bool started_release(struct tap *t, struct err *e);
 /* Warns of a program that loads such an event's file later, and so is not traced. */
 void started_note_mapping(struct tap *t, const struct record *r);
+
+/* Makes the rings and sets t->history, or says why that cannot be. */
+const char *history_open(struct tap *t);
+int history_ring_fd(const struct tap *t, size_t cpu_index);
+/* Whether a wait of a whole tick would now cost much of what came before a trigger. */
+bool history_fills_fast(struct tap *t, uint64_t time);
+void history_close(struct tap *t);
 
 bool counters_add_channels(struct tap *t, struct err *e);
 /* Replaces the group's raw values in a sample with the thread's own totals. */

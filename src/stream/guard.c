@@ -39,6 +39,8 @@ struct guard {
 	} watched;
 	uint64_t window_start;
 	unsigned windows_over; /* of all temporary probes together */
+	void (*look)(void *context, uint64_t span);
+	void *look_context;
 
 	/* While the kernel's counts are read. */
 	const struct pack *pack;
@@ -74,6 +76,12 @@ struct guard *guard_new(struct guard_limits limits, const struct live_probe_list
 void guard_note(struct guard *g, const struct live_probe *probe, uint32_t tid)
 {
 	g->of_probe[probe->number]->by_thread[tid % THREAD_BUCKETS]++;
+}
+
+void guard_look_with(struct guard *g, void (*look)(void *context, uint64_t span), void *context)
+{
+	g->look = look;
+	g->look_context = context;
 }
 
 static uint64_t trap_cost(const struct live_point *point)
@@ -222,6 +230,16 @@ static bool judge_together(struct guard *g, double seconds)
 	return n_removed;
 }
 
+static void look_if_dear(struct guard *g, uint64_t span)
+{
+	uint64_t cost_ns = 0;
+
+	for (size_t i = 0; i < g->watched.n; i++)
+		cost_ns += adds_cost(g->watched.at[i]) ? g->watched.at[i]->cost_ns : 0;
+	if (g->look && g->limits.by_cost && (double)cost_ns > THREAD_SHARE * (double)span)
+		g->look(g->look_context, span);
+}
+
 static void start_window(struct guard *g)
 {
 	for (size_t i = 0; i < g->watched.n; i++) {
@@ -234,15 +252,16 @@ static void start_window(struct guard *g)
 
 bool guard_check(struct guard *g)
 {
-	uint64_t now = clock_now_ns();
-	double seconds = (double)(now - g->window_start) / 1e9;
+	uint64_t now = clock_now_ns(), span = now - g->window_start;
+	double seconds = (double)span / 1e9;
 	bool has_removed = false;
 
-	if (now - g->window_start < WINDOW_NS)
+	if (span < WINDOW_NS)
 		return false;
 	g->window_start = now;
 	g->pack = NULL;
 	tracefs_profile(g->packer->scratch->tracefs, count_site, g);
+	look_if_dear(g, span);
 	for (size_t i = 0; i < g->watched.n; i++)
 		has_removed |= (g->watched.at[i]->cost_ns || g->watched.at[i]->windows_over) &&
 			       judge(g, g->watched.at[i], seconds);

@@ -16,5 +16,9 @@ struct guard *guard_new(struct guard_limits limits, const struct live_probe_list
 /* Notes in which thread a probe trapped. */
 void guard_note(struct guard *g, const struct live_probe *probe, uint32_t tid);
 
+/* For hits that are not read as they come. `look` is to note those of the last `span` ns; it is
+ * called only when the probes would cost too much if all were in one thread. */
+void guard_look_with(struct guard *g, void (*look)(void *context, uint64_t span), void *context);
+
 /* Marks as removed, with a warning, what has stayed over a limit. True if it marked any. */
 bool guard_check(struct guard *g);

@@ -24,7 +24,8 @@ struct live_probe {
 	uint32_t number;
 
 	struct format *format;
-	struct tap_event counter;
+	struct tap_event counter; /* of a planned probe, only `reading` is used */
+	const char *why_read;     /* why a flight recorder cannot leave its hits in the kernel */
 };
 
 struct live_probe_list {

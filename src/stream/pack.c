@@ -198,9 +198,10 @@ static bool can_join(const struct pack *pack, const struct pack *own)
 	/* Whether a process is ready is a question about one file. */
 	if (own->started_only && pack->semaphore.inode != own->semaphore.inode)
 		return false;
-	return pack->is_numbered && pack->is_return == own->is_return &&
-	       pack->target_only == own->target_only && pack->started_only == own->started_only &&
-	       bytes <= MAX_RECORD_BYTES && args <= MAX_ARGS &&
+	return pack->is_numbered && pack->reading == own->reading &&
+	       pack->is_return == own->is_return && pack->target_only == own->target_only &&
+	       pack->started_only == own->started_only && bytes <= MAX_RECORD_BYTES &&
+	       args <= MAX_ARGS &&
 	       bytes - MIN(pack->least_bytes, own->least_bytes) <= MAX_PADDING_BYTES &&
 	       MAX(pack->most_text, own->most_text) + args * MAX_PADDING_TEXT <= MAX_LINE_ARGS_TEXT;
 }
@@ -228,6 +229,9 @@ void pack_add(struct packer *p, struct live_point *point)
 		.is_numbered = p->has_multi_site,
 		.target_only = point->point->is_kernel_return || started_only,
 		.started_only = started_only,
+		.reading = point->point->roles & (POINT_HIT | POINT_CALLEE_HIT)
+				   ? point->probe->counter.reading
+				   : TAP_READ_SOON,
 	};
 	uint64_t address[] = { point->probe->plan->module->elf->inode, point->point->file_offset };
 	void **latest = hash_put(&p->latest, address, sizeof(address));
@@ -352,6 +356,7 @@ bool pack_define(struct packer *p, struct pack *pack, struct err *e)
 		.wants_stack = true,
 		.started_only = pack->started_only,
 		.semaphore = pack->semaphore,
+		.reading = pack->reading,
 	};
 	if (*test)
 		notice_verbose("the kernel keeps only: %s", test);

@@ -21,6 +21,7 @@ struct pack {
 	size_t least_bytes, most_text; /* of its points' own needs */
 	bool is_return, is_numbered, target_only, started_only;
 	struct semaphore semaphore; /* with `started_only` */
+	enum tap_reading reading;
 
 	/* Set by pack_define(). */
 	const char *name; /* unique on the machine even without its group */

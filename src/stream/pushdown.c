@@ -116,8 +116,12 @@ static const char *translate(struct translation *t, const struct cond *cond, boo
 		return NULL;
 	if (cond->kind == COND_NOT)
 		return translate(t, cond->left, !negated);
-	if (cond->kind != COND_AND && cond->kind != COND_OR)
-		return comparison(t, cond, negated);
+	if (cond->kind != COND_AND && cond->kind != COND_OR) {
+		const char *test = comparison(t, cond, negated);
+
+		t->out.is_partial |= !test;
+		return test;
+	}
 
 	const char *left = translate(t, cond->left, negated);
 	return join(t, left, (cond->kind == COND_AND) != negated,

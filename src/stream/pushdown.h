@@ -16,6 +16,7 @@ struct pushdown {
 	size_t n_fields;
 	uint8_t n_of_type[PUSHDOWN_TYPES];
 	const char *test; /* in the kernel's syntax, or NULL */
+	bool is_partial;  /* it lets through some hits that fail the condition */
 };
 
 struct pushdown pushdown_of(const struct live_probe *probe, struct arena *a);

@@ -78,7 +78,7 @@ static void choose_counters(struct run *run)
 	run->options.tap.counters = *kept;
 }
 
-static bool checks_addresses(const struct program *p)
+bool run_checks_addresses(const struct program *p)
 {
 	for (size_t i = 0; i < p->n_ops; i++)
 		if (p->ops[i].code == OP_PEEK ||
@@ -149,7 +149,7 @@ static void add_points(struct run *run, struct live_probe *probe)
 		*ARENA_PUSH(&run->arena, &run->points) = point;
 		pack_add(&run->packer, point);
 	}
-	run->options.tap.data_mappings |= checks_addresses(&plan->program);
+	run->options.tap.data_mappings |= run_checks_addresses(&plan->program);
 }
 
 static bool start_packer(struct run *run, struct err *e)
@@ -284,6 +284,8 @@ static void start_guard(struct run *run)
 
 	if (run->packer.packs.n && (limits.by_cost || limits.max_rate))
 		run->guard = guard_new(limits, &run->requests.probes, &run->packer, &run->arena);
+	if (run->guard)
+		guard_look_with(run->guard, run_history_note_threads, run);
 }
 
 /* A thread may change CPU within a call. If an entry or a return went unseen for that, the next
@@ -324,6 +326,7 @@ static bool start_tap(struct run *run, struct err *e)
 		return false;
 	run->info.start_time = tap_start_time(run->tap);
 	start_guard(run);
+	run_history_explain(run);
 	return true;
 }
 

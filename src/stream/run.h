@@ -78,6 +78,15 @@ struct source *run_open(const struct run_options *options, struct err *e);
 /* Sets the probes and starts the command. After a failure, closing the source leaves nothing. */
 bool run_start(struct run *run, struct err *e);
 
+/* For a flight recorder, before run_start(): leaves the latest `bytes` of hits in the kernel, for
+ * the events that allow it. `triggers` is by a desc's index. With an `obstacle`, none does. */
+void run_keep_history(struct run *run, uint64_t bytes, const bool *triggers, const char *obstacle);
+
+/* A source of those hits, or NULL if the kernel keeps none; close it before the run. After each
+ * run_recall() it gives the ones since the last, and an end. They have no `comm`. */
+struct source *run_history_open(struct run *run);
+void run_recall(struct run *run, uint64_t until);
+
 /* Whether the kernel's counters are enough. Then the source gives only ticks and its end, and
  * run_counts() gives the totals so far, for each event's name. */
 bool run_counts_only(const struct run *run);

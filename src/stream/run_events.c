@@ -124,19 +124,27 @@ static void time_call(struct run *run, const struct call *call, struct event *ev
 	event->counters = run->counters;
 }
 
-static struct live_probe *finish_planned(struct run *run, const struct pack *pack,
-					 struct event *event)
+const struct live_point *run_events_point(const struct run *run, const struct pack *pack,
+					  struct bytes raw)
 {
-	const struct bytes raw = run->record.raw;
 	uint64_t number = !pack->is_numbered          ? pack->points.at[0]->number
 			  : raw.n >= pack->start + 4u ? load_le(raw.at + pack->start, 4)
 						      : UINT64_MAX;
 	const struct live_point *point = number < run->points.n ? run->points.at[number] : NULL;
+
+	return point && raw.n >= point->size ? point : NULL;
+}
+
+static struct live_probe *finish_planned(struct run *run, const struct pack *pack,
+					 struct event *event)
+{
+	const struct bytes raw = event->record->raw;
+	const struct live_point *point = run_events_point(run, pack, raw);
 	struct call *call = NULL;
 
-	if (!point || raw.n < point->size)
+	if (!point)
 		return NULL;
-	if (run->guard)
+	if (run->guard && event->record == &run->record)
 		guard_note(run->guard, point->probe, event->tid);
 	if (point->frame_at && !follow_call(run, point, &call))
 		return NULL;
@@ -145,7 +153,7 @@ static struct live_probe *finish_planned(struct run *run, const struct pack *pac
 	struct finish_input input = {
 		{ raw.at, point->offsets },
 		{ call ? call->raw : NULL, call ? call->entry->offsets : NULL },
-		word_at(run, pack->ip_at) - point->point->vaddr,
+		load_le(raw.at + pack->ip_at, 8) - point->point->vaddr,
 		event->comm,
 		run,
 		is_readable,
@@ -155,8 +163,8 @@ static struct live_probe *finish_planned(struct run *run, const struct pack *pac
 	event->values = finish_run(point->probe->finish, &input);
 	event->ip = input.bias + plan->vaddr;
 	if (plan->is_return)
-		event->caller = word_at(run, pack->is_return ? (uint16_t)(pack->ip_at + 8)
-							     : point->caller_at);
+		event->caller =
+			load_le(raw.at + (pack->is_return ? pack->ip_at + 8 : point->caller_at), 8);
 	if (plan->is_return && plan->module->elf->arch == &arch_arm64)
 		event->caller = bits_low(event->caller, ADDRESS_BITS);
 	if (plan->is_return && call)
@@ -172,10 +180,11 @@ static bool is_on_shown_cpu(const struct run *run, uint32_t cpu)
 	return !run->shown_cpus.n;
 }
 
-static bool take_sample(struct run *run, const struct run_channel *channel, struct event *event)
+bool run_events_sample(struct run *run, size_t channel, const struct record *record,
+		       const char *comm, struct event *event)
 {
-	const struct record *record = &run->record;
-	struct live_probe *probe = channel->probe;
+	const struct pack *pack = run->channels.at[channel].pack;
+	struct live_probe *probe = run->channels.at[channel].probe;
 
 	*event = (struct event){
 		EVENT_HIT,
@@ -183,7 +192,7 @@ static bool take_sample(struct run *run, const struct run_channel *channel, stru
 		.pid = record->pid,
 		.tid = record->tid,
 		.cpu = record->cpu,
-		.comm = tasks_comm(run->info.tasks, record->pid, record->tid),
+		.comm = comm,
 		.ip = record->ip,
 		.period = record->period ? record->period : 1,
 		.counters = record->counters,
@@ -191,8 +200,8 @@ static bool take_sample(struct run *run, const struct run_channel *channel, stru
 		.counter_names = run->info.counter_names.at,
 		.record = record,
 	};
-	if (channel->pack)
-		probe = finish_planned(run, channel->pack, event);
+	if (pack)
+		probe = finish_planned(run, pack, event);
 	if (!probe || (probe->format && !format_decode(probe->format, record->raw, event)))
 		return false;
 
@@ -225,7 +234,9 @@ static bool take_record(struct run *run, size_t channel, struct event *event)
 	if (has_enough_hits(run))
 		return false;
 	if (record->type == PERF_RECORD_SAMPLE) {
-		if (!take_sample(run, &run->channels.at[channel], event))
+		if (!run_events_sample(run, channel, record,
+				       tasks_comm(run->info.tasks, record->pid, record->tid),
+				       event))
 			return false;
 		run->info.hits++;
 		if (has_enough_hits(run))
@@ -277,7 +288,8 @@ static void end_run(struct run *run)
 	run->info.exit_status = totals.has_status ? totals.status : 0;
 	if (totals.target_exited && !run->options.target.command)
 		notice("the target has exited");
-	if (!run->info.hits && !run->info.lost && !run->options.tap.counts_only)
+	if (!run->info.hits && !run->info.lost && !run->options.tap.counts_only &&
+	    !tap_history(run->tap).has_hits)
 		run_explain_silence(run);
 	if (!totals.lost_is_exact && !run->options.tap.counts_only)
 		notice_verbose("this kernel does not report hits that were lost at the very end");

@@ -54,6 +54,20 @@ struct run {
 
 bool run_events_next(struct source *source, struct event *event, struct err *e);
 void run_events_abandoned(void *run, const struct call *call);
+/* NULL if the record is none of the pack's. */
+const struct live_point *run_events_point(const struct run *run, const struct pack *pack,
+					  struct bytes raw);
+/* False if the sample makes no hit that is shown. `comm` is NULL for one from the past. */
+bool run_events_sample(struct run *run, size_t channel, const struct record *record,
+		       const char *comm, struct event *event);
+
+/* Whether the finish asks if an address could be read. */
+bool run_checks_addresses(const struct program *p);
+
+/* With -v, says where a flight recorder keeps each event. */
+void run_history_explain(const struct run *run);
+/* For guard_look_with(). */
+void run_history_note_threads(void *run, uint64_t span);
 
 /* Says what may be why there was no hit, if anything suggests itself. */
 void run_explain_silence(struct run *run);

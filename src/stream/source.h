@@ -22,8 +22,9 @@ struct source_info {
 	uint64_t regs_mask;
 	uint32_t stack_bytes;
 
-	uint64_t hits, lost; /* so far; final after EVENT_END */
-	int exit_status;     /* a launched command's, after EVENT_END */
+	uint64_t hits, lost;  /* so far; final after EVENT_END */
+	bool has_unread_hits; /* the kernel overwrote some, which are in neither count */
+	int exit_status;      /* a launched command's, after EVENT_END */
 };
 
 struct source {

@@ -446,6 +446,19 @@ bool perfwrite_add(struct perfwrite *w, const struct event *event, struct err *e
 	return !w->file.error || check_writes(w, e);
 }
 
+bool perfwrite_merge(struct perfwrite *w, struct source *earlier, struct err *e)
+{
+	struct event event;
+	bool ok;
+
+	perfwrite_past_rewind(w->past);
+	do
+		ok = earlier->next(earlier, &event, e);
+	while (ok && event.kind != EVENT_END && (ok = perfwrite_add(w, &event, e)));
+	perfwrite_past_catch_up(w->past);
+	return ok;
+}
+
 bool perfwrite_magic(int fd)
 {
 	static const struct {

@@ -42,4 +42,6 @@ bool perfwrite_close(struct perfwrite *w, struct perfwrite_totals *totals, struc
 struct perfwrite *perfwrite_new(const struct source_info *info, size_t hold_bytes, struct err *e);
 bool perfwrite_begin(struct perfwrite *w, const struct perfwrite_options *options, struct err *e);
 bool perfwrite_end(struct perfwrite *w, struct perfwrite_totals *totals, struct err *e);
+/* While there is no file: puts all that `earlier` gives among the events held, by their times. */
+bool perfwrite_merge(struct perfwrite *w, struct source *earlier, struct err *e);
 void perfwrite_free(struct perfwrite *w);

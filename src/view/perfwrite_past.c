@@ -9,6 +9,8 @@
 
 /* tasks_each() gives only code, so a data mapping is stored as code with this bit. */
 #define PROT_IS_DATA (1u << 31)
+#define SAMPLE_TIME_AT 32
+#define TRAILER_TIME_FROM_END 24
 
 struct perfwrite_past {
 	const struct perf_event_attr *attr;
@@ -20,6 +22,12 @@ struct perfwrite_past {
 	uint8_t *buffer;
 	size_t size, oldest, used;
 	uint8_t joined[PERFDATA_RECORD_MAX];
+	uint64_t overwritten_until;
+
+	/* After a rewind: the records that were held, of which `next_aside` bytes are back. */
+	uint8_t *aside;
+	size_t n_aside, next_aside;
+	uint64_t rewound_to;
 };
 
 struct perfwrite_past *perfwrite_past_new(const struct perf_event_attr *attr, size_t size)
@@ -42,6 +50,7 @@ void perfwrite_past_free(struct perfwrite_past *p)
 	tasks_free(p->tasks);
 	arena_free(&p->arena);
 	free(p->buffer);
+	free(p->aside);
 	free(p);
 }
 
@@ -91,17 +100,73 @@ bool perfwrite_past_take(struct perfwrite_past *p, struct bytes *record)
 	return true;
 }
 
-void perfwrite_past_hold(struct perfwrite_past *p, struct bytes record)
+/* 0 for one that has none. */
+static uint64_t time_of(struct bytes record)
+{
+	uint64_t type = load_le(record.at, 4);
+
+	if (type >= PERFDATA_ATTR)
+		return 0;
+	return load_le(record.at + (type == PERF_RECORD_SAMPLE ? SAMPLE_TIME_AT
+							       : record.n - TRAILER_TIME_FROM_END),
+		       8);
+}
+
+static void append(struct perfwrite_past *p, struct bytes record)
 {
 	struct bytes overwritten;
 
-	while (p->size - p->used < record.n)
-		perfwrite_past_take(p, &overwritten);
+	while (p->size - p->used < record.n && perfwrite_past_take(p, &overwritten))
+		p->overwritten_until = MAX(p->overwritten_until, time_of(overwritten));
 
 	size_t at = (p->oldest + p->used) % p->size, before_end = MIN(record.n, p->size - at);
 	memcpy(p->buffer + at, record.at, before_end);
 	memcpy(p->buffer, record.at + before_end, record.n - before_end);
 	p->used += record.n;
+}
+
+static void bring_back(struct perfwrite_past *p, uint64_t until)
+{
+	while (p->next_aside < p->n_aside) {
+		const uint8_t *at = p->aside + p->next_aside;
+		struct bytes record = { at, load_le(at + offsetof(struct perf_record_header, size),
+						    2) };
+
+		if (time_of(record) > until)
+			return;
+		append(p, record);
+		p->next_aside += record.n;
+	}
+}
+
+void perfwrite_past_hold(struct perfwrite_past *p, struct bytes record)
+{
+	if (p->aside) {
+		/* The names and mappings of its moment are gone. */
+		if (load_le(record.at, 4) == PERF_RECORD_SAMPLE && time_of(record) < p->rewound_to)
+			return;
+		bring_back(p, time_of(record));
+	}
+	append(p, record);
+}
+
+void perfwrite_past_rewind(struct perfwrite_past *p)
+{
+	size_t before_end = MIN(p->used, p->size - p->oldest);
+
+	p->aside = heap_alloc(p->used + 1);
+	memcpy(p->aside, p->buffer + p->oldest, before_end);
+	memcpy(p->aside + before_end, p->buffer, p->used - before_end);
+	p->n_aside = p->used;
+	p->next_aside = p->oldest = p->used = 0;
+	p->rewound_to = p->overwritten_until;
+}
+
+void perfwrite_past_catch_up(struct perfwrite_past *p)
+{
+	bring_back(p, UINT64_MAX);
+	free(p->aside);
+	p->aside = NULL;
 }
 
 struct visitor {

@@ -15,6 +15,11 @@ void perfwrite_past_learn(struct perfwrite_past *p, struct bytes record);
 /* Overwrites the oldest records if it must. */
 void perfwrite_past_hold(struct perfwrite_past *p, struct bytes record);
 
+/* Until perfwrite_past_catch_up(), records may come from the time of those that are held, and take
+ * their places among them. One from before a record that was overwritten is dropped. */
+void perfwrite_past_rewind(struct perfwrite_past *p);
+void perfwrite_past_catch_up(struct perfwrite_past *p);
+
 /* Removes the oldest record, which holds until the next call. False if there is none. */
 bool perfwrite_past_take(struct perfwrite_past *p, struct bytes *record);
 

@@ -182,6 +182,119 @@ samples_of_the_cpu_lead_up_to_a_probe() {
 }
 check samples_of_the_cpu_lead_up_to_a_probe
 
+# while_stopped: the command goes from its first wait to its second while vartap cannot run.
+while_stopped() {
+	kill -STOP "$recorder"
+	go_on
+	wait_until has_waited 2
+	kill -CONT "$recorder"
+	go_on
+	wait "$recorder"
+}
+
+# With their stacks, these hits take 40 MB.
+the_kernel_keeps_hits_without_vartap() {
+	prepare
+	start -g --overwrite -m 64K --timestamp-filename ./commits wait 5000 wait
+	while_stopped
+	spans >kept
+	matches kept '^49[0-9]{2}-5000$'
+	matches notices 'more than [0-9]+ hits, 0 lost'
+}
+check the_kernel_keeps_hits_without_vartap
+
+an_old_kernel_needs_vartap_to_read_them() {
+	prepare
+	export VARTAP_DISABLE=write-backward
+	start -v -g --overwrite -m 64K ./commits wait 5000 wait
+	while_stopped
+	has notices "commit is kept in vartap's memory: this kernel has no"
+	has notices 'events were lost'
+}
+check an_old_kernel_needs_vartap_to_read_them
+
+a_trigger_that_is_read_late_keeps_its_place() {
+	prepare
+	start --probe "$FAIL" --overwrite --switch-output-event fail ./commits wait 3 fail 2 fail 4 wait
+	while_stopped
+	same "$(spans)" '1-4 5-7 8-11'
+	has notices ': 13 hits, 0 lost'
+}
+check a_trigger_that_is_read_late_keeps_its_place
+
+a_history_that_was_overwritten_is_told_of() {
+	prepare
+	start -g -m 64K --probe 'fail=batch fails if fails' --overwrite --switch-output-event fail \
+		./commits wait 3 fail 1000 wait
+	while_stopped
+	has notices 'had overwritten most'
+	spans >kept
+	matches kept '^- 9[0-9]{2}-1004$'
+}
+check a_history_that_was_overwritten_is_told_of
+
+both_kinds_of_hit_are_in_order_and_have_the_names_of_their_time() {
+	prepare
+	record --probe 'commit%return number' --overwrite ./commits 2 fork 1
+	same "$(vartap script -F comm,event | sed 's/probe_commits://' | xargs)" \
+		"$(printf '%s commit: %s commit__return: ' commits commits commits commits child child | xargs)"
+}
+check both_kinds_of_hit_are_in_order_and_have_the_names_of_their_time
+
+# The record of the child's new name is overwritten, so the hit before it cannot be named.
+a_hit_from_before_overwritten_records_is_dropped() {
+	prepare
+	vartap record -x ./commits --probe 'batch n' --probe 'commit%return number' --overwrite \
+		-m 64K ./commits 1 fork 2000 7
+	same "$(vartap script | awk '/:batch:/ { print $1, $NF }')" 'child n=7'
+}
+check a_hit_from_before_overwritten_records_is_dropped
+
+a_tracepoint_leads_up_to_a_probe() {
+	prepare
+	need $TRACEFS/events/task/task_rename
+	run 0 fly -v -e task:task_rename ./commits 1 fork fail
+	has err 'task_rename is kept in the kernel'
+	vartap script -i "$(dump 1)" | tail -n 3 | head -n 1 >renamed
+	matches renamed '^ *commits .*task_rename.*child'
+}
+check a_tracepoint_leads_up_to_a_probe
+
+the_guard_removes_a_probe_that_the_kernel_keeps() {
+	prepare
+	spawn ./commits 100000000000
+	"$VARTAP" record -v -p "$spawned" --probe 'commit number' --probe 'batch n' --overwrite \
+		-m 64K --timestamp-filename 2>notices &
+	recorder=$!
+	on_exit "kill -9 $recorder"
+	wait_until grep -q 'removed probe commit' notices
+	kill "$spawned"
+	wait "$recorder"
+	has notices 'commit is kept in the kernel'
+	spans >kept
+	matches kept '^[0-9]+-[0-9]+$'
+}
+check the_guard_removes_a_probe_that_the_kernel_keeps
+
+# is_kept TEXT OPTION...
+is_kept() {
+	text=$1
+	shift
+	prepare
+	run 0 vartap record -v --overwrite -x ./commits "$@" ./commits 1
+	has err "$text"
+}
+check is_kept 'kernel: its hits' --probe 'commit number if number > 5'
+check is_kept 'kernel: its hits' -e cpu-clock
+check is_kept 'all of its condition' --probe 'commit number if number > 5 && comm == "x"'
+check is_kept 'pointers are checked' --probe 'main argv[0]'
+# shellcheck disable=SC2016
+check is_kept "thread's name" --probe 'commit $comm'
+check is_kept 'its context' --probe commit --context 'batch n'
+check is_kept 'decide on each' --probe commit --switch-on commit
+check is_kept 'mends each stack' --probe commit --call-graph fp
+check is_kept 'counts each hit' --probe commit --max-hits 5
+
 a_burst_of_triggers_replaces_no_file() {
 	prepare
 	# Every name of this second and the next is taken.
