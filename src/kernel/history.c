@@ -17,8 +17,9 @@
 #define LEAST_RING_BYTES (1024 * KB)
 #define MOST_RING_BYTES (KB * KB * KB)
 #define MOST_GLANCE_BYTES (4096 * KB)
-#define HEADROOM 2  /* for the hits between a trigger and the copy */
-#define BUSY_CPUS 4 /* more CPUs than these share the memory that these would have */
+#define HEADROOM 2    /* for the hits between a trigger and the copy */
+#define BUSY_CPUS 4   /* more CPUs than these share the memory that these would have */
+#define MEMORY_PART 8 /* root may lock any amount, but the rings take at most this part */
 #define RATE_WINDOW_NS (20 * NS_PER_MS)
 #define FAST_FILL_NS (200 * NS_PER_MS)
 
@@ -70,6 +71,11 @@ static size_t ring_size_for(uint64_t bytes)
 	return size;
 }
 
+static uint64_t machine_bytes(void)
+{
+	return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
 const char *history_open(struct tap *t)
 {
 	uint64_t asked = MIN(t->options.history_bytes, MOST_RING_BYTES);
@@ -93,7 +99,7 @@ const char *history_open(struct tap *t)
 	h->copies.heap = arena_array(&t->arena, n, sizeof(*h->copies.heap));
 	for (size_t size = ring_size_for(HEADROOM * asked * MIN(n_watched, BUSY_CPUS) / n_watched);
 	     size >= ring_size_for(asked / n_watched); size /= 2) {
-		if (map_rings(t, h, size)) {
+		if (size * n_watched <= machine_bytes() / MEMORY_PART && map_rings(t, h, size)) {
 			t->history = h;
 			return NULL;
 		}
