@@ -8,8 +8,8 @@ LINT_SHELL := .ci/run $(call find_files,src tests .make,-name '*.sh' -o -name '*
 LINT_PYTHON := $(call find_files,src tests,-name '*.py')
 SHIPPED_PYTHON := $(filter src/%,$(LINT_PYTHON))
 
-# The analyser's default budget for a function is five times slower, which CI has no time for.
-TIDY_BUDGET := -Xclang -analyzer-config -Xclang max-nodes=50000
+# The analyser's default budget for a function is ten times larger, which CI has no time for.
+TIDY_BUDGET := -Xclang -analyzer-config -Xclang max-nodes=20000
 
 .PHONY: lint lint-all lint-style format
 

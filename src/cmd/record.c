@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/notice.h"
+#include "base/number.h"
 #include "cmd/dumps.h"
 #include "cmd/select.h"
 #include "cmd/triggers.h"
@@ -42,6 +43,22 @@ struct recorder {
 #define RUN(member) offsetof(struct record_args, select.run.member)
 #define NEEDS_HARDWARE "vartap records no hardware trace or sample detail; use perf for this"
 #define NO_SIDE_RECORDS "vartap records only hits, threads and mappings; use perf for this"
+
+static bool set_frequency(void *field, const char *text, struct arena *a, struct err *e)
+{
+	uint64_t *frequency = field;
+
+	(void)a;
+	if (!str_equal(text, "max"))
+		return number_parse(text, frequency) ||
+		       err_set(e, ERR_USAGE,
+			       "-F takes a number of samples a second or max, not '%s'", text);
+	*frequency = tap_highest_sample_rate();
+	if (*frequency != UINT64_MAX)
+		return true;
+	err_set(e, ERR_SYSTEM, "cannot read kernel.perf_event_max_sample_rate for -F max");
+	return err_remedy(e, "give -F a number");
+}
 
 static const struct opt perf_opts[] = {
 	{ 'R', "raw-samples", NULL, OPT_IGNORED },
@@ -118,8 +135,8 @@ static const struct opt record_opts[] = {
 	  "keep only the latest N of this run's files" },
 	{ 0, "timestamp-filename", NULL, OPT_FLAG, offsetof(struct record_args, has_timestamps),
 	  "write FILE.TIMESTAMP, not FILE" },
-	{ 'F', "freq", "HZ", OPT_NUMBER, RUN(sample_frequency),
-	  "sample a counter, such as -e cpu-clock, this often" },
+	{ 'F', "freq", "HZ", OPT_CALL, RUN(sample_frequency),
+	  "sample a counter, such as -e cpu-clock, this often; or max", set_frequency },
 	{ 'c', "count", "N", OPT_NUMBER, RUN(sample_period),
 	  "sample a counter at every Nth count" },
 	{ .kind = OPT_INCLUDE,
@@ -374,11 +391,13 @@ static const char *history_obstacle(const struct select_args *select)
 	return NULL;
 }
 
-static bool prepare_triggers(void *context, struct source *source, struct err *e)
+static bool prepare_run(void *context, struct source *source, struct err *e)
 {
 	struct recorder *r = context;
 	struct record_args *args = r->args;
 
+	if (r->file.max_size && !perfwrite_has_room(&r->file, source->info, e))
+		return false;
 	if (!triggers_prepare(&args->triggers, source->info, &args->select.run.tap, r->arena, e))
 		return false;
 	if (args->overwrites)
@@ -396,7 +415,7 @@ static void settle_options(struct recorder *r)
 	args->select.stacks.is_lazy = true;
 	tap->data_mappings = args->select.stacks.mode == STACKS_DWARF;
 	sample_by_default(&args->select.run, r->arena);
-	args->select.check = prepare_triggers;
+	args->select.check = prepare_run;
 	args->select.check_context = r;
 	args->has_timestamps |= args->triggers.has_any;
 	/* A short history must not make the rings that pass hits on lose any. */

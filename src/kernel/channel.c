@@ -149,7 +149,7 @@ bool channel_count_by_samples(struct channel *c)
 	return true;
 }
 
-static uint64_t highest_sample_rate(void)
+uint64_t tap_highest_sample_rate(void)
 {
 	struct arena a = { 0 };
 	const char *text = file_read(&a, "/proc/sys/kernel/perf_event_max_sample_rate", 64, NULL);
@@ -174,9 +174,9 @@ static bool explain_open(const struct channel *c, int code, int tid, struct err 
 			name);
 		return err_remedy(e, "probe a line next to it; 'vartap probe --list' shows others");
 	}
-	if (c->event.frequency > highest_sample_rate() && code == EINVAL) {
+	if (c->event.frequency > tap_highest_sample_rate() && code == EINVAL) {
 		err_set(e, ERR_USAGE, "this kernel takes at most %llu samples a second",
-			(unsigned long long)highest_sample_rate());
+			(unsigned long long)tap_highest_sample_rate());
 		return err_remedy(e, "ask for fewer, or raise kernel.perf_event_max_sample_rate");
 	}
 	if (c->attr.type == PERF_TYPE_HARDWARE &&

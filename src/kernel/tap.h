@@ -141,6 +141,8 @@ void tap_close(struct tap *t);
 
 /* A counter such as "task-clock" or "cycles:u", by perf's name. False if there is no such name. */
 bool tap_counter_named(const char *name, struct tap_event *out);
+/* Samples a second; UINT64_MAX if the kernel does not say. */
+uint64_t tap_highest_sample_rate(void);
 /* Whether this machine can count it. */
 bool tap_counter_works(const struct tap_event *counter);
 /* The names that tap_counter_named() knows, from 0 up; NULL after the last. */

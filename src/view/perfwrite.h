@@ -23,6 +23,10 @@ struct perfwrite_totals {
 /* Sends the first bytes ahead, so that a reader knows what is coming. */
 bool perfwrite_magic(int fd);
 
+/* Whether `max_size` leaves room for hits. Writes nothing. */
+bool perfwrite_has_room(const struct perfwrite_options *options, const struct source_info *info,
+			struct err *e);
+
 /* The descs of `info` must be complete, and it must outlive the writer. NULL on failure. */
 struct perfwrite *perfwrite_open(const struct perfwrite_options *options,
 				 const struct source_info *info, struct err *e);

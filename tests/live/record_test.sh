@@ -176,6 +176,16 @@ max_size_ends_the_run() {
 	[ $((size > 18000 && size <= 20480)) = 1 ] || fail "$size bytes"
 	run 0 script
 	same "$(wc -l <out) $(cat err)" "$written "
+	run 2 vartap record --max-size 1K -x ./code --probe 'isprime a' touch started
+	has err 'no room for hits'
+	same "$(wc -c <perf.data) $(find . -name '*.old' -o -name started)" "$size "
+}
+
+the_highest_frequency_is_the_kernels() {
+	prepare
+	run 0 vartap record -F max -e cpu-clock true
+	run 2 vartap record -F often true
+	has err "or max, not 'often'"
 }
 
 every_hit_is_kept_or_counted_as_lost() {
@@ -326,6 +336,7 @@ check the_command_keeps_its_status_and_stays_out_of_a_pipe
 check a_killed_recorder_leaves_a_file_that_opens
 check a_full_disk_leaves_a_file_that_opens
 check max_size_ends_the_run
+check the_highest_frequency_is_the_kernels
 check every_hit_is_kept_or_counted_as_lost
 check a_damaged_file_gives_what_is_whole
 check strings_are_data
