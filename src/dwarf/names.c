@@ -311,8 +311,8 @@ static bool may_lie_in_scope(const struct search *s, struct dwarf_unit *unit)
 {
 	const struct dwarf_file *file = unit->private->file;
 
-	if (unit->private->names_scope || file->signatures.n || file->is_package ||
-	    indexes_name(s->spellings->scope, unit))
+	if (!s->spellings->scope || unit->private->names_scope || file->signatures.n ||
+	    file->is_package || indexes_name(s->spellings->scope, unit))
 		return true;
 	const struct abbrev_table *abbrevs = abbrev_table_of(unit);
 	return !abbrevs || !abbrevs->has_methods;
@@ -466,24 +466,32 @@ static void search_once(struct search *s, struct arena *a, struct die_list *out)
 void names_functions(struct dwarf *dw, const char *name, bool is_glob, struct arena *a,
 		     struct die_list *out)
 {
-	search_once(&(struct search){ dw, FUNCTIONS, name, is_glob }, a, out);
+	struct search s = { dw, FUNCTIONS, name, is_glob };
+
+	search_once(&s, a, out);
 }
 
 void names_methods(struct dwarf *dw, const char *scope, const char *name, bool is_glob,
 		   struct arena *a, struct die_list *out)
 {
-	search_once(&(struct search){ dw, FUNCTIONS, name, is_glob, scope }, a, out);
+	struct search s = { dw, FUNCTIONS, name, is_glob, scope };
+
+	search_once(&s, a, out);
 }
 
 void names_globals(struct dwarf *dw, const char *name, struct arena *a, struct die_list *out)
 {
-	search_once(&(struct search){ dw, GLOBALS, name }, a, out);
+	struct search s = { dw, GLOBALS, name };
+
+	search_once(&s, a, out);
 }
 
 void names_each_type(struct dwarf *dw, const char *name,
 		     bool (*take)(const struct die *type, void *context), void *context)
 {
-	search(&(struct search){ dw, TYPES, name, .take = take, .context = context });
+	struct search s = { dw, TYPES, name, .take = take, .context = context };
+
+	search(&s);
 }
 
 void names_types(struct dwarf *dw, const char *name, size_t limit, struct arena *a,
