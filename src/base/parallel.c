@@ -12,6 +12,8 @@ struct batch {
 	void *context;
 	size_t n_jobs;
 	atomic_size_t next_job, next_worker;
+	/* No helper ends before it has been moved: musl would take its id for the caller's. */
+	pthread_mutex_t moving;
 };
 
 size_t parallel_workers(void)
@@ -35,7 +37,22 @@ static void *help(void *shared)
 	struct batch *b = shared;
 
 	take_jobs(b, b->next_worker++);
+	pthread_mutex_lock(&b->moving);
+	pthread_mutex_unlock(&b->moving);
 	return NULL;
+}
+
+/* A new thread often waits on its maker's processor for longer than these jobs take. */
+static void move_elsewhere(const pthread_t *helpers, size_t n)
+{
+	int here = sched_getcpu();
+	cpu_set_t others;
+
+	if (here < 0 || here >= CPU_SETSIZE || sched_getaffinity(0, sizeof(others), &others))
+		return;
+	CPU_CLR(here, &others);
+	for (size_t i = 0; i < n; i++)
+		pthread_setaffinity_np(helpers[i], sizeof(others), &others);
 }
 
 /* The helpers block every signal, so that the caller's handling of them is not disturbed. */
@@ -50,16 +67,19 @@ static size_t start_helpers(struct batch *b, pthread_t *helpers, size_t wanted)
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 	pthread_attr_init(&attributes);
 	pthread_attr_setstacksize(&attributes, HELPER_STACK);
+	pthread_mutex_lock(&b->moving);
 	while (n < wanted && pthread_create(&helpers[n], &attributes, help, b) == 0)
 		n++;
 	pthread_attr_destroy(&attributes);
+	move_elsewhere(helpers, n);
+	pthread_mutex_unlock(&b->moving);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return n;
 }
 
 void parallel_run(size_t n_jobs, size_t most_workers, parallel_job *run, void *context)
 {
-	struct batch b = { run, context, n_jobs, 1, 1 };
+	struct batch b = { run, context, n_jobs, 1, 1, PTHREAD_MUTEX_INITIALIZER };
 	pthread_t helpers[PARALLEL_MAX_WORKERS];
 	size_t n_helpers = 0, wanted = MIN(n_jobs, most_workers);
 

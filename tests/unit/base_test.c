@@ -170,13 +170,14 @@ static void note_worker(void *workers, size_t job, size_t worker)
 
 TEST(each_job_runs_once)
 {
-	size_t workers[500] = { 0 };
+	size_t workers[500] = { 0 }, n_processors = parallel_workers();
 
 	parallel_run(COUNT(workers), 1, note_worker, workers);
 	parallel_run(COUNT(workers) - 1, PARALLEL_MAX_WORKERS, note_worker, workers);
 	CHECK_EQ(t, "the caller's", workers[0], 2);
 	for (size_t i = 1; i + 1 < COUNT(workers); i++)
 		CHECK(t, "a worker's", workers[i] >= 2 && workers[i] <= 1 + parallel_workers());
+	CHECK_EQ(t, "the caller's processors", parallel_workers(), n_processors);
 	CHECK_EQ(t, "not asked for", workers[COUNT(workers) - 1], 1);
 }
 
