@@ -1,4 +1,4 @@
-"""Runs vartap beside perf and bpftrace, by turns, and prints medians and ratios.
+"""Runs vartap beside perf and bpftrace, by turns, and prints the best times and their ratios.
 
 Usage, as root: run.py [NAME...]. With no name it runs all but `large`, which downloads 700 MB
 of debug info. Probes go only on programs that are built here, in a temporary folder.
@@ -7,7 +7,6 @@ import os
 import re
 import shlex
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -51,8 +50,9 @@ def by_turns(rounds, *commands):
     return list(zip(*runs))
 
 
-def median(runs, measure=lambda run: run.seconds):
-    return statistics.median(map(measure, runs))
+def best(runs, measure=lambda run: run.seconds):
+    """The least disturbed run: on a shared machine, noise only adds."""
+    return min(map(measure, runs))
 
 
 def row(work, ours, theirs, peer="perf", unit="s"):
@@ -76,8 +76,8 @@ def start():
                         "perf script -i perf.data"),
         "bpftrace -c ./shop -e 'uprobe:./shop:charge { printf(\"%d\\n\", arg1); } "
         "uretprobe:./shop:charge { printf(\"%d\\n\", retval); }'")
-    row("two probes, start to finish", median(ours), median(perf))
-    row("two probes, start to finish", median(ours), median(bpftrace), "bpftrace")
+    row("two probes, start to finish", best(ours), best(perf))
+    row("two probes, start to finish", best(ours), best(bpftrace), "bpftrace")
 
 
 def glob():
@@ -92,7 +92,7 @@ def glob():
         f"trap 'perf probe -q -d \"{group}:*\"' EXIT; ulimit -n 8192; "
         f"perf probe -q --max-probes 1000 -x ./{GROUP} '{GROUP}_*'; "
         f"perf record -o perf.data -e '{group}:*' ./{GROUP}")
-    row("500 functions by a glob", median(ours), median(perf))
+    row("500 functions by a glob", best(ours), best(perf))
 
 
 def debug_file_of(binary, root):
@@ -111,7 +111,7 @@ def look_up(name, binary, specs, rounds, root=""):
                         f"perf probe -x ./{name} -D '{spec}'")
             ours, perf = map(Run, commands)
             seconds = zip(*([bare_seconds(command) for command in commands] for _ in range(rounds)))
-            row(f"probe -D '{spec}', {name}, {kind}", *map(statistics.median, seconds))
+            row(f"probe -D '{spec}', {name}, {kind}", *map(min, seconds))
             row("  peak memory", ours.megabytes, perf.megabytes, unit="MB")
             print("  sites: vartap", ours.out.count("\n"), "perf", perf.out.count("\n"))
     Run(f"rm {name} .debug/{name}")
@@ -133,8 +133,8 @@ def unpacked(package):
 
 def large():
     jvm = next(unpacked("openjdk-17-jre-headless").glob("usr/lib/jvm/*/lib/server/libjvm.so"))
-    look_up("libjvm", jvm, ["JVM_Sleep millis"], 3, unpacked("openjdk-17-dbg"))
-    look_up("ceph-osd", unpacked("ceph-osd") / "usr/bin/ceph-osd", ["do_osd_ops ctx"], 3,
+    look_up("libjvm", jvm, ["JVM_Sleep millis"], 5, unpacked("openjdk-17-dbg"))
+    look_up("ceph-osd", unpacked("ceph-osd") / "usr/bin/ceph-osd", ["do_osd_ops ctx"], 5,
             unpacked("ceph-osd-dbg"))
 
 
@@ -147,7 +147,7 @@ def hit():
             with_perf_probe(f"-x ./load '{GROUP}:{GROUP}={function} {values}'",
                             f"perf record -o perf.data -e {GROUP}:{GROUP} {load}"))
         row(f"a hit on '{function} {values}'",
-            *(median(runs, lambda run: int(run.out) / 1000) for runs in (ours, perf)), unit="us")
+            *(best(runs, lambda run: int(run.out) / 1000) for runs in (ours, perf)), unit="us")
 
 
 def flood():
@@ -158,14 +158,14 @@ def flood():
         print(f"2 million hits, {command}: {run.lost()} lost, {run.megabytes:.1f} MB resident, "
               f"{rings:.0f} MB of rings", flush=True)
     Run("sync")
-    ours, perf = by_turns(3, f"{VARTAP} script >/dev/null", "perf script -i perf.data >/dev/null")
-    row("script on that recording", median(ours), median(perf))
+    ours, perf = by_turns(5, f"{VARTAP} script >/dev/null", "perf script -i perf.data >/dev/null")
+    row("script on that recording", best(ours), best(perf))
 
 
 def report():
     Run(f"{VARTAP} record -g -m 64M --probe emulated ./load emulated 1 10000")
-    ours, perf = by_turns(3, f"{VARTAP} report --stdio", "perf report -i perf.data --stdio")
-    row("report on 10000 DWARF stacks", median(ours), median(perf))
+    ours, perf = by_turns(5, f"{VARTAP} report --stdio", "perf report -i perf.data --stdio")
+    row("report on 10000 DWARF stacks", best(ours), best(perf))
 
 
 def scale():
