@@ -9,14 +9,16 @@ passed=0 failed=0 skipped=0
 
 # boot ARCH KERNEL FOLDER
 boot() {
+	# With a thread for each x86 CPU, QEMU 7.2 can run stale code that another CPU has rewritten,
+	# as the kernel does for every stepped probe and static key.
 	case $1 in
-	amd64) emulator='qemu-system-x86_64 -cpu max' console=ttyS0 ;;
-	arm64) emulator='qemu-system-aarch64 -M virt -cpu max,pauth-impdef=on,sve=off' console=ttyAMA0 ;;
+	amd64) emulator='qemu-system-x86_64 -accel tcg,thread=single -cpu max' console=ttyS0 ;;
+	arm64) emulator='qemu-system-aarch64 -accel tcg -M virt -cpu max,pauth-impdef=on,sve=off' console=ttyAMA0 ;;
 	esac
 	# A busy host stalls the machine's CPUs, which its watchdogs would report as the kernel's fault.
 	patience='no_timer_check nowatchdog rcupdate.rcu_cpu_stall_suppress=1'
 	# shellcheck disable=SC2086 # the emulator comes with its options
-	timeout $LIMIT_SECONDS $emulator -accel tcg -smp 2 -m 1024 -nodefaults -nic none \
+	timeout $LIMIT_SECONDS $emulator -smp 2 -m 1024 -nodefaults -nic none \
 		-display none -no-reboot -serial "file:$3/serial" -kernel "$2" -initrd "$3/root.cpio" \
 		-append "console=$console quiet panic=-1 mitigations=off $patience" </dev/null
 	tr -d '\r' <"$3/serial" >"$3/console"
