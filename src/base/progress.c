@@ -1,7 +1,6 @@
 #include "base/progress.h"
 
-#include <time.h>
-
+#include "base/clock.h"
 #include "base/notice.h"
 
 /* A command has several phases, so each speaks up well before a second has passed. */
@@ -10,10 +9,8 @@
 
 void progress_step(struct progress *p, uint64_t done, uint64_t total)
 {
-	struct timespec time;
+	uint64_t now = clock_now_ns();
 
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	uint64_t now = (uint64_t)time.tv_sec * NS_PER_SECOND + (uint64_t)time.tv_nsec;
 	if (!p->next_ns)
 		p->next_ns = now + QUIET_NS;
 	if (now < p->next_ns)

@@ -7,6 +7,8 @@ void sort(void *base, size_t n, size_t size, int (*compare)(const void *, const 
 
 /* Quicker, for elements that start with a uint64_t to order them by. */
 void sort_by_first_u64(void *base, size_t n, size_t size);
+/* Of such elements, in order, how many start with at most `key`. */
+size_t sort_count_up_to(const void *base, size_t n, size_t size, uint64_t key);
 
 /* For a `struct { T *at; size_t n; }`. */
 #define SORT_LIST(list, compare) sort((list)->at, (list)->n, sizeof(*(list)->at), compare)

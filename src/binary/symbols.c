@@ -413,17 +413,7 @@ static size_t count_up_to(struct symbols *s, uint64_t vaddr)
 {
 	if (!s->by_address)
 		index_addresses(s);
-
-	size_t low = 0, high = s->n_placed;
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (s->by_address[middle].vaddr <= vaddr)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return sort_count_up_to(s->by_address, s->n_placed, sizeof(*s->by_address), vaddr);
 }
 
 void symbols_starting_at(struct symbols *s, uint64_t vaddr, struct arena *a,

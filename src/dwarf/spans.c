@@ -36,16 +36,8 @@ void spans_sort(struct span_list *spans)
 const struct span *spans_find(const struct span_list *spans, uint64_t vaddr)
 {
 	const struct span *best = NULL;
-	size_t low = 0, high = spans->n;
+	size_t low = sort_count_up_to(spans->at, spans->n, sizeof(*spans->at), vaddr);
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (spans->at[middle].start <= vaddr)
-			low = middle + 1;
-		else
-			high = middle;
-	}
 	while (low-- && spans->at[low].reach > vaddr) {
 		if (best && spans->at[low].start != best->start)
 			break;

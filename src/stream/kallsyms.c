@@ -69,16 +69,8 @@ uint64_t kallsyms_text_address(void)
 
 const struct kallsym *kallsyms_covering(const struct kallsyms *k, uint64_t address)
 {
-	size_t low = 0, high = k->n;
+	size_t low = sort_count_up_to(k->at, k->n, sizeof(*k->at), address);
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (k->at[middle].address <= address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
 	if (!low || !k->at[low - 1].name || address - k->at[low - 1].address >= MAX_FUNCTION_SIZE)
 		return NULL;
 	return &k->at[low - 1];
