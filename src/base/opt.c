@@ -6,14 +6,14 @@
 #define HELP_COLUMN 30
 #define HELP_WIDTH 100
 
-struct row {
+struct option_row {
 	const struct opt *opt;
 	size_t offset;
 	char letter; /* 0 where an earlier row has taken it */
 };
 
 struct rows {
-	struct row *at;
+	struct option_row *at;
 	size_t n, cap;
 };
 
@@ -25,7 +25,7 @@ struct parse {
 	struct err *err;
 };
 
-static const struct row *find_letter(const struct rows *rows, char letter)
+static const struct option_row *find_letter(const struct rows *rows, char letter)
 {
 	for (size_t i = 0; i < rows->n; i++)
 		if (rows->at[i].letter == letter)
@@ -33,7 +33,7 @@ static const struct row *find_letter(const struct rows *rows, char letter)
 	return NULL;
 }
 
-static const struct row *find_exact(const struct rows *rows, const char *name)
+static const struct option_row *find_exact(const struct rows *rows, const char *name)
 {
 	for (size_t i = 0; i < rows->n; i++)
 		if (rows->at[i].opt->name && str_equal(rows->at[i].opt->name, name))
@@ -47,7 +47,7 @@ static void flatten(const struct opt *opts, size_t offset, struct arena *a, stru
 		if (opt->kind == OPT_INCLUDE) {
 			flatten(opt->table, offset + opt->offset, a, rows);
 		} else if (!opt->name || !find_exact(rows, opt->name)) {
-			struct row row = { opt, offset + opt->offset, opt->letter };
+			struct option_row row = { opt, offset + opt->offset, opt->letter };
 
 			if (find_letter(rows, opt->letter))
 				row.letter = 0;
@@ -56,7 +56,7 @@ static void flatten(const struct opt *opts, size_t offset, struct arena *a, stru
 	}
 }
 
-static bool store(struct parse *p, const struct row *row, const char *shown, const char *arg)
+static bool store(struct parse *p, const struct option_row *row, const char *shown, const char *arg)
 {
 	void *field = (char *)p->parser->args + row->offset;
 	const char *wanted = NULL;
@@ -103,7 +103,8 @@ static bool refuse(struct parse *p, const struct opt *opt)
 	return opt->help ? err_remedy(p->err, "%s", opt->help) : false;
 }
 
-static bool apply(struct parse *p, const struct row *row, const char *shown, const char *attached)
+static bool apply(struct parse *p, const struct option_row *row, const char *shown,
+		  const char *attached)
 {
 	const struct opt *opt = row->opt;
 	const char *arg = attached, *next = *p->words;
@@ -128,7 +129,7 @@ static bool apply(struct parse *p, const struct row *row, const char *shown, con
 static bool parse_letters(struct parse *p, const char *letters)
 {
 	for (; *letters; letters++) {
-		const struct row *row = find_letter(&p->rows, *letters);
+		const struct option_row *row = find_letter(&p->rows, *letters);
 		const char shown[] = { '-', *letters, 0 };
 
 		if (!row && *letters == 'h') {
@@ -145,10 +146,10 @@ static bool parse_letters(struct parse *p, const char *letters)
 	return true;
 }
 
-static const struct row *find_abbreviated(struct parse *p, const char *name)
+static const struct option_row *find_abbreviated(struct parse *p, const char *name)
 {
 	struct suggest near = { .wanted = arena_printf(p->arena, "--%s", name) };
-	const struct row *found = NULL;
+	const struct option_row *found = NULL;
 	size_t matches = 0;
 
 	for (size_t i = 0; i < p->rows.n; i++) {
@@ -174,14 +175,14 @@ static bool parse_long(struct parse *p, const char *word)
 {
 	const char *equals = strchr(word, '=');
 	const char *shown = arena_strndup(p->arena, word, strcspn(word, "=")), *name = shown + 2;
-	const struct row *row = find_exact(&p->rows, name);
+	const struct option_row *row = find_exact(&p->rows, name);
 
 	if (!row && str_equal(name, "help")) {
 		p->parser->wants_help = true;
 		return true;
 	}
 	if (!row && !equals && str_starts(name, "no-")) {
-		const struct row *negated = find_exact(&p->rows, name + 3);
+		const struct option_row *negated = find_exact(&p->rows, name + 3);
 
 		if (negated && negated->opt->kind == OPT_FLAG) {
 			*(bool *)((char *)p->parser->args + negated->offset) = false;
@@ -230,7 +231,7 @@ static void print_wrapped(struct out *o, const char *text)
 	out_printf(o, "%s\n", text);
 }
 
-static void print_row(const struct row *row, struct out *o)
+static void print_row(const struct option_row *row, struct out *o)
 {
 	const struct opt *opt = row->opt;
 	uint64_t start = out_position(o);

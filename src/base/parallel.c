@@ -7,7 +7,7 @@
 
 #define HELPER_STACK (1 << 20)
 
-struct batch {
+struct job_batch {
 	parallel_job *run;
 	void *context;
 	size_t n_jobs;
@@ -26,7 +26,7 @@ size_t parallel_workers(void)
 	return MIN((size_t)CPU_COUNT(&allowed), PARALLEL_MAX_WORKERS);
 }
 
-static void take_jobs(struct batch *b, size_t worker)
+static void take_jobs(struct job_batch *b, size_t worker)
 {
 	for (size_t job = b->next_job++; job < b->n_jobs; job = b->next_job++)
 		b->run(b->context, job, worker);
@@ -34,7 +34,7 @@ static void take_jobs(struct batch *b, size_t worker)
 
 static void *help(void *shared)
 {
-	struct batch *b = shared;
+	struct job_batch *b = shared;
 
 	take_jobs(b, b->next_worker++);
 	pthread_mutex_lock(&b->moving);
@@ -56,7 +56,7 @@ static void move_elsewhere(const pthread_t *helpers, size_t n)
 }
 
 /* The helpers block every signal, so that the caller's handling of them is not disturbed. */
-static size_t start_helpers(struct batch *b, pthread_t *helpers, size_t wanted)
+static size_t start_helpers(struct job_batch *b, pthread_t *helpers, size_t wanted)
 {
 	size_t n = 0;
 	sigset_t all, before;
@@ -79,7 +79,7 @@ static size_t start_helpers(struct batch *b, pthread_t *helpers, size_t wanted)
 
 void parallel_run(size_t n_jobs, size_t most_workers, parallel_job *run, void *context)
 {
-	struct batch b = { run, context, n_jobs, 1, 1, PTHREAD_MUTEX_INITIALIZER };
+	struct job_batch b = { run, context, n_jobs, 1, 1, PTHREAD_MUTEX_INITIALIZER };
 	pthread_t helpers[PARALLEL_MAX_WORKERS];
 	size_t n_helpers = 0, wanted = MIN(n_jobs, most_workers);
 

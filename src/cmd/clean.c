@@ -3,7 +3,7 @@
 
 #include "base/notice.h"
 #include "cmd/cmd.h"
-#include "kernel/scratch.h"
+#include "tracefs/janitor.h"
 
 static bool print_removed(const struct strings *removed, struct err *e)
 {
@@ -26,7 +26,7 @@ static bool clean_run(struct cmd_call *call, struct err *e)
 	if (!tracefs_open(&tracefs, e))
 		return false;
 
-	bool ok = scratch_sweep(&tracefs, call->arena, &removed, e);
+	bool ok = janitor_sweep(&tracefs, call->arena, &removed, e);
 	tracefs_close(&tracefs);
 	if (ok && !removed.n)
 		notice("nothing to remove: no dead run has left a probe");

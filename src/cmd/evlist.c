@@ -1,9 +1,10 @@
 /* evlist.c - lists the events of a recording. */
 #include "base/hash.h"
 #include "cmd/cmd.h"
-#include "stream/format.h"
-#include "stream/perfdata.h"
-#include "view/perftext.h"
+#include "event/kernel_format.h"
+#include "perfdata/read.h"
+#include "perfdata/sample.h"
+#include "view/perf_script.h"
 
 struct evlist_args {
 	const char *input;
@@ -26,7 +27,7 @@ static const struct opt evlist_opts[] = {
 
 static void put_trace_fields(struct out *o, const struct event_desc *desc)
 {
-	bool has_address = format_is_probe(desc);
+	bool has_address = kernel_format_is_probe(desc);
 
 	if (desc->class == EVENT_COUNTER) {
 		out_str(o, ": (not a tracepoint)");
@@ -38,7 +39,7 @@ static void put_trace_fields(struct out *o, const struct event_desc *desc)
 	for (size_t i = 0; i < desc->n_fields; i++) {
 		if (i || has_address)
 			out_char(o, ',');
-		perftext_identifier(o, desc->fields[i].name);
+		sample_print_identifier(o, desc->fields[i].name);
 	}
 }
 
@@ -70,7 +71,7 @@ static void put_events(struct out *o, const struct evlist_args *args,
 	for (size_t i = 0; i < info->n_descs; i++) {
 		struct out text = { 0 };
 
-		perftext_event_name(&text, info->descs[i]);
+		perf_script_event_name(&text, info->descs[i]);
 		if (args->verbose)
 			put_details(&text, info->descs[i]);
 		else if (args->trace_fields)

@@ -4,10 +4,10 @@
 
 #include "base/notice.h"
 #include "base/suggest.h"
-#include "probe/spec.h"
-#include "stream/choice.h"
-#include "stream/perfdata.h"
-#include "stream/summary.h"
+#include "event/select.h"
+#include "perfdata/read.h"
+#include "spec/spec.h"
+#include "stats/distribution.h"
 
 /* A longer silence in a recording is skipped: a wrong timestamp must not fill the disk. */
 #define MOST_EMPTY_INTERVALS 1000
@@ -152,7 +152,7 @@ bool feed_open(struct feed *f, char **command, struct err *e)
 	args->select.check = check_keys;
 	args->select.check_context = f;
 	f->source = args->input ? open_recording(f, command, e)
-				: select_open(&args->select, command, e);
+				: options_open(&args->select, command, e);
 	return f->source;
 }
 
@@ -161,7 +161,7 @@ void feed_choose(struct feed *f)
 	const struct run_options *run = &f->args->select.run;
 
 	if (f->args->input && run->requests.n)
-		f->source = choice_open(f->source, run->requests.at, run->requests.n, f->as_calls);
+		f->source = select_stage(f->source, run->requests.at, run->requests.n, f->as_calls);
 }
 
 bool feed_wants(const struct feed *f, const struct event_desc *desc)
@@ -175,7 +175,7 @@ bool feed_wants(const struct feed *f, const struct event_desc *desc)
 		return i >= run->requests.n || run->requests.at[i].role == REQUEST_SHOWN;
 	}
 	for (size_t i = 0; i < run->requests.n; i++)
-		if (choice_matches(&run->requests.at[i], desc, f->as_calls))
+		if (select_matches(&run->requests.at[i], desc, f->as_calls))
 			return true;
 	return !run->requests.n;
 }
@@ -188,7 +188,7 @@ static bool check_recorded(struct feed *f, const struct request *request, struct
 	for (size_t i = 0; i < info->n_descs; i++) {
 		const struct event_desc *desc = info->descs[i];
 
-		if (choice_matches(request, desc, f->as_calls))
+		if (select_matches(request, desc, f->as_calls))
 			return true;
 		suggest_offer(&near,
 			      strchr(request->text, ':')
@@ -231,7 +231,7 @@ bool feed_start(struct feed *f, struct err *e)
 }
 
 /* A search for a key among all the values that hits can have. */
-struct lookup {
+struct key_lookup {
 	const char *name;
 	bool is_found, is_number;
 	struct suggest near;
@@ -239,7 +239,7 @@ struct lookup {
 	struct arena *arena;
 };
 
-static void consider(struct lookup *l, const struct field *field)
+static void consider(struct key_lookup *l, const struct field *field)
 {
 	size_t i = 0;
 
@@ -254,10 +254,10 @@ static void consider(struct lookup *l, const struct field *field)
 	suggest_offer(&l->near, field->key);
 }
 
-static struct lookup look_up(const struct feed *f, const char *name)
+static struct key_lookup look_up(const struct feed *f, const char *name)
 {
 	const struct source_info *info = f->source->info;
-	struct lookup l = { .name = name, .near.wanted = name, .arena = f->arena };
+	struct key_lookup l = { .name = name, .near.wanted = name, .arena = f->arena };
 
 	for (size_t i = 0; i < info->n_descs; i++) {
 		const struct event_desc *desc = info->descs[i];
@@ -281,7 +281,7 @@ static struct lookup look_up(const struct feed *f, const char *name)
 	return l;
 }
 
-static bool no_such_key(const struct lookup *l, const char *option, struct err *e)
+static bool no_such_key(const struct key_lookup *l, const char *option, struct err *e)
 {
 	struct out known = { 0 };
 
@@ -299,7 +299,7 @@ struct event_key *feed_keys(struct feed *f, const char *option, const struct str
 	struct event_key *keys = arena_array(f->arena, names->n, sizeof(*keys));
 
 	for (size_t i = 0; i < names->n; i++) {
-		struct lookup l = look_up(f, names->at[i]);
+		struct key_lookup l = look_up(f, names->at[i]);
 		struct spec_value value;
 		struct err ignored;
 
@@ -410,7 +410,7 @@ int feed_close(struct feed *f, bool has_run)
 	const struct source_info *info = f->source->info;
 
 	if (has_run && info->run)
-		return select_finish(f->source);
+		return options_finish(f->source);
 	if (has_run && info->lost)
 		notice_warning("%" PRIu64 " hits were lost while %s was recorded", info->lost,
 			       f->args->input);

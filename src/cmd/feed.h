@@ -2,11 +2,11 @@
  * intervals, and the keys that name their values. */
 #pragma once
 
-#include "cmd/select.h"
-#include "view/groups.h"
+#include "cmd/options.h"
+#include "stats/groups.h"
 
 struct feed_args {
-	struct select_args select; /* first, for select_add_spec() */
+	struct select_args select; /* first, for options_add_spec() */
 	const char *input, *output;
 	struct strings by, histograms;
 	uint64_t max_groups;
@@ -34,7 +34,7 @@ enum feed_step {
 struct feed {
 	struct feed_args *args;
 	struct arena *arena;
-	bool as_calls; /* see choice_matches() */
+	bool as_calls; /* see select_matches() */
 
 	struct source *source; /* stages may be put over it before feed_start() */
 

@@ -3,11 +3,11 @@
 
 #include "base/glob.h"
 #include "cmd/feed.h"
-#include "probe/spec.h"
-#include "stream/spans.h"
+#include "event/spans.h"
+#include "spec/spec.h"
 #include "view/json.h"
+#include "view/latency.h"
 #include "view/text.h"
-#include "view/timings.h"
 
 #define NOT_GIVEN UINT64_MAX
 
@@ -18,7 +18,7 @@ struct endpoint {
 };
 
 struct latency_args {
-	struct feed_args feed; /* first, for select_add_spec() */
+	struct feed_args feed; /* first, for options_add_spec() */
 	struct endpoint from, to;
 	uint64_t over;
 	bool each, every_histogram;
@@ -57,7 +57,7 @@ static bool add_endpoint(struct latency_args *args, struct endpoint *end, const 
 		return true;
 	}
 	*end = (struct endpoint){ text, run->requests.n };
-	if (!select_add_spec(&args->feed.select, text, a, e))
+	if (!options_add_spec(&args->feed.select, text, a, e))
 		return false;
 	if (names_an_event(text))
 		run->requests.at[end->request].kind = REQUEST_EVENT;
@@ -221,12 +221,12 @@ static bool declare_functions(struct timer *t, struct err *e)
 		*span = (struct event_desc){ .group = "",
 					     .name = t->span_name,
 					     .func = t->span_name };
-		timings_declare(&t->timings, span, true);
+		latency_declare(&t->timings, span, true);
 		return true;
 	}
 	for (size_t i = 0; i < info->n_descs; i++)
 		if (info->descs[i]->is_return && feed_wants(&t->feed, info->descs[i]))
-			timings_declare(&t->timings, info->descs[i],
+			latency_declare(&t->timings, info->descs[i],
 					was_named_alone(t, info->descs[i]));
 	if (t->timings.functions.n)
 		return true;
@@ -241,13 +241,13 @@ static void take_event(struct timer *t, const struct event *event)
 
 	if (event->kind == EVENT_HIT && !event->desc->is_return)
 		return;
-	timings_add(&t->timings, event);
+	latency_add(&t->timings, event);
 	if (event->kind != EVENT_HIT || !event->has_duration ||
 	    (args->over == NOT_GIVEN ? !args->each : event->duration <= args->over))
 		return;
 
 	struct event call = *event;
-	callers_fill(&call);
+	stack_stage_fill(&call);
 	if (args->feed.json)
 		json_event(&t->out, &call);
 	else
@@ -264,7 +264,7 @@ static void print_summary(struct timer *t)
 	if (t->has_printed_calls && !args->json)
 		out_char(&t->out, '\n');
 	t->has_printed_calls = false;
-	timings_print(&t->timings, &t->out, &style);
+	latency_print(&t->timings, &t->out, &style);
 }
 
 static bool time_calls(struct timer *t, struct err *e)
@@ -309,7 +309,7 @@ static bool latency_run(struct cmd_call *call, struct err *e)
 		return false;
 
 	bool ok = run_timer(&t, call, e);
-	timings_free(&t.timings);
+	latency_free(&t.timings);
 	return out_close(&t.out, ok ? e : &write_error) && ok;
 }
 
@@ -328,6 +328,6 @@ const struct cmd cmd_latency = {
 	.opts = latency_opts,
 	.args_size = sizeof(struct latency_args),
 	.init = latency_init,
-	.word = select_add_spec,
+	.word = options_add_spec,
 	.run = latency_run,
 };

@@ -8,13 +8,13 @@
 #include "base/notice.h"
 #include "base/number.h"
 #include "base/sort.h"
-#include "binary/libraries.h"
-#include "binary/sdt.h"
 #include "cmd/cmd.h"
-#include "kernel/scratch.h"
-#include "kernel/tap.h"
-#include "stream/lasting.h"
-#include "view/print.h"
+#include "elf/loader.h"
+#include "elf/sdt.h"
+#include "live/lasting.h"
+#include "perf/tap.h"
+#include "tracefs/janitor.h"
+#include "value/print.h"
 
 #define NAME_WIDTH 50
 #define DETAIL_MARGIN "       "
@@ -69,27 +69,27 @@ struct list_args {
 	bool json, names_only, details;
 };
 
-struct place {
+struct marker_place {
 	const char *path;
 	uint64_t position;                 /* a probe's file offset, or a marker's address */
 	const struct tracefs_probe *probe; /* one of these two */
 	const struct sdt_marker *marker;
 };
 
-struct entry {
+struct listed_event {
 	const char *name;
 	enum kind kind;
 	struct {
-		struct place *at;
+		struct marker_place *at;
 		size_t n, cap;
 	} places;
 };
 
-struct listing {
+struct event_listing {
 	const struct list_args *args;
 	struct arena *arena;
 	struct {
-		struct entry **at;
+		struct listed_event **at;
 		size_t n, cap;
 	} entries;
 	struct hash by_name[KIND_COUNT];
@@ -156,7 +156,8 @@ static void list_init(void *args)
 }
 
 /* As in perf, a pattern with no colon may match any part of a name. */
-static bool name_matches(struct listing *l, const char *pattern, const char *name, enum kind kind)
+static bool name_matches(struct event_listing *l, const char *pattern, const char *name,
+			 enum kind kind)
 {
 	if (!strchr(pattern, ':'))
 		return glob_match(arena_printf(l->arena, "*%s*", pattern), name);
@@ -165,7 +166,7 @@ static bool name_matches(struct listing *l, const char *pattern, const char *nam
 }
 
 /* NULL if it was not asked for. */
-static struct entry *add_entry(struct listing *l, enum kind kind, const char *name)
+static struct listed_event *add_entry(struct event_listing *l, enum kind kind, const char *name)
 {
 	const struct list_args *args = l->args;
 	bool is_wanted = !args->patterns.n;
@@ -179,13 +180,14 @@ static struct entry *add_entry(struct listing *l, enum kind kind, const char *na
 
 	void **slot = hash_put_str(&l->by_name[kind], name);
 	if (!*slot) {
-		*slot = arena_copy(l->arena, &(struct entry){ name, kind }, sizeof(struct entry));
+		*slot = arena_copy(l->arena, &(struct listed_event){ name, kind },
+				   sizeof(struct listed_event));
 		*ARENA_PUSH(l->arena, &l->entries) = *slot;
 	}
 	return *slot;
 }
 
-static void add_counters(struct listing *l)
+static void add_counters(struct event_listing *l)
 {
 	struct tap_event counter;
 	const char *name;
@@ -201,7 +203,7 @@ static void add_counters(struct listing *l)
 }
 
 /* `shown` is the name under which the user knows the file. */
-static bool add_markers(struct listing *l, const char *path, const char *shown, struct err *e)
+static bool add_markers(struct event_listing *l, const char *path, const char *shown, struct err *e)
 {
 	struct sdt_list markers = { 0 };
 	struct stat status;
@@ -218,14 +220,14 @@ static bool add_markers(struct listing *l, const char *path, const char *shown, 
 	bool ok = elf && sdt_read(elf, l->arena, &markers, e);
 	for (size_t i = 0; i < markers.n; i++) {
 		struct sdt_marker *m = &markers.at[i];
-		struct entry *entry = add_entry(
+		struct listed_event *entry = add_entry(
 			l, KIND_MARKER, arena_printf(l->arena, "sdt_%s:%s", m->provider, m->name));
 
 		for (size_t k = 0; entry && k < m->n_args; k++)
 			m->args[k].text = arena_strdup(l->arena, m->args[k].text);
 		if (entry)
 			*ARENA_PUSH(l->arena, &entry->places) =
-				(struct place){ shown, m->vaddr, .marker = m };
+				(struct marker_place){ shown, m->vaddr, .marker = m };
 	}
 	if (elf)
 		elf_close(elf);
@@ -233,31 +235,30 @@ static bool add_markers(struct listing *l, const char *path, const char *shown, 
 }
 
 /* Whether -x leaves this file of a process in the list. */
-static bool is_chosen_file(const struct listing *l, const char *path)
+static bool is_chosen_file(const struct event_listing *l, const char *path)
 {
 	for (size_t i = 0; i < l->args->files.n; i++) {
 		const char *name = l->args->files.at[i];
 
-		if (str_equal(path_base(name), path_base(path)) ||
-		    libraries_name_matches(name, path))
+		if (str_equal(path_base(name), path_base(path)) || loader_name_matches(name, path))
 			return true;
 	}
 	return !l->args->files.n;
 }
 
-static bool add_process(struct listing *l, uint32_t pid, struct err *e)
+static bool add_process(struct event_listing *l, uint32_t pid, struct err *e)
 {
 	struct mapping_list mappings = { 0 };
 	struct arena a = { 0 };
-	bool ok = process_mappings(pid, &a, &mappings, e);
+	bool ok = proc_mappings(pid, &a, &mappings, e);
 
 	for (size_t i = 0; i < mappings.n; i++) {
-		const struct record_mapping *m = &mappings.at[i];
+		const struct mapping *m = &mappings.at[i];
 		struct err why;
 
 		if (!(m->prot & PROT_EXEC) || !m->inode || !is_chosen_file(l, m->path))
 			continue;
-		const char *path = process_mapped_file(pid, m, &a);
+		const char *path = proc_mapped_file(pid, m, &a);
 		if (!path)
 			notice_verbose("cannot open %s of process %" PRIu32, m->path, pid);
 		else if (!add_markers(l, path, arena_strdup(l->arena, m->path), &why))
@@ -273,13 +274,13 @@ static const char *find_file(const char *name, struct arena *a)
 
 	if (strchr(name, '/') || stat(name, &status) == 0)
 		return name;
-	const char *path = libraries_find_command(name, a);
+	const char *path = loader_find_command(name, a);
 	if (!path)
-		path = libraries_find_installed(name, a);
+		path = loader_find_installed(name, a);
 	return path ? path : name;
 }
 
-static bool add_target(struct listing *l, struct err *e)
+static bool add_target(struct event_listing *l, struct err *e)
 {
 	const struct list_args *args = l->args;
 
@@ -315,17 +316,17 @@ static bool wants_all_markers(const struct list_args *args)
 	return is_asked && !has_target(args);
 }
 
-static void add_every_process(struct listing *l)
+static void add_every_process(struct event_listing *l)
 {
 	struct id_list pids = { 0 };
 	struct err ignored; /* processes end, and those of other users may be closed to us */
 
-	process_all(l->arena, &pids);
+	proc_all(l->arena, &pids);
 	for (size_t i = 0; i < pids.n; i++)
 		add_process(l, pids.at[i], &ignored);
 }
 
-static bool is_target_file(const struct listing *l, const char *path)
+static bool is_target_file(const struct event_listing *l, const char *path)
 {
 	struct stat status;
 
@@ -335,7 +336,7 @@ static bool is_target_file(const struct listing *l, const char *path)
 	return hash_get(&l->files, key, sizeof(key));
 }
 
-static void add_probe(struct listing *l, const struct tracefs_probe *probe, const char *name)
+static void add_probe(struct event_listing *l, const struct tracefs_probe *probe, const char *name)
 {
 	const char *path = lasting_path(probe, l->arena);
 	struct err ignored;
@@ -345,13 +346,13 @@ static void add_probe(struct listing *l, const struct tracefs_probe *probe, cons
 	if (path && wants_all_markers(l->args))
 		add_markers(l, path, path, &ignored);
 
-	struct entry *entry = add_entry(l, KIND_PROBE, name);
+	struct listed_event *entry = add_entry(l, KIND_PROBE, name);
 	if (entry)
 		*ARENA_PUSH(l->arena, &entry->places) =
-			(struct place){ path ? path : probe->path, probe->offset, probe };
+			(struct marker_place){ path ? path : probe->path, probe->offset, probe };
 }
 
-static bool add_kernel_events(struct listing *l, struct err *e)
+static bool add_kernel_events(struct event_listing *l, struct err *e)
 {
 	struct tracefs tracefs;
 	struct tracefs_probe_list probes = { 0 };
@@ -369,21 +370,21 @@ static bool add_kernel_events(struct listing *l, struct err *e)
 		const char *name = arena_printf(l->arena, "%s:%s", probe->group, probe->name);
 
 		*hash_put_str(&uprobes, name) = l;
-		if (!scratch_is_group(probe->group))
+		if (!janitor_is_group(probe->group))
 			add_probe(l, probe, name);
 	}
 	for (size_t i = 0; i < events.n; i++) {
 		const char *name = events.at[i];
 
 		if (!hash_get_str(&uprobes, name) &&
-		    !scratch_is_group(arena_strndup(l->arena, name, strcspn(name, ":"))))
+		    !janitor_is_group(arena_strndup(l->arena, name, strcspn(name, ":"))))
 			add_entry(l, KIND_TRACEPOINT, name);
 	}
 	hash_free(&uprobes);
 	return ok;
 }
 
-static bool gather(struct listing *l, struct err *e)
+static bool gather(struct event_listing *l, struct err *e)
 {
 	const struct list_args *args = l->args;
 	unsigned kernel_bits = BIT(KIND_TRACEPOINT) | BIT(KIND_PROBE);
@@ -403,7 +404,7 @@ static bool gather(struct listing *l, struct err *e)
 	return true;
 }
 
-static void print_place(struct out *o, const struct place *place)
+static void print_place(struct out *o, const struct marker_place *place)
 {
 	out_str(o, DETAIL_MARGIN "[");
 	out_safe(o, place->path);
@@ -421,7 +422,7 @@ static void print_place(struct out *o, const struct place *place)
 		place->marker && place->marker->semaphore_vaddr ? ", with a semaphore]\n" : "]\n");
 }
 
-static void print_text(struct out *o, const struct entry *entry, bool details)
+static void print_text(struct out *o, const struct listed_event *entry, bool details)
 {
 	out_str(o, "  ");
 	out_safe(o, entry->name);
@@ -451,13 +452,13 @@ static void print_json_marker(struct out *o, const struct sdt_marker *marker)
 	out_char(o, ']');
 }
 
-static void print_json(struct out *o, const struct entry *entry)
+static void print_json(struct out *o, const struct listed_event *entry)
 {
 	out_str(o, "{\"event\":");
 	print_json_text(o, entry->name);
 	out_printf(o, ",\"kind\":\"%s\"", kinds[entry->kind].json);
 	for (size_t i = 0; i < entry->places.n; i++) {
-		const struct place *place = &entry->places.at[i];
+		const struct marker_place *place = &entry->places.at[i];
 
 		out_str(o, i ? ",{\"file\":" : ",\"sites\":[{\"file\":");
 		print_json_text(o, place->path);
@@ -475,12 +476,13 @@ static void print_json(struct out *o, const struct entry *entry)
 
 static int by_kind_and_name(const void *a, const void *b)
 {
-	const struct entry *x = *(struct entry *const *)a, *y = *(struct entry *const *)b;
+	const struct listed_event *x = *(struct listed_event *const *)a,
+				  *y = *(struct listed_event *const *)b;
 
 	return x->kind != y->kind ? COMPARE(x->kind, y->kind) : strcmp(x->name, y->name);
 }
 
-static bool print_listing(struct listing *l, struct err *e)
+static bool print_listing(struct event_listing *l, struct err *e)
 {
 	const struct list_args *args = l->args;
 	struct out o;
@@ -509,7 +511,7 @@ static bool print_listing(struct listing *l, struct err *e)
 
 static bool list_run(struct cmd_call *call, struct err *e)
 {
-	struct listing l = { .args = call->args, .arena = call->arena };
+	struct event_listing l = { .args = call->args, .arena = call->arena };
 
 	for (char **word = call->rest; *word; word++)
 		if (!add_word(call->args, *word, call->arena, e))

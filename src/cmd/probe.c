@@ -1,7 +1,271 @@
-/* probe.c - vartap probe: its options, and which operation they ask for. */
 #include "cmd/probe.h"
 
 #include <unistd.h>
+
+#include "base/glob.h"
+#include "base/notice.h"
+#include "cmd/options.h"
+#include "plan/planfile.h"
+
+/* Perf's filters for names.
+ *
+ *   any := all ('|' all)...    all := term ('&' term)...    term := '!' term | '(' any ')' | GLOB
+ */
+
+#define MAX_DEPTH 32
+#define MAX_GLOB 1024
+
+struct scan {
+	const char *at;
+	const char *const *names;
+	unsigned depth;
+	bool bad;
+};
+
+static bool scan_any(struct scan *s);
+
+static bool skip(struct scan *s, char c)
+{
+	s->at += strspn(s->at, " \t");
+	if (s->bad || *s->at != c)
+		return false;
+	s->at++;
+	return true;
+}
+
+static bool scan_glob(struct scan *s)
+{
+	char glob[MAX_GLOB];
+	size_t n = 0;
+
+	while (s->at[n] && !strchr("&|()! \t", s->at[n])) {
+		bool takes_next = s->at[n] == '\\' || (s->at[n] == '[' && s->at[n + 1] == '!');
+
+		n += takes_next && s->at[n + 1] ? 2 : 1;
+	}
+	if (!n || n >= sizeof(glob)) {
+		s->bad = true;
+		return false;
+	}
+	memcpy(glob, s->at, n);
+	glob[n] = '\0';
+	s->at += n;
+	for (const char *const *name = s->names; *name; name++)
+		if (glob_match(glob, *name))
+			return true;
+	return false;
+}
+
+static bool scan_term(struct scan *s)
+{
+	bool holds;
+
+	s->bad |= ++s->depth > MAX_DEPTH;
+	if (skip(s, '!')) {
+		holds = !scan_term(s);
+	} else if (skip(s, '(')) {
+		holds = scan_any(s);
+		if (!skip(s, ')'))
+			s->bad = true;
+	} else {
+		holds = scan_glob(s);
+	}
+	s->depth--;
+	return holds;
+}
+
+static bool scan_all(struct scan *s)
+{
+	bool holds = scan_term(s);
+
+	while (skip(s, '&'))
+		holds = scan_term(s) && holds;
+	return holds;
+}
+
+static bool scan_any(struct scan *s)
+{
+	bool holds = scan_all(s);
+
+	while (skip(s, '|'))
+		holds = scan_all(s) || holds;
+	return holds;
+}
+
+bool probe_filter_check(const char *filter, struct err *e)
+{
+	struct scan s = { filter, (const char *const[]){ NULL } };
+
+	if (!*filter)
+		return true;
+	scan_any(&s);
+	if (!s.bad && !*s.at)
+		return true;
+	err_set(e, ERR_USAGE, "cannot read the filter\n  %s\n  %*s^", filter, (int)(s.at - filter),
+		"");
+	return err_remedy(e,
+			  "a filter is globs joined by ! & | and brackets; \\ quotes a character");
+}
+
+bool probe_filter_matches(const char *filter, const char *const *names)
+{
+	struct scan s = { filter, names };
+
+	return !*filter || (scan_any(&s) && !s.bad);
+}
+
+/* Turns the specs, runbooks and plan files of `vartap probe` into plans. */
+
+struct probe_compiler {
+	struct probe_context *context;
+	struct plan_options options;
+	const char *file; /* of the request at hand, or NULL */
+	struct plan_list *plans;
+};
+
+/* The file of an existing probe that has the marker, or NULL. */
+static const char *probed_file_with(struct probe_context *c, const struct spec *spec)
+{
+	struct tracefs_probe_list listed = { 0 };
+	struct tracefs tracefs;
+	struct err ignored;
+
+	if (!tracefs_open(&tracefs, &ignored))
+		return NULL;
+	tracefs_list(&tracefs, c->arena, &listed, &ignored);
+	tracefs_close(&tracefs);
+	for (size_t i = 0; i < listed.n; i++) {
+		const char *path = lasting_path(&listed.at[i], c->arena);
+		struct module *m = path ? binaries_named(c->files, path, &ignored) : NULL;
+
+		if (m && site_in_symbols(m, spec))
+			return path;
+	}
+	return NULL;
+}
+
+static bool compile_spec(struct probe_compiler *k, const char *text, struct err *e)
+{
+	struct probe_context *c = k->context;
+	const char *file = k->file;
+	struct spec *spec = ARENA_NEW(c->arena, struct spec);
+
+	if (!spec_parse(text, c->arena, spec, e))
+		return false;
+	if (!file && spec->place != SPEC_MARKER)
+		return probe_open_file(c, NULL, e) != NULL;
+	if (!file)
+		file = probed_file_with(c, spec);
+	return binaries_plan(c->files, file, spec, &k->options, c->arena, k->plans, e);
+}
+
+static bool compile_each(struct probe_compiler *k, const struct strings *specs, struct err *e)
+{
+	for (size_t i = 0; i < specs->n; i++)
+		if (!compile_spec(k, specs->at[i], e))
+			return false;
+	return true;
+}
+
+static bool compile_runbook(struct probe_compiler *k, const char *path, struct err *e)
+{
+	struct strings specs = { 0 };
+
+	return options_read_specs(path, k->context->arena, &specs, e) && compile_each(k, &specs, e);
+}
+
+static struct module *open_plan_binary(void *compiler, const char *path, const char *build_id,
+				       struct err *e)
+{
+	const struct probe_compiler *k = compiler;
+
+	return k->file ? binaries_named(k->context->files, k->file, e)
+		       : binaries_of_build(k->context->files, path, build_id, e);
+}
+
+static bool compile_request(struct probe_compiler *k, const struct probe_request *request,
+			    struct err *e)
+{
+	k->file = request->file ? request->file : k->context->args->first_file;
+	if (request->source == PROBE_SPEC)
+		return compile_spec(k, request->text, e);
+	if (request->source == PROBE_SPECS_FILE)
+		return compile_runbook(k, request->text, e);
+	return planfile_load(request->text, open_plan_binary, k, k->context->arena, k->plans, e);
+}
+
+/* Plain words are one spec, as for perf. --export takes several: words that were quoted are whole
+ * specs, and so are those that make sense only apart, as `open close` do. */
+static bool compile_words(struct probe_compiler *k, struct err *e)
+{
+	const struct probe_args *args = k->context->args;
+	size_t before = k->plans->n;
+	struct out joined = { 0 };
+	bool any_quoted = false;
+	struct err ignored;
+
+	for (size_t i = 0; i < args->words.n; i++) {
+		out_printf(&joined, "%s%s", i ? " " : "", args->words.at[i]);
+		any_quoted |= strpbrk(args->words.at[i], " \t") != NULL;
+	}
+
+	const char *text = out_take(&joined, k->context->arena);
+	k->file = args->file;
+	if (args->export_path && any_quoted)
+		return compile_each(k, &args->words, e);
+	if (compile_spec(k, text, e))
+		return true;
+	k->plans->n = before;
+	return args->export_path && args->words.n > 1 && compile_each(k, &args->words, &ignored);
+}
+
+bool probe_compile(struct probe_context *c, struct plan_list *out, struct err *e)
+{
+	const struct probe_args *args = c->args;
+	struct probe_compiler k = {
+		.context = c,
+		.plans = out,
+		.options = { .sites = probe_site_options(args),
+			     .max_sites = args->max_probes,
+			     .string_size = args->string_size,
+			     .returns = args->returns },
+	};
+	bool ok = true;
+
+	if (args->types_file) {
+		k.options.types = binaries_types(c->files, args->types_file, e);
+		ok = k.options.types != NULL;
+	}
+	for (size_t i = 0; ok && i < args->adds.n; i++)
+		ok = compile_request(&k, &args->adds.at[i], e);
+	if (ok && args->words.n)
+		ok = compile_words(&k, e);
+	return ok;
+}
+
+static bool probe_export(struct probe_context *c, struct err *e)
+{
+	const char *path = c->args->export_path;
+	struct plan_list plans = { 0 };
+	struct out o;
+
+	if (!probe_compile(c, &plans, e))
+		return false;
+	if (!plans.n)
+		return err_set(e, ERR_USAGE, "--export needs a spec to compile");
+	if (!c->args->dry_run) {
+		if (!out_open(&o, path, e))
+			return false;
+		planfile_write(&o, &plans);
+		if (!out_close(&o, e))
+			return false;
+	}
+	notice("%s %zu site%s to %s", c->args->dry_run ? "would write" : "wrote", plans.n,
+	       plans.n == 1 ? "" : "s", path);
+	return true;
+}
+
+/* Vartap probe: its options, and which operation they ask for. */
 
 #define AT(field) offsetof(struct probe_args, field)
 
@@ -157,7 +421,7 @@ struct module *probe_open_file(struct probe_context *c, const char *file, struct
 	if (!file)
 		file = c->args->first_file;
 	if (file)
-		return files_named(c->files, file, e);
+		return binaries_named(c->files, file, e);
 	err_format(e, ERR_USAGE,
 		   "no file is named: to perf that means a kernel probe, which vartap "
 		   "does not set");
@@ -236,7 +500,7 @@ static bool probe_run(struct cmd_call *call, struct err *e)
 	struct target target = { .all = run == probe_change };
 	struct probe_context c = {
 		.args = args,
-		.files = files_open(&target, &args->debug, (uint32_t)args->target_ns),
+		.files = binaries_open(&target, &args->debug, (uint32_t)args->target_ns),
 		.arena = call->arena,
 	};
 	struct err ignored;
@@ -245,7 +509,7 @@ static bool probe_run(struct cmd_call *call, struct err *e)
 
 	bool ok = run(&c, e);
 	ok = out_close(&c.out, ok ? e : &ignored) && ok;
-	files_close(c.files);
+	binaries_close(c.files);
 	return ok;
 }
 

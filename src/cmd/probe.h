@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cmd/cmd.h"
-#include "stream/lasting.h"
+#include "live/lasting.h"
 
 enum probe_source {
 	PROBE_SPEC,
@@ -36,7 +36,7 @@ struct probe_args {
 
 struct probe_context {
 	const struct probe_args *args;
-	struct files *files;
+	struct binaries *files;
 	struct arena *arena;
 	struct out out; /* standard output */
 };
@@ -53,15 +53,10 @@ bool probe_compile(struct probe_context *c, struct plan_list *out, struct err *e
 
 bool probe_change(struct probe_context *c, struct err *e); /* -d, then -a */
 bool probe_define(struct probe_context *c, struct err *e);
-bool probe_export(struct probe_context *c, struct err *e);
 bool probe_list(struct probe_context *c, struct err *e);
 bool probe_funcs(struct probe_context *c, struct err *e);
 bool probe_lines(struct probe_context *c, struct err *e);
 bool probe_vars(struct probe_context *c, struct err *e);
-
-bool probe_is_to_be_deleted(const struct probe_context *c, const struct tracefs_probe *probe);
-/* Its reports go to `report`. */
-bool probe_delete(struct probe_context *c, struct tracefs *t, struct out *report, struct err *e);
 
 /* perf's filters: globs joined by ! & | and brackets. */
 bool probe_filter_check(const char *filter, struct err *e);

@@ -4,13 +4,13 @@
 #include <sys/stat.h>
 
 #include "base/number.h"
-#include "stream/perfdata.h"
+#include "perfdata/read.h"
 
 bool ranges_add_ids(void *field, const char *arg, struct arena *a, struct err *e)
 {
 	for (char *rest = arena_strdup(a, arg); rest;) {
 		char *last = strsep(&rest, ","), *first = strsep(&last, "-");
-		struct range *range = ARENA_PUSH(a, (struct ranges *)field);
+		struct closed_range *range = ARENA_PUSH(a, (struct ranges *)field);
 
 		if (!number_parse(first, &range->first) ||
 		    !number_parse(last ? last : first, &range->last) || range->last < range->first)
@@ -28,7 +28,7 @@ static bool add_spans(struct ranges *ranges, char *rest, struct arena *a)
 {
 	while (rest) {
 		char *last = strsep(&rest, " "), *first = strsep(&last, ",");
-		struct range range = { 0, UINT64_MAX };
+		struct closed_range range = { 0, UINT64_MAX };
 
 		if (!parse_time(first, &range.first) || !parse_time(last, &range.last) ||
 		    range.last < range.first)
@@ -89,21 +89,21 @@ bool ranges_add_times(void *field, const char *arg, struct arena *a, struct err 
 }
 
 /* Damage is left for the reading that follows to report. */
-static struct range span_of_hits(struct source *source)
+static struct closed_range span_of_hits(struct source *source)
 {
-	struct range span = { UINT64_MAX, 0 };
+	struct closed_range span = { UINT64_MAX, 0 };
 	struct event event;
 	struct err ignored;
 
 	while (source->next(source, &event, &ignored) && event.kind != EVENT_END)
 		if (event.kind == EVENT_HIT)
-			span = (struct range){ MIN(span.first, event.time),
-					       MAX(span.last, event.time) };
+			span = (struct closed_range){ MIN(span.first, event.time),
+						      MAX(span.last, event.time) };
 	span.first = MIN(span.first, span.last);
 	return span;
 }
 
-static uint64_t time_at(struct range span, double share)
+static uint64_t time_at(struct closed_range span, double share)
 {
 	double length = (double)(span.last - span.first), offset = share * length + 0.5;
 
@@ -126,11 +126,11 @@ bool ranges_settle_times(struct time_ranges *times, const char *path, struct are
 	if (!source)
 		return false;
 
-	struct range span = span_of_hits(source);
+	struct closed_range span = span_of_hits(source);
 	source->close(source);
 	for (size_t i = 0; i < times->shares.n; i++) {
-		struct range range = { time_at(span, times->shares.at[i].from),
-				       time_at(span, times->shares.at[i].to) };
+		struct closed_range range = { time_at(span, times->shares.at[i].from),
+					      time_at(span, times->shares.at[i].to) };
 
 		/* Neighbouring shares have no hit in common. */
 		range.last -= range.last > range.first && range.last != span.last;

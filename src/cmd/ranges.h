@@ -3,13 +3,13 @@
 
 #include "base/opt.h"
 
-struct range {
+struct closed_range {
 	uint64_t first, last;
 };
 
 /* With none, every number is inside. */
 struct ranges {
-	struct range *at;
+	struct closed_range *at;
 	size_t n, cap;
 };
 

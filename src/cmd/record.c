@@ -9,12 +9,11 @@
 #include "base/file.h"
 #include "base/notice.h"
 #include "base/number.h"
-#include "cmd/dumps.h"
-#include "cmd/select.h"
+#include "cmd/options.h"
 #include "cmd/triggers.h"
-#include "kernel/interrupt.h"
-#include "stream/stamps.h"
-#include "view/perfwrite.h"
+#include "host/signals.h"
+#include "perfdata/rotate.h"
+#include "perfdata/write.h"
 
 #define STATUS_INTERVAL_NS (200 * NS_PER_MS)
 #define USUAL_HOLD_BYTES (8 << 20)
@@ -34,8 +33,8 @@ struct recorder {
 	struct source *history; /* the hits that the kernel keeps, or NULL */
 	struct perfwrite *writer;
 	struct perfwrite_options file;
-	struct dumps dumps; /* with `has_timestamps` */
-	size_t hold_bytes;  /* with `overwrites` */
+	struct rotation dumps; /* with `has_timestamps` */
+	size_t hold_bytes;     /* with `overwrites` */
 	bool is_writing;
 	uint64_t status_shown_at;
 };
@@ -277,7 +276,7 @@ static void show_status(struct recorder *r)
 static bool begin_file(struct recorder *r, struct err *e)
 {
 	if (r->args->has_timestamps) {
-		r->file.fd = dumps_create(&r->dumps, e);
+		r->file.fd = rotate_create(&r->dumps, e);
 		r->file.name = r->dumps.path;
 	} else if (!create_output(&r->file, r->arena, e)) {
 		return false;
@@ -296,7 +295,7 @@ static bool end_file(struct recorder *r, struct err *e)
 		ok = err_errno(e, errno, "cannot write to %s", r->file.name);
 	r->file.fd = -1;
 	r->is_writing = false;
-	if (!ok || (r->args->has_timestamps && !dumps_publish(&r->dumps, e)))
+	if (!ok || (r->args->has_timestamps && !rotate_publish(&r->dumps, e)))
 		return false;
 	if (totals.is_full && r->file.max_size)
 		notice_warning("%s reached --max-size, which ended the run", r->file.name);
@@ -360,9 +359,10 @@ static bool copy_events(struct recorder *r, struct err *e)
 static struct source *open_history(const struct recorder *r)
 {
 	const struct select_args *select = &r->args->select;
-	struct source *history = run_history_open(r->source->info->run);
+	struct source *history = flight_open(r->source->info->run);
 
-	return history ? stamps_wrap(stacks_wrap(history, &select->stacks, &select->run.debug))
+	return history ? stamps_wrap(
+				 options_stacks_wrap(history, &select->stacks, &select->run.debug))
 		       : NULL;
 }
 
@@ -434,19 +434,19 @@ static bool record_run(struct cmd_call *call, struct err *e)
 
 	settle_options(&r);
 	if (args->overwrites || args->triggers.has_any)
-		interrupt_catch_nudges();
+		signals_catch_nudges();
 	if (check_sampling(&args->select.run, e) && check_switching(args, e) &&
-	    (args->has_timestamps ? dumps_try(&r.dumps, e) : try_output(&r.file, e)))
-		r.source = select_open(&args->select, call->rest, e);
+	    (args->has_timestamps ? rotate_try(&r.dumps, e) : try_output(&r.file, e)))
+		r.source = options_open(&args->select, call->rest, e);
 	if (r.source)
 		r.source = stamps_wrap(r.source);
 
 	bool ok = r.source && record_source(&r, e);
 	if (r.file.fd >= 0)
 		close(r.file.fd);
-	dumps_free(&r.dumps);
+	rotate_free(&r.dumps);
 	if (ok)
-		call->status = select_finish(r.source);
+		call->status = options_finish(r.source);
 	else if (r.source)
 		r.source->close(r.source);
 	return ok;

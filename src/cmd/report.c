@@ -4,12 +4,12 @@
 
 #include "base/notice.h"
 #include "base/suggest.h"
+#include "cmd/options.h"
 #include "cmd/ranges.h"
-#include "cmd/stacks.h"
 #include "cmd/switches.h"
-#include "stream/perfdata.h"
+#include "perfdata/read.h"
 #include "view/flame.h"
-#include "view/overhead.h"
+#include "view/report.h"
 
 #define DEFAULT_KEYS "comm,dso,sym"
 #define DEFAULT_TREE_PERCENT 0.5
@@ -340,7 +340,7 @@ static bool prepare(struct report *r, struct err *e)
 	args->stacks.no_demangle = !args->demangles;
 	args->stacks.no_inlines = !args->inlines;
 	args->stacks.is_lazy = args->stacks.names_every_hit = true;
-	r->source = stacks_wrap(r->source, &args->stacks, &args->debug);
+	r->source = options_stacks_wrap(r->source, &args->stacks, &args->debug);
 	return true;
 }
 
@@ -412,7 +412,7 @@ static bool gather(struct report *r, struct err *e)
 		if (event.kind != EVENT_HIT || !is_wanted(args, &event) ||
 		    !weigh(r, &event, &weight))
 			continue;
-		callers_fill(&event);
+		stack_stage_fill(&event);
 		if (is_at_wanted_place(args, &event))
 			profile_add(&r->profile, &event, weight);
 	}
@@ -465,7 +465,7 @@ static bool show(struct report *r, struct err *e)
 	if (args->folded)
 		flame_print_folded(&o, &r->profile, &args->graph);
 	else
-		overhead_print(&o, &r->profile, table);
+		report_print(&o, &r->profile, table);
 	return out_close(&o, e);
 }
 

@@ -3,24 +3,23 @@
 #include <unistd.h>
 
 #include "base/notice.h"
+#include "cmd/options.h"
 #include "cmd/ranges.h"
-#include "cmd/stacks.h"
 #include "cmd/switches.h"
-#include "stream/perfdata.h"
-#include "stream/symbolizer.h"
+#include "perfdata/read.h"
+#include "stack/symbolize.h"
 #include "view/chrome.h"
 #include "view/csv.h"
 #include "view/json.h"
-#include "view/perftext.h"
+#include "view/perf_script.h"
 #include "view/python.h"
-#include "view/python_handlers.h"
 #include "view/text.h"
 
 #define STARTER "perf-script.py"
 
 struct script_args {
 	const char *input, *output, *script, *language;
-	struct perftext text;
+	struct perf_script text;
 	struct stacks_args stacks;
 	struct switches_args switches;
 	struct debug_search debug;
@@ -56,7 +55,7 @@ static bool add_comms(void *field, const char *arg, struct arena *a, struct err 
 static bool choose_fields(void *field, const char *arg, struct arena *a, struct err *e)
 {
 	(void)a;
-	return perftext_choose_fields(field, arg, e);
+	return perf_script_choose_fields(field, arg, e);
 }
 
 #define ARG(member) offsetof(struct script_args, member)
@@ -190,7 +189,7 @@ static const struct event_frame *name_address(struct script *s, const struct eve
 		s->symbolizer = symbolizer_new(s->source->info->tasks, &s->args->debug, false,
 					       s->args->stacks.no_demangle);
 		if (s->python)
-			images_be_quiet(symbolizer_images(s->symbolizer));
+			mapped_files_be_quiet(symbolizer_images(s->symbolizer));
 	}
 	symbolizer_frames(s->symbolizer, event->pid, event->record->ip, SYMBOLIZER_NO_LINES,
 			  &s->place, 1);
@@ -202,9 +201,9 @@ static void show_hit(struct script *s, struct event *event)
 	struct script_args *args = s->args;
 
 	if (args->text.shows_stacks) {
-		callers_fill(event);
+		stack_stage_fill(event);
 	} else if (is_perf_text(args) &&
-		   perftext_fields_of(&args->text, event->desc) & PERFTEXT_IP) {
+		   perf_script_fields_of(&args->text, event->desc) & PERF_SCRIPT_IP) {
 		event->stack = name_address(s, event);
 		event->n_stack = 1;
 	}
@@ -220,7 +219,7 @@ static void show_hit(struct script *s, struct event *event)
 	else if (args->pretty)
 		text_event(&s->out, &s->style, event);
 	else
-		perftext_event(&args->text, &s->out, event);
+		perf_script_event(&args->text, &s->out, event);
 }
 
 static void show_loss(struct script *s, const struct event *event)
@@ -232,7 +231,7 @@ static void show_loss(struct script *s, const struct event *event)
 	else if (s->args->json)
 		out_printf(&s->out, "{\"time_ns\":%llu,\"lost\":%llu}\n", time, lost);
 	else
-		perftext_lost(&s->args->text, &s->out, event);
+		perf_script_lost(&s->args->text, &s->out, event);
 }
 
 static bool show_events(struct script *s, struct err *e)
@@ -293,7 +292,7 @@ static bool add_stages(struct script *s, struct err *e)
 	args->stacks.is_lazy = true;
 	args->stacks.no_lines = is_perf_text(args) && !info->regs_mask;
 	if (args->text.shows_stacks)
-		s->source = stacks_wrap(s->source, &args->stacks, &args->debug);
+		s->source = options_stacks_wrap(s->source, &args->stacks, &args->debug);
 	return switches_wrap(&s->source, &args->switches, e);
 }
 

@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "base/notice.h"
 #include "cmd/feed.h"
-#include "view/counts_print.h"
+#include "view/stat.h"
 
 struct stat_args {
 	struct feed_args feed;
@@ -371,7 +371,7 @@ static void end_command(struct arena *a)
 {
 	struct id_list family = { 0 };
 
-	process_descendants((uint32_t)getpid(), a, &family);
+	proc_descendants((uint32_t)getpid(), a, &family);
 	for (size_t i = 0; i < family.n; i++)
 		if (waitpid((pid_t)family.at[i], NULL, WNOHANG) == 0)
 			kill((pid_t)family.at[i], SIGTERM);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cmd/cmd.h"
-#include "stream/source.h"
+#include "event/source.h"
 
 /* Ready when zeroed. */
 struct switches_args {

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <poll.h>
 
-#include "cmd/select.h"
+#include "cmd/options.h"
 #include "view/json.h"
 #include "view/text.h"
 
@@ -72,14 +72,14 @@ static bool run_trace(struct cmd_call *call, struct err *e)
 	args->select.run.before_start = open_output;
 	args->select.run.before_start_context = args;
 
-	struct source *source = select_open(&args->select, call->rest, e);
+	struct source *source = options_open(&args->select, call->rest, e);
 	bool ok = source && print_hits(args, source, &args->out, e);
 	if (!out_close(&args->out, &write_error) && ok) {
 		*e = write_error;
 		ok = false;
 	}
 	if (source)
-		call->status = select_finish(source);
+		call->status = options_finish(source);
 	return ok;
 }
 
@@ -99,6 +99,6 @@ const struct cmd cmd_trace = {
 		    "vartap trace -x libc -p 4242 -g 'malloc size=$arg1:u64 if size > 1000000'\n",
 	.opts = trace_opts,
 	.args_size = sizeof(struct trace_args),
-	.word = select_add_spec,
+	.word = options_add_spec,
 	.run = run_trace,
 };

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/number.h"
 #include "base/suggest.h"
-#include "kernel/interrupt.h"
+#include "host/signals.h"
 
 /* The unit tells the two apart: 10M is a size, and 10m a time. */
 static bool set_mode(void *field, const char *mode, struct arena *a, struct err *e)
@@ -95,7 +95,7 @@ static bool ends_interval(struct triggers *t, uint64_t start, uint64_t time)
 /* Hits from before the signal may still be in the kernel's rings, and belong in its file. */
 static bool passes_signal(struct triggers *t, uint64_t time)
 {
-	if (!t->signal_time && interrupt_take_nudge())
+	if (!t->signal_time && signals_take_nudge())
 		t->signal_time = clock_read_ns(t->clock);
 	if (!t->signal_time || time < t->signal_time)
 		return false;

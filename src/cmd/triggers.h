@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cmd/cmd.h"
-#include "stream/run.h"
+#include "live/run.h"
 
 /* Ready when zeroed. */
 struct triggers {

@@ -5,8 +5,8 @@
  * out is borrowed until dwarf_close(). Addresses are link-time addresses. */
 #pragma once
 
-#include "binary/debugfile.h"
 #include "dwarf/constants.h"
+#include "elf/debugfile.h"
 
 struct dwarf;
 

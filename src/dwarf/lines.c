@@ -4,7 +4,7 @@
 #include "base/glob.h"
 #include "base/progress.h"
 #include "base/sort.h"
-#include "dwarf/internal.h"
+#include "dwarf/private.h"
 
 #define MAX_FILES (1 << 18)
 #define MAX_PATH 4096
@@ -44,7 +44,7 @@ struct path_list {
 	size_t n, cap;
 };
 
-struct program {
+struct line_program {
 	struct dwarf_unit *unit;
 	struct arena *scratch;
 	struct cursor code;
@@ -71,7 +71,7 @@ struct program {
 	bool is_out_of_order;
 };
 
-static void read_old_file(struct program *p, struct cursor *c, const char *name)
+static void read_old_file(struct line_program *p, struct cursor *c, const char *name)
 {
 	struct path_entry entry = { name, cursor_uleb(c) };
 
@@ -81,7 +81,7 @@ static void read_old_file(struct program *p, struct cursor *c, const char *name)
 		*ARENA_PUSH(p->scratch, &p->files) = entry;
 }
 
-static void read_old_paths(struct program *p, struct cursor *c)
+static void read_old_paths(struct line_program *p, struct cursor *c)
 {
 	ARENA_PUSH(p->scratch, &p->folders)->name = "";
 	ARENA_PUSH(p->scratch, &p->files)->name = "";
@@ -91,7 +91,7 @@ static void read_old_paths(struct program *p, struct cursor *c)
 		read_old_file(p, c, name);
 }
 
-static void read_paths(struct program *p, struct cursor *c, struct dwarf_unit *unit,
+static void read_paths(struct line_program *p, struct cursor *c, struct dwarf_unit *unit,
 		       struct path_list *out)
 {
 	uint8_t n_fields = cursor_u8(c);
@@ -121,7 +121,7 @@ static void read_paths(struct program *p, struct cursor *c, struct dwarf_unit *u
 	}
 }
 
-static bool read_header(struct program *p)
+static bool read_header(struct line_program *p)
 {
 	struct dwarf_unit format = *p->unit; /* the table has an offset size of its own */
 	struct attr offset;
@@ -167,7 +167,7 @@ static const char *join(struct arena *a, const char *folder, const char *name)
 	return path;
 }
 
-static struct line_file file_at(const struct program *p, size_t index, struct arena *a)
+static struct line_file file_at(const struct line_program *p, size_t index, struct arena *a)
 {
 	const struct path_entry *file = &p->files.at[index];
 	const char *folder = file->folder < p->folders.n ? p->folders.at[file->folder].name : "";
@@ -180,7 +180,7 @@ static struct line_file file_at(const struct program *p, size_t index, struct ar
 	return (struct line_file){ join(a, *top ? top : p->unit->comp_dir, name), name };
 }
 
-static void reset(struct program *p)
+static void reset(struct line_program *p)
 {
 	p->state =
 		(struct line_row){ .line = 1, .file = 1, .is_statement = p->default_is_statement };
@@ -188,7 +188,7 @@ static void reset(struct program *p)
 	p->is_out_of_order = false;
 }
 
-static void emit_row(struct program *p)
+static void emit_row(struct line_program *p)
 {
 	struct line_row *state = &p->state;
 
@@ -200,7 +200,7 @@ static void emit_row(struct program *p)
 	state->prologue_end = state->epilogue_begin = false;
 }
 
-static void end_sequence(struct program *p)
+static void end_sequence(struct line_program *p)
 {
 	p->state.end_sequence = true;
 	emit_row(p);
@@ -215,14 +215,14 @@ static void end_sequence(struct program *p)
 	reset(p);
 }
 
-static void advance(struct program *p, uint64_t instructions)
+static void advance(struct line_program *p, uint64_t instructions)
 {
 	p->state.vaddr += instructions * p->instruction_size;
 	if (instructions)
 		p->state.view = 0;
 }
 
-static void run_extended(struct program *p)
+static void run_extended(struct line_program *p)
 {
 	struct cursor c = cursor_sub(&p->code, cursor_uleb(&p->code));
 
@@ -245,7 +245,7 @@ static void run_extended(struct program *p)
 	}
 }
 
-static void run_standard(struct program *p, uint8_t opcode)
+static void run_standard(struct line_program *p, uint8_t opcode)
 {
 	struct line_row *state = &p->state;
 	struct cursor *c = &p->code;
@@ -290,7 +290,7 @@ static void run_standard(struct program *p, uint8_t opcode)
 	}
 }
 
-static void run(struct program *p)
+static void run(struct line_program *p)
 {
 	reset(p);
 	while (cursor_left(&p->code)) {
@@ -314,7 +314,7 @@ static int by_start(const void *a, const void *b)
 	return COMPARE(((const struct sequence *)a)->start, ((const struct sequence *)b)->start);
 }
 
-static void keep_rows(struct program *p, struct arena *a, struct line_table *table)
+static void keep_rows(struct line_program *p, struct arena *a, struct line_table *table)
 {
 	struct line_row *rows = arena_array(a, p->rows.n, sizeof(*rows));
 	size_t n = 0;
@@ -350,7 +350,7 @@ static bool take_memory(struct dwarf_unit *unit, size_t size)
 	       dwarf_unit_damaged(unit, "line tables that are too large");
 }
 
-static bool keep_files(const struct program *p, struct arena *a, struct line_table *table)
+static bool keep_files(const struct line_program *p, struct arena *a, struct line_table *table)
 {
 	struct line_file *files = arena_array(a, p->files.n + 1, sizeof(*files));
 
@@ -374,7 +374,7 @@ const struct line_table *lines_of(struct dwarf_unit *unit)
 
 	struct arena scratch = { 0 }, *a = &unit->dwarf->arena;
 	struct line_table *table = ARENA_NEW(a, struct line_table);
-	struct program p = { unit, &scratch };
+	struct line_program p = { unit, &scratch };
 
 	if (take_memory(unit, 0) && read_header(&p)) {
 		/* Type units and partial units borrow a table for its files alone. */
@@ -492,7 +492,7 @@ bool lines_path_matches(const char *wanted, const char *path)
 static bool lists_file(struct dwarf_unit *unit, const char *wanted)
 {
 	struct arena scratch = { 0 };
-	struct program p = { unit, &scratch };
+	struct line_program p = { unit, &scratch };
 	bool found = false;
 
 	if (read_header(&p))

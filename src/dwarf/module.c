@@ -68,7 +68,7 @@ void module_close(struct module *m)
 	struct module_private *p = m->private;
 	if (p->dwarf)
 		dwarf_close(p->dwarf);
-	frame_close(p->frames);
+	cfi_close(p->frames);
 	symbols_close(p->symbols);
 	if (p->debug != m->elf)
 		elf_close(p->debug);
@@ -99,7 +99,7 @@ struct frames *module_frames(struct module *m)
 
 	find_debug_file(m);
 	if (!p->frames)
-		p->frames = frame_open(m->elf, p->debug);
+		p->frames = cfi_open(m->elf, p->debug);
 	return p->frames;
 }
 

@@ -2,9 +2,9 @@
  * is first needed. */
 #pragma once
 
-#include "binary/symbols.h"
+#include "dwarf/cfi.h"
 #include "dwarf/dwarf.h"
-#include "dwarf/frame.h"
+#include "elf/symbols.h"
 
 struct module {
 	struct elf *elf;

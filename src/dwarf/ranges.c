@@ -1,6 +1,10 @@
+#include "dwarf/ranges.h"
+
+#include "base/sort.h"
+#include "dwarf/private.h"
+
 /* One reader serves range lists and location lists, which differ in their numbering and in what
  * follows an entry's addresses. DWARF 5, sections 2.6.2 and 2.17. */
-#include "dwarf/internal.h"
 
 /* In the numbering of DW_LLE_. */
 enum entry_kind {
@@ -16,7 +20,7 @@ enum entry_kind {
 	GNU_VIEW_PAIR,
 };
 
-struct list {
+struct list_reader {
 	struct dwarf_unit *unit;
 	struct cursor cursor, views;
 	bool has_expressions, has_kinds, is_base_dropped, is_over;
@@ -24,12 +28,12 @@ struct list {
 	struct range only; /* DW_AT_low_pc and DW_AT_high_pc, in place of a list */
 };
 
-static uint64_t read_address(struct list *list)
+static uint64_t read_address(struct list_reader *list)
 {
 	return cursor_uint(&list->cursor, list->unit->address_size);
 }
 
-static uint64_t read_indexed_address(struct list *list)
+static uint64_t read_indexed_address(struct list_reader *list)
 {
 	uint64_t address = 0;
 
@@ -39,7 +43,7 @@ static uint64_t read_indexed_address(struct list *list)
 }
 
 /* Before DWARF 5, every entry is a pair of addresses. */
-static enum entry_kind read_pair(struct list *list, struct range *range)
+static enum entry_kind read_pair(struct list_reader *list, struct range *range)
 {
 	range->start = read_address(list);
 	range->end = read_address(list);
@@ -51,7 +55,7 @@ static enum entry_kind read_pair(struct list *list, struct range *range)
 	return BASE_ADDRESS;
 }
 
-static enum entry_kind read_kind(struct list *list, struct range *range)
+static enum entry_kind read_kind(struct list_reader *list, struct range *range)
 {
 	struct cursor *c = &list->cursor;
 	unsigned kind = cursor_u8(c);
@@ -102,7 +106,7 @@ static enum entry_kind read_kind(struct list *list, struct range *range)
 	return (enum entry_kind)kind;
 }
 
-static void set_base(struct list *list, uint64_t base)
+static void set_base(struct list_reader *list, uint64_t base)
 {
 	list->base = base;
 	/* Before DWARF 5, a base of 0 is how a list goes back to whole addresses. */
@@ -110,7 +114,7 @@ static void set_base(struct list *list, uint64_t base)
 		!dwarf_is_code(list->unit->dwarf, base) && (base || list->has_kinds);
 }
 
-static void read_expression(struct list *list, enum entry_kind kind, struct location *entry)
+static void read_expression(struct list_reader *list, enum entry_kind kind, struct location *entry)
 {
 	struct cursor *c = &list->cursor;
 
@@ -123,7 +127,7 @@ static void read_expression(struct list *list, enum entry_kind kind, struct loca
 }
 
 /* The next entry that the linker kept. */
-static bool next_entry(struct list *list, struct location *entry)
+static bool next_entry(struct list_reader *list, struct location *entry)
 {
 	struct range *range = &entry->range;
 
@@ -161,11 +165,12 @@ static bool next_entry(struct list *list, struct location *entry)
 	return false;
 }
 
-static struct list open_list(const struct attr *attr, struct bytes section, uint64_t table)
+static struct list_reader open_list(const struct attr *attr, struct bytes section, uint64_t table)
 {
 	struct dwarf_unit *unit = attr->unit;
-	struct list list = { unit, cursor_at(section, attr->number),
-			     .has_kinds = unit->version >= 5, .base = unit->private->base_address };
+	struct list_reader list = { unit, cursor_at(section, attr->number),
+				    .has_kinds = unit->version >= 5,
+				    .base = unit->private->base_address };
 
 	if (attr->form == DW_FORM_rnglistx || attr->form == DW_FORM_loclistx) {
 		struct cursor *c = &list.cursor;
@@ -177,7 +182,7 @@ static struct list open_list(const struct attr *attr, struct bytes section, uint
 	return list;
 }
 
-static struct list open_range_list(struct attr *attr)
+static struct list_reader open_range_list(struct attr *attr)
 {
 	const struct dwarf_unit *unit = attr->unit, *skeleton = unit->private->skeleton;
 	enum dwarf_section which = unit->version >= 5 ? DEBUG_RNGLISTS : DEBUG_RANGES;
@@ -190,9 +195,9 @@ static struct list open_range_list(struct attr *attr)
 	return open_list(attr, units_section(unit, which), unit->private->rnglists_base);
 }
 
-static struct list open_ranges(const struct die *die)
+static struct list_reader open_ranges(const struct die *die)
 {
-	struct list list = { .is_over = true };
+	struct list_reader list = { .is_over = true };
 	struct attr low, high, ranges;
 
 	if (die_own_attr(die, DW_AT_ranges, &ranges) && ranges.class == ATTR_SECTION_OFFSET)
@@ -208,7 +213,7 @@ static struct list open_ranges(const struct die *die)
 	return list;
 }
 
-static bool next_range(struct list *list, struct range *range)
+static bool next_range(struct list_reader *list, struct range *range)
 {
 	struct location entry = { list->only };
 
@@ -222,7 +227,7 @@ static bool next_range(struct list *list, struct range *range)
 
 void ranges_of(const struct die *die, struct arena *a, struct range_list *out)
 {
-	struct list list = open_ranges(die);
+	struct list_reader list = open_ranges(die);
 
 	for (struct range range; next_range(&list, &range);)
 		*ARENA_PUSH(a, out) = range;
@@ -230,7 +235,7 @@ void ranges_of(const struct die *die, struct arena *a, struct range_list *out)
 
 bool ranges_cover(const struct die *die, uint64_t vaddr)
 {
-	struct list list = open_ranges(die);
+	struct list_reader list = open_ranges(die);
 
 	for (struct range range; next_range(&list, &range);)
 		if (vaddr >= range.start && vaddr < range.end)
@@ -242,14 +247,14 @@ bool ranges_has_code(const struct die *die)
 {
 	if (!die->abbrev->has_addresses)
 		return false;
-	struct list list = open_ranges(die);
+	struct list_reader list = open_ranges(die);
 	struct range range;
 	return next_range(&list, &range);
 }
 
 bool ranges_entry(const struct die *die, uint64_t *vaddr)
 {
-	struct list list = open_ranges(die);
+	struct list_reader list = open_ranges(die);
 	struct range first = { 0 };
 	struct attr attr;
 	bool found = next_range(&list, &first);
@@ -273,7 +278,7 @@ bool ranges_entry(const struct die *die, uint64_t *vaddr)
 	return found;
 }
 
-static void read_locations(struct list *list, struct arena *a, struct location_list *out)
+static void read_locations(struct list_reader *list, struct arena *a, struct location_list *out)
 {
 	struct location entry, fallback = { 0 };
 
@@ -307,7 +312,7 @@ bool ranges_locations(const struct die *die, unsigned attr_name, struct arena *a
 
 	const struct dwarf_unit *unit = attr.unit;
 	struct bytes section = units_section(unit, unit->version >= 5 ? DEBUG_LOCLISTS : DEBUG_LOC);
-	struct list list = open_list(&attr, section, unit->private->loclists_base);
+	struct list_reader list = open_list(&attr, section, unit->private->loclists_base);
 	list.has_expressions = true;
 	list.has_kinds |= unit->private->file->is_split;
 	if (attr_name == DW_AT_location && die_own_attr(&holder, DW_AT_GNU_locviews, &views)) {
@@ -319,4 +324,50 @@ bool ranges_locations(const struct die *die, unsigned attr_name, struct arena *a
 	}
 	read_locations(&list, a, out);
 	return true;
+}
+
+void spans_add(struct span_list *spans, struct arena *a, struct range range, uint64_t value)
+{
+	*ARENA_PUSH(a, spans) = (struct span){ range.start, range.end, value };
+}
+
+void spans_add_entry(struct span_list *spans, struct arena *a, const struct die *die,
+		     uint64_t value)
+{
+	/* Entries can share one long list, so the file's size does not bound the total. */
+	const size_t max_spans = 1 << 22;
+	struct range_list ranges = { 0 };
+	struct arena scratch = { 0 };
+
+	if (spans->n > max_spans) {
+		dwarf_unit_damaged(die->unit, "too many address ranges");
+		return;
+	}
+	ranges_of(die, &scratch, &ranges);
+	for (size_t i = 0; i < ranges.n; i++)
+		spans_add(spans, a, ranges.at[i], value);
+	arena_free(&scratch);
+}
+
+void spans_sort(struct span_list *spans)
+{
+	uint64_t reach = 0;
+
+	sort_by_first_u64(spans->at, spans->n, sizeof(*spans->at));
+	for (size_t i = 0; i < spans->n; i++)
+		spans->at[i].reach = reach = MAX(reach, spans->at[i].end);
+}
+
+const struct span *spans_find(const struct span_list *spans, uint64_t vaddr)
+{
+	const struct span *best = NULL;
+	size_t low = sort_count_up_to(spans->at, spans->n, sizeof(*spans->at), vaddr);
+
+	while (low-- && spans->at[low].reach > vaddr) {
+		if (best && spans->at[low].start != best->start)
+			break;
+		if (spans->at[low].end > vaddr)
+			best = &spans->at[low];
+	}
+	return best;
 }

@@ -1,7 +1,7 @@
 #include "dwarf/scopes.h"
 
 #include "base/sort.h"
-#include "dwarf/internal.h"
+#include "dwarf/private.h"
 
 #define MAX_DEPTH 200
 

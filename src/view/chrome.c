@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
-#include "view/print.h"
+#include "value/print.h"
 
 struct chrome {
 	struct out *o;

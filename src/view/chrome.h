@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/out.h"
-#include "stream/event.h"
+#include "event/event.h"
 
 /* `o` must outlive the result. */
 struct chrome *chrome_begin(struct out *o);

@@ -1,6 +1,6 @@
 #include "view/flame.h"
 
-#include "view/calltree.h"
+#include "view/report.h"
 
 enum {
 	WIDTH = 1200,

@@ -2,7 +2,7 @@
  * are several, through the labels to the frames, outermost first. */
 #pragma once
 
-#include "view/profile.h"
+#include "stats/profile.h"
 
 struct flame_style {
 	const char *title;

@@ -1,9 +1,9 @@
 #include "view/json.h"
 
-#include "view/print.h"
+#include "value/print.h"
 
 /* An object or array that is written only if something goes into it. */
-struct list {
+struct json_list {
 	struct out *out;
 	const char *opening;
 	bool is_open;
@@ -16,7 +16,7 @@ struct path {
 	size_t index;
 };
 
-static void list_add(struct list *list)
+static void list_add(struct json_list *list)
 {
 	if (list->is_open)
 		out_char(list->out, ',');
@@ -25,7 +25,7 @@ static void list_add(struct list *list)
 	list->is_open = true;
 }
 
-static void list_close(const struct list *list, char closing)
+static void list_close(const struct json_list *list, char closing)
 {
 	if (list->is_open)
 		out_char(list->out, closing);
@@ -45,7 +45,7 @@ static void put_path(struct out *o, const struct path *path)
 	}
 }
 
-static void add_path(struct list *list, const struct path *path)
+static void add_path(struct json_list *list, const struct path *path)
 {
 	list_add(list);
 	out_char(list->out, '"');
@@ -53,10 +53,10 @@ static void add_path(struct list *list, const struct path *path)
 	out_char(list->out, '"');
 }
 
-static void add_missing(struct list *list, const struct path *path, const struct vtype *type,
+static void add_missing(struct json_list *list, const struct path *path, const struct vtype *type,
 			const struct value *v);
 
-static void add_missing_members(struct list *list, const struct path *path,
+static void add_missing_members(struct json_list *list, const struct path *path,
 				const struct vtype *type, const struct value *v)
 {
 	for (uint32_t i = 0; i < type->count; i++) {
@@ -72,7 +72,7 @@ static void add_missing_members(struct list *list, const struct path *path,
 	}
 }
 
-static void add_missing(struct list *list, const struct path *path, const struct vtype *type,
+static void add_missing(struct json_list *list, const struct path *path, const struct vtype *type,
 			const struct value *v)
 {
 	enum value_status status = value_shown_status(type, v);
@@ -92,7 +92,7 @@ static void add_missing(struct list *list, const struct path *path, const struct
 	}
 }
 
-static void add_cut(struct list *list, const struct path *path, const struct vtype *type,
+static void add_cut(struct json_list *list, const struct path *path, const struct vtype *type,
 		    const struct value *v)
 {
 	if (value_is_cut(type, v))
@@ -108,8 +108,8 @@ static bool has_key(const struct event_desc *desc, const char *key)
 }
 
 /* A context value goes by its key, or by "context.KEY" if the event has that key too. */
-static void add_each(struct list *list, const struct event *event,
-		     void (*add)(struct list *, const struct path *, const struct vtype *,
+static void add_each(struct json_list *list, const struct event *event,
+		     void (*add)(struct json_list *, const struct path *, const struct vtype *,
 				 const struct value *))
 {
 	static const struct path context = { .name = "context" };
@@ -128,7 +128,7 @@ static void add_each(struct list *list, const struct event *event,
 
 static void put_notes(struct out *o, const struct event *event)
 {
-	struct list missing = { o, ",\"missing\":{" }, truncated = { o, ",\"truncated\":[" };
+	struct json_list missing = { o, ",\"missing\":{" }, truncated = { o, ",\"truncated\":[" };
 
 	add_each(&missing, event, add_missing);
 	list_close(&missing, '}');
@@ -181,7 +181,7 @@ static void put_heading(struct out *o, const struct event *event)
 
 static void put_values(struct out *o, const struct event *event)
 {
-	struct list counters = { o, ",\"counters\":{" }, context = { o, ",\"context\":{" };
+	struct json_list counters = { o, ",\"counters\":{" }, context = { o, ",\"context\":{" };
 
 	out_str(o, ",\"values\":{");
 	for (size_t i = 0; i < event->desc->n_fields; i++) {
@@ -206,7 +206,7 @@ static void put_values(struct out *o, const struct event *event)
 
 static void put_stack(struct out *o, const struct event *event)
 {
-	struct list stack = { o, ",\"stack\":[" };
+	struct json_list stack = { o, ",\"stack\":[" };
 
 	for (size_t i = 0; i < event->n_stack; i++) {
 		const struct event_frame *frame = &event->stack[i];

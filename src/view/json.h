@@ -2,6 +2,6 @@
 #pragma once
 
 #include "base/out.h"
-#include "stream/event.h"
+#include "event/event.h"
 
 void json_event(struct out *o, const struct event *event);

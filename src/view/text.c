@@ -1,6 +1,6 @@
 #include "view/text.h"
 
-#include "view/print.h"
+#include "value/print.h"
 
 #define DIM "\033[2m"
 #define BOLD "\033[1m"

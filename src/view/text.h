@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/out.h"
-#include "stream/event.h"
+#include "event/event.h"
 
 struct text_style {
 	bool colour;

@@ -1,8 +1,8 @@
 /* binaries.c - targets whose input is an ELF image. */
 #include "dwarf/lines.h"
-#include "dwarf/names.h"
 #include "dwarf/ranges.h"
 #include "dwarf/scopes.h"
+#include "dwarf/search.h"
 #include "dwarf/types.h"
 #include "fuzz.h"
 
@@ -34,7 +34,7 @@ static void ask_about_address(struct module *m, uint64_t vaddr, struct arena *a)
 		DEMAND(offset < m->elf->file.n);
 	symbols_starting_at(module_symbols(m), vaddr, a, &found);
 	symbols_covering(module_symbols(m), vaddr);
-	if (frame_find(module_frames(m), vaddr, &row))
+	if (cfi_find(module_frames(m), vaddr, &row))
 		DEMAND(row.start <= vaddr && vaddr < row.end);
 }
 
@@ -145,10 +145,10 @@ void fuzz_dwarf(struct bytes input, struct arena *a)
 	struct die root;
 
 	if (dw) {
-		names_functions(dw, "shift", false, a, &found);
-		names_functions(dw, "*a*", true, a, &found);
-		names_globals(dw, "origin", a, &found);
-		names_types(dw, "point", 2, a, &found);
+		search_function_entries(dw, "shift", false, a, &found);
+		search_function_entries(dw, "*a*", true, a, &found);
+		search_globals(dw, "origin", a, &found);
+		search_types(dw, "point", 2, a, &found);
 		lines_units_using(dw, "*.c", a, &found);
 	}
 	for (size_t position = 0, visited = 0;

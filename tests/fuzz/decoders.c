@@ -1,7 +1,7 @@
 /* decoders.c - targets that turn bytes into bytes: decompressors, names and instructions. */
-#include "binary/decompress.h"
-#include "binary/demangle.h"
-#include "binary/sparse.h"
+#include "compress/compress.h"
+#include "compress/inflate_index.h"
+#include "demangle/demangle.h"
 #include "fuzz.h"
 
 #define MAX_OUTPUT (1 << 18)
@@ -35,11 +35,12 @@ static bool keep_some(void *context, uint64_t offset, struct bytes piece)
 
 static bool inflate_sparsely(struct bytes from, uint8_t *to, size_t size)
 {
-	struct sparse *s = sparse_sweep((struct sparse_source){ from, false, to, size, 64 },
-					(struct sparse_visitor){ keep_some });
+	struct inflate_index *s =
+		inflate_index_sweep((struct sparse_source){ from, false, to, size, 64 },
+				    (struct sparse_visitor){ keep_some });
 
-	DEMAND(!s || sparse_fill(s, 0, size));
-	sparse_free(s);
+	DEMAND(!s || inflate_index_fill(s, 0, size));
+	inflate_index_free(s);
 	return s != NULL;
 }
 

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "probe/plan.h"
+#include "plan/plan.h"
 
 #define DEMAND(condition) ((condition) ? (void)0 : abort())
 

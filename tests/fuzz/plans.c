@@ -1,8 +1,8 @@
 /* plans.c - targets for specs and plan files, both against the program in $FUZZ_PROGRAM. */
+#include "fetch/finish.h"
 #include "fuzz.h"
-#include "probe/finish.h"
-#include "probe/planfile.h"
-#include "view/print.h"
+#include "plan/planfile.h"
+#include "value/print.h"
 
 static struct module *open_program(void *context, const char *path, const char *build_id,
 				   struct err *e)

@@ -3,11 +3,11 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "event/kernel_format.h"
 #include "fuzz.h"
-#include "stream/format.h"
-#include "stream/perfdata.h"
+#include "perfdata/read.h"
 #include "view/json.h"
-#include "view/perftext.h"
+#include "view/perf_script.h"
 #include "view/text.h"
 
 static void print_hit(const struct event *event, struct out *o)
@@ -24,11 +24,11 @@ void fuzz_format(struct bytes input, struct arena *a)
 	struct event event = { .comm = "comm" };
 	struct out o = { 0 };
 	struct err e;
-	struct format *format = format_parse("group", text, a, &e);
+	struct format *format = kernel_format_parse("group", text, a, &e);
 
 	free(text);
 	if (format &&
-	    format_decode(format, (struct bytes){ input.at + used, input.n - used }, &event))
+	    kernel_format_decode(format, (struct bytes){ input.at + used, input.n - used }, &event))
 		print_hit(&event, &o);
 	out_take(&o, a);
 }
@@ -47,12 +47,12 @@ void fuzz_perfdata(struct bytes input, struct arena *a)
 	if (!source)
 		return;
 
-	struct perftext perftext = { .info = source->info, .arena = a };
+	struct perf_script perftext = { .info = source->info, .arena = a };
 	while (source->next(source, &event, &e) && event.kind != EVENT_END) {
 		o.len = 0;
 		if (event.kind == EVENT_HIT) {
 			print_hit(&event, &o);
-			perftext_event(&perftext, &o, &event);
+			perf_script_event(&perftext, &o, &event);
 		}
 	}
 	out_take(&o, a);

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "base/file.h"
-#include "binary/decompress.h"
-#include "binary/sparse.h"
+#include "compress/compress.h"
+#include "compress/inflate_index.h"
 
 enum outcome {
 	REFUSED,
@@ -43,18 +43,20 @@ static bool copy_piece(void *copy, uint64_t offset, struct bytes piece)
 static bool decode_sparsely(struct bytes from, uint8_t *to, size_t size)
 {
 	uint8_t *seen = heap_alloc(size);
-	struct sparse *s = sparse_sweep((struct sparse_source){ from, false, to, size, 1000 },
-					(struct sparse_visitor){ copy_piece, seen });
+	struct inflate_index *s =
+		inflate_index_sweep((struct sparse_source){ from, false, to, size, 1000 },
+				    (struct sparse_visitor){ copy_piece, seen });
 	bool is_whole = s;
 
 	for (int i = 4; s && i--;) {
 		size_t start = i ? next_random() % size : 0,
 		       n = i ? next_random() % (size - start) : size;
 
-		if (!sparse_fill(s, start, start + n) || memcmp(to + start, seen + start, n) != 0)
+		if (!inflate_index_fill(s, start, start + n) ||
+		    memcmp(to + start, seen + start, n) != 0)
 			abort();
 	}
-	sparse_free(s);
+	inflate_index_free(s);
 	free(seen);
 	return is_whole;
 }

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "binary/demangle.h"
+#include "demangle/demangle.h"
 
 int main(void)
 {

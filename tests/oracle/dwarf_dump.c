@@ -12,10 +12,10 @@
 
 #include "base/glob.h"
 #include "base/sort.h"
-#include "dwarf/internal.h"
 #include "dwarf/lines.h"
-#include "dwarf/names.h"
+#include "dwarf/private.h"
 #include "dwarf/scopes.h"
+#include "dwarf/search.h"
 #include "dwarf/types.h"
 
 static struct arena arena;
@@ -183,9 +183,9 @@ static void print_searches(struct dwarf *dw)
 	for (size_t i = 0; i < COUNT(names); i++) {
 		struct die_list functions = { 0 }, globals = { 0 }, types = { 0 }, units = { 0 };
 
-		names_functions(dw, names[i], false, &arena, &functions);
-		names_globals(dw, names[i], &arena, &globals);
-		names_types(dw, names[i], 1, &arena, &types);
+		search_function_entries(dw, names[i], false, &arena, &functions);
+		search_globals(dw, names[i], &arena, &globals);
+		search_types(dw, names[i], 1, &arena, &types);
 		printf("search %s: functions %d, globals %zu, types %zu\n", names[i],
 		       functions.n > 0, globals.n, types.n);
 		if (i == 0) {
@@ -212,7 +212,7 @@ static bool search_agrees(struct dwarf *dw, const struct die_list *all, const ch
 	struct hash seen = { 0 };
 	size_t wanted = 0, missed = 0;
 
-	names_functions(dw, name, is_glob, &arena, &found);
+	search_function_entries(dw, name, is_glob, &arena, &found);
 	for (size_t i = 0; i < found.n; i++)
 		*die_slot(&seen, &found.at[i]) = &seen;
 	for (size_t i = 0; i < all->n; i++) {

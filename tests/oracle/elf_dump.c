@@ -3,11 +3,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "binary/debugfile.h"
-#include "binary/libraries.h"
-#include "binary/sdt.h"
-#include "binary/symbols.h"
-#include "dwarf/frame.h"
+#include "dwarf/cfi.h"
+#include "elf/debugfile.h"
+#include "elf/loader.h"
+#include "elf/sdt.h"
+#include "elf/symbols.h"
 
 struct job {
 	struct arena arena;
@@ -136,17 +136,17 @@ static void print_row(const struct frame_row *row)
 /* A row for each address on standard input. */
 static bool dump_frames(struct job *j)
 {
-	struct frames *frames = frame_open(j->elf, j->debug);
+	struct frames *frames = cfi_open(j->elf, j->debug);
 	struct frame_row row;
 	char line[32];
 
 	while (fgets(line, sizeof(line), stdin)) {
-		if (frame_find(frames, strtoull(line, NULL, 16), &row))
+		if (cfi_find(frames, strtoull(line, NULL, 16), &row))
 			print_row(&row);
 		else
 			printf("none\n");
 	}
-	frame_close(frames);
+	cfi_close(frames);
 	return true;
 }
 
@@ -172,7 +172,7 @@ static bool dump_libraries(struct job *j)
 {
 	struct strings paths = { 0 };
 
-	libraries_needed(j->elf, &j->arena, &paths);
+	loader_needed(j->elf, &j->arena, &paths);
 	for (size_t i = 0; i < paths.n; i++)
 		puts(paths.at[i]);
 	return true;
@@ -210,7 +210,7 @@ static uint64_t next_random(uint64_t *state)
 
 static void read_everything(struct job *j)
 {
-	struct frames *frames = frame_open(j->elf, NULL);
+	struct frames *frames = cfi_open(j->elf, NULL);
 	struct frame_row row;
 	struct bytes data;
 	uint64_t value;
@@ -218,10 +218,10 @@ static void read_everything(struct job *j)
 	for (size_t i = 0; i < j->elf->n_sections; i++)
 		elf_section_data(j->elf, &j->elf->sections[i], &data, &j->e);
 	for (uint64_t vaddr = j->elf->entry - 0x80; vaddr != j->elf->entry + 0x400; vaddr += 8) {
-		frame_find(frames, vaddr, &row);
+		cfi_find(frames, vaddr, &row);
 		elf_vaddr_to_offset(j->elf, vaddr, &value);
 	}
-	frame_close(frames);
+	cfi_close(frames);
 	dump_symbols(j);
 	dump_relocs(j);
 	dump_markers(j);

@@ -7,9 +7,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "probe/code.h"
-#include "probe/exits.h"
-#include "probe/site.h"
+#include "code/address.h"
+#include "code/exits.h"
+#include "site/site.h"
 
 static void print_exits(const struct site *site, struct bodies *cache, struct arena *a)
 {
@@ -26,21 +26,21 @@ static void print_exits(const struct site *site, struct bodies *cache, struct ar
 		for (size_t k = 0; k < COUNT(kinds); k++)
 			if (exits.at[i].kinds >> k & 1)
 				printf("  %s %" PRIx64 " %s\n", kinds[k], exits.at[i].vaddr,
-				       code_label(site->module, exits.at[i].vaddr, a));
+				       address_label(site->module, exits.at[i].vaddr, a));
 
 	const char *hazard = exits_function_hazard(b, a);
 	if (exits.unseen)
 		printf("  unseen: %s\n", exits.unseen);
 	if (hazard)
 		printf("  hazard: %s\n", hazard);
-	if (!exits_keeps_result(cache, b))
+	if (!dropped_result_is_kept(cache, b))
 		printf("  result dropped\n");
 }
 
 static void print_site(const struct site *site, struct arena *a)
 {
 	printf("%" PRIx64 " %s %c%c%c %s:%u %s\n", site->vaddr,
-	       code_label(site->module, site->vaddr, a), site->is_entry ? 'e' : '-',
+	       address_label(site->module, site->vaddr, a), site->is_entry ? 'e' : '-',
 	       site->is_inlined ? 'i' : '-', site->is_exact ? 'x' : '-',
 	       site->file ? path_base(site->file) : "?", site->line, site->func ? site->func : "?");
 }

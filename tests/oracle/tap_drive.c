@@ -10,8 +10,8 @@
 #include "base/hash.h"
 #include "base/notice.h"
 #include "base/opt.h"
-#include "kernel/scratch.h"
-#include "kernel/tap.h"
+#include "perf/tap.h"
+#include "tracefs/janitor.h"
 
 #define NUMBER_AT 16 /* in the raw data: after the common fields and the address */
 
@@ -64,7 +64,7 @@ struct drive {
 	struct arena arena;
 	struct out out;
 	struct tracefs tracefs;
-	struct scratch scratch;
+	struct janitor scratch;
 	struct tap *tap;
 
 	struct hash next_numbers; /* by tid */
@@ -241,7 +241,7 @@ static bool drive(struct drive *d, struct err *e)
 		*ARENA_PUSH(&d->arena, &target->tids) = (uint32_t)d->args.tid;
 	if (d->args.cpu != UINT64_MAX)
 		*ARENA_PUSH(&d->arena, &target->cpus) = (uint32_t)d->args.cpu;
-	if (!tracefs_open(&d->tracefs, e) || !scratch_open(&d->scratch, &d->tracefs, e))
+	if (!tracefs_open(&d->tracefs, e) || !janitor_open(&d->scratch, &d->tracefs, e))
 		return false;
 	print(d, "janitor", (uint64_t)d->scratch.janitor_pid);
 	out_printf(&d->out, "group %s\n", d->scratch.group);
@@ -277,7 +277,7 @@ int main(int argc, char **argv)
 	d.args.target.command = parser.rest;
 	ok = ok && drive(&d, &e);
 	tap_close(d.tap);
-	scratch_close(&d.scratch);
+	janitor_close(&d.scratch);
 	tracefs_close(&d.tracefs);
 	if (!out_close(&d.out, &e) || !ok)
 		notice_error(&e);

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "binary/decompress.h"
+#include "compress/compress.h"
 
 static int decode(struct zstd_stream *s, struct bytes packed, size_t piece)
 {

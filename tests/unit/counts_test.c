@@ -3,9 +3,9 @@
 
 #include <math.h>
 
-#include "view/chart.h"
-#include "view/counts_print.h"
-#include "view/timings.h"
+#include "view/latency.h"
+#include "view/stat.h"
+#include "view/table.h"
 
 static const struct vtype s64 = { VT_SIGNED, 8 }, u8 = { VT_UNSIGNED, 1 }, text = { VT_TEXT, 8 };
 static const struct field fields[] = { { "n", "n", &s64 }, { "who", "who", &text } };
@@ -166,8 +166,8 @@ static const char *latency(struct test *t, struct timings_style style)
 	struct timings timings = { .counter_names = { counter_names, 2 } };
 	struct out o = { 0 };
 
-	timings_declare(&timings, &idle, true);
-	timings_declare(&timings, &unseen, false);
+	latency_declare(&timings, &idle, true);
+	latency_declare(&timings, &unseen, false);
 	for (size_t i = 0; i < COUNT(calls); i++) {
 		struct event event = event_of(t, &calls[i]);
 
@@ -175,12 +175,12 @@ static const char *latency(struct test *t, struct timings_style style)
 		event.duration = calls[i].n;
 		event.counters = counters;
 		event.n_counters = 2;
-		timings_add(&timings, &event);
+		latency_add(&timings, &event);
 	}
-	timings_add(&timings, &(struct event){ EVENT_UNPAIRED, &wide });
-	timings_add(&timings, &(struct event){ EVENT_HIT, &narrow });
-	timings_print(&timings, &o, &style);
-	timings_free(&timings);
+	latency_add(&timings, &(struct event){ EVENT_UNPAIRED, &wide });
+	latency_add(&timings, &(struct event){ EVENT_HIT, &narrow });
+	latency_print(&timings, &o, &style);
+	latency_free(&timings);
 	return out_take(&o, &t->arena);
 }
 

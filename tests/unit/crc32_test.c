@@ -1,5 +1,5 @@
-#include "binary/decompress.h"
 #include "check.h"
+#include "compress/compress.h"
 
 TEST(gives_the_standard_check_value)
 {

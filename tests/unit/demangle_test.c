@@ -1,4 +1,4 @@
-#include "binary/demangle.h"
+#include "demangle/demangle.h"
 
 #include <pthread.h>
 #include <stdlib.h>

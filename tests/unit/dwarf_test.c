@@ -1,8 +1,8 @@
 /* Synthesised DWARF, for what compilers seldom or never write. */
 #include "check.h"
 #include "dwarf/lines.h"
-#include "dwarf/names.h"
 #include "dwarf/ranges.h"
+#include "dwarf/search.h"
 #include "dwarf/types.h"
 
 #define IMAGE_SIZE 4096
@@ -190,7 +190,7 @@ TEST(templates_are_found_by_their_plain_name)
 		for (size_t j = 0; j <= strlen(rows[i].name); j++)
 			entry = arena_printf(&t->arena, "%s%02x", entry, rows[i].name[j]);
 		struct sample s = open_sample(t, "02 2e 00 1101 120b 0308 0000", entry, "");
-		names_functions(s.dw, rows[i].wanted, false, &t->arena, &found);
+		search_function_entries(s.dw, rows[i].wanted, false, &t->arena, &found);
 		CHECK_EQ(t, rows[i].name, found.n, rows[i].count);
 		close_sample(&s);
 	}

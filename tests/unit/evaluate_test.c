@@ -1,7 +1,7 @@
 /* DWARF expressions, compiled and finished against a made-up process, and computed directly. */
 #include "check.h"
-#include "probe/evaluate.h"
-#include "probe/finish.h"
+#include "fetch/dwarf_location.h"
+#include "fetch/finish.h"
 
 #define MEMORY_START 0x10000
 #define MEMORY_WORDS 64
@@ -50,12 +50,12 @@ static struct fetched fetch_all(struct test *t, const struct program *program, s
 
 static node no_frame(struct evaluator *ev)
 {
-	return build_missing(ev->builder, VALUE_UNSUPPORTED);
+	return builder_missing(ev->builder, VALUE_UNSUPPORTED);
 }
 
 static node global(struct evaluator *ev, uint64_t vaddr)
 {
-	return build_constant(ev->builder, vaddr);
+	return builder_constant(ev->builder, vaddr);
 }
 
 /* The first word of what the expression describes. rbx may stand in for a pointer. */
@@ -68,11 +68,11 @@ static struct program compiled(struct test *t, struct bytes expression)
 			     .values = ARENA_NEW(&t->arena, struct program_value),
 			     .n_fields = 1 };
 
-	b.stand_ins[b.n_stand_ins++] = build_register(&b, 3);
+	b.stand_ins[b.n_stand_ins++] = builder_register(&b, 3);
 	p.fields->type = value_scalar_type(VT_HEX, 8);
-	place_copy(&b, evaluate_place(&ev, expression, NULL), 0, 8);
-	*p.values = build_value(&b, 0, p.fields);
-	build_finish(&b, &t->arena, &p);
+	place_copy(&b, dwarf_location_place(&ev, expression, NULL), 0, 8);
+	*p.values = builder_value(&b, 0, p.fields);
+	builder_finish(&b, &t->arena, &p);
 	return p;
 }
 

@@ -1,6 +1,6 @@
 #include "typed.h"
 
-#include "stream/filter.h"
+#include "event/condition.h"
 
 static const struct {
 	const char *key, *type, *hex;
@@ -31,13 +31,13 @@ static struct event sample_event(struct test *t)
 	return (struct event){ .desc = desc, .values = values, .comm = "db", .tid = 83 };
 }
 
-static struct filter *compile(struct test *t, const char *text)
+static struct condition *compile(struct test *t, const char *text)
 {
 	const struct cond *condition = NULL;
 	struct err e;
 
 	CHECK(t, text, spec_parse_condition(text, &t->arena, &condition, &e));
-	return filter_new(condition, &t->arena);
+	return condition_new(condition, &t->arena);
 }
 
 TEST(yes_no_and_unknown)
@@ -73,13 +73,13 @@ TEST(yes_no_and_unknown)
 
 	for (size_t i = 0; i < COUNT(rows); i++) {
 		const char *text = rows[i].text;
-		struct filter *f = compile(t, text);
-		struct filter *opposite = compile(t, arena_printf(&t->arena, "!(%s)", text));
+		struct condition *f = compile(t, text);
+		struct condition *opposite = compile(t, arena_printf(&t->arena, "!(%s)", text));
 		struct err e;
 
-		CHECK(t, text, filter_check(f, event.desc, NULL, &e));
-		CHECK_EQ(t, text, filter_matches(f, &event), rows[i].want == 'y');
-		CHECK_EQ(t, text, filter_matches(opposite, &event), rows[i].want == 'n');
+		CHECK(t, text, condition_check(f, event.desc, NULL, &e));
+		CHECK_EQ(t, text, condition_matches(f, &event), rows[i].want == 'y');
+		CHECK_EQ(t, text, condition_matches(opposite, &event), rows[i].want == 'n');
 	}
 }
 
@@ -100,7 +100,7 @@ TEST(senseless_conditions_are_refused)
 		struct err e = { 0 };
 
 		CHECK(t, rows[i][0],
-		      !filter_check(compile(t, rows[i][0]), event.desc, &others, &e));
+		      !condition_check(compile(t, rows[i][0]), event.desc, &others, &e));
 		CHECK_HAS(t, rows[i][0], arena_printf(&t->arena, "%s %s", e.cause, e.remedy),
 			  rows[i][1]);
 	}

@@ -1,7 +1,7 @@
-#include "stream/format.h"
+#include "event/kernel_format.h"
 
 #include "check.h"
-#include "view/print.h"
+#include "value/print.h"
 
 #define COMMON                                                                 \
 	"name: e\nID: 7\nformat:\n"                                            \
@@ -17,11 +17,11 @@ static const char *decoded(struct test *t, const char *text, const char *hex)
 	struct event event = { 0 };
 	struct out o = { 0 };
 	struct err e;
-	struct format *f = format_parse("g", text, &t->arena, &e);
+	struct format *f = kernel_format_parse("g", text, &t->arena, &e);
 
 	if (!f)
 		return "malformed";
-	if (!format_decode(f, (struct bytes){ raw.base, raw.len }, &event))
+	if (!kernel_format_decode(f, (struct bytes){ raw.base, raw.len }, &event))
 		return "short";
 	for (size_t i = 0; i < f->desc.n_fields; i++) {
 		out_printf(&o, "%s%s=", i ? " " : "", f->desc.fields[i].name);
@@ -86,15 +86,15 @@ TEST(a_return_probe_gives_its_addresses)
 	struct cursor raw = test_cursor(t, "0700 1100000000000000 2200000000000000");
 	struct event event = { 0 };
 	struct err e;
-	struct format *f = format_parse("probe_x", text, &t->arena, &e);
+	struct format *f = kernel_format_parse("probe_x", text, &t->arena, &e);
 
-	CHECK(t, "decodes", format_decode(f, (struct bytes){ raw.base, raw.len }, &event));
+	CHECK(t, "decodes", kernel_format_decode(f, (struct bytes){ raw.base, raw.len }, &event));
 	CHECK_EQ(t, "id", f->id, 7);
 	CHECK_EQ(t, "class", f->desc.class, EVENT_PROBE);
 	CHECK(t, "return", f->desc.is_return && f->desc.n_fields == 0);
 	CHECK_EQ(t, "ip", event.ip, 0x11);
 	CHECK_EQ(t, "caller", event.caller, 0x22);
 
-	f = format_parse("probe", text, &t->arena, &e);
-	CHECK(t, "kprobe", f->desc.class == EVENT_TRACEPOINT && format_is_probe(&f->desc));
+	f = kernel_format_parse("probe", text, &t->arena, &e);
+	CHECK(t, "kprobe", f->desc.class == EVENT_TRACEPOINT && kernel_format_is_probe(&f->desc));
 }

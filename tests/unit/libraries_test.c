@@ -1,4 +1,4 @@
-#include "binary/libraries.h"
+#include "elf/loader.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -31,23 +31,23 @@ TEST(short_names)
 	};
 
 	for (size_t i = 0; i < COUNT(rows); i++)
-		CHECK_EQ(t, rows[i].name, libraries_name_matches(rows[i].name, rows[i].path),
+		CHECK_EQ(t, rows[i].name, loader_name_matches(rows[i].name, rows[i].path),
 			 rows[i].matches);
 }
 
 TEST(installed)
 {
-	CHECK_HAS(t, "c", libraries_find_installed("c", &t->arena), "/libc.so.6");
-	CHECK_HAS(t, "libm", libraries_find_installed("libm", &t->arena), "/libm.so.6");
-	CHECK(t, "absent", !libraries_find_installed("no-such-library", &t->arena));
+	CHECK_HAS(t, "c", loader_find_installed("c", &t->arena), "/libc.so.6");
+	CHECK_HAS(t, "libm", loader_find_installed("libm", &t->arena), "/libm.so.6");
+	CHECK(t, "absent", !loader_find_installed("no-such-library", &t->arena));
 }
 
 TEST(commands)
 {
 	setenv("PATH", "/nowhere:/:/bin", 1);
-	CHECK_STR(t, "searched", libraries_find_command("sh", &t->arena), "/bin/sh");
-	CHECK_STR(t, "slash", libraries_find_command("./absent", &t->arena), "./absent");
-	CHECK(t, "a folder is no command", !libraries_find_command("usr", &t->arena));
+	CHECK_STR(t, "searched", loader_find_command("sh", &t->arena), "/bin/sh");
+	CHECK_STR(t, "slash", loader_find_command("./absent", &t->arena), "./absent");
+	CHECK(t, "a folder is no command", !loader_find_command("usr", &t->arena));
 }
 
 TEST(scripts)
@@ -70,7 +70,7 @@ TEST(scripts)
 		int fd = mkstemp(path);
 
 		CHECK(t, "written", file_write_all(fd, rows[i].text, strlen(rows[i].text)));
-		CHECK_STR(t, rows[i].text, libraries_program_of(path, &t->arena),
+		CHECK_STR(t, rows[i].text, loader_program_of(path, &t->arena),
 			  rows[i].program ? rows[i].program : path);
 		close(fd);
 		unlink(path);

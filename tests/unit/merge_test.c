@@ -1,7 +1,7 @@
 /* The test writes to rings in plain memory, as the kernel would, so that it decides where records
  * wrap and how many CPUs there are. */
 #include "check.h"
-#include "kernel/merge.h"
+#include "perf/ring.h"
 
 #define RINGS 7
 #define RING_BYTES 1024

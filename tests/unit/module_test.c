@@ -23,7 +23,7 @@ TEST(parts_open_once_and_agree)
 	if (CHECK(t, "symbol", found.n == 1) && CHECK(t, "dwarf", dw)) {
 		const struct symbol *function = found.at[0];
 
-		if (CHECK(t, "frame", frame_find(module_frames(m), function->vaddr, &row)))
+		if (CHECK(t, "frame", cfi_find(module_frames(m), function->vaddr, &row)))
 			CHECK_EQ(t, "extent", row.function_end, function->vaddr + function->size);
 		if (CHECK(t, "unit", dwarf_unit_at(dw, function->vaddr, &root)))
 			CHECK_HAS(t, "unit", root.unit->name, "check.c");

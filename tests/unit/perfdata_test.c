@@ -1,5 +1,5 @@
 /* Writes made-up events of every kind, reads them back, and damages the file in between. */
-#include "stream/perfdata.h"
+#include "perfdata/read.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -8,13 +8,12 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "check.h"
-#include "stream/format.h"
-#include "stream/perfdata_abi.h"
-#include "stream/perfdata_queue.h"
+#include "event/kernel_format.h"
+#include "perfdata/abi.h"
+#include "perfdata/write.h"
 #include "view/csv.h"
 #include "view/json.h"
-#include "view/perftext.h"
-#include "view/perfwrite.h"
+#include "view/perf_script.h"
 
 #define HEAD sizeof(struct value_head)
 #define N_EVENTS 60
@@ -57,7 +56,8 @@ static void describe_run(struct run_maker *m, struct test *t)
 	static const struct field *context_fields[] = { &request, &user };
 	struct err e;
 
-	*m = (struct run_maker){ t, .format = format_parse("sched", kernel_format, &t->arena, &e) };
+	*m = (struct run_maker){ t, .format = kernel_format_parse("sched", kernel_format, &t->arena,
+								  &e) };
 	m->descs[0] = (struct event_desc){ 0,       EVENT_PROBE, "g",    "f",
 					   "ns::f", false,       fields, COUNT(fields) };
 	m->descs[1] = (struct event_desc){ 1, EVENT_PROBE, "g", "f", "other", false, fields, 1 };
@@ -159,7 +159,7 @@ static struct event random_event(struct run_maker *m, uint64_t time)
 		values[i] = random_value(t, desc->fields[i].type);
 	event.values = values;
 	if (desc->format)
-		format_decode(m->format, m->record.raw, &event);
+		kernel_format_decode(m->format, m->record.raw, &event);
 	event.desc = desc;
 	add_random_extras(m, &event);
 	return event;
@@ -171,7 +171,7 @@ static void put_hash(struct out *o, struct bytes bytes)
 }
 
 /* Everything that a view could tell of an event. */
-static void describe_event(struct out *o, struct perftext *style, const struct event *event)
+static void describe_event(struct out *o, struct perf_script *style, const struct event *event)
 {
 	if (event->kind == EVENT_UNPAIRED)
 		out_printf(o, "unpaired %zu\n", event->desc->index);
@@ -180,7 +180,7 @@ static void describe_event(struct out *o, struct perftext *style, const struct e
 	if (event->kind != EVENT_HIT)
 		return;
 	json_event(o, event);
-	perftext_event(style, o, event);
+	perf_script_event(style, o, event);
 	put_hash(o, event->record->callchain);
 	put_hash(o, event->record->regs);
 	put_hash(o, event->record->stack);
@@ -198,7 +198,7 @@ static struct recording make_recording(struct test *t, struct perfwrite_options 
 {
 	struct recording r = { 0 };
 	struct run_maker m;
-	struct perftext style = { &m.info, &t->arena };
+	struct perf_script style = { &m.info, &t->arena };
 	struct out wanted = { 0 };
 	struct err e;
 
@@ -234,7 +234,7 @@ struct reading {
 
 static void read_all(struct source *source, struct out *o, struct arena *a, struct err *e)
 {
-	struct perftext style = { source->info, a };
+	struct perf_script style = { source->info, a };
 	struct out table = { 0 };
 	struct csv *csv = csv_open(source->info, &table, a);
 	struct event event;

@@ -1,10 +1,10 @@
 /* Plan files and state files of version 1, and the named layout of the plans in them. */
-#include "probe/planfile.h"
+#include "plan/planfile.h"
 
 #include "check.h"
-#include "probe/finish.h"
-#include "stream/named.h"
-#include "stream/state.h"
+#include "fetch/finish.h"
+#include "live/lasting.h"
+#include "tracefs/named.h"
 
 /* Files like this are in use: a change that breaks it needs a new version. */
 #define SAMPLE_PLAN                                                                     \
@@ -187,7 +187,7 @@ TEST(the_sample_keeps_its_meaning)
 		CHECK_EQ(t, "fetched", load_le(values[0].bytes, 4), 30);
 		CHECK_EQ(t, "computed", load_le(values[1].bytes, 4), 37);
 		CHECK(t, "return", plans.at[1].is_return && !plans.at[1].file);
-		CHECK_EQ(t, "roles", plans.at[1].points.at[0].roles, POINT_ENTRY);
+		CHECK_EQ(t, "roles", plans.at[1].traps.at[0].roles, TRAP_ENTRY);
 		CHECK_STR(t, "round trip", written(&plans, &t->arena), SAMPLE_PLAN);
 	}
 	module_close(m);

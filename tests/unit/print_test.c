@@ -1,6 +1,6 @@
 #include "typed.h"
 
-#include "view/print.h"
+#include "value/print.h"
 
 #define STATE "enum 1 1 4 IDLE 0 OPEN 1 SHUT 2 BAD 255"
 #define FLAGS "enum 1 0 3 READ 1 WRITE 2 SYNC 8"

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "check.h"
-#include "kernel/process.h"
+#include "host/proc.h"
 
 static bool has(const struct id_list *list, pid_t id)
 {
@@ -33,7 +33,7 @@ static pid_t start_family(struct process_identity *grandchild, int *hold)
 		close(down[1]);
 		if (fork() == 0) {
 			prctl(PR_SET_NAME, "a) Z 1 (\nb");
-			*grandchild = process_self();
+			*grandchild = proc_self();
 			_exit(write(up[1], grandchild, sizeof(*grandchild)) < 0 ||
 			      read(down[0], &byte, 1) < 0);
 		}
@@ -56,27 +56,27 @@ TEST(descendants_and_their_deaths)
 	int hold;
 	pid_t child = start_family(&grandchild, &hold);
 
-	process_descendants((uint32_t)getpid(), &t->arena, &below);
+	proc_descendants((uint32_t)getpid(), &t->arena, &below);
 	CHECK(t, "two", below.n == 2 && has(&below, child) && has(&below, (pid_t)grandchild.pid));
-	process_all(&t->arena, &all);
+	proc_all(&t->arena, &all);
 	CHECK(t, "among all", has(&all, (pid_t)grandchild.pid));
-	process_comm(grandchild.pid, comm);
+	proc_comm(grandchild.pid, comm);
 	CHECK_STR(t, "name", comm, "a) Z 1 (\nb");
-	CHECK(t, "same root", !process_root(grandchild.pid, &t->arena));
-	CHECK(t, "alive", !process_is_dead(&grandchild));
+	CHECK(t, "same root", !proc_root(grandchild.pid, &t->arena));
+	CHECK(t, "alive", !proc_is_dead(&grandchild));
 	close(hold);
 	waitpid(child, NULL, 0);
-	CHECK(t, "dead", process_is_dead(&grandchild));
-	if (CHECK(t, "gone", !process_of_thread(grandchild.pid, &pid, &e)))
+	CHECK(t, "dead", proc_is_dead(&grandchild));
+	if (CHECK(t, "gone", !proc_of_thread(grandchild.pid, &pid, &e)))
 		CHECK_HAS(t, "gone", e.cause, "there is no process");
 }
 
-static const struct record_mapping *own_mapping_at(struct test *t, const void *at)
+static const struct mapping *own_mapping_at(struct test *t, const void *at)
 {
 	struct mapping_list list = { 0 };
 	struct err e;
 
-	process_mappings((uint32_t)getpid(), &t->arena, &list, &e);
+	proc_mappings((uint32_t)getpid(), &t->arena, &list, &e);
 	for (size_t i = 0; i < list.n; i++)
 		if (list.at[i].start == (uintptr_t)at)
 			return &list.at[i];
@@ -89,20 +89,19 @@ TEST(mapped_file_that_is_replaced)
 	size_t page = (size_t)sysconf(_SC_PAGESIZE);
 	int fd = mkstemp(path);
 	void *at = mmap(NULL, page, PROT_READ, MAP_SHARED, fd, (off_t)page);
-	const struct record_mapping *m = own_mapping_at(t, at);
+	const struct mapping *m = own_mapping_at(t, at);
 	struct stat st;
 
 	if (CHECK(t, "listed", m)) {
 		CHECK(t, "fields", m->length == page && m->offset == page);
 		CHECK(t, "flags", m->prot == PROT_READ && m->flags == MAP_SHARED);
-		CHECK_STR(t, "its name", process_mapped_file((uint32_t)getpid(), m, &t->arena),
-			  path);
+		CHECK_STR(t, "its name", proc_mapped_file((uint32_t)getpid(), m, &t->arena), path);
 	}
 	unlink(path);
 	close(open(path, O_WRONLY | O_CREAT | O_EXCL, 0600));
 	m = own_mapping_at(t, at);
 	if (CHECK(t, "still listed", m)) {
-		const char *found = process_mapped_file((uint32_t)getpid(), m, &t->arena);
+		const char *found = proc_mapped_file((uint32_t)getpid(), m, &t->arena);
 
 		CHECK_STR(t, "no suffix", m->path, path);
 		/* Only root may open a deleted file through /proc. */

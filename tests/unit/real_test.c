@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "view/real.h"
+#include "value/print.h"
 
 static const char *show(struct test *t, enum real_format format, const void *bytes)
 {

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 
 #include "check.h"
-#include "kernel/record.h"
+#include "perf/record.h"
 
 #define TRAILER_TYPE (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID | PERF_SAMPLE_CPU)
 #define TRAILER "07000000 08000000  e803000000000000  2a00000000000000  03000000 00000000"

@@ -1,4 +1,4 @@
-#include "binary/rooted.h"
+#include "elf/open_in_root.h"
 
 #include <errno.h>
 #include <fcntl.h>

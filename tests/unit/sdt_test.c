@@ -1,4 +1,4 @@
-#include "binary/sdt.h"
+#include "elf/sdt.h"
 
 #include "check.h"
 

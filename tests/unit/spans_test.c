@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/out.h"
-#include "stream/spans.h"
+#include "event/spans.h"
 
 static const struct vtype word = { VT_UNSIGNED, sizeof(uint64_t) };
 static const struct vtype page = { VT_TEXT, 1 << 20 };

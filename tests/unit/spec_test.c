@@ -1,7 +1,7 @@
 #include "check.h"
 
 #include "base/out.h"
-#include "probe/spec.h"
+#include "spec/spec.h"
 
 struct row {
 	const char *text, *want;

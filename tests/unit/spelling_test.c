@@ -1,6 +1,6 @@
 #include "check.h"
-#include "probe/spelling.h"
-#include "probe/symname.h"
+#include "demangle/clone_suffix.h"
+#include "site/name_match.h"
 
 #define STRING "std::__cxx11::basic_string<char, std::char_traits<char>, std::allocator<char> >"
 
@@ -8,7 +8,7 @@ TEST(names)
 {
 	static const struct {
 		const char *wanted, *name;
-		enum spelling_match match;
+		enum name_match match;
 		bool is_glob;
 	} rows[] = {
 		{ "a::B::f", "a::B::f", SPELLING_WHOLE },
@@ -31,9 +31,10 @@ TEST(names)
 	};
 
 	for (size_t i = 0; i < COUNT(rows); i++) {
-		struct spelling wanted = spelling_parse(rows[i].wanted, rows[i].is_glob, &t->arena);
+		struct name_pattern wanted =
+			name_match_parse(rows[i].wanted, rows[i].is_glob, &t->arena);
 
-		CHECK_EQ(t, rows[i].wanted, spelling_match(&wanted, rows[i].name, &t->arena),
+		CHECK_EQ(t, rows[i].wanted, name_match(&wanted, rows[i].name, &t->arena),
 			 rows[i].match);
 	}
 }
@@ -56,24 +57,24 @@ TEST(parameters)
 	};
 
 	for (size_t i = 0; i < COUNT(rows); i++) {
-		struct spelling wanted = spelling_parse(rows[i].wanted, false, &t->arena);
+		struct name_pattern wanted = name_match_parse(rows[i].wanted, false, &t->arena);
 
 		if (CHECK(t, rows[i].wanted, wanted.params))
 			CHECK_EQ(t, rows[i].wanted,
-				 spelling_match_params(&wanted, rows[i].params, &t->arena),
+				 name_match_params(&wanted, rows[i].params, &t->arena),
 				 rows[i].matches);
 	}
 }
 
 TEST(linker_names)
 {
-	CHECK_EQ(t, "clone", symname_parse("bill.constprop.0.isra.0").length, 4);
-	CHECK(t, "renamed", !symname_parse("bill.lto_priv.0").is_clone);
-	CHECK(t, "clone of a part", symname_parse("bill.part.0.isra.0").is_part);
-	CHECK_EQ(t, "cold part of a part", symname_parse("bill.part.0.cold").owner_length, 11);
-	CHECK(t, "deleting destructor", symname_wraps("_ZN1AD0Ev", "_ZN1AD2Ev"));
-	CHECK(t, "not the other way", !symname_wraps("_ZN1AD2Ev", "_ZN1AD0Ev"));
-	CHECK(t, "another class", !symname_wraps("_ZN1AD0Ev", "_ZN1BD2Ev"));
+	CHECK_EQ(t, "clone", clone_suffix_parse("bill.constprop.0.isra.0").length, 4);
+	CHECK(t, "renamed", !clone_suffix_parse("bill.lto_priv.0").is_clone);
+	CHECK(t, "clone of a part", clone_suffix_parse("bill.part.0.isra.0").is_part);
+	CHECK_EQ(t, "cold part of a part", clone_suffix_parse("bill.part.0.cold").owner_length, 11);
+	CHECK(t, "deleting destructor", clone_suffix_wraps("_ZN1AD0Ev", "_ZN1AD2Ev"));
+	CHECK(t, "not the other way", !clone_suffix_wraps("_ZN1AD2Ev", "_ZN1AD0Ev"));
+	CHECK(t, "another class", !clone_suffix_wraps("_ZN1AD0Ev", "_ZN1BD2Ev"));
 }
 
 /* Names come from files that anyone may have written. */
@@ -90,9 +91,9 @@ TEST(random_names_match_themselves)
 			name = arena_printf(&t->arena, "%s%s", name,
 					    pieces[test_random(t) % COUNT(pieces)]);
 
-		struct spelling wanted = spelling_parse(name, false, &t->arena);
-		CHECK(t, name, spelling_base(name, round & 1, &t->arena));
-		spelling_match(&wanted, arena_printf(&t->arena, "%s::f", name), &t->arena);
-		CHECK_EQ(t, name, spelling_match(&wanted, wanted.name, &t->arena), SPELLING_WHOLE);
+		struct name_pattern wanted = name_match_parse(name, false, &t->arena);
+		CHECK(t, name, name_match_base(name, round & 1, &t->arena));
+		name_match(&wanted, arena_printf(&t->arena, "%s::f", name), &t->arena);
+		CHECK_EQ(t, name, name_match(&wanted, wanted.name, &t->arena), SPELLING_WHOLE);
 	}
 }

@@ -4,8 +4,7 @@
 #include <math.h>
 
 #include "base/sort.h"
-#include "stream/durations.h"
-#include "stream/summary.h"
+#include "stats/distribution.h"
 
 static struct value_number integer(__int128 n)
 {

@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "stream/tasks.h"
+#include "event/tasks.h"
 
 #define PAGE UINT64_C(0x10000)
 
-static void map_at(struct tasks *tasks, uint32_t pid, uint64_t time, struct record_mapping mapping)
+static void map_at(struct tasks *tasks, uint32_t pid, uint64_t time, struct mapping mapping)
 {
 	tasks_update(tasks, &(struct record){ .type = PERF_RECORD_MMAP2,
 					      .time = time,
@@ -20,8 +20,8 @@ static void map_at(struct tasks *tasks, uint32_t pid, uint64_t time, struct reco
 static void map(struct tasks *tasks, uint32_t pid, uint64_t page, uint64_t pages, uint32_t prot)
 {
 	map_at(tasks, pid, 1,
-	       (struct record_mapping){ page * PAGE, pages * PAGE, page * PAGE, .prot = prot,
-					.path = "/lib" });
+	       (struct mapping){ page * PAGE, pages * PAGE, page * PAGE, .prot = prot,
+				 .path = "/lib" });
 }
 
 static void name(struct tasks *tasks, uint32_t pid, const char *comm, uint16_t misc)
@@ -74,7 +74,7 @@ TEST(mappings_agree_with_a_table_of_pages)
 		map(tasks, 1, first, n, prot);
 		memset(readable + first, prot == PROT_READ, n);
 		for (uint64_t page = 0; page < COUNT(readable); page++) {
-			const struct record_mapping *m = tasks_mapping(tasks, 1, page * PAGE);
+			const struct mapping *m = tasks_mapping(tasks, 1, page * PAGE);
 
 			CHECK_EQ(t, "page", tasks_is_readable(tasks, 1, page * PAGE, 2),
 				 readable[page]);
@@ -114,7 +114,7 @@ TEST(a_live_table_notices_munmap)
 	CHECK(t, "null", !tasks_is_readable(tasks, pid, 8, before));
 	mprotect(at, PAGE, PROT_NONE);
 	munmap(at + PAGE, PAGE);
-	map_at(tasks, pid, UINT64_MAX, (struct record_mapping){ PAGE, PAGE, .prot = PROT_READ });
+	map_at(tasks, pid, UINT64_MAX, (struct mapping){ PAGE, PAGE, .prot = PROT_READ });
 	tasks_tick(tasks, before);
 
 	uint64_t after = clock_now_ns() + 1;

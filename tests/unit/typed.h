@@ -3,7 +3,7 @@
 
 #include "check.h"
 
-#include "probe/words.h"
+#include "value/wordfile.h"
 
 /* A head at address 0x10, from the hex of its length, cut flag and status. */
 #define HEAD_HEX(length, is_cut, status) "1000000000000000" length "000000" is_cut status "0000"
@@ -18,10 +18,10 @@ static inline const struct vtype *typed_type(struct test *t, const char *text)
 {
 	struct words w = typed_words(t, arena_printf(&t->arena, "type %s", text));
 
-	words_next_line(&w);
+	wordfile_next_line(&w);
 
-	const struct vtype *type = words_get_type(&w);
-	CHECK(t, text, !w.bad && !words_line_has_more(&w));
+	const struct vtype *type = wordfile_get_type(&w);
+	CHECK(t, text, !w.bad && !wordfile_line_has_more(&w));
 	return type;
 }
 

@@ -1,6 +1,6 @@
 /* The unwinder on a made-up arm64 process, which any host can run; live tests cover the host's own.
  */
-#include "stream/unwind.h"
+#include "stack/unwind.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,8 +11,7 @@
 #include "base/file.h"
 #include "base/out.h"
 #include "check.h"
-#include "stream/kallsyms.h"
-#include "stream/snapshot.h"
+#include "host/kallsyms.h"
 
 #define PID 7
 #define BASE UINT64_C(0x550000000000)
@@ -44,7 +43,7 @@ static const char frame_information[] =
 struct process {
 	char path[32];
 	struct tasks *tasks;
-	struct images *images;
+	struct mapped_files *images;
 	struct unwinder *unwinder;
 	uint64_t regs[ARCH_MAX_REGS], stack[96];
 	struct event_desc desc;
@@ -79,7 +78,7 @@ static void map(struct process *p, uint64_t start, const char *path)
 {
 	struct record record = { PERF_RECORD_MMAP2, .pid = PID, .tid = PID };
 
-	record.mapping = (struct record_mapping){ start, 4096, .prot = PROT_EXEC, .path = path };
+	record.mapping = (struct mapping){ start, 4096, .prot = PROT_EXEC, .path = path };
 	tasks_update(p->tasks, &record);
 }
 
@@ -92,7 +91,7 @@ static struct process *process_new(struct test *t)
 	p->tasks = tasks_new(false);
 	map(p, BASE, p->path);
 	map(p, TRAMPOLINE, "[uprobes]");
-	p->images = images_new(p->tasks, NULL, false);
+	p->images = mapped_files_new(p->tasks, NULL, false);
 	p->unwinder = unwind_new(p->images);
 	p->record.regs_mask = bits_low(UINT64_MAX, ARCH_MAX_REGS);
 	p->record.regs = (struct bytes){ (const uint8_t *)p->regs, sizeof(p->regs) };
@@ -105,7 +104,7 @@ static struct process *process_new(struct test *t)
 static void process_free(struct process *p)
 {
 	unwind_free(p->unwinder);
-	images_free(p->images);
+	mapped_files_free(p->images);
 	tasks_free(p->tasks);
 	unlink(p->path);
 }

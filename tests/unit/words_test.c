@@ -7,19 +7,19 @@ TEST(words_read_back)
 
 	out_str(&o, "\xef\xbb\xbf# note\r\n\n  line ");
 	for (size_t i = 0; i < COUNT(rows); i++)
-		words_put(&o, rows[i]);
-	words_put_number(&o, UINT64_MAX);
-	words_put_signed(&o, INT64_MIN);
+		wordfile_put(&o, rows[i]);
+	wordfile_put_number(&o, UINT64_MAX);
+	wordfile_put_signed(&o, INT64_MIN);
 	out_str(&o, " \r\n");
 
 	struct words w = typed_words(t, out_take(&o, &t->arena));
-	CHECK_STR(t, "first", words_next_line(&w), "line");
+	CHECK_STR(t, "first", wordfile_next_line(&w), "line");
 	CHECK_EQ(t, "line number", w.line_number, 3);
 	for (size_t i = 0; i < COUNT(rows); i++)
-		CHECK_STR(t, rows[i], words_get(&w), rows[i]);
-	CHECK_EQ(t, "number", words_get_number(&w, UINT64_MAX), UINT64_MAX);
-	CHECK_EQ(t, "signed", words_get_signed(&w), INT64_MIN);
-	CHECK(t, "end", !words_next_line(&w) && !w.bad);
+		CHECK_STR(t, rows[i], wordfile_get(&w), rows[i]);
+	CHECK_EQ(t, "number", wordfile_get_number(&w, UINT64_MAX), UINT64_MAX);
+	CHECK_EQ(t, "signed", wordfile_get_signed(&w), INT64_MIN);
+	CHECK(t, "end", !wordfile_next_line(&w) && !w.bad);
 }
 
 TEST(fields_read_back)
@@ -34,12 +34,12 @@ TEST(fields_read_back)
 	struct out o = { 0 };
 
 	out_str(&o, "field");
-	words_put_field(&o, &field);
+	wordfile_put_field(&o, &field);
 
 	struct words w = typed_words(t, out_take(&o, &t->arena));
-	words_next_line(&w);
-	words_get_field(&w, &read);
-	CHECK(t, "read", !words_next_line(&w) && !w.bad && read.is_typed);
+	wordfile_next_line(&w);
+	wordfile_get_field(&w, &read);
+	CHECK(t, "read", !wordfile_next_line(&w) && !w.bad && read.is_typed);
 	CHECK_STR(t, "key", read.key, field.key);
 	CHECK(t, "type", value_types_equal(read.type, field.type));
 }
@@ -48,9 +48,9 @@ static void check_refused(struct test *t, const char *text)
 {
 	struct words w = typed_words(t, arena_printf(&t->arena, "type %s\nnext", text));
 
-	words_next_line(&w);
-	CHECK_EQ(t, text, words_get_type(&w)->size, 1);
-	CHECK(t, text, !words_next_line(&w) && w.bad);
+	wordfile_next_line(&w);
+	CHECK_EQ(t, text, wordfile_get_type(&w)->size, 1);
+	CHECK(t, text, !wordfile_next_line(&w) && w.bad);
 }
 
 TEST(bad_types_are_refused)

@@ -1,0 +1,676 @@
+/* probe_show.c - vartap probe -F, -L and -V: functions, lines and variables. */
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "base/notice.h"
+#include "base/sort.h"
+#include "cmd/probe.h"
+#include "code/address.h"
+#include "demangle/demangle.h"
+#include "dwarf/lines.h"
+#include "dwarf/scopes.h"
+#include "dwarf/types.h"
+#include "site/source_text.h"
+
+/* Vartap probe -F: the functions that a file's symbols name. */
+
+#define DEFAULT_FILTER "!_*"
+
+static const char *shown_name(const struct probe_context *c, const struct symbol *symbol,
+			      struct arena *a)
+{
+	struct demangled demangled;
+	const char *name = symbol->name;
+
+	if (c->args->demangle && demangle(name, a, &demangled))
+		name = demangled.name;
+	if (symbol->is_old_version && symbol->version)
+		return arena_printf(a, "%s@%s", name, symbol->version);
+	return name;
+}
+
+static void collect_names(struct probe_context *c, const struct symbol *all, size_t n,
+			  const char *filter, struct strings *names)
+{
+	for (size_t i = 0; i < n; i++) {
+		struct arena scratch = { 0 };
+
+		if ((all[i].kind != SYMBOL_FUNCTION && all[i].kind != SYMBOL_IFUNC) ||
+		    !*all[i].name)
+			continue;
+
+		const char *name = shown_name(c, &all[i], &scratch);
+		if (probe_filter_matches(filter, (const char *const[]){ name, NULL }))
+			*ARENA_PUSH(c->arena, names) =
+				name == all[i].name ? name : arena_strdup(c->arena, name);
+		arena_free(&scratch);
+	}
+}
+
+bool probe_funcs(struct probe_context *c, struct err *e)
+{
+	const struct probe_args *args = c->args;
+	/* The default would hide every mangled name. */
+	const char *filter = args->demangle ? DEFAULT_FILTER : DEFAULT_FILTER "|_Z*|_R*";
+	struct strings names = { 0 };
+	size_t n;
+
+	if (*args->funcs && args->filter)
+		filter = arena_printf(c->arena, "(%s)|(%s)", args->funcs, args->filter);
+	else if (*args->funcs || args->filter)
+		filter = args->filter ? args->filter : args->funcs;
+	if (!probe_filter_check(filter, e))
+		return false;
+
+	struct module *m = probe_open_file(c, args->file, e);
+	if (!m)
+		return false;
+
+	const struct symbol *all = symbols_all(module_symbols(m), &n);
+	if (!n) {
+		err_set(e, ERR_NOT_FOUND, "%s has no symbols", m->path);
+		return err_remedy(e, "install its debug package, or name its debug file with "
+				     "--debug-file");
+	}
+	collect_names(c, all, n, filter, &names);
+	SORT_LIST(&names, sort_by_string);
+	for (size_t i = 0; i < names.n; i++) {
+		if (i && str_equal(names.at[i], names.at[i - 1]))
+			continue;
+		out_safe(&c->out, names.at[i]);
+		out_char(&c->out, '\n');
+	}
+	return true;
+}
+
+/* Vartap probe -L: source lines, numbered where a probe can go. */
+
+#define NO_END UINT32_MAX
+#define LINES_AFTER 3 /* shown past the last one with code */
+#define NUMBER_WIDTH 7
+
+struct line_range {
+	const char *place; /* FUNC[@SRC] or SRC */
+	uint32_t first, last;
+};
+
+/* One function, or one file. */
+struct line_listing {
+	const char *path, *function;
+	uint32_t base; /* the line that counts as 0 */
+	struct {
+		uint64_t *at;
+		size_t n, cap;
+	} lines; /* with code */
+};
+
+struct listings {
+	struct line_listing *at;
+	size_t n, cap;
+};
+
+static bool take_number(const char **at, uint32_t *number)
+{
+	char *end;
+
+	if (!isdigit((uint8_t) * *at))
+		return false;
+
+	uint64_t value = strtoull(*at, &end, 10);
+	*at = end;
+	*number = (uint32_t)value;
+	return value <= INT32_MAX;
+}
+
+/* PLACE[:FIRST[+COUNT|-LAST]] */
+static bool parse_range(const char *text, struct arena *a, struct line_range *out, struct err *e)
+{
+	const char *colon = strrchr(text, ':');
+
+	*out = (struct line_range){ text, 0, NO_END };
+	if (!colon || !isdigit((uint8_t)colon[1]))
+		return true;
+	out->place = arena_strndup(a, text, (size_t)(colon - text));
+
+	const char *at = colon + 1;
+	bool ok = take_number(&at, &out->first);
+	char sign = *at;
+	if (ok && (sign == '+' || sign == '-')) {
+		at++;
+		ok = take_number(&at, &out->last) && out->last >= (sign == '+' ? 1 : out->first);
+		if (sign == '+')
+			out->last += out->first - 1;
+	}
+	if (ok && !*at)
+		return true;
+	err_set(e, ERR_USAGE, "'%s' is not a range of lines", colon + 1);
+	return err_remedy(e, "write FIRST, FIRST+COUNT or FIRST-LAST, with the lower number first");
+}
+
+static struct line_listing *listing_for(struct listings *all, const char *path, uint32_t base,
+					struct arena *a)
+{
+	for (size_t i = 0; i < all->n; i++)
+		if (all->at[i].base == base && str_equal(all->at[i].path, path))
+			return &all->at[i];
+
+	struct line_listing *listing = ARENA_PUSH(a, all);
+	*listing = (struct line_listing){ .path = path, .base = base };
+	return listing;
+}
+
+/* A function's copies share one listing; functions that only share a name each get theirs. */
+static void add_copy(struct listings *all, const struct site *site, struct arena *a)
+{
+	const struct die *function = probe_site_function(site);
+	const char *path = function ? lines_file_of(function, DW_AT_decl_file) : NULL;
+	struct site_list statements = { 0 };
+	struct arena scratch = { 0 };
+	uint64_t base;
+
+	if (!path || !die_number(function, DW_AT_decl_line, &base) || base > INT32_MAX)
+		return;
+
+	struct line_listing *listing = listing_for(all, path, (uint32_t)base, a);
+	listing->function = site->func ? site->func : "";
+	*ARENA_PUSH(a, &listing->lines) = base;
+	site_statements(site, &scratch, &statements);
+	for (size_t i = 0; i < statements.n; i++)
+		if (statements.at[i].file && str_equal(statements.at[i].file, path))
+			*ARENA_PUSH(a, &listing->lines) = statements.at[i].line;
+	arena_free(&scratch);
+}
+
+static bool find_functions(struct probe_context *c, struct module *m, const char *place,
+			   struct listings *all, struct err *e)
+{
+	struct site_options options = probe_site_options(c->args);
+	struct site_list sites = { 0 };
+	struct spec spec;
+
+	if (!spec_parse(place, c->arena, &spec, e) ||
+	    !site_find(m, &spec, &options, c->arena, &sites, e))
+		return false;
+	for (size_t i = 0; i < sites.n; i++)
+		add_copy(all, &sites.at[i], c->arena);
+	if (all->n)
+		return true;
+	err_set(e, ERR_NOT_FOUND, "the debug info of %s has no lines for %s", m->path, place);
+	return err_remedy(e, "compile its source with -g");
+}
+
+static void add_unit_file(struct listings *all, const struct die *root, size_t file,
+			  struct arena *a)
+{
+	const struct line_table *table = lines_of(root->unit);
+	const char *path = table->files[file].path;
+	struct line_listing *listing = NULL;
+	struct die_list functions = { 0 };
+	struct arena scratch = { 0 };
+
+	for (size_t i = 0; i < table->n_rows; i++) {
+		const struct line_row *row = &table->rows[i];
+
+		if (row->file != file || !row->is_statement || row->end_sequence || !row->line)
+			continue;
+		if (!listing)
+			listing = listing_for(all, path, 0, a);
+		*ARENA_PUSH(a, &listing->lines) = row->line;
+	}
+	if (listing)
+		scopes_unit_functions(root, &scratch, &functions);
+	for (size_t i = 0; listing && i < functions.n; i++) {
+		const char *declared_in = lines_file_of(&functions.at[i], DW_AT_decl_file);
+		uint64_t line;
+
+		if (declared_in && str_equal(declared_in, path) &&
+		    die_number(&functions.at[i], DW_AT_decl_line, &line))
+			*ARENA_PUSH(a, &listing->lines) = line;
+	}
+	arena_free(&scratch);
+}
+
+static bool find_files(struct probe_context *c, struct module *m, const char *wanted,
+		       struct listings *all, struct err *e)
+{
+	struct die_list units = { 0 };
+
+	lines_units_using(module_dwarf(m, NULL), wanted, c->arena, &units);
+	for (size_t i = 0; i < units.n; i++) {
+		const struct line_table *table = lines_of(units.at[i].unit);
+
+		for (size_t file = 0; file < table->n_files; file++)
+			if (lines_path_matches(wanted, table->files[file].path))
+				add_unit_file(all, &units.at[i], file, c->arena);
+	}
+	if (all->n)
+		return true;
+	err_set(e, ERR_NOT_FOUND, "%s has no code from a source file %s", m->path, wanted);
+	return err_remedy(e, "-L FUNCTION shows which file a function is in");
+}
+
+static void print_text(struct out *o, const char *text, struct arena *a)
+{
+	char *rest = arena_strdup(a, text);
+
+	while (rest) {
+		out_safe(o, strsep(&rest, "\t"));
+		out_str(o, rest ? "\t" : "");
+	}
+}
+
+static void print_heading(struct out *o, const struct line_listing *listing, const char *path,
+			  uint32_t first)
+{
+	out_char(o, '<');
+	if (listing->function) {
+		out_safe(o, listing->function);
+		out_char(o, '@');
+	}
+	out_safe(o, path);
+	out_printf(o, ":%u>\n", first);
+}
+
+/* False if the range holds no line with code. */
+static bool print_listing(struct probe_context *c, const struct module *m,
+			  struct line_listing *listing, const struct line_range *range)
+{
+	uint64_t line = (uint64_t)listing->base + range->first;
+	uint64_t last = (uint64_t)listing->base + range->last;
+	const uint64_t *next = listing->lines.at, *end = next + listing->lines.n;
+	struct source_text source = { .path = listing->path };
+	struct err e;
+
+	SORT_LIST(&listing->lines, sort_by_u64);
+	while (next < end && *next < line)
+		next++;
+	if (next == end || *next > last)
+		return false;
+	if (!source_text_read(module_root(m), listing->path, c->args->source_folder, c->arena,
+			      &source, &e))
+		notice("%s, so only the numbers are shown; -s names its folder", e.cause);
+	print_heading(&c->out, listing, source.path, range->first);
+	if (range->last == NO_END)
+		last = end[-1] + LINES_AFTER;
+	for (line = MAX(line, 1); line <= last && (line <= source.lines.n || next < end); line++) {
+		if (line > source.lines.n)
+			line = MAX(line, *next);
+		if (line > last)
+			break;
+		if (next < end && *next == line)
+			out_printf(&c->out, "%*" PRIu64, NUMBER_WIDTH, line - listing->base);
+		else
+			out_repeat(&c->out, ' ', NUMBER_WIDTH);
+		if (line <= source.lines.n) {
+			out_str(&c->out, "  ");
+			print_text(&c->out, source.lines.at[line - 1], c->arena);
+		}
+		out_char(&c->out, '\n');
+		while (next < end && *next <= line)
+			next++;
+	}
+	return true;
+}
+
+static bool print_range(struct probe_context *c, const struct probe_request *request, struct err *e)
+{
+	struct listings all = { 0 };
+	struct line_range range;
+	struct spec spec;
+	bool any = false;
+
+	/* A line number makes the spec's grammar decide between a function and a file. */
+	if (!parse_range(request->text, c->arena, &range, e))
+		return false;
+	if (!spec_parse(arena_printf(c->arena, "%s:1", range.place), c->arena, &spec, e) ||
+	    spec.place != SPEC_LINE || spec.event) {
+		err_set(e, ERR_USAGE, "--line takes a function or a source file, not '%s'",
+			range.place);
+		return err_remedy(e, "write FUNC[@SRC][:FIRST[+COUNT|-LAST]] or SRC[:FIRST...]");
+	}
+
+	struct module *m = probe_open_file(c, request->file, e);
+	if (!m || !module_dwarf(m, e) ||
+	    !(spec.function ? find_functions(c, m, range.place, &all, e)
+			    : find_files(c, m, spec.source, &all, e)))
+		return false;
+	for (size_t i = 0; i < all.n; i++)
+		any |= print_listing(c, m, &all.at[i], &range);
+	if (any)
+		return true;
+	err_set(e, ERR_NOT_FOUND, "no line of %s has code", request->text);
+	return err_remedy(e, "-L '%s' shows the lines that have", range.place);
+}
+
+bool probe_lines(struct probe_context *c, struct err *e)
+{
+	for (size_t i = 0; i < c->args->lines.n; i++)
+		if (!print_range(c, &c->args->lines.at[i], e))
+			return false;
+	return true;
+}
+
+/* Vartap probe -V: the variables at a point, and whether each can be read. */
+
+#define MAX_OTHER_LINES 3
+#define MAX_LINES_TRIED 200
+#define MAX_TYPE_DEPTH 16
+
+struct view {
+	struct probe_context *context;
+	struct bodies *bodies;
+	struct arena arena;
+	struct site site;
+	const char *function;        /* out of line, around it */
+	struct site_list statements; /* by distance, once they are needed */
+	bool has_statements, is_return;
+	struct hash seen; /* names: an inner variable hides an outer one */
+	struct strings rows;
+};
+
+/* perf's spelling, which has no qualifiers and no space before a star. It shows arrays as
+ * pointers, and every function alike; those are left as C has them. */
+static const char *type_text(const struct die *variable, struct arena *a)
+{
+	struct die whole = types_of(variable), type = whole;
+	char stars[MAX_TYPE_DEPTH + 1] = "";
+
+	for (size_t i = 0, n = 0; i < MAX_TYPE_DEPTH; i++, type = types_of(&type)) {
+		if (type.tag == DW_TAG_pointer_type && !die_name(&type))
+			stars[n++] = '*';
+		else if (type.tag != DW_TAG_const_type && type.tag != DW_TAG_volatile_type &&
+			 type.tag != DW_TAG_restrict_type)
+			break;
+	}
+	if (type.tag == DW_TAG_array_type || type.tag == DW_TAG_subroutine_type)
+		return types_name(&whole, a);
+	return arena_printf(a, "%s%s", types_name(&type, a), stars);
+}
+
+static int by_line(const void *a, const void *b)
+{
+	return COMPARE(((const struct site *)a)->line, ((const struct site *)b)->line);
+}
+
+/* The first statement of each other line of the site's file, which is where a probe would go. */
+static struct site_list other_lines(struct view *v)
+{
+	struct site_list all = { 0 }, lines = { 0 };
+
+	site_statements(&v->site, &v->arena, &all);
+	SORT_LIST(&all, by_line);
+	for (size_t i = 0; i < all.n; i++) {
+		const struct site *next = &all.at[i];
+
+		if (next->file && str_equal(next->file, v->site.file) &&
+		    next->line != v->site.line &&
+		    (!lines.n || lines.at[lines.n - 1].line != next->line))
+			*ARENA_PUSH(&v->arena, &lines) = *next;
+	}
+	return lines;
+}
+
+static void find_statements(struct view *v)
+{
+	struct site_list all = other_lines(v);
+	uint32_t here = v->site.line;
+	size_t after = 0;
+
+	v->has_statements = true;
+	while (after < all.n && all.at[after].line < here)
+		after++;
+	for (size_t before = after; before || after < all.n;) {
+		bool onward = !before || (after < all.n && all.at[after].line - here <=
+								   here - all.at[before - 1].line);
+
+		*ARENA_PUSH(&v->arena, &v->statements) = all.at[onward ? after++ : --before];
+	}
+}
+
+/* The variable is looked for anew: gcc puts an inlined copy's locals in a block of their own. */
+static bool is_readable_at(struct view *v, const struct site *other, const struct die *variable)
+{
+	struct die origin = die_origin(variable);
+	struct die_list visible = { 0 };
+	struct arena scratch = { 0 };
+	bool is_readable = false;
+
+	for (size_t i = 0; i < other->scopes.n; i++)
+		scopes_variables(&other->scopes.at[i], &scratch, &visible);
+	for (size_t i = 0; i < visible.n && !is_readable; i++) {
+		struct die candidate = die_origin(&visible.at[i]);
+
+		is_readable = die_same(&candidate, &origin) &&
+			      plan_variable_status(other, &visible.at[i], v->bodies) == VALUE_OK;
+	}
+	arena_free(&scratch);
+	return is_readable;
+}
+
+static void print_other_lines(struct view *v, struct out *o, const struct die *variable,
+			      const struct die *scope)
+{
+	uint64_t lines[MAX_OTHER_LINES];
+	size_t n = 0;
+
+	if (!scope || !v->site.file)
+		return;
+	if (!v->has_statements)
+		find_statements(v);
+	for (size_t i = 0; i < MIN(v->statements.n, MAX_LINES_TRIED) && n < COUNT(lines); i++) {
+		const struct site *other = &v->statements.at[i];
+
+		if (is_readable_at(v, other, variable))
+			lines[n++] = other->line;
+	}
+	sort(lines, n, sizeof(*lines), sort_by_u64);
+	for (size_t i = 0; i < n; i++) {
+		out_str(o, i ? ", " : " readable at ");
+		out_safe(o, path_base(v->site.file));
+		out_printf(o, ":%" PRIu64, lines[i]);
+	}
+}
+
+static struct range_list live_ranges(struct view *v, const struct die *variable,
+				     const struct die *scope)
+{
+	struct location_list locations = { 0 };
+	struct range_list ranges = { 0 };
+	struct attr constant;
+
+	if (die_attr(variable, DW_AT_const_value, &constant))
+		ranges_of(scope, &v->arena, &ranges);
+	else
+		ranges_locations(variable, DW_AT_location, &v->arena, &locations);
+	for (size_t i = 0; i < locations.n; i++) {
+		struct range range = locations.at[i].range;
+
+		if (range.end == UINT64_MAX)
+			ranges_of(scope, &v->arena, &ranges);
+		else if (range.start < range.end)
+			*ARENA_PUSH(&v->arena, &ranges) = range;
+	}
+	return ranges;
+}
+
+static void print_ranges(struct view *v, struct out *o, const struct die *variable,
+			 const struct die *scope)
+{
+	struct range_list ranges = live_ranges(v, variable, scope);
+
+	if (!ranges.n)
+		return;
+	out_str(o, "\t@<");
+	out_safe(o, v->function);
+	for (size_t i = 0; i < ranges.n; i++)
+		out_printf(o, "%s%" PRId64 "-%" PRId64, i ? "," : "+[",
+			   (int64_t)(ranges.at[i].start - v->site.func_vaddr),
+			   (int64_t)(ranges.at[i].end - v->site.func_vaddr));
+	out_str(o, "]>");
+}
+
+static bool is_wanted(const struct view *v, const char *name)
+{
+	const char *filter = v->context->args->filter;
+
+	return !filter || probe_filter_matches(filter, (const char *const[]){ name, NULL });
+}
+
+/* `scope` is NULL for a global. */
+static void add_variable(struct view *v, const struct die *variable, const struct die *scope)
+{
+	const char *name = scope ? die_name(variable) : die_qualified_name(variable, &v->arena);
+	bool with_range = v->context->args->range;
+	struct out o = { 0 };
+
+	if (!name || !is_wanted(v, name) || hash_get_str(&v->seen, name))
+		return;
+	*hash_put_str(&v->seen, name) = v;
+
+	bool is_gone = v->is_return && scope && variable->tag != DW_TAG_formal_parameter;
+	enum value_status status =
+		is_gone ? VALUE_NOT_IN_SCOPE : plan_variable_status(&v->site, variable, v->bodies);
+	if (with_range)
+		out_str(&o, !scope ? "[EXT]\t" : status == VALUE_OK ? "[VAL]\t" : "[INV]\t");
+	out_safe(&o, type_text(variable, &v->arena));
+	out_char(&o, '\t');
+	out_safe(&o, name);
+	if (with_range && scope)
+		print_ranges(v, &o, variable, scope);
+	if (status != VALUE_OK) {
+		out_printf(&o, "\t<%s>", value_reason(status));
+		print_other_lines(v, &o, variable, scope);
+	}
+	*ARENA_PUSH(&v->arena, &v->rows) = out_take(&o, &v->arena);
+}
+
+static void add_variables(struct view *v)
+{
+	const struct die *function = probe_site_function(&v->site);
+	struct die_list variables = { 0 };
+	struct die root;
+
+	for (size_t i = v->site.scopes.n; function && i-- && &v->site.scopes.at[i] >= function;) {
+		variables.n = 0;
+		scopes_variables(&v->site.scopes.at[i], &v->arena, &variables);
+		for (size_t j = 0; j < variables.n; j++)
+			add_variable(v, &variables.at[j], &v->site.scopes.at[i]);
+	}
+
+	struct dwarf *dw = v->context->args->externs ? module_dwarf(v->site.module, NULL) : NULL;
+	if (!dw || !dwarf_unit_at(dw, v->site.vaddr, &root))
+		return;
+	variables.n = 0;
+	scopes_unit_variables(&root, &v->arena, &variables);
+	for (size_t i = 0; i < variables.n; i++)
+		add_variable(v, &variables.at[i], NULL);
+}
+
+static void add_marker_arguments(struct view *v)
+{
+	static const enum value_status statuses[SDT_SYMBOL_ADDRESS + 1] = {
+		[SDT_UNKNOWN] = VALUE_UNSUPPORTED,
+		[SDT_VECTOR_REGISTER] = VALUE_VECTOR_REGISTER,
+		[SDT_THREAD_LOCAL] = VALUE_THREAD_LOCAL,
+	};
+
+	for (size_t i = 0; v->site.marker && i < v->site.marker->n_args; i++) {
+		const struct sdt_arg *arg = &v->site.marker->args[i];
+		const char *name = arena_printf(&v->arena, "$arg%zu", i + 1);
+		const char *letter = arg->is_float ? "f" : arg->is_signed ? "s" : "u";
+		const char *row = arena_printf(&v->arena, "%s%u\t%s", letter, arg->size * 8u, name);
+
+		if (statuses[arg->operand] != VALUE_OK)
+			row = arena_printf(&v->arena, "%s\t<%s>", row,
+					   value_reason(statuses[arg->operand]));
+		if (is_wanted(v, name))
+			*ARENA_PUSH(&v->arena, &v->rows) = row;
+	}
+}
+
+static const char *function_around(struct view *v)
+{
+	const struct symbol *symbol = address_symbol(v->site.module, v->site.vaddr);
+	const char *name =
+		v->site.scopes.n ? die_qualified_name(v->site.scopes.at, &v->arena) : NULL;
+
+	if (symbol && !v->context->args->demangle)
+		return symbol->name;
+	return name ? name : v->site.func ? v->site.func : "";
+}
+
+static void print_site(struct probe_context *c, const struct site *site, bool is_return,
+		       struct bodies *bodies)
+{
+	struct view v = { .context = c, .bodies = bodies, .site = *site, .is_return = is_return };
+
+	v.function = function_around(&v);
+	add_marker_arguments(&v);
+	add_variables(&v);
+	SORT_LIST(&v.rows, sort_by_string);
+	out_str(&c->out, "\t@<");
+	out_safe(&c->out, v.function);
+	out_printf(&c->out, "%+" PRId64 ">\n", (int64_t)(site->vaddr - site->func_vaddr));
+	for (size_t i = 0; i < v.rows.n; i++)
+		out_printf(&c->out, "\t\t%s\n", v.rows.at[i]);
+	if (!v.rows.n)
+		out_str(&c->out, "\t\t(No matched variables)\n");
+	hash_free(&v.seen);
+	arena_free(&v.arena);
+}
+
+static bool check_debug_info(struct module *m, const struct spec *spec,
+			     const struct site_list *sites, struct err *e)
+{
+	for (size_t i = 0; i < sites->n; i++)
+		if (sites->at[i].scopes.n || sites->at[i].marker)
+			return true;
+	if (!module_dwarf(m, e))
+		return false;
+	err_set(e, ERR_NOT_FOUND, "the debug info of %s does not describe %s", m->path,
+		spec->point);
+	return err_remedy(e, "compile its source with -g, or read $arg1, $arg2 and $retval");
+}
+
+static bool print_point(struct probe_context *c, const struct probe_request *request,
+			struct bodies *bodies, struct err *e)
+{
+	struct site_options options = probe_site_options(c->args);
+	struct site_list sites = { 0 };
+	struct spec spec;
+
+	if (!spec_parse(request->text, c->arena, &spec, e))
+		return false;
+	if (spec.values.n || spec.condition) {
+		err_set(e, ERR_USAGE, "--vars takes a point, with no values or condition");
+		return err_remedy(e, "try: -V '%s'", spec.point);
+	}
+
+	struct module *m = probe_open_file(c, request->file, e);
+	if (!m || !site_find(m, &spec, &options, c->arena, &sites, e) ||
+	    !check_debug_info(m, &spec, &sites, e))
+		return false;
+	out_printf(&c->out, "Available variables at %s", spec.source && !spec.function ? "@" : "");
+	out_safe(&c->out, spec.point);
+	out_char(&c->out, '\n');
+	for (size_t i = 0; i < sites.n; i++)
+		print_site(c, &sites.at[i], spec.place == SPEC_RETURN, bodies);
+
+	struct dwarf *dw = module_dwarf(m, NULL);
+	if (dw && dwarf_damage(dw))
+		notice_warning("variables may be missing: %s", dwarf_damage(dw));
+	return true;
+}
+
+bool probe_vars(struct probe_context *c, struct err *e)
+{
+	struct bodies bodies = { 0 };
+	bool ok = !c->args->filter || probe_filter_check(c->args->filter, e);
+
+	for (size_t i = 0; ok && i < c->args->vars.n; i++)
+		ok = print_point(c, &c->args->vars.at[i], &bodies, e);
+	bodies_free(&bodies);
+	return ok;
+}

@@ -1,0 +1,191 @@
+#include "compress/inflate_index.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/parallel.h"
+#include "compress/compress.h"
+
+struct inflate_piece {
+	struct inflate_place start, end;
+	const uint8_t *history;
+	bool is_kept;
+};
+
+struct inflate_index {
+	struct arena arena;
+	struct sparse_source source;
+	struct {
+		struct inflate_piece *at;
+		size_t n, cap;
+	} pieces;
+};
+
+/* A piece ends with a block, and a block may be of any size. So each worker has room for the
+ * whole stream, of which it usually touches one piece's worth. */
+struct workspace {
+	uint8_t *at;
+	size_t size;
+};
+
+static bool open_workspace(struct workspace *w, size_t size)
+{
+	void *at = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	*w = (struct workspace){ at == MAP_FAILED ? NULL : at, size };
+	return w->at;
+}
+
+static void close_workspace(struct workspace *w)
+{
+	if (w->at)
+		munmap(w->at, w->size);
+}
+
+void inflate_index_release_pages(struct bytes mapped)
+{
+	size_t page = (size_t)sysconf(_SC_PAGESIZE), before = -(uintptr_t)mapped.at % page;
+
+	if (mapped.n >= before + page)
+		madvise((void *)(mapped.at + before), (mapped.n - before) / page * page,
+			MADV_DONTNEED);
+}
+
+static size_t history_size(const struct inflate_piece *piece)
+{
+	return MIN(piece->start.size, INFLATE_HISTORY);
+}
+
+/* Gives where the piece's own bytes start in the workspace, or NULL. */
+static uint8_t *unpack(const struct sparse_source *source, const struct inflate_piece *piece,
+		       const struct workspace *w, struct inflate_place *end)
+{
+	uint8_t *own = w->at + history_size(piece);
+
+	memcpy(w->at, piece->history, history_size(piece));
+	*end = piece->start;
+	if (!inflate_more(source->packed, end, own, source->piece_size,
+			  source->size - piece->start.size))
+		return NULL;
+	/* The kernel maps pages around each one that is read, so the stretch starts early. */
+	size_t to = end->bit / 8, from = piece->start.bit / 8;
+	from -= MIN(from, 4 * source->piece_size);
+	if (source->is_mapped_file)
+		inflate_index_release_pages((struct bytes){ source->packed.at + from, to - from });
+	return own;
+}
+
+static void keep(const struct sparse_source *source, struct inflate_piece *piece,
+		 const uint8_t *own)
+{
+	memcpy(source->to + piece->start.size, own, piece->end.size - piece->start.size);
+	piece->is_kept = true;
+}
+
+static bool sweep(struct inflate_index *s, const struct workspace *w, struct sparse_visitor visitor)
+{
+	struct inflate_piece next = { .history = (const uint8_t *)"" };
+
+	if (!inflate_begin(s->source.packed, &next.start))
+		return false;
+	while (!next.start.is_end) {
+		struct inflate_piece *piece = ARENA_PUSH(&s->arena, &s->pieces);
+
+		*piece = next;
+		const uint8_t *own = unpack(&s->source, piece, w, &piece->end);
+		if (!own)
+			return false;
+
+		size_t n = piece->end.size - piece->start.size;
+		size_t overlap = MIN(piece->start.size, SPARSE_OVERLAP);
+		if (visitor.visit(visitor.context, piece->start.size - overlap,
+				  (struct bytes){ own - overlap, overlap + n }))
+			keep(&s->source, piece, own);
+		next.start = piece->end;
+		next.history =
+			arena_copy(&s->arena, own + n - history_size(&next), history_size(&next));
+	}
+	return next.start.size == s->source.size;
+}
+
+struct inflate_index *inflate_index_sweep(struct sparse_source source,
+					  struct sparse_visitor visitor)
+{
+	struct inflate_index *s = heap_alloc(sizeof(*s));
+	struct workspace w;
+
+	s->source = source;
+	bool is_whole = open_workspace(&w, source.size) && sweep(s, &w, visitor);
+	close_workspace(&w);
+	if (is_whole)
+		return s;
+	inflate_index_free(s);
+	return NULL;
+}
+
+struct refill {
+	struct inflate_index *s;
+	struct {
+		struct inflate_piece **at;
+		size_t n, cap;
+	} missing;
+	struct workspace workspaces[PARALLEL_MAX_WORKERS];
+};
+
+static void refill_piece(void *context, size_t job, size_t worker)
+{
+	struct refill *r = context;
+	struct workspace *w = &r->workspaces[worker];
+	struct inflate_piece *piece = r->missing.at[job];
+	struct inflate_place end;
+
+	if (!w->at && !open_workspace(w, r->s->source.size))
+		return;
+	const uint8_t *own = unpack(&r->s->source, piece, w, &end);
+	if (own && end.size == piece->end.size && end.checksum == piece->end.checksum)
+		keep(&r->s->source, piece, own);
+}
+
+static size_t first_ending_after(const struct inflate_index *s, uint64_t offset)
+{
+	size_t low = 0, high = s->pieces.n;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (s->pieces.at[middle].end.size <= offset)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+bool inflate_index_fill(struct inflate_index *s, uint64_t start, uint64_t end)
+{
+	struct refill r = { s };
+	struct arena scratch = { 0 };
+	bool is_whole = true;
+
+	for (size_t i = first_ending_after(s, start);
+	     i < s->pieces.n && s->pieces.at[i].start.size < end; i++)
+		if (!s->pieces.at[i].is_kept)
+			*ARENA_PUSH(&scratch, &r.missing) = &s->pieces.at[i];
+	parallel_run(r.missing.n, PARALLEL_MAX_WORKERS, refill_piece, &r);
+	for (size_t i = 0; i < r.missing.n; i++)
+		is_whole &= r.missing.at[i]->is_kept;
+	for (size_t i = 0; i < COUNT(r.workspaces); i++)
+		close_workspace(&r.workspaces[i]);
+	arena_free(&scratch);
+	return is_whole;
+}
+
+void inflate_index_free(struct inflate_index *s)
+{
+	if (!s)
+		return;
+	arena_free(&s->arena);
+	free(s);
+}

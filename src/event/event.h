@@ -1,0 +1,137 @@
+/* event.h - the one event type, and copies of events. */
+#pragma once
+
+#include "perf/record.h"
+#include "value/value.h"
+
+/* The one event type. Live runs and recordings give it, and every view takes it. */
+
+enum event_class {
+	EVENT_PROBE,      /* a uprobe or a marker */
+	EVENT_TRACEPOINT, /* kprobes too */
+	EVENT_COUNTER,    /* cycles, cpu-clock...: counted or sampled */
+};
+
+/* One kind of hit. Several may share a group and name: a glob's functions, or sites that differ in
+ * their values. It lives as long as its source. */
+struct event_desc {
+	size_t index; /* in its source's list */
+	enum event_class class;
+	const char *group, *name; /* a counter's group is "" */
+	const char *func;         /* or NULL */
+	bool is_return;
+	const struct field *fields;
+	size_t n_fields;
+	/* The text of the kernel's format file, for an event that vartap did not plan: the record's
+	 * `raw` is then laid out by it. Otherwise NULL. */
+	const char *format;
+	uint32_t counter_type; /* perf's, for a counter */
+	uint64_t counter_config;
+};
+
+struct event_frame {
+	uint64_t address;
+	const char *func, *file, *dso; /* each may be NULL */
+	uint64_t func_offset;
+	uint32_t line;
+	bool is_inlined;
+};
+
+struct event_context {
+	const struct field *field;
+	struct value value;
+};
+
+enum event_kind {
+	EVENT_HIT,
+	/* An entry of `desc`'s function whose return never came. If `values` is set, so is the
+	 * thread. */
+	EVENT_UNPAIRED,
+	EVENT_LOST, /* record->lost hits were lost about now */
+	EVENT_TASK, /* `record` is a COMM, FORK, EXIT or MMAP2, already in the source's tasks */
+	EVENT_TICK, /* live only: all up to `time` has been given, so output should be flushed */
+	EVENT_END,
+};
+
+/* All that it points to holds until the source's next event. */
+struct event {
+	enum event_kind kind;
+	const struct event_desc *desc;
+	uint64_t time;
+	uint32_t pid, tid, cpu;
+	const char *comm;
+	uint64_t ip;     /* the probe's run-time address; for a return, the function's */
+	uint64_t caller; /* for a return, the address it returns to */
+	uint64_t period;
+	const struct value *values; /* one for each field */
+
+	bool has_duration; /* a return whose entry was seen */
+	uint64_t duration;
+	/* By the source's counter_names: the change inside the call if `has_duration`, and
+	 * otherwise the thread's running total. */
+	const uint64_t *counters;
+	size_t n_counters;
+	const char *const *counter_names;
+
+	const struct event_context *context;
+	size_t n_context;
+
+	const struct event_frame *stack; /* innermost first */
+	size_t n_stack;
+	bool stack_is_cut;
+	struct callers *callers; /* set if the stack is left for stack_stage_fill() to work out */
+
+	const struct record
+		*record; /* what the kernel gave: raw data, callchain, registers, stack */
+};
+
+/* Whether `pattern`, a glob with or without "GROUP:", names the event. */
+bool event_desc_matches(const struct event_desc *desc, const char *pattern);
+
+/* A value by the name that a user would give: a field's key or name, a context value's, or comm,
+ * pid, tid, cpu, common_pid (the tid), event, func or duration_ns. Made once, used on any event. */
+struct event_key {
+	const char *name;
+	int builtin;
+	const struct event_desc *last_desc; /* the latest lookup, kept for the next */
+	size_t last_field;
+	uint8_t bytes[272]; /* holds a built-in's value */
+};
+
+void event_key_init(struct event_key *key, const char *name);
+
+/* False if the event has no such value. */
+bool event_key_get(struct event_key *key, const struct event *event, const struct vtype **type,
+		   struct value *value);
+bool event_key_is_builtin(const char *name);
+
+/* The built-ins, which a field or context value of the same name hides. NULL past the last. */
+const char *event_builtin_name(size_t i);
+const struct vtype *event_builtin_type(const char *name); /* NULL if it is none */
+
+/* The index of the field with this key, or else with this name; n_fields if there is none. */
+size_t event_desc_find(const struct event_desc *desc, const char *name);
+
+/* Copies of events that must outlive their source's next one. Copies that were given
+ * back are used again, so a steady stream allocates nothing. */
+
+struct held {
+	struct event event;          /* with no stack and no record */
+	struct held *next, *partner; /* the holder's, and NULL at first */
+	void *owner;
+	bool is_marked;
+	size_t size;
+	uint64_t room[];
+};
+
+/* Ready when zeroed. */
+struct held_pool {
+	struct held *spare;
+	size_t bytes_in_use;
+};
+
+struct held *held_take(struct held_pool *pool, const struct event *event);
+void held_give_back(struct held_pool *pool, struct held *held);
+
+/* Every copy must have been given back. */
+void held_pool_free(struct held_pool *pool);

@@ -1,0 +1,33 @@
+/* convention.h - where calling conventions put arguments and results. */
+#pragma once
+
+#include "fetch/builder.h"
+#include "fetch/ctype.h"
+
+/* The Nth integer argument, from 1, as the function starts. */
+struct place convention_argument(struct builder *b, bool is_go, uint64_t n);
+
+/* Where a parameter of a C or C++ function is as the function starts. False unless it comes in
+ * general registers, and all that comes before it is plain enough to be sure of that. */
+bool convention_parameter(struct builder *b, const struct die *function,
+			  const struct die *parameter, struct place *place);
+
+/* The result as the function returns. With no `function`, it is the result register's word.
+ * False if it returns nothing. */
+bool convention_result(struct builder *b, const struct die *function, bool is_go,
+		       struct ctype *type, struct place *place);
+
+struct die_list convention_go_results(const struct die *function, struct arena *a);
+
+/* One of a Go function's results. */
+struct place convention_go_result(struct builder *b, const struct die *function,
+				  const struct die *result);
+
+/* Where an argument is that the debug info puts in `slot`, among those passed on the stack. Of one
+ * that is passed by its address, LLVM describes the address's slot as the argument itself. */
+struct place convention_stack_argument(struct builder *b, const struct die *variable,
+				       struct place slot);
+
+/* The pieces of a Go variable at their true offsets. The compiler omits or misplaces padding. */
+struct place convention_go_pieces(struct builder *b, const struct die *variable,
+				  struct place pieces);

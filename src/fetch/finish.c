@@ -1,0 +1,286 @@
+#include "fetch/finish.h"
+
+#include "arch/arch.h"
+#include "base/scan.h"
+
+/* No page is smaller, and Linux maps nothing below it. */
+#define PAGE 4096
+
+struct result {
+	uint64_t word;
+	const uint8_t *bytes; /* of a read */
+	uint32_t size;
+	enum value_status status;
+	uint32_t n_torn; /* how many of the last bytes the kernel may have failed to copy */
+};
+
+struct storage {
+	uint8_t *bytes, *marks;
+};
+
+struct finish {
+	const struct program *program;
+	const struct finish_input *input;
+	struct result *results;
+	struct storage *storage;
+	struct value *values;
+};
+
+struct finish *finish_new(const struct program *p, struct arena *a)
+{
+	struct finish *f = ARENA_NEW(a, struct finish);
+
+	f->program = p;
+	f->results = arena_array(a, p->n_ops, sizeof(*f->results));
+	f->storage = arena_array(a, p->n_fields, sizeof(*f->storage));
+	f->values = arena_array(a, p->n_fields, sizeof(*f->values));
+	for (size_t i = 0; i < p->n_fields; i++) {
+		f->storage[i].bytes = arena_alloc(a, p->fields[i].type->size);
+		f->storage[i].marks = arena_alloc(a, p->fields[i].type->size);
+	}
+	return f;
+}
+
+static const struct result *operand(const struct finish *f, uint32_t index)
+{
+	static const struct result none;
+
+	return index == PROGRAM_NONE ? &none : &f->results[index];
+}
+
+static bool is_all_zero(const uint8_t *bytes, size_t size)
+{
+	for (size_t i = 0; i < size; i += 8)
+		if (load_le(bytes + i, size - i))
+			return false;
+	return true;
+}
+
+/* A fault zeroes a page's share of a read, so each such share needs the mappings' word. */
+static bool was_really_read(const struct finish *f, uint64_t address, const uint8_t *bytes,
+			    size_t size)
+{
+	for (size_t done = 0, share; done < size; done += share) {
+		share = MIN(size - done, PAGE - (address + done) % PAGE);
+		if (is_all_zero(bytes + done, share) &&
+		    !f->input->is_readable(f->input->process, address + done))
+			return false;
+	}
+	return true;
+}
+
+static struct result missing(enum value_status status)
+{
+	return (struct result){ .status = status };
+}
+
+/* Of a word that runs past the end of a mapping, arm64 copies only the first byte. Gives how many
+ * bytes at the end of a read, which starts `skipped` into `fetched`, lie after that byte. */
+static uint32_t count_torn(const struct finish *f, struct bytes fetched, size_t skipped,
+			   uint64_t address, uint32_t size)
+{
+	size_t page_end = skipped + PAGE - address % PAGE, word = page_end / 8 * 8;
+
+	if (arch_host() != &arch_arm64 || page_end - word < 2 || skipped + size <= word + 1 ||
+	    !is_all_zero(fetched.at + word + 1, MIN(7, fetched.n - word - 1)) ||
+	    f->input->is_readable(f->input->process, address - skipped + page_end))
+		return 0;
+	return (uint32_t)MIN(size, skipped + size - word - 1);
+}
+
+static struct result run_read(const struct finish *f, const struct op *op)
+{
+	const struct fetch *fetch = &f->program->fetches[op->fetch];
+	const struct fetched *from = fetch->at_entry ? &f->input->entry : &f->input->hit;
+	const struct result *address = operand(f, op->a), *index = operand(f, op->b);
+	bool is_checked = op->a != PROGRAM_NONE;
+	bool is_null = op->c != PROGRAM_NONE && f->results[op->c].word < PAGE;
+
+	if (address->status || index->status)
+		return missing(address->status ? address->status : index->status);
+	if (!from->raw)
+		return missing(VALUE_ENTRY_NOT_SEEN);
+	if (is_checked && address->word < PAGE)
+		return missing(VALUE_NULL);
+	if (index->word > fetch->size - op->number - op->size)
+		return missing(VALUE_OUTSIDE_WINDOW);
+
+	struct bytes fetched = { from->raw + from->offsets[op->fetch], fetch->size };
+	size_t skipped = op->number + index->word;
+	const uint8_t *bytes = fetched.at + skipped;
+	uint32_t n_torn = is_checked ? count_torn(f, fetched, skipped, address->word, op->size) : 0;
+	if (is_checked && op->code == OP_READ &&
+	    (n_torn || !was_really_read(f, address->word, bytes, op->size)))
+		return missing(is_null ? VALUE_NULL : VALUE_UNREADABLE);
+	return (struct result){ load_le(bytes, op->size), bytes, op->size, VALUE_OK, n_torn };
+}
+
+static struct result run_op(const struct finish *f, const struct op *op)
+{
+	const struct result *a = operand(f, op->a), *b = operand(f, op->b);
+	struct result result = { 0 };
+
+	switch (op->code) {
+	case OP_READ:
+	case OP_PEEK:
+		return run_read(f, op);
+	case OP_MISSING:
+		return missing((enum value_status)op->number);
+	case OP_BIAS:
+		return (struct result){ .word = f->input->bias };
+	case OP_SELECT:
+		return a->status ? *a : a->word ? *b : *operand(f, op->c);
+	default:
+		if (a->status || b->status)
+			return a->status ? *a : *b;
+		if (!program_compute(op->code, a->word, b->word, op->number, &result.word))
+			result.status = VALUE_UNREADABLE;
+		return result;
+	}
+}
+
+static enum value_status status_of_bytes(const struct result *read, size_t size)
+{
+	return read->status || read->size >= size ? read->status : VALUE_UNSUPPORTED;
+}
+
+static void take_string(const struct finish *f, const struct result *peek, size_t room,
+			struct value_head *head)
+{
+	size_t length = scan_for_nul_or((struct bytes){ peek->bytes, room + 1 }, 0);
+	uint64_t end = head->address + length;
+	/* Only at its start or at a page's can a fault pass for the string's end. */
+	bool faulted = length <= room && (!length || end % PAGE == 0) &&
+		       !f->input->is_readable(f->input->process, end);
+
+	faulted |= length <= room && length >= peek->size - peek->n_torn;
+	head->length = (uint32_t)MIN(length, room);
+	head->is_cut = length > room || (faulted && length);
+	head->status = faulted && !length ? VALUE_UNREADABLE : VALUE_OK;
+}
+
+static enum value_status run_counted(const struct finish *f, const struct step *step,
+				     struct value_head *head, uint8_t *content)
+{
+	const struct result *count = &f->results[step->count];
+	size_t fits = (step->size - sizeof(*head)) / step->stride;
+	size_t length = MIN(count->word, fits), size = length * step->stride;
+
+	if (count->status || !count->word)
+		return count->status;
+	if (step->kind == STEP_SEQUENCE) {
+		const struct result *peek = &f->results[step->op];
+
+		head->status = (uint8_t)status_of_bytes(peek, size);
+		if (!head->status && (size > peek->size - peek->n_torn ||
+				      !was_really_read(f, head->address, peek->bytes, size)))
+			head->status = VALUE_UNREADABLE;
+		if (head->status)
+			return VALUE_OK;
+		memcpy(content, peek->bytes, size);
+	}
+	head->length = (uint32_t)length;
+	head->is_cut = count->word > fits;
+	return VALUE_OK;
+}
+
+static enum value_status run_headed(const struct finish *f, const struct step *step, uint8_t *to)
+{
+	const struct result *address = &f->results[step->address];
+	struct value_head head = { .address = address->word };
+	size_t room = step->size - sizeof(head);
+	enum value_status status = address->status;
+	uint8_t *content = to + sizeof(head);
+
+	if (status)
+		return status;
+	if (step->kind == STEP_SEQUENCE || step->kind == STEP_LENGTH) {
+		status = run_counted(f, step, &head, content);
+	} else if (step->kind == STEP_CODE) {
+		const char *name = f->input->function_at(f->input->process, head.address);
+		size_t length = name ? strlen(name) : 0;
+
+		if (length && length <= room) {
+			head.length = (uint32_t)length;
+			memcpy(content, name, head.length);
+		}
+	} else if (status_of_bytes(&f->results[step->op], room + 1)) {
+		head.status = (uint8_t)status_of_bytes(&f->results[step->op], room + 1);
+	} else {
+		take_string(f, &f->results[step->op], room, &head);
+		bytes_copy(content, f->results[step->op].bytes, head.length);
+	}
+	memcpy(to, &head, sizeof(head));
+	return status;
+}
+
+static enum value_status run_step(const struct finish *f, const struct step *step, uint8_t *to)
+{
+	if (step->kind == STEP_COMM) {
+		strncpy((char *)to, f->input->comm, step->size);
+		return VALUE_OK;
+	}
+	if (step->kind != STEP_COPY)
+		return run_headed(f, step, to);
+
+	const struct result *result = &f->results[step->op];
+	enum value_status status = status_of_bytes(result, step->size > 8 ? step->size : 0);
+	if (status)
+		return status;
+	if (step->size > 8)
+		memcpy(to, result->bytes, step->size);
+	else
+		for (unsigned i = 0; i < step->size; i++)
+			to[i] = (uint8_t)(result->word >> 8 * i);
+	return VALUE_OK;
+}
+
+static struct value run_value(const struct finish *f, size_t index)
+{
+	const struct program_value *plan = &f->program->values[index];
+	const struct vtype *type = f->program->fields[index].type;
+	struct storage to = f->storage[index];
+	enum value_status first = VALUE_OK;
+	size_t n_alike = 0, unused_from = 0, unused_to = 0;
+
+	for (size_t i = 0; i < plan->n_steps; i++) {
+		const struct step *step = &f->program->steps[plan->first_step + i];
+
+		if (step->offset >= unused_from && step->offset < unused_to)
+			continue;
+		enum value_status status = run_step(f, step, to.bytes + step->offset);
+		if (step->kind == STEP_LENGTH) {
+			size_t length = status ? 0 : value_head_at(to.bytes + step->offset).length;
+
+			unused_from =
+				step->offset + sizeof(struct value_head) + length * step->stride;
+			unused_to = step->offset + step->size;
+		}
+		if (!status)
+			continue;
+		if (!first) {
+			first = status;
+			memset(to.marks, VALUE_OK, type->size);
+		}
+		n_alike += status == first;
+		memset(to.bytes + step->offset, 0, step->size);
+		memset(to.marks + step->offset, (int)status, step->size);
+	}
+	if (!first)
+		return (struct value){ VALUE_OK, to.bytes, NULL };
+	if (n_alike == plan->n_steps || (type->kind != VT_STRUCT && type->kind != VT_ARRAY))
+		return (struct value){ .status = first };
+	return (struct value){ VALUE_OK, to.bytes, to.marks };
+}
+
+const struct value *finish_run(struct finish *f, const struct finish_input *input)
+{
+	const struct program *p = f->program;
+
+	f->input = input;
+	for (size_t i = 0; i < p->n_ops; i++)
+		f->results[i] = run_op(f, &p->ops[i]);
+	for (size_t i = 0; i < p->n_fields; i++)
+		f->values[i] = run_value(f, i);
+	return f->values;
+}

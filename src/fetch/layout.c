@@ -1,0 +1,571 @@
+#include "fetch/layout.h"
+
+#include "fetch/containers.h"
+
+#define MAX_DEPTH 8
+#define MAX_PARTS 600
+#define MAX_VISITS 20000
+#define MAX_VARIANTS 64
+#define VIRTUAL_BASE_WINDOW 256
+#define ELEMENT_STRING_BYTES 64
+#define MAX_RICH_ELEMENTS 8 /* in a longer array, strings and functions show as their pointers */
+#define FUNCTION_NAME_BYTES 240
+#define HEAD ((uint32_t)sizeof(struct value_head))
+
+static struct builder *builder_of(const struct shaper *s)
+{
+	return s->locator->evaluator.builder;
+}
+
+static const struct vtype *keep(struct shaper *s, struct vtype type)
+{
+	return arena_copy(s->types, &type, sizeof(type));
+}
+
+/* Gives the offset of the next `size` bytes of the value. */
+static uint32_t take(struct shaper *s, uint32_t size)
+{
+	s->used += size;
+	s->parts++;
+	return s->used - size;
+}
+
+struct place layout_pointee(struct locator *l, struct place place)
+{
+	struct builder *b = l->evaluator.builder;
+
+	if (place.n && place.at->kind == PIECE_POINTER && !place.at->skip && place.at->offset >= 0)
+		return place_after(b, variable_locate(l, &place.at->target),
+				   (uint64_t)place.at->offset * 8);
+	return place_in_memory(b, place_word(b, place, 64));
+}
+
+/* The kernel can follow a virtual base's pointers only where the base lies as guessed. */
+static struct place virtual_base_of(struct builder *b, struct place whole,
+				    const struct type_member *member)
+{
+	struct place holder = place_after(b, whole, member->virtual_base.holder_offset * 8);
+	node vtable = place_word(b, holder, 64), address;
+	uint64_t guess = member->virtual_base.guess;
+
+	if (builder_status(b, vtable))
+		return place_in_word(b, vtable);
+	if (!member->virtual_base.slot || !place_address(b, holder, 0, &address))
+		return place_missing(b, VALUE_OUT_OF_REACH);
+
+	node offset =
+		builder_read(b, builder_with(b, OP_SUB, vtable, member->virtual_base.slot), 8);
+	return place_in_memory(b, builder_select(b, builder_with(b, OP_EQUAL, offset, guess),
+						 builder_with(b, OP_ADD, address, guess),
+						 builder_index(b, address, offset, 1,
+							       guess + VIRTUAL_BASE_WINDOW)));
+}
+
+struct place layout_member(struct builder *b, struct place whole, const struct type_member *member)
+{
+	struct place place =
+		place_after(b, member->is_virtual_base ? virtual_base_of(b, whole, member) : whole,
+			    member->bit_offset);
+
+	if (!member->bit_size)
+		return place;
+	if (member->bit_size > 64)
+		return place_missing(b, VALUE_UNSUPPORTED);
+
+	node bits = place_word(b, place, member->bit_size);
+	return place_in_word(
+		b, builder_extend(b, bits, member->bit_size, types_is_signed(&member->type)));
+}
+
+const struct vtype *layout_scalar(struct shaper *s, const struct vtype *type, struct place place)
+{
+	place_copy(builder_of(s), place, take(s, type->size), type->size);
+	s->bytes_read += type->size;
+	return type;
+}
+
+static const struct vtype *shape_missing(struct shaper *s, enum value_status status)
+{
+	return layout_scalar(s, value_scalar_type(VT_HEX, 1), place_missing(builder_of(s), status));
+}
+
+static uint32_t string_limit(const struct shaper *s)
+{
+	return s->depth ? s->limits.inner_string : s->limits.string;
+}
+
+const struct vtype *layout_text(struct shaper *s, struct place place, uint64_t size)
+{
+	struct builder *b = builder_of(s);
+	uint32_t kept = (uint32_t)MIN(size, s->limits.string);
+	node address;
+
+	/* Of unknown length, it may end just before memory that cannot be read. */
+	if (size == TYPE_UNKNOWN_COUNT && place_address(b, place, kept, &address))
+		return layout_string(s, place_in_word(b, address), false);
+	if (place.n == 1 && place.at->kind == PIECE_BYTES && place.at->bits / 8 < kept)
+		size = kept = (uint32_t)(place.at->bits / 8);
+	if (!kept)
+		return shape_missing(s, VALUE_UNSUPPORTED);
+	return layout_scalar(s, keep(s, (struct vtype){ VT_TEXT, kept, .is_cut = kept < size }),
+			     place);
+}
+
+const struct vtype *layout_string(struct shaper *s, struct place pointer, bool or_pointer)
+{
+	struct builder *b = builder_of(s);
+	uint32_t room = string_limit(s);
+
+	if (pointer.n && pointer.at->kind == PIECE_POINTER) {
+		struct place target = layout_pointee(s->locator, pointer);
+
+		if (target.n == 1 && target.at->kind == PIECE_BYTES)
+			return layout_text(s, target, s->limits.string);
+	}
+
+	/* A stand-in may fail, and a sure pointer is better than a string that is often missing. */
+	size_t n_stand_ins = b->n_stand_ins;
+	node address = place_word(b, pointer, 64);
+	b->n_stand_ins = or_pointer ? 0 : n_stand_ins;
+	node content = builder_peek(b, address, room + 1);
+	b->n_stand_ins = n_stand_ins;
+	if (or_pointer && (!room || builder_status(b, content) == VALUE_OUT_OF_REACH))
+		return layout_scalar(s, value_scalar_type(VT_POINTER, 8), pointer);
+	builder_step(b, (struct step){ STEP_STRING, take(s, HEAD + room), HEAD + room, content,
+				       address, PROGRAM_NONE });
+	return keep(s, (struct vtype){ VT_STRING, HEAD + room });
+}
+
+static const struct vtype *shape_function(struct shaper *s, struct place pointer)
+{
+	uint32_t size = HEAD + FUNCTION_NAME_BYTES;
+	node address = place_word(builder_of(s), pointer, 64);
+
+	builder_step(builder_of(s), (struct step){ STEP_CODE, take(s, size), size, PROGRAM_NONE,
+						   address, PROGRAM_NONE });
+	return keep(s, (struct vtype){ VT_CODE, size });
+}
+
+static const struct vtype *as_laid_out(struct shaper *s, struct ctype type, unsigned depth);
+
+static const struct vtype *struct_as_laid_out(struct shaper *s, const struct die *die,
+					      uint32_t size, unsigned depth)
+{
+	struct type_member_list members = { 0 };
+
+	types_members(die, builder_of(s)->arena, &members);
+	struct vtype_member *out = arena_array(s->types, members.n, sizeof(*out));
+	uint32_t n = 0;
+
+	for (size_t i = 0; i < members.n; i++) {
+		const struct type_member *m = &members.at[i];
+		const struct vtype *type = as_laid_out(s, ctype_from_die(m->type), depth + 1);
+		uint64_t offset = m->bit_offset / 8,
+			 bits = m->bit_size ? m->bit_offset % 8 + m->bit_size
+				: type      ? type->size * 8
+					    : 0;
+
+		if (!type || m->is_virtual_base || offset + (bits + 7) / 8 > size ||
+		    (m->bit_size && bits > 64))
+			return NULL;
+		if (!m->is_base || type->count)
+			out[n++] = (struct vtype_member){
+				arena_strdup(s->types, m->name && !m->is_base ? m->name : ""), type,
+				(uint32_t)offset, (uint8_t)(m->bit_offset % 8), (uint8_t)m->bit_size
+			};
+	}
+	return keep(s, (struct vtype){ VT_STRUCT, size, .count = n, .members = out });
+}
+
+/* The type in the program's own layout, for elements that are copied in bulk; or NULL. */
+static const struct vtype *as_laid_out(struct shaper *s, struct ctype type, unsigned depth)
+{
+	enum ctype_kind kind = ctype_kind(type);
+	const struct vtype *inner;
+	uint64_t size;
+
+	if (!ctype_size(type, &size) || !size || size > s->limits.aggregate || depth > MAX_DEPTH ||
+	    ++s->parts > MAX_PARTS || ++s->visits > MAX_VISITS)
+		return NULL;
+	if (kind == CTYPE_STRUCT) {
+		struct die die = types_complete(&type.die);
+
+		return types_has_variants(&die)
+			       ? NULL
+			       : struct_as_laid_out(s, &die, (uint32_t)size, depth);
+	}
+	if (kind != CTYPE_ARRAY) {
+		inner = kind == CTYPE_OTHER ? NULL : ctype_scalar(type, s->types);
+		return inner && inner->size == size ? inner : NULL;
+	}
+	if (ctype_is_char(ctype_target(type), false))
+		return keep(s, (struct vtype){ VT_TEXT, (uint32_t)size });
+	inner = as_laid_out(s, ctype_target(type), depth + 1);
+	if (!inner || size % inner->size)
+		return NULL;
+	return keep(s, (struct vtype){ VT_ARRAY, (uint32_t)size,
+				       .count = (uint32_t)(size / inner->size), .element = inner });
+}
+
+static const struct vtype *each_element(struct shaper *s, struct ctype element, struct place place,
+					uint64_t stride, uint32_t count);
+
+static void take_back(struct shaper *s, struct shaper before, size_t n_steps)
+{
+	before.visits = s->visits;
+	*s = before;
+	builder_of(s)->steps.n = n_steps;
+}
+
+/* The first few of a vector of strings or vectors, each by its content; or NULL. */
+static const struct vtype *shape_nested(struct shaper *s, const struct container *c)
+{
+	struct builder *b = builder_of(s);
+	struct place first = place_in_memory(b, c->data);
+	struct shaper before = *s;
+	struct container inner;
+	size_t head = b->steps.n;
+	uint64_t stride;
+
+	if (s->is_in_sequence || !s->limits.inner_string || !ctype_size(c->element, &stride) ||
+	    !container_open(b, c->element, first, &inner))
+		return NULL;
+	builder_step(
+		b, (struct step){ STEP_LENGTH, take(s, HEAD), 0, PROGRAM_NONE, c->data, c->count });
+	s->is_in_sequence = true;
+	s->limits.inner_string = MIN(s->limits.inner_string, ELEMENT_STRING_BYTES);
+
+	const struct vtype *element = each_element(s, c->element, first, stride, MAX_RICH_ELEMENTS);
+	if (!element) {
+		take_back(s, before, head);
+		return NULL;
+	}
+	s->is_in_sequence = false;
+	s->limits = before.limits;
+	b->steps.at[head].size = s->used - before.used;
+	b->steps.at[head].stride = element->size;
+	return keep(s, (struct vtype){ VT_SLICE, s->used - before.used, .count = MAX_RICH_ELEMENTS,
+				       .element = element });
+}
+
+static const struct vtype *shape_container(struct shaper *s, const struct container *c)
+{
+	struct builder *b = builder_of(s);
+	const struct vtype *nested = c->is_text ? NULL : shape_nested(s, c);
+
+	if (nested)
+		return nested;
+
+	const struct vtype *element = c->is_text ? NULL : as_laid_out(s, c->element, s->depth + 1);
+	uint32_t stride = element ? element->size : 1,
+		 count = MAX(MAX(string_limit(s), 16) / stride, 1);
+	uint32_t size = HEAD + count * stride;
+
+	if (!c->is_text && !element)
+		return shape_missing(s, VALUE_UNSUPPORTED);
+	builder_step(b, (struct step){ STEP_SEQUENCE, take(s, size), size,
+				       builder_peek(b, c->data, count * stride), c->data, c->count,
+				       stride });
+	return keep(s,
+		    element ? (struct vtype){ VT_SLICE, size, .count = count, .element = element }
+			    : (struct vtype){ VT_STRING, size });
+}
+
+/* Each element gets its own steps. NULL if they do not all come out as one type. */
+static const struct vtype *each_element(struct shaper *s, struct ctype element, struct place place,
+					uint64_t stride, uint32_t count)
+{
+	struct shaper before = *s;
+	size_t n_steps = builder_of(s)->steps.n;
+	const struct vtype *first = NULL;
+
+	s->depth++;
+	for (uint32_t i = 0; i < count; i++) {
+		const struct vtype *type = layout_object(
+			s, element, place_after(builder_of(s), place, i * stride * 8));
+
+		first = first ? first : type;
+		if (!value_types_equal(first, type)) {
+			take_back(s, before, n_steps);
+			return NULL;
+		}
+	}
+	s->depth--;
+	return first;
+}
+
+const struct vtype *layout_array(struct shaper *s, struct ctype element, struct place place,
+				 uint64_t count)
+{
+	uint64_t stride;
+	node address;
+
+	if (ctype_is_char(element, false))
+		return layout_text(s, place, count);
+	/* Nothing says where an array of unknown length ends, so it shows as its address, as in
+	 * gdb. */
+	if ((count == TYPE_UNKNOWN_COUNT || !count) &&
+	    place_address(builder_of(s), place, 0, &address))
+		return layout_scalar(s, value_scalar_type(VT_POINTER, 8),
+				     place_in_word(builder_of(s), address));
+	if (count == TYPE_UNKNOWN_COUNT || !count)
+		return layout_scalar(s, value_scalar_type(VT_POINTER, 8),
+				     place_missing(builder_of(s), VALUE_OPTIMIZED_OUT));
+	if (!ctype_size(element, &stride) || !stride || stride > UINT32_MAX)
+		return shape_missing(s, VALUE_UNSUPPORTED);
+
+	uint32_t kept = (uint32_t)MIN(count, MAX(s->limits.string / stride, 1));
+	bool is_together = place_address(builder_of(s), place, kept * stride, &address);
+	bool is_plain = ctype_kind(element) == CTYPE_SCALAR || kept > MAX_RICH_ELEMENTS;
+	const struct vtype *type =
+		is_together && is_plain ? NULL : each_element(s, element, place, stride, kept);
+
+	if (!type) {
+		type = as_laid_out(s, element, s->depth + 1);
+		if (type)
+			layout_scalar(s, &(struct vtype){ .size = kept * type->size }, place);
+		else
+			type = each_element(s, element, place, stride, kept);
+	}
+	if (!type)
+		return shape_missing(s, VALUE_TOO_LARGE);
+	return keep(s, (struct vtype){ VT_ARRAY, kept * type->size, .is_cut = kept < count,
+				       .count = kept, .element = type });
+}
+
+static bool has_member(const struct vtype_member *members, size_t n, const char *name)
+{
+	for (size_t i = 0; i < n; i++)
+		if (*members[i].name ? str_equal(members[i].name, name)
+				     : members[i].type->kind == VT_STRUCT &&
+					       has_member(members[i].type->members,
+							  members[i].type->count, name))
+			return true;
+	return false;
+}
+
+/* Inherited members show among the class's own, unless one of them would be hidden by that. */
+static const char *member_name(const struct type_member_list *members, size_t index,
+			       const struct vtype *type, const struct vtype_member *earlier,
+			       size_t n_earlier)
+{
+	const struct type_member *m = &members->at[index];
+	bool is_flat = m->is_base && type->kind == VT_STRUCT;
+
+	for (size_t i = 0; is_flat && i < members->n; i++)
+		is_flat = members->at[i].is_base || !members->at[i].name ||
+			  !has_member(type->members, type->count, members->at[i].name);
+	for (size_t i = 0; is_flat && i < type->count; i++)
+		is_flat = !*type->members[i].name ||
+			  !has_member(earlier, n_earlier, type->members[i].name);
+	if (is_flat)
+		return "";
+	return m->name ? m->name : type->kind == VT_STRUCT ? "" : "_";
+}
+
+const struct vtype *layout_tuple(struct shaper *s, const struct shape_part *parts, size_t n)
+{
+	struct vtype_member *out = arena_array(s->types, n, sizeof(*out));
+	uint32_t start = s->used;
+
+	s->depth++;
+	for (size_t i = 0; i < n; i++) {
+		out[i] = (struct vtype_member){ arena_strdup(s->types, parts[i].name),
+						.offset = s->used - start };
+		out[i].type = layout_object(s, parts[i].type, parts[i].place);
+	}
+	s->depth--;
+	return keep(s, (struct vtype){ VT_STRUCT, s->used - start, .count = (uint32_t)n,
+				       .members = out });
+}
+
+/* Which of the variants is the live one, counting from 0. */
+static node live_variant(struct builder *b, const struct type_variants *variants,
+			 struct place place)
+{
+	node index = builder_missing(b, VALUE_UNREADABLE);
+	uint64_t size;
+
+	if (variants->n == 1)
+		return builder_constant(b, 0);
+	if (!types_size(&variants->tag.type, &size) || !size || size > 8)
+		return builder_missing(b, VALUE_UNSUPPORTED);
+
+	unsigned bits = (unsigned)size * 8;
+	node tag = builder_extend(b, place_word(b, layout_member(b, place, &variants->tag), bits),
+				  bits, false);
+	for (size_t i = 0; i < variants->n; i++)
+		if (variants->at[i].is_default)
+			index = builder_constant(b, i);
+	for (size_t i = 0; i < variants->n; i++)
+		if (!variants->at[i].is_default)
+			index = builder_select(
+				b,
+				builder_with(b, OP_EQUAL, tag, bits_low(variants->at[i].tag, bits)),
+				builder_constant(b, i), index);
+	return index;
+}
+
+static void guard_steps(struct builder *b, size_t first, node is_live)
+{
+	for (size_t i = first; i < b->steps.n; i++) {
+		node *part = b->steps.at[i].kind == STEP_COPY ? &b->steps.at[i].op
+							      : &b->steps.at[i].address;
+
+		*part = builder_select(b, is_live, *part, builder_missing(b, VALUE_NOT_IN_SCOPE));
+	}
+}
+
+/* A Rust enum: the live variant's name, then the fields of each variant that has any. */
+static const struct vtype *shape_variants(struct shaper *s, const struct die *die,
+					  struct place place)
+{
+	struct builder *b = builder_of(s);
+	struct type_variants variants = { 0 };
+
+	if (!types_variants(die, b->arena, &variants) || variants.n > MAX_VARIANTS)
+		return shape_missing(s, VALUE_UNSUPPORTED);
+
+	struct vtype_enumerator *names = arena_array(s->types, variants.n, sizeof(*names));
+	struct vtype_member *out = arena_array(s->types, variants.n + 1, sizeof(*out));
+	struct vtype name_type = { VT_ENUM, 1, .count = (uint32_t)variants.n,
+				   .enumerators = names };
+	node live = live_variant(b, &variants, place);
+	uint32_t start = s->used, n = 1;
+
+	out[0] = (struct vtype_member){ "variant", layout_scalar(s, keep(s, name_type),
+								 place_in_word(b, live)) };
+	s->depth++;
+	for (size_t i = 0; i < variants.n; i++) {
+		const struct type_member *variant = &variants.at[i].member;
+		struct type_member_list fields = { 0 };
+		size_t first_step = b->steps.n;
+
+		names[i] = (struct vtype_enumerator){ arena_strdup(s->types, variant->name), i };
+		types_members(&variant->type, b->arena, &fields);
+		if (!fields.n)
+			continue;
+		out[n] = (struct vtype_member){ names[i].name, .offset = s->used - start };
+		out[n++].type = layout_object(s, ctype_from_die(variant->type),
+					      layout_member(b, place, variant));
+		guard_steps(b, first_step, builder_with(b, OP_EQUAL, live, i));
+	}
+	s->depth--;
+	return keep(s, (struct vtype){ VT_STRUCT, s->used - start, .count = n, .members = out });
+}
+
+static const struct vtype *shape_struct(struct shaper *s, struct ctype type, struct place place)
+{
+	struct builder *b = builder_of(s);
+	struct die die = types_complete(&type.die);
+	struct type_member_list members = { 0 };
+	uint32_t start = s->used, n = 0;
+
+	if (die_flag(&die, DW_AT_declaration))
+		return shape_missing(s, VALUE_UNSUPPORTED);
+	if (types_has_variants(&die))
+		return shape_variants(s, &die, place);
+	types_members(&die, b->arena, &members);
+	if (members.n > MAX_VISITS - s->visits)
+		return shape_missing(s, VALUE_TOO_LARGE);
+
+	struct vtype_member *out = arena_array(s->types, members.n, sizeof(*out));
+	uint32_t inner_string = s->limits.inner_string;
+	/* Only one of a union's members is real: the others' bytes must not be followed as
+	 * pointers. */
+	if (die.tag == DW_TAG_union_type)
+		s->limits.inner_string = 0;
+	s->depth++;
+	for (size_t i = 0; i < members.n; i++) {
+		uint32_t offset = s->used - start;
+		const struct vtype *member = layout_object(s, ctype_from_die(members.at[i].type),
+							   layout_member(b, place, &members.at[i]));
+
+		out[n] = (struct vtype_member){ arena_strdup(s->types, member_name(&members, i,
+										   member, out, n)),
+						member, offset };
+		n++;
+	}
+	s->depth--;
+	s->limits.inner_string = inner_string;
+	if (!n)
+		builder_copy(b, take(s, 1), 1, builder_constant(b, 0));
+	return keep(s, (struct vtype){ VT_STRUCT, s->used - start, .count = n, .members = out });
+}
+
+static const struct vtype *shape_number(struct shaper *s, struct ctype type, struct place place)
+{
+	const struct vtype *scalar = ctype_scalar(type, s->types);
+	uint64_t encoding, size;
+
+	if (scalar)
+		return layout_scalar(s, scalar, place);
+
+	struct die die = types_peel(&type.die);
+	if (die_number(&die, DW_AT_encoding, &encoding) && encoding == DW_ATE_complex_float &&
+	    ctype_size(type, &size) && (size == 8 || size == 16))
+		return layout_array(s, ctype_plain(VT_FLOAT, (unsigned)size / 2), place, 2);
+	return shape_missing(s, VALUE_UNSUPPORTED);
+}
+
+static const struct vtype *shape_declared_array(struct shaper *s, struct ctype type,
+						struct place place)
+{
+	struct builder *b = builder_of(s);
+	struct container elements = { ctype_target(type) };
+	uint64_t stride;
+
+	if (ctype_count(type) == TYPE_UNKNOWN_COUNT && !ctype_is_char(elements.element, false) &&
+	    ctype_size(elements.element, &stride) && place_address(b, place, 0, &elements.data)) {
+		elements.count = variable_array_count(s->locator, type);
+		if (!builder_status(b, elements.count) &&
+		    !builder_status(b, builder_peek(b, elements.data, 1)))
+			return shape_container(s, &elements);
+	}
+	return layout_array(s, elements.element, place, ctype_count(type));
+}
+
+/* An offset, or for a method two words. */
+static const struct vtype *shape_member_pointer(struct shaper *s, struct ctype type,
+						struct place place)
+{
+	uint64_t size;
+
+	if (types_peel(&type.die).tag != DW_TAG_ptr_to_member_type || !ctype_size(type, &size))
+		return shape_missing(s, VALUE_UNSUPPORTED);
+	return size > 8 ? layout_array(s, ctype_plain(VT_HEX, 8), place, 2)
+			: layout_scalar(s, value_scalar_type(VT_HEX, 8), place);
+}
+
+const struct vtype *layout_object(struct shaper *s, struct ctype type, struct place place)
+{
+	struct container container;
+
+	if (s->depth > MAX_DEPTH || s->parts > MAX_PARTS || ++s->visits > MAX_VISITS ||
+	    s->bytes_read >= s->limits.aggregate)
+		return shape_missing(s, VALUE_TOO_LARGE);
+
+	switch (ctype_kind(type)) {
+	case CTYPE_SCALAR:
+		return shape_number(s, type, place);
+	case CTYPE_ARRAY:
+		return shape_declared_array(s, type, place);
+	case CTYPE_REFERENCE:
+		if (s->depth || ctype_kind(ctype_target(type)) == CTYPE_REFERENCE)
+			break;
+		return layout_object(s, ctype_target(type), layout_pointee(s->locator, place));
+	case CTYPE_POINTER:
+		if (ctype_is_char(ctype_target(type), false))
+			return layout_string(s, place, true);
+		if (ctype_kind(ctype_target(type)) == CTYPE_FUNCTION)
+			return shape_function(s, place);
+		break;
+	case CTYPE_STRUCT:
+		if (container_open(builder_of(s), type, place, &container))
+			return shape_container(s, &container);
+		return shape_struct(s, type, place);
+	default:
+		return shape_member_pointer(s, type, place);
+	}
+	return layout_scalar(s, value_scalar_type(VT_POINTER, 8), place);
+}

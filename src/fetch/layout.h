@@ -1,0 +1,50 @@
+/* layout.h - turns an object, given its type and place, into a value's type and the steps that
+ * fill it. Members lie one after another in the value, since a string takes more room there than
+ * its pointer does in the program. */
+#pragma once
+
+#include "fetch/ctype.h"
+#include "fetch/variable.h"
+
+/* In bytes. What is longer is cut, or marked. */
+struct shape_limits {
+	uint32_t string;       /* arrays too */
+	uint32_t inner_string; /* one inside a struct or array; with 0, only its pointer is shown */
+	uint32_t aggregate;
+	bool has_stand_ins; /* see struct builder */
+};
+
+struct shaper {
+	struct locator *locator;
+	struct arena *types; /* owns the types that are made */
+	struct shape_limits limits;
+	uint32_t used; /* of the value's bytes */
+	uint32_t bytes_read;
+	unsigned depth, parts;
+	unsigned visits; /* unlike `parts`, never taken back */
+	bool is_in_sequence;
+};
+
+const struct vtype *layout_object(struct shaper *s, struct ctype type, struct place place);
+
+struct shape_part {
+	const char *name;
+	struct ctype type;
+	struct place place;
+};
+
+/* Separate objects as the members of one struct. */
+const struct vtype *layout_tuple(struct shaper *s, const struct shape_part *parts, size_t n);
+
+/* These force a view of it, as :TYPE does. */
+const struct vtype *layout_scalar(struct shaper *s, const struct vtype *type, struct place place);
+const struct vtype *layout_string(struct shaper *s, struct place pointer, bool or_pointer);
+const struct vtype *layout_text(struct shaper *s, struct place place, uint64_t size);
+const struct vtype *layout_array(struct shaper *s, struct ctype element, struct place place,
+				 uint64_t count);
+
+/* What a pointer in `place` points to, even if the pointer itself was optimised away. */
+struct place layout_pointee(struct locator *l, struct place place);
+
+/* A member's place; a bit field's is its value, extended to a word. */
+struct place layout_member(struct builder *b, struct place whole, const struct type_member *member);

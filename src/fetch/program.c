@@ -1,0 +1,250 @@
+#include "fetch/program.h"
+
+#include <inttypes.h>
+
+#define MAX_FETCH_BYTES 3072
+
+static double real_of(uint64_t bits)
+{
+	double real;
+
+	memcpy(&real, &bits, sizeof(real));
+	return real;
+}
+
+static uint64_t bits_of(double real)
+{
+	return load_le(&real, sizeof(real));
+}
+
+static bool compute_real(enum op_code code, uint64_t a, uint64_t b, uint64_t *result)
+{
+	double x = real_of(a), y = real_of(b);
+	float narrow;
+
+	switch (code) {
+	case OP_REAL_ADD:
+		*result = bits_of(x + y);
+		return true;
+	case OP_REAL_SUB:
+		*result = bits_of(x - y);
+		return true;
+	case OP_REAL_MUL:
+		*result = bits_of(x * y);
+		return true;
+	case OP_REAL_DIV:
+		*result = bits_of(x / y);
+		return true;
+	case OP_REAL_EQUAL:
+		*result = x == y;
+		return true;
+	case OP_REAL_LESS:
+		*result = x < y;
+		return true;
+	case OP_REAL_WIDEN:
+		memcpy(&narrow, &a, sizeof(narrow));
+		*result = bits_of(narrow);
+		return true;
+	case OP_REAL_NARROW:
+		narrow = (float)x;
+		*result = load_le(&narrow, sizeof(narrow));
+		return true;
+	case OP_REAL_FROM_SIGNED:
+		*result = bits_of((double)(int64_t)a);
+		return true;
+	case OP_REAL_FROM_UNSIGNED:
+		*result = bits_of((double)a);
+		return true;
+	case OP_REAL_TO_INTEGER:
+		if (!(x >= -0x1p63 && x < 0x1p64))
+			return false;
+		*result = x < 0 ? (uint64_t)(int64_t)x : (uint64_t)x;
+		return true;
+	default:
+		return false;
+	}
+}
+
+static bool divide(enum op_code code, uint64_t a, uint64_t b, uint64_t *result)
+{
+	if (!b)
+		return false;
+	if (code == OP_DIV_UNSIGNED || code == OP_MOD_UNSIGNED)
+		*result = code == OP_DIV_UNSIGNED ? a / b : a % b;
+	else if (b == UINT64_MAX) /* the least number over -1 would trap */
+		*result = code == OP_DIV ? -a : 0;
+	else
+		*result = (uint64_t)(code == OP_DIV ? (int64_t)a / (int64_t)b
+						    : (int64_t)a % (int64_t)b);
+	return true;
+}
+
+bool program_compute(enum op_code code, uint64_t a, uint64_t b, uint64_t number, uint64_t *result)
+{
+	switch (code) {
+	case OP_CONSTANT:
+		*result = number;
+		return true;
+	case OP_ADD:
+		*result = a + b;
+		return true;
+	case OP_SUB:
+		*result = a - b;
+		return true;
+	case OP_MUL:
+		*result = a * b;
+		return true;
+	case OP_MUL_HIGH:
+		*result = (uint64_t)((unsigned __int128)a * b >> 64);
+		return true;
+	case OP_DIV:
+	case OP_DIV_UNSIGNED:
+	case OP_MOD:
+	case OP_MOD_UNSIGNED:
+		return divide(code, a, b, result);
+	case OP_AND:
+		*result = a & b;
+		return true;
+	case OP_OR:
+		*result = a | b;
+		return true;
+	case OP_XOR:
+		*result = a ^ b;
+		return true;
+	case OP_SHIFT_LEFT:
+		*result = b < 64 ? a << b : 0;
+		return true;
+	case OP_SHIFT_RIGHT:
+		*result = b < 64 ? a >> b : 0;
+		return true;
+	case OP_SHIFT_RIGHT_SIGNED:
+		*result = (uint64_t)((int64_t)a >> MIN(b, 63));
+		return true;
+	case OP_EQUAL:
+		*result = a == b;
+		return true;
+	case OP_LESS:
+		*result = (int64_t)a < (int64_t)b;
+		return true;
+	case OP_LESS_UNSIGNED:
+		*result = a < b;
+		return true;
+	case OP_SIGN_EXTEND:
+		*result = (uint64_t)bits_signed(a, (unsigned)number);
+		return true;
+	case OP_ZERO_EXTEND:
+		*result = bits_low(a, (unsigned)number);
+		return true;
+	default:
+		return compute_real(code, a, b, result);
+	}
+}
+
+bool program_fetch_is_sound(const struct fetch *f, const struct arch *arch)
+{
+	if (f->root > FETCH_ABSOLUTE || f->depth > FETCH_MAX_DEPTH || !f->size ||
+	    f->size > MAX_FETCH_BYTES)
+		return false;
+	return f->root != FETCH_REGISTER || (arch->reg_name(f->reg) && (f->depth || f->size <= 8));
+}
+
+static bool is_earlier(uint32_t operand, size_t limit)
+{
+	return operand == PROGRAM_NONE || operand < limit;
+}
+
+static bool op_is_sound(const struct program *p, size_t index)
+{
+	const struct op *op = &p->ops[index];
+
+	if (op->code >= OP_CODE_COUNT || !is_earlier(op->a, index) || !is_earlier(op->b, index) ||
+	    !is_earlier(op->c, index))
+		return false;
+	if (op->code == OP_MISSING)
+		return op->number != VALUE_OK && op->number < VALUE_STATUS_COUNT;
+	if (op->code != OP_READ && op->code != OP_PEEK)
+		return true;
+	return op->fetch < p->n_fetches && op->number <= p->fetches[op->fetch].size &&
+	       op->size <= p->fetches[op->fetch].size - op->number;
+}
+
+static bool step_is_sound(const struct program *p, const struct step *step, uint32_t value_size)
+{
+	if (step->offset > value_size || step->size > value_size - step->offset)
+		return false;
+
+	const struct op *op = step->op < p->n_ops ? &p->ops[step->op] : NULL;
+	/* What a choice holds is checked at each hit. */
+	bool needs_no_room = op && (op->code == OP_MISSING || op->code == OP_SELECT);
+	uint32_t readable = op && (op->code == OP_READ || op->code == OP_PEEK) ? op->size : 0;
+	bool has_head = step->size >= sizeof(struct value_head) && step->address < p->n_ops;
+	uint32_t room = step->size - (uint32_t)sizeof(struct value_head);
+
+	switch (step->kind) {
+	case STEP_COPY:
+		return op && (needs_no_room || step->size <= MAX(readable, 8));
+	case STEP_STRING:
+		return has_head && (needs_no_room || readable > room);
+	case STEP_SEQUENCE:
+		return has_head && op && (needs_no_room || readable >= room) &&
+		       step->count < p->n_ops && step->stride;
+	case STEP_LENGTH:
+		return has_head && step->count < p->n_ops && step->stride;
+	case STEP_CODE:
+		return has_head;
+	case STEP_COMM:
+		return true;
+	default:
+		return false;
+	}
+}
+
+bool program_is_sound(const struct program *p, const struct arch *arch)
+{
+	for (size_t i = 0; i < p->n_fetches; i++)
+		if (!program_fetch_is_sound(&p->fetches[i], arch) || p->fetches[i].size % 8)
+			return false;
+	for (size_t i = 0; i < p->n_ops; i++)
+		if (!op_is_sound(p, i))
+			return false;
+	for (size_t i = 0; i < p->n_fields; i++) {
+		const struct program_value *v = &p->values[i];
+
+		if (v->first_step > p->n_steps || v->n_steps > p->n_steps - v->first_step ||
+		    v->never >= VALUE_STATUS_COUNT ||
+		    (v->direct.exists && !program_fetch_is_sound(&v->direct.fetch, arch)))
+			return false;
+		for (size_t j = 0; j < v->n_steps; j++)
+			if (!step_is_sound(p, &p->steps[v->first_step + j],
+					   p->fields[i].type->size))
+				return false;
+	}
+	return true;
+}
+
+bool program_needs_entry(const struct program *p)
+{
+	for (size_t i = 0; i < p->n_fetches; i++)
+		if (p->fetches[i].at_entry)
+			return true;
+	return false;
+}
+
+void program_print_fetch(struct out *o, const struct fetch *f, const struct arch *arch,
+			 uint64_t file_shift, uint32_t skip)
+{
+	uint64_t address = f->address + (f->depth ? 0 : skip);
+
+	for (size_t i = f->depth; i--;)
+		out_printf(o, "%+" PRId64 "(",
+			   (int64_t)f->offsets[i] + (i + 1 == f->depth ? skip : 0));
+	if (f->root == FETCH_REGISTER)
+		out_printf(o, "%%%s", arch->reg_name(f->reg));
+	else if (f->root == FETCH_ABSOLUTE)
+		out_printf(o, "@0x%" PRIx64, address);
+	else if (address >= file_shift)
+		out_printf(o, "@+0x%" PRIx64, address - file_shift);
+	else
+		out_printf(o, "@+-0x%" PRIx64, file_shift - address);
+	out_repeat(o, ')', f->depth);
+}

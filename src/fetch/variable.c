@@ -1,0 +1,792 @@
+#include "fetch/variable.h"
+
+#include "base/cursor.h"
+#include "code/address.h"
+#include "dwarf/scopes.h"
+#include "dwarf/types.h"
+#include "fetch/convention.h"
+#include "fetch/dwarf_location.h"
+
+/* Where a variable is at one address of a function. */
+
+#define MAX_SLOT_BYTES 64
+
+static struct builder *builder_of(const struct locator *l)
+{
+	return l->evaluator.builder;
+}
+
+static const struct die *function_of(const struct locator *l)
+{
+	return &l->site->scopes.at[0];
+}
+
+static const struct prologue *prologue_of(struct locator *l)
+{
+	if (!l->has_prologue)
+		l->prologue = prologue_read(l->body, function_of(l), l->body->entry,
+					    builder_of(l)->arena);
+	l->has_prologue = true;
+	return &l->prologue;
+}
+
+static bool is_single(const struct location_list *list)
+{
+	return list->n == 1 && list->at[0].range.start == 0 && list->at[0].range.end == UINT64_MAX;
+}
+
+/* As in gdb, an empty range at a function's entry says where an argument arrives. */
+static const struct location *location_at(const struct locator *l, const struct location_list *list)
+{
+	for (size_t i = 0; i < list->n; i++) {
+		struct range range = list->at[i].range;
+
+		if (range.start <= l->vaddr && l->vaddr < range.end)
+			return &list->at[i];
+		if (range.start == range.end && range.start == l->vaddr &&
+		    l->vaddr == l->body->entry)
+			return &list->at[i];
+	}
+	return NULL;
+}
+
+static bool cfa_rule_at(const struct locator *l, uint64_t vaddr, struct frame_rule *rule)
+{
+	const struct arch *arch = l->site->module->elf->arch;
+	struct frame_row row;
+
+	if (cfi_find(module_frames(l->site->module), vaddr, &row))
+		*rule = row.cfa;
+	else if (vaddr == l->body->entry)
+		*rule = (struct frame_rule){ FRAME_IN_REGISTER, arch->sp, arch->entry_cfa_offset };
+	else
+		return false;
+	return true;
+}
+
+node variable_cfa(struct locator *l)
+{
+	struct builder *b = builder_of(l);
+	struct frame_rule rule;
+	node cfa;
+
+	if (!cfa_rule_at(l, l->vaddr, &rule))
+		return builder_missing(b, VALUE_UNSUPPORTED);
+	if (rule.kind == FRAME_IN_REGISTER)
+		cfa = builder_with(b, OP_ADD, builder_register(b, rule.reg), (uint64_t)rule.offset);
+	else
+		cfa = dwarf_location_word(&l->evaluator, rule.expression, NULL);
+	builder_mark_frame(b, cfa);
+	return cfa;
+}
+
+static node cfa(struct evaluator *ev)
+{
+	return variable_cfa((struct locator *)ev);
+}
+
+static const struct location *frame_base_of(struct locator *l, struct location_list *list)
+{
+	if (!l->site->scopes.n)
+		return NULL;
+	ranges_locations(function_of(l), DW_AT_frame_base, builder_of(l)->arena, list);
+	return location_at(l, list);
+}
+
+static unsigned lone_register(struct bytes expression)
+{
+	unsigned reg = expression.n == 1 ? expression.at[0] - (unsigned)DW_OP_reg0 : ARCH_NO_REG;
+
+	return reg < 32 ? reg : ARCH_NO_REG;
+}
+
+static bool is_frameless(const struct locator *l)
+{
+	struct frame_row row;
+
+	return cfi_find(module_frames(l->site->module), l->body->entry, &row) &&
+	       row.end >= row.function_end;
+}
+
+/* Whether `reg`, which is named as the frame's base for the whole function, has that value here.
+ * It has not before the prologue is through, nor in an epilogue. */
+static bool frame_is_up(struct locator *l, unsigned reg)
+{
+	const struct arch *arch = l->site->module->elf->arch;
+	struct frame_rule here, in_body;
+
+	if (!cfa_rule_at(l, l->vaddr, &here) || !cfa_rule_at(l, prologue_of(l)->end, &in_body))
+		return l->vaddr >= prologue_of(l)->end || l->vaddr < l->body->entry;
+	if (here.kind != FRAME_IN_REGISTER || here.reg != arch->sp)
+		return here.reg == reg || l->vaddr >= prologue_of(l)->end ||
+		       l->vaddr < l->body->entry;
+	if (reg != arch->sp || in_body.kind != FRAME_IN_REGISTER || in_body.reg != arch->sp)
+		return false;
+	if (here.offset != arch->entry_cfa_offset)
+		return here.offset >= in_body.offset;
+
+	/* With no frame yet: right only in a function that never makes one. */
+	return is_frameless(l);
+}
+
+static node frame_base(struct evaluator *ev)
+{
+	struct locator *l = (struct locator *)ev;
+	struct location_list list = { 0 };
+	const struct location *base = frame_base_of(l, &list);
+	struct frame_rule in_body;
+
+	if (!base)
+		return builder_missing(ev->builder, VALUE_OPTIMIZED_OUT);
+
+	unsigned reg = is_single(&list) ? lone_register(base->expression) : ARCH_NO_REG;
+	if (reg != ARCH_NO_REG && !frame_is_up(l, reg)) {
+		/* The CFA holds everywhere, and the base lies a fixed way below it. */
+		if (prologue_of(l)->end == l->body->entry ||
+		    !cfa_rule_at(l, prologue_of(l)->end, &in_body) ||
+		    in_body.kind != FRAME_IN_REGISTER || in_body.reg != reg ||
+		    in_body.offset == l->site->module->elf->arch->entry_cfa_offset)
+			return builder_missing(ev->builder, VALUE_NOT_STORED_YET);
+		return builder_with(ev->builder, OP_SUB, variable_cfa(l), (uint64_t)in_body.offset);
+	}
+
+	node word = dwarf_location_word(ev, base->expression, base->unit);
+	builder_mark_frame(ev->builder, word);
+	return word;
+}
+
+static node variable_word(struct evaluator *ev, const struct die *variable)
+{
+	struct die type = types_of(variable);
+	uint64_t size;
+
+	if (!types_size(&type, &size) || !size || size > 8)
+		return builder_missing(ev->builder, VALUE_UNSUPPORTED);
+
+	node word = place_word(ev->builder, variable_locate((struct locator *)ev, variable),
+			       (unsigned)size * 8);
+	return builder_extend(ev->builder, word, (unsigned)size * 8, types_is_signed(&type));
+}
+
+static bool bound_of(struct ctype array, struct attr *bound)
+{
+	struct die die = types_peel(&array.die), subrange;
+	unsigned dimension = 0;
+
+	DIE_EACH_CHILD(subrange, &die)
+	if (dimension++ == array.dimension)
+		return die_attr(&subrange, DW_AT_count, bound) ||
+		       die_attr(&subrange, DW_AT_upper_bound, bound);
+	return false;
+}
+
+node variable_array_count(struct locator *l, struct ctype array)
+{
+	struct builder *b = builder_of(l);
+	struct die holder;
+	struct attr bound;
+	node word;
+
+	if (ctype_count(array) != TYPE_UNKNOWN_COUNT)
+		return builder_constant(b, ctype_count(array));
+	if (!bound_of(array, &bound))
+		return builder_missing(b, VALUE_OPTIMIZED_OUT);
+	if (bound.class == ATTR_BLOCK)
+		word = dwarf_location_word(&l->evaluator, bound.block, bound.unit);
+	else if (bound.class == ATTR_REFERENCE && die_follow(&bound, &holder))
+		word = variable_word(&l->evaluator, &holder);
+	else
+		return builder_missing(b, VALUE_OPTIMIZED_OUT);
+	return builder_with(b, OP_ADD, word, bound.name == DW_AT_upper_bound);
+}
+
+node variable_size(struct locator *l, struct ctype type)
+{
+	struct builder *b = builder_of(l);
+	node count = builder_constant(b, 1);
+	uint64_t size;
+
+	for (unsigned depth = 0; !ctype_size(type, &size); depth++, type = ctype_target(type)) {
+		if (ctype_kind(type) != CTYPE_ARRAY || depth == TYPE_MAX_DIMENSIONS)
+			return builder_missing(b, VALUE_UNSUPPORTED);
+		count = builder_binary(b, OP_MUL, variable_array_count(l, type), count);
+	}
+	return builder_with(b, OP_MUL, count, size);
+}
+
+static node dropped_argument(struct evaluator *ev, const struct die *parameter)
+{
+	struct locator *l = (struct locator *)ev;
+	bool was_at_entry = ev->builder->at_entry;
+
+	if (ev->entry == ENTRY_UNKNOWN || !l->site->scopes.n)
+		return builder_missing(ev->builder, VALUE_OPTIMIZED_OUT);
+	ev->builder->at_entry |= ev->entry == ENTRY_BY_COMPANION;
+	node word = passed_argument(ev, l->site->module, function_of(l), parameter);
+	ev->builder->at_entry = was_at_entry;
+	ev->fuel /= 2;
+	return word;
+}
+
+void variable_offer_stand_ins(struct locator *l)
+{
+	struct builder *b = builder_of(l);
+	struct frame_row row;
+
+	if (l->evaluator.entry != ENTRY_BY_COMPANION ||
+	    !cfi_find(module_frames(l->site->module), l->vaddr, &row))
+		return;
+	for (unsigned reg = 0; reg < ARCH_MAX_REGS && b->n_stand_ins < BUILD_MAX_STAND_INS; reg++) {
+		if (!(b->elf->arch->callee_saved >> reg & 1) || reg == b->elf->arch->sp)
+			continue;
+		node word = builder_register(b, reg);
+		if (row.regs[reg].kind == FRAME_AT_OFFSET)
+			word = builder_read(b,
+					    builder_with(b, OP_ADD, variable_cfa(l),
+							 (uint64_t)row.regs[reg].offset),
+					    8);
+		if (!builder_status(b, word))
+			b->stand_ins[b->n_stand_ins++] = word;
+	}
+	b->callers_stack = variable_cfa(l);
+}
+
+static node variable_address(struct evaluator *ev, uint64_t vaddr);
+
+void variable_init(struct locator *l, struct builder *b, const struct site *site,
+		   const struct body *body, uint64_t vaddr)
+{
+	const struct body_insn *first = body_insn_at(body, body->entry);
+
+	*l = (struct locator){ { b, frame_base, cfa, variable_address, variable_word, ENTRY_UNKNOWN,
+				 dropped_argument },
+			       site,
+			       body,
+			       vaddr };
+	/* A loop back to the first instruction would pass for a new call, with other registers. */
+	if (site->is_entry && vaddr == site->vaddr)
+		l->evaluator.entry = ENTRY_IS_NOW;
+	else if (first && !first->is_target && !first->insn.unprobeable && !site->is_go)
+		l->evaluator.entry = ENTRY_BY_COMPANION;
+}
+
+bool variable_is_plain(struct locator *l)
+{
+	struct arena *a = builder_of(l)->arena;
+	const struct arch *arch = l->site->module->elf->arch;
+	const char *producer = function_of(l)->unit->producer, *level = strstr(producer, " -O");
+	bool describes_calls = die_flag(function_of(l), DW_AT_call_all_calls) ||
+			       die_flag(function_of(l), DW_AT_GNU_all_call_sites);
+	struct die_list variables = { 0 };
+
+	/* The last level on the command line is the one that counts. */
+	while (level && strstr(level + 1, " -O"))
+		level = strstr(level + 1, " -O");
+	if (l->style != STYLE_UNKNOWN)
+		return l->style == STYLE_PLAIN;
+
+	/* gcc records its options. Others say that they optimised by describing the calls. */
+	bool is_plain = (!level || level[3] == '0') && !l->site->is_go &&
+			(str_starts(producer, "GNU") || !describes_calls);
+	scopes_variables(function_of(l), a, &variables);
+	for (size_t i = 0; is_plain && i < variables.n; i++) {
+		struct location_list list = { 0 };
+
+		if (!ranges_locations(&variables.at[i], DW_AT_location, a, &list))
+			continue;
+		unsigned reg = is_single(&list) ? lone_register(list.at[0].expression) : arch->sp;
+		is_plain =
+			is_single(&list) && (reg == ARCH_NO_REG || arch->callee_saved >> reg & 1);
+	}
+	l->style = is_plain ? STYLE_PLAIN : STYLE_OPTIMISED;
+	return is_plain;
+}
+
+/* The slot that an expression starts from, if it is in the function's own frame. */
+static bool own_slot_of(struct locator *l, struct bytes expression, struct slot *slot,
+			bool *is_whole)
+{
+	const struct arch *arch = l->site->module->elf->arch;
+	struct cursor c = cursor_at(expression, 0);
+	unsigned code = cursor_u8(&c);
+	struct location_list list = { 0 };
+	struct frame_rule in_body;
+
+	*slot = (struct slot){ (uint8_t)(code - DW_OP_breg0), cursor_sleb(&c) };
+	*is_whole = !cursor_left(&c);
+	if (code == DW_OP_fbreg) {
+		const struct location *base = frame_base_of(l, &list);
+
+		if (!base)
+			return false;
+		/* Any other base is the CFA, or in old DWARF a list that follows it. */
+		slot->base =
+			(uint8_t)(is_single(&list) ? lone_register(base->expression) : ARCH_NO_REG);
+	} else if (code < DW_OP_breg0 || code > DW_OP_breg0 + 31u ||
+		   !(arch->callee_saved >> slot->base & 1)) {
+		return false;
+	}
+	if (slot->base == ARCH_NO_REG)
+		return slot->offset < 0;
+	return !cfa_rule_at(l, prologue_of(l)->end, &in_body) ||
+	       in_body.kind != FRAME_IN_REGISTER || in_body.reg != slot->base ||
+	       slot->offset < in_body.offset ||
+	       (prologue_of(l)->end == l->body->entry && !is_frameless(l));
+}
+
+/* What the slot is about to hold, from the registers that will be stored there. Gives the address
+ * after the last of those stores, or 0 if none was found. */
+static uint64_t trace_stores(struct locator *l, const struct prologue *p, struct slot slot,
+			     uint64_t size, struct place *coming)
+{
+	struct builder *b = builder_of(l);
+	uint64_t stored_at = 0;
+
+	for (int64_t byte = 0; (uint64_t)byte < MIN(size, MAX_SLOT_BYTES);) {
+		struct place source = place_missing(b, VALUE_NOT_STORED_YET);
+		int64_t length = 1, offset;
+
+		for (size_t i = 0; i < p->stores.n; i++) {
+			const struct prologue_store *store = &p->stores.at[i];
+			struct slot here = { slot.base,
+					     (int64_t)((uint64_t)slot.offset + (uint64_t)byte) };
+
+			if (!prologue_store_hits(store, here, 1, &offset))
+				continue;
+			if (store->entry_reg != ARCH_NO_REG)
+				source = place_after(
+					b, place_in_word(b, builder_register(b, store->entry_reg)),
+					(uint64_t)-offset * 8);
+			length = store->size + offset;
+			stored_at = MAX(stored_at, store->next);
+			break;
+		}
+		place_append(b, coming, source, (uint64_t)length * 8);
+		byte += length;
+	}
+	place_append(b, coming, place_missing(b, VALUE_NOT_STORED_YET), PLACE_UNBOUNDED);
+	return stored_at;
+}
+
+static bool is_before(const struct locator *l, uint64_t vaddr)
+{
+	return l->vaddr >= l->body->entry && l->vaddr < vaddr;
+}
+
+static void propose(struct locator *l, uint64_t vaddr)
+{
+	const struct prologue *p = prologue_of(l);
+
+	if (vaddr > p->last_in_step && !(vaddr == p->end && p->end_is_in_step))
+		vaddr = p->last_in_step;
+	l->better_vaddr = MAX(l->better_vaddr, vaddr);
+}
+
+/* Whether a variable with one location for its whole life has yet to be put there. If so,
+ * `instead` is the best that can be said of it. */
+static bool is_not_stored(struct locator *l, const struct die *variable, struct bytes expression,
+			  struct place *instead)
+{
+	struct builder *b = builder_of(l);
+	struct die type = types_of(variable), owner;
+	bool is_parameter = variable->tag == DW_TAG_formal_parameter, is_whole = false;
+	bool is_inlined = die_parent(variable, &owner) && owner.tag == DW_TAG_inlined_subroutine;
+	unsigned reg = lone_register(expression);
+	struct place coming = { 0 };
+	uint64_t size = 8, stored_at = 0;
+	struct slot slot;
+
+	*instead = place_missing(b, VALUE_NOT_STORED_YET);
+	if (reg != ARCH_NO_REG ? !(b->elf->arch->callee_saved >> reg & 1) || l->site->is_go
+			       : !own_slot_of(l, expression, &slot, &is_whole))
+		return false;
+	if (is_whole)
+		types_size(&type, &size);
+	bool is_outside = reg == ARCH_NO_REG && slot.base == ARCH_NO_REG &&
+			  prologue_is_ahead(l->body, l->vaddr, slot.offset, b->arena);
+
+	if (is_parameter && reg == ARCH_NO_REG && is_inlined && l->site->is_inlined &&
+	    !variable_is_plain(l)) {
+		struct prologue p = prologue_read(l->body, function_of(l), l->vaddr, b->arena);
+
+		stored_at = trace_stores(l, &p, slot, size, &coming);
+		return is_outside || (stored_at && stored_at <= p.last_in_step);
+	}
+	if (is_parameter && reg == ARCH_NO_REG && !is_inlined)
+		stored_at = trace_stores(l, prologue_of(l), slot, size, &coming);
+	if (stored_at && is_whole && l->evaluator.entry == ENTRY_IS_NOW)
+		*instead = coming;
+
+	uint64_t end = prologue_of(l)->end;
+	if (variable_is_plain(l)) {
+		propose(l, end);
+		return is_before(l, stored_at && is_whole && size <= 8 ? MIN(stored_at, end) : end);
+	}
+	if (stored_at)
+		propose(l, stored_at);
+	/* With no store in sight, only an address that the user chose gets gdb's trust. */
+	return is_outside || is_before(l, stored_at ? stored_at : end) ||
+	       (!stored_at && l->site->is_entry);
+}
+
+static struct place constant_place(struct builder *b, const struct attr *constant,
+				   const struct die *variable)
+{
+	struct bytes bytes = constant->block;
+	struct place place = { 0 };
+
+	if (constant->class == ATTR_STRING)
+		bytes = (struct bytes){ (const uint8_t *)constant->string,
+					strlen(constant->string) + 1 };
+	if (constant->class == ATTR_STRING || constant->class == ATTR_BLOCK)
+		return place_of(b, (struct piece){ PIECE_BYTES, bytes.n * 8, .bytes = bytes });
+	if (constant->class == ATTR_ADDRESS)
+		return place_in_word(b, builder_address(b, constant->number));
+	if (constant->class != ATTR_CONSTANT && constant->class != ATTR_FLAG)
+		return place_missing(b, VALUE_UNSUPPORTED);
+
+	struct die type = types_of(variable);
+	bool is_negative = (int64_t)constant->number < 0 && !constant->size &&
+			   constant->form != DW_FORM_udata && types_is_signed(&type);
+	place_append(b, &place, place_in_word(b, builder_constant(b, constant->number)), 64);
+	place_append(b, &place, place_in_word(b, builder_constant(b, is_negative ? UINT64_MAX : 0)),
+		     64);
+	return place;
+}
+
+static bool is_call_out(const struct body *body, const struct insn *insn)
+{
+	return insn->kind == INSN_INDIRECT_CALL ||
+	       (insn->kind == INSN_CALL && address_is_plt(body->module, insn->target));
+}
+
+static bool has_frame_pointer(struct locator *l)
+{
+	struct frame_rule in_body;
+
+	return cfa_rule_at(l, prologue_of(l)->end, &in_body) &&
+	       in_body.reg == l->site->module->elf->arch->fp;
+}
+
+/* Whether every caller passes all arguments by the convention. Optimising, clang passes junk for
+ * an unused one, and either compiler may rearrange those of a function that is not exported. */
+static bool keeps_convention(struct locator *l)
+{
+	const struct dwarf_unit *unit = function_of(l)->unit;
+	const struct symbol *symbol = address_symbol(l->site->module, l->body->entry);
+
+	if (!str_starts(unit->producer, "GNU"))
+		return strstr(unit->producer, "clang version") && unit->language != DW_LANG_Rust &&
+		       variable_is_plain(l) && has_frame_pointer(l);
+	return symbol && symbol->vaddr == l->body->entry && !strchr(symbol->name, '.') &&
+	       (symbol->is_global || variable_is_plain(l));
+}
+
+/* The register that the convention passes a one-word parameter in, or ARCH_NO_REG. */
+static unsigned arrival_register(struct locator *l, const struct die *variable)
+{
+	struct builder *b = builder_of(l);
+	struct place passed;
+
+	if (!convention_parameter(b, function_of(l), variable, &passed) || passed.n != 1)
+		return ARCH_NO_REG;
+	return b->nodes.at[passed.at->word].chain.reg;
+}
+
+/* gcc can give up tracking a function's variables, and then names one register for each one's
+ * whole life. That shows where the register cannot outlive a call, or is not the one passed. */
+static bool is_untracked(struct locator *l)
+{
+	struct builder *b = builder_of(l);
+	struct die_list variables = { 0 };
+	bool has_scratch = false, is_misplaced = false;
+
+	if (l->knows_tracking || !str_starts(function_of(l)->unit->producer, "GNU"))
+		return l->is_untracked;
+	l->knows_tracking = true;
+	scopes_variables(function_of(l), b->arena, &variables);
+	for (size_t i = 0; i < variables.n; i++) {
+		struct location_list list = { 0 };
+
+		if (!ranges_locations(&variables.at[i], DW_AT_location, b->arena, &list))
+			continue;
+		if (!is_single(&list))
+			return false;
+
+		unsigned reg = lone_register(list.at[0].expression);
+		if (reg == ARCH_NO_REG || b->elf->arch->callee_saved >> reg & 1)
+			continue;
+		unsigned arrival = arrival_register(l, &variables.at[i]);
+		has_scratch = true;
+		is_misplaced |= arrival != ARCH_NO_REG && arrival != reg && keeps_convention(l);
+	}
+	l->is_untracked = is_misplaced;
+	for (size_t i = 0; has_scratch && i + 1 < l->body->n; i++)
+		l->is_untracked |= is_call_out(l->body, &l->body->at[i].insn);
+	return l->is_untracked;
+}
+
+/* At a call's start, the convention knows a parameter that the debug info does not. */
+static struct place or_as_passed(struct locator *l, const struct die *variable, struct place place)
+{
+	struct builder *b = builder_of(l);
+	struct place passed;
+
+	if (variable->tag != DW_TAG_formal_parameter || l->evaluator.entry != ENTRY_IS_NOW ||
+	    l->site->scopes.n != 1 || !builder_status(b, place_word(b, place, 8)) ||
+	    !keeps_convention(l) || !convention_parameter(b, function_of(l), variable, &passed))
+		return place;
+	return passed;
+}
+
+static bool is_stack_argument(struct locator *l, struct bytes expression)
+{
+	bool is_whole = false;
+	struct slot slot;
+
+	return l->site->scopes.n && expression.n && expression.at[0] == DW_OP_fbreg &&
+	       !own_slot_of(l, expression, &slot, &is_whole) && is_whole;
+}
+
+static struct place variable_declared(struct locator *l, const struct die *variable);
+
+static struct place described_place(struct locator *l, const struct die *variable)
+{
+	struct builder *b = builder_of(l);
+	struct location_list list = { 0 };
+	struct attr constant;
+	struct place instead;
+
+	if (!ranges_locations(variable, DW_AT_location, b->arena, &list) || !list.n) {
+		if (die_attr(variable, DW_AT_const_value, &constant))
+			return constant_place(b, &constant, variable);
+		return die_flag(variable, DW_AT_declaration)
+			       ? variable_declared(l, variable)
+			       : place_missing(b, VALUE_OPTIMIZED_OUT);
+	}
+
+	const struct location *location = location_at(l, &list);
+	if (!location)
+		return place_missing(b, VALUE_OPTIMIZED_OUT);
+	unsigned reg = lone_register(location->expression);
+	if (is_single(&list) && l->site->scopes.n && reg != ARCH_NO_REG && is_untracked(l) &&
+	    (arrival_register(l, variable) != reg ||
+	     !prologue_keeps(l->body, l->vaddr, reg, b->arena)))
+		return place_missing(b, VALUE_OPTIMIZED_OUT);
+	if (is_single(&list) && l->site->scopes.n &&
+	    is_not_stored(l, variable, location->expression, &instead))
+		return instead;
+
+	struct place place =
+		dwarf_location_place(&l->evaluator, location->expression, location->unit);
+	if (l->site->is_go && place.n > 1)
+		return convention_go_pieces(b, variable, place);
+	return is_stack_argument(l, location->expression)
+		       ? convention_stack_argument(b, variable, place)
+		       : place;
+}
+
+struct place variable_locate(struct locator *l, const struct die *variable)
+{
+	return or_as_passed(l, variable, described_place(l, variable));
+}
+
+bool variable_is_clone(const struct locator *l)
+{
+	const struct symbol *symbol =
+		symbols_covering(module_symbols(l->site->module), l->body->entry);
+	uint64_t convention;
+
+	if (!l->site->scopes.n || l->site->is_exact || !symbol)
+		return false;
+	return strstr(symbol->name, ".isra") || strstr(symbol->name, ".constprop") ||
+	       strstr(symbol->name, ".part") ||
+	       (die_number(function_of(l), DW_AT_calling_convention, &convention) &&
+		convention == DW_CC_nocall);
+}
+
+/* Where a global variable lives at run time. */
+
+static node read_slot(struct locator *l, const struct elf_reloc *slot)
+{
+	return builder_read(l->evaluator.builder,
+			    builder_address(l->evaluator.builder, slot->vaddr), 8);
+}
+
+/* Of data at a link-time address; `ev` is a locator's.
+ * A library reaches what it exports through its GOT, since the program may hold the live copy. */
+static node variable_address(struct evaluator *ev, uint64_t vaddr)
+{
+	struct locator *l = (struct locator *)ev;
+	struct module *m = l->site->module;
+	const struct elf_segment *segment = elf_segment_at(m->elf, vaddr);
+	size_t n = 0;
+
+	/* The linker leaves 0 or -1 for what it dropped. */
+	if (!segment || !vaddr)
+		return vaddr && elf_segment_at(m->elf, vaddr - 1)
+			       ? builder_address(ev->builder, vaddr)
+			       : builder_missing(ev->builder, VALUE_OPTIMIZED_OUT);
+
+	const struct elf_reloc *relocs = m->elf->is_library ? elf_relocs(m->elf, &n) : NULL;
+	for (size_t i = 0; i < n; i++) {
+		struct symbol_list named = { 0 };
+
+		if (relocs[i].kind != ELF_RELOC_GOT || !relocs[i].symbol)
+			continue;
+		symbols_named(module_symbols(m), relocs[i].symbol, ev->builder->arena, &named);
+		for (size_t j = 0; j < named.n; j++) {
+			const struct symbol *s = named.at[j];
+
+			if (s->is_exported && s->kind == SYMBOL_DATA && vaddr - s->vaddr < s->size)
+				return builder_with(ev->builder, OP_ADD, read_slot(l, &relocs[i]),
+						    vaddr - s->vaddr);
+		}
+	}
+	return builder_address(ev->builder, vaddr);
+}
+
+node variable_symbol(struct locator *l, const struct symbol *symbol, const char *name)
+{
+	size_t n;
+
+	if (symbol)
+		return symbol->kind == SYMBOL_TLS
+			       ? builder_missing(l->evaluator.builder, VALUE_THREAD_LOCAL)
+			       : variable_address(&l->evaluator, symbol->vaddr);
+
+	const struct elf_reloc *relocs = elf_relocs(l->site->module->elf, &n);
+	for (size_t i = 0; i < n; i++) {
+		if (!relocs[i].symbol || !str_equal(relocs[i].symbol, name) || relocs[i].addend)
+			continue;
+		if (relocs[i].kind == ELF_RELOC_GOT)
+			return read_slot(l, &relocs[i]);
+	}
+	return builder_missing(l->evaluator.builder, VALUE_OPTIMIZED_OUT);
+}
+
+/* A variable that the debug info only declares. */
+static struct place variable_declared(struct locator *l, const struct die *variable)
+{
+	struct builder *b = l->evaluator.builder;
+	const char *name =
+		die_linkage_name(variable) ? die_linkage_name(variable) : die_name(variable);
+	struct symbol_list named = { 0 };
+	const struct symbol *symbol = NULL;
+
+	if (!name || !die_flag(variable, DW_AT_external))
+		return place_missing(b, VALUE_OPTIMIZED_OUT);
+	symbols_named(module_symbols(l->site->module), name, b->arena, &named);
+	for (size_t i = 0; i < named.n; i++)
+		if (named.n == 1 || (named.at[i]->is_global && !named.at[i]->is_old_version))
+			symbol = named.at[i];
+	if (!symbol && named.n)
+		return place_missing(b, VALUE_OPTIMIZED_OUT);
+	return place_in_memory(b, variable_symbol(l, symbol, name));
+}
+
+/* The arguments and the semaphore of an SDT marker. */
+
+/* The symbol's own address: the note means the instruction's operand, which no GOT redirects. */
+static node symbol_address(struct locator *l, const char *name)
+{
+	struct builder *b = l->evaluator.builder;
+	struct symbol_list named = { 0 };
+
+	symbols_named(module_symbols(l->site->module), name, b->arena, &named);
+	for (size_t i = 1; i < named.n; i++)
+		if (named.at[i]->vaddr != named.at[0]->vaddr)
+			return builder_missing(b, VALUE_UNSUPPORTED);
+	return named.n ? builder_address(b, named.at[0]->vaddr)
+		       : builder_missing(b, VALUE_OUT_OF_REACH);
+}
+
+static node operand_address(struct locator *l, const struct sdt_arg *arg)
+{
+	struct builder *b = l->evaluator.builder;
+	node address = builder_constant(b, (uint64_t)arg->offset);
+
+	if (arg->symbol)
+		address = builder_binary(b, OP_ADD, symbol_address(l, arg->symbol), address);
+	if (arg->base != ARCH_NO_REG)
+		address = builder_binary(b, OP_ADD, address, builder_register(b, arg->base));
+	if (arg->index == ARCH_NO_REG)
+		return address;
+
+	node index = builder_extend(b, builder_register(b, arg->index), arg->index_size * 8u,
+				    !arg->index_is_unsigned);
+	return builder_index(b, address, index, arg->scale, 0);
+}
+
+struct place marker_argument(struct locator *l, const struct sdt_arg *arg, struct ctype *type)
+{
+	struct builder *b = l->evaluator.builder;
+
+	*type = ctype_plain(arg->is_float    ? VT_FLOAT
+			    : arg->is_signed ? VT_SIGNED
+					     : VT_UNSIGNED,
+			    arg->size);
+	if (!type->scalar) {
+		*type = ctype_plain(VT_HEX, 8);
+		return place_missing(b, VALUE_UNSUPPORTED);
+	}
+	switch (arg->operand) {
+	case SDT_CONSTANT:
+		return place_in_word(b, builder_constant(b, (uint64_t)arg->offset));
+	case SDT_REGISTER:
+		return place_after(b, place_in_word(b, builder_register(b, arg->base)),
+				   arg->base_shift);
+	case SDT_VECTOR_REGISTER:
+		return place_missing(b, VALUE_VECTOR_REGISTER);
+	case SDT_THREAD_LOCAL:
+		return place_missing(b, VALUE_THREAD_LOCAL);
+	case SDT_MEMORY:
+		return place_in_memory(b, operand_address(l, arg));
+	case SDT_SYMBOL_ADDRESS:
+		return place_in_word(b, operand_address(l, arg));
+	default:
+		return place_missing(b, VALUE_UNSUPPORTED);
+	}
+}
+
+/* How many segments of that kind map the byte, counting the rest of their first and last pages. */
+static size_t count_mappings(const struct elf *elf, uint64_t file_offset, bool writable)
+{
+	/* arm64 kernels may use pages of up to 64 KB. */
+	uint64_t page = elf->arch == &arch_arm64 ? 65536 : 4096;
+	size_t n = 0;
+
+	for (size_t i = 0; i < elf->n_segments; i++) {
+		const struct elf_segment *s = &elf->segments[i];
+
+		n += s->type == PT_LOAD && ((s->flags & PF_W) != 0) == writable &&
+		     file_offset >= s->offset / page * page &&
+		     file_offset < round_up(s->offset + s->file_size, page);
+	}
+	return n;
+}
+
+static bool has_site_mapped_twice(const struct elf *elf, uint64_t semaphore_offset)
+{
+	struct elf view = *elf; /* reading fills only the cache that it points to */
+	struct arena scratch = { 0 };
+	struct sdt_list markers = { 0 };
+	struct err ignored;
+	uint64_t site, semaphore;
+	bool found = false;
+
+	sdt_read(&view, &scratch, &markers, &ignored);
+	for (size_t i = 0; i < markers.n && !found; i++)
+		found = elf_vaddr_to_offset(elf, markers.at[i].semaphore_vaddr, &semaphore) &&
+			semaphore == semaphore_offset &&
+			elf_vaddr_to_offset(elf, markers.at[i].vaddr, &site) &&
+			count_mappings(elf, site, false) > 1;
+	arena_free(&scratch);
+	return found;
+}
+
+bool marker_semaphore_is_shared(const struct elf *elf, uint64_t file_offset)
+{
+	return count_mappings(elf, file_offset, true) > 1 ||
+	       has_site_mapped_twice(elf, file_offset);
+}

@@ -1,0 +1,61 @@
+/* variable.h - where a variable or a USDT marker's argument is. */
+#pragma once
+
+#include "code/prologue.h"
+#include "fetch/ctype.h"
+#include "fetch/dwarf_location.h"
+#include "site/site.h"
+
+/* Where a variable is at one address of a function. */
+
+struct locator {
+	struct evaluator evaluator; /* first, so that its callbacks find the rest */
+	const struct site *site;
+	const struct body *body;
+	uint64_t vaddr; /* where the probe goes: the site, or a later address that stands for it */
+
+	/* Out: a later address, reached once for each pass, at which more has been stored; or 0. */
+	uint64_t better_vaddr;
+
+	bool has_prologue;
+	struct prologue prologue;
+	enum {
+		STYLE_UNKNOWN,
+		STYLE_OPTIMISED,
+		STYLE_PLAIN
+	} style;
+	bool knows_tracking, is_untracked;
+};
+
+void variable_init(struct locator *l, struct builder *b, const struct site *site,
+		   const struct body *body, uint64_t vaddr);
+
+struct place variable_locate(struct locator *l, const struct die *variable);
+
+/* A symbol of this file or, with no `symbol`, one that it imports as `name`. */
+node variable_symbol(struct locator *l, const struct symbol *symbol, const char *name);
+
+node variable_cfa(struct locator *l);
+
+/* Lets the builder follow pointers that are known only from the call's entry. */
+void variable_offer_stand_ins(struct locator *l);
+
+/* The length of an array and the size of a type, which may vary from call to call. */
+node variable_array_count(struct locator *l, struct ctype array);
+node variable_size(struct locator *l, struct ctype type);
+
+/* Whether the function keeps every variable in its frame, as unoptimised code does. */
+bool variable_is_plain(struct locator *l);
+
+/* Whether it is a copy whose parameters the compiler has changed. */
+bool variable_is_clone(const struct locator *l);
+
+/* The arguments and the semaphore of an SDT marker. */
+
+struct place marker_argument(struct locator *l, const struct sdt_arg *arg, struct ctype *type);
+
+/* Whether the kernel would mishandle this semaphore in a starting program, because segments share
+ * file pages, as in lld's default layout. If two map the semaphore, it raises the wrong word. If
+ * two map a site, it raises the semaphore once but lowers it twice, and then cannot remove the
+ * probe. */
+bool marker_semaphore_is_shared(const struct elf *elf, uint64_t file_offset);

@@ -1,0 +1,762 @@
+#include "live/binaries.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "base/hash.h"
+#include "base/notice.h"
+#include "code/exits.h"
+#include "elf/loader.h"
+#include "elf/open_in_root.h"
+
+struct binaries {
+	struct arena arena;
+	const struct target *target;
+	struct debug_search search;
+	uint32_t namespace_pid;
+	struct module_list all;
+	struct hash by_inode, by_mapping, by_name;
+	bool has_listed, has_listed_everywhere;
+	struct module_list programs, libraries;
+	struct err trouble; /* the first reason why a file of the target could not be read */
+};
+
+/* The binaries of a run: those named with -x, and those of the watched programs. */
+
+struct binaries *binaries_open(const struct target *target, const struct debug_search *search,
+			       uint32_t namespace_pid)
+{
+	struct binaries *f = heap_alloc(sizeof(*f));
+
+	*f = (struct binaries){ .target = target,
+				.search = *search,
+				.namespace_pid = namespace_pid };
+	return f;
+}
+
+void binaries_close(struct binaries *f)
+{
+	if (!f)
+		return;
+	for (size_t i = 0; i < f->all.n; i++)
+		module_close(f->all.at[i]);
+	hash_free(&f->by_inode);
+	hash_free(&f->by_mapping);
+	hash_free(&f->by_name);
+	arena_free(&f->arena);
+	free(f);
+}
+
+static struct module *with_search(struct binaries *f, struct elf *elf, const char *path,
+				  const struct debug_search *search, struct err *e)
+{
+	uint64_t key[] = { elf->device, elf->inode, search->debug_file != NULL };
+	struct module *m = hash_get(&f->by_inode, key, sizeof(key));
+
+	if (m) {
+		elf_close(elf);
+		return m;
+	}
+	m = module_adopt(elf, path, search, e);
+	if (m)
+		*hash_put(&f->by_inode, key, sizeof(key)) = *ARENA_PUSH(&f->arena, &f->all) = m;
+	return m;
+}
+
+static bool debug_file_is_for(const char *debug_file, const struct elf *elf)
+{
+	struct err ignored;
+	struct elf *debug = elf_open(debug_file, &ignored);
+	bool is_same = debug && debug->build_id && elf->build_id &&
+		       str_equal(debug->build_id, elf->build_id);
+
+	if (debug)
+		elf_close(debug);
+	return is_same;
+}
+
+static bool debug_file_is_taken(const struct binaries *f)
+{
+	for (size_t i = 0; i < f->all.n; i++)
+		if (debug_file_is_for(f->search.debug_file, f->all.at[i]->elf))
+			return true;
+	return false;
+}
+
+/* --debug-file serves the file of its build. A file that was named with -x must be that one,
+ * unless an earlier one was. */
+static struct module *adopt(struct binaries *f, struct elf *elf, const char *path, const char *root,
+			    bool is_named, struct err *e)
+{
+	struct debug_search search = f->search;
+
+	if (!elf)
+		return NULL;
+	search.root = root;
+	if (search.debug_file && !debug_file_is_for(search.debug_file, elf) &&
+	    (!is_named || debug_file_is_taken(f)))
+		search.debug_file = NULL;
+	return with_search(f, elf, path, &search, e);
+}
+
+static struct module *open_path(struct binaries *f, const char *path, bool is_named, struct err *e)
+{
+	struct elf *elf = elf_open(path, e);
+	char *real = elf ? realpath(path, NULL) : NULL;
+	const char *kept = real ? arena_strdup(&f->arena, real) : path;
+
+	free(real);
+	return adopt(f, elf, kept, NULL, is_named, e);
+}
+
+static void add_once(struct binaries *f, struct module_list *list, struct module *m,
+		     const struct err *why_not)
+{
+	if (!m && !f->trouble.kind)
+		f->trouble = *why_not;
+	for (size_t i = 0; m && i < list->n; i++)
+		if (list->at[i] == m)
+			return;
+	if (m)
+		*ARENA_PUSH(&f->arena, list) = m;
+}
+
+static void binaries_list_needed(struct binaries *f, const struct module *program,
+				 struct module_list *list)
+{
+	struct strings paths = { 0 };
+	struct err e;
+
+	loader_needed(program->elf, &f->arena, &paths);
+	for (size_t i = 0; i < paths.n; i++)
+		add_once(f, list, open_path(f, paths.at[i], false, &e), &e);
+}
+
+static void list_command(struct binaries *f, const char *name)
+{
+	const char *path = loader_find_command(name, &f->arena);
+	struct module *program = NULL;
+	struct err e;
+
+	if (path) {
+		program = open_path(f, loader_program_of(path, &f->arena), false, &e);
+	} else {
+		err_set(&e, ERR_NOT_FOUND, "there is no command '%s'", name);
+		err_remedy(&e, "give its path, as in ./%s", name);
+	}
+	add_once(f, &f->programs, program, &e);
+	if (program)
+		binaries_list_needed(f, program, &f->libraries);
+}
+
+static struct module *open_mapped(struct binaries *f, uint32_t pid, const struct mapping *mapping,
+				  struct err *e)
+{
+	const char *link = proc_mapped_file(pid, mapping, &f->arena);
+
+	if (!link) {
+		err_set(e, ERR_PERMISSION, "cannot open %s as process %u has it mapped",
+			mapping->path, pid);
+		err_remedy(e, "run as root, or name the file with -x");
+		return NULL;
+	}
+	const char *path = arena_strdup(&f->arena, mapping->path);
+	struct elf *elf = elf_open(link, e);
+	if (elf)
+		elf->path = path;
+	return adopt(f, elf, path, proc_root(pid, &f->arena), false, e);
+}
+
+static void list_process(struct binaries *f, uint32_t pid)
+{
+	struct arena scratch = { 0 };
+	struct mapping_list mappings = { 0 };
+	struct err e;
+
+	if (!proc_mappings(pid, &scratch, &mappings, &e))
+		add_once(f, &f->programs, NULL, &e);
+	for (size_t i = 0; i < mappings.n; i++) {
+		const struct mapping *mapping = &mappings.at[i];
+		uint64_t key[] = { (uint64_t)mapping->major << 32 | mapping->minor,
+				   mapping->inode };
+
+		if (!(mapping->prot & PROT_EXEC) || !mapping->inode ||
+		    hash_get(&f->by_mapping, key, sizeof(key)))
+			continue;
+		*hash_put(&f->by_mapping, key, sizeof(key)) = f;
+
+		struct module *m = open_mapped(f, pid, mapping, &e);
+		if (m || e.kind != ERR_BAD_FILE)
+			add_once(f, m && m->elf->is_library ? &f->libraries : &f->programs, m, &e);
+	}
+	arena_free(&scratch);
+}
+
+static bool binaries_has_running_target(const struct binaries *f)
+{
+	return f->target->pids.n || f->target->tids.n || f->namespace_pid;
+}
+
+static struct id_list running_targets(struct binaries *f)
+{
+	const struct target *target = f->target;
+	struct id_list pids = { 0 };
+	struct err e;
+	uint32_t pid;
+
+	for (size_t i = 0; i < target->pids.n + target->tids.n; i++) {
+		if (proc_of_thread(i < target->pids.n ? target->pids.at[i]
+						      : target->tids.at[i - target->pids.n],
+				   &pid, &e))
+			*ARENA_PUSH(&f->arena, &pids) = pid;
+		else
+			add_once(f, &f->programs, NULL, &e);
+	}
+	if (!target->no_inherit)
+		proc_descendants_of_all(target->pids, &f->arena, &pids);
+	if (f->namespace_pid)
+		*ARENA_PUSH(&f->arena, &pids) = f->namespace_pid;
+	return pids;
+}
+
+/* Fills `programs` and `libraries`, once. `everywhere` is as for binaries_of_target(). */
+static void binaries_list_target(struct binaries *f, bool everywhere)
+{
+	struct id_list pids = { 0 };
+
+	if (!f->has_listed && binaries_has_running_target(f))
+		pids = running_targets(f);
+	else if (!f->has_listed && f->target->command)
+		list_command(f, f->target->command[0]);
+	f->has_listed = true;
+
+	if (everywhere && !f->has_listed_everywhere && !binaries_has_running_target(f) &&
+	    (f->target->all || !f->target->command)) {
+		f->has_listed_everywhere = true;
+		proc_all(&f->arena, &pids);
+	}
+	for (size_t i = 0; i < pids.n; i++)
+		if (pids.at[i] != (uint32_t)getpid())
+			list_process(f, pids.at[i]);
+}
+
+struct module_list binaries_of_target(struct binaries *f, bool everywhere)
+{
+	struct module_list both = { 0 };
+
+	binaries_list_target(f, everywhere);
+	for (size_t i = 0; i < f->programs.n + f->libraries.n; i++)
+		*ARENA_PUSH(&f->arena, &both) =
+			i < f->programs.n ? f->programs.at[i] : f->libraries.at[i - f->programs.n];
+	return both;
+}
+
+bool binaries_is_running(const struct module *m)
+{
+	struct arena a = { 0 };
+	struct id_list pids = { 0 };
+	struct err ignored;
+	bool found = false;
+
+	proc_all(&a, &pids);
+	for (size_t i = 0; i < pids.n && !found; i++) {
+		struct arena scratch = { 0 };
+		struct mapping_list mappings = { 0 };
+
+		proc_mappings(pids.at[i], &scratch, &mappings, &ignored);
+		for (size_t j = 0; j < mappings.n; j++)
+			found |= mapping_has_inode(&mappings.at[j], m->elf->inode) &&
+				 mappings.at[j].prot & PROT_EXEC;
+		arena_free(&scratch);
+	}
+	arena_free(&a);
+	return found;
+}
+
+/* A probe binds to the file on disk, which an upgrade may have put in place of the running one. */
+static void warn_of_older_copies(const struct module *m)
+{
+	struct arena a = { 0 };
+	struct id_list pids = { 0 };
+	struct err ignored;
+	uint32_t first = 0;
+	size_t n = 0;
+
+	proc_all(&a, &pids);
+	for (size_t i = 0; i < pids.n; i++) {
+		struct arena scratch = { 0 };
+		struct mapping_list mappings = { 0 };
+		bool is_older = false;
+
+		proc_mappings(pids.at[i], &scratch, &mappings, &ignored);
+		for (size_t j = 0; j < mappings.n; j++)
+			is_older |= !mapping_has_inode(&mappings.at[j], m->elf->inode) &&
+				    str_equal(mappings.at[j].path, m->path);
+		if (is_older && !proc_root(pids.at[i], &scratch) && !n++)
+			first = pids.at[i];
+		arena_free(&scratch);
+	}
+	if (n)
+		notice_warning("%zu running %s an older file named %s, which these probes miss; to "
+			       "probe that one, use -p %u",
+			       n, n == 1 ? "process has" : "processes have", m->path, first);
+	arena_free(&a);
+}
+
+static struct module *named_again(struct binaries *f, struct module *m, struct err *e)
+{
+	if (!f->search.debug_file || debug_file_is_taken(f))
+		return m;
+	return adopt(f, elf_open_fd(dup(m->elf->fd), m->path, e), m->path, NULL, true, e);
+}
+
+static struct module *find_known(struct binaries *f, const char *path)
+{
+	struct module_list known = binaries_of_target(f, false);
+
+	for (size_t i = 0; path && i < known.n; i++)
+		if (str_equal(known.at[i]->path, path))
+			return known.at[i];
+	return NULL;
+}
+
+/* Where the links led, in the terms of /proc/PID/maps; NULL if that is not known. */
+static const char *real_path_of(struct binaries *f, int fd)
+{
+	char path[PATH_MAX];
+	ssize_t n = readlink(arena_printf(&f->arena, "/proc/self/fd/%d", fd), path, sizeof(path));
+
+	return n > 0 ? arena_strndup(&f->arena, path, (size_t)n) : NULL;
+}
+
+/* The running target's root if that is not ours, or NULL. */
+static const char *target_root(struct binaries *f)
+{
+	if (f->namespace_pid)
+		return proc_root(f->namespace_pid, &f->arena);
+
+	struct id_list pids =
+		binaries_has_running_target(f) ? running_targets(f) : (struct id_list){ 0 };
+	return pids.n ? proc_root(pids.at[0], &f->arena) : NULL;
+}
+
+/* Takes /proc/PID/root off the path of a file in a container, and gives that root. */
+static const char *take_root(struct binaries *f, const char **path)
+{
+	char *rest = NULL;
+	unsigned long pid = str_starts(*path, "/proc/") ? strtoul(*path + 6, &rest, 10) : 0;
+	const char *root =
+		pid && str_starts(rest, "/root/") ? proc_root((uint32_t)pid, &f->arena) : NULL;
+
+	if (root)
+		*path = rest + strlen("/root");
+	return root;
+}
+
+/* A file that the target runs comes before the one that has its name now. Takes over `fd`. */
+static struct module *open_in_root(struct binaries *f, const char *root, const char *path, int fd,
+				   struct err *e)
+{
+	const char *real = real_path_of(f, fd);
+	struct module *running = binaries_has_running_target(f) ? find_known(f, real) : NULL;
+
+	if (!running)
+		return adopt(f, elf_open_fd(fd, path, e), real ? real : path, root, true, e);
+	close(fd);
+	return named_again(f, running, e);
+}
+
+static bool is_in_target(struct binaries *f, const struct module *m)
+{
+	struct module_list known = binaries_of_target(f, false);
+
+	for (size_t i = 0; i < known.n; i++)
+		if (known.at[i]->elf->inode == m->elf->inode)
+			return true;
+	return false;
+}
+
+static struct module *find_by_path(struct binaries *f, const char *name, struct err *e)
+{
+	const char *path = name, *named_root = take_root(f, &path);
+	const char *root = named_root ? named_root : target_root(f);
+	int fd = root && *path == '/' ? rooted_open(root, path) : -1;
+
+	if (fd >= 0)
+		return open_in_root(f, root, path, fd, e);
+	if (named_root) {
+		err_errno(e, errno, "cannot open %s", name);
+		err_remedy(e, "name a file that lies inside %s", root);
+		return NULL;
+	}
+
+	char real[PATH_MAX];
+	struct module *m =
+		binaries_has_running_target(f) ? find_known(f, realpath(name, real)) : NULL;
+	if (m)
+		return named_again(f, m, e);
+	m = open_path(f, name, true, e);
+	if (m && root && !is_in_target(f, m))
+		notice_warning("%s is a file of the host, but the target has a root of its own; to "
+			       "probe a file in there, give its whole path as the target sees it",
+			       name);
+	if (!m && root && e->kind == ERR_NOT_FOUND)
+		err_remedy(e,
+			   "it is not under %s either; give its whole path as the target sees it",
+			   root);
+	return m;
+}
+
+static bool binaries_has_short_name(const struct module *m, const char *name)
+{
+	return loader_name_matches(name, m->path) ||
+	       (m->elf->soname && loader_name_matches(name, m->elf->soname));
+}
+
+static struct module *find_installed(struct binaries *f, const char *name, struct err *e)
+{
+	const char *path = str_starts(name, "lib") ? NULL : loader_find_command(name, &f->arena);
+
+	if (!path)
+		path = loader_find_installed(name, &f->arena);
+	if (!path)
+		path = loader_find_command(name, &f->arena);
+	if (!path) {
+		err_set(e, ERR_NOT_FOUND, "there is no file, command or library named '%s'", name);
+		err_remedy(e, "give -x the file's path");
+		return NULL;
+	}
+	if (binaries_has_running_target(f) || f->target->command)
+		notice("the target has not loaded %s; taking it for %s", name, path);
+	return open_path(f, path, true, e);
+}
+
+static struct module *find_by_short_name(struct binaries *f, const char *name, struct err *e)
+{
+	struct module_list known = binaries_of_target(f, false);
+
+	for (size_t i = 0; i < known.n; i++)
+		if (binaries_has_short_name(known.at[i], name))
+			return named_again(f, known.at[i], e);
+	if (!target_root(f))
+		return find_installed(f, name, e);
+	err_set(e, ERR_NOT_FOUND, "the target has loaded no file named '%s'", name);
+	err_remedy(e, "it has a root of its own, so give -x the file's whole path in there");
+	return NULL;
+}
+
+/* Whether -x NAME is looked up, rather than opened. */
+static bool binaries_is_short_name(const char *name)
+{
+	struct stat st;
+
+	return !strchr(name, '/') && (stat(name, &st) != 0 || S_ISDIR(st.st_mode));
+}
+
+/* Probes in one copy of a library see nothing of a program that loads another. */
+static void warn_of_other_copies(struct binaries *f, const struct module *m, const char *name)
+{
+	struct module_list known = binaries_of_target(f, false);
+	const char *soname = m->elf->soname ? m->elf->soname : path_base(m->path);
+	struct strings others = { 0 };
+
+	for (size_t i = 0; i < known.n && !binaries_is_short_name(name); i++)
+		if (known.at[i]->elf->inode != m->elf->inode &&
+		    binaries_has_short_name(known.at[i], soname))
+			*ARENA_PUSH(&f->arena, &others) = known.at[i]->path;
+	if (!known.n)
+		loader_processor_builds(arena_strndup(&f->arena, m->path,
+						      (size_t)(path_base(m->path) - m->path - 1)),
+					soname, &f->arena, &others);
+	if (others.n)
+		notice_warning(
+			"%s may be loaded in place of %s, and these probes miss it; to probe "
+			"it, name it with -x",
+			others.at[0], m->path);
+}
+
+struct module *binaries_named(struct binaries *f, const char *name, struct err *e)
+{
+	struct module *m = hash_get_str(&f->by_name, name);
+
+	if (m)
+		return m;
+	if (f->namespace_pid && !proc_check_root(f->namespace_pid, e))
+		return NULL;
+	m = binaries_has_running_target(f) ? find_known(f, name) : NULL;
+	if (m)
+		m = named_again(f, m, e);
+	else
+		m = binaries_is_short_name(name) ? find_by_short_name(f, name, e)
+						 : find_by_path(f, name, e);
+	if (!m)
+		return NULL;
+	if (f->target->all)
+		warn_of_older_copies(m);
+	if (m->elf->is_library && *m->path == '/')
+		warn_of_other_copies(f, m, name);
+	return *hash_put_str(&f->by_name, name) = m;
+}
+
+struct module *binaries_types(struct binaries *f, const char *path, struct err *e)
+{
+	struct module *m = open_path(f, path, false, e);
+
+	return m && module_dwarf(m, e) ? m : NULL;
+}
+
+/* The last resort. A plan names the build machine's path, which says little on another host. */
+static struct module *open_where_planned(struct binaries *f, const char *path, const char *build_id,
+					 struct err *e)
+{
+	const char *other = f->all.n ? f->all.at[0]->path : NULL;
+	struct module *m = open_path(f, path, false, e);
+
+	if (m && binaries_has_running_target(f))
+		notice_warning("the target has not loaded the plan's build of %s, so it is probed "
+			       "only if it is loaded later",
+			       path);
+	if (m || e->kind != ERR_NOT_FOUND)
+		return m;
+	if (f->trouble.kind && !f->programs.n) {
+		*e = f->trouble;
+	} else if (other) {
+		err_set(e, ERR_NOT_FOUND, "the plan is for another build than %s: for %s%s%s",
+			other, path, *build_id ? ", with build-id " : "", build_id);
+		err_remedy(e, "export it again from the build that runs here, or name the file of "
+			      "that build with -x");
+	} else {
+		err_remedy(e, "name this host's copy of it with -x FILE");
+	}
+	return NULL;
+}
+
+struct module *binaries_of_build(void *files, const char *path, const char *build_id, struct err *e)
+{
+	struct binaries *f = files;
+
+	binaries_list_target(f, false);
+	for (size_t i = 0; *build_id && i < f->all.n; i++) {
+		const char *own = f->all.at[i]->elf->build_id;
+
+		if (own && str_equal(own, build_id))
+			return f->all.at[i];
+	}
+	/* A file of that name but another build lets the reader say which two builds differ. */
+	for (size_t i = 0; i < f->all.n; i++)
+		if (str_equal(path_base(f->all.at[i]->path), path_base(path)))
+			return f->all.at[i];
+	return open_where_planned(f, path, build_id, e);
+}
+
+/* A --debug-file that fits none of the target's files is held against its program. */
+static bool binaries_check_debug_file_used(struct binaries *f, struct err *e)
+{
+	if (!f->search.debug_file || !f->programs.n || debug_file_is_taken(f))
+		return true;
+
+	struct module *program = named_again(f, f->programs.at[0], e);
+	if (program)
+		f->programs.at[0] = program;
+	return program != NULL;
+}
+
+/* Picks the files that a spec means, and plans it in each. */
+
+static bool is_c_runtime(const struct module *m)
+{
+	const char *name = m->elf->soname ? m->elf->soname : path_base(m->path);
+
+	return str_starts(name, "libc.so") || str_starts(name, "ld-") ||
+	       str_starts(name, "libpthread.so") || str_starts(name, "libdl.so");
+}
+
+/* These kernels return from a probed function through a system call, which a seccomp filter may
+ * answer by killing. A program can install one at any time, so looking for one is not enough. */
+static bool return_can_trip_seccomp(void)
+{
+	struct utsname host;
+	char *next;
+
+	if (uname(&host) != 0 || arch_host() != &arch_x86_64 ||
+	    strtoul(host.release, &next, 10) != 6 || *next != '.')
+		return false;
+
+	unsigned long minor = strtoul(next + 1, &next, 10),
+		      patch = *next == '.' ? strtoul(next + 1, NULL, 10) : 0;
+	return minor == 11 || (minor == 12 && patch < 14) || (minor == 13 && patch < 3);
+}
+
+const char *binaries_return_hazard(struct binaries *f, const struct module *m, struct arena *a)
+{
+	struct module_list libraries = { 0 };
+	bool has_target = binaries_has_running_target(f) || f->target->command;
+
+	if (m->elf->is_library)
+		return NULL;
+	if (return_can_trip_seccomp())
+		return "this kernel's return probe can trip a seccomp filter";
+	if (has_target && tap_needs_machine_wide(f->target))
+		return "other processes will trap on the probe too";
+	if (binaries_has_running_target(f)) {
+		binaries_list_target(f, false);
+		libraries = f->libraries;
+	} else {
+		binaries_list_needed(f, m, &libraries);
+	}
+	for (size_t i = 0; i < libraries.n; i++) {
+		const char *hazard = is_c_runtime(libraries.at[i])
+					     ? NULL
+					     : exits_file_hazard(libraries.at[i], true, a);
+
+		if (hazard)
+			return arena_printf(a, "the program loads %s, and %s",
+					    path_base(libraries.at[i]->path), hazard);
+	}
+	return NULL;
+}
+
+struct file_search {
+	struct binaries *files;
+	const struct spec *spec;
+	const struct plan_options *options;
+	struct arena *arena;
+	struct plan_list *out;
+	size_t n_planned;
+	struct err failure; /* the most telling so far */
+	int failure_rank;
+};
+
+static bool plan_in(struct file_search *s, struct module *m)
+{
+	struct plan_options options = *s->options;
+	struct err e;
+
+	if (s->spec->place == SPEC_RETURN && options.returns != PLAN_RETURNS_EXITS &&
+	    !options.process_hazard)
+		options.process_hazard = binaries_return_hazard(s->files, m, s->arena);
+	if (plan_make(m, s->spec, &options, s->arena, s->out, &e)) {
+		s->n_planned++;
+		return true;
+	}
+
+	int rank = e.kind != ERR_NOT_FOUND ? 3 : str_starts(e.remedy, "did you mean") ? 2 : 1;
+	if (rank > s->failure_rank) {
+		s->failure = e;
+		s->failure_rank = rank;
+	}
+	return false;
+}
+
+static bool is_settled(const struct file_search *s)
+{
+	return s->n_planned || s->failure_rank == 3;
+}
+
+static bool is_loader(const struct module *m)
+{
+	return str_starts(path_base(m->path), "ld-");
+}
+
+/* Nobody named the library, and a common name or a glob can match in one that nobody expects. */
+static void plan_in_library(struct file_search *s, struct module *m)
+{
+	if (s->spec->place == SPEC_MARKER)
+		plan_in(s, m);
+	else if (!is_loader(m) && plan_in(s, m))
+		notice("found %s in the library %s", s->spec->point, m->path);
+}
+
+/* A short name means every file of the target that goes by it. */
+static void search_named(struct file_search *s, struct module *m, const char *name)
+{
+	struct module_list known = binaries_is_short_name(name)
+					   ? binaries_of_target(s->files, false)
+					   : (struct module_list){ 0 };
+
+	plan_in(s, m);
+	for (size_t i = 0; i < known.n && s->spec->place != SPEC_ADDRESS; i++)
+		if (known.at[i]->elf->inode != m->elf->inode && m->elf->is_library &&
+		    binaries_has_short_name(known.at[i], name))
+			plan_in_library(s, known.at[i]);
+}
+
+/* Symbols are cheap to ask, so debug info is searched only in the programs, or as a last resort. */
+static void search_target(struct file_search *s)
+{
+	const struct module_list *programs = &s->files->programs, *libraries = &s->files->libraries;
+	bool is_marker = s->spec->place == SPEC_MARKER;
+
+	for (size_t i = 0; i < programs->n; i++)
+		if (!is_marker || site_in_symbols(programs->at[i], s->spec))
+			plan_in(s, programs->at[i]);
+	if (is_settled(s) && !is_marker)
+		return;
+	for (size_t i = 0; i < libraries->n; i++)
+		if (site_in_symbols(libraries->at[i], s->spec))
+			plan_in_library(s, libraries->at[i]);
+	for (size_t i = 0;
+	     i < libraries->n && !is_settled(s) && !is_marker && s->spec->place != SPEC_ADDRESS;
+	     i++)
+		plan_in_library(s, libraries->at[i]);
+}
+
+static bool report_not_found(struct file_search *s, struct err *e)
+{
+	struct binaries *f = s->files;
+
+	if (s->failure_rank == 3 || (s->failure_rank && !f->libraries.n)) {
+		*e = s->failure;
+	} else if (s->failure_rank) {
+		err_set(e, ERR_NOT_FOUND, "%s, nor in the target's other %zu files",
+			s->failure.cause, f->programs.n + f->libraries.n - 1);
+		err_remedy(e, "%s%sname a library that is loaded later with -x FILE",
+			   s->failure.remedy, *s->failure.remedy ? "\n  " : "");
+	} else if (f->trouble.kind && !f->programs.n) {
+		*e = f->trouble;
+	} else if (f->programs.n) {
+		err_set(e, ERR_NOT_FOUND, "no file of %s has the marker %s",
+			f->has_listed_everywhere ? "a running process" : "the target",
+			s->spec->point);
+		err_remedy(
+			e,
+			"name its file with -x FILE; 'vartap list -x FILE' shows a file's markers");
+	} else {
+		err_set(e, ERR_USAGE, "there is no file to look for %s in", s->spec->point);
+		err_remedy(e, "name one with -x FILE, or a program with -p PID or -- COMMAND");
+	}
+	return false;
+}
+
+bool binaries_plan(struct binaries *f, const char *name, const struct spec *spec,
+		   const struct plan_options *options, struct arena *a, struct plan_list *out,
+		   struct err *e)
+{
+	struct file_search s = { f, spec, options, a, out };
+
+	if (name) {
+		struct module *m = binaries_named(f, name, e);
+
+		if (!m)
+			return false;
+		search_named(&s, m, name);
+		if (!s.n_planned)
+			*e = s.failure;
+		return s.n_planned > 0;
+	}
+
+	binaries_list_target(f, spec->place == SPEC_MARKER);
+	if (!binaries_check_debug_file_used(f, e))
+		return false;
+	search_target(&s);
+	if (s.n_planned && s.failure_rank == 3)
+		notice_warning("%s is left out in one file: %s", spec->point, s.failure.cause);
+	return s.n_planned || report_not_found(&s, e);
+}

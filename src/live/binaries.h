@@ -1,0 +1,40 @@
+/* binaries.h - the binaries of a run: those named with -x, and those of the watched programs. */
+#pragma once
+
+#include "perf/tap.h"
+#include "plan/plan.h"
+
+struct module_list {
+	struct module **at;
+	size_t n, cap;
+};
+
+/* Both must outlive the result. `namespace_pid` is --target-ns, or 0. Opens nothing yet. */
+struct binaries *binaries_open(const struct target *target, const struct debug_search *search,
+			       uint32_t namespace_pid);
+void binaries_close(struct binaries *f); /* and every module that it gave */
+
+/* -x NAME: a path, or a short name such as libc, looked for in the target and then on the host. */
+struct module *binaries_named(struct binaries *f, const char *name, struct err *e);
+
+/* --types PATH: any ELF file with debug info. */
+struct module *binaries_types(struct binaries *f, const char *path, struct err *e);
+
+/* The target's programs, then their libraries. With `everywhere` and no single target, the files
+ * of every running process. */
+struct module_list binaries_of_target(struct binaries *f, bool everywhere);
+
+/* Whether any process that the caller can see has the file's code mapped. */
+bool binaries_is_running(const struct module *m);
+
+/* A planfile_opener for a `struct binaries`: the target's file of that build, or else the path. */
+struct module *binaries_of_build(void *files, const char *path, const char *build_id,
+				 struct err *e);
+
+/* What makes the kernel's return probe unsafe in the program `m`, apart from its own code. */
+const char *binaries_return_hazard(struct binaries *f, const struct module *m, struct arena *a);
+
+/* Plans for `spec` in the file `name`, or with NULL in whichever of the target's files have it. */
+bool binaries_plan(struct binaries *f, const char *name, const struct spec *spec,
+		   const struct plan_options *options, struct arena *a, struct plan_list *out,
+		   struct err *e);

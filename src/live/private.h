@@ -1,0 +1,75 @@
+/* private.h - a live run's state: run.c sets it up and takes it down, and run_events.c turns
+ * the kernel's records into events. */
+#pragma once
+
+#include "base/out.h"
+#include "event/context.h"
+#include "live/calls.h"
+#include "live/guard.h"
+#include "live/requests.h"
+#include "stack/symbolize.h"
+
+/* What one of the tap's events stands for. Exactly one of `pack` and `probe` gives samples. */
+struct run_channel {
+	struct pack *pack;
+	struct live_probe *probe; /* when only counting, also the probe whose name is counted */
+	const char *filter;       /* then, what picks that name's sites */
+	bool is_retired;
+};
+
+struct run {
+	struct source source; /* first, so that its callbacks find the rest */
+	struct source_info info;
+	struct run_options options;
+	struct arena arena;
+
+	struct tracefs tracefs;
+	struct requests requests;
+	struct janitor scratch;
+	bool has_scratch;
+	struct packer packer;
+	struct live_trap_list traps; /* by number */
+	struct {
+		struct run_channel *at;
+		size_t n, cap;
+	} channels;
+	struct tap *tap;
+
+	struct calls calls;
+	struct context *context;       /* or NULL */
+	bool context_is_broken;        /* the guard removed a probe that keeps it up to date */
+	struct guard *guard;           /* or NULL */
+	struct symbolizer *symbolizer; /* made on first use */
+
+	struct record record;
+	uint64_t counters[8];
+	struct id_list shown_cpus; /* -C, where the kernel cannot be left to apply it */
+	struct out unpaired;       /* copies of abandoned calls */
+	size_t next_unpaired;      /* the offset of the first that is yet to be given */
+	struct out unpaired_values;
+	const struct event *finishing;
+	bool has_told_of_depth;
+	bool has_ended;
+};
+
+bool hits_next(struct source *source, struct event *event, struct err *e);
+void hits_abandoned(void *run, const struct call *call);
+/* NULL if the record is none of the pack's. */
+const struct live_trap *hits_trap(const struct run *run, const struct pack *pack, struct bytes raw);
+/* False if the sample makes no hit that is shown. `comm` is NULL for one from the past. */
+bool hits_sample(struct run *run, size_t channel, const struct record *record, const char *comm,
+		 struct event *event);
+
+/* Whether the finish asks if an address could be read. */
+bool run_checks_addresses(const struct program *p);
+
+/* With -v, says where a flight recorder keeps each event. */
+void flight_explain(const struct run *run);
+/* For guard_look_with(). */
+void flight_note_threads(void *run, uint64_t span);
+
+/* Says what may be why there was no hit, if anything suggests itself. */
+void run_explain_silence(struct run *run);
+
+/* Takes the probes that the guard has marked out of the kernel. */
+bool run_remove_marked(struct run *run, struct err *e);

@@ -1,0 +1,761 @@
+#include "live/requests.h"
+
+#include <inttypes.h>
+
+#include "base/glob.h"
+#include "base/notice.h"
+#include "base/suggest.h"
+#include "fetch/variable.h"
+#include "live/lasting.h"
+#include "plan/planfile.h"
+#include "plan/traps.h"
+#include "tracefs/janitor.h"
+#include "tracefs/packed.h"
+
+/* What -e NAME means: a counter, events that the kernel has, or markers. */
+
+#define DEFAULT_SAMPLE_FREQUENCY 4000
+#define CONFIG_CYCLES 0
+
+struct event_lookup {
+	struct requests *requests;
+	struct arena *arena;
+	const char *text, *group, *name;
+	struct tracefs_probe_list lines;
+	size_t first_probe;
+};
+
+static const struct tracefs_probe *line_of(const struct event_lookup *l, const char *group,
+					   const char *name)
+{
+	for (size_t i = 0; i < l->lines.n; i++)
+		if (str_equal(l->lines.at[i].group, group) && str_equal(l->lines.at[i].name, name))
+			return &l->lines.at[i];
+	return NULL;
+}
+
+static bool is_added(const struct requests *r, const char *group, const char *name)
+{
+	for (size_t i = 0; i < r->probes.n; i++) {
+		const struct live_probe *probe = r->probes.at[i];
+
+		if (probe->request->kind == REQUEST_EVENT &&
+		    probe->request->role == r->current->role &&
+		    str_equal(probe->full_desc.group, group) &&
+		    str_equal(probe->full_desc.name, name))
+			return true;
+	}
+	return false;
+}
+
+static struct module *module_of(const struct event_lookup *l, const struct tracefs_probe *line)
+{
+	const char *path = lasting_path(line, l->arena);
+	struct err ignored;
+
+	return path ? binaries_of_build(l->requests->files, path, "", &ignored) : NULL;
+}
+
+static const char *function_of(const struct event_lookup *l, const struct tracefs_probe *line)
+{
+	struct module *m = module_of(l, line);
+	const struct symbol *symbol = NULL;
+	uint64_t vaddr;
+
+	if (m && elf_offset_to_vaddr(m->elf, line->offset, &vaddr))
+		symbol = symbols_covering(module_symbols(m), vaddr);
+	return symbol ? symbol->name : NULL;
+}
+
+/* Another tool may have made the event, with no thought for the file's layout. */
+static void guard_semaphore(const struct event_lookup *l, const struct tracefs_probe *line,
+			    struct tap_event *event)
+{
+	const struct module *m = module_of(l, line);
+
+	event->started_only = m && marker_semaphore_is_shared(m->elf, line->semaphore_offset);
+	if (event->started_only)
+		event->semaphore = pack_semaphore(m, line->offset, line->semaphore_offset);
+}
+
+static struct live_probe *requests_add_plan(struct requests *r, const struct plan *plan);
+static struct live_probe *requests_add(struct requests *r, struct event_desc desc);
+
+static bool add_existing(struct event_lookup *l, const char *group, const char *name, struct err *e)
+{
+	struct requests *r = l->requests;
+	const struct tracefs_probe *line = line_of(l, group, name);
+	struct plan_list plans = { 0 };
+	struct err ignored;
+
+	if (is_added(r, group, name))
+		return true;
+	if (line && tracefs_check_writable(r->tracefs, &ignored) &&
+	    lasting_load(r->tracefs, &l->lines, r->files, group, name, l->arena, &plans)) {
+		for (size_t i = 0; i < plans.n; i++)
+			requests_add_plan(r, &plans.at[i])->is_lasting = true;
+		return true;
+	}
+
+	const char *text =
+		tracefs_read(r->tracefs, arena_printf(l->arena, "events/%s/%s/format", group, name),
+			     l->arena, e);
+	struct format *format = text ? kernel_format_parse(group, text, l->arena, e) : NULL;
+	if (!format)
+		return false;
+
+	struct live_probe *probe = requests_add(r, format->desc);
+	probe->format = format;
+	probe->is_lasting = true;
+	probe->full_desc.func = line ? function_of(l, line) : NULL;
+	probe->counter = (struct tap_event){
+		arena_printf(l->arena, "%s:%s", group, name),
+		PERF_TYPE_TRACEPOINT,
+		format->id,
+		.is_uprobe = line != NULL,
+		.target_only = line && (line->is_return || line->semaphore_offset),
+		.wants_stack = true,
+	};
+	if (line && line->semaphore_offset)
+		guard_semaphore(l, line, &probe->counter);
+	return true;
+}
+
+static bool is_same_file(const struct module *a, const struct module *b)
+{
+	return a && a->elf->device == b->elf->device && a->elf->inode == b->elf->inode;
+}
+
+/* The event that is on this very site already, or NULL. */
+static const struct tracefs_probe *line_at(const struct event_lookup *l, const char *group,
+					   const struct module *m, uint64_t offset)
+{
+	for (size_t i = 0; i < l->lines.n; i++) {
+		const struct tracefs_probe *line = &l->lines.at[i];
+
+		if (line->offset == offset && !line->is_return && str_equal(line->group, group) &&
+		    is_same_file(module_of(l, line), m))
+			return line;
+	}
+	return NULL;
+}
+
+static const char *free_name(const struct event_lookup *l, const struct plan *plan)
+{
+	const char *name = plan->name;
+
+	for (unsigned n = 1;
+	     line_of(l, plan->group, name) || is_added(l->requests, plan->group, name); n++)
+		name = arena_printf(l->arena, "%s_%u", plan->name, n);
+	return name;
+}
+
+static bool is_planned(const struct requests *r, const struct plan *plan)
+{
+	for (size_t i = 0; i < r->probes.n; i++) {
+		const struct live_probe *probe = r->probes.at[i];
+
+		if (probe->request->kind == REQUEST_EVENT && probe->plan &&
+		    is_same_file(probe->plan->module, plan->module) &&
+		    probe->plan->vaddr == plan->vaddr && probe->plan->is_marker)
+			return true;
+	}
+	return false;
+}
+
+static bool is_everywhere(const struct requests *r)
+{
+	const struct target *target = &r->options->target;
+
+	return !r->current->file && !target->pids.n && !target->tids.n &&
+	       (target->all || !target->command);
+}
+
+static bool requests_plan(struct requests *r, const char *file, const char *text,
+			  struct plan_list *plans, struct err *e);
+
+static void plan_in_probed_files(struct requests *r, const char *text, const struct spec *spec,
+				 struct plan_list *plans)
+{
+	struct event_lookup l = { r, r->arena };
+	struct hash tried = { 0 };
+	struct err ignored;
+
+	if (requests_tracefs(r, &ignored))
+		tracefs_list(r->tracefs, r->arena, &l.lines, &ignored);
+	for (size_t i = 0; i < l.lines.n; i++) {
+		const struct tracefs_probe *line = &l.lines.at[i];
+		const char *path =
+			janitor_is_group(line->group) ? NULL : lasting_path(line, r->arena);
+
+		if (!path || hash_get_str(&tried, path))
+			continue;
+		*hash_put_str(&tried, path) = r;
+
+		struct module *m = module_of(&l, line);
+		if (m && site_in_symbols(m, spec))
+			requests_plan(r, path, text, plans, &ignored);
+	}
+	hash_free(&tried);
+}
+
+static void drop_repeats(struct plan_list *plans, size_t first)
+{
+	size_t n = first;
+
+	for (size_t i = first; i < plans->n; i++) {
+		bool is_repeat = false;
+
+		for (size_t j = first; j < n && !is_repeat; j++)
+			is_repeat = plans->at[j].vaddr == plans->at[i].vaddr &&
+				    is_same_file(plans->at[j].module, plans->at[i].module);
+		if (!is_repeat)
+			plans->at[n++] = plans->at[i];
+	}
+	plans->n = n;
+}
+
+/* Only a search of one file tells which of its markers have similar names. */
+static void suggest_from_program(struct requests *r, const char *text, struct err *e)
+{
+	struct module_list files = binaries_of_target(r->files, false);
+	struct plan_list none = { 0 };
+	struct err own;
+
+	if (files.n && !requests_plan(r, files.at[0]->path, text, &none, &own) &&
+	    str_starts(own.remedy, "did you mean"))
+		err_format_remedy(e, "%s\n  %s", own.remedy, e->remedy);
+}
+
+/* requests_plan() in the current request's file; with none, it looks everywhere for a marker. */
+static bool requests_plan_spec(struct requests *r, const char *text, struct plan_list *plans,
+			       struct err *e)
+{
+	size_t first = plans->n;
+	struct spec spec;
+
+	if (r->current->file || !spec_parse(text, r->arena, &spec, e) || spec.place != SPEC_MARKER)
+		return requests_plan(r, r->current->file, text, plans, e);
+	if (is_everywhere(r))
+		plan_in_probed_files(r, text, &spec, plans);
+	if (!requests_plan(r, NULL, text, plans, e) && e->kind == ERR_NOT_FOUND)
+		suggest_from_program(r, text, e);
+	drop_repeats(plans, first);
+	return plans->n > first;
+}
+
+/* An event of that name may be left from another copy or build of the program. */
+static bool is_elsewhere(const struct event_lookup *l, const struct tracefs_probe *line)
+{
+	struct requests *r = l->requests;
+	struct err ignored;
+
+	if (!line || !str_starts(l->group, "sdt_") || is_everywhere(r))
+		return false;
+
+	const struct module *own = module_of(l, line);
+	if (r->current->file) {
+		const struct module *named = binaries_named(r->files, r->current->file, &ignored);
+
+		return named && !is_same_file(own, named);
+	}
+
+	struct module_list files = binaries_of_target(r->files, false);
+	for (size_t i = 0; i < files.n; i++)
+		if (is_same_file(own, files.at[i]))
+			return false;
+	return true;
+}
+
+static bool add_markers(struct event_lookup *l, struct err *e)
+{
+	const char *spec = arena_printf(l->arena, "%%%s:%s", l->group, l->name);
+	struct plan_list plans = { 0 };
+
+	if (!requests_plan_spec(l->requests, spec, &plans, e))
+		return false;
+	for (size_t i = 0; i < plans.n; i++) {
+		struct plan plan = plans.at[i];
+		const struct tracefs_probe *line =
+			line_at(l, plan.group, plan.module, plan.traps.at[0].file_offset);
+
+		if (line && !add_existing(l, line->group, line->name, e))
+			return false;
+		if (line || is_planned(l->requests, &plan))
+			continue;
+		plan.name = free_name(l, &plan);
+		requests_add_plan(l->requests, &plan);
+	}
+	return true;
+}
+
+static bool is_site_chosen(const struct event_lookup *l, const char *group, const struct module *m,
+			   const struct sdt_marker *marker)
+{
+	uint64_t offset;
+	const struct tracefs_probe *line = elf_vaddr_to_offset(m->elf, marker->vaddr, &offset)
+						   ? line_at(l, group, m, offset)
+						   : NULL;
+
+	return line && is_added(l->requests, line->group, line->name);
+}
+
+/* Events that exist may cover only some of a marker's sites. */
+static void warn_of_other_sites(const struct event_lookup *l, const struct tracefs_probe *line,
+				struct hash *warned)
+{
+	struct module *m = module_of(l, line);
+	struct sdt_list markers = { 0 };
+	const struct sdt_marker *own = NULL;
+	size_t n_sites = 0, n_chosen = 0;
+	struct err ignored;
+	uint64_t vaddr;
+
+	if (!m || !elf_offset_to_vaddr(m->elf, line->offset, &vaddr) ||
+	    !sdt_read(m->elf, l->arena, &markers, &ignored))
+		return;
+	for (size_t i = 0; i < markers.n; i++)
+		own = markers.at[i].vaddr == vaddr ? &markers.at[i] : own;
+	for (size_t i = 0; own && i < markers.n; i++) {
+		if (str_equal(markers.at[i].provider, own->provider) &&
+		    str_equal(markers.at[i].name, own->name)) {
+			n_sites++;
+			n_chosen += is_site_chosen(l, line->group, m, &markers.at[i]);
+		}
+	}
+	if (n_chosen == n_sites || hash_get_str(warned, own->name))
+		return;
+	*hash_put_str(warned, own->name) = m;
+	notice_warning("marker %s:%s has %zu sites, and %s leaves %zu of them out; the spec "
+		       "%%%s:%s takes them all",
+		       own->provider, own->name, n_sites, l->text, n_sites - n_chosen,
+		       own->provider, own->name);
+}
+
+static void report_markers(const struct event_lookup *l, bool by_existing_events)
+{
+	const struct live_probe_list *probes = &l->requests->probes;
+	struct hash warned = { 0 };
+
+	if (probes->n - l->first_probe > 1)
+		notice_warning("Recording on %zu occurrences of %s", probes->n - l->first_probe,
+			       l->text);
+	for (size_t i = l->first_probe; by_existing_events && i < probes->n; i++) {
+		const struct tracefs_probe *line =
+			line_of(l, probes->at[i]->full_desc.group, probes->at[i]->full_desc.name);
+
+		if (line)
+			warn_of_other_sites(l, line, &warned);
+	}
+	hash_free(&warned);
+}
+
+static bool not_found(struct event_lookup *l, struct err *e)
+{
+	struct suggest near = { .wanted = l->text };
+	struct strings all = { 0 };
+
+	tracefs_events(l->requests->tracefs, "*", "*", l->arena, &all, e);
+	for (size_t i = 0; i < all.n; i++)
+		suggest_offer(&near, all.at[i]);
+	for (size_t i = 0; tap_counter_name(i); i++)
+		suggest_offer(&near, tap_counter_name(i));
+	err_set(e, ERR_NOT_FOUND, "there is no event '%s'", l->text);
+	if (near.n)
+		return err_remedy(e, "%s", suggest_text(&near, l->arena));
+	return err_remedy(e, "'vartap list' shows the events; 'vartap probe' adds one, and --probe "
+			     "SPEC sets one for this run");
+}
+
+static bool add_counter(struct requests *r, const char *name, struct tap_event counter,
+			struct err *e)
+{
+	bool samples_cycles = !r->options->tap.counts_only && counter.type == PERF_TYPE_HARDWARE &&
+			      counter.config == CONFIG_CYCLES;
+
+	/* As in perf. */
+	if (samples_cycles && !tap_counter_works(&counter)) {
+		name = arena_printf(r->arena, "cpu-clock%s", name + strcspn(name, ":"));
+		tap_counter_named(name, &counter);
+		notice("this machine cannot count cycles, so %s is sampled", name);
+	}
+	if (!tap_counter_works(&counter)) {
+		err_set(e, ERR_UNSUPPORTED, "this machine cannot count %s", name);
+		return err_remedy(e, "cpu-clock, task-clock, page-faults and context-switches need "
+				     "no hardware counters");
+	}
+
+	struct live_probe *probe = requests_add(
+		r, (struct event_desc){ 0, EVENT_COUNTER, "", name, .counter_type = counter.type,
+					.counter_config = counter.config });
+	probe->counter = counter;
+	probe->counter.wants_stack = true;
+	probe->counter.period = r->options->sample_period;
+	if (!probe->counter.period)
+		probe->counter.frequency = r->options->sample_frequency
+						   ? r->options->sample_frequency
+						   : DEFAULT_SAMPLE_FREQUENCY;
+	return true;
+}
+
+static void split_name(struct event_lookup *l)
+{
+	const char *text = l->text + (*l->text == '%'), *colon = strchr(text, ':');
+
+	l->group = colon ? arena_strndup(l->arena, text, (size_t)(colon - text)) : "*";
+	l->name = colon ? colon + 1 : text;
+	if (*l->text == '%' && !str_starts(l->group, "sdt_"))
+		l->group = arena_printf(l->arena, "sdt_%s", l->group);
+	if (str_ends(l->name, "%return"))
+		l->name =
+			arena_printf(l->arena, "%.*s__return", (int)strcspn(l->name, "%"), l->name);
+}
+
+static bool has_modifiers(const char *text, struct arena *a)
+{
+	const char *colon = strchr(text, ':');
+	struct tap_event counter;
+
+	return strchr(text, '/') ||
+	       (colon &&
+		(strchr(colon + 1, ':') ||
+		 tap_counter_named(arena_strndup(a, text, (size_t)(colon - text)), &counter)));
+}
+
+static bool requests_add_events(struct requests *r, const char *text, struct err *e)
+{
+	struct event_lookup l = { r, r->arena, text, .first_probe = r->probes.n };
+	struct strings existing = { 0 };
+	struct tap_event counter;
+	struct err ignored;
+	size_t n_matches = 0, n_elsewhere = 0;
+
+	if (tap_counter_named(text, &counter))
+		return add_counter(r, text, counter, e);
+	if (has_modifiers(text, r->arena)) {
+		err_set(e, ERR_USAGE, "perf's modifiers and terms, as in '%s', are not supported",
+			text);
+		return err_remedy(e, "a counter takes :u or :k; -g and -F apply to all events");
+	}
+	split_name(&l);
+	if (!requests_tracefs(r, e) ||
+	    !tracefs_events(r->tracefs, l.group, l.name, l.arena, &existing, e))
+		return false;
+	tracefs_list(r->tracefs, l.arena, &l.lines, &ignored);
+
+	for (size_t i = 0; i < existing.n; i++) {
+		const char *colon = strchr(existing.at[i], ':'),
+			   *group = arena_strndup(l.arena, existing.at[i],
+						  (size_t)(colon - existing.at[i]));
+
+		/* ftrace's own events cannot be opened, and another run's are its own business. */
+		if (janitor_is_group(group) ||
+		    (str_equal(group, "ftrace") && !str_equal(l.group, group)))
+			continue;
+		n_matches++;
+		n_elsewhere += is_elsewhere(&l, line_of(&l, group, colon + 1));
+		if (!add_existing(&l, group, colon + 1, e))
+			return false;
+	}
+	if (!str_starts(l.group, "sdt_"))
+		return n_matches || not_found(&l, e);
+	if (!n_matches && !add_markers(&l, e))
+		return false;
+	/* Those are kept, since the target may yet load or start their file. */
+	if (n_matches && n_elsewhere == n_matches)
+		add_markers(&l, &ignored);
+	report_markers(&l, n_matches > 0);
+	return true;
+}
+
+/* Turns what the user asked for into probes and their descriptions. */
+
+bool requests_tracefs(struct requests *r, struct err *e)
+{
+	r->has_tracefs = r->has_tracefs || tracefs_open(r->tracefs, e);
+	return r->has_tracefs;
+}
+
+/* For the parts that resolve one kind of request. */
+static struct live_probe *requests_add(struct requests *r, struct event_desc desc)
+{
+	struct live_probe *probe = ARENA_NEW(r->arena, struct live_probe);
+
+	*probe = (struct live_probe){ r->current, .full_desc = desc,
+				      .number = (uint32_t)r->probes.n };
+	*ARENA_PUSH(r->arena, &r->probes) = probe;
+	return probe;
+}
+
+/* A marker states its arguments' types, so perf's text has the unsigned ones in decimal. */
+static const struct field *fields_of(const struct plan *plan, struct arena *a)
+{
+	size_t n = plan->program.n_fields;
+
+	if (!plan->is_marker || !n)
+		return plan->program.fields;
+
+	struct field *fields = arena_copy(a, plan->program.fields, n * sizeof(*fields));
+	for (size_t i = 0; i < n; i++)
+		fields[i].is_typed |= fields[i].type->kind == VT_UNSIGNED;
+	return fields;
+}
+
+static struct live_probe *requests_add_plan(struct requests *r, const struct plan *plan)
+{
+	struct live_probe *probe = requests_add(
+		r, (struct event_desc){ 0, EVENT_PROBE, plan->group, plan->name, plan->func,
+					plan->is_return, fields_of(plan, r->arena),
+					plan->program.n_fields });
+
+	probe->plan = arena_copy(r->arena, plan, sizeof(*plan));
+	probe->finish = finish_new(&probe->plan->program, r->arena);
+	return probe;
+}
+
+static bool make_return(struct spec *spec, struct err *e)
+{
+	if (spec->place == SPEC_ENTRY)
+		spec->place = SPEC_RETURN;
+	if (spec->place == SPEC_RETURN)
+		return true;
+	err_set(e, ERR_USAGE, "%s is no whole function, so it has no duration", spec->point);
+	return err_remedy(e, "time the span between two points with --from SPEC --to SPEC");
+}
+
+static bool requests_plan(struct requests *r, const char *file, const char *text,
+			  struct plan_list *plans, struct err *e)
+{
+	const struct run_options *options = r->options;
+	struct plan_options plan_options = r->plan_options;
+	struct spec *spec = ARENA_NEW(r->arena, struct spec);
+	enum request_role role = r->current->role;
+
+	if (!spec_parse(text, r->arena, spec, e) ||
+	    (role == REQUEST_SHOWN && options->as_returns && !make_return(spec, e)))
+		return false;
+	if (role == REQUEST_SHOWN) {
+		plan_options.default_values =
+			spec->place == SPEC_RETURN ? options->return_values : options->entry_values;
+		plan_options.extra_values = options->extra_values;
+	} else if (role == REQUEST_CONTEXT) {
+		plan_options.default_values = "$params";
+	}
+	return binaries_plan(r->files, file, spec, &plan_options, r->arena, plans, e);
+}
+
+static bool is_same_build(const struct elf *a, const struct elf *b)
+{
+	return a == b || (a->build_id && b->build_id && str_equal(a->build_id, b->build_id));
+}
+
+static bool read_plan_file(struct requests *r, const char *path, struct plan_list *plans,
+			   struct err *e)
+{
+	const char *file = r->current->file;
+	const struct module *named = file ? binaries_named(r->files, file, e) : NULL;
+
+	if ((file && !named) ||
+	    !planfile_load(path, binaries_of_build, r->files, r->arena, plans, e))
+		return false;
+	for (size_t i = 0; named && i < plans->n; i++)
+		if (is_same_build(plans->at[i].module->elf, named->elf))
+			return true;
+	if (!named)
+		return true;
+	err_set(e, ERR_BAD_FILE, "the plan %s is for another build than %s", path, named->path);
+	return err_remedy(e, "export it again from that build, or leave -x out");
+}
+
+static bool add_request(struct requests *r, const struct request *request, struct err *e)
+{
+	struct plan_list plans = { 0 };
+
+	r->current = request;
+	if (request->kind == REQUEST_EVENT)
+		return requests_add_events(r, request->text, e);
+	if (request->kind == REQUEST_PLAN ? !read_plan_file(r, request->text, &plans, e)
+					  : !requests_plan_spec(r, request->text, &plans, e))
+		return false;
+	for (size_t i = 0; i < plans.n; i++)
+		requests_add_plan(r, &plans.at[i]);
+	return true;
+}
+
+/* Plan files and lasting probes were made with no knowledge of this run's target or kernel. */
+static bool judge_stored_returns(struct requests *r, struct err *e)
+{
+	struct plan_options options = r->plan_options;
+	const struct module *judged = NULL;
+	struct bodies bodies = { 0 };
+	bool ok = true;
+
+	for (size_t i = 0; ok && i < r->probes.n; i++) {
+		struct live_probe *probe = r->probes.at[i];
+
+		if (probe->request->kind == REQUEST_SPEC || !probe->plan ||
+		    !traps_use_kernel_return(probe->plan))
+			continue;
+		struct plan *plan = arena_copy(r->arena, probe->plan, sizeof(*plan));
+		if (plan->module != judged)
+			options.process_hazard =
+				binaries_return_hazard(r->files, plan->module, r->arena);
+		judged = plan->module;
+		ok = traps_judge_again(plan, &options, &bodies, r->arena, e);
+		probe->plan = plan;
+	}
+	bodies_free(&bodies);
+	return ok;
+}
+
+static size_t n_shown(const struct live_probe *probe)
+{
+	return probe->plan ? probe->plan->n_shown : probe->full_desc.n_fields;
+}
+
+static void list_context_keys(struct requests *r)
+{
+	struct strings *keys = &r->info->context_keys;
+	struct {
+		const struct field **at;
+		size_t n, cap;
+	} fields = { 0 };
+
+	for (size_t i = 0; i < r->probes.n; i++) {
+		const struct live_probe *probe = r->probes.at[i];
+
+		for (size_t j = 0; probe->request->role == REQUEST_CONTEXT && j < n_shown(probe);
+		     j++) {
+			const struct field *field = &probe->full_desc.fields[j];
+			size_t known = 0;
+
+			while (known < keys->n && !str_equal(keys->at[known], field->key))
+				known++;
+			if (known < keys->n)
+				continue;
+			*ARENA_PUSH(r->arena, keys) = field->key;
+			*ARENA_PUSH(r->arena, &fields) = field;
+		}
+	}
+	r->info->context_fields = fields.at;
+}
+
+static bool attach_filters(struct requests *r, struct live_probe *probe, struct err *e)
+{
+	const char *texts[] = { probe->plan ? probe->plan->condition : NULL,
+				probe->request->filter };
+
+	for (size_t i = 0; i < COUNT(texts); i++) {
+		if (!texts[i])
+			continue;
+		if (!spec_parse_condition(texts[i], r->arena, &probe->conditions[i], e))
+			return false;
+		probe->filters[i] = condition_new(probe->conditions[i], r->arena);
+		probe->opposites[i] = condition_new(
+			&(struct cond){ .kind = COND_NOT, .left = probe->conditions[i] }, r->arena);
+		if (!condition_check(probe->filters[i], &probe->full_desc, &r->info->context_keys,
+				     e))
+			return false;
+	}
+	return true;
+}
+
+/* A site that lacks what a condition names can never pass it, and is left out. It is a mistake
+ * only if that leaves a request with no site. */
+static bool check_conditions(struct requests *r, struct err *e)
+{
+	size_t n_kept = 0, n_before = 0;
+
+	for (size_t i = 0; i < r->probes.n; i++) {
+		struct live_probe *probe = r->probes.at[i];
+		bool is_last =
+			i + 1 == r->probes.n || r->probes.at[i + 1]->request != probe->request;
+
+		if (attach_filters(r, probe, e)) {
+			probe->number = (uint32_t)n_kept;
+			r->probes.at[n_kept++] = probe;
+		}
+		if (is_last && n_kept == n_before)
+			return false;
+		n_before = is_last ? n_kept : n_before;
+	}
+	r->probes.n = n_kept;
+	return true;
+}
+
+static const char *signature(const struct live_probe *probe, struct arena *a)
+{
+	const struct event_desc *desc = &probe->full_desc;
+	struct out text = { 0 };
+
+	out_printf(&text, "%p %d %s:%s %s", (const void *)probe->request, desc->is_return,
+		   desc->group, desc->name, desc->func ? desc->func : "");
+	for (size_t i = 0; i < n_shown(probe); i++)
+		wordfile_put_field(&text, &desc->fields[i]);
+	return out_take(&text, a);
+}
+
+static void list_descriptions(struct requests *r)
+{
+	const struct event_desc **descs = arena_array(r->arena, r->probes.n, sizeof(*descs));
+	struct arena scratch = { 0 };
+	struct hash alike = { 0 };
+
+	for (size_t i = 0; i < r->probes.n; i++) {
+		struct live_probe *probe = r->probes.at[i];
+		void **slot = hash_put_str(&alike, signature(probe, &scratch));
+
+		if (!*slot) {
+			struct event_desc *desc = *slot =
+				arena_copy(r->arena, &probe->full_desc, sizeof(*desc));
+
+			desc->n_fields = n_shown(probe);
+			desc->index = r->info->n_descs;
+			if (probe->request->role == REQUEST_SHOWN)
+				descs[r->info->n_descs++] = desc;
+		}
+		probe->desc = *slot;
+	}
+	r->info->descs = descs;
+	hash_free(&alike);
+	arena_free(&scratch);
+}
+
+static bool read_plan_options(struct requests *r, struct err *e)
+{
+	static const enum plan_returns returns[] = { [RETURN_AUTO] = PLAN_RETURNS_AUTO,
+						     [RETURN_KERNEL] = PLAN_RETURNS_KERNEL,
+						     [RETURN_EXITS] = PLAN_RETURNS_EXITS };
+	const struct run_options *options = r->options;
+	struct err ignored;
+
+	r->plan_options = (struct plan_options){
+		.sites = { options->no_inlines, options->no_demangle },
+		.max_sites = options->max_sites,
+		.string_size = options->string_size,
+		.may_slide = !options->exact_site,
+		/* Without the right to ask, the run fails later; a mistake in a spec is told first.
+		 */
+		.no_arrays = requests_tracefs(r, &ignored) &&
+			     tracefs_check_writable(r->tracefs, &ignored) &&
+			     !tracefs_has(r->tracefs, TRACEFS_ARRAYS),
+		.returns = returns[options->return_mode],
+	};
+	if (options->types_file)
+		r->plan_options.types = binaries_types(r->files, options->types_file, e);
+	return !options->types_file || r->plan_options.types;
+}
+
+bool requests_resolve(struct requests *r, struct err *e)
+{
+	if (!read_plan_options(r, e))
+		return false;
+	for (size_t i = 0; i < r->options->requests.n; i++)
+		if (!add_request(r, &r->options->requests.at[i], e))
+			return false;
+	list_context_keys(r);
+	if (!check_conditions(r, e) || !judge_stored_returns(r, e))
+		return false;
+	list_descriptions(r);
+	return true;
+}

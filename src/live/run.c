@@ -1,0 +1,540 @@
+#include <stdlib.h>
+
+#include "base/notice.h"
+#include "base/progress.h"
+#include "live/private.h"
+
+/* Each counted name is a perf event of its own, whose filter every hit must try. */
+#define MAX_COUNTED_NAMES 16
+#define MAX_COUNTED_SITES 200
+
+static bool is_one_name(const struct live_probe *a, const struct live_probe *b)
+{
+	return a->request == b->request && str_equal(a->desc->group, b->desc->group) &&
+	       str_equal(a->desc->name, b->desc->name);
+}
+
+static bool has_values(const struct live_probe *probe)
+{
+	return probe->desc->class == EVENT_PROBE && probe->desc->n_fields;
+}
+
+static bool needs_samples(const struct live_probe *probe)
+{
+	if (probe->request->role != REQUEST_SHOWN || probe->conditions[0] || probe->conditions[1])
+		return true;
+	for (size_t i = 0; probe->plan && i < probe->plan->traps.n; i++)
+		if (probe->plan->traps.at[i].roles & (TRAP_TAIL | TRAP_TURN))
+			return true;
+	return probe->request->kind != REQUEST_EVENT && has_values(probe);
+}
+
+static bool choose_counting(struct run *run, struct err *e)
+{
+	const struct live_probe_list *probes = &run->requests.probes;
+	bool *counts_only = &run->options.tap.counts_only, was_wished = *counts_only;
+	const char *counter = NULL, *valued = NULL;
+	size_t n_names = 0, n_points = 0;
+
+	*counts_only &= !run->options.max_hits;
+	for (size_t i = 0; i < probes->n; i++) {
+		const struct live_probe *probe = probes->at[i];
+
+		*counts_only &= !needs_samples(probe);
+		n_names += probe->plan && (!i || !is_one_name(probes->at[i - 1], probe));
+		n_points += probe->plan ? probe->plan->traps.n : 0;
+		counter = probe->desc->class == EVENT_COUNTER ? probe->desc->name : counter;
+		valued = has_values(probe) ? probe->desc->name : valued;
+	}
+	*counts_only &= n_names <= MAX_COUNTED_NAMES && n_points <= MAX_COUNTED_SITES;
+	/* Values that merely come with an event of -e give way, so that perf's command line works.
+	 */
+	*counts_only &= counter || !valued;
+	if (*counts_only && valued)
+		notice("beside %s, hits are only counted; leave it out to see the values of %s",
+		       counter, valued);
+	if (!was_wished || *counts_only || !counter)
+		return true;
+	err_set(e, ERR_USAGE,
+		"%s cannot be counted in a run that reads each hit, for its values or a condition",
+		counter);
+	return err_remedy(
+		e, "count it in a run of its own, or per call with 'vartap latency --counters %s'",
+		counter);
+}
+
+static void choose_counters(struct run *run)
+{
+	struct strings wanted = run->options.tap.counters, *kept = &run->info.counter_names;
+	struct tap_event counter;
+
+	for (size_t i = 0; i < wanted.n; i++) {
+		if (tap_counter_named(wanted.at[i], &counter) && tap_counter_works(&counter))
+			*ARENA_PUSH(&run->arena, kept) = wanted.at[i];
+		else
+			notice_warning("this machine has no counter %s, so it is left out",
+				       wanted.at[i]);
+	}
+	run->options.tap.counters = *kept;
+}
+
+bool run_checks_addresses(const struct program *p)
+{
+	for (size_t i = 0; i < p->n_ops; i++)
+		if (p->ops[i].code == OP_PEEK ||
+		    (p->ops[i].code == OP_READ && p->ops[i].a != PROGRAM_NONE))
+			return true;
+	return false;
+}
+
+static bool is_in_target(struct run *run, const struct module *m)
+{
+	struct module_list known = binaries_of_target(run->requests.files, false);
+
+	for (size_t i = 0; i < known.n; i++)
+		if (known.at[i]->elf->inode == m->elf->inode &&
+		    known.at[i]->elf->device == m->elf->device)
+			return true;
+	return false;
+}
+
+static bool check_plan(struct run *run, const struct plan *plan, struct err *e)
+{
+	const struct target *target = &run->options.target;
+	const struct elf *elf = plan->module->elf;
+	bool has_semaphore = false;
+
+	for (size_t i = 0; i < plan->traps.n; i++)
+		has_semaphore |= plan->traps.at[i].semaphore_offset != 0;
+	if (elf->arch != arch_host()) {
+		err_set(e, ERR_UNSUPPORTED, "%s is built for %s, and this host is %s",
+			plan->module->path, elf->arch->name, arch_host()->name);
+		return err_remedy(
+			e, "'vartap probe --export PLAN' makes a plan to use on such a host");
+	}
+	if (has_semaphore && !tracefs_has(&run->tracefs, TRACEFS_SEMAPHORES)) {
+		err_set(e, ERR_UNSUPPORTED,
+			"marker %s fires only while its semaphore is raised, which this kernel "
+			"cannot do",
+			plan->name);
+		return err_remedy(
+			e, "that takes Linux 4.20; probe the function around the marker instead");
+	}
+	if (has_semaphore && plan->semaphore_needs_started && target->command && !target->all &&
+	    !target->pids.n && !target->tids.n && !target->user &&
+	    !is_in_target(run, plan->module)) {
+		err_set(e, ERR_UNSAFE,
+			"%s does not load %s at its start; when it is loaded later, the kernel "
+			"would "
+			"raise the wrong word as the semaphore of marker %s",
+			target->command[0], plan->module->path, plan->name);
+		return err_remedy(e, "attach with -p once it is loaded, or link it with "
+				     "-Wl,-z,separate-loadable-segments");
+	}
+	return true;
+}
+
+static void add_points(struct run *run, struct live_probe *probe)
+{
+	const struct plan *plan = probe->plan;
+
+	for (size_t i = 0; i < plan->traps.n; i++) {
+		if (run->options.tap.counts_only && !(plan->traps.at[i].roles & TRAP_HIT))
+			continue;
+
+		struct live_trap *point = ARENA_NEW(&run->arena, struct live_trap);
+		*point = (struct live_trap){ probe, &plan->traps.at[i], (uint32_t)run->traps.n,
+					     arena_array(&run->arena, plan->program.n_fetches,
+							 sizeof(*point->offsets)) };
+		*ARENA_PUSH(&run->arena, &run->traps) = point;
+		pack_add(&run->packer, point);
+	}
+	run->options.tap.data_mappings |= run_checks_addresses(&plan->program);
+}
+
+static bool start_packer(struct run *run, struct err *e)
+{
+	struct tracefs *t = &run->tracefs;
+
+	if (!requests_tracefs(&run->requests, e) || !tracefs_check_writable(t, e) ||
+	    !janitor_open(&run->scratch, t, e))
+		return false;
+	run->has_scratch = true;
+	run->packer = (struct packer){ &run->arena, &run->scratch, tracefs_has(t, TRACEFS_ARRAYS),
+				       tracefs_has(t, TRACEFS_MULTI_SITE) &&
+					       tracefs_has(t, TRACEFS_IMMEDIATES) };
+	if (!run->packer.has_arrays)
+		notice("this kernel cannot fetch arrays, so fewer long values fit in a hit");
+	if (!run->packer.has_multi_site)
+		notice("this kernel needs an event for each site, so many sites are slow to "
+		       "remove");
+	return true;
+}
+
+/* Probes that share an address fire in this order, and within a rank as they were given. */
+#define N_RANKS 6
+
+static unsigned rank_of(const struct live_probe *probe)
+{
+	static const unsigned by_role[] = {
+		[REQUEST_CONTEXT] = 0, [REQUEST_SHOWN] = 1, [REQUEST_CONTEXT_END] = 2
+	};
+
+	return by_role[probe->request->role] + (probe->plan->is_return ? COUNT(by_role) : 0);
+}
+
+/* The kernel runs the probe that came last first. Counts have no order to keep. */
+static void pack_probes(struct run *run)
+{
+	const struct live_probe_list *probes = &run->requests.probes;
+
+	if (run->options.tap.counts_only) {
+		for (size_t i = 0; i < probes->n; i++)
+			if (probes->at[i]->plan)
+				add_points(run, probes->at[i]);
+		return;
+	}
+	for (unsigned rank = N_RANKS; rank--;)
+		for (size_t i = probes->n; i--;)
+			if (probes->at[i]->plan && rank_of(probes->at[i]) == rank)
+				add_points(run, probes->at[i]);
+}
+
+static bool define_probes(struct run *run, struct err *e)
+{
+	const struct live_probe_list *probes = &run->requests.probes;
+	struct progress progress = { "checking probes" };
+
+	for (size_t i = 0; i < probes->n; i++) {
+		progress_step(&progress, i, probes->n);
+		if (probes->at[i]->plan && ((!run->has_scratch && !start_packer(run, e)) ||
+					    !check_plan(run, probes->at[i]->plan, e)))
+			return false;
+	}
+	progress_end(&progress);
+	pack_probes(run);
+	for (size_t i = 0; i < run->packer.packs.n; i++)
+		if (!pack_define(&run->packer, run->packer.packs.at[i], e))
+			return false;
+	return true;
+}
+
+struct tap_events {
+	struct tap_event *at;
+	size_t n, cap;
+};
+
+static void add_channel(struct run *run, struct run_channel channel, struct tap_event event,
+			struct tap_events *events)
+{
+	*ARENA_PUSH(&run->arena, &run->channels) = channel;
+	*ARENA_PUSH(&run->arena, events) = event;
+}
+
+/* A counter for each name in the pack, whose filter picks that name's sites. */
+static void add_counted(struct run *run, struct pack *pack, struct tap_events *events)
+{
+	for (size_t first = 0, next; first < pack->traps.n; first = next) {
+		struct live_probe *probe = pack->traps.at[first]->probe;
+		struct tap_event event = pack->event;
+
+		for (next = first;
+		     next < pack->traps.n && is_one_name(probe, pack->traps.at[next]->probe);)
+			next++;
+		if (next - first < pack->traps.n)
+			event.filter = arena_printf(&run->arena, "s >= %u && s <= %u",
+						    pack->traps.at[first]->number,
+						    pack->traps.at[next - 1]->number);
+		add_channel(run, (struct run_channel){ pack, probe, event.filter }, event, events);
+	}
+}
+
+static struct tap_events list_channels(struct run *run)
+{
+	const struct live_probe_list *probes = &run->requests.probes;
+	struct tap_events events = { 0 };
+
+	for (size_t i = 0; i < run->packer.packs.n; i++) {
+		struct pack *pack = run->packer.packs.at[i];
+
+		if (run->options.tap.counts_only)
+			add_counted(run, pack, &events);
+		else
+			add_channel(run, (struct run_channel){ pack }, pack->event, &events);
+	}
+	for (size_t i = 0; i < probes->n; i++) {
+		struct live_probe *probe = probes->at[i];
+
+		if (probe->format)
+			probe->counter.filter = pushdown_for_format(probe, &run->arena);
+		if (!probe->plan)
+			add_channel(run, (struct run_channel){ .probe = probe }, probe->counter,
+				    &events);
+	}
+	return events;
+}
+
+static void start_guard(struct run *run)
+{
+	const struct target *target = &run->options.target;
+	bool is_launched = target->command && !target->all && !target->pids.n && !target->tids.n &&
+			   !target->user;
+	struct guard_limits limits = { !is_launched && !run->options.has_max_rate,
+				       run->options.max_rate };
+
+	if (run->packer.packs.n && (limits.by_cost || limits.max_rate))
+		run->guard = guard_new(limits, &run->requests.probes, &run->packer, &run->arena);
+	if (run->guard)
+		guard_look_with(run->guard, flight_note_threads, run);
+}
+
+/* A thread may change CPU within a call. If an entry or a return went unseen for that, the next
+ * return could be paired with an older call. */
+static void widen_cpus(struct run *run)
+{
+	bool follows_calls = false;
+
+	for (size_t i = 0; i < run->traps.n; i++)
+		follows_calls |= run->traps.at[i]->point->roles != TRAP_HIT;
+	if (!follows_calls || run->options.tap.counts_only)
+		return;
+	run->shown_cpus = run->options.target.cpus;
+	run->options.target.cpus = (struct id_list){ 0 };
+}
+
+static bool start_tap(struct run *run, struct err *e)
+{
+	const struct run_options *options = &run->options;
+	struct tap_events events = list_channels(run);
+
+	widen_cpus(run);
+	run->info.tasks = tasks_new(true);
+	if (options->tap.has_clock)
+		tasks_set_clock(run->info.tasks, options->tap.clock);
+	for (size_t i = 0; i < options->target.pids.n; i++)
+		tasks_watch(run->info.tasks, options->target.pids.at[i]);
+	if (run->info.context_keys.n)
+		run->context = context_new(&run->info);
+	run->info.has_callchain = options->tap.callchain;
+	run->info.regs_mask = options->tap.regs_mask;
+	run->info.stack_bytes = options->tap.stack_bytes;
+
+	if (options->before_start && !options->before_start(options->before_start_context, e))
+		return false;
+	run->tap = tap_open(&options->target, events.at, events.n, &options->tap, e);
+	if (!run->tap)
+		return false;
+	run->info.start_time = tap_start_time(run->tap);
+	start_guard(run);
+	flight_explain(run);
+	return true;
+}
+
+static void close_run(struct source *source)
+{
+	struct run *run = (struct run *)source;
+
+	if (run->tap)
+		tap_close(run->tap);
+	if (run->has_scratch)
+		janitor_close(&run->scratch);
+	if (run->requests.has_tracefs)
+		tracefs_close(&run->tracefs);
+	if (run->symbolizer)
+		symbolizer_free(run->symbolizer);
+	if (run->info.tasks)
+		tasks_free(run->info.tasks);
+	context_free(run->context);
+	calls_free(&run->calls);
+	hash_free(&run->packer.latest);
+	out_take(&run->unpaired, &run->arena);
+	out_take(&run->unpaired_values, &run->arena);
+	binaries_close(run->requests.files);
+	arena_free(&run->arena);
+	free(run);
+}
+
+struct source *run_open(const struct run_options *options, struct err *e)
+{
+	struct run *run = heap_alloc(sizeof(*run));
+
+	*run = (struct run){ { &run->info, hits_next, close_run },
+			     { .run = run },
+			     *options,
+			     .calls = { hits_abandoned, run } };
+	run->requests = (struct requests){
+		&run->options,
+		&run->arena,
+		binaries_open(&run->options.target, &options->debug, (uint32_t)options->target_ns),
+		&run->tracefs,
+		&run->info,
+	};
+	if (requests_resolve(&run->requests, e) && choose_counting(run, e)) {
+		choose_counters(run);
+		return &run->source;
+	}
+	close_run(&run->source);
+	return NULL;
+}
+
+bool run_start(struct run *run, struct err *e)
+{
+	return define_probes(run, e) && start_tap(run, e);
+}
+
+/* True also where that cannot be told. */
+static bool target_has_file(struct run *run, const struct module *m)
+{
+	const struct target *target = &run->options.target;
+
+	if (target->all)
+		return target->command || binaries_is_running(m);
+	return target->user || is_in_target(run, m);
+}
+
+void run_explain_silence(struct run *run)
+{
+	const struct live_probe_list *probes = &run->requests.probes;
+	const struct target *target = &run->options.target;
+	const struct module *absent = NULL;
+	bool has_condition = false, has_file = false;
+
+	for (size_t i = 0; i < probes->n; i++) {
+		const struct live_probe *probe = probes->at[i];
+
+		if (probe->is_removed)
+			return;
+		has_condition |= probe->conditions[0] || probe->conditions[1];
+		if (probe->plan && !has_file && probe->plan->module != absent) {
+			has_file = target_has_file(run, probe->plan->module);
+			absent = has_file ? NULL : probe->plan->module;
+		}
+	}
+	if (absent && target->all)
+		notice("no process runs %s now; a copy of that file is not probed", absent->path);
+	else if (absent && (target->pids.n || target->tids.n))
+		notice("the target had not loaded %s; without -x, vartap looks in the files that "
+		       "it "
+		       "has",
+		       absent->path);
+	else if (absent)
+		notice("%s does not load %s at its start; a copy of that file, if one ran, "
+		       "is not probed",
+		       target->command[0], absent->path);
+	else if (has_condition)
+		notice("a condition drops the hits at which its values cannot be read; try "
+		       "without it");
+}
+
+static size_t count_kept(const struct pack *pack)
+{
+	size_t n = 0;
+
+	for (size_t i = 0; i < pack->traps.n; i++)
+		n += !pack->traps.at[i]->probe->is_removed;
+	return n;
+}
+
+/* A site cannot leave an open event, so a copy of the event without it takes over. */
+static bool replace_pack(struct run *run, struct pack *pack, struct err *e)
+{
+	const char *old_name = pack->name;
+	size_t n_kept = count_kept(pack), n_channels = run->channels.n;
+
+	if (n_kept && !pack_define(&run->packer, pack, e))
+		return false;
+	for (size_t i = 0; i < n_channels; i++) {
+		struct run_channel old = run->channels.at[i];
+		struct tap_event event = pack->event;
+		bool goes_on = n_kept && !(old.probe && old.probe->is_removed);
+
+		if (old.pack != pack || old.is_retired)
+			continue;
+		event.filter = old.probe ? old.filter : event.filter;
+		if (!tap_replace(run->tap, i, goes_on ? &event : NULL, e))
+			return false;
+		run->channels.at[i].is_retired = true;
+		if (goes_on)
+			*ARENA_PUSH(&run->arena, &run->channels) = old;
+	}
+	pack->n_defined = n_kept;
+	tracefs_try_delete(&run->tracefs, run->scratch.group, old_name);
+	return true;
+}
+
+bool run_remove_marked(struct run *run, struct err *e)
+{
+	bool shows_anything = false;
+
+	for (size_t i = 0; i < run->packer.packs.n; i++) {
+		struct pack *pack = run->packer.packs.at[i];
+
+		if (count_kept(pack) < pack->n_defined && !replace_pack(run, pack, e))
+			return false;
+	}
+	for (size_t i = 0; i < run->requests.probes.n; i++) {
+		const struct live_probe *probe = run->requests.probes.at[i];
+
+		shows_anything |= !probe->is_removed && probe->request->role == REQUEST_SHOWN;
+		if (probe->is_removed && probe->request->role != REQUEST_SHOWN && run->context)
+			run->context_is_broken = true;
+	}
+	if (!shows_anything && !run->options.target.command) {
+		notice("no probe is left, so the run ends");
+		tap_stop(run->tap);
+	}
+	return true;
+}
+
+bool run_counts_only(const struct run *run)
+{
+	return run->options.tap.counts_only;
+}
+
+void run_counts(struct run *run, struct arena *a, struct run_count_list *out)
+{
+	struct tap_count_list counts = { 0 };
+	size_t first = out->n;
+
+	tap_counts(run->tap, a, &counts);
+	run->info.hits = 0;
+	for (size_t i = 0; i < counts.n; i++) {
+		const struct tap_count *count = &counts.at[i];
+		const struct live_probe *probe = run->channels.at[count->event].probe;
+		size_t row = first;
+
+		while (probe->number &&
+		       is_one_name(probe, run->requests.probes.at[probe->number - 1]))
+			probe = run->requests.probes.at[probe->number - 1];
+		while (row < out->n &&
+		       (out->at[row].desc != probe->desc || out->at[row].tid != count->tid))
+			row++;
+		if (row == out->n)
+			*ARENA_PUSH(a, out) =
+				(struct run_count){ probe->desc, count->pid, count->tid,
+						    arena_strndup(a, count->comm,
+								  sizeof(count->comm)) };
+		out->at[row].count += count->count;
+		run->info.hits += probe->desc->class == EVENT_COUNTER ? 0 : count->count;
+	}
+}
+
+size_t run_request_of(const struct run *run, const struct event_desc *desc)
+{
+	const struct live_probe_list *probes = &run->requests.probes;
+
+	for (size_t i = 0; i < probes->n; i++)
+		if (probes->at[i]->desc == desc)
+			return (size_t)(probes->at[i]->request - run->options.requests.at);
+	return SIZE_MAX;
+}
+
+void run_wake_at(struct run *run, uint64_t time)
+{
+	tap_wake_at(run->tap, time);
+}
+
+void run_stop(struct run *run)
+{
+	tap_stop(run->tap);
+}

@@ -1,0 +1,81 @@
+/* run.h - a live run, from set-up to clean-up, as a source of events. */
+#pragma once
+
+#include "elf/debugfile.h"
+#include "event/source.h"
+#include "perf/tap.h"
+#include "spec/request.h"
+
+enum return_mode {
+	RETURN_AUTO,
+	RETURN_KERNEL,
+	RETURN_EXITS
+};
+
+struct run_options {
+	struct {
+		struct request *at;
+		size_t n, cap;
+	} requests;
+	struct target target;
+	struct tap_options tap; /* `counts_only` is a wish: see run_counts_only() */
+	struct debug_search debug;
+	const char *types_file;
+	uint64_t target_ns;
+	uint64_t string_size, max_sites, max_hits; /* 0 is the default, or no limit */
+	bool has_max_rate;
+	uint64_t max_rate;
+	enum return_mode return_mode;
+	bool no_inlines, no_demangle, exact_site;
+	uint64_t sample_frequency, sample_period; /* for counters that are sampled */
+
+	/* What the command wants of every shown spec. */
+	bool as_returns; /* an entry becomes FUNC%return, with its duration */
+	const char *entry_values, *return_values; /* for a spec that names none; or NULL */
+	struct strings extra_values; /* added wherever they can be read, as --by needs */
+	bool file_means_all;         /* with -x and no target, watch every process */
+
+	/* Called, unless NULL, once the probes are known to be good and before a command starts:
+	 * the moment to create an output file, so that a mistake overwrites nothing. */
+	bool (*before_start)(void *context, struct err *e);
+	void *before_start_context;
+};
+
+struct run_count {
+	const struct event_desc *desc; /* the first of its name */
+	uint32_t pid, tid;             /* with `per_thread` */
+	const char *comm;
+	uint64_t count;
+};
+
+struct run_count_list {
+	struct run_count *at;
+	size_t n, cap;
+};
+
+/* Works out the events, and changes nothing. NULL on failure. `options` must outlive the source. */
+struct source *run_open(const struct run_options *options, struct err *e);
+
+/* Sets the probes and starts the command. After a failure, closing the source leaves nothing. */
+bool run_start(struct run *run, struct err *e);
+
+/* For a flight recorder, before run_start(): leaves the latest `bytes` of hits in the kernel, for
+ * the events that allow it. `triggers` is by a desc's index. With an `obstacle`, none does. */
+void run_keep_history(struct run *run, uint64_t bytes, const bool *triggers, const char *obstacle);
+
+/* A source of those hits, or NULL if the kernel keeps none; close it before the run. After each
+ * run_recall() it gives the ones since the last, and an end. They have no `comm`. */
+struct source *flight_open(struct run *run);
+void run_recall(struct run *run, uint64_t until);
+
+/* Whether the kernel's counters are enough. Then the source gives only ticks and its end, and
+ * run_counts() gives the totals so far, for each event's name. */
+bool run_counts_only(const struct run *run);
+void run_counts(struct run *run, struct arena *a, struct run_count_list *out);
+
+/* Which request an event came from. */
+size_t run_request_of(const struct run *run, const struct event_desc *desc);
+
+void run_wake_at(struct run *run, uint64_t time);
+/* Ends the run: what has happened so far is still given. */
+void run_stop(struct run *run);

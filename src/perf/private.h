@@ -1,0 +1,214 @@
+/* private.h - what the parts of a tap share.
+ *
+ *   tap.c             the run: rounds of reading, which records are given, hits and losses
+ *   watched.c         whom to watch: CPUs, cgroup, the threads there are now, and those that join
+ *   attach.c          the rings, and each event's attr and descriptors
+ *   semaphore.c       events that must stay out of a program that is still being loaded
+ *   counters.c        counters by name, and their totals
+ *   overwrite_ring.c  a third ring for each CPU, for events that are read on demand */
+#pragma once
+
+#include "base/hash.h"
+#include "host/launch.h"
+#include "perf/ring.h"
+#include "perf/syscall.h"
+#include "perf/tap.h"
+#include "perf/watched.h"
+
+#define TAP_EVERY_TASK (-1)
+
+/* What an event is opened on. */
+struct tap_task {
+	int tid; /* or TAP_EVERY_TASK */
+	uint32_t pid;
+	bool inherits; /* new threads, and child processes unless they are left out */
+	bool in_exec;  /* it has taken a new name, but mapped nothing yet */
+};
+
+struct tap_task_list {
+	struct tap_task *at;
+	size_t n, cap;
+};
+
+/* One descriptor. Records carry its id, those of the tasks that inherit it too. */
+struct tap_handle {
+	struct channel *channel;
+	struct tap_task task;
+	int fd; /* -1 once closed */
+	size_t cpu_index;
+	uint64_t id;
+	struct perf_reading reading; /* the latest */
+	char comm[16];
+};
+
+enum channel_role {
+	CHANNEL_SIDE_BAND, /* names, mappings, forks and exits */
+	CHANNEL_SWITCHES,  /* leads the counters, and reads them whenever a thread leaves a CPU */
+	CHANNEL_COUNTER,   /* one of options.counters */
+	CHANNEL_EVENT,     /* one of the caller's */
+};
+
+/* Whose record a channel last gave on one CPU, and through which descriptor. */
+struct channel_turn {
+	uint32_t tid, type;
+	const struct tap_handle *handle;
+};
+
+struct channel {
+	enum channel_role role;
+	struct tap_event event;
+	size_t number; /* the caller's, for CHANNEL_EVENT */
+	struct perf_event_attr attr;
+	bool in_group;     /* the counters' */
+	bool overlaps;     /* a thread may have it twice: inherited, and opened directly */
+	bool machine_wide; /* opened on every task, whatever the target */
+	int keeper;        /* holds its breakpoints in every process; or -1 */
+	struct {
+		struct tap_handle **at;
+		size_t n, cap;
+	} handles;
+	struct channel_turn *turns; /* by CPU index */
+	uint32_t checked_pid;       /* with `started_only`: the latest process looked at */
+	enum semaphore_state checked_state;
+	uint64_t opened_at; /* a mapping of its file after this comes too late */
+
+	uint64_t from_time;        /* earlier samples are not given */
+	struct channel *successor; /* after tap_replace() */
+	struct hash taken_over;    /* threads that it has given a sample for, if `replaces` */
+	bool replaces;
+	uint64_t replaces_until; /* when the older event had been closed */
+	uint64_t seen, given;    /* samples */
+	struct hash by_thread;   /* tid -> struct tap_count, with `per_thread` */
+};
+
+struct channel_list {
+	struct channel **at;
+	size_t n, cap;
+};
+
+struct tap_cpu {
+	int number;
+	bool watched;
+	int leader; /* of the counters' group on the task being attached */
+	uint64_t counters[COUNT((struct record){ 0 }.counters)]; /* its last machine-wide reading */
+};
+
+enum tap_phase {
+	TAP_RUNNING,
+	TAP_DRAINING, /* events are off; the rings are being emptied */
+	TAP_DRAINED,
+};
+
+struct tap {
+	struct arena arena;
+	struct target target;
+	struct tap_options options;
+
+	/* Whom. */
+	bool watches_all, watches_command;
+	int cgroup;           /* or -1 */
+	struct id_list roots; /* the processes that were asked for */
+	struct hash family;   /* the watched threads: tid -> struct tap_task, on the heap */
+	struct {
+		struct tap_cpu *at;
+		size_t n, cap;
+	} cpus;
+	struct launch command;
+	int command_fd; /* readable once it has ended; or -1 */
+
+	/* Events. */
+	struct channel_list channels; /* the side band comes first */
+	struct channel_list events;   /* those with CHANNEL_EVENT, by number */
+	struct hash handles;          /* by id */
+	struct hash thread_counters;  /* by tid */
+	struct hash thread_names;     /* by tid, with `per_thread` */
+	struct id_list anchors;       /* descriptors; see attach.c */
+	bool has_hit_rings, sifts_by_family;
+	bool told_of_fork_remedy, told_of_fork_risk, told_of_side_loss, told_of_privilege;
+	bool told_of_late_load;
+
+	/* Reading. */
+	struct merge merge;      /* ring 2N is CPU N's for hits, and ring 2N+1 its side band */
+	struct history *history; /* or NULL */
+	const char *history_obstacle;
+	bool wakes_at_once; /* for some event */
+	bool has_room;      /* at the last look, the rings could wait a little */
+	struct census census;
+	struct pollfd *polled;
+	const struct tap_handle *last_handle;
+	size_t first_alive; /* among the side band's handles */
+	enum tap_phase phase;
+	bool is_delayed, stop_wanted;
+	unsigned until_pause;
+	uint64_t reported_lost;
+	struct tap_totals totals;
+
+	/* Times, on the events' clock; UINT64_MAX is never. */
+	int64_t clock_shift;
+	uint64_t start, end, enable_at, deadline, wake_at;
+	uint64_t horizon, reached, last_tick;
+	uint64_t gap_until; /* up to here, some ring may have been dropping hits */
+};
+
+static inline struct ring *tap_ring(struct tap *t, size_t cpu_index, bool for_hits)
+{
+	return &t->merge.rings[2 * cpu_index + !for_hits];
+}
+
+static inline bool channel_is_on_demand(const struct channel *c)
+{
+	return c->attr.flags & PERF_ATTR_WRITE_BACKWARD;
+}
+
+bool watched_resolve(struct tap *t, struct err *e);
+/* The tasks that exist now. Once the run is going, it starts from the family. */
+void watched_scan(struct tap *t, struct arena *a, struct tap_task_list *out);
+void watched_adopt(struct tap *t, const struct tap_task *task);
+/* Keeps the family up to date with a side-band record. */
+void watched_follow(struct tap *t, const struct record *r);
+void watched_take_census(struct tap *t);
+bool watched_inherits(const struct target *target);
+void watched_free(struct tap *t);
+
+/* Appends one to the tap's. `event` is NULL for the side band. */
+struct channel *channel_add(struct tap *t, enum channel_role role, const struct tap_event *event);
+bool channel_is_sampled(const struct channel *c);
+/* Disabled, or to be enabled by exec. A task that has gone is no failure. */
+bool channel_open(struct tap *t, struct channel *c, const struct tap_task *task, size_t cpu_index,
+		  struct err *e);
+void channel_enable(const struct channel *c, bool on);
+/* Brings each handle's `reading` up to date, and adds them up. False if one failed. */
+bool channel_read(const struct channel *c, struct perf_reading *sum);
+void channel_close(struct channel *c);
+
+/* Opens the channels from `first` on, on the whole target. */
+bool attach_channels(struct tap *t, size_t first, struct err *e);
+/* Closes the rings and anchors. */
+void attach_close(struct tap *t);
+
+/* Refuses a run in which an event with `started_only` cannot be kept safe. */
+bool started_check(const struct tap *t, struct err *e);
+/* Whether the channel may be opened on the task now. */
+bool started_allows(struct channel *c, const struct tap_task *task);
+/* Lets the command run, and fails if such an event is left with no process. */
+bool started_release(struct tap *t, struct err *e);
+/* Warns of a program that loads such an event's file later, and so is not traced. */
+void started_note_mapping(struct tap *t, const struct record *r);
+
+/* Makes the rings and sets t->history, or says why that cannot be. */
+const char *history_open(struct tap *t);
+int history_ring_fd(const struct tap *t, size_t cpu_index);
+/* Whether a wait of a whole tick would now cost much of what came before a trigger. */
+bool history_fills_fast(struct tap *t, uint64_t time);
+void history_close(struct tap *t);
+
+bool counters_add_channels(struct tap *t, struct err *e);
+/* Replaces the group's raw values in a sample with the thread's own totals. */
+void counters_account(struct tap *t, const struct tap_handle *h, struct record *sample);
+void counters_forget(struct tap *t, uint32_t tid);
+
+/* Parses a record, and says whether the caller is to have it. */
+bool admit_record(struct tap *t, const struct merge_record *raw, struct record *r, size_t *event);
+
+/* For a table whose values are on the heap. */
+void tap_free_table(struct hash *table);

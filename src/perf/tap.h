@@ -1,0 +1,150 @@
+/* tap.h - perf events on a target, read as one stream of records in time order. */
+#pragma once
+
+#include "host/proc.h"
+#include "perf/record.h"
+#include "perf/semaphore.h"
+
+/* Whom to watch. With `all`, a command only decides how long the run lasts. */
+struct target {
+	char **command;                  /* NULL-terminated, or NULL */
+	struct id_list pids, tids, cpus; /* no `cpus` is every CPU */
+	bool all, no_inherit;
+	const char *user; /* a name or a number: that user's processes */
+	const char *cgroup;
+};
+
+enum tap_reading {
+	TAP_READ_SOON,
+	/* Left in rings where the kernel overwrites the oldest, for tap_recall(). If there can be
+	 * no such rings, it is read soon. */
+	TAP_READ_ON_DEMAND,
+	TAP_READ_AT_ONCE, /* each sample leads to a tap_recall(), and so wakes the reader */
+};
+
+struct tap_event {
+	const char *name; /* for messages */
+	uint32_t type;    /* PERF_TYPE_* */
+	uint64_t config;
+	uint64_t frequency, period; /* for CPU samples; with neither, every hit is a sample */
+	const char *filter;         /* the kernel's syntax, or NULL */
+	bool is_uprobe;
+	/* Other processes must never trap on it: it is a kernel return probe, or has a semaphore
+	 * that is unsafe in a starting program. */
+	bool target_only;
+	bool wants_stack; /* the options' callchain, registers and stack apply to it */
+	/* It is opened only on processes where `semaphore` is ready, and an exec takes it off. A
+	 * command is paused for that once it has been loaded. */
+	bool started_only;
+	struct semaphore semaphore;
+	bool user_only, kernel_only; /* a counter's :u and :k */
+	enum tap_reading reading;
+};
+
+struct tap_options {
+	bool counts_only;       /* plain counters, and no ring */
+	bool per_thread;        /* keep counts apart by thread */
+	uint64_t ring_bytes;    /* for each CPU; 0 picks a size that this user may lock */
+	uint64_t history_bytes; /* wanted of the events that are read on demand, on all CPUs */
+	bool has_triggers;      /* a sample may lead to a tap_recall() */
+	uint64_t delay_ns;      /* before events are enabled */
+	uint64_t duration_ns;   /* 0 for no limit */
+	bool has_clock;         /* otherwise CLOCK_MONOTONIC */
+	int clock;
+	bool callchain;
+	uint64_t regs_mask;
+	uint32_t stack_bytes;
+	bool data_mappings;      /* report mappings that are not executable, too */
+	struct strings counters; /* names, read with each sample: they count that thread alone */
+};
+
+enum tap_step {
+	TAP_RECORD,
+	TAP_TICK, /* all up to record->time has been given; at least every 50 ms, busy or idle */
+	TAP_END,
+	TAP_FAILED,
+};
+
+struct tap_count {
+	size_t event;
+	uint32_t pid, tid; /* with `per_thread` */
+	char comm[16];
+	uint64_t count;
+};
+
+struct tap_count_list {
+	struct tap_count *at;
+	size_t n, cap;
+};
+
+struct tap_totals {
+	uint64_t lost; /* samples that did not fit in a ring */
+	bool lost_is_exact;
+	bool has_status;    /* the command ended by itself or by the user's signal */
+	int status;         /* its exit status, or 128 + the signal */
+	bool target_exited; /* the watched processes are all gone */
+};
+
+/* Whether `target` can be watched across fork() only by making every process trap. */
+bool tap_needs_machine_wide(const struct target *target);
+
+/* Opens and arms the events, then lets the command run. From here on SIGINT, SIGTERM and SIGHUP
+ * end the run in good order. NULL on failure, with the command never started. */
+struct tap *tap_open(const struct target *target, const struct tap_event *events, size_t n,
+		     const struct tap_options *options, struct err *e);
+
+/* The next record, which holds until the next call; for a sample, *event says whose it is.
+ * First come made-up COMM and MMAP2 records, at time 0, for the processes that were running.
+ * The run ends when the command or the watched processes do, on a signal, at the duration, or
+ * after tap_stop(); what is still in the rings comes first. No record is given twice. */
+enum tap_step tap_next(struct tap *t, struct record *record, size_t *event, struct err *e);
+
+/* Makes a tick come as soon as `time` has passed. */
+void tap_wake_at(struct tap *t, uint64_t time);
+void tap_stop(struct tap *t);
+
+/* Puts `with` in the place of an event while the run goes on, or with NULL just closes it. No hit
+ * is lost or given twice. Afterwards the old kernel event can be deleted. Samples of `with` have
+ * the next unused event number. */
+bool tap_replace(struct tap *t, size_t event, const struct tap_event *with, struct err *e);
+
+struct tap_history {
+	bool exists;          /* some events are read on demand; the calls below need that */
+	const char *obstacle; /* why none is, though that was asked for; or NULL */
+	bool has_skipped;     /* a recall found that samples had been overwritten */
+	bool has_hits;
+};
+
+struct tap_history tap_history(const struct tap *t);
+
+/* Copies the samples since the last recall, up to `until`, as far back as every CPU's ring goes.
+ * Take them all, in time order, before any other call. The latest of tap_next() still holds. */
+void tap_recall(struct tap *t, uint64_t until);
+bool tap_next_recalled(struct tap *t, struct record *record, size_t *event);
+
+/* Shows the latest of those samples, from the last `span` ns at most. They can still be recalled.
+ */
+void tap_glance(struct tap *t, uint64_t span,
+		void (*visit)(void *context, const struct record *, size_t event), void *context);
+
+/* Appends each event's count since the start. */
+void tap_counts(struct tap *t, struct arena *a, struct tap_count_list *out);
+
+/* Complete once tap_next() has given TAP_END. */
+struct tap_totals tap_totals(const struct tap *t);
+
+/* When the run began, on the events' clock. */
+uint64_t tap_start_time(const struct tap *t);
+
+/* A command that still runs is left running, unprobed; unless `all` or other ids were the target
+ * and it only timed the run, when it is ended. */
+void tap_close(struct tap *t);
+
+/* A counter such as "task-clock" or "cycles:u", by perf's name. False if there is no such name. */
+bool tap_counter_named(const char *name, struct tap_event *out);
+/* Samples a second; UINT64_MAX if the kernel does not say. */
+uint64_t tap_highest_sample_rate(void);
+/* Whether this machine can count it. */
+bool tap_counter_works(const struct tap_event *counter);
+/* The names that tap_counter_named() knows, from 0 up; NULL after the last. */
+const char *tap_counter_name(size_t index);

@@ -1,0 +1,345 @@
+#include "perf/watched.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/notice.h"
+#include "base/number.h"
+#include "perf/private.h"
+
+/* Made-up COMM and MMAP2 records for processes that ran before their events were open. */
+
+/* A thread's name, or with `mapping` one of a process's mappings. */
+struct census_entry {
+	uint32_t pid, tid;
+	const struct mapping *mapping;
+	char comm[16];
+};
+
+static void add_mapping(struct census *c, uint32_t pid, struct mapping m)
+{
+	/* Memory with no name has this one in the kernel's records. */
+	m.path = m.path[0] ? arena_strdup(&c->arena, m.path) : "//anon";
+
+	const struct mapping *kept = arena_copy(&c->arena, &m, sizeof(m));
+	*ARENA_PUSH(&c->arena, &c->entries) = (struct census_entry){ pid, pid, kept };
+}
+
+/* Reads /proc at once, since the process may be gone by the time its hits are read. Without
+ * `data_mappings`, only executable ones are kept. */
+static void census_add(struct census *c, uint32_t pid, bool data_mappings)
+{
+	struct arena a = { 0 };
+	struct id_list threads = { 0 };
+	struct mapping_list mappings = { 0 };
+	struct err ignored; /* the process may be gone, or not ours to read */
+
+	proc_threads(pid, &a, &threads);
+	for (size_t i = 0; i < threads.n; i++) {
+		struct census_entry named = { pid, threads.at[i] };
+
+		if (proc_comm(named.tid, named.comm))
+			*ARENA_PUSH(&c->arena, &c->entries) = named;
+	}
+	proc_mappings(pid, &a, &mappings, &ignored);
+	for (size_t i = 0; i < mappings.n; i++)
+		if (data_mappings || mappings.at[i].prot & PROT_EXEC)
+			add_mapping(c, pid, mappings.at[i]);
+	arena_free(&a);
+}
+
+bool census_next(struct census *c, struct record *out)
+{
+	if (c->next == c->entries.n) {
+		census_free(c);
+		return false;
+	}
+
+	const struct census_entry *entry = &c->entries.at[c->next++];
+	*out = (struct record){ .pid = entry->pid, .tid = entry->tid };
+	if (entry->mapping) {
+		out->type = PERF_RECORD_MMAP2;
+		out->mapping = *entry->mapping;
+		out->misc =
+			PERF_MISC_USER | (out->mapping.prot & PROT_EXEC ? 0 : PERF_MISC_MMAP_DATA);
+	} else {
+		out->type = PERF_RECORD_COMM;
+		out->comm = entry->comm;
+	}
+	return true;
+}
+
+void census_free(struct census *c)
+{
+	arena_free(&c->arena);
+	*c = (struct census){ 0 };
+}
+
+/* Whom a tap watches. */
+
+#define MAX_CPUS 8192
+#define CPU_LIST_BYTES 65536
+
+static bool names_tasks(const struct target *target)
+{
+	return target->pids.n || target->tids.n || target->user;
+}
+
+static bool means_all(const struct target *target)
+{
+	return target->cgroup || (!names_tasks(target) && (target->all || !target->command));
+}
+
+bool watched_inherits(const struct target *target)
+{
+	return !means_all(target) && (target->pids.n || target->user || !target->tids.n);
+}
+
+static bool list_has(const struct id_list *list, uint32_t id)
+{
+	for (size_t i = 0; i < list->n; i++)
+		if (list->at[i] == id)
+			return true;
+	return false;
+}
+
+static void add_cpus(struct tap *t, unsigned long first, unsigned long last)
+{
+	for (unsigned long cpu = first; cpu <= last && cpu < MAX_CPUS; cpu++)
+		*ARENA_PUSH(&t->arena, &t->cpus) = (struct tap_cpu){
+			.number = (int)cpu,
+			.watched = !t->target.cpus.n || list_has(&t->target.cpus, (uint32_t)cpu),
+		};
+}
+
+static bool find_cpus(struct tap *t, struct err *e)
+{
+	char *online = file_read(&t->arena, "/sys/devices/system/cpu/online", CPU_LIST_BYTES, NULL);
+
+	for (char *at = online; at && *at >= '0' && *at <= '9'; at += *at == ',') {
+		unsigned long first = strtoul(at, &at, 10);
+
+		add_cpus(t, first, *at == '-' ? strtoul(at + 1, &at, 10) : first);
+	}
+	if (!t->cpus.n)
+		add_cpus(t, 0, (unsigned long)sysconf(_SC_NPROCESSORS_CONF) - 1);
+	for (size_t i = 0; i < t->target.cpus.n; i++) {
+		bool found = false;
+
+		for (size_t j = 0; j < t->cpus.n; j++)
+			found |= (uint32_t)t->cpus.at[j].number == t->target.cpus.at[i];
+		if (!found) {
+			err_set(e, ERR_USAGE, "CPU %u is not online", t->target.cpus.at[i]);
+			return err_remedy(e, "/sys/devices/system/cpu/online lists the CPUs");
+		}
+	}
+	return true;
+}
+
+static bool open_cgroup(struct tap *t, struct err *e)
+{
+	static const char *const places[] = { "/sys/fs/cgroup/perf_event/", "/sys/fs/cgroup/",
+					      "/sys/fs/cgroup/unified/", "" };
+
+	if (names_tasks(&t->target))
+		return err_set(e, ERR_USAGE, "a cgroup cannot be combined with -p, -t or -u");
+	for (size_t i = 0; i < COUNT(places) && t->cgroup < 0; i++) {
+		const char *path = arena_printf(&t->arena, "%s%s", places[i], t->target.cgroup);
+
+		if (access(arena_printf(&t->arena, "%s/cgroup.procs", path), F_OK) == 0)
+			t->cgroup = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	}
+	if (t->cgroup >= 0)
+		return true;
+	err_errno(e, errno, "cannot open the cgroup %s", t->target.cgroup);
+	return err_remedy(e, "give its path below /sys/fs/cgroup, as in /proc/PID/cgroup");
+}
+
+static bool add_processes_of_user(struct tap *t, struct err *e)
+{
+	const struct passwd *entry = getpwnam(t->target.user);
+	uint64_t uid = entry ? entry->pw_uid : 0;
+	struct id_list all = { 0 };
+	uint32_t owner;
+
+	if (!entry && !number_parse(t->target.user, &uid)) {
+		err_set(e, ERR_NOT_FOUND, "there is no user '%s' in /etc/passwd", t->target.user);
+		return err_remedy(e, "give the user's number, which 'id -u NAME' prints");
+	}
+	proc_all(&t->arena, &all);
+	for (size_t i = 0; i < all.n; i++)
+		if (proc_owner(all.at[i], &owner) && owner == uid &&
+		    all.at[i] != (uint32_t)getpid())
+			*ARENA_PUSH(&t->arena, &t->roots) = all.at[i];
+	if (t->roots.n)
+		return true;
+	err_set(e, ERR_NOT_FOUND, "user %s has no processes", t->target.user);
+	return err_remedy(e, "start the program first, or watch every process with -a");
+}
+
+bool watched_resolve(struct tap *t, struct err *e)
+{
+	const struct target *target = &t->target;
+	uint32_t pid;
+
+	t->watches_all = means_all(target);
+	t->watches_command = !t->watches_all && !names_tasks(target);
+	for (size_t i = 0; i < target->pids.n; i++) {
+		if (!proc_of_thread(target->pids.at[i], &pid, e))
+			return false;
+		*ARENA_PUSH(&t->arena, &t->roots) = pid;
+	}
+	for (size_t i = 0; i < target->tids.n; i++)
+		if (!proc_of_thread(target->tids.at[i], &pid, e))
+			return false;
+	return find_cpus(t, e) && (!target->cgroup || open_cgroup(t, e)) &&
+	       (!target->user || add_processes_of_user(t, e));
+}
+
+/* The family has the orphans that a walk down from the roots would miss. */
+static struct id_list family_processes(struct tap *t, struct arena *a, bool only_inheriting)
+{
+	struct id_list pids = { 0 };
+	struct hash seen = { 0 };
+	const struct hash_entry *entry;
+
+	for (size_t position = 0; (entry = hash_next(&t->family, &position));) {
+		const struct tap_task *task = entry->value;
+
+		if ((only_inheriting && !task->inherits) || hash_get_u64(&seen, task->pid))
+			continue;
+		*hash_put_u64(&seen, task->pid) = t;
+		*ARENA_PUSH(a, &pids) = task->pid;
+	}
+	hash_free(&seen);
+	return pids;
+}
+
+static void add_threads(const struct id_list *pids, struct arena *a, struct tap_task_list *out)
+{
+	for (size_t i = 0; i < pids->n; i++) {
+		struct id_list tids = { 0 };
+
+		/* vartap is itself a descendant of the shell that it may be told to watch. */
+		if (pids->at[i] != (uint32_t)getpid())
+			proc_threads(pids->at[i], a, &tids);
+		for (size_t j = 0; j < tids.n; j++)
+			*ARENA_PUSH(a, out) =
+				(struct tap_task){ (int)tids.at[j], pids->at[i], true };
+	}
+}
+
+void watched_scan(struct tap *t, struct arena *a, struct tap_task_list *out)
+{
+	struct id_list descendants = { 0 };
+	struct err gone;
+	uint32_t pid;
+
+	if (t->watches_all) {
+		*ARENA_PUSH(a, out) = (struct tap_task){ TAP_EVERY_TASK };
+		return;
+	}
+	if (t->watches_command && t->command.held) {
+		*ARENA_PUSH(a, out) =
+			(struct tap_task){ t->command.pid, (uint32_t)t->command.pid, true };
+		return;
+	}
+
+	struct id_list roots = t->start ? family_processes(t, a, true) : t->roots;
+	if (roots.n && !t->target.no_inherit)
+		proc_descendants_of_all(roots, a, &descendants);
+	add_threads(&roots, a, out);
+	add_threads(&descendants, a, out);
+	for (size_t i = 0; i < t->target.tids.n; i++)
+		if (proc_of_thread(t->target.tids.at[i], &pid, &gone))
+			*ARENA_PUSH(a, out) = (struct tap_task){ (int)t->target.tids.at[i], pid };
+}
+
+void watched_adopt(struct tap *t, const struct tap_task *task)
+{
+	if (task->tid == TAP_EVERY_TASK)
+		return;
+
+	void **slot = hash_put_u64(&t->family, (uint32_t)task->tid);
+	if (!*slot)
+		*slot = heap_alloc(sizeof(*task));
+	*(struct tap_task *)*slot = *task;
+}
+
+static void follow_fork(struct tap *t, const struct record *r)
+{
+	const struct tap_task *parent = hash_get_u64(&t->family, r->parent_tid);
+
+	if (parent && parent->inherits && (r->pid == parent->pid || !t->target.no_inherit))
+		watched_adopt(t, &(struct tap_task){ (int)r->tid, r->pid, true });
+}
+
+/* A thread other than the first takes the first one's id when it execs. */
+static void follow_exec(struct tap *t, uint32_t pid)
+{
+	bool is_root = list_has(&t->roots, pid) || pid == (uint32_t)t->command.pid;
+
+	if (!hash_get_u64(&t->family, pid) && (is_root || !t->target.no_inherit))
+		watched_adopt(t, &(struct tap_task){ (int)pid, pid, watched_inherits(&t->target) });
+}
+
+/* An exec that gains privilege ends the task's events there, which reads as an exit. */
+static void follow_exit(struct tap *t, uint32_t tid)
+{
+	struct tap_task *task = hash_remove_u64(&t->family, tid);
+
+	if (task && task->in_exec && !t->told_of_privilege && !t->told_of_side_loss) {
+		notice_warning("process %u was not watched after its exec: the kernel takes perf "
+			       "events off a program that is setuid, setgid or given capabilities; "
+			       "attach to it with -p once it runs, or use -a",
+			       tid);
+		t->told_of_privilege = true;
+	}
+	free(task);
+}
+
+void watched_follow(struct tap *t, const struct record *r)
+{
+	bool is_exec = r->type == PERF_RECORD_COMM && r->misc & PERF_MISC_COMM_EXEC;
+
+	if (t->watches_all)
+		return;
+	if (r->type == PERF_RECORD_FORK)
+		follow_fork(t, r);
+	else if (r->type == PERF_RECORD_EXIT)
+		follow_exit(t, r->tid);
+	else if (is_exec)
+		follow_exec(t, r->pid);
+
+	struct tap_task *task = hash_get_u64(&t->family, r->tid);
+	if (r->type == PERF_RECORD_MMAP2)
+		started_note_mapping(t, r);
+	if (task)
+		task->in_exec = is_exec;
+}
+
+void watched_take_census(struct tap *t)
+{
+	struct arena a = { 0 };
+	struct id_list pids = { 0 };
+
+	if (t->watches_all)
+		proc_all(&a, &pids);
+	else if (!t->watches_command)
+		pids = family_processes(t, &a, false);
+	for (size_t i = 0; i < pids.n; i++)
+		census_add(&t->census, pids.at[i], t->options.data_mappings);
+	arena_free(&a);
+}
+
+void watched_free(struct tap *t)
+{
+	if (t->cgroup >= 0)
+		close(t->cgroup);
+	tap_free_table(&t->family);
+}

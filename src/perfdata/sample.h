@@ -1,0 +1,77 @@
+/* sample.h - a hit as the bytes of a sample, for reading and for writing. */
+#pragma once
+
+#include "base/out.h"
+#include "event/source.h"
+
+struct perfdata_meta;
+struct perfhead;
+
+/* A hit as the raw data of a sample:
+ *
+ *   common fields | addresses | a slot for each value | tail | the slots' text | u16 tail's offset
+ *
+ * perf sees the slots. The tail, which no format declares, holds whatever else it takes to give the
+ * event back. An event that keeps the kernel's format has the kernel's bytes before its tail. */
+
+#define PERFDATA_COMMON_SIZE 8
+#define PERFDATA_NUMBER_SLOT 8
+#define PERFDATA_TEXT_SLOT 4 /* u32 length << 16 | offset */
+
+/* How perf's text shows a value. */
+enum perfdata_shape {
+	PERFDATA_SIGNED,
+	PERFDATA_UNSIGNED,
+	PERFDATA_HEX,
+	PERFDATA_ADDRESS, /* in hex, with content behind it that perf does not see */
+	PERFDATA_QUOTED,
+	PERFDATA_TEXT, /* as print_value() has it */
+};
+
+enum perfdata_shape perfdata_hit_shape(const struct field *field);
+
+static inline bool perfdata_hit_is_number(enum perfdata_shape shape)
+{
+	return shape <= PERFDATA_ADDRESS;
+}
+
+/* As value_shown_status(), but an address is there even if its content is not. */
+enum value_status perfdata_hit_status(const struct field *field, enum perfdata_shape shape,
+				      const struct value *v);
+
+/* What the slot of a value holds that is present and has a number's shape. */
+uint64_t perfdata_hit_number(const struct field *field, enum perfdata_shape shape,
+			     const struct value *v);
+
+/* How many bytes at the start of `text` perf's text shows as they are. */
+size_t perfdata_hit_plain_length(struct bytes text);
+
+/* Holds the values of the latest hit. */
+struct perfdata_hit {
+	const struct perfdata_meta *meta;
+	struct value *values;
+	struct event_context *context;
+	uint64_t *counters;
+	uint8_t *room;
+};
+
+/* False if the types are too large to be real. */
+bool perfdata_hit_init(struct perfdata_hit *h, const struct perfdata_meta *meta, struct arena *a);
+
+/* Fills what the record's other parts do not say, and cuts the tail off `raw`. False on damage. */
+bool perfdata_hit_get(struct perfdata_hit *h, struct bytes *raw, struct event *event);
+
+/* Values as perf's text has them. A recording stores these, so that perf prints the same. */
+void sample_print_escaped(struct out *o, struct bytes text);
+void sample_print_value(struct out *o, const struct field *field, const struct value *v);
+void sample_print_context(struct out *o, const struct event *event); /* " NAME=VALUE" for each */
+
+/* With _ for each character that perf allows in no name. */
+void sample_print_identifier(struct out *o, const char *name);
+
+/* A hit's values as the raw data of a sample. */
+
+/* Replaces what `raw` holds, and gives the event whose format it has. NULL if the hit does not fit
+ * a record even without its largest values. */
+struct perfhead_event *perfwrite_raw(const struct perfhead *head, const struct source_info *info,
+				     const struct event *event, struct out *raw);

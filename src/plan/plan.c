@@ -1,0 +1,548 @@
+#include "plan/plan.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+
+#include "base/notice.h"
+#include "base/progress.h"
+#include "base/sort.h"
+#include "code/exits.h"
+#include "fetch/compile.h"
+#include "fetch/expression.h"
+#include "fetch/variable.h"
+#include "plan/traps.h"
+
+#define DEFAULT_STRING_SIZE 256
+#define DEFAULT_MAX_SITES 20000
+#define MAX_EVENT_NAME 56 /* the kernel's 63, less room for _N */
+#define MAX_LISTED 8
+
+struct planner {
+	struct module *module;
+	const struct spec *spec;
+	const struct plan_options *options;
+	struct arena *arena;
+	struct bodies bodies;
+	struct site_list sites;
+	struct wanted_list wanted;
+	struct outcome *best; /* of each wanted value, over the sites so far */
+	bool is_pinned; /* a value names a register or a stack slot, so the site must not move */
+	bool was_shrunk;
+	/* "NAME (why)", for one notice each. */
+	struct strings refused, unseen, inlined, repeating;
+	struct err first_refusal;
+};
+
+static bool names_machine_state(const struct expr *expr)
+{
+	for (; expr; expr = expr->of)
+		if (expr->kind == EXPR_REGISTER || expr->kind == EXPR_STACK ||
+		    expr->kind == EXPR_STACK_SLOT || expr->kind == EXPR_ARG ||
+		    names_machine_state(expr->index))
+			return true;
+	return false;
+}
+
+static void want(struct planner *p, const struct spec_value *value, enum wanted_kind kind,
+		 bool is_hidden)
+{
+	*ARENA_PUSH(p->arena, &p->wanted) = (struct wanted){ *value, kind, is_hidden };
+	p->is_pinned |= names_machine_state(value->expr);
+}
+
+/* A text that is no value, such as a --by key that names something else, is passed over. */
+static void want_if_there(struct planner *p, const char *text)
+{
+	struct spec_value value;
+	struct err ignored;
+
+	if (spec_parse_value(text, p->arena, &value, &ignored))
+		want(p, &value, WANTED_IF_THERE, false);
+}
+
+/* A bare name in a condition may also be an enumerator, a context value or a built-in. */
+static void want_operands(struct planner *p, const struct cond *cond)
+{
+	if (!cond)
+		return;
+
+	const struct spec_value *operands[] = { &cond->a, &cond->b };
+	for (size_t i = 0; i < COUNT(operands); i++)
+		if (operands[i]->expr && !spec_is_constant(operands[i]->expr))
+			want(p, operands[i],
+			     operands[i]->expr->kind == EXPR_NAME ? WANTED_IF_THERE
+								  : WANTED_BY_NAME,
+			     true);
+	want_operands(p, cond->left);
+	want_operands(p, cond->right);
+}
+
+static void list_wanted(struct planner *p)
+{
+	const struct spec *spec = p->spec;
+	const char *defaults = spec->place == SPEC_MARKER ? "$params" : p->options->default_values;
+
+	for (size_t i = 0; i < spec->values.n; i++)
+		want(p, &spec->values.at[i], WANTED_BY_NAME, false);
+	if (!spec->values.n && defaults)
+		for (char *rest = arena_strdup(p->arena, defaults), *word;
+		     (word = strsep(&rest, " "));)
+			want_if_there(p, word);
+	for (size_t i = 0; i < p->options->extra_values.n; i++)
+		want_if_there(p, p->options->extra_values.at[i]);
+	want_operands(p, spec->condition);
+	p->best = arena_array(p->arena, p->wanted.n, sizeof(*p->best));
+}
+
+static bool uses_result(const struct wanted_list *wanted)
+{
+	for (size_t i = 0; i < wanted->n; i++)
+		for (const struct expr *expr = wanted->at[i].value.expr; expr; expr = expr->of)
+			if (expr->kind == EXPR_RETVAL)
+				return true;
+	return false;
+}
+
+/* Compiles for the site, or for a later address that stands for it if more can be read there. */
+static struct compiled compile_best(struct compile_request *request, bool may_move, struct arena *a)
+{
+	struct compiled here = compile(request, a);
+	uint64_t site_vaddr = request->vaddr;
+
+	if (!may_move || !request->site->is_entry || here.better_vaddr <= site_vaddr)
+		return here;
+
+	request->vaddr = here.better_vaddr;
+	struct compiled later = compile(request, a);
+	/* Unoptimised code is probed where gdb and perf put their breakpoints. */
+	if (later.n_missing_parts < here.n_missing_parts + here.is_plain)
+		return later;
+	request->vaddr = site_vaddr;
+	return here;
+}
+
+static const char *identifier(const char *text, size_t length, struct arena *a)
+{
+	char *name = arena_printf(a, "%s%.*s", isdigit((unsigned char)*text) || !length ? "_" : "",
+				  (int)length, text);
+
+	for (char *at = name; *at; at++)
+		if (!isalnum((unsigned char)*at))
+			*at = '_';
+	return name;
+}
+
+static const char *group_name(const struct planner *p, const struct site *site)
+{
+	const char *file = path_base(p->module->path);
+	size_t length = 0;
+
+	if (p->spec->group)
+		return p->spec->group;
+	if (site->marker)
+		return identifier(arena_printf(p->arena, "sdt_%s", site->marker->provider),
+				  MAX_EVENT_NAME, p->arena);
+	while (isalnum((unsigned char)file[length]) || file[length] == '_')
+		length++;
+	return arena_printf(p->arena, "probe_%.*s", (int)MIN(length, MAX_EVENT_NAME), file);
+}
+
+static const char *event_name(const struct planner *p, const struct site *site)
+{
+	const struct spec *spec = p->spec;
+	const char *suffix = spec->place == SPEC_RETURN ? "__return" : "", *base = site->base_name;
+
+	if (spec->event)
+		base = spec->event;
+	else if (site->marker)
+		base = site->marker->name;
+	else if (!base || spec->place == SPEC_ADDRESS)
+		base = arena_printf(p->arena, "abs_%" PRIx64, spec->offset);
+	else if (spec->place == SPEC_LINE && spec->function && spec->line)
+		suffix = arena_printf(p->arena, "_L%u", spec->line);
+	if (spec->event && str_ends(base, suffix))
+		suffix = "";
+
+	size_t length = MIN(strlen(base), MAX_EVENT_NAME - strlen(suffix));
+	return arena_printf(p->arena, "%s%s", identifier(base, length, p->arena), suffix);
+}
+
+static const char *site_label(const struct planner *p, const struct site *site)
+{
+	return site->func ? site->func : arena_printf(p->arena, "0x%" PRIx64, site->vaddr);
+}
+
+static void note_outcomes(struct planner *p, const struct outcome *outcomes, bool is_first)
+{
+	for (size_t i = 0; i < p->wanted.n; i++) {
+		struct outcome *best = &p->best[i];
+
+		if (is_first || (best->failure && !outcomes[i].failure) ||
+		    (best->never && !outcomes[i].never))
+			*best = outcomes[i];
+	}
+}
+
+/* The instruction after one that cannot be probed stands for it if it is still the same line. */
+static bool step_over(const struct body *body, struct site *site, struct arena *a)
+{
+	const struct body_insn *at = body_insn_at(body, site->vaddr);
+	const struct body_insn *next =
+		at && at->insn.unprobeable ? body_next_in_step(body, at) : NULL;
+	struct site there;
+
+	if (!next || at->insn.writes_memory)
+		return false;
+	site_at(site->module, next->vaddr, a, &there);
+	if (!site->is_entry && there.line != site->line)
+		return false;
+	site->is_entry &= !at->insn.regs_written;
+	site->vaddr = next->vaddr;
+	return true;
+}
+
+static bool plan_site(struct planner *p, struct site site, struct plan *plan,
+		      struct outcome **outcomes, struct err *e)
+{
+	const struct plan_options *options = p->options;
+	const struct body *body = body_around(&p->bodies, p->module, site.vaddr, e);
+	bool is_return = p->spec->place == SPEC_RETURN, may_move = !site.is_exact && !site.marker;
+
+	if (!body)
+		return false;
+	struct compile_request request = {
+		&site,
+		body,
+		&p->wanted,
+		site.vaddr,
+		is_return,
+		.has_lost_result = is_return && uses_result(&p->wanted) &&
+				   !dropped_result_is_kept(&p->bodies, body),
+		.lacks_second_word = is_return && uses_result(&p->wanted) &&
+				     !dropped_result_keeps_second_word(&p->bodies, body),
+		.no_arrays = options->no_arrays,
+		.string_size = (uint32_t)(options->string_size ? options->string_size
+							       : DEFAULT_STRING_SIZE),
+		.types = options->types,
+	};
+	struct compiled compiled = compile_best(&request, may_move && !p->is_pinned, p->arena);
+	struct points_request points = {
+		&site, body, &p->bodies, options, request.vaddr, may_move
+	};
+
+	*plan = (struct plan){
+		.module = p->module,
+		.spec = p->spec->text,
+		.group = group_name(p, &site),
+		.name = event_name(p, &site),
+		.func = site.func,
+		.file = site.file,
+		.line = site.line,
+		.func_vaddr = body->entry,
+		.vaddr = is_return ? body->entry : request.vaddr,
+		.is_return = is_return,
+		.is_go = site.is_go,
+		.is_marker = site.marker != NULL,
+		.program = compiled.program,
+		.n_shown = compiled.n_shown,
+		.condition = p->spec->condition_text,
+	};
+	if (!traps_make(&points, plan, p->arena, e))
+		return may_move && !is_return && !p->is_pinned &&
+		       step_over(body, &site, p->arena) && plan_site(p, site, plan, outcomes, e);
+
+	if (points.unseen)
+		*ARENA_PUSH(p->arena, &p->unseen) =
+			arena_printf(p->arena, "%s (%s)", site_label(p, &site), points.unseen);
+	p->was_shrunk |= compiled.was_shrunk;
+	*outcomes = compiled.outcomes;
+	return true;
+}
+
+static const char *listing(const struct strings *list, struct arena *a)
+{
+	struct out text = { 0 };
+
+	for (size_t i = 0; i < MIN(list->n, MAX_LISTED); i++)
+		out_printf(&text, "%s%s", i ? ", " : "", list->at[i]);
+	if (list->n > MAX_LISTED)
+		out_printf(&text, " and %zu more", list->n - MAX_LISTED);
+	return out_take(&text, a);
+}
+
+static bool can_read(struct planner *p, const struct site *site, const struct wanted *wanted)
+{
+	struct wanted_list one = { arena_copy(p->arena, wanted, sizeof(*wanted)), 1, 1 };
+	struct err ignored;
+	struct compile_request request = { site,
+					   body_around(&p->bodies, p->module, site->vaddr,
+						       &ignored),
+					   &one,
+					   site->vaddr,
+					   .string_size = DEFAULT_STRING_SIZE,
+					   .types = p->options->types };
+	struct arena scratch = { 0 };
+	bool is_readable =
+		request.body && !compile_best(&request, true, &scratch).outcomes[0].never;
+
+	arena_free(&scratch);
+	return is_readable;
+}
+
+/* The lines nearest to the first site at which the value can be read, or NULL. */
+static const char *readable_lines(struct planner *p, const struct wanted *wanted)
+{
+	const struct site *from = &p->sites.at[0];
+	struct site_list statements = { 0 };
+	struct strings lines = { 0 };
+	struct hash seen = { 0 };
+
+	if (from->scopes.n && from->file)
+		site_statements(from, p->arena, &statements);
+
+	uint64_t *order = arena_array(p->arena, statements.n, sizeof(*order));
+	for (size_t i = 0; i < statements.n; i++)
+		order[i] = (uint64_t)(MAX(statements.at[i].line, from->line) -
+				      MIN(statements.at[i].line, from->line))
+				   << 32 |
+			   i;
+	sort(order, statements.n, sizeof(*order), sort_by_u64);
+	for (size_t i = 0; i < MIN(statements.n, 400) && lines.n < 3; i++) {
+		const struct site *site = &statements.at[(uint32_t)order[i]];
+		void **is_seen = hash_put_u64(&seen, site->line);
+
+		/* A probe on a line goes to its first address, so only that one counts. */
+		if (!*is_seen && site->file && can_read(p, site, wanted))
+			*ARENA_PUSH(p->arena, &lines) =
+				arena_printf(p->arena, "%s:%u", path_base(site->file), site->line);
+		*is_seen = p;
+	}
+	hash_free(&seen);
+	return lines.n ? listing(&lines, p->arena) : NULL;
+}
+
+static const char *advice(enum value_status status)
+{
+	switch (status) {
+	case VALUE_VECTOR_REGISTER:
+		return "uprobes cannot read vector registers; probe a place where the value is in "
+		       "memory";
+	case VALUE_THREAD_LOCAL:
+		return "uprobes cannot reach thread-local storage; probe a place where a variable "
+		       "holds its value or address";
+	case VALUE_NOT_IN_SCOPE:
+		return "a return can show the function's arguments, globals and $retval; probe a "
+		       "line for its locals";
+	case VALUE_TOO_LARGE:
+		return "a record holds about 2800 bytes; name fewer values, or their members";
+	case VALUE_OUT_OF_REACH:
+		return "the kernel can only follow up to 7 pointers that are in registers or "
+		       "memory at the hit; probe an earlier line";
+	default:
+		return "no line of the function can read it; try its caller, or a build with less "
+		       "optimisation";
+	}
+}
+
+static bool check_wanted(struct planner *p, size_t index, struct err *e)
+{
+	const struct wanted *wanted = &p->wanted.at[index];
+	const struct outcome *best = &p->best[index];
+
+	if (!best->never ||
+	    (wanted->kind == WANTED_IF_THERE && (best->failure || !wanted->is_hidden)))
+		return true;
+	if (best->failure) {
+		*e = *best->failure;
+		/* The point was found, so this is no reason to look in other files. */
+		e->kind = e->kind == ERR_NOT_FOUND ? ERR_UNREADABLE : e->kind;
+	} else {
+		err_set(e, ERR_UNREADABLE, "cannot read '%s' at %s: it is %s",
+			wanted->value.expr->text, p->spec->point, value_reason(best->never));
+		err_remedy(e, "%s", advice(best->never));
+	}
+
+	const char *lines = e->kind == ERR_UNREADABLE ? readable_lines(p, wanted) : NULL;
+	return lines ? err_remedy(e, "it can be read at %s", lines) : false;
+}
+
+static const char *inlined_label(const struct planner *p, const struct site *site)
+{
+	const char *host = site->scopes.n ? die_name(&site->scopes.at[0]) : NULL;
+
+	return arena_printf(p->arena, "%s in %s at 0x%" PRIx64, site_label(p, site),
+			    host ? host : "?", site->vaddr);
+}
+
+static bool plan_sites(struct planner *p, struct plan_list *out, struct err *e)
+{
+	struct progress progress = { "planning values in", p->module->path };
+	size_t first = out->n;
+
+	for (size_t i = 0; i < p->sites.n; i++) {
+		const struct site *site = &p->sites.at[i];
+		struct outcome *outcomes = NULL;
+		struct plan plan;
+
+		progress_step(&progress, i, p->sites.n);
+		if (i % SITES_PER_CACHE == SITES_PER_CACHE - 1)
+			bodies_free(&p->bodies);
+		if (p->spec->place == SPEC_RETURN && site->is_inlined) {
+			*ARENA_PUSH(p->arena, &p->inlined) = inlined_label(p, site);
+		} else if (plan_site(p, *site, &plan, &outcomes, e)) {
+			note_outcomes(p, outcomes, out->n == first);
+			*ARENA_PUSH(p->arena, out) = plan;
+			if (site->repeats)
+				*ARENA_PUSH(p->arena, &p->repeating) = inlined_label(p, site);
+		} else {
+			p->first_refusal = p->refused.n ? p->first_refusal : *e;
+			*ARENA_PUSH(p->arena, &p->refused) =
+				arena_printf(p->arena, "%s (%s)", site_label(p, site), e->cause);
+		}
+	}
+	progress_end(&progress);
+	if (out->n == first && p->refused.n) {
+		*e = p->first_refusal;
+		return false;
+	}
+	if (out->n == first) {
+		err_set(e, ERR_UNSUPPORTED,
+			"%s is inlined everywhere, and an inlined copy has no return to see",
+			p->spec->function);
+		return err_remedy(
+			e, "probe its last line, or the return of a function that holds it: %s",
+			listing(&p->inlined, p->arena));
+	}
+	for (size_t i = 0; i < p->wanted.n; i++)
+		if (!check_wanted(p, i, e))
+			return false;
+	return true;
+}
+
+static void report_gaps(struct planner *p)
+{
+	const char *point = p->spec->point;
+
+	if (p->inlined.n)
+		notice_warning("%s: the return of an inlined copy cannot be seen: %s", point,
+			       listing(&p->inlined, p->arena));
+	if (p->repeating.n)
+		notice_warning("%s: each turn counts as a call where an inlined copy starts with a "
+			       "loop: %s",
+			       point, listing(&p->repeating, p->arena));
+	if (p->unseen.n)
+		notice_warning("%s: some returns cannot be seen, and count as unpaired: %s", point,
+			       listing(&p->unseen, p->arena));
+	if (p->refused.n)
+		notice_warning("%s: %zu of %zu sites cannot be probed safely and are left out: %s",
+			       point, p->refused.n, p->sites.n, listing(&p->refused, p->arena));
+	if (p->was_shrunk)
+		notice_verbose(
+			"%s: long values are cut shorter than usual, to fit the kernel's record",
+			point);
+}
+
+static bool find_sites(struct planner *p, struct err *e)
+{
+	size_t max_sites = p->options->max_sites ? p->options->max_sites : DEFAULT_MAX_SITES;
+	struct site_options options = p->options->sites;
+
+	options.decoded = &p->bodies;
+	if (!site_find(p->module, p->spec, &options, p->arena, &p->sites, e))
+		return false;
+	if (p->sites.n <= max_sites)
+		return true;
+	err_set(e, ERR_UNSAFE, "%s has %zu sites, and the limit is %zu", p->spec->point, p->sites.n,
+		max_sites);
+	return err_remedy(e, "narrow the point, leave inlined copies out with --no-inlines, or "
+			     "raise --max-probes");
+}
+
+bool plan_make(struct module *m, const struct spec *spec, const struct plan_options *options,
+	       struct arena *a, struct plan_list *out, struct err *e)
+{
+	struct planner p = { m, spec, options, a };
+	size_t first = out->n;
+
+	if (options->string_size > PLAN_MAX_STRING_SIZE) {
+		err_set(e, ERR_USAGE, "a string of %zu bytes does not fit the kernel's record",
+			options->string_size);
+		return err_remedy(e, "--strsize takes up to %d", PLAN_MAX_STRING_SIZE);
+	}
+	list_wanted(&p);
+
+	bool ok = find_sites(&p, e) && plan_sites(&p, out, e);
+	if (ok)
+		report_gaps(&p);
+	else
+		out->n = first;
+	bodies_free(&p.bodies);
+	return ok;
+}
+
+static bool is_markers_semaphore(const struct plan *plan, const struct trap *point)
+{
+	struct elf *elf = plan->module->elf;
+	struct arena scratch = { 0 };
+	struct sdt_list markers = { 0 };
+	struct err ignored;
+	bool found = false;
+	uint64_t offset;
+
+	sdt_read(elf, &scratch, &markers, &ignored);
+	for (size_t i = 0; i < markers.n; i++)
+		found |= markers.at[i].vaddr == point->vaddr &&
+			 elf_vaddr_to_offset(elf, markers.at[i].semaphore_vaddr, &offset) &&
+			 offset == point->semaphore_offset;
+	arena_free(&scratch);
+	return found && plan->semaphore_needs_started ==
+				marker_semaphore_is_shared(elf, point->semaphore_offset);
+}
+
+bool plan_check(const struct plan *plan, struct bodies *cache, struct err *e)
+{
+	const struct elf *elf = plan->module->elf;
+
+	for (size_t i = 0; i < plan->traps.n; i++) {
+		const struct trap *point = &plan->traps.at[i];
+		const struct body *body = body_around(cache, plan->module, point->vaddr, e);
+		uint64_t offset;
+
+		if (!body || !body_check(body, point->vaddr, e))
+			return false;
+		/* A return probe anywhere but at an entry would overwrite a word that is no return
+		 * address. */
+		if (!elf_vaddr_to_offset(elf, point->vaddr, &offset) ||
+		    offset != point->file_offset ||
+		    (point->is_kernel_return && point->vaddr != body->entry) ||
+		    (point->semaphore_offset && !is_markers_semaphore(plan, point)) ||
+		    (point->frame.size && (point->frame.size != 8 ||
+					   !program_fetch_is_sound(&point->frame, elf->arch)))) {
+			err_set(e, ERR_UNSAFE, "the plan for %s does not fit %s at 0x%" PRIx64,
+				plan->name, plan->module->path, point->vaddr);
+			return err_remedy(e, "make the plan again from this build");
+		}
+	}
+	return true;
+}
+
+enum value_status plan_variable_status(const struct site *site, const struct die *variable,
+				       struct bodies *cache)
+{
+	struct err ignored;
+	const struct body *body = body_around(cache, site->module, site->vaddr, &ignored);
+
+	if (!body)
+		return VALUE_UNSUPPORTED;
+
+	struct wanted wanted = { .variable = variable };
+	struct wanted_list one = { &wanted, 1, 1 };
+	struct compile_request request = { site, body, &one, site->vaddr,
+					   .string_size = DEFAULT_STRING_SIZE };
+	struct arena scratch = { 0 };
+	enum value_status status =
+		compile_best(&request, !site->is_exact, &scratch).outcomes[0].never;
+
+	arena_free(&scratch);
+	return status;
+}

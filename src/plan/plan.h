@@ -1,0 +1,92 @@
+/* plan.h - all that is needed to probe one site: its addresses and its value plan. */
+#pragma once
+
+#include "code/body.h"
+#include "fetch/program.h"
+#include "site/site.h"
+
+#define PLAN_MAX_STRING_SIZE 2800
+
+/* Plan files store these. One address may have several roles. */
+enum trap_role {
+	TRAP_CALLEE = 1,      /* the entry of a function that ours jumps to */
+	TRAP_ENTRY = 2,       /* a call starts: the fetches `at_entry` are taken and kept */
+	TRAP_TAIL = 4,        /* a jump that hands the call to another function */
+	TRAP_HIT = 8,         /* the event itself */
+	TRAP_CALLEE_HIT = 16, /* the event, if the call was handed to this function */
+	/* Where a loop comes back to the function's first instruction. */
+	TRAP_ENTRY_ONCE = 32, /* TRAP_ENTRY is passed over in a further turn */
+	TRAP_HIT_ONCE = 64,   /* and so is TRAP_HIT */
+	TRAP_STRAIGHT = 128,  /* control is not on its way back to the entry */
+	TRAP_TURN = 256,      /* a jump back to the entry, which may not be taken */
+	TRAP_ALL_ROLES = 511,
+};
+
+struct trap {
+	uint64_t vaddr, file_offset;
+	uint64_t semaphore_offset; /* or 0 */
+	unsigned roles;
+	bool is_kernel_return;
+	/* In a plan with an entry: this word plus `frame_addend` is the call's CFA, which pairs it.
+	 */
+	struct fetch frame;
+	int64_t frame_addend;
+};
+
+struct plan {
+	struct module *module;    /* only its ELF file is used once the plan is made */
+	const char *spec;         /* the text that it came from */
+	const char *group, *name; /* perf's, but with no _1 for further sites */
+	const char *func, *file;  /* each may be NULL */
+	uint32_t line;
+	uint64_t func_vaddr;
+	uint64_t vaddr; /* the address that hits report, wherever the probe has slid to */
+	bool is_return, is_go, is_marker;
+	/* A starting program could have the wrong word raised as its semaphore. */
+	bool semaphore_needs_started;
+	struct {
+		struct trap *at;
+		size_t n, cap;
+	} traps;
+	struct program program;
+	size_t n_shown;        /* the fields after these serve the condition alone */
+	const char *condition; /* or NULL */
+};
+
+struct plan_list {
+	struct plan *at;
+	size_t n, cap;
+};
+
+enum plan_returns {
+	PLAN_RETURNS_AUTO,
+	PLAN_RETURNS_KERNEL,
+	PLAN_RETURNS_EXITS
+};
+
+/* Ready when zeroed. */
+struct plan_options {
+	struct site_options sites;
+	size_t max_sites;     /* 0 is the default */
+	size_t string_size;   /* 0 is the default */
+	struct module *types; /* --types, or NULL */
+	bool may_slide;       /* to a cheaper instruction, where nothing changes by it */
+	bool no_arrays;       /* the kernel cannot fetch them, so less fits */
+	enum plan_returns returns;
+	const char *
+		process_hazard; /* why the target makes the kernel's return probe unsafe, or NULL */
+	const char *default_values;  /* for a spec that names none, or NULL */
+	struct strings extra_values; /* added wherever they exist */
+};
+
+/* Appends a plan for each site of `spec`; the plans live in `a`. It is an error if no site can
+ * read a value that was asked for by name. */
+bool plan_make(struct module *m, const struct spec *spec, const struct plan_options *options,
+	       struct arena *a, struct plan_list *out, struct err *e);
+
+/* Checks a plan that came from a file, as its sites would be checked if it were made now. */
+bool plan_check(const struct plan *plan, struct bodies *cache, struct err *e);
+
+/* For listing variables: why `variable` cannot be read at `site`, or VALUE_OK. */
+enum value_status plan_variable_status(const struct site *site, const struct die *variable,
+				       struct bodies *cache);

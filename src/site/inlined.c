@@ -1,0 +1,408 @@
+/* inlined.c - where the calls of an inlined function start.
+ *
+ * Debug info gives each copy one entry. gcc's is exact, but names only one of the duplicates that
+ * unrolling makes; the line table has a marker for each. Other compilers give only the lowest
+ * address, which need not be the first to run. */
+#include "base/hash.h"
+#include "code/address.h"
+#include "code/body.h"
+#include "demangle/clone_suffix.h"
+#include "dwarf/scopes.h"
+#include "site/private.h"
+
+#define MAX_WAYS_IN 16
+#define MAX_ROWS_BACK 32
+
+struct die site_host_of(const struct die *copy)
+{
+	struct die host = *copy;
+
+	while (die_parent(&host, &host))
+		if (site_is_function(&host))
+			return host;
+	return (struct die){ 0 };
+}
+
+static uint64_t number_of(const struct die *die, unsigned name)
+{
+	uint64_t number = 0;
+
+	die_number(die, name, &number);
+	return number;
+}
+
+static bool same_text(const char *a, const char *b)
+{
+	return a && b ? str_equal(a, b) : a == b;
+}
+
+/* Link-time optimisation mixes the copies that several units have of one header's function. */
+bool site_same_function(const struct die *a, const struct die *b)
+{
+	struct die first = die_origin(a), second = die_origin(b);
+
+	if (first.unit == second.unit)
+		return die_same(&first, &second);
+	return same_text(die_name(a), die_name(b)) &&
+	       same_text(die_linkage_name(a), die_linkage_name(b)) &&
+	       number_of(a, DW_AT_decl_line) == number_of(b, DW_AT_decl_line) &&
+	       number_of(a, DW_AT_decl_column) == number_of(b, DW_AT_decl_column);
+}
+
+/* gcc may split a function in two and then inline the second half. It gives that half's call the
+ * place of the function's own declaration, or none. */
+bool site_is_inlined_part(const struct die *copy)
+{
+	uint64_t line = number_of(copy, DW_AT_call_line);
+
+	if (line && (line != number_of(copy, DW_AT_decl_line) ||
+		     number_of(copy, DW_AT_call_column) != number_of(copy, DW_AT_decl_column)))
+		return false;
+
+	struct die host = site_host_of(copy);
+	return host.unit && site_same_function(&host, copy);
+}
+
+static bool has_entry_pc(const struct die *copy)
+{
+	struct attr attr;
+
+	return die_own_attr(copy, DW_AT_entry_pc, &attr);
+}
+
+/* Duplicates, from gcc's markers */
+
+static void **place_slot(struct hash *h, const struct dwarf_unit *unit, uint64_t line,
+			 uint64_t column)
+{
+	uint64_t key[] = { (uintptr_t)unit, line << 16 | column };
+
+	return hash_put(h, key, sizeof(key));
+}
+
+/* The call of a split function's second half has the place of its declaration too. */
+static bool leads_into_part(struct site_search *s, uint64_t vaddr)
+{
+	struct err ignored;
+	const struct body *b = body_around(&s->bodies, s->m, vaddr, &ignored);
+	const struct body_insn *at = b ? body_insn_at(b, vaddr) : NULL;
+
+	while (at && (at->insn.kind == INSN_PLAIN || at->insn.kind == INSN_NOP))
+		at = body_fall_through(b, at);
+
+	const char *callee =
+		at && at->insn.target ? address_callee_name(s->m, at->insn.target) : NULL;
+	return callee && clone_suffix_parse(callee).is_part;
+}
+
+static void add_marked(struct site_search *s, struct dwarf_unit *unit, const struct hash *places,
+		       struct copy_list *out)
+{
+	const struct line_table *table = lines_of(unit);
+	struct owners owners = { .unit = unit };
+
+	for (const struct line_row *row = table->rows; row < table->rows + table->n_rows; row++) {
+		uint64_t key[] = { (uintptr_t)unit, (uint64_t)row->line << 16 | row->column };
+		const struct copy *known = row->is_statement && !row->end_sequence
+						   ? hash_get(places, key, sizeof(key))
+						   : NULL;
+		struct die marked;
+
+		if (!known || !site_marked_copy(&owners, row, &marked) || !has_entry_pc(&marked) ||
+		    !site_same_function(&marked, &known->die) || leads_into_part(s, row->vaddr))
+			continue;
+		struct copy *copy = ARENA_PUSH(&s->scratch, out);
+
+		*copy = *known;
+		copy->die = marked;
+		copy->entry = row->vaddr;
+		copy->is_inlined = copy->has_view = true;
+		copy->view = row->view;
+		copy->obscurity++;
+	}
+	arena_free(&owners.arena);
+}
+
+static void add_duplicates(struct site_search *s, const struct copy_list *copies,
+			   struct copy_list *out)
+{
+	struct hash places = { 0 };
+
+	for (struct copy *copy = copies->at; copy < copies->at + copies->n; copy++)
+		if (copy->die.unit && copy->die.unit->producer[0] == 'G' &&
+		    number_of(&copy->die, DW_AT_inline))
+			*place_slot(&places, copy->die.unit, number_of(&copy->die, DW_AT_decl_line),
+				    number_of(&copy->die, DW_AT_decl_column)) = copy;
+
+	struct hash units = { 0 };
+	size_t position = 0;
+	for (const struct hash_entry *entry; (entry = hash_next(&places, &position));) {
+		struct dwarf_unit *unit = ((const struct copy *)entry->value)->die.unit;
+		void **seen = hash_put_u64(&units, (uintptr_t)unit);
+
+		if (!*seen)
+			add_marked(s, unit, &places, out);
+		*seen = unit;
+	}
+	hash_free(&units);
+	hash_free(&places);
+}
+
+/* Ways in, from the flow of control */
+
+struct region {
+	struct flow flow;
+	struct range_list ranges;
+};
+
+static struct region region_of(const struct body *b, const struct die *copy, struct arena *a)
+{
+	struct region region = { flow_over(b, a) };
+
+	ranges_of(copy, a, &region.ranges);
+	return region;
+}
+
+static bool is_inside(const struct region *region, uint64_t vaddr)
+{
+	for (size_t i = 0; i < region->ranges.n; i++)
+		if (vaddr >= region->ranges.at[i].start && vaddr < region->ranges.at[i].end)
+			return true;
+	return false;
+}
+
+static bool leads_to(struct flow *f, const struct body_insn *from, const struct body_insn *to)
+{
+	flow_restart(f);
+	flow_add_successors(f, from);
+	for (const struct body_insn *at; (at = flow_next(f)); flow_add_successors(f, at))
+		if (at == to)
+			return true;
+	return false;
+}
+
+/* clang sets is_stmt only where the line changes, so the rows before may have it. */
+static bool is_in_statement(const struct line_table *table, uint64_t vaddr)
+{
+	size_t end = lines_first_from(table, vaddr + 1);
+
+	for (size_t i = end; i-- && end - i < MAX_ROWS_BACK;) {
+		const struct line_row *row = &table->rows[i];
+
+		if (!row->line && i + 1 < end)
+			continue;
+		if (row->end_sequence || !row->line ||
+		    (row->vaddr != vaddr && row->line != table->rows[end - 1].line))
+			break;
+		if (row->is_statement)
+			return true;
+	}
+	return false;
+}
+
+/* Padding takes the scope of whatever precedes it, and an instruction outside any statement may
+ * have been moved ahead of the call. So the first never counts, nor the second given `table`. */
+static size_t find_ways_in(struct region *region, const struct line_table *table,
+			   const struct body_insn *ways[MAX_WAYS_IN])
+{
+	struct flow *f = &region->flow;
+	size_t n = 0;
+
+	flow_restart(f);
+	flow_add(f, body_insn_at(f->body, f->body->entry));
+	for (const struct body_insn *at; n < MAX_WAYS_IN && (at = flow_next(f));) {
+		if (at->insn.kind == INSN_NOP || !is_inside(region, at->vaddr) ||
+		    (table && !is_in_statement(table, at->vaddr))) {
+			flow_add_successors(f, at);
+			continue;
+		}
+		size_t i = n++;
+		for (; i && ways[i - 1] > at; i--)
+			ways[i] = ways[i - 1];
+		ways[i] = at;
+	}
+	return n;
+}
+
+static bool add_turns(struct site_search *s, struct copy copy, const struct region *region,
+		      struct arena *a, struct copy_list *out)
+{
+	const struct line_table *table = lines_of(copy.die.unit);
+	const struct body *b = region->flow.body;
+	uint64_t *addresses = arena_array(a, b->n, sizeof(*addresses));
+	struct die_list scopes = { 0 };
+	size_t n = 0;
+
+	for (const struct body_insn *at = b->at; at < b->at + b->n; at++)
+		if (at->insn.kind != INSN_NOP && is_inside(region, at->vaddr) &&
+		    is_in_statement(table, at->vaddr))
+			addresses[n++] = at->vaddr;
+	if (n < 2)
+		return false;
+	scopes_around(&copy.die, a, &scopes);
+	n = site_one_per_turn(&scopes, 0, addresses, n);
+	for (size_t i = 0; i < n; i++) {
+		copy.entry = addresses[i];
+		*ARENA_PUSH(&s->scratch, out) = copy;
+	}
+	return n;
+}
+
+/* Of two ways in, both count only if no run of the host takes both. */
+static bool add_ways_in(struct site_search *s, struct copy copy, struct region *region,
+			struct copy_list *out)
+{
+	const struct body_insn *ways[MAX_WAYS_IN];
+	size_t n = find_ways_in(region, lines_of(copy.die.unit), ways), n_kept = 0;
+
+	if (!n)
+		n = find_ways_in(region, NULL, ways);
+	for (size_t i = 0; i < n; i++) {
+		size_t k = 0;
+
+		while (k < n_kept && !leads_to(&region->flow, ways[k], ways[i]) &&
+		       !leads_to(&region->flow, ways[i], ways[k]))
+			k++;
+		if (k < n_kept)
+			continue;
+		ways[n_kept++] = ways[i];
+		copy.entry = ways[i]->vaddr;
+		*ARENA_PUSH(&s->scratch, out) = copy;
+	}
+	return n;
+}
+
+static void add_unmarked(struct site_search *s, struct copy copy, struct copy_list *out)
+{
+	struct arena temporary = { 0 };
+	struct err ignored;
+	const struct body *b = body_around(&s->bodies, s->m, copy.entry, &ignored);
+	struct region region = b ? region_of(b, &copy.die, &temporary) : (struct region){ 0 };
+
+	if (!b ||
+	    !(add_turns(s, copy, &region, &temporary, out) || add_ways_in(s, copy, &region, out)))
+		*ARENA_PUSH(&s->scratch, out) = copy;
+	arena_free(&temporary);
+}
+
+void site_place_inlined(struct site_search *s, struct copy_list *copies)
+{
+	struct copy_list placed = { 0 };
+	uint64_t view;
+
+	for (size_t i = 0; i < copies->n; i++) {
+		struct copy copy = copies->at[i];
+
+		if (copy.is_inlined && !has_entry_pc(&copy.die)) {
+			add_unmarked(s, copy, &placed);
+			continue;
+		}
+		copy.has_view =
+			copy.is_inlined && die_number(&copy.die, DW_AT_GNU_entry_view, &view);
+		copy.view = copy.has_view ? (uint32_t)view : 0;
+		*ARENA_PUSH(&s->scratch, &placed) = copy;
+	}
+	add_duplicates(s, copies, &placed);
+	*copies = placed;
+}
+
+/* Entries that are loop heads */
+
+/* A loop of the caller's that starts with the copy has at least its own test outside it. */
+static bool heads_own_loop(struct region *region, const struct body_insn *head)
+{
+	flow_add_successors(&region->flow, head);
+	for (const struct body_insn *at; (at = flow_next(&region->flow));) {
+		if (at == head)
+			return true;
+		if (at->insn.kind == INSN_NOP || is_inside(region, at->vaddr))
+			flow_add_successors(&region->flow, at);
+	}
+	return false;
+}
+
+static bool is_entered_by_jump(const struct region *region, const struct body_insn *head)
+{
+	const struct body *b = region->flow.body;
+
+	for (size_t i = 0; i < b->n; i++)
+		if (b->at[i].insn.target == head->vaddr && !is_inside(region, b->at[i].vaddr))
+			return true;
+	return head->is_switch_target;
+}
+
+/* Any byte that could be an operation on a register counts as one. */
+static bool may_depend_on(struct bytes expression, const struct insn *insn, const struct arch *arch)
+{
+	uint64_t frame = UINT64_C(1) << arch->sp | UINT64_C(1) << arch->fp;
+
+	for (size_t i = 0; i < expression.n; i++) {
+		unsigned operation = expression.at[i];
+
+		if (operation >= DW_OP_reg0 && operation < DW_OP_regx &&
+		    insn->regs_written >> (operation - DW_OP_reg0) % 32 & 1)
+			return true;
+	}
+	return insn->writes_memory || insn->regs_written & frame;
+}
+
+/* A location that names no addresses is right only once the copy has begun. */
+static bool sets_up_variable(const struct body *b, const struct die *copy, const struct insn *insn,
+			     struct arena *scratch)
+{
+	struct die_list variables = { 0 };
+	struct attr location;
+
+	scopes_variables(copy, scratch, &variables);
+	for (size_t i = 0; i < variables.n; i++)
+		if (die_attr(&variables.at[i], DW_AT_location, &location) &&
+		    location.class == ATTR_BLOCK &&
+		    may_depend_on(location.block, insn, b->module->elf->arch))
+			return true;
+	return false;
+}
+
+/* The last instruction before `at` that takes a probe and runs once for each fall into `at`. */
+static const struct body_insn *step_back(const struct body *b, const struct die *copy,
+					 const struct body_insn *at, struct arena *scratch)
+{
+	while (at > b->at && body_fall_through(b, at - 1) == at) {
+		at--;
+		if (at->insn.kind != INSN_NOP &&
+		    (at->insn.kind != INSN_PLAIN || sets_up_variable(b, copy, &at->insn, scratch)))
+			break;
+		if (!at->insn.unprobeable)
+			return at;
+		if (at->is_target)
+			break;
+	}
+	return NULL;
+}
+
+static bool is_stuck_in_padding(const struct body *b, const struct body_insn *at)
+{
+	while (at && at->insn.kind == INSN_NOP && at->insn.unprobeable)
+		at = body_next_in_step(b, at);
+	return !at;
+}
+
+bool site_leave_loop_head(const struct body *b, const struct die *copy, uint64_t *vaddr)
+{
+	const struct body_insn *head = body_insn_at(b, *vaddr), *before = NULL;
+	struct arena scratch = { 0 };
+	bool is_loop = false;
+
+	if (head && head->is_target) {
+		struct region region = region_of(b, copy, &scratch);
+
+		is_loop = heads_own_loop(&region, head);
+		if (is_loop && !is_entered_by_jump(&region, head))
+			before = step_back(b, copy, head, &scratch);
+	} else if (head && is_stuck_in_padding(b, head)) {
+		before = step_back(b, copy, head, &scratch);
+	}
+	arena_free(&scratch);
+	if (before)
+		*vaddr = before->vaddr;
+	return before || !is_loop;
+}

@@ -1,0 +1,22 @@
+/* request.h - one thing that the user asked to see, as typed. */
+#pragma once
+
+enum request_kind {
+	REQUEST_SPEC,  /* a temporary probe */
+	REQUEST_EVENT, /* -e: a lasting probe, marker, tracepoint or counter; globs work */
+	REQUEST_PLAN,  /* a plan file */
+};
+
+enum request_role {
+	REQUEST_SHOWN,
+	REQUEST_CONTEXT,
+	REQUEST_CONTEXT_END,
+};
+
+struct request {
+	enum request_kind kind;
+	enum request_role role;
+	const char *text;
+	const char *file;   /* -x, or NULL */
+	const char *filter; /* --filter, or NULL */
+};

@@ -1,0 +1,24 @@
+/* janitor.h - a run's temporary probes, and the promise that they go away.
+ *
+ * They live in the group vartap_PIDNS_PID_STARTTIME. A janitor process outlives a crash or kill -9
+ * and deletes them; what even it leaves, the next run or `vartap clean` sweeps up. */
+#pragma once
+
+#include "tracefs/tracefs.h"
+
+struct janitor {
+	struct tracefs *tracefs;
+	char group[64];
+	int janitor_pid, janitor_pipe;
+};
+
+/* Sweeps, and starts the janitor, which holds none of our other descriptors or rings. */
+bool janitor_open(struct janitor *s, struct tracefs *t, struct err *e);
+
+/* Deletes the group. Its perf events must be closed first. */
+void janitor_close(struct janitor *s);
+
+bool janitor_is_group(const char *group);
+
+/* Deletes the probes of runs that can be shown to be dead, and appends their "GROUP:NAME"s. */
+bool janitor_sweep(struct tracefs *t, struct arena *a, struct strings *removed, struct err *e);

@@ -1,0 +1,53 @@
+/* probe.h - what the parts of a live run share. */
+#pragma once
+
+#include "event/condition.h"
+#include "event/kernel_format.h"
+#include "event/source.h"
+#include "fetch/finish.h"
+#include "perf/tap.h"
+#include "plan/plan.h"
+#include "spec/request.h"
+
+/* One thing that the user asked for, at one site. It is planned, or else read by its format, or
+ * else a counter. */
+struct live_probe {
+	const struct request *request;
+	const struct event_desc *desc; /* shared by the sites that look alike */
+	struct event_desc full_desc;   /* its own, with the fields that only the condition uses */
+	const struct cond *conditions[2]; /* the spec's and --filter's; each may be NULL */
+	struct condition *filters[2];
+	struct condition *opposites[2]; /* each matches where its filter is known to fail */
+
+	const struct plan *plan;
+	struct finish *finish;
+	bool is_lasting; /* the plan is that of a probe which `probe --add` made */
+	bool is_removed; /* by the overhead guard */
+	uint32_t number;
+
+	struct format *format;
+	struct tap_event counter; /* of a planned probe, only `reading` is used */
+	const char *why_read;     /* why a flight recorder cannot leave its hits in the kernel */
+};
+
+struct live_probe_list {
+	struct live_probe **at;
+	size_t n, cap;
+};
+
+/* One address of a plan, and where its fetches lie in the kernel's record. */
+struct live_trap {
+	struct live_probe *probe;
+	const struct trap *point;
+	uint32_t number;
+	uint16_t *offsets; /* for each fetch of the program that is taken here */
+	uint16_t frame_at, caller_at, goroutine_at, stack_top_at; /* each 0 if not fetched */
+	uint16_t ip_at;
+	uint16_t size;        /* of the record, up to the last byte that is used */
+	uint64_t kernel_hits; /* as last seen by the guard */
+};
+
+struct live_trap_list {
+	struct live_trap **at;
+	size_t n, cap;
+};
