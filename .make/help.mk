@@ -1,6 +1,6 @@
-# The pages of docs/ and the completion script travel in the binary, as lists of characters.
+# The pages for users and the completion script travel in the binary, as lists of characters.
 
-DOCS := $(sort $(wildcard docs/*.md))
+DOCS := $(filter-out docs/internals.md docs/contributing.md,$(sort $(wildcard docs/*.md)))
 as_characters = od -An -v -to1 $(1) | sed "s/ *\([0-7][0-7]*\)/'\\\\\1',/g"
 
 # The folder is a prerequisite so that a page that was removed goes away.
@@ -18,5 +18,4 @@ $(BUILD)/gen/completion.inc: src/cmd/completion.bash
 
 built_from = $(BUILD)/obj/$(1).o $(BUILD)/san/$(1).o $(BUILD)/lint/src/$(1).c.ok
 
-$(call built_from,cmd/help): $(BUILD)/gen/docs.inc
-$(call built_from,cmd/help_bash): $(BUILD)/gen/completion.inc
+$(call built_from,cmd/help): $(BUILD)/gen/docs.inc $(BUILD)/gen/completion.inc

@@ -1,26 +1,88 @@
-/* help.c - vartap help: the manual, the man page and the completion script. */
+/* help.c - vartap help: the manual, the man page and the completion script.
+ * All three are made from the pages of docs/, compiled in, and the commands' option tables. */
 #include <unistd.h>
 
 #include "base/opt.h"
 #include "base/suggest.h"
 #include "cmd/cmd.h"
 
-/* The manual: the pages of docs/, compiled in, and the forms that are made from them and
- * from the commands' option tables. */
-
 struct help_page {
 	const char *name; /* its file's, without .md */
 	const char *text; /* Markdown, starting with "# TITLE" */
 };
 
-/* With a NULL name after the last. */
-extern const struct help_page help_pages[];
+static const struct help_page help_pages[] = {
+#include "docs.inc"
+	{ 0 },
+};
+
+#define MAX_CHAPTER_PAGES 16
+
+/* The order of reading, which is the README's too. */
+static const struct {
+	const char *title, *pages[MAX_CHAPTER_PAGES + 1];
+} chapters[] = {
+	{ "Getting started",
+	  { "tutorial", "install", "glossary", "perf", "postgresql", "changelog" } },
+	{ "Saying what to probe",
+	  { "specs", "expressions", "places", "targets", "markers", "events", "context",
+	    "switches" } },
+	{ "Reading values",
+	  { "values", "conventions", "languages", "stacks", "debuginfo", "plans" } },
+	{ "Commands",
+	  { "trace", "latency", "stat", "probe", "list", "recordings", "flight", "script", "python",
+	    "report" } },
+	{ "In production", { "safety", "returns", "guard", "hosts", "containers", "kernels" } },
+	{ "Reference", { "accuracy", "performance", "limits", "format" } },
+};
+
+/* These are not compiled in, but other pages link to them. */
+static const char *const contributor_pages[] = { "internals", "contributing" };
+
+/* Pages link to each other by file name, so that opens a page too. */
+static bool names_page(const char *subject, const char *page)
+{
+	if (!str_starts(subject, page))
+		return false;
+	subject += strlen(page);
+	return !*subject || str_equal(subject, ".md");
+}
+
+/* NULL if there is no such page. */
+static const char *page_text(const char *subject)
+{
+	for (const struct help_page *page = help_pages; page->name; page++)
+		if (names_page(subject, page->name))
+			return page->text;
+	return NULL;
+}
 
 /* Those of the options that --help shows. */
 struct help_options {
 	struct opt *at;
 	size_t n, cap;
 };
+
+struct gathering {
+	struct arena *arena;
+	struct help_options options;
+};
+
+static void gather(const struct opt *opt, void *context)
+{
+	struct gathering *g = context;
+
+	if (opt->help && opt->kind != OPT_IGNORED && opt->kind != OPT_REFUSED)
+		*ARENA_PUSH(g->arena, &g->options) = *opt;
+}
+
+static struct help_options help_options_of(const struct opt *opts, struct arena *a)
+{
+	struct gathering g = { .arena = a };
+
+	opt_each(opts, gather, &g);
+	return g.options;
+}
 
 /* The man page: each command's help, then each page of docs/ turned into roff.
  * It knows the Markdown that those pages use: headings, fences, lists, tables, code and links. */
@@ -238,6 +300,14 @@ static void put_command(struct out *o, const struct cmd *cmd, struct arena *a)
 	put_block(o, cmd->examples, a);
 }
 
+static void put_page(struct out *o, const char *markdown, struct arena *a)
+{
+	struct page p = { .out = o, .arena = a };
+
+	for (const char *line; (line = take_line(&markdown, a));)
+		put_markdown_line(&p, line);
+}
+
 static void help_print_man(struct out *o)
 {
 	struct arena a = { 0 };
@@ -249,13 +319,9 @@ static void help_print_man(struct out *o)
 		   ".SH COMMANDS\n");
 	for (const struct cmd *const *cmd = cmd_all; *cmd; cmd++)
 		put_command(o, *cmd, &a);
-	for (const struct help_page *page = help_pages; page->name; page++) {
-		struct page p = { o, &a };
-		const char *rest = page->text;
-
-		for (const char *line; (line = take_line(&rest, &a));)
-			put_markdown_line(&p, line);
-	}
+	for (size_t i = 0; i < COUNT(chapters); i++)
+		for (const char *const *name = chapters[i].pages; *name; name++)
+			put_page(o, page_text(*name), &a);
 	out_str(o, ".SH SEE ALSO\n.BR perf\\-probe (1),\n.BR perf_event_open (2)\n");
 	arena_free(&a);
 }
@@ -308,46 +374,23 @@ static void help_print_bash(struct out *o)
 	arena_free(&a);
 }
 
-/* Vartap help: the manual, for hosts that have none installed. */
+/* The command, which prints the manual on hosts that have none installed. */
 
 struct help_args {
 	bool man, bash;
 };
 
-const struct help_page help_pages[] = {
-#include "docs.inc"
-	{ 0 },
-};
-
-struct gathering {
-	struct arena *arena;
-	struct help_options options;
-};
-
-static void gather(const struct opt *opt, void *context)
-{
-	struct gathering *g = context;
-
-	if (opt->help && opt->kind != OPT_IGNORED && opt->kind != OPT_REFUSED)
-		*ARENA_PUSH(g->arena, &g->options) = *opt;
-}
-
-static struct help_options help_options_of(const struct opt *opts, struct arena *a)
-{
-	struct gathering g = { a };
-
-	opt_each(opts, gather, &g);
-	return g.options;
-}
-
 static void print_contents(struct out *o)
 {
 	cmd_print_overview(o);
 	out_str(o, "\nTopics, for 'vartap help TOPIC':\n");
-	for (const struct help_page *page = help_pages; page->name; page++) {
-		const char *title = page->text + strspn(page->text, "# ");
+	for (size_t i = 0; i < COUNT(chapters); i++) {
+		out_printf(o, "\n%s:\n", chapters[i].title);
+		for (const char *const *name = chapters[i].pages; *name; name++) {
+			const char *title = page_text(*name) + strlen("# ");
 
-		out_printf(o, "  %-12s %.*s\n", page->name, (int)strcspn(title, "\n"), title);
+			out_printf(o, "  %-12s %.*s\n", *name, (int)strcspn(title, "\n"), title);
+		}
 	}
 }
 
@@ -366,11 +409,18 @@ static bool print_subject(const char *name, struct arena *a, struct out *o, stru
 	}
 	for (const struct help_page *page = help_pages; page->name; page++) {
 		suggest_offer(&near, page->name);
-		/* Pages link to each other by file name. */
-		if (str_equal(page->name, name) ||
-		    str_equal(arena_printf(a, "%s.md", page->name), name)) {
+		if (names_page(name, page->name)) {
 			out_str(o, found ? "\n" : "");
 			out_str(o, page->text);
+			found = true;
+		}
+	}
+	for (size_t i = 0; i < COUNT(contributor_pages); i++) {
+		if (names_page(name, contributor_pages[i])) {
+			out_printf(o,
+				   "That page is for contributors: read docs/%s.md in vartap's "
+				   "source.\n",
+				   contributor_pages[i]);
 			found = true;
 		}
 	}
@@ -414,7 +464,7 @@ const struct cmd cmd_help = {
 	.summary = "print a page of the manual, or a command's options",
 	.usage = "vartap help [TOPIC|COMMAND]\n"
 		 "vartap help --man|--bash\n",
-	.examples = "vartap help specs\n"
+	.examples = "vartap help tutorial\n"
 		    "vartap help --man | man -l -\n"
 		    "source <(vartap help --bash)\n",
 	.opts = help_opts,

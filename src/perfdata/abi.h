@@ -1,5 +1,5 @@
 /* abi.h - the layout of perf.data, and the notes that vartap keeps in it.
- * docs/recordings.md describes a whole file. */
+ * docs/format.md describes a whole file. */
 #pragma once
 
 #include "perf/abi.h"

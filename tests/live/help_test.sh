@@ -8,13 +8,59 @@ commands() {
 	vartap --help | sed -n '/^Commands:/,/^$/s/^  \([a-z]*\) .*/\1/p'
 }
 
-every_page_is_compiled_in() {
-	run 0 vartap help
+topics() {
+	vartap help | sed -n '/^Topics/,$s/^  \([a-z-]*\) .*/\1/p'
+}
+
+every_page_for_users_is_compiled_in() {
+	topics >listed
 	for page in "$ROOT"/docs/*.md; do
 		topic=$(basename "$page" .md)
-		matches out "^  $topic "
+		case $topic in internals | contributing) continue ;; esac
+		matches listed "^$topic\$"
 		vartap help "$topic" | tail -c "$(wc -c <"$page")" | cmp - "$page"
 	done
+}
+
+pages_for_contributors_are_only_pointed_to() {
+	vartap help --man >vartap.1
+	for topic in internals contributing; do
+		run 0 vartap help $topic
+		has out "docs/$topic.md"
+		title=$(sed -n '1s/^# //p' "$ROOT/docs/$topic.md")
+		lacks "$VARTAP" "# $title"
+		lacks vartap.1 "$(echo "$title" | tr '[:lower:]' '[:upper:]')"
+	done
+}
+
+topics_are_in_the_order_of_the_readme() {
+	same "$(topics)" "$(sed -n 's/^| \[\([a-z-]*\)\](docs.*/\1/p' "$ROOT/README.md")"
+}
+
+the_topics_of_version_0_1_still_open() {
+	for topic in hosts install internals latency limits markers perf performance places plans \
+		postgresql probe recordings safety specs stacks stat trace values; do
+		run 0 vartap help $topic.md
+		run 0 vartap help $topic
+	done
+}
+
+# A heading's anchor is its words in lower case, joined by hyphens.
+anchors() {
+	sed -n 's/^##* //p' "$1" | tr '[:upper:] ' '[:lower:]-' | tr -cd 'a-z0-9_\n-'
+}
+
+every_link_leads_somewhere() {
+	for page in "$ROOT/README.md" "$ROOT"/docs/*.md; do
+		sed -e '/^```/,/^```/d' -e 's/`[^`]*`//g' "$page" | grep -o ']([^):]*)' |
+			tr -d ']()' | sed "s|^#|${page##*/}#|; s|^|${page%/*}/|"
+	done | sort -u >links
+	has links 'docs/tutorial.md'
+	while IFS='#' read -r file anchor; do
+		[ -e "$file" ] || fail "a link leads to $file, which does not exist"
+		[ -z "$anchor" ] || anchors "$file" | grep -qx -- "$anchor" ||
+			fail "a link leads to #$anchor, which is no heading of $file"
+	done <links
 }
 
 every_command_has_help() {
@@ -99,7 +145,11 @@ completion_knows_qualified_names() {
 	lacks names "$name"
 }
 
-check every_page_is_compiled_in
+check every_page_for_users_is_compiled_in
+check pages_for_contributors_are_only_pointed_to
+check topics_are_in_the_order_of_the_readme
+check the_topics_of_version_0_1_still_open
+check every_link_leads_somewhere
 check every_command_has_help
 check a_wrong_topic_gets_the_nearest
 check the_man_page_has_every_option_and_page
