@@ -101,17 +101,7 @@ void sort_by_first_u64(void *base, size_t n, size_t size)
 
 size_t sort_count_up_to(const void *base, size_t n, size_t size, uint64_t key)
 {
-	size_t low = 0, high = n;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (load_le((const uint8_t *)base + middle * size, 8) <= key)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return SORT_COUNT_BEFORE(i, n, load_le((const uint8_t *)base + i * size, 8) <= key);
 }
 
 int sort_by_string(const void *a, const void *b)

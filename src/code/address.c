@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "base/sort.h"
+
 /* Small facts about an address in a binary, for those who follow its instructions. */
 
 #define MAX_STUB_INSNS 4
@@ -16,18 +18,11 @@ struct bytes address_at(const struct module *m, uint64_t vaddr)
 /* The dynamic relocation of the word at `vaddr`, or NULL. */
 static const struct elf_reloc *address_reloc_at(struct module *m, uint64_t vaddr)
 {
-	size_t n, low = 0;
+	size_t n;
 	const struct elf_reloc *relocs = elf_relocs(m->elf, &n);
+	size_t at = SORT_COUNT_BEFORE(i, n, relocs[i].vaddr < vaddr);
 
-	for (size_t high = n; low < high;) {
-		size_t middle = low + (high - low) / 2;
-
-		if (relocs[middle].vaddr < vaddr)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low < n && relocs[low].vaddr == vaddr ? &relocs[low] : NULL;
+	return at < n && relocs[at].vaddr == vaddr ? &relocs[at] : NULL;
 }
 
 static uint64_t address_named(struct module *m, const char *name)

@@ -761,17 +761,7 @@ struct bodies_private {
 /* The index of the first instruction at or after `vaddr`. */
 static size_t body_first_from(const struct body *b, uint64_t vaddr)
 {
-	size_t low = 0, high = b->n;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (b->at[middle].vaddr < vaddr)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return SORT_COUNT_BEFORE(i, b->n, b->at[i].vaddr < vaddr);
 }
 
 const struct body_insn *body_insn_at(const struct body *b, uint64_t vaddr)

@@ -6,6 +6,7 @@
 #include "code/address.h"
 #include "code/exits.h"
 #include "demangle/clone_suffix.h"
+#include "dwarf/expr.h"
 #include "dwarf/scopes.h"
 
 #define MAX_USE_INSNS 64
@@ -51,6 +52,7 @@ static bool is_unoptimised(struct question *q, const struct die *function)
 {
 	struct die_list variables = { 0 };
 	struct attr location;
+	struct expr_op op;
 
 	if (!function->unit || die_flag(function, DW_AT_call_all_calls) ||
 	    die_flag(function, DW_AT_GNU_all_call_sites))
@@ -58,8 +60,8 @@ static bool is_unoptimised(struct question *q, const struct die *function)
 	scopes_variables(function, &q->scratch, &variables);
 	for (size_t i = 0; i < variables.n; i++)
 		if (!die_attr(&variables.at[i], DW_AT_location, &location) ||
-		    location.class != ATTR_BLOCK || !location.block.n ||
-		    location.block.at[0] != DW_OP_fbreg)
+		    location.class != ATTR_BLOCK ||
+		    !expr_first(location.block, location.unit, &op, NULL) || op.code != DW_OP_fbreg)
 			return false;
 	return variables.n ||
 	       (function->unit->version >= 5 && function->unit->language != DW_LANG_Rust);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/parallel.h"
+#include "base/sort.h"
 #include "compress/compress.h"
 
 struct inflate_piece {
@@ -150,17 +151,7 @@ static void refill_piece(void *context, size_t job, size_t worker)
 
 static size_t first_ending_after(const struct inflate_index *s, uint64_t offset)
 {
-	size_t low = 0, high = s->pieces.n;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (s->pieces.at[middle].end.size <= offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return SORT_COUNT_BEFORE(i, s->pieces.n, s->pieces.at[i].end.size <= offset);
 }
 
 bool inflate_index_fill(struct inflate_index *s, uint64_t start, uint64_t end)

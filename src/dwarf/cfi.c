@@ -336,17 +336,9 @@ static struct fde_place place_of(const struct cfi_section *s, size_t i)
 
 static bool find_fde(struct cfi_section *s, uint64_t vaddr, struct fde *fde)
 {
-	size_t low = 0, high = s->n;
+	size_t low = SORT_COUNT_BEFORE(i, s->n, place_of(s, i).start <= vaddr);
 	struct cfi_entry entry;
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (place_of(s, middle).start <= vaddr)
-			low = middle + 1;
-		else
-			high = middle;
-	}
 	/* An empty function's FDE may come after that of the function at the same address. */
 	for (size_t i = low; i-- && low - i <= 8;)
 		if (read_entry(s, place_of(s, i).offset, &entry) && read_fde(s, &entry, fde))

@@ -374,17 +374,9 @@ const struct abbrev_table *abbrev_table_of(struct dwarf_unit *unit)
 
 static const struct dwarf_abbrev *abbrev_search(const struct abbrev_table *table, uint64_t code)
 {
-	for (size_t low = 0, high = table->n; low < high;) {
-		size_t middle = low + (high - low) / 2;
+	size_t at = SORT_COUNT_BEFORE(i, table->n, table->at[i].code < code);
 
-		if (table->at[middle].code == code)
-			return &table->at[middle];
-		if (table->at[middle].code < code)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return NULL;
+	return at < table->n && table->at[at].code == code ? &table->at[at] : NULL;
 }
 
 static bool reads_far_origin(struct cursor *c)
@@ -614,17 +606,8 @@ static size_t branches_before(struct dwarf_unit *unit, uint64_t offset)
 {
 	const struct dwarf_unit_private *p = unit->private;
 	const struct branch *branches = p->branches ? p->branches : index_branches(unit);
-	size_t low = 0, high = p->n_branches;
 
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (branches[middle].offset < offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return SORT_COUNT_BEFORE(i, p->n_branches, branches[i].offset < offset);
 }
 
 /* Where the entry's DW_AT_sibling points; 0 if it has none that can be used. */

@@ -6,6 +6,7 @@
 
 #include "base/parallel.h"
 #include "base/progress.h"
+#include "base/sort.h"
 #include "dwarf/private.h"
 
 /* Opening and closing, and the way from an address to its unit. */
@@ -530,18 +531,10 @@ const struct unit_list *units_of(struct dwarf_file *file)
 struct dwarf_unit *units_holding(struct dwarf_file *file, uint64_t offset)
 {
 	units_of(file);
-	for (size_t low = 0, high = file->info.n; low < high;) {
-		size_t middle = low + (high - low) / 2;
-		struct dwarf_unit *unit = file->info.at[middle];
 
-		if (offset < unit->private->start)
-			high = middle;
-		else if (offset >= unit->private->data.n)
-			low = middle + 1;
-		else
-			return unit;
-	}
-	return NULL;
+	struct dwarf_unit **units = file->info.at;
+	size_t at = SORT_COUNT_BEFORE(i, file->info.n, units[i]->private->data.n <= offset);
+	return at < file->info.n && units[at]->private->start <= offset ? units[at] : NULL;
 }
 
 struct dwarf_unit *units_with_signature(const struct dwarf_unit *from, uint64_t signature)

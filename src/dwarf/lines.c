@@ -389,17 +389,7 @@ const struct line_table *lines_of(struct dwarf_unit *unit)
 
 size_t lines_first_from(const struct line_table *table, uint64_t vaddr)
 {
-	size_t low = 0, high = table->n_rows;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (table->rows[middle].vaddr < vaddr)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return SORT_COUNT_BEFORE(i, table->n_rows, table->rows[i].vaddr < vaddr);
 }
 
 /* gdb passes over rows with no line, and of those at one address takes the last statement. */

@@ -242,22 +242,59 @@ void scopes_unit_functions(const struct die *root, struct arena *a, struct die_l
 			*ARENA_PUSH(a, out) = die;
 }
 
-void scopes_unit_calls(const struct die *function, struct arena *a, struct die_list *out)
+/* DWARF 5 renamed what was GNU's. */
+static bool either_attr(const struct die *die, unsigned name, unsigned gnu_name, struct attr *out)
 {
-	struct die root = *function, callee;
-	struct attr origin;
+	return die_own_attr(die, name, out) || die_own_attr(die, gnu_name, out);
+}
+
+bool scopes_call_site(const struct die *die, struct call_site *out)
+{
+	struct attr attr;
+
+	if (die->tag != DW_TAG_call_site && die->tag != DW_TAG_GNU_call_site)
+		return false;
+	*out = (struct call_site){
+		.die = *die,
+		.is_tail_call =
+			die_flag(die, DW_AT_call_tail_call) || die_flag(die, DW_AT_GNU_tail_call),
+	};
+	if (either_attr(die, DW_AT_call_origin, DW_AT_abstract_origin, &attr))
+		die_follow(&attr, &out->callee);
+	/* gcc gives the address after the instruction; for a jump, clang gives its start. */
+	if (either_attr(die, DW_AT_call_return_pc, DW_AT_low_pc, &attr))
+		out->vaddr = attr.number - 1;
+	else if (die_own_attr(die, DW_AT_call_pc, &attr))
+		out->vaddr = attr.number;
+	return true;
+}
+
+bool scopes_call_argument(const struct call_site *call, const struct die *parameter,
+			  struct attr *value)
+{
+	struct die child, described;
+	struct attr reference;
+
+	DIE_EACH_CHILD(child, &call->die)
+	{
+		if (either_attr(&child, DW_AT_call_parameter, DW_AT_abstract_origin, &reference) &&
+		    die_follow(&reference, &described) && die_same(&described, parameter))
+			return either_attr(&child, DW_AT_call_value, DW_AT_GNU_call_site_value,
+					   value);
+	}
+	return false;
+}
+
+void scopes_unit_calls(const struct die *function, struct arena *a, struct call_site_list *out)
+{
+	struct die root = *function;
+	struct call_site call;
 
 	while (die_parent(&root, &root))
 		continue;
 
 	struct tree_walk walk = tree_walk_from(&root);
-	for (struct die die; tree_next(&walk, &die);) {
-		unsigned name =
-			die.tag == DW_TAG_call_site ? DW_AT_call_origin : DW_AT_abstract_origin;
-
-		if ((die.tag == DW_TAG_call_site || die.tag == DW_TAG_GNU_call_site) &&
-		    die_own_attr(&die, name, &origin) && die_follow(&origin, &callee) &&
-		    die_same(&callee, function))
-			*ARENA_PUSH(a, out) = die;
-	}
+	for (struct die die; tree_next(&walk, &die);)
+		if (scopes_call_site(&die, &call) && die_same(&call.callee, function))
+			*ARENA_PUSH(a, out) = call;
 }

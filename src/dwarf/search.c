@@ -4,6 +4,8 @@
 #include "base/parallel.h"
 #include "base/progress.h"
 #include "base/scan.h"
+#include "base/sort.h"
+#include "dwarf/expr.h"
 #include "dwarf/private.h"
 
 /* Chooses units by their bytes, without decoding them. A chance match costs time, and
@@ -30,20 +32,9 @@ struct needles {
 
 static size_t count_below(const struct needles *needles, uint32_t offset)
 {
-	size_t low = 0, high = needles->n_offsets;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (needles->offsets[middle] < offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	return SORT_COUNT_BEFORE(i, needles->n_offsets, needles->offsets[i] < offset);
 }
 
-/* of their offsets */
 static void needles_clear(struct needles *needles)
 {
 	while (needles->n_offsets)
@@ -300,15 +291,11 @@ static bool has_target_tag(enum target target, unsigned tag)
 
 static bool is_dropped_variable(const struct attr *location)
 {
-	struct cursor c = cursor_at(location->block, 0);
-	uint8_t operation = cursor_u8(&c);
-	uint64_t address = 1;
+	struct expr_op op;
 
-	if (operation == DW_OP_addr)
-		address = cursor_uint(&c, location->unit->address_size);
-	else if (operation == DW_OP_addrx || operation == DW_OP_GNU_addr_index)
-		dwarf_indexed_address(location->unit, cursor_uleb(&c), &address);
-	return !cursor_left(&c) && (!address || address >= UINT64_MAX - 1) &&
+	return expr_matches(location->block, location->unit, (const unsigned[]){ DW_OP_addr }, 1,
+			    &op) &&
+	       (!op.number || op.number >= UINT64_MAX - 1) &&
 	       location->unit->dwarf->main->elf->type != ET_REL;
 }
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "dwarf/expr.h"
 #include "dwarf/private.h"
 
 /* Questions about DWARF types. */
@@ -73,12 +74,14 @@ static bool byte_offset_of(const struct die *member, uint64_t *offset)
 		*offset = attr.number;
 		return true;
 	}
-	struct cursor c = cursor_at(attr.block, 0);
-	uint8_t operation = cursor_u8(&c);
-	*offset = cursor_uleb(&c);
-	if (operation == DW_OP_constu && cursor_u8(&c) == DW_OP_plus)
-		operation = DW_OP_plus_uconst;
-	return operation == DW_OP_plus_uconst && !c.bad && !cursor_left(&c);
+
+	struct expr_op ops[2];
+	if (!expr_matches(attr.block, attr.unit, (const unsigned[]){ DW_OP_plus_uconst }, 1, ops) &&
+	    !expr_matches(attr.block, attr.unit, (const unsigned[]){ DW_OP_constu, DW_OP_plus }, 2,
+			  ops))
+		return false;
+	*offset = ops[0].number;
+	return true;
 }
 
 static bool size_of(const struct die *type, bool may_search, uint64_t *size);
@@ -111,21 +114,14 @@ static bool place_member(const struct die *die, struct type_member *member)
 /* The Itanium ABI's expression: dup, deref, a constant, minus, deref, plus. */
 static uint64_t vtable_slot_of(const struct die *inheritance)
 {
+	static const unsigned codes[] = { DW_OP_dup,   DW_OP_deref_size, DW_OP_constu,
+					  DW_OP_minus, DW_OP_deref_size, DW_OP_plus };
+	struct expr_op ops[COUNT(codes)];
 	struct attr attr;
 
 	if (!die_attr(inheritance, DW_AT_data_member_location, &attr) || attr.class != ATTR_BLOCK)
 		return 0;
-	struct cursor c = cursor_at(attr.block, 0);
-	if (cursor_u16(&c) != (DW_OP_dup | DW_OP_deref << 8))
-		return 0;
-
-	unsigned code = cursor_u8(&c);
-	uint64_t slot = code == DW_OP_constu     ? cursor_uleb(&c)
-			: code == DW_OP_const1u  ? cursor_u8(&c)
-			: code - DW_OP_lit0 < 32 ? code - DW_OP_lit0
-						 : 0;
-	bool is_known = cursor_uint(&c, 3) == (DW_OP_minus | DW_OP_deref << 8 | DW_OP_plus << 16);
-	return is_known && !cursor_left(&c) ? slot : 0;
+	return expr_matches(attr.block, attr.unit, codes, COUNT(codes), ops) ? ops[2].number : 0;
 }
 
 static void place_virtual_base(const struct die *inheritance, struct type_member *member)

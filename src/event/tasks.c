@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/sort.h"
 #include "host/proc.h"
 
 /* The mappings of one process. A fork shares them until either side changes. */
@@ -107,17 +108,7 @@ static struct space_region slice(struct space_region region, uint64_t start, uin
 
 static size_t first_ending_after(const struct space *s, uint64_t address)
 {
-	size_t low = 0, high = s->n;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (end_of(&s->at[middle].mapping) > address)
-			high = middle;
-		else
-			low = middle + 1;
-	}
-	return low;
+	return SORT_COUNT_BEFORE(i, s->n, end_of(&s->at[i].mapping) <= address);
 }
 
 static const struct space_region *space_find(const struct space *s, uint64_t address)

@@ -1,6 +1,7 @@
 #include "fetch/dwarf_location.h"
 
 #include "base/cursor.h"
+#include "dwarf/expr.h"
 #include "dwarf/scopes.h"
 #include "fetch/builder.h"
 
@@ -316,31 +317,6 @@ static node variable(struct evaluator *ev, const struct die *die)
 	return builder_missing(ev->builder, VALUE_OPTIMIZED_OUT);
 }
 
-/* DWARF 5 renamed what was GNU's. */
-static bool either_attr(const struct die *die, unsigned name, unsigned gnu_name, struct attr *out)
-{
-	return die_own_attr(die, name, out) || die_own_attr(die, gnu_name, out);
-}
-
-static bool refers_to(const struct die *die, unsigned name, const struct die *wanted)
-{
-	struct attr attr;
-	struct die found;
-
-	return either_attr(die, name, DW_AT_abstract_origin, &attr) && die_follow(&attr, &found) &&
-	       die_same(&found, wanted);
-}
-
-static bool describes(const struct die *call, const struct die *parameter, struct attr *value)
-{
-	struct die child;
-
-	DIE_EACH_CHILD(child, call)
-	if (refers_to(&child, DW_AT_call_parameter, parameter))
-		return either_attr(&child, DW_AT_call_value, DW_AT_GNU_call_site_value, value);
-	return false;
-}
-
 node passed_argument(const struct evaluator *callee, struct module *m, const struct die *function,
 		     const struct die *parameter)
 {
@@ -350,16 +326,14 @@ node passed_argument(const struct evaluator *callee, struct module *m, const str
 	node returns_to = arch->link == ARCH_NO_REG
 				  ? builder_read(b, builder_register(b, arch->sp), 8)
 				  : builder_register(b, arch->link);
-	struct die_list calls = { 0 };
-	struct attr value, return_pc;
+	struct call_site_list calls = { 0 };
+	struct attr value;
 
 	scopes_unit_calls(function, b->arena, &calls);
 	for (size_t i = 0; i < MIN(calls.n, MAX_CALLS); i++) {
 		/* A jump leaves no return address, and the one after it may be another call's. */
-		if (!describes(&calls.at[i], parameter, &value) ||
-		    die_flag(&calls.at[i], DW_AT_call_tail_call) ||
-		    die_flag(&calls.at[i], DW_AT_GNU_tail_call) ||
-		    !either_attr(&calls.at[i], DW_AT_call_return_pc, DW_AT_low_pc, &return_pc))
+		if (calls.at[i].is_tail_call || !calls.at[i].vaddr ||
+		    !scopes_call_argument(&calls.at[i], parameter, &value))
 			continue;
 
 		/* gcc's frame base is the CFA. */
@@ -367,7 +341,7 @@ node passed_argument(const struct evaluator *callee, struct module *m, const str
 				      .sp_shift = arch->entry_cfa_offset, .depth = callee->depth,
 				      .fuel = callee->fuel / MAX_CALLS },
 				    m,
-				    return_pc.number };
+				    calls.at[i].vaddr + 1 };
 		result = builder_select(
 			b,
 			builder_binary(b, OP_EQUAL, returns_to, builder_address(b, c.return_vaddr)),
@@ -430,27 +404,14 @@ static struct typed pop(struct location_machine *m)
 	return top;
 }
 
-/* clang converts a bool through a type of one bit, to which it gives no bytes. */
-static bool is_one_bit_next(const struct location_machine *m)
+static struct base_type base_type_of(struct location_machine *m, const struct die *die)
 {
-	struct cursor ahead = m->code;
-	uint64_t offset = cursor_uleb(&ahead);
-	struct die die;
+	uint64_t encoding = 0, size = 0;
 
-	return offset && m->unit && dwarf_die_in_unit(m->unit, offset, &die) && die_name(&die) &&
-	       str_equal(die_name(&die), "DW_ATE_unsigned_1");
-}
-
-static struct base_type read_type(struct location_machine *m)
-{
-	uint64_t offset = cursor_uleb(&m->code), encoding = 0, size = 0;
-	struct die die;
-
-	if (!offset)
+	if (!die->unit)
 		return (struct base_type){ BASE_GENERIC, 8 };
-	if (!m->unit || !dwarf_die_in_unit(m->unit, offset, &die) ||
-	    !die_number(&die, DW_AT_encoding, &encoding) ||
-	    !die_number(&die, DW_AT_byte_size, &size) || size > 16)
+	if (!die_number(die, DW_AT_encoding, &encoding) ||
+	    !die_number(die, DW_AT_byte_size, &size) || size > 16)
 		m->outcome = FAILED;
 
 	bool is_signed = encoding == DW_ATE_signed || encoding == DW_ATE_signed_char;
@@ -462,81 +423,49 @@ static struct base_type read_type(struct location_machine *m)
 				   (uint8_t)MIN(MAX(size, 1), 16) };
 }
 
-static bool read_reference(struct location_machine *m, struct die *die)
-{
-	if (!m->unit)
-		return false;
-	uint64_t offset = cursor_uint(&m->code, m->unit->version == 2 ? m->unit->address_size
-								      : m->unit->offset_size);
-	return dwarf_die_in_section(m->unit, offset, die);
-}
-
-static bool is_thread_local_next(const struct location_machine *m)
+static bool comes_next(const struct location_machine *m, unsigned code)
 {
 	struct cursor ahead = m->code;
-	unsigned code = cursor_u8(&ahead);
+	struct expr_op op;
 
-	return code == DW_OP_form_tls_address || code == DW_OP_GNU_push_tls_address;
+	return expr_next(&ahead, m->unit, &op) && op.code == code;
 }
 
-static bool run_constant(struct location_machine *m, unsigned code)
+static bool run_constant(struct location_machine *m, const struct expr_op *op)
 {
-	struct cursor *c = &m->code;
-	uint64_t number = 0;
-	bool is_address = code == DW_OP_addr || code == DW_OP_addrx || code == DW_OP_GNU_addr_index;
-
-	if (code >= DW_OP_lit0 && code <= DW_OP_lit0 + 31) {
-		number = code - DW_OP_lit0;
-	} else if (code >= DW_OP_const1u && code <= DW_OP_const8s) {
-		unsigned size = 1u << (code - DW_OP_const1u) / 2;
-
-		number = cursor_uint(c, size);
-		if ((code - DW_OP_const1u) % 2)
-			number = (uint64_t)bits_signed(number, size * 8);
-	} else if (code == DW_OP_constu || code == DW_OP_consts) {
-		number = code == DW_OP_constu ? cursor_uleb(c) : (uint64_t)cursor_sleb(c);
-	} else if (code == DW_OP_addr) {
-		number = cursor_u64(c);
-	} else if (is_address || code == DW_OP_constx || code == DW_OP_GNU_const_index) {
-		if (!m->unit || !dwarf_indexed_address(m->unit, cursor_uleb(c), &number))
-			m->outcome = FAILED;
-	} else {
+	if (op->code == DW_OP_addr && !comes_next(m, DW_OP_form_tls_address))
+		push_word(m, m->ev->global(m->ev, op->number));
+	else if (op->code == DW_OP_addr || op->code == DW_OP_constu)
+		push_word(m, builder_constant(m->b, op->number));
+	else
 		return false;
-	}
-	push_word(m, is_address && !is_thread_local_next(m) ? m->ev->global(m->ev, number)
-							    : builder_constant(m->b, number));
 	return true;
 }
 
-static bool run_register(struct location_machine *m, unsigned code)
+static bool run_register(struct location_machine *m, const struct expr_op *op)
 {
-	bool is_place = code == DW_OP_regx || (code >= DW_OP_reg0 && code <= DW_OP_reg0 + 31);
-	bool is_based = code == DW_OP_bregx || (code >= DW_OP_breg0 && code <= DW_OP_breg0 + 31);
-	bool is_typed = code == DW_OP_regval_type || code == DW_OP_GNU_regval_type;
-
-	if (!is_place && !is_based && !is_typed)
+	if (op->code != DW_OP_regx && op->code != DW_OP_bregx && op->code != DW_OP_regval_type)
 		return false;
 
-	uint64_t reg = code >= DW_OP_regx ? cursor_uleb(&m->code) : (code - DW_OP_reg0) % 32;
-	node word = builder_register(m->b, (unsigned)MIN(reg, ARCH_NO_REG));
-	if (reg == m->b->elf->arch->sp)
+	node word = builder_register(m->b, op->reg);
+	if (op->reg == m->b->elf->arch->sp)
 		word = builder_with(m->b, OP_ADD, word, m->ev->sp_shift);
-	if (is_typed)
-		push(m, typed_read(m->b, place_in_word(m->b, word), read_type(m)));
+	if (op->code == DW_OP_regval_type)
+		push(m, typed_read(m->b, place_in_word(m->b, word), base_type_of(m, &op->die)));
+	else if (op->code == DW_OP_bregx)
+		push_word(m, builder_with(m->b, OP_ADD, word, op->number));
 	else
-		push_word(m, is_based ? builder_with(m->b, OP_ADD, word,
-						     (uint64_t)cursor_sleb(&m->code))
-				      : word);
-	if (is_place)
+		push_word(m, word);
+	if (op->code == DW_OP_regx)
 		m->outcome = IS_VALUE;
 	return true;
 }
 
-static bool run_stack(struct location_machine *m, unsigned code)
+static bool run_stack(struct location_machine *m, const struct expr_op *op)
 {
 	struct typed top, second, third;
 
-	switch (code) {
+	switch (op->code) {
 	case DW_OP_dup:
 		push(m, peek(m, 0));
 		return true;
@@ -544,7 +473,7 @@ static bool run_stack(struct location_machine *m, unsigned code)
 		push(m, peek(m, 1));
 		return true;
 	case DW_OP_pick:
-		push(m, peek(m, cursor_u8(&m->code)));
+		push(m, peek(m, op->number));
 		return true;
 	case DW_OP_drop:
 		pop(m);
@@ -568,13 +497,14 @@ static bool run_stack(struct location_machine *m, unsigned code)
 	}
 }
 
-static bool run_arithmetic(struct location_machine *m, unsigned code)
+static bool run_arithmetic(struct location_machine *m, const struct expr_op *op)
 {
+	unsigned code = op->code;
+
 	if (code == DW_OP_abs || code == DW_OP_neg || code == DW_OP_not) {
 		push(m, typed_unary(m->b, code, pop(m)));
 	} else if (code == DW_OP_plus_uconst) {
-		struct typed x = pop(m),
-			     y = typed_generic(builder_constant(m->b, cursor_uleb(&m->code)));
+		struct typed x = pop(m), y = typed_generic(builder_constant(m->b, op->number));
 
 		push(m, typed_binary(m->b, DW_OP_plus, x, typed_convert(m->b, y, x.type)));
 	} else if ((code >= DW_OP_and && code <= DW_OP_xor) ||
@@ -600,74 +530,64 @@ static bool is_slot_address(const struct location_machine *m, node word)
 	       (fetch.reg == m->b->elf->arch->sp || (fetch.reg == m->b->elf->arch->fp && offset));
 }
 
-static void run_convert(struct location_machine *m)
+static void run_convert(struct location_machine *m, const struct die *to)
 {
-	struct base_type type = { BASE_UNSIGNED, 1 };
+	/* clang converts a bool through a type of one bit, to which it gives no bytes. */
+	bool is_one_bit = to->unit && die_name(to) && str_equal(die_name(to), "DW_ATE_unsigned_1");
+	struct base_type type =
+		is_one_bit ? (struct base_type){ BASE_UNSIGNED, 1 } : base_type_of(m, to);
 	struct typed x = pop(m);
 
 	if (x.type.kind == BASE_GENERIC && is_slot_address(m, x.word))
 		x.word = builder_missing(m->b, VALUE_OPTIMIZED_OUT);
-	if (is_one_bit_next(m)) {
-		cursor_uleb(&m->code);
+	if (is_one_bit)
 		x.word = builder_extend(m->b, x.word, 1, false);
-	} else {
-		type = read_type(m);
-	}
 	push(m, typed_convert(m->b, x, type));
 }
 
-static bool run_typed(struct location_machine *m, unsigned code)
+static bool run_typed(struct location_machine *m, const struct expr_op *op)
 {
 	struct builder *b = m->b;
-	struct base_type type = { BASE_UNSIGNED, 8 };
 	struct place place;
 
-	switch (code) {
-	case DW_OP_deref:
+	switch (op->code) {
 	case DW_OP_deref_size:
-		type.size = code == DW_OP_deref ? 8 : cursor_u8(&m->code);
-		if (!type.size || type.size > 8)
+		if (!op->number || op->number > 8)
 			return false;
-		push_word(m, typed_read(b, place_in_memory(b, pop(m).word), type).word);
+		place = place_in_memory(b, pop(m).word);
+		push_word(m, typed_read(b, place,
+					(struct base_type){ BASE_UNSIGNED, (uint8_t)op->number })
+				     .word);
+		return true;
+	case DW_OP_convert:
+		run_convert(m, &op->die);
 		return true;
 	case DW_OP_deref_type:
-	case DW_OP_GNU_deref_type:
-		cursor_u8(&m->code);
 		place = place_in_memory(b, pop(m).word);
-		push(m, typed_read(b, place, read_type(m)));
-		return true;
+		break;
 	case DW_OP_const_type:
-	case DW_OP_GNU_const_type: {
-		type = read_type(m);
-		struct bytes bytes = cursor_bytes(&m->code, cursor_u8(&m->code));
-		place = place_of(b, (struct piece){ PIECE_BYTES, bytes.n * 8, .bytes = bytes });
-		push(m, typed_read(b, place, type));
-		return true;
-	}
-	case DW_OP_convert:
-	case DW_OP_GNU_convert:
-		run_convert(m);
-		return true;
+		place = place_of(
+			b, (struct piece){ PIECE_BYTES, op->block.n * 8, .bytes = op->block });
+		break;
 	case DW_OP_reinterpret:
-	case DW_OP_GNU_reinterpret:
 		place = typed_place(b, pop(m));
-		push(m, typed_read(b, place, read_type(m)));
-		return true;
+		break;
 	default:
 		return false;
 	}
+	push(m, typed_read(b, place, base_type_of(m, &op->die)));
+	return true;
 }
 
 static void run(struct location_machine *m);
 
-static struct typed entry_value(struct location_machine *m)
+static struct typed entry_value(struct location_machine *m, struct bytes expression)
 {
 	struct evaluator *ev = m->ev;
 	struct location_machine *inner = ARENA_NEW(m->b->arena, struct location_machine);
 	bool was_at_entry = m->b->at_entry;
 
-	*inner = (struct location_machine){ ev, m->b, m->unit,
-					    cursor_sub(&m->code, cursor_uleb(&m->code)) };
+	*inner = (struct location_machine){ ev, m->b, m->unit, cursor_at(expression, 0) };
 	if (ev->entry == ENTRY_UNKNOWN)
 		return typed_generic(builder_missing(m->b, VALUE_OPTIMIZED_OUT));
 	m->b->at_entry |= ev->entry == ENTRY_BY_COMPANION;
@@ -678,47 +598,39 @@ static struct typed entry_value(struct location_machine *m)
 	return peek(inner, 0);
 }
 
-static bool run_context(struct location_machine *m, unsigned code)
+static bool run_context(struct location_machine *m, const struct expr_op *op)
 {
 	struct builder *b = m->b;
-	struct die die;
 
-	switch (code) {
+	switch (op->code) {
 	case DW_OP_fbreg:
-		push_word(m, builder_with(b, OP_ADD, m->ev->frame_base(m->ev),
-					  (uint64_t)cursor_sleb(&m->code)));
+		push_word(m, builder_with(b, OP_ADD, m->ev->frame_base(m->ev), op->number));
 		return true;
 	case DW_OP_call_frame_cfa:
 		push_word(m, m->ev->cfa(m->ev));
 		return true;
 	case DW_OP_form_tls_address:
-	case DW_OP_GNU_push_tls_address:
 		pop(m);
 		push_word(m, builder_missing(b, VALUE_THREAD_LOCAL));
 		return true;
 	case DW_OP_entry_value:
-	case DW_OP_GNU_entry_value:
-		push(m, entry_value(m));
+		push(m, entry_value(m, op->block));
 		return true;
 	case DW_OP_GNU_parameter_ref:
-		if (!m->unit || !dwarf_die_in_unit(m->unit, cursor_u32(&m->code), &die))
-			return false;
-		push_word(m, m->ev->dropped_argument ? m->ev->dropped_argument(m->ev, &die)
+		push_word(m, m->ev->dropped_argument ? m->ev->dropped_argument(m->ev, &op->die)
 						     : builder_missing(b, VALUE_OPTIMIZED_OUT));
 		return true;
 	case DW_OP_GNU_variable_value:
-		if (!read_reference(m, &die))
-			return false;
-		push_word(m, m->ev->variable(m->ev, &die));
+		push_word(m, m->ev->variable(m->ev, &op->die));
 		return true;
 	default:
 		return false;
 	}
 }
 
-static bool run_ending(struct location_machine *m, unsigned code)
+static bool run_ending(struct location_machine *m, const struct expr_op *op)
 {
-	switch (code) {
+	switch (op->code) {
 	case DW_OP_nop:
 		return true;
 	case DW_OP_GNU_uninit:
@@ -728,16 +640,11 @@ static bool run_ending(struct location_machine *m, unsigned code)
 		m->outcome = IS_VALUE;
 		return true;
 	case DW_OP_implicit_value:
-		m->piece = (struct piece){ PIECE_BYTES,
-					   .bytes = cursor_bytes(&m->code, cursor_uleb(&m->code)) };
-		m->piece.bits = m->piece.bytes.n * 8;
+		m->piece = (struct piece){ PIECE_BYTES, op->block.n * 8, .bytes = op->block };
 		break;
 	case DW_OP_implicit_pointer:
-	case DW_OP_GNU_implicit_pointer:
-		m->piece = (struct piece){ PIECE_POINTER, 64 };
-		if (!read_reference(m, &m->piece.target))
-			return false;
-		m->piece.offset = cursor_sleb(&m->code);
+		m->piece = (struct piece){ PIECE_POINTER, 64, .target = op->die,
+					   .offset = (int64_t)op->number };
 		break;
 	default:
 		return false;
@@ -763,14 +670,13 @@ static void run_both_ways(struct location_machine *m, node condition, uint64_t t
 	push(m, typed_select(m->b, condition, if_so, if_not));
 }
 
-static bool run_jump(struct location_machine *m, unsigned code)
+static bool run_jump(struct location_machine *m, const struct expr_op *op)
 {
-	if (code != DW_OP_skip && code != DW_OP_bra)
+	if (op->code != DW_OP_skip && op->code != DW_OP_bra)
 		return false;
 
-	int64_t distance = bits_signed(cursor_u16(&m->code), 16);
-	uint64_t target = m->code.pos + (uint64_t)distance, is_taken = 1;
-	if (code == DW_OP_bra) {
+	uint64_t target = op->number, is_taken = 1;
+	if (op->code == DW_OP_bra) {
 		node condition = typed_is_nonzero(m->b, pop(m));
 
 		if (!builder_is_constant(m->b, condition, &is_taken)) {
@@ -783,34 +689,28 @@ static bool run_jump(struct location_machine *m, unsigned code)
 	return true;
 }
 
-static bool at_piece(const struct location_machine *m)
-{
-	unsigned code = m->code.base[m->code.pos];
-
-	return code == DW_OP_piece || code == DW_OP_bit_piece;
-}
-
 /* Runs up to the next piece operator, or the end. */
 static void run(struct location_machine *m)
 {
-	static bool (*const groups[])(struct location_machine *, unsigned) = {
+	static bool (*const groups[])(struct location_machine *, const struct expr_op *) = {
 		run_register,   run_constant, run_context, run_ending,
 		run_arithmetic, run_typed,    run_stack,   run_jump,
 	};
 
 	if (++m->ev->depth > MAX_DEPTH)
 		m->outcome = FAILED;
-	while (m->outcome != FAILED && cursor_left(&m->code) && !at_piece(m)) {
-		unsigned code = cursor_u8(&m->code);
+	for (struct expr_op op; m->outcome != FAILED && !comes_next(m, DW_OP_bit_piece) &&
+				expr_next(&m->code, m->unit, &op);) {
 		bool has_ended = m->outcome != IN_MEMORY;
 		size_t group = 0;
 
-		if (!m->ev->fuel || (has_ended && code != DW_OP_GNU_uninit && code != DW_OP_nop)) {
+		if (!m->ev->fuel ||
+		    (has_ended && op.code != DW_OP_GNU_uninit && op.code != DW_OP_nop)) {
 			m->outcome = FAILED;
 			break;
 		}
 		m->ev->fuel--;
-		while (group < COUNT(groups) && !groups[group](m, code))
+		while (group < COUNT(groups) && !groups[group](m, &op))
 			group++;
 		if (group == COUNT(groups))
 			m->outcome = FAILED;
@@ -847,16 +747,11 @@ struct place dwarf_location_place(struct evaluator *ev, struct bytes expression,
 			return place_missing(m->b, VALUE_UNSUPPORTED);
 
 		struct place part = result_of(m);
-		if (!cursor_left(&m->code))
+		struct expr_op piece;
+		if (!expr_next(&m->code, unit, &piece))
 			return whole.n ? whole : part;
-
-		bool in_bits = cursor_u8(&m->code) == DW_OP_bit_piece;
-		uint64_t size = cursor_uleb(&m->code), skip = in_bits ? cursor_uleb(&m->code) : 0;
-		if (m->code.bad || size > UINT32_MAX)
-			return place_missing(m->b, VALUE_UNSUPPORTED);
 		ev->fuel -= ev->fuel > 0;
-		place_append(m->b, &whole, place_after(m->b, part, skip),
-			     in_bits ? size : size * 8);
+		place_append(m->b, &whole, place_after(m->b, part, piece.bit_offset), piece.number);
 	} while (cursor_left(&m->code));
 	return whole;
 }

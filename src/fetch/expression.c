@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/suggest.h"
+#include "dwarf/expr.h"
 #include "dwarf/lines.h"
 #include "dwarf/scopes.h"
 #include "dwarf/search.h"
@@ -69,11 +70,10 @@ static struct die_list lookup_locals(const struct site *site, struct arena *a)
 static bool lookup_is_static(const struct die *variable)
 {
 	struct attr location;
+	struct expr_op op;
 
 	return die_attr(variable, DW_AT_location, &location) && location.class == ATTR_BLOCK &&
-	       location.block.n &&
-	       (location.block.at[0] == DW_OP_addr || location.block.at[0] == DW_OP_addrx ||
-		location.block.at[0] == DW_OP_GNU_addr_index);
+	       expr_first(location.block, location.unit, &op, NULL) && op.code == DW_OP_addr;
 }
 
 static const char *last_part(const char *name)

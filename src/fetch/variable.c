@@ -2,6 +2,7 @@
 
 #include "base/cursor.h"
 #include "code/address.h"
+#include "dwarf/expr.h"
 #include "dwarf/scopes.h"
 #include "dwarf/types.h"
 #include "fetch/convention.h"
@@ -95,9 +96,12 @@ static const struct location *frame_base_of(struct locator *l, struct location_l
 
 static unsigned lone_register(struct bytes expression)
 {
-	unsigned reg = expression.n == 1 ? expression.at[0] - (unsigned)DW_OP_reg0 : ARCH_NO_REG;
+	struct expr_op op;
 
-	return reg < 32 ? reg : ARCH_NO_REG;
+	return expr_matches(expression, NULL, (const unsigned[]){ DW_OP_regx }, 1, &op) &&
+			       op.reg < 32
+		       ? op.reg
+		       : ARCH_NO_REG;
 }
 
 static bool is_frameless(const struct locator *l)
@@ -307,14 +311,14 @@ static bool own_slot_of(struct locator *l, struct bytes expression, struct slot 
 			bool *is_whole)
 {
 	const struct arch *arch = l->site->module->elf->arch;
-	struct cursor c = cursor_at(expression, 0);
-	unsigned code = cursor_u8(&c);
 	struct location_list list = { 0 };
 	struct frame_rule in_body;
+	struct expr_op op;
 
-	*slot = (struct slot){ (uint8_t)(code - DW_OP_breg0), cursor_sleb(&c) };
-	*is_whole = !cursor_left(&c);
-	if (code == DW_OP_fbreg) {
+	if (!expr_first(expression, NULL, &op, is_whole))
+		return false;
+	*slot = (struct slot){ (uint8_t)op.reg, (int64_t)op.number };
+	if (op.code == DW_OP_fbreg) {
 		const struct location *base = frame_base_of(l, &list);
 
 		if (!base)
@@ -322,7 +326,7 @@ static bool own_slot_of(struct locator *l, struct bytes expression, struct slot 
 		/* Any other base is the CFA, or in old DWARF a list that follows it. */
 		slot->base =
 			(uint8_t)(is_single(&list) ? lone_register(base->expression) : ARCH_NO_REG);
-	} else if (code < DW_OP_breg0 || code > DW_OP_breg0 + 31u ||
+	} else if (op.code != DW_OP_bregx || op.reg >= 32 ||
 		   !(arch->callee_saved >> slot->base & 1)) {
 		return false;
 	}
@@ -542,10 +546,11 @@ static struct place or_as_passed(struct locator *l, const struct die *variable, 
 static bool is_stack_argument(struct locator *l, struct bytes expression)
 {
 	bool is_whole = false;
+	struct expr_op op;
 	struct slot slot;
 
-	return l->site->scopes.n && expression.n && expression.at[0] == DW_OP_fbreg &&
-	       !own_slot_of(l, expression, &slot, &is_whole) && is_whole;
+	return l->site->scopes.n && expr_first(expression, NULL, &op, NULL) &&
+	       op.code == DW_OP_fbreg && !own_slot_of(l, expression, &slot, &is_whole) && is_whole;
 }
 
 static struct place variable_declared(struct locator *l, const struct die *variable);

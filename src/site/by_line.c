@@ -3,6 +3,7 @@
 #include "base/sort.h"
 #include "base/suggest.h"
 #include "code/body.h"
+#include "dwarf/expr.h"
 #include "dwarf/scopes.h"
 #include "site/private.h"
 #include "site/source_text.h"
@@ -251,12 +252,14 @@ static struct die_list site_row_scopes(struct owners *o, const struct line_row *
 
 static bool is_constant(struct bytes expression)
 {
-	if (expression.n < 2 || expression.at[expression.n - 1] != DW_OP_stack_value)
-		return false;
+	struct cursor c = cursor_at(expression, 0);
+	struct expr_op op;
 
-	unsigned operation = expression.at[0];
-	return (operation >= DW_OP_const1u && operation <= DW_OP_consts) ||
-	       (operation >= DW_OP_lit0 && operation < DW_OP_reg0);
+	if (!expr_next(&c, NULL, &op) || op.code != DW_OP_constu)
+		return false;
+	while (expr_next(&c, NULL, &op))
+		continue;
+	return !c.bad && op.code == DW_OP_stack_value;
 }
 
 /* A number that stands for the variable's constant at `vaddr`; 0 if it has none there. */

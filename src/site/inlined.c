@@ -7,6 +7,7 @@
 #include "code/address.h"
 #include "code/body.h"
 #include "demangle/clone_suffix.h"
+#include "dwarf/expr.h"
 #include "dwarf/scopes.h"
 #include "site/private.h"
 
@@ -331,19 +332,13 @@ static bool is_entered_by_jump(const struct region *region, const struct body_in
 	return head->is_switch_target;
 }
 
-/* Any byte that could be an operation on a register counts as one. */
-static bool may_depend_on(struct bytes expression, const struct insn *insn, const struct arch *arch)
+static bool may_depend_on(struct bytes expression, struct dwarf_unit *unit, const struct insn *insn,
+			  const struct arch *arch)
 {
 	uint64_t frame = UINT64_C(1) << arch->sp | UINT64_C(1) << arch->fp;
 
-	for (size_t i = 0; i < expression.n; i++) {
-		unsigned operation = expression.at[i];
-
-		if (operation >= DW_OP_reg0 && operation < DW_OP_regx &&
-		    insn->regs_written >> (operation - DW_OP_reg0) % 32 & 1)
-			return true;
-	}
-	return insn->writes_memory || insn->regs_written & frame;
+	return insn->writes_memory ||
+	       insn->regs_written & (frame | expr_registers(expression, unit));
 }
 
 /* A location that names no addresses is right only once the copy has begun. */
@@ -357,7 +352,7 @@ static bool sets_up_variable(const struct body *b, const struct die *copy, const
 	for (size_t i = 0; i < variables.n; i++)
 		if (die_attr(&variables.at[i], DW_AT_location, &location) &&
 		    location.class == ATTR_BLOCK &&
-		    may_depend_on(location.block, insn, b->module->elf->arch))
+		    may_depend_on(location.block, location.unit, insn, b->module->elf->arch))
 			return true;
 	return false;
 }

@@ -52,26 +52,6 @@ static bool find_entry(struct tail_call_search *s, struct image_address *at)
 	return symbol;
 }
 
-static bool is_call_site(const struct die *die)
-{
-	return die->tag == DW_TAG_call_site || die->tag == DW_TAG_GNU_call_site;
-}
-
-/* gcc gives the address after the instruction; for a jump, clang gives that of the instruction. */
-static bool site_address(const struct die *site, uint64_t *vaddr)
-{
-	struct attr attr;
-
-	if (die_own_attr(site, DW_AT_call_return_pc, &attr) ||
-	    die_own_attr(site, DW_AT_low_pc, &attr))
-		*vaddr = attr.number - 1;
-	else if (die_own_attr(site, DW_AT_call_pc, &attr))
-		*vaddr = attr.number;
-	else
-		return false;
-	return true;
-}
-
 static bool find_named(struct tail_call_search *s, struct image *image, const char *name,
 		       bool is_external, struct image_address *out)
 {
@@ -98,14 +78,11 @@ enum target {
 };
 
 static enum target find_target(struct tail_call_search *s, struct image *image,
-			       const struct die *site, struct image_address *out)
+			       const struct call_site *site, struct image_address *out)
 {
-	struct attr reference;
-	struct die function;
+	struct die function = site->callee;
 
-	if ((!die_own_attr(site, DW_AT_call_origin, &reference) &&
-	     !die_own_attr(site, DW_AT_abstract_origin, &reference)) ||
-	    !die_follow(&reference, &function) || function.tag != DW_TAG_subprogram)
+	if (function.tag != DW_TAG_subprogram)
 		return TARGET_UNKNOWN;
 	out->image = image;
 	if (ranges_entry(&function, &out->vaddr))
@@ -144,13 +121,13 @@ static void note_way(struct tail_call_search *s)
 
 static void enter(struct tail_call_search *s, struct image_address function);
 
-static void follow_jump(struct tail_call_search *s, struct image *image, const struct die *site)
+static void follow_jump(struct tail_call_search *s, struct image *image,
+			const struct call_site *site)
 {
-	struct image_address jump = { image }, next;
+	struct image_address jump = { image, site->vaddr }, next;
 	enum target target = find_target(s, image, site, &next);
 
-	if (target == TARGET_UNKNOWN || !site_address(site, &jump.vaddr) ||
-	    s->path.n == TAILCALLS_MAX) {
+	if (target == TARGET_UNKNOWN || !site->vaddr || s->path.n == TAILCALLS_MAX) {
 		s->is_uncertain = true;
 		return;
 	}
@@ -166,6 +143,7 @@ static void follow_jump(struct tail_call_search *s, struct image *image, const s
 static void follow_jumps(struct tail_call_search *s, struct image *image, const struct die *scope,
 			 unsigned depth)
 {
+	struct call_site site;
 	struct die child;
 
 	DIE_EACH_CHILD(child, scope)
@@ -175,9 +153,8 @@ static void follow_jumps(struct tail_call_search *s, struct image *image, const 
 			return;
 		if (child.tag == DW_TAG_lexical_block || child.tag == DW_TAG_inlined_subroutine)
 			follow_jumps(s, image, &child, depth + 1);
-		else if (is_call_site(&child) && (die_flag(&child, DW_AT_call_tail_call) ||
-						  die_flag(&child, DW_AT_GNU_tail_call)))
-			follow_jump(s, image, &child);
+		else if (scopes_call_site(&child, &site) && site.is_tail_call)
+			follow_jump(s, image, &site);
 	}
 }
 
@@ -193,21 +170,17 @@ static void enter(struct tail_call_search *s, struct image_address function)
 		s->is_uncertain = true;
 }
 
-static bool find_site(struct tail_call_search *s, struct image_address call, struct die *site)
+static bool find_site(struct tail_call_search *s, struct image_address call, struct call_site *site)
 {
 	struct die_list scopes = { 0 };
 	struct die child;
-	uint64_t vaddr;
 
 	find_scopes(s, call, &scopes);
 	for (size_t i = scopes.n; i--;) {
 		DIE_EACH_CHILD(child, &scopes.at[i])
 		{
-			if (is_call_site(&child) && site_address(&child, &vaddr) &&
-			    vaddr == call.vaddr) {
-				*site = child;
+			if (scopes_call_site(&child, site) && site->vaddr == call.vaddr)
 				return true;
-			}
 		}
 	}
 	return false;
@@ -220,7 +193,7 @@ static struct tailcalls tailcalls_between(struct image_address call, struct imag
 	struct tail_call_search s = { .goal = callee };
 	struct tailcalls found = { 0 };
 	struct image_address called;
-	struct die site;
+	struct call_site site;
 
 	if (find_site(&s, call, &site) && find_entry(&s, &s.goal) &&
 	    find_target(&s, call.image, &site, &called) == TARGET_FOUND)

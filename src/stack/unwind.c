@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "base/cursor.h"
-#include "dwarf/constants.h"
+#include "dwarf/expr.h"
 #include "host/kallsyms.h"
 #include "stack/mapped_files.h"
 
@@ -154,14 +154,6 @@ static bool combine(unsigned op, uint64_t a, uint64_t b, uint64_t *out)
 	return true;
 }
 
-static void push_register(struct evaluation *v, uint64_t reg)
-{
-	if (snapshot_knows(v->snapshot, reg))
-		push(v, v->snapshot->regs[reg] + (uint64_t)cursor_sleb(&v->c));
-	else
-		v->c.bad = true;
-}
-
 static void dereference(struct evaluation *v, size_t size)
 {
 	uint64_t value;
@@ -184,49 +176,21 @@ static void sink(struct evaluation *v, size_t n)
 	v->stack[v->n - n - 1] = top;
 }
 
-static void jump(struct evaluation *v, bool is_taken)
+static void run_operation(struct evaluation *v, const struct expr_op *op)
 {
-	int16_t distance = (int16_t)cursor_u16(&v->c);
-
-	if (is_taken)
-		cursor_seek(&v->c, v->c.pos + (uint64_t)distance);
-}
-
-static bool push_operand(struct evaluation *v, unsigned op)
-{
-	if (op >= DW_OP_lit0 && op <= DW_OP_lit31) {
-		push(v, op - DW_OP_lit0);
-	} else if (op >= DW_OP_breg0 && op <= DW_OP_breg31) {
-		push_register(v, op - DW_OP_breg0);
-	} else if (op >= DW_OP_const1u && op <= DW_OP_const8s) {
-		unsigned size = 1U << (op - DW_OP_const1u) / 2;
-		uint64_t value = cursor_uint(&v->c, size);
-
-		push(v, (op - DW_OP_const1u) % 2 ? (uint64_t)bits_signed(value, 8 * size) : value);
-	} else {
-		return false;
-	}
-	return true;
-}
-
-static void run_operation(struct evaluation *v)
-{
-	unsigned op = cursor_u8(&v->c);
 	uint64_t top;
 
-	if (push_operand(v, op))
-		return;
-	switch (op) {
+	switch (op->code) {
 	case DW_OP_nop:
 		break;
 	case DW_OP_constu:
-		push(v, cursor_uleb(&v->c));
-		break;
-	case DW_OP_consts:
-		push(v, (uint64_t)cursor_sleb(&v->c));
+		push(v, op->number);
 		break;
 	case DW_OP_bregx:
-		push_register(v, cursor_uleb(&v->c));
+		if (snapshot_knows(v->snapshot, op->reg))
+			push(v, v->snapshot->regs[op->reg] + op->number);
+		else
+			v->c.bad = true;
 		break;
 	case DW_OP_dup:
 		push(v, peek(v, 0));
@@ -235,7 +199,7 @@ static void run_operation(struct evaluation *v)
 		push(v, peek(v, 1));
 		break;
 	case DW_OP_pick:
-		push(v, peek(v, cursor_u8(&v->c)));
+		push(v, peek(v, op->number));
 		break;
 	case DW_OP_drop:
 		pop(v);
@@ -246,15 +210,11 @@ static void run_operation(struct evaluation *v)
 	case DW_OP_rot:
 		sink(v, 2);
 		break;
-	case DW_OP_deref:
-		dereference(v, 8);
-		break;
 	case DW_OP_deref_size:
-		dereference(v, cursor_u8(&v->c));
+		dereference(v, op->number);
 		break;
 	case DW_OP_plus_uconst:
-		top = pop(v);
-		push(v, top + cursor_uleb(&v->c));
+		push(v, pop(v) + op->number);
 		break;
 	case DW_OP_neg:
 		push(v, 0 - pop(v));
@@ -267,14 +227,13 @@ static void run_operation(struct evaluation *v)
 		push(v, (int64_t)top < 0 ? 0 - top : top);
 		break;
 	case DW_OP_skip:
-		jump(v, true);
-		break;
 	case DW_OP_bra:
-		jump(v, pop(v) != 0);
+		if (op->code == DW_OP_skip || pop(v))
+			cursor_seek(&v->c, op->number);
 		break;
 	default:
 		top = pop(v);
-		if (!combine(op, pop(v), top, &top))
+		if (!combine(op->code, pop(v), top, &top))
 			v->c.bad = true;
 		push(v, top);
 	}
@@ -284,13 +243,14 @@ bool snapshot_evaluate(struct snapshot *s, struct bytes expression, const uint64
 		       uint64_t *result)
 {
 	struct evaluation v = { s, cursor_at(expression, 0) };
+	struct expr_op op;
 
 	if (cfa)
 		push(&v, *cfa);
-	for (int steps = 0; cursor_left(&v.c); steps++) {
+	for (int steps = 0; expr_next(&v.c, NULL, &op); steps++) {
 		if (steps == MAX_STEPS)
 			return false;
-		run_operation(&v);
+		run_operation(&v, &op);
 	}
 	*result = pop(&v);
 	return !v.c.bad;
