@@ -1,5 +1,6 @@
 #!/bin/sh
-# Installs what a list (packages.txt) names and this machine lacks; without root, only names it.
+# Installs the packages of a list (packages.txt by default, - for standard input) that this machine
+# lacks. Without root it only names them.
 set -eu
 
 missing=$(grep -v '^#' "${1:-$(dirname "$0")/packages.txt}" | while read -r package; do
@@ -9,7 +10,7 @@ done)
 [ -n "$missing" ] || exit 0
 
 if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
-	echo "Some tests need Debian packages that are missing. As root: apt-get install $missing" >&2
+	echo "Debian packages are missing. As root: apt-get install $missing" >&2
 	exit 0
 fi
 echo "Installing $missing"

@@ -127,7 +127,7 @@ def lookup():
 def unpacked(package):
     folder = ROOT / "build/bench" / package
     if not folder.exists():
-        Run(f"{ROOT}/.make/unpack-debian.sh amd64 {package} {folder}")
+        Run(f"{ROOT}/tests/unpack-debian.sh amd64 {package} {folder}")
     return folder
 
 

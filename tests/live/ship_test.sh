@@ -56,19 +56,20 @@ the_packaged_binaries_trace() {
 	run 0 root/usr/bin/vartap doctor
 }
 
-# With few tools in reach, and unoptimised to be quick.
+# With few tools in reach, no hidden file, and unoptimised to be quick.
 a_fresh_clone_builds_and_traces() {
 	need git make "$ROOT/.git"
 	git -c safe.directory='*' clone -q "$ROOT" clone
+	rm -r clone/.ci
 	mkdir tools
-	for tool in make cc as ld sh basename find mkdir od sed uname; do
+	for tool in make cc as ld sh basename find mkdir od rm sed uname; do
 		ln -s "$(command -v $tool)" tools
 	done
 	jobs=$(nproc)
 	run 0 env -i PATH="$PWD/tools" make -s -C clone -j"$jobs" CFLAGS=-O0
 	lacks err 'not found'
 	lacks err 'No such file'
-	same "$(git -C clone status --porcelain)" ''
+	same "$(git -C clone ls-files --others --exclude-standard)" ''
 	mv clone/build/vartap .
 	rm -rf clone
 	traces_with ./vartap

@@ -34,7 +34,7 @@ script() {
 
 add_system() {
 	for package in "$kernel" busybox-static util-linux libcap-ng0; do
-		[ -d "$debian/$package" ] || .make/unpack-debian.sh "$arch" "$package" "$debian/$package"
+		[ -d "$debian/$package" ] || tests/unpack-debian.sh "$arch" "$package" "$debian/$package"
 	done
 	put "$debian/$kernel/overlay.ko" overlay.ko
 	put "$debian/busybox-static/bin/busybox" bin/busybox
