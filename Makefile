@@ -80,7 +80,7 @@ $(BUILD)/specs:
 demo:
 	-@echo musl-tools | tests/install-packages.sh -
 	@$(MAKE) $(ON_ALL_CORES) all
-	cc -g -O2 -o $(BUILD)/shop fixtures/shop.c
+	cc -g -O2 -o $(BUILD)/shop fixtures/demo/shop.c
 	$(BUILD)/vartap trace 'charge units order->customer order->state order->price' \
 		'charge%return units $$retval' -- $(BUILD)/shop
 

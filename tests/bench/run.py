@@ -190,8 +190,8 @@ def main():
     try:
         os.chdir(folder)
         os.environ["PERF_BUILDID_DIR"] = f"{folder}/cache"
-        Run(f"gcc -g -O2 -o shop {ROOT}/fixtures/shop.c; "
-            f"gcc -g -O2 -pthread -o load {ROOT}/fixtures/bench_load.c")
+        Run(f"gcc -g -O2 -o shop {ROOT}/fixtures/demo/shop.c; "
+            f"gcc -g -O2 -pthread -o load {ROOT}/fixtures/bench/load.c")
         for name in names:
             benchmarks[name]()
     finally:

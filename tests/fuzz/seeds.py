@@ -11,13 +11,13 @@ VARTAP = "build/vartap"
 SMALL = "-Wl,-z,noseparate-code,-z,max-page-size=16,-z,norelro,--build-id"
 BARE = "-nostdlib -shared -fPIC"
 IMAGES = [
-    f"gcc -O2 -g {BARE} fixtures/elf_plain.c",
-    f"gcc -O0 -gdwarf-2 -fno-asynchronous-unwind-tables {BARE} fixtures/elf_plain.c",
-    f"gcc -O2 -gdwarf-4 -fdebug-types-section -gz {BARE} fixtures/elf_plain.c",
-    f"clang --target=aarch64-linux-gnu -fuse-ld=lld -O2 -g {BARE} fixtures/elf_plain.c",
-    f"clang -O2 -g {BARE} fixtures/shop.c",
+    f"gcc -O2 -g {BARE} fixtures/elf/plain.c",
+    f"gcc -O0 -gdwarf-2 -fno-asynchronous-unwind-tables {BARE} fixtures/elf/plain.c",
+    f"gcc -O2 -gdwarf-4 -fdebug-types-section -gz {BARE} fixtures/elf/plain.c",
+    f"clang --target=aarch64-linux-gnu -fuse-ld=lld -O2 -g {BARE} fixtures/elf/plain.c",
+    f"clang -O2 -g {BARE} fixtures/demo/shop.c",
     f"gcc -O2 -g {BARE} fixtures/markers/gated.c",
-    f"gcc -O2 -g {BARE} fixtures/returns.c",
+    f"gcc -O2 -g {BARE} fixtures/returns/returns.c",
     f"clang++ -O1 -g {BARE} fixtures/dwarf/classes.cc",
 ]
 SPECS = [
@@ -60,7 +60,7 @@ def with_size(data, packed):
 
 
 def mangled_names(scratch):
-    build("clang++ -std=c++17 -c fixtures/mangling.cc", scratch / "names.o")
+    build("clang++ -std=c++17 -c fixtures/demangle/mangling.cc", scratch / "names.o")
     names = output("nm", "--format=just-symbols", scratch / "names.o").split()
     return names + [name.encode() for name in RUST_NAMES]
 
@@ -80,10 +80,10 @@ def recordings(scratch, program):
 
 
 def make(scratch: Path, program: Path):
-    build("gcc -O2 -g -pthread fixtures/service.c", program)
+    build("gcc -O2 -g -pthread fixtures/trace/service.c", program)
     images = [build(f"{command} {SMALL}", scratch / "image") for command in IMAGES]
     samples = [b"", b"a" * 300, random.Random(1).randbytes(200),
-               Path("fixtures/shop.c").read_bytes(), images[0]]
+               Path("fixtures/demo/shop.c").read_bytes(), images[0]]
     inputs = {
         "inflate": [with_size(x, zlib.compress(x, level)) for x in samples for level in (0, 9)],
         "zstd": [with_size(x, output("zstd", "-qc", "--no-check", level, given=x))

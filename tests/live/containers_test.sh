@@ -18,7 +18,7 @@ library() {
 	output=$1
 	shift
 	mkdir -p "$(dirname "$output")"
-	fixture "$output" tenant.c gcc -g -O2 -shared -fPIC -DLIBRARY -Wl,-soname,librent.so "$@"
+	fixture "$output" hosts/tenant.c gcc -g -O2 -shared -fPIC -DLIBRARY -Wl,-soname,librent.so "$@"
 }
 
 # image [FLAG...]: ./root, with the program, its library, and copies of what they need.
@@ -26,7 +26,7 @@ image() {
 	need_root
 	need objcopy unshare pivot_root chroot ldd
 	library $LIBRARY "$@"
-	fixture $PROGRAM tenant.c gcc -g -O2 "$@" -Lroot/app -lrent -Wl,-rpath,'/app:$ORIGIN'
+	fixture $PROGRAM hosts/tenant.c gcc -g -O2 "$@" -Lroot/app -lrent -Wl,-rpath,'/app:$ORIGIN'
 	for file in $(ldd $PROGRAM | grep -o '/[^ ]*' | grep -v librent); do
 		mkdir -p "root${file%/*}"
 		cp "$file" "root$file"
@@ -249,7 +249,7 @@ dwo_name_stays_inside() {
 	folder=/app
 	[ "$2" = link ] || folder=../../../../../../../../../../../..$PWD/outside
 	(cd outside && gcc -g -gsplit-dwarf -O2 -fPIC -DLIBRARY -fdebug-prefix-map="$PWD=$folder" \
-		-c -o rent.o "$ROOT/fixtures/tenant.c")
+		-c -o rent.o "$ROOT/fixtures/hosts/tenant.c")
 	gcc -shared -o $LIBRARY outside/rent.o
 	[ "$2" = dots ] || ln -s "$PWD/outside/rent.dwo" root/app/rent.dwo
 	enter "$1"

@@ -73,7 +73,7 @@ a_read_only_tracefs_gets_its_command() {
 
 a_seccomp_filter_is_named() {
 	set_up
-	fixture sandbox tap_sandbox.c gcc
+	fixture sandbox hosts/sandbox.c gcc
 	run 1 ./sandbox ./vartap doctor
 	finding seccomp failed
 	finding uprobes ok

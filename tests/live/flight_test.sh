@@ -8,7 +8,7 @@ FAIL='fail=commit%return $retval if $retval < 0'
 
 prepare() {
 	need_root
-	fixture commits commits.c gcc -g -O1
+	fixture commits recordings/commits.c gcc -g -O1
 }
 
 record() {
@@ -165,7 +165,7 @@ a_later_dump_notices_a_rebuilt_program() {
 	prepare
 	fly -g -m 128K ./commits 50 fail 50
 	rm commits
-	fixture commits commits.c gcc -g -O0
+	fixture commits recordings/commits.c gcc -g -O0
 	run 0 vartap script -i "$(dump 2)"
 	lacks out batch
 	has err commits

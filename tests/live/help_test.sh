@@ -123,7 +123,7 @@ completion_knows_commands_options_and_topics() {
 
 completion_knows_functions() {
 	need bash
-	fixture worker worker.c gcc -g -O0 -pthread
+	fixture worker stats/worker.c gcc -g -O0 -pthread
 	same "$(offers trace -x ./worker nap_)" 'nap_briefly nap_never '
 	same "$(offers latency "^'desc" -- ./worker)" 'descend '
 	same "$(offers stat --exec ./worker -x , --probe hand)" 'handle '

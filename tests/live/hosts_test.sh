@@ -10,7 +10,7 @@ set_up() {
 	need_root
 	need unshare
 	mkdir root
-	fixture root/probed vm_probed.c gcc -g -O2 -static -Wl,--build-id=0x0123456789abcdef
+	fixture root/probed hosts/probed.c gcc -g -O2 -static -Wl,--build-id=0x0123456789abcdef
 }
 
 # Sets $target. The container's files are on a mount that only it can see.

@@ -6,7 +6,7 @@
 
 set_up() {
 	need_root
-	fixture worker worker.c gcc -g -O0 -pthread
+	fixture worker stats/worker.c gcc -g -O0 -pthread
 }
 
 # number TEXT KEY: the number under KEY in the first line of ./out that holds TEXT.
@@ -154,7 +154,7 @@ check groups_by_an_argument
 check over_prints_only_slow_calls
 check a_glob_gives_a_table_by_total
 check a_call_that_never_returns_is_unpaired
-check times_between_two_points "worker.c:$(line_of worker.c 'return sleep_us')"
+check times_between_two_points "worker.c:$(line_of stats/worker.c 'return sleep_us')"
 check times_between_two_points sdt_worker:woke
 check times_the_gaps_between_hits
 check times_between_tracepoints

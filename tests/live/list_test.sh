@@ -5,7 +5,7 @@
 . "$(dirname "$0")/../lib.sh"
 
 set_up() {
-	fixture worker worker.c gcc -g -O0 -pthread
+	fixture worker stats/worker.c gcc -g -O0 -pthread
 }
 
 shows_the_markers_of_a_file() {

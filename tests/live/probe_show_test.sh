@@ -13,11 +13,11 @@ numbered() {
 
 # A build whose source is not where its debug info says.
 build_elsewhere() {
-	fixture ledger ledger.c gcc -g -O0 "-fdebug-prefix-map=$ROOT=/nowhere"
+	fixture ledger probe/ledger.c gcc -g -O0 "-fdebug-prefix-map=$ROOT=/nowhere"
 }
 
 funcs_are_filtered() {
-	fixture ledger ledger.c gcc -g -O0
+	fixture ledger probe/ledger.c gcc -g -O0
 	run 0 vartap probe -x ./ledger -F
 	matches out '^post$'
 	lacks out posted
@@ -42,32 +42,32 @@ funcs_are_demangled() {
 
 names_cannot_drive_the_terminal() {
 	need objcopy
-	fixture ledger ledger.c gcc -O0
+	fixture ledger probe/ledger.c gcc -O0
 	objcopy --redefine-sym "post=po$(printf '\033')[2Jst" ledger
 	same "$(vartap probe -x ./ledger -F 'po*')" 'po\x1b[2Jst'
 }
 
 lines_in_every_form() {
-	fixture ledger ledger.c gcc -g -O0
-	first=$(line_of ledger.c 'int post(')
+	fixture ledger probe/ledger.c gcc -g -O0
+	first=$(line_of probe/ledger.c 'int post(')
 	run 0 vartap probe -x ./ledger -L post
-	has out "<post@$ROOT/fixtures/ledger.c:0>"
+	has out "<post@$ROOT/fixtures/probe/ledger.c:0>"
 	has out "      9  ${TAB}account->balance +="
 	has out "         ${TAB}}"
 	same "$(numbered)" '0 1 2 4 5 7 9 10 11 '
 	for row in 'post:7=7 9 10 11 ' 'post:2-5=2 4 5 ' 'post:4+2=4 5 ' 'post@ledger.c:10=10 11 ' \
 		'fee=0 2 4 5 ' "ledger.c:$first+3=$first $((first + 1)) $((first + 2)) " \
-		"fixtures/ledger.c:$((first + 3))-$((first + 4))=$((first + 4)) "; do
+		"fixtures/probe/ledger.c:$((first + 3))-$((first + 4))=$((first + 4)) "; do
 		run 0 vartap probe -x ./ledger -L "${row%=*}"
 		same "$(numbered)" "${row#*=}"
 	done
 	run 0 vartap probe -x ./ledger -L ledger.c
 	has out '#include <stdio.h>'
-	has out "$(line_of ledger.c 'MARK call')  $TAB${TAB}sum +="
+	has out "$(line_of probe/ledger.c 'MARK call')  $TAB${TAB}sum +="
 }
 
 bad_ranges_are_refused() {
-	fixture ledger ledger.c gcc -g -O0
+	fixture ledger probe/ledger.c gcc -g -O0
 	for range in post:5-2 post:2+0 post:2x post:99999999999 post%return; do
 		run 2 vartap probe -x ./ledger -L $range
 	done
@@ -79,7 +79,7 @@ bad_ranges_are_refused() {
 }
 
 every_listed_line_can_be_probed() {
-	fixture ledger ledger.c "$@" -g
+	fixture ledger probe/ledger.c "$@" -g
 	for function in post fee main; do
 		run 0 vartap probe -x ./ledger -L $function
 		for line in $(numbered); do
@@ -91,7 +91,7 @@ every_listed_line_can_be_probed() {
 lines_without_source() {
 	build_elsewhere
 	run 0 vartap probe -x ./ledger -L post:2-7
-	same "$(cat out)" '<post@/nowhere/fixtures/ledger.c:2>
+	same "$(cat out)" '<post@/nowhere/fixtures/probe/ledger.c:2>
       2
       4
       5
@@ -102,7 +102,7 @@ lines_without_source() {
 source_in_another_folder() {
 	build_elsewhere
 	mkdir moved
-	cp "$ROOT/fixtures/ledger.c" moved
+	cp "$ROOT/fixtures/probe/ledger.c" moved
 	run 0 vartap probe -x ./ledger -s moved -L post
 	has out 'MARK refund'
 	same "$(vartap probe -x ./ledger -s moved -D 'g:p=post;*total-=*')" \
@@ -110,7 +110,7 @@ source_in_another_folder() {
 }
 
 vars_follow_scopes() {
-	fixture ledger ledger.c gcc -g -O0
+	fixture ledger probe/ledger.c gcc -g -O0
 	run 0 vartap probe -x ./ledger -V post:7
 	same "$(sed 's/+[0-9]*>/>/' out | tr '\t' '|')" 'Available variables at post:7
 |@<post>
@@ -134,7 +134,7 @@ vars_follow_scopes() {
 }
 
 vars_say_where_they_can_be_read() {
-	fixture ledger ledger.c gcc -g -O2
+	fixture ledger probe/ledger.c gcc -g -O2
 	run 0 vartap probe -x ./ledger -V interest
 	has out "double${TAB}rate$TAB<in a vector register>"
 	matches out "int${TAB}days\$"
@@ -151,7 +151,7 @@ vars_say_where_they_can_be_read() {
 }
 
 vars_need_debug_info() {
-	fixture ledger ledger.c gcc -O2
+	fixture ledger probe/ledger.c gcc -O2
 	run 1 vartap probe -x ./ledger -V post
 	has err 'debug info'
 	run 1 vartap probe -x ./ledger -L post
@@ -160,7 +160,7 @@ vars_need_debug_info() {
 
 debug_info_from_elsewhere() {
 	need objcopy
-	fixture whole ledger.c gcc -g -O2
+	fixture whole probe/ledger.c gcc -g -O2
 	objcopy --only-keep-debug whole ledger.debug
 	objcopy --strip-debug whole ledger
 	wanted=$(vartap probe -x ./whole -D 'g:e=post id=account->id' | cut -d: -f3-)
@@ -183,7 +183,7 @@ fields() {
 
 fields_carry_only_true_values() {
 	[ "$(uname -m)" = x86_64 ] || skip "names x86-64 registers"
-	fixture ledger ledger.c gcc -g -O2
+	fixture ledger probe/ledger.c gcc -g -O2
 	while IFS='|' read -r values wanted; do
 		same "$(fields "post $values")" "$wanted"
 	done <<-'END'
@@ -205,7 +205,7 @@ fields_carry_only_true_values() {
 }
 
 sites_are_numbered() {
-	fixture ledger ledger.c gcc -g -O2
+	fixture ledger probe/ledger.c gcc -g -O2
 	run 0 vartap probe -x ./ledger -D fee -D post:9 -D post%return --return-mode kernel
 	same "$(cut -d' ' -f1 out)" 'p:probe_ledger/fee
 p:probe_ledger/fee_1
@@ -216,7 +216,7 @@ r:probe_ledger/post__return'
 }
 
 wrong_calls_are_refused() {
-	fixture ledger ledger.c gcc -g -O2
+	fixture ledger probe/ledger.c gcc -g -O2
 	for row in '-k vmlinux=--vmlinux' '-m ext4=--module' --cache=--cache --bootconfig=--bootconfig \
 		'-F -L post=cannot be used with' '-D post -a post=cannot be used with' \
 		'-l post -d x=cannot be used with' '--return-mode x -D post=auto, kernel or exits' \
@@ -234,7 +234,7 @@ wrong_calls_are_refused() {
 no_privilege_is_needed() {
 	need setpriv
 	[ "$(id -u)" = 0 ] || skip "needs root"
-	fixture ledger ledger.c gcc -g -O2
+	fixture ledger probe/ledger.c gcc -g -O2
 	cp "$VARTAP" copy
 	for call in '-F post' '-L post' '-V post' '-D post' '--export - post'; do
 		# shellcheck disable=SC2086

@@ -9,7 +9,7 @@ STATE=/run/vartap/$GROUP
 
 start() {
 	need_root
-	fixture ledger ledger.c gcc -g "${1:--O2}"
+	fixture ledger probe/ledger.c gcc -g "${1:--O2}"
 	on_exit "vartap probe -d '$GROUP:*'"
 }
 
@@ -237,7 +237,7 @@ start_waiting_marks() {
 markers() {
 	need_root
 	need /usr/include/"$(uname -m)"-linux-gnu/sys/sdt.h
-	fixture marks ledger_marks.c gcc -O2
+	fixture marks probe/ledger_marks.c gcc -O2
 	on_exit "vartap probe -d 'sdt_ledgermarks:*'"
 	run 1 vartap probe sdt_ledgermarks:settle
 	has err -x
@@ -256,7 +256,7 @@ markers() {
 a_misplaced_semaphore_is_refused() {
 	need_root
 	need ld.lld /usr/include/"$(uname -m)"-linux-gnu/sys/sdt.h
-	fixture marks ledger_marks.c clang -O2 -fuse-ld=lld
+	fixture marks probe/ledger_marks.c clang -O2 -fuse-ld=lld
 	on_exit "vartap probe -d '$GROUP:*'"
 	run 1 vartap probe -x ./marks "$GROUP:m=%ledgermarks:settle"
 	has err 'wrong word'
@@ -265,7 +265,7 @@ a_misplaced_semaphore_is_refused() {
 
 a_replaced_file_is_found_in_its_process() {
 	start
-	fixture marks ledger_marks.c gcc -g -O2
+	fixture marks probe/ledger_marks.c gcc -g -O2
 	run 0 vartap probe -x ./marks "$GROUP:m=%ledgermarks:settle first=\$arg1 if \$arg2 == 9"
 	start_waiting_marks
 	running=$spawned
@@ -288,7 +288,7 @@ another_mount_namespace() {
 	need_root
 	need unshare
 	on_exit "vartap probe -d '$GROUP:*'"
-	fixture marks ledger_marks.c gcc -g -O2
+	fixture marks probe/ledger_marks.c gcc -g -O2
 	mkdir box
 	mkfifo input
 	spawn unshare -m sh -c 'mount -t tmpfs none box; cp marks box; exec box/marks wait <input >ready'
@@ -335,8 +335,8 @@ plans_need_no_debug_info() {
 plans_for_another_build_are_refused() {
 	need_root
 	on_exit "vartap probe -d '$GROUP:*'"
-	fixture ledger ledger.c gcc -g -O2 "-Wl,--build-id=$1"
-	fixture other ledger.c gcc -g -O1 "-Wl,--build-id=$1"
+	fixture ledger probe/ledger.c gcc -g -O2 "-Wl,--build-id=$1"
+	fixture other probe/ledger.c gcc -g -O1 "-Wl,--build-id=$1"
 	run 0 vartap probe -x ./ledger --export plan "$GROUP:p=post amount"
 	run 1 vartap probe -x ./other --plan plan
 	has err 'another build'
@@ -353,7 +353,7 @@ plans_for_another_build_are_refused() {
 }
 
 export_takes_words_either_way() {
-	fixture ledger ledger.c gcc -g -O2
+	fixture ledger probe/ledger.c gcc -g -O2
 	same "$(vartap probe -x ./ledger --export - post amount | grep -c '^probe ')" 1
 	same "$(vartap probe -x ./ledger --export - post main%return | grep -c '^probe ')" 2
 	echo old >plan

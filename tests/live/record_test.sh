@@ -9,7 +9,7 @@ PSM=/usr/lib/libpsm1/$PSM_NAME.16
 
 prepare() {
 	need_root
-	fixture "${1:-code}" recorded.c gcc -g -O0 -pthread
+	fixture "${1:-code}" recordings/recorded.c gcc -g -O0 -pthread
 }
 
 script() {
@@ -30,7 +30,7 @@ runbook_of_a_library() {
 	need_root
 	need $PSM
 	cp $PSM $PSM_NAME
-	fixture host psm_host.c gcc -g -O2 $PSM
+	fixture host trace/psm_host.c gcc -g -O2 $PSM
 	on_exit "$VARTAP probe -d '$GROUP:*'"
 	vartap probe -x ./$PSM_NAME "$GROUP:nobj=psmi_mpool_get mp->mp_num_obj"
 	vartap probe -x ./$PSM_NAME "$GROUP:nused=psmi_mpool_get mp->mp_num_obj_inuse"

@@ -34,7 +34,7 @@ has_unpaired() {
 }
 
 recursion() {
-	fixture returns returns.c "$@" -g -pthread
+	fixture returns returns/returns.c "$@" -g -pthread
 	unharmed -v 'descend%return depth $retval' -- ./returns deep
 	has err 'probes on its exits'
 	same "$(hits traced | awk -F'[= ]' '$3 == $5 && $3 == NR - 1' | wc -l)" 1000
@@ -42,7 +42,7 @@ recursion() {
 }
 
 longjmp_out() {
-	fixture returns returns.c "$@" -g -pthread
+	fixture returns returns/returns.c "$@" -g -pthread
 	unharmed 'attempt%return n $retval' -- ./returns longjmp
 	same "$(hits traced | cut -d' ' -f2- | tr '\n' ' ')" 'n=1 $retval=10 n=3 $retval=30 n=5 $retval=50 '
 	all_timed
@@ -53,7 +53,7 @@ longjmp_out() {
 fibers() {
 	mode=$1
 	shift
-	fixture returns returns.c "$@" -g -pthread
+	fixture returns returns/returns.c "$@" -g -pthread
 	unharmed 'pause_in%return fiber $retval' -- ./returns "$mode"
 	same "$(hits traced)" 'pause_in__return: fiber=0 $retval=100
 pause_in__return: fiber=1 $retval=101'
@@ -61,7 +61,7 @@ pause_in__return: fiber=1 $retval=101'
 }
 
 tail_calls() {
-	fixture returns returns.c "$@" -g -pthread
+	fixture returns returns/returns.c "$@" -g -pthread
 	unharmed --return-mode exits 'first%return n $retval' 'last%return n' -- ./returns tails
 	hits traced >lines
 	same "$(grep first lines)" 'first__return: n=1 $retval=1004
@@ -71,21 +71,21 @@ first__return: n=-1 $retval=-1'
 }
 
 tail_call_through_a_pointer() {
-	fixture returns returns.c gcc -O2 -g -pthread
+	fixture returns returns/returns.c gcc -O2 -g -pthread
 	unharmed --return-mode exits 'dispatch%return n' -- ./returns pointer
 	has err 'some returns cannot be seen'
 	same "$(hits traced)" 'dispatch__return: n=0'
 }
 
 cold_part() {
-	fixture returns returns.c "$@" -g -pthread
+	fixture returns returns/returns.c "$@" -g -pthread
 	unharmed 'verify%return n $retval' -- ./returns cold
 	same "$(hits traced)" 'verify__return: n=1 $retval=1
 verify__return: n=-2 $retval=14'
 }
 
 loop_at_the_entry() {
-	fixture returns returns.c "$@" -g -pthread
+	fixture returns returns/returns.c "$@" -g -pthread
 	unharmed 'skip_digits text' 'skip_digits%return text $retval' -- ./returns 1234-x
 	same "$(hits traced)" 'skip_digits: text="1234-x"
 skip_digits__return: text="1234-x" $retval="x"
@@ -95,7 +95,7 @@ skip_digits__return: text="34-x" $retval="x"'
 
 # Two of the four calls leave through a pointer, unseen.
 loop_that_is_left_unseen() {
-	fixture loops returns_loops.c "$@" -g
+	fixture loops returns/loops.c "$@" -g
 	unharmed 'drain n' -- ./loops drain
 	same "$(hits traced | tr '\n' ' ')" 'drain: n=31 drain: n=32 drain: n=33 drain: n=34 '
 	lacks err loop
@@ -104,7 +104,7 @@ loop_that_is_left_unseen() {
 }
 
 recursion_through_others() {
-	fixture loops returns_loops.c gcc -O2 -g
+	fixture loops returns/loops.c gcc -O2 -g
 	unharmed 'ping%return depth' -- ./loops deep
 	same "$(wc -l <traced)" 100
 	unharmed --return-mode kernel 'dive%return depth' -- ./loops deep
@@ -113,7 +113,7 @@ recursion_through_others() {
 
 unpaired_calls_keep_their_arguments() {
 	need_root
-	fixture loops returns_loops.c gcc -O2 -g
+	fixture loops returns/loops.c gcc -O2 -g
 	run 0 vartap latency --json -o rows --by kind 'risk if kind != 2' -- ./loops risk
 	same "$(grep -o '"by".*"unpaired":[0-9]*' rows)" '"by":{"kind":0},"calls":2,"unpaired":0
 "by":{"kind":1},"calls":0,"unpaired":2'
@@ -121,7 +121,7 @@ unpaired_calls_keep_their_arguments() {
 
 # Every call but the first begins on one CPU and ends on the other.
 calls_that_change_cpu() {
-	fixture loops returns_loops.c gcc -O2 -g
+	fixture loops returns/loops.c gcc -O2 -g
 	! ./loops move | grep -q cannot || skip 'needs two CPUs'
 	unharmed -C 0 -x ./loops 'move_to%return cpu $retval' -- ./loops move
 	same "$(hits traced | uniq -c | tr -s ' ')" ' 3 move_to__return: cpu=0 $retval=0'
@@ -131,7 +131,7 @@ calls_that_change_cpu() {
 stored_return_is_judged_again() {
 	need_root
 	need "$LIBRARIES/libstdc++.so.6"
-	fixture service service.c gcc -g -O2 -pthread
+	fixture service trace/service.c gcc -g -O2 -pthread
 	run 0 vartap probe -x ./service --return-mode kernel --export plan 'handle%return attempt $retval'
 	start_gated env LD_PRELOAD="$LIBRARIES/libstdc++.so.6" ./service gated serve
 	start_trace -v -p "$target" --plan plan
@@ -144,7 +144,7 @@ stored_return_is_judged_again() {
 
 # The function is one return instruction. Strings put a probe into a kernel event of its own.
 one_address_fires_in_order() {
-	fixture loops returns_loops.c gcc -O2 -g -fcf-protection=none
+	fixture loops returns/loops.c gcc -O2 -g -fcf-protection=none
 	unharmed --return-mode exits --strsize 1000 --context-end 'label%return' 'label%return n' \
 		'a=label n' 'b=label text' 'c=label n' --context 'label job=n' -- ./loops label
 	same "$(hits traced | tr '\n' ' ')" "$(for n in 1 2; do
@@ -180,7 +180,7 @@ random_conditions() {
 }
 
 kernel_filter_drops_no_wanted_hit() {
-	fixture loops returns_loops.c gcc -O0 -g
+	fixture loops returns/loops.c gcc -O0 -g
 	random_conditions "$1" >specs
 	unharmed -v --specs specs -- ./loops mix
 	has err 'the kernel keeps only'
@@ -191,7 +191,7 @@ kernel_filter_drops_no_wanted_hit() {
 }
 
 no_hits_are_explained() {
-	fixture loops returns_loops.c gcc -O2 -g
+	fixture loops returns/loops.c gcc -O2 -g
 	cp loops copy
 	unharmed -x ./loops drain -- ./copy drain
 	has err './copy does not load'
@@ -206,7 +206,7 @@ no_hits_are_explained() {
 }
 
 exceptions() {
-	fixture throw returns_throw.cc "$@" -g
+	fixture throw returns/throw.cc "$@" -g
 	unharmed -v 'admit%return guests $retval' -- ./throw
 	has err 'probes on its exits'
 	same "$(hits traced)" 'admit__return: guests=1 $retval=10
@@ -215,14 +215,14 @@ admit__return: guests=3 $retval=30'
 }
 
 goroutines() {
-	fixture move returns_move.go go
+	fixture move returns/move.go go
 	unharmed 'main.climb%return n $retval' -- ./move
 	same "$(hits traced | awk -F'[= ]' '$5 == $3 * ($3 + 1) / 2' | wc -l)" 1204
 	all_timed
 }
 
 plain_c_gets_the_kernels_probe() {
-	fixture shop shop.c gcc -g -O2
+	fixture shop demo/shop.c gcc -g -O2
 	unharmed -v 'charge%return units $retval' -- ./shop
 	matches err "the kernel's return probe, because|other processes will trap"
 	hits traced >by_default
@@ -233,7 +233,7 @@ plain_c_gets_the_kernels_probe() {
 
 both_modes_print_alike_in_script() {
 	need_root
-	fixture shop shop.c gcc -g -O2 -no-pie
+	fixture shop demo/shop.c gcc -g -O2 -no-pie
 	for mode in kernel exits; do
 		run 0 vartap record -o $mode.data --return-mode $mode --probe 'charge%return $retval' ./shop
 		vartap script -i $mode.data | sed 's/.*charge__return: //' >$mode.txt
@@ -244,7 +244,7 @@ both_modes_print_alike_in_script() {
 
 call_that_began_earlier() {
 	need_root
-	fixture service service.c gcc -g -O2 -pthread
+	fixture service trace/service.c gcc -g -O2 -pthread
 	start_gated ./service gated serve
 	start_trace -p "$target" --return-mode exits 'main%return argc $retval'
 	touch go
@@ -265,7 +265,7 @@ sweep() {
 }
 
 sweep_lua() {
-	fixture lua lua_host.c gcc -g -O2 -llua5.4
+	fixture lua stacks/lua_host.c gcc -g -O2 -llua5.4
 	sweep liblua5.4.so.0 5000 ./lua '
 		local co = coroutine.wrap(function() for i = 1, 3 do coroutine.yield(i) end error("done") end)
 		for i = 1, 4 do print(pcall(co)) end
@@ -274,13 +274,13 @@ sweep_lua() {
 }
 
 sweep_libstdcxx() {
-	fixture throw returns_throw.cc g++ -g -O2
+	fixture throw returns/throw.cc g++ -g -O2
 	sweep libstdc++.so.6 500 ./throw
 }
 
 start_hot() {
 	need_root
-	fixture service service.c gcc -g -O2 -pthread
+	fixture service trace/service.c gcc -g -O2 -pthread
 	start_gated ./service gated hot
 	touch go
 }
@@ -312,7 +312,7 @@ guard_ends_a_run_with_nothing_left() {
 
 guard_adds_up_a_glob() {
 	need_root
-	fixture loops returns_loops.c gcc -O2 -g
+	fixture loops returns/loops.c gcc -O2 -g
 	spawn ./loops hot
 	start_trace -p "$spawned" -x ./loops 'hot_* if $arg1 == 1'
 	wait_until grep -q 'removed probe hot_.*together' err
@@ -333,7 +333,7 @@ guard_while_counting() {
 # spared TARGET_OPTION...: for longer than the guard takes to act.
 guard_spares() {
 	need_root
-	fixture service service.c gcc -g -O2 -pthread
+	fixture service trace/service.c gcc -g -O2 -pthread
 	if [ "$1" = launched ]; then
 		on_exit 'touch stop; sleep 0.1'
 		run 0 vartap trace --duration 1500ms 'spin round if round < 0' -- ./service hot

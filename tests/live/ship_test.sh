@@ -14,7 +14,7 @@ dist_into() {
 
 traces_with() {
 	need_root
-	fixture probed vm_probed.c gcc -g -O2 -fno-omit-frame-pointer
+	fixture probed hosts/probed.c gcc -g -O2 -fno-omit-frame-pointer
 	run 0 env -i "$1" trace 'step number tally->name' -- ./probed 3
 	same "$(grep -c 'step: number=[012] tally->name="steps"$' out)" 3
 }

@@ -6,7 +6,7 @@
 build() {
 	need_root
 	[ $# != 0 ] || set -- gcc -O2
-	fixture callers callers.c "$@" -g -pthread
+	fixture callers stacks/callers.c "$@" -g -pthread
 }
 
 build_with_frame_pointers() {
@@ -27,7 +27,7 @@ unwinds() {
 	way=$1 wanted=$2
 	shift 2
 	build "$@"
-	fixture libcallers.so callers.c gcc -g -O2 -DLIBRARY -fPIC -shared
+	fixture libcallers.so stacks/callers.c gcc -g -O2 -DLIBRARY -fPIC -shared
 	run 0 vartap trace -g -x ./callers leaf -- ./callers "$way"
 	same "$(stacks | head -n 1)" "$wanted"
 }
@@ -57,7 +57,7 @@ frames_have_lines() {
 	run 0 vartap trace -g --json -x ./callers leaf -- ./callers plain jumped
 	for function in folded middle plain hop; do
 		matches out "\"func\":\"$function\",\"file\":\"[^\"]*callers.c\",\"line\":$(
-			line_of callers.c "here: $function"
+			line_of stacks/callers.c "here: $function"
 		),\"dso\":\"$PWD/callers\""
 	done
 	lacks out truncated
@@ -115,7 +115,7 @@ check returns_show_no_trampoline fp exits
 
 names_are_demangled() {
 	need_root
-	fixture shapes stack_names.cc g++ -g -O2
+	fixture shapes stacks/names.cc g++ -g -O2
 	run 0 vartap trace -g -x ./shapes measure -- ./shapes
 	matches out '^    shapes::Box<int>::area .*\(inlined\)$'
 	matches out '^    shapes::Box<int>::twice '
@@ -146,7 +146,7 @@ report_counts_self_and_children() {
                           middle
                           [truncated]'
 	run 0 vartap report -q -g none -t , --sort srcline --percent-limit 50
-	has out "50.00%,0.00%,callers.c:$(line_of callers.c 'here: middle')"
+	has out "50.00%,0.00%,callers.c:$(line_of stacks/callers.c 'here: middle')"
 	lacks out 25.00%
 }
 check report_counts_self_and_children
@@ -198,7 +198,7 @@ a_changed_binary_is_noticed() {
 	HOME=$PWD "$1" record -q -e cpu-clock -F 499 --call-graph dwarf -o perf.data ./callers busy
 	mkdir -p "old$PWD"
 	cp callers "old$PWD"
-	fixture other callers.c gcc -g -O0 -pthread
+	fixture other stacks/callers.c gcc -g -O0 -pthread
 	cat other >callers
 	run 0 vartap report --folded
 	same "$(grep -c 'callers has changed.*build-id' err)" 1

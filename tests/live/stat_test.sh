@@ -5,7 +5,7 @@
 
 set_up() {
 	need_root
-	fixture worker worker.c gcc -g -O0 -pthread
+	fixture worker stats/worker.c gcc -g -O0 -pthread
 }
 
 # field FILE N: the Nth field of each row of -x, output, on one line.

@@ -11,14 +11,14 @@ PSM_SPEC='psmi_mpool_get mp->mp_num_obj mp->mp_num_obj_inuse'
 
 service() {
 	need_root
-	fixture service service.c gcc -g -O2 -pthread
+	fixture service trace/service.c gcc -g -O2 -pthread
 }
 
 psm_host() {
 	need_root
 	need $PSM
 	cp $PSM libpsm_infinipath.so.1
-	fixture host psm_host.c gcc -g -O2 $PSM -Wl,-rpath,'$ORIGIN'
+	fixture host trace/psm_host.c gcc -g -O2 $PSM -Wl,-rpath,'$ORIGIN'
 }
 
 has_five_pool_hits() {
@@ -53,7 +53,7 @@ stripped_library_in_a_running_host() {
 # values COMPILER FLAG...
 values() {
 	need_root
-	fixture service service.c "$@" -pthread
+	fixture service trace/service.c "$@" -pthread
 	run 0 vartap trace \
 		'handle attempt request->path n=request->peer.ports[2] request->parent->id backlog served' \
 		'handle%return $retval' -- ./service
@@ -146,7 +146,7 @@ every_process_that_runs_the_file() {
 
 several_files() {
 	service
-	fixture shop shop.c gcc -g -O2
+	fixture shop demo/shop.c gcc -g -O2
 	run 0 vartap trace -x ./shop 'charge units' -x ./service 'handle attempt' -- sh -c './shop; ./service'
 	same "$(hits out | cut -d: -f1 | uniq -c | tr -s ' \n' ' ')" ' 3 charge 4 handle '
 }
@@ -161,7 +161,7 @@ path_with_spaces() {
 
 deleted_or_replaced() {
 	service
-	fixture other shop.c gcc -g -O2
+	fixture other demo/shop.c gcc -g -O2
 	start_gated ./service gated serve
 	mv other service
 	start_trace -p "$target" "$@" 'handle attempt'
@@ -186,7 +186,7 @@ separate_debug_file() {
 	objcopy --strip-all service
 	run 0 vartap trace "$@" --debug-file elsewhere.dbg 'handle attempt' -- ./service
 	has err '4 hits, 0 lost'
-	fixture wrong.dbg shop.c gcc -g -O2
+	fixture wrong.dbg demo/shop.c gcc -g -O2
 	run 1 vartap trace "$@" --debug-file wrong.dbg 'handle attempt' -- ./service
 	has err 'another build'
 }
@@ -297,7 +297,7 @@ refuses() {
 	shift 3
 	echo text >plain.txt
 	head -c 3000 service >short
-	fixture bare service.c gcc -O2 -pthread
+	fixture bare trace/service.c gcc -O2 -pthread
 	run "$wanted" sh -c 'echo $$ >pid; exec "$@"' sh "$VARTAP" trace "$@"
 	has err "$cause"
 	has err "$next_step"

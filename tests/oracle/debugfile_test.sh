@@ -9,7 +9,7 @@ DUMP=$ROOT/build/tests/oracle/elf_dump
 stripped() {
 	name=$1
 	shift
-	fixture "$name.full" elf_sample.c gcc -g -O2 "$@"
+	fixture "$name.full" elf/sample.c gcc -g -O2 "$@"
 	objcopy --only-keep-debug --compress-debug-sections "$name.full" "$name.debug"
 	objcopy -S "$name.full" "$name"
 }
@@ -137,7 +137,7 @@ mini_debug_info() {
 alternate_file() {
 	need dwz
 	for step in 5 9; do
-		fixture "a$step" elf_sample.c gcc -g -DSTEP=$step "-O$((step / 9))"
+		fixture "a$step" elf/sample.c gcc -g -DSTEP=$step "-O$((step / 9))"
 		cp "a$step" "b$step"
 		dwz "$@" -m "common$step" -M ../.dwz/common "a$step" "b$step"
 	done
@@ -155,7 +155,7 @@ alternate_file() {
 
 split_files() {
 	need llvm-dwp
-	gcc -g -gdwarf-4 -gsplit-dwarf -c -o unit.o "$ROOT/fixtures/elf_sample.c"
+	gcc -g -gdwarf-4 -gsplit-dwarf -c -o unit.o "$ROOT/fixtures/elf/sample.c"
 	gcc -o app unit.o
 	finds ./unit.dwo "$DUMP" split ./app objects/unit.dwo
 	run 3 "$DUMP" split ./app absent.dwo

@@ -27,20 +27,20 @@ the_cxx_library() {
 }
 
 cxx_corners() {
-	fixture corners.o mangling.cc "$1" -std=c++17 -c
+	fixture corners.o demangle/mangling.cc "$1" -std=c++17 -c
 	list_symbols _Z 40 corners.o
 	agrees
 }
 
 rust_legacy() {
 	export RUSTC_BOOTSTRAP=1
-	fixture program mangling.rs rustc -Zunstable-options -Csymbol-mangling-version=legacy
+	fixture program demangle/mangling.rs rustc -Zunstable-options -Csymbol-mangling-version=legacy
 	list_symbols _ZN 50 program
 	agrees --no-verbose
 }
 
 rust_v0() {
-	fixture program mangling.rs rustc -Csymbol-mangling-version=v0
+	fixture program demangle/mangling.rs rustc -Csymbol-mangling-version=v0
 	list_symbols _R 50 program
 	agrees --no-verbose
 }

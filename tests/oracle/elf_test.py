@@ -14,8 +14,8 @@ LIBC = "/lib/x86_64-linux-gnu/libc.so.6"
 X86_REGS = "rax rdx rcx rbx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip".split()
 REGS = {"sp": 31, **{f"x{n}": n for n in range(31)}, **{r: n for n, r in enumerate(X86_REGS)}}
 
-SAMPLE = f"gcc -g -O2 {FIXTURES}/elf_sample.c"
-ARM64 = f"clang --target=aarch64-linux-gnu -g -O1 {FIXTURES}/elf_plain.c"
+SAMPLE = f"gcc -g -O2 {FIXTURES}/elf/sample.c"
+ARM64 = f"clang --target=aarch64-linux-gnu -g -O1 {FIXTURES}/elf/plain.c"
 LAYOUTS = {"pie": "-pie", "fixed": "-fno-pie -no-pie", "static": "-static",
            "static-pie": "-static-pie", "shared": "-fPIC -shared -Wl,-soname,libsample.so.1"}
 LINKED = {f"{linker}-{layout}": f"{SAMPLE} -fuse-ld={linker} {flags}"
@@ -23,10 +23,10 @@ LINKED = {f"{linker}-{layout}": f"{SAMPLE} -fuse-ld={linker} {flags}"
           if (linker, layout) != ("gold", "static-pie")}
 LINKED["arm64-shared"] = (f"{ARM64} -fPIC -shared -nostdlib -fuse-ld=lld "
                           "-mbranch-protection=pac-ret+b-key")
-LINKED["go"] = f"go build -o go {FIXTURES}/elf_hello.go"
+LINKED["go"] = f"go build -o go {FIXTURES}/elf/hello.go"
 RECIPES = {
     **LINKED,
-    "rules": f"gcc -shared -nostdlib {FIXTURES}/frame_rules.s",
+    "rules": f"gcc -shared -nostdlib {FIXTURES}/elf/frame_rules.s",
     "debug-frame": f"{SAMPLE} -fno-asynchronous-unwind-tables -gz",
     "no-table": f"{SAMPLE} -Wl,--no-eh-frame-hdr",
     "sysv-hash": f"{SAMPLE} -fPIC -shared -Wl,--hash-style=sysv",
@@ -138,7 +138,7 @@ def symbols(name):
 def symbol_kinds_and_sources(name):
     rows = {row[0].split(".")[0]: row for row in our_symbols(built(name))}
     same([rows[n][4] for n in ("main", "fill", "levels", "calls")], "FFDT")
-    same([rows[n][6] for n in ("fill", "main")], ["elf_sample.c", "-"])
+    same([rows[n][6] for n in ("fill", "main")], ["sample.c", "-"])
     same([rows[n][7] for n in ("main", "levels")], ["main", "levels"])
 
 
@@ -297,7 +297,7 @@ def libraries(search, variable):
     for folder in "near", "far":
         os.makedirs(folder, exist_ok=True)
         for name, needs in ("inner", ["-lm"]), ("outer", ["-Lnear", "-linner"]):
-            run("gcc", "-shared", "-fPIC", FIXTURES / "elf_plain.c", "-Wl,--no-as-needed", *needs,
+            run("gcc", "-shared", "-fPIC", FIXTURES / "elf/plain.c", "-Wl,--no-as-needed", *needs,
                 "-o", f"{folder}/lib{name}.so")
     run(*SAMPLE.split(), "-o", "host", "-Lnear", "-louter", "-Wl,-rpath-link,near",
         f"-Wl,--no-as-needed,-louter,--{search}-new-dtags,-rpath,${{ORIGIN}}/near")

@@ -19,7 +19,7 @@ agree() {
 
 start() {
 	need perf
-	fixture ledger ledger.c gcc -g "$1"
+	fixture ledger probe/ledger.c gcc -g "$1"
 }
 
 optimised_definitions() {
@@ -44,14 +44,14 @@ optimised_definitions() {
 
 unoptimised_definitions() {
 	start -O0
-	for spec in post post+4 'main argc argv' 'post:5 total' "ledger.c:$(line_of ledger.c 'int refund')"; do
+	for spec in post post+4 'main argc argv' 'post:5 total' "ledger.c:$(line_of probe/ledger.c 'int refund')"; do
 		agree -D "$spec"
 	done
 }
 
 listings() {
 	start -O0
-	for range in post:2 post:2-5 post:4+2 post@ledger.c:9 "ledger.c:$(line_of ledger.c 'MARK call')"; do
+	for range in post:2 post:2-5 post:4+2 post@ledger.c:9 "ledger.c:$(line_of probe/ledger.c 'MARK call')"; do
 		agree -L "$range"
 	done
 	agree -V post

@@ -10,7 +10,7 @@ prepare() {
 	need_root
 	need perf
 	export HOME="$PWD" # perf keeps a cache there
-	fixture code recorded.c gcc -g -O0 -pthread
+	fixture code recordings/recorded.c gcc -g -O0 -pthread
 }
 
 perf_probes() {

@@ -115,9 +115,9 @@ def compare(file, functions, command):
 
 
 def build(flags):
-    run(*flags.split(), "-g", "-pthread", "-o", "callers", FIXTURES / "callers.c")
+    run(*flags.split(), "-g", "-pthread", "-o", "callers", FIXTURES / "stacks/callers.c")
     run(*flags.split(), "-g", "-DLIBRARY", "-fPIC", "-shared", "-o", "libcallers.so",
-        FIXTURES / "callers.c")
+        FIXTURES / "stacks/callers.c")
 
 
 def fixture_matches_gdb(flags):
@@ -131,7 +131,7 @@ def lua_matches_gdb():
     if not os.path.exists(LUA):
         raise Skip("needs liblua5.4")
     shutil.copy(LUA, "liblua5.4.so.0")
-    run("gcc", "-g", "-O2", "-o", "host", FIXTURES / "lua_host.c", "./liblua5.4.so.0",
+    run("gcc", "-g", "-O2", "-o", "host", FIXTURES / "stacks/lua_host.c", "./liblua5.4.so.0",
         "-Wl,-rpath,$ORIGIN")
     same, others = compare("./liblua5.4.so.0", LUA_FUNCTIONS, ["./host", LUA_PROGRAM])
     missed_tail_calls = {"codeABRK", "jumponcond", "luaK_codeABCk", "luaK_jump", "luaK_ret",

@@ -8,7 +8,7 @@ GROUP=stat$$
 set_up() {
 	need perf
 	need_root
-	fixture worker worker.c gcc -g -O0 -pthread
+	fixture worker stats/worker.c gcc -g -O0 -pthread
 	export LC_ALL=C PERF_BUILDID_DIR="$PWD/cache"
 	on_exit "perf probe -d '$GROUP:*'"
 	perf probe -q -x ./worker -a "$GROUP:nap=nap" -a "$GROUP:handle=handle"

@@ -7,7 +7,7 @@ DRIVE=${TAP_DRIVE:-$ROOT/build/tests/oracle/tap_drive}
 
 prepare() {
 	need_root
-	fixture work tap_workload.c gcc -O2 -pthread -D_GNU_SOURCE
+	fixture work perf/workload.c gcc -O2 -pthread -D_GNU_SOURCE
 	offsets=$(./work offsets 0)
 	file=$PWD/work offset=${offsets% *}
 }
@@ -414,7 +414,7 @@ refused_instruction() {
 
 seccomp_is_named() {
 	prepare
-	fixture sandbox tap_sandbox.c gcc
+	fixture sandbox hosts/sandbox.c gcc
 	run 1 ./sandbox "$DRIVE" --file "$file" --offset "$offset" -- touch ran
 	has err 'a seccomp filter on vartap forbids perf_event_open'
 	nothing_left

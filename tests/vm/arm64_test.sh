@@ -15,7 +15,7 @@ signed() {
 
 # signed_stacks_are_unwound CALL_GRAPH
 signed_stacks_are_unwound() {
-	signed callers callers.c
+	signed callers stacks/callers.c
 	run 0 vartap trace --call-graph "$1" leaf -- ./callers nested
 	same "$(awk '/callers\.c:/ { printf "%s ", $1 }' out)" \
 		'leaf recurse recurse recurse recurse nested main '
@@ -23,7 +23,7 @@ signed_stacks_are_unwound() {
 
 # signed_returns_are_seen RETURN_MODE
 signed_returns_are_seen() {
-	signed callers callers.c
+	signed callers stacks/callers.c
 	run 0 vartap trace -g --return-mode "$1" 'recurse depth' 'recurse%return depth' -- \
 		./callers nested
 	same "$(hits out | cut -d= -f2 | tr '\n' ' ')" '3 2 1 0 0 1 2 3 '
@@ -31,7 +31,7 @@ signed_returns_are_seen() {
 }
 
 signed_tail_calls_return() {
-	signed returns returns.c
+	signed returns returns/returns.c
 	run 0 vartap trace --return-mode exits 'first%return n $retval' -- ./returns tails
 	same "$(hits out)" 'first__return: n=1 $retval=1004
 first__return: n=-1 $retval=-1'

@@ -66,7 +66,7 @@ long_strings_stay_within_the_kernels_buffer() {
 
 # A kernel looks at a site's instruction only where the file is mapped, and one refusal fails them all.
 the_kernel_takes_every_site_of_a_c_library() {
-	fixture whole vm_probed.c gcc -g -O2 -static
+	fixture whole hosts/probed.c gcc -g -O2 -static
 	in_machine
 	spawn ./whole wait
 	wait_until [ -e ready ]

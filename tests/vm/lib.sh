@@ -8,7 +8,7 @@ TRACING_GROUP=900
 
 # Each test starts with this. Anywhere else it only builds the fixture, for stage.sh.
 in_machine() {
-	fixture probed vm_probed.c gcc -g -O2 -fno-omit-frame-pointer
+	fixture probed hosts/probed.c gcc -g -O2 -fno-omit-frame-pointer
 	[ -n "${VARTAP_TEST_VM:-}" ] || skip "runs only under 'make test-vm'"
 	chmod 777 .
 }

@@ -6,7 +6,7 @@
 
 # enter MOUNT_OPTION: sets $target. The upper layer has a file system of its own.
 enter() {
-	fixture whole vm_probed.c gcc -g -O2 -static
+	fixture whole hosts/probed.c gcc -g -O2 -static
 	in_machine
 	mkdir lower top merged
 	cp whole lower/probed
@@ -20,7 +20,7 @@ enter() {
 sees_a_stack() {
 	run 0 vartap trace -g --max-hits 1 --duration 20s "$@" 'step number'
 	has out 'step: number=7'
-	matches out '^    main .*vm_probed.c'
+	matches out '^    main .*probed.c'
 	lacks err Warning
 }
 

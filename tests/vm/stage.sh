@@ -99,7 +99,7 @@ add_plan() (
 	is_native || use_cross_compilers
 	mkdir -p "$root/$ROOT/build/planned"
 	cd "$root/$ROOT/build/planned"
-	fixture probed vm_probed.c gcc -g -O2
+	fixture probed hosts/probed.c gcc -g -O2
 	# shellcheck disable=SC2016 # a spec
 	vartap probe -q -x ./probed --export plan 'step number *tally' 'step%return number $retval'
 	"$triple-strip" probed
