@@ -1,7 +1,7 @@
 #!/bin/sh
 # vartap clean removes the probes of dead runs, and only those. The probes here are never opened.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 pid_namespace_of() {
 	readlink "/proc/$1/ns/pid" | tr -dc 0-9

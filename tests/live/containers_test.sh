@@ -1,10 +1,10 @@
 #!/bin/sh
 # Programs in other roots and namespaces, files that change under them, and which file is picked.
 # shellcheck disable=SC2016 # specs hold $ words, and inner shells expand their own
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
-# shellcheck source=tests/live/trace.sh
-. "$ROOT/tests/live/trace.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
+# shellcheck source=tests/lib/trace.sh
+. "$ROOT/tests/lib/trace.sh"
 
 PROGRAM=root/app/tenant
 LIBRARY=root/app/librent.so
@@ -18,7 +18,8 @@ library() {
 	output=$1
 	shift
 	mkdir -p "$(dirname "$output")"
-	fixture "$output" hosts/tenant.c gcc -g -O2 -shared -fPIC -DLIBRARY -Wl,-soname,librent.so "$@"
+	fixture "$output" hosts/tenant.c gcc -g -O2 -shared -fPIC -DLIBRARY \
+		-Wl,-soname,librent.so "$@"
 }
 
 # image [FLAG...]: ./root, with the program, its library, and copies of what they need.

@@ -1,7 +1,7 @@
 #!/bin/sh
 # The kernel's tracepoints beside probes, and --context.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 BEGIN="%vtjobs:begin job=\$arg1 title=\$arg2:string"
 STEP="%vtjobs:step n=\$arg1"

@@ -1,17 +1,13 @@
 #!/bin/sh
 # vartap doctor, as far as that goes without changing the host. tests/vm has the rest.
 # shellcheck disable=SC2016
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 # The trial probes vartap's own file, so each test has a copy of its own.
 set_up() {
 	need_root
 	cp "$VARTAP" vartap
-}
-
-finding() {
-	matches out "^$2 +$1 "
 }
 
 the_trial_works_and_leaves_nothing() {

@@ -1,7 +1,7 @@
 #!/bin/sh
 # The flight recorder, and runs that write several files.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 # shellcheck disable=SC2016
 FAIL='fail=commit%return $retval if $retval < 0'

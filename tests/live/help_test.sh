@@ -1,8 +1,8 @@
 #!/bin/sh
 # vartap help, the man page and bash completion.
 # shellcheck disable=SC2016
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 commands() {
 	vartap --help | sed -n '/^Commands:/,/^$/s/^  \([a-z]*\) .*/\1/p'

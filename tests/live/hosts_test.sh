@@ -1,8 +1,8 @@
 #!/bin/sh
 # vartap in an empty root, and its targets in containers.
 # shellcheck disable=SC2016
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 DEBUG_FILE=root/usr/lib/debug/.build-id/01/23456789abcdef.debug
 

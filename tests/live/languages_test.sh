@@ -1,10 +1,10 @@
 #!/bin/sh
 # The values of C++, Rust and Go.
 # shellcheck disable=SC2016 # specs hold dollar signs
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
-# shellcheck source=tests/values.sh
-. "$ROOT/tests/values.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
+# shellcheck source=tests/lib/values.sh
+. "$ROOT/tests/lib/values.sh"
 
 cxx() {
 	need_root

@@ -1,8 +1,8 @@
 #!/bin/sh
 # latency on live runs and on recordings.
 # shellcheck disable=SC2016
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 set_up() {
 	need_root

@@ -1,8 +1,8 @@
 #!/bin/sh
 # list on files, processes and tracefs.
 # shellcheck disable=SC2016
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 set_up() {
 	fixture worker stats/worker.c gcc -g -O0 -pthread

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Markers: their arguments, their names, where they are found, and which events -e takes.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 # Events are global, so the markers that become lasting ones get a provider of this run's own.
 PROVIDER=vt$(printf %04d $(($$ % 10000)))

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Each call and each pass of a line counts once, whatever the compiler made of it.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 # hits EVENT: how many there are in ./out.
 hits() {

@@ -1,8 +1,8 @@
 #!/bin/sh
 # The recipe of docs/postgresql.md, on a private copy of Debian's stripped server. The packages are
 # unpacked, not installed: installing them would create and start a cluster.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 PACKAGES="postgresql-15 postgresql-client-15 postgresql-server-dev-15"
 UNPACKED=$FIXTURE_CACHE/postgresql-15

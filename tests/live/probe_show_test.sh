@@ -1,8 +1,8 @@
 #!/bin/sh
 # vartap probe -F, -L, -V and -D, which read files and change nothing.
 # shellcheck disable=SC2016
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 TAB=$(printf '\t')
 

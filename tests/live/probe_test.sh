@@ -1,8 +1,8 @@
 #!/bin/sh
 # Lasting probes: adding, listing and deleting them, their state, and plan files.
 # shellcheck disable=SC2016
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 GROUP=lasting$$
 STATE=/run/vartap/$GROUP

@@ -1,7 +1,7 @@
 #!/bin/sh
 # record, script and evlist on a real kernel: perf's runbooks, and files that end badly.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 GROUP=record_test_$$
 PSM_NAME=libpsm_infinipath.so.1

@@ -1,10 +1,10 @@
 #!/bin/sh
 # Returns, however a call ends, and the overhead guard. Every program must behave as it does alone.
 # shellcheck disable=SC2016 # specs hold $ words
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
-# shellcheck source=tests/live/trace.sh
-. "$ROOT/tests/live/trace.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
+# shellcheck source=tests/lib/trace.sh
+. "$ROOT/tests/lib/trace.sh"
 
 LIBRARIES=/usr/lib/$(uname -m)-linux-gnu
 

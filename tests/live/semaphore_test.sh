@@ -1,7 +1,7 @@
 #!/bin/sh
 # Marker semaphores, above all where lld has put theirs in a file page that two segments share.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 MARKER="%vtgate:pass n=\$arg1"
 
@@ -20,10 +20,6 @@ gated_library() {
 
 numbers() {
 	sed -n 's/.* n=\([0-9]*\).*/\1/p' hits | tr '\n' ' '
-}
-
-has_lines() {
-	[ "$(wc -l <"$1")" -ge "$2" ]
 }
 
 # Starts ./gated with these steps; `go` ends a wait.
@@ -78,7 +74,7 @@ raised_and_lowered_in_a_process() {
 	start_gated wait hit report wait report
 	attach
 	go
-	wait_until has_lines said 2
+	wait_until has_lines 2 said
 	kill -INT "$tracer"
 	wait "$tracer"
 	go
@@ -106,7 +102,7 @@ lowered_in_a_command_that_outlives_the_run() {
 	on_exit "echo 1<>input"
 	vartap trace -o hits --max-hits 1 "$MARKER" -- ./gated report wait report <input >said
 	go
-	wait_until has_lines said 2
+	wait_until has_lines 2 said
 	same "$(tail -n 1 said)" "semaphore=down strays=0"
 }
 

@@ -1,7 +1,7 @@
 #!/bin/sh
 # make install and make dist, and that what they ship works away from the checkout.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 make_here() {
 	need make

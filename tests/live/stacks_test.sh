@@ -1,7 +1,7 @@
 #!/bin/sh
 # Stacks in trace and record, the report in all its forms, switches, and the Chrome trace.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 build() {
 	need_root

@@ -1,7 +1,7 @@
 #!/bin/sh
 # stat on live runs and on recordings.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 set_up() {
 	need_root
@@ -104,17 +104,13 @@ watches_a_lasting_probe_in_every_process() {
 	matches err 'limit: last=3 min=3 mean=3 max=3 sum=[0-9]+ missing=[1-9]'
 }
 
-is_gone() {
-	! grep -qs '^State:.[^Z]' "/proc/$1/status"
-}
-
 timeout_ends_the_command() {
 	set_up
 	# shellcheck disable=SC2016
 	run 0 vartap stat --exec ./worker --probe nap --timeout 500 -- \
 		sh -c 'echo $$ >pid; exec ./worker forever'
-	on_exit "is_gone $(cat pid) || kill -9 $(cat pid)"
-	wait_until is_gone "$(cat pid)"
+	on_exit "has_ended $(cat pid) || kill -9 $(cat pid)"
+	wait_until has_ended "$(cat pid)"
 }
 
 passes_on_the_exit_status() {

@@ -1,10 +1,10 @@
 #!/bin/sh
 # `vartap trace`: values, targets, conditions, and what is left behind.
 # shellcheck disable=SC2016 # specs hold $ words
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
-# shellcheck source=tests/live/trace.sh
-. "$ROOT/tests/live/trace.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
+# shellcheck source=tests/lib/trace.sh
+. "$ROOT/tests/lib/trace.sh"
 
 PSM=/usr/lib/libpsm1/libpsm_infinipath.so.1.16
 PSM_SPEC='psmi_mpool_get mp->mp_num_obj mp->mp_num_obj_inuse'

@@ -1,9 +1,9 @@
 #!/bin/sh
 # Debug files as objcopy, dwz and the compilers make them, and files that must be refused.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
-DUMP=$ROOT/build/tests/oracle/elf_dump
+DUMP=$TOOLS/elf_dump
 
 # stripped NAME [FLAG...]: makes NAME.full, NAME.debug and the stripped NAME.
 stripped() {

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Real compilers' symbols must all be demangled, and read as c++filt prints them.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 # list_symbols PREFIX LEAST NM_ARGUMENT...: into ./symbols
 list_symbols() {
@@ -14,7 +14,7 @@ list_symbols() {
 
 # agrees [CXXFILT_OPTION]: wherever c++filt has an answer.
 agrees() {
-	"$ROOT/build/tests/oracle/demangle" <symbols >ours
+	"$TOOLS/demangle" <symbols >ours
 	c++filt "$@" <symbols >theirs
 	paste symbols ours theirs | awk -F '\t' '$2 == $1 || ($3 != $1 && $2 != $3)' >differences
 	same "$(tr '\t' '\n' <differences)" ""
@@ -34,7 +34,8 @@ cxx_corners() {
 
 rust_legacy() {
 	export RUSTC_BOOTSTRAP=1
-	fixture program demangle/mangling.rs rustc -Zunstable-options -Csymbol-mangling-version=legacy
+	fixture program demangle/mangling.rs rustc -Zunstable-options \
+		-Csymbol-mangling-version=legacy
 	list_symbols _ZN 50 program
 	agrees --no-verbose
 }

@@ -5,32 +5,19 @@ import os
 import random
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-DUMP = ROOT / "build/tests/oracle/dwarf_dump"
+sys.path.append(str(Path(__file__).resolve().parents[1] / "lib"))
+from check import ROOT, TOOLS, Skip, check, run, scratch_folder  # noqa: E402
+
+DUMP = TOOLS / "dwarf_dump"
 FIXTURES = ROOT / "fixtures/dwarf"
 NUMBERS = {name: int(value, 16) for name, value in re.findall(
     r"(DW_\w+) = (0x\w+)", (ROOT / "src/dwarf/constants.h").read_text())}
 RANGE = re.compile(r"\[0x(\w+), 0x(\w+)\)(?:: (\w+))?")
 MASK = 2**64 - 1
-
-
-class Skip(Exception):
-    pass
-
-
-def run(*command, cwd=None, status=0):
-    if not shutil.which(command[0]):
-        raise Skip(f"needs {command[0]}")
-    done = subprocess.run([str(word) for word in command], cwd=cwd, text=True,
-                          capture_output=True, errors="replace", timeout=300)
-    assert status in (None, done.returncode), (
-        f"{command}: {done.stdout[-600:]}{done.stderr[-2500:]}")
-    return done
 
 
 def dump(*arguments):
@@ -349,24 +336,6 @@ TESTS = [
 ]
 
 
-def main():
-    failed = False
-    for test, *arguments in TESTS:
-        name = " ".join(map(str, [test.__name__, *arguments])).strip()
-        if os.environ.get("ONLY", "") not in name:
-            continue
-        try:
-            test(*arguments)
-            print(f"ok {name}")
-        except Skip as why:
-            print(f"skip {name}: {why}")
-        except (AssertionError, ValueError, LookupError) as why:
-            print(f"FAIL {name}\n    {why!r}")
-            failed = True
-    return failed
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
-        sys.exit(main())
+with scratch_folder():
+    for row in TESTS:
+        check(*row)

@@ -3,12 +3,13 @@ import functools
 import os
 import re
 import subprocess
-import tempfile
-import traceback
+import sys
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-DUMP = ROOT / "build/tests/oracle/elf_dump"
+sys.path.append(str(Path(__file__).resolve().parents[1] / "lib"))
+from check import ROOT, TOOLS, check, output, run, scratch_folder  # noqa: E402
+
+DUMP = TOOLS / "elf_dump"
 FIXTURES = ROOT / "fixtures"
 LIBC = "/lib/x86_64-linux-gnu/libc.so.6"
 X86_REGS = "rax rdx rcx rbx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip".split()
@@ -36,14 +37,8 @@ RECIPES = {
 }
 
 
-def run(*command, text=True, **options):
-    done = subprocess.run(command, capture_output=True, text=text, **options)
-    assert done.returncode == 0, (command, done.returncode, done.stderr[-2000:])
-    return done.stdout
-
-
 def dump(*arguments, **options):
-    return run(DUMP, *arguments, **options).splitlines()
+    return output(DUMP, *arguments, **options).splitlines()
 
 
 def readelf(*arguments):
@@ -257,7 +252,7 @@ def no_section_headers(name):
 
 def addresses(name):
     """The program says where main runs, and how the kernel mapped it."""
-    main, *maps = run("./" + built(name), "maps").splitlines()
+    main, *maps = output("./" + built(name), "maps").splitlines()
     start, offset = next((int(row[0].split("-")[0], 16), int(row[2], 16))
                          for row in map(str.split, maps) if row[1] == "r-xp" and name in row[-1])
     vaddr = next(int(row[2], 16) for row in readelf_symbols(name) if row[0] == "main")
@@ -277,7 +272,7 @@ def compare_contents(path, oracle_path, *options):
     for section in ".debug_info", ".debug_line", ".debug_abbrev":
         text = readelf(*options, section, oracle_path)
         wanted = bytes.fromhex("".join(re.findall(r"^  0x\w+ (.{35})", text, re.M)))
-        assert wanted and run(DUMP, "section", path, section, text=False) == wanted, section
+        assert wanted and output(DUMP, "section", path, section, text=False) == wanted, section
 
 
 def compressed(method):
@@ -302,7 +297,7 @@ def libraries(search, variable):
     run(*SAMPLE.split(), "-o", "host", "-Lnear", "-louter", "-Wl,-rpath-link,near",
         f"-Wl,--no-as-needed,-louter,--{search}-new-dtags,-rpath,${{ORIGIN}}/near")
     env = {"ASAN_OPTIONS": "verify_asan_link_order=0", **dict([variable.split("=")])}
-    loaded = run("./host", env={**env, "LD_TRACE_LOADED_OBJECTS": "1"})
+    loaded = output("./host", env={**env, "LD_TRACE_LOADED_OBJECTS": "1"})
     wanted = re.findall(r"(\S*/\S+) \(0x", loaded)
     same(map(os.path.realpath, dump("needed", "host", env=env)), map(os.path.realpath, wanted))
 
@@ -316,20 +311,6 @@ def damage_is_survived(name):
     assert done.returncode == 0, done.stderr[:2000]
     opened, refused = map(int, done.stderr.split())
     assert opened > 750 and refused > 150
-
-
-def check(test, *arguments):
-    name = " ".join([test.__name__, *arguments])
-    if os.environ.get("ONLY", "") not in name:
-        return
-    try:
-        test(*arguments)
-        print("ok", name)
-    except FileNotFoundError as missing:
-        print(f"skip {name}: needs {missing.filename}")
-    except Exception:
-        print("FAIL", name)
-        print(re.sub("(?m)^", "    ", traceback.format_exc(-2)))
 
 
 def main():
@@ -358,6 +339,5 @@ def main():
     check(libraries, "disable", "LD_PRELOAD=libresolv.so.2")
 
 
-with tempfile.TemporaryDirectory() as scratch:
-    os.chdir(scratch)
+with scratch_folder():
     main()

@@ -1,8 +1,8 @@
 #!/bin/sh
 # vartap probe against perf probe: the same lines and layout, and events that each can use.
 # shellcheck disable=SC2016
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 GROUP=asperf$$
 
@@ -44,14 +44,16 @@ optimised_definitions() {
 
 unoptimised_definitions() {
 	start -O0
-	for spec in post post+4 'main argc argv' 'post:5 total' "ledger.c:$(line_of probe/ledger.c 'int refund')"; do
+	for spec in post post+4 'main argc argv' 'post:5 total' \
+		"ledger.c:$(line_of probe/ledger.c 'int refund')"; do
 		agree -D "$spec"
 	done
 }
 
 listings() {
 	start -O0
-	for range in post:2 post:2-5 post:4+2 post@ledger.c:9 "ledger.c:$(line_of probe/ledger.c 'MARK call')"; do
+	for range in post:2 post:2-5 post:4+2 post@ledger.c:9 \
+		"ledger.c:$(line_of probe/ledger.c 'MARK call')"; do
 		agree -L "$range"
 	done
 	agree -V post

@@ -1,7 +1,7 @@
 #!/bin/sh
 # script and evlist against perf: on perf's files, on ours, and with each other's Python scripts.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 # perf refuses an event name that any group has, so those are made unique too.
 GROUP=script_test_$$

@@ -1,10 +1,10 @@
 #!/bin/sh
 # The site finder against gdb and perf, and against assembly whose answers are known.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 sites() {
-	"$ROOT/build/tests/oracle/site_dump" "$@"
+	"$TOOLS/site_dump" "$@"
 }
 
 addresses() {

@@ -5,14 +5,13 @@ import json
 import os
 import re
 import shutil
-import subprocess
-import tempfile
-import traceback
+import sys
 from collections import Counter
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-VARTAP = os.environ.get("VARTAP", ROOT / "build/vartap")
+sys.path.append(str(Path(__file__).resolve().parents[1] / "lib"))
+from check import ROOT, VARTAP, Skip, check_live, output, run  # noqa: E402
+
 FIXTURES = ROOT / "fixtures"
 LUA = "/usr/lib/x86_64-linux-gnu/liblua5.4.so.0"
 WAYS = "plain nested deep realigned signal sorted thread dlopen jumped fatal".split()
@@ -54,19 +53,6 @@ gdb.execute("continue")
 """
 
 
-class Skip(Exception):
-    pass
-
-
-def run(*command):
-    if not shutil.which(command[0]):
-        raise Skip(f"needs {command[0]}")
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True,
-                          errors="replace")
-    assert done.returncode == 0, (command, done.returncode, done.stderr[-2000:])
-    return done.stdout
-
-
 def plain(func, file, line):
     """glibc gives one function several names, so with a line at hand that stands for it."""
     return (os.path.basename(file), line) if file and line else (func,)
@@ -74,15 +60,15 @@ def plain(func, file, line):
 
 def stacks_by_gdb(functions, command):
     Path("taps.py").write_text(GDB_SCRIPT % functions)
-    text = run("gdb", "-nx", "-batch", "-iex", "set debuginfod enabled off", "-x", "taps.py",
-               "--args", *command)
+    text = output("gdb", "-nx", "-batch", "-iex", "set debuginfod enabled off", "-x", "taps.py",
+                  "--args", *command)
     return [json.loads(line[6:]) for line in text.splitlines() if line.startswith("STACK ")]
 
 
 def stacks_by_vartap(file, functions, command):
-    text = run(VARTAP, "trace", "--json", "--call-graph", "dwarf,32768", "--exact-site",
-               "--no-inlines", "-m", "32M", "-x", file, *[f + "+0" for f in functions], "--",
-               *command)
+    text = output(VARTAP, "trace", "--json", "--call-graph", "dwarf,32768", "--exact-site",
+                  "--no-inlines", "-m", "32M", "-x", file, *[f + "+0" for f in functions], "--",
+                  *command)
     hits = [json.loads(line) for line in text.splitlines()]
     assert not any(hit.get("stack_truncated") for hit in hits)
     return [[[f["func"], f["file"], f["line"]] for f in hit["stack"]] for hit in hits]
@@ -140,7 +126,7 @@ def lua_matches_gdb():
 
 
 def table_of(tool, *options):
-    text = run(tool, "report", "--stdio", "-g", "none", "-n", "--sort", "dso,sym", *options)
+    text = output(tool, "report", "--stdio", "-g", "none", "-n", "--sort", "dso,sym", *options)
     rows = re.findall(r"^ +((?:[\d.]+% +)+)(\d+) +callers +\[\.\] (\w+)\b(?!@| \(inl)", text, re.M)
     return {name: (shares.split(), hits) for shares, hits, name in rows}
 
@@ -161,34 +147,15 @@ def perf_shows_our_stacks(mode):
     build("gcc -O2 -fno-omit-frame-pointer")
     run(VARTAP, "record", "--call-graph", mode, "-x", "./callers", "--probe", "leaf",
         "-o", "perf.data", "./callers", "nested")
-    names = run("perf", "script", "-F", "ip,sym", "--no-inline").split()[1::2]
+    names = output("perf", "script", "-F", "ip,sym", "--no-inline").split()[1::2]
     assert names[:7] == ["leaf", *["recurse"] * 4, "nested", "main"], names
     assert names.count("leaf") == 1, names
 
 
-def check(test, *arguments):
-    name = " ".join([test.__name__, *(os.path.basename(a) for a in arguments)])
-    if os.environ.get("ONLY", "") not in name:
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        os.environ["HOME"] = folder  # perf keeps a cache there
-        try:
-            if os.geteuid():
-                raise Skip("needs root")
-            test(*arguments)
-            print("ok", name)
-        except Skip as why:
-            print(f"skip {name}: {why}")
-        except Exception:
-            print("FAIL", name)
-            traceback.print_exc()
-
-
 for build_flags in BUILDS:
-    check(fixture_matches_gdb, build_flags)
-check(lua_matches_gdb)
+    check_live(fixture_matches_gdb, build_flags)
+check_live(lua_matches_gdb)
 for call_graph in ("dwarf", "fp"):
-    check(report_matches_perf, "perf", call_graph)
-    check(report_matches_perf, VARTAP, call_graph)
-    check(perf_shows_our_stacks, call_graph)
+    check_live(report_matches_perf, "perf", call_graph)
+    check_live(report_matches_perf, VARTAP, call_graph)
+    check_live(perf_shows_our_stacks, call_graph)

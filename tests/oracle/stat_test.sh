@@ -1,7 +1,7 @@
 #!/bin/sh
 # stat, latency and list against the real perf: its layouts, its flags and its recordings.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 GROUP=stat$$
 

@@ -1,9 +1,9 @@
 #!/bin/sh
 # The kernel layer against the real kernel, on programs that know how many hits they make.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
-DRIVE=${TAP_DRIVE:-$ROOT/build/tests/oracle/tap_drive}
+DRIVE=${TAP_DRIVE:-$TOOLS/tap_drive}
 
 prepare() {
 	need_root
@@ -68,10 +68,6 @@ probe_is_there() {
 
 nothing_left() {
 	[ -n "$(value group)" ] && ! probe_is_there
-}
-
-has_ended() {
-	! grep -q '^State:.[^Z]' "/proc/$1/status" 2>/dev/null
 }
 
 # launched MODE COUNT HITS [DISABLED_FEATURE]

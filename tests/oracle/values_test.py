@@ -15,12 +15,11 @@ import shutil
 import struct
 import subprocess
 import sys
-import tempfile
-import traceback
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-VARTAP = os.environ.get("VARTAP", ROOT / "build/vartap")
+sys.path.append(str(Path(__file__).resolve().parents[1] / "lib"))
+from check import ROOT, VARTAP, Skip, check_live, run  # noqa: E402
+
 FIXTURES = ROOT / "fixtures/values"
 LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
 BUILDS = [f"{compiler} {level}" for compiler in ("gcc", "clang")
@@ -32,20 +31,6 @@ MOST_HITS = 1500  # a hotter site could overflow the ring, and lose another's fi
 UNPROBEABLE = re.compile(
     rb"\x0f\x05|\x66*[\xf0\x2e\x3e\xc4\xc5\x62\xcc\xf4]|\x0f\x01|[\xc6\xc7]\xf8|\x0f\x0b")
 AGREES, MISSED, WRONG, EXTRA = "agrees", "missed", "wrong", "extra"
-
-
-class Skip(Exception):
-    pass
-
-
-def run(*command, **how):
-    if not shutil.which(command[0]):
-        raise Skip(f"needs {command[0]}")
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True,
-                          errors="replace", stdin=subprocess.DEVNULL, **how)
-    if done.returncode:
-        raise RuntimeError(f"{command[0]}: {done.stderr[-2000:]}")
-    return done
 
 
 def debug_file(file):
@@ -126,7 +111,7 @@ class Subject:
                             *self.start_probe(), "-x",
                             self.command[0], "a_start=main+0", "-x", self.file, *specs)
                 return self.hits(Path("hits").read_text())
-            except RuntimeError as error:
+            except AssertionError as error:
                 if self.drop_refused(str(error), points, asked):
                     continue
                 words = re.findall(r"[\w.:]*\w", str(error))
@@ -365,7 +350,7 @@ def libc(options):
     measure(Subject(library, "host"), options, 25)
 
 
-def fixture(options, build):
+def fixture(build, options):
     source = "steady.cc" if "++" in build else "steady.c"
     run(*build.split(), "-g", "-o", "steady", FIXTURES / source, "-Wl,-z,now")
     measure(Subject("steady", "steady"), options, 3)
@@ -378,24 +363,6 @@ def library(options):
     # The kernel maps a page at a process's first hit. Later mappings match if all runs have it.
     subject.start = re.search(r"Entry point.*(0x\w+)", run("readelf", "-h", program).stdout)[1]
     measure(subject, options, options.spread)
-
-
-def check(test, options, *arguments):
-    name = " ".join([test.__name__, *arguments])
-    if os.environ.get("ONLY", "") not in name:
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        try:
-            if os.geteuid() or os.uname().machine != "x86_64":
-                raise Skip("needs root, on x86-64")
-            test(options, *arguments)
-            print("ok", name, flush=True)
-        except Skip as why:
-            print(f"skip {name}: {why}")
-        except Exception:
-            print("FAIL", name)
-            traceback.print_exc(file=sys.stdout)
 
 
 def main():
@@ -413,14 +380,16 @@ def main():
     parser.add_argument("--env", action="append", default=[], metavar="NAME=VALUE")
     parser.add_argument("command", nargs="*")
     options = parser.parse_args()
+    if os.uname().machine != "x86_64":
+        return print("skip values: needs x86-64")
     Subject.environment = options.env
     if options.library:
         options.command[0] = os.path.abspath(options.command[0])
-        return check(library, options)
-    check(lua, options)
-    check(libc, options)
+        return check_live(library, options=options)
+    check_live(lua, options=options)
+    check_live(libc, options=options)
     for build in BUILDS + ["g++ -O2", "clang++ -O2 -std=c++17"]:
-        check(fixture, options, build)
+        check_live(fixture, build, options=options)
 
 
 main()

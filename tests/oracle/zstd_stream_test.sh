@@ -1,14 +1,14 @@
 #!/bin/sh
 # The streaming zstd decoder against the zstd program.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
-DECODE=$ROOT/build/tests/oracle/zstd_stream
+DECODE=$TOOLS/zstd_stream
 
 # Text, a run of one byte, and bytes that do not compress: each kind of block.
 prepare() {
 	need zstd
-	cat "$ROOT"/src/stream/*.c >text
+	cat "$ROOT"/src/base/*.c "$ROOT"/src/dwarf/*.c >text
 	{ cat text && head -c 400000 /dev/zero && zstd <text && cat text text; } >plain
 }
 

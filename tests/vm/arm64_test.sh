@@ -1,10 +1,10 @@
 #!/bin/sh
 # Programs that sign their return addresses and check their branch targets.
 # shellcheck disable=SC2016
-# shellcheck source=tests/vm/lib.sh
-. "$(dirname "$0")/lib.sh"
-# shellcheck source=tests/live/trace.sh
-. "$ROOT/tests/live/trace.sh"
+# shellcheck source=tests/lib/vm.sh
+. "$(dirname "$0")/../lib/vm.sh"
+# shellcheck source=tests/lib/trace.sh
+. "$ROOT/tests/lib/trace.sh"
 
 # signed OUTPUT SOURCE
 signed() {

@@ -1,8 +1,8 @@
 #!/bin/sh
 # What watches a whole machine, and what differs between kernels.
 # shellcheck disable=SC2016
-# shellcheck source=tests/vm/lib.sh
-. "$(dirname "$0")/lib.sh"
+# shellcheck source=tests/lib/vm.sh
+. "$(dirname "$0")/../lib/vm.sh"
 
 doctor_finds_this_kernels_features() {
 	in_machine

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Lockdown can only be raised, so nothing can be traced after this suite.
-# shellcheck source=tests/vm/lib.sh
-. "$(dirname "$0")/lib.sh"
+# shellcheck source=tests/lib/vm.sh
+. "$(dirname "$0")/../lib/vm.sh"
 
 integrity_allows_tracing() {
 	in_machine

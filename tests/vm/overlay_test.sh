@@ -1,8 +1,8 @@
 #!/bin/sh
 # Containers on overlayfs. Older kernels show a layer's inode in /proc/PID/maps, not the overlay's.
 # shellcheck disable=SC2016
-# shellcheck source=tests/vm/lib.sh
-. "$(dirname "$0")/lib.sh"
+# shellcheck source=tests/lib/vm.sh
+. "$(dirname "$0")/../lib/vm.sh"
 
 # enter MOUNT_OPTION: sets $target. The upper layer has a file system of its own.
 enter() {

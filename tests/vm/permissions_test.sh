@@ -1,8 +1,8 @@
 #!/bin/sh
 # Users other than root, before and after the commands of doctor --grant. The order matters.
 # shellcheck disable=SC2016
-# shellcheck source=tests/vm/lib.sh
-. "$(dirname "$0")/lib.sh"
+# shellcheck source=tests/lib/vm.sh
+. "$(dirname "$0")/../lib/vm.sh"
 
 # busybox lacks it.
 getent() {

@@ -2,8 +2,8 @@
 # stage.sh MACHINE ARCH KERNEL_PACKAGE FOLDER
 # Makes FOLDER/root.cpio: busybox, vartap, the suites and their fixtures. The tree has the same path
 # as here, since debug info and the fixture cache's keys hold it.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 set -eu
 cd "$ROOT"
 machine=$1 arch=$2 kernel=$3 folder=$ROOT/$4
@@ -61,7 +61,7 @@ add_vartap() {
 	put "$built/vartap" "$ROOT/build/vartap"
 	put "$built/tap_drive" "$ROOT/build/tests/oracle/tap_drive"
 	cp -R docs fixtures "$root/$ROOT"
-	for shared in tests/lib.sh tests/values.sh tests/vm/lib.sh $(find tests/live -name '*.sh' ! -name '*_test.sh'); do
+	for shared in tests/lib/*.sh; do
 		put "$shared" "$ROOT/$shared"
 	done
 	printf "export VARTAP_TEST_VM=%s ROOT='%s' ONLY='%s'\n" "$machine" "$ROOT" "${ONLY:-}" \

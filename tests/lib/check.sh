@@ -5,6 +5,8 @@
 ROOT=$(cd "$(dirname "$0")/../.." && pwd)
 VARTAP=${VARTAP:-$ROOT/build/vartap}
 FIXTURE_CACHE=${FIXTURE_CACHE:-$ROOT/build/fixtures}
+# shellcheck disable=SC2034 # for the suites
+TOOLS=$ROOT/build/tests/oracle
 TRACEFS=/sys/kernel/tracing
 SKIP_STATUS=77
 
@@ -145,6 +147,21 @@ lacks() {
 matches() {
 	grep -qE -- "$2" "$1" || fail "nothing matches '$2' in $1:
 $(head -n 20 "$1")"
+}
+
+# finding CHECK STATUS: in the output of `vartap doctor`.
+finding() {
+	matches out "^$2 +$1 "
+}
+
+# has_lines COUNT FILE
+has_lines() {
+	[ -f "$2" ] && [ "$(wc -l <"$2")" -ge "$1" ]
+}
+
+# has_ended PID: a zombie has too.
+has_ended() {
+	! grep -qs '^State:.[^Z]' "/proc/$1/status"
 }
 
 # wait_until COMMAND...: polls. The limit only ends a hang; it is no measure of speed.

@@ -1,8 +1,8 @@
 # shellcheck shell=sh
 # shellcheck disable=SC2016
 # For the suites that change the kernel's settings or watch a whole machine.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 TRACING_GROUP=900
 
@@ -26,11 +26,6 @@ member() {
 
 outsider() {
 	/usr/bin/setpriv --reuid 1001 --regid 1001 --clear-groups "$@"
-}
-
-# finding CHECK STATUS: in doctor's output.
-finding() {
-	matches out "^$2 +$1 "
 }
 
 # traces_its_own WHO...: WHO runs a command as some user.

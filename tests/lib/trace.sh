@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# shellcheck disable=SC2034,SC2154 # its variables come from lib.sh, and go to the suites
+# shellcheck disable=SC2034,SC2154 # its variables come from check.sh, and go to the suites
 # Shared by the suites that run `vartap trace`.
 
 # hits FILE: its hits from the event's name on, without durations.
@@ -14,11 +14,6 @@ probes_of() {
 
 has_no_probes() {
 	[ "$(probes_of "$1")" = 0 ]
-}
-
-# has_lines COUNT FILE
-has_lines() {
-	[ -f "$2" ] && [ "$(wc -l <"$2")" -ge "$1" ]
 }
 
 # start_gated COMMAND...: sets $target, once the program waits for ./go.
