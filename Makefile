@@ -157,9 +157,9 @@ SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 SAN_CC = cc $(LANGUAGE) $(WARNINGS) $(SANITIZE) -MMD -MP
 SAN_OBJECTS := $(filter-out %/cmd/main.o,$(SOURCES:src/%.c=$(BUILD)/san/%.o))
 SAN_LIBRARY := $(BUILD)/san/libvartap.a
-TEST_HELPERS := $(BUILD)/tests/unit/check.o
+TEST_HELPERS := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/lib/*.c))
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*_test.c))
-TEST_TOOLS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/oracle/*.c))
+TEST_TOOLS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/lib/tools/*.c))
 
 test: test-packages
 	@$(MAKE) $(ON_ALL_CORES) -s test-programs
@@ -190,7 +190,7 @@ $(UNIT_TESTS) $(TEST_TOOLS): $(BUILD)/%: %.c $(SAN_LIBRARY)
 	$(Q)$(SAN_CC) -Itests/lib -pthread -o $@ $< $(filter %.o,$^) $(SAN_LIBRARY) $(LDFLAGS) -lm
 
 # For virtual machines, which lack the sanitisers' libraries.
-$(BUILD)/tap_drive: tests/oracle/tap_drive.c $(filter-out %/cmd/main.o,$(OBJECTS))
+$(BUILD)/tap_drive: tests/lib/tools/tap_drive.c $(filter-out %/cmd/main.o,$(OBJECTS))
 	$(call step,LINK)
 	$(Q)$(TARGET_CC) $(LANGUAGE) $(CFLAGS) $(STATIC) -o $@ $^
 

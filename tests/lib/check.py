@@ -12,11 +12,18 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 VARTAP = Path(os.environ.get("VARTAP", ROOT / "build/vartap"))
-TOOLS = ROOT / "build/tests/oracle"
+TOOLS = ROOT / "build/tests/lib/tools"
 
 
 class Skip(Exception):
     pass
+
+
+class CommandFailed(Exception):
+    def __init__(self, done):
+        super().__init__(f"status {done.returncode} from {done.args}:\n"
+                         f"{done.stdout[-600:]}{done.stderr[-2500:]}")
+        self.stderr = done.stderr
 
 
 def run(*command, status=0, text=True, **options):
@@ -25,8 +32,8 @@ def run(*command, status=0, text=True, **options):
         raise Skip(f"needs {command[0]}")
     done = subprocess.run([str(word) for word in command], stdin=subprocess.DEVNULL,
                           capture_output=True, errors="replace" if text else None, **options)
-    assert status in (None, done.returncode), (
-        f"status {done.returncode} from {command}: {done.stdout[-600:]}{done.stderr[-2500:]}")
+    if status not in (None, done.returncode):
+        raise CommandFailed(done)
     return done
 
 

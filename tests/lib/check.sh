@@ -6,7 +6,7 @@ ROOT=$(cd "$(dirname "$0")/../.." && pwd)
 VARTAP=${VARTAP:-$ROOT/build/vartap}
 FIXTURE_CACHE=${FIXTURE_CACHE:-$ROOT/build/fixtures}
 # shellcheck disable=SC2034 # for the suites
-TOOLS=$ROOT/build/tests/oracle
+TOOLS=$ROOT/build/tests/lib/tools
 TRACEFS=/sys/kernel/tracing
 SKIP_STATUS=77
 

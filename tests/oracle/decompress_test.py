@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import zlib
 
-TOOL = "build/tests/oracle/decompress"
+TOOL = "build/tests/lib/tools/decompress"
 MUTATIONS = 400
 
 

@@ -180,7 +180,7 @@ def listing(arch, arguments):
 def compare(name, arch, rows):
     # Bytes follow each instruction, so that the input's end does not give its length away.
     request = "".join(f"{address:x} {code}9090909090909090\n" for address, code, _ in rows)
-    answers = subprocess.check_output(["build/tests/oracle/insn_dump", arch.name],
+    answers = subprocess.check_output(["build/tests/lib/tools/insn_dump", arch.name],
                                       input=request, text=True).splitlines()
     faults = [] if len(answers) == len(rows) > 10000 else ["too few instructions"]
     for (address, code, text), answer in zip(rows, answers):

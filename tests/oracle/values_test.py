@@ -18,7 +18,7 @@ import sys
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "lib"))
-from check import ROOT, VARTAP, Skip, check_live, run  # noqa: E402
+from check import ROOT, VARTAP, CommandFailed, Skip, check_live, run  # noqa: E402
 
 FIXTURES = ROOT / "fixtures/values"
 LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
@@ -111,16 +111,17 @@ class Subject:
                             *self.start_probe(), "-x",
                             self.command[0], "a_start=main+0", "-x", self.file, *specs)
                 return self.hits(Path("hits").read_text())
-            except AssertionError as error:
-                if self.drop_refused(str(error), points, asked):
+            except CommandFailed as failure:
+                error = failure.stderr[-2000:]
+                if self.drop_refused(error, points, asked):
                     continue
-                words = re.findall(r"[\w.:]*\w", str(error))
-                for function, offset in re.findall(r"cannot probe ([\w.]+)\+?(\d*)", str(error)):
+                words = re.findall(r"[\w.:]*\w", error)
+                for function, offset in re.findall(r"cannot probe ([\w.]+)\+?(\d*)", error):
                     words += [hex(at + int(offset or 0)) for at in self.functions[function]]
                 refused = [name for name, point in points.items() if point in words]
                 if not refused:
                     raise
-                self.refusals[points.pop(refused[0])] = str(error)
+                self.refusals[points.pop(refused[0])] = error
 
     def drop_refused(self, error, points, asked):
         quoted = re.findall(r"'([^']+)'", error)

@@ -59,7 +59,7 @@ add_vartap() {
 	make --no-print-directory -s -j"$(nproc)" all build/tap_drive
 	make --no-print-directory -s -j"$(nproc)" ARCH="$arch" all "$built/tap_drive"
 	put "$built/vartap" "$ROOT/build/vartap"
-	put "$built/tap_drive" "$ROOT/build/tests/oracle/tap_drive"
+	put "$built/tap_drive" "$ROOT/build/tests/lib/tools/tap_drive"
 	cp -R docs fixtures "$root/$ROOT"
 	for shared in tests/lib/*.sh; do
 		put "$shared" "$ROOT/$shared"

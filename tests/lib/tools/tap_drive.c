@@ -1,5 +1,5 @@
-/* Puts one probe on fixtures/tap_workload.c through the kernel layer alone, and prints what came of
- * it as "KEY VALUE" lines. It makes the file "go" once the probe is armed. */
+/* Puts one probe on fixtures/perf/workload.c through the kernel layer alone, and prints what came
+ * of it as "KEY VALUE" lines. It makes the file "go" once the probe is armed. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
