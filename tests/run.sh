@@ -1,53 +1,70 @@
 #!/bin/sh
-# Runs the suites whose names start with one of the arguments (all, with none), and adds up their
-# "ok", "FAIL" and "skip" lines. A suite that dies or reports nothing is a failure.
+# run.sh [PREFIX...]
+# Runs the suites whose names start with a prefix, such as live/trace or unit (all, with none), and
+# adds up their "ok", "FAIL" and "skip" lines. A suite that dies or reports nothing is a failure.
+# ONLY=TEXT picks tests by name. JOBS says how many suites run at once; most of them wait for the
+# kernel, so by default there are two for each core.
 set -u
 cd "$(dirname "$0")/.." || exit 1
+LIMIT_SECONDS=900
 
-log=$(mktemp)
-trap 'rm -f "$log"' EXIT
-passed=0 failed=0 skipped=0
-
-is_selected() {
-	suite=$1
-	shift
-	[ $# = 0 ] && return 0
-	for prefix; do
-		case $suite in "$prefix"*) return 0 ;; esac
+# The slow kinds come first, so that the quick ones fill the gaps at the end.
+selected_suites() {
+	[ $# != 0 ] || set -- ''
+	for file in tests/live/*_test.* tests/oracle/*_test.* tests/unit/*_test.c; do
+		for prefix; do
+			case ${file#tests/} in "$prefix"*) echo "${file#tests/}" && break ;; esac
+		done
 	done
-	return 1
 }
 
+# run_suite NAME FOLDER: leaves its log in the folder, and prints its report in one piece.
 run_suite() {
-	case $1 in
-	*.c) timeout 600 "build/${1%.c}" ;;
-	*.sh) timeout 600 sh "$1" ;;
-	*.py) timeout 600 python3 -B "$1" ;;
-	esac
-}
-
-for file in tests/unit/*_test.c tests/oracle/*_test.* tests/live/*_test.sh; do
-	name=${file#tests/}
-	if [ ! -e "$file" ] || ! is_selected "$name" "$@"; then
-		continue
-	fi
+	log=$2/$(echo "$1" | tr / -).log
 	started=$(date +%s)
-	run_suite "$file" >"$log" 2>&1 </dev/null
+	case $1 in
+	*.c) timeout $LIMIT_SECONDS "build/tests/${1%.c}" ;;
+	*.sh) timeout $LIMIT_SECONDS sh "tests/$1" ;;
+	*.py) timeout $LIMIT_SECONDS python3 -B "tests/$1" ;;
+	esac >"$log" 2>&1 </dev/null
 	status=$?
 	ok=$(grep -c '^ok ' "$log")
-	bad=$(grep -c '^FAIL ' "$log")
-	skip=$(grep -c '^skip ' "$log")
-	if [ "$bad" = 0 ] && { [ $status != 0 ] || [ $((ok + skip)) = 0 ]; }; then
-		echo "FAIL the suite ended with status $status after $ok tests" >>"$log"
-		bad=1
+	if ! grep -q '^FAIL ' "$log"; then
+		if [ $status != 0 ] || { [ -z "${ONLY:-}" ] && ! grep -qE '^(ok|skip) ' "$log"; }; then
+			echo "FAIL the suite ended with status $status after $ok tests" >>"$log"
+		fi
 	fi
-	echo "$name: $ok ok, $(($(date +%s) - started)) s"
-	[ $((bad + skip)) = 0 ] || grep -v '^ok ' "$log"
-	passed=$((passed + ok)) failed=$((failed + bad)) skipped=$((skipped + skip))
-done
+	{
+		flock 9
+		echo "$1: $ok ok, $(($(date +%s) - started)) s"
+		! grep -qE '^(FAIL|skip) ' "$log" || grep -av '^ok ' "$log"
+	} 9>"$2/lock"
+	return 0
+}
 
+count() {
+	cat "$logs"/*.log | grep -ac "^$1 "
+}
+
+if [ "${1:-}" = --suite ]; then
+	run_suite "$2" "$3"
+	exit
+fi
+
+suites=$(selected_suites "$@")
+if [ -z "$suites" ]; then
+	echo "no suite's name starts with: $*; the suites are tests/*/*_test.*" >&2
+	exit 2
+fi
+logs=$(mktemp -d)
+trap 'rm -rf "$logs"' EXIT
+
+# Unlike the shell's own background jobs, those of xargs do not ignore SIGINT, which tests send.
+echo "$suites" | xargs -P "${JOBS:-$((2 * $(nproc)))}" -I @ tests/run.sh --suite @ "$logs" || exit 1
+
+passed=$(count ok) failed=$(count FAIL) skipped=$(count skip)
 if [ -n "${VARTAP_TEST_NO_SKIP:-}" ]; then
 	failed=$((failed + skipped)) skipped=0
 fi
 echo "$passed passed, $failed failed, $skipped skipped"
-[ $failed = 0 ] && [ $passed != 0 ]
+[ "$failed" = 0 ] && [ "$passed" != 0 ]

@@ -30,8 +30,10 @@ def run(*command, status=0, text=True, **options):
     """Runs a command to its end and demands that exit status; None takes any."""
     if not shutil.which(command[0]):
         raise Skip(f"needs {command[0]}")
-    done = subprocess.run([str(word) for word in command], stdin=subprocess.DEVNULL,
-                          capture_output=True, errors="replace" if text else None, **options)
+    if "input" not in options:
+        options["stdin"] = subprocess.DEVNULL
+    done = subprocess.run([str(word) for word in command], capture_output=True,
+                          errors="replace" if text else None, **options)
     if status not in (None, done.returncode):
         raise CommandFailed(done)
     return done

@@ -1,6 +1,9 @@
 # shellcheck shell=sh
 # Shared by the shell suites. A suite defines functions and passes each to `check`, which runs it
 # with `set -e` in an empty temporary folder. ONLY=TEXT runs the tests whose names hold TEXT.
+#
+# Suites run side by side, and tracefs is global. So a test probes only its own copy of a fixture,
+# puts $$ in the name of a lasting group, and asserts only on its own groups and files.
 
 ROOT=$(cd "$(dirname "$0")/../.." && pwd)
 VARTAP=${VARTAP:-$ROOT/build/vartap}
@@ -105,6 +108,12 @@ fixture() {
 		mv "$fixture_built.$$" "$fixture_built"
 	fi
 	cp "$fixture_built" "$fixture_output"
+}
+
+# rename_provider FILE OLD NEW: events are global, so markers that become lasting ones need a
+# provider that no other run uses. Both names have the same length.
+rename_provider() {
+	LC_ALL=C sed -i "s/$2/$3/g" "$1"
 }
 
 # line_of SOURCE TEXT: the number of the first line of fixtures/SOURCE that holds TEXT.

@@ -24,15 +24,20 @@ plant() {
 	echo "p:$1/left $PWD/file:4" >>$TRACEFS/uprobe_events || true
 }
 
+# A read of uprobe_events can skip a line while another run deletes its own.
+is_planted() {
+	[ -d "$TRACEFS/events/$1/left" ]
+}
+
 stays() {
 	run 0 vartap clean
-	has $TRACEFS/uprobe_events "p:$1/left "
+	is_planted "$1" || fail "the probe is gone"
 }
 
 # Any run that starts meanwhile may sweep it up first, so the output cannot be relied on.
 goes() {
 	run 0 vartap clean
-	lacks $TRACEFS/uprobe_events "p:$1/left "
+	! is_planted "$1" || fail "the probe is still there"
 	[ "$(grep -c "$1" out)" = 0 ] || same "$(grep "$1" out)" "Removed event: $1:left"
 }
 
@@ -93,7 +98,7 @@ run_out_of_sight_is_left_alone() {
 	group=$(group_of "$spawned")
 	plant "$group"
 	run 0 unshare -p -f --mount-proc "$VARTAP" clean
-	has $TRACEFS/uprobe_events "p:$group/left "
+	is_planted "$group" || fail "the probe is gone"
 }
 
 other_groups_are_left_alone() {

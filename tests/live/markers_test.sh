@@ -3,16 +3,13 @@
 # shellcheck source=tests/lib/check.sh
 . "$(dirname "$0")/../lib/check.sh"
 
-# Events are global, so the markers that become lasting ones get a provider of this run's own.
 PROVIDER=vt$(printf %04d $(($$ % 10000)))
 GROUP=sdt_$PROVIDER
 
 jobs_program() {
 	need_root
-	fixture original markers/jobs.c gcc -O2 -pthread
-	LC_ALL=C sed "s/vtjobs/$PROVIDER/g" original >./jobs
-	chmod +x jobs
-	rm original
+	fixture jobs markers/jobs.c gcc -O2 -pthread
+	rename_provider jobs vtjobs "$PROVIDER"
 }
 
 # The hits in FILE, without time and thread.

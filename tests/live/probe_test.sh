@@ -238,19 +238,21 @@ markers() {
 	need_root
 	need /usr/include/"$(uname -m)"-linux-gnu/sys/sdt.h
 	fixture marks probe/ledger_marks.c gcc -O2
-	on_exit "vartap probe -d 'sdt_ledgermarks:*'"
-	run 1 vartap probe sdt_ledgermarks:settle
+	provider=mark$(printf %07d $$)
+	rename_provider marks ledgermarks "$provider"
+	on_exit "vartap probe -d 'sdt_$provider:*'"
+	run 1 vartap probe "sdt_$provider:settle"
 	has err -x
 	start_waiting_marks
-	run 0 vartap probe sdt_ledgermarks:settle
+	run 0 vartap probe "sdt_$provider:settle"
 	has err "(on %settle in $PWD/marks)"
 	exec 3>&-
 	wait "$spawned"
-	same "$(events sdt_ledgermarks)" 'settle settle_1 '
-	matches $TRACEFS/uprobe_events 'sdt_ledgermarks/settle .*\(0x[0-9a-f]+\) arg1=.*:s32 arg2=.*:u32$'
-	same "$(values 'sdt_ledgermarks:*' ./marks)" '{$arg1:-7,$arg2:9} {$arg1:-14,$arg2:18} '
-	run 0 vartap probe -f '%ledgermarks:set*'
-	same "$(events sdt_ledgermarks)" 'settle settle_1 settle_2 settle_3 '
+	same "$(events "sdt_$provider")" 'settle settle_1 '
+	matches $TRACEFS/uprobe_events "sdt_$provider/settle .*\(0x[0-9a-f]+\) arg1=.*:s32 arg2=.*:u32\$"
+	same "$(values "sdt_$provider:*" ./marks)" '{$arg1:-7,$arg2:9} {$arg1:-14,$arg2:18} '
+	run 0 vartap probe -f "%$provider:set*"
+	same "$(events "sdt_$provider")" 'settle settle_1 settle_2 settle_3 '
 }
 
 a_misplaced_semaphore_is_refused() {

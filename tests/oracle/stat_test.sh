@@ -3,6 +3,7 @@
 # shellcheck source=tests/lib/check.sh
 . "$(dirname "$0")/../lib/check.sh"
 
+# perf wants an event's name to be unique among all groups, so those hold the pid too.
 GROUP=stat$$
 
 set_up() {
@@ -11,7 +12,7 @@ set_up() {
 	fixture worker stats/worker.c gcc -g -O0 -pthread
 	export LC_ALL=C PERF_BUILDID_DIR="$PWD/cache"
 	on_exit "perf probe -d '$GROUP:*'"
-	perf probe -q -x ./worker -a "$GROUP:nap=nap" -a "$GROUP:handle=handle"
+	perf probe -q -x ./worker -a "$GROUP:nap$$=nap" -a "$GROUP:handle$$=handle"
 }
 
 # Times differ from run to run, and perf pads its lines.
@@ -23,8 +24,8 @@ shape() {
 
 prints_as_perf_does() {
 	set_up
-	perf stat -e "$GROUP:nap,$GROUP:handle" "$@" -o theirs ./worker
-	vartap stat -e "$GROUP:nap,$GROUP:handle" "$@" -o ours ./worker
+	perf stat -e "$GROUP:nap$$,$GROUP:handle$$" "$@" -o theirs ./worker
+	vartap stat -e "$GROUP:nap$$,$GROUP:handle$$" "$@" -o ours ./worker
 	[ "${1:-}" != -j ] || sed -i -e '/^#/d' -e '/^$/d' theirs
 	matches theirs '20'
 	same "$(shape ours)" "$(shape theirs)"
@@ -55,18 +56,18 @@ record() {
 
 pairs_perfs_returns() {
 	set_up
-	perf probe -q -x ./worker -a "$GROUP:wait=nap:0 sleep_us" -a "$GROUP:wait=nap%return" \
-		-a "$GROUP:down=descend" -a "$GROUP:down=descend%return"
-	record "$GROUP:wait*,$GROUP:down*" jump
+	perf probe -q -x ./worker -a "$GROUP:wait$$=nap:0 sleep_us" -a "$GROUP:wait$$=nap%return" \
+		-a "$GROUP:down$$=descend" -a "$GROUP:down$$=descend%return"
+	record "$GROUP:wait$$*,$GROUP:down$$*" jump
 	perf script -i perf.data --ns -F time,event | grep ":wait" | tr -d .: |
 		awk 'NR % 2 { start = $1; next } { print $1 - start }' >theirs
-	run 0 vartap latency -i perf.data --each --json wait
+	run 0 vartap latency -i perf.data --each --json "wait$$"
 	same "$(sed -n 's/.*"duration_ns":\([0-9]*\).*/\1/p' out)" "$(cat theirs)"
 	has out '"values":{"sleep_us":60000}'
 	# After the longjmp, nothing says which of three entries the one return belongs to.
-	run 0 vartap latency -i perf.data down
-	matches out '^down +3 +3 '
-	run 0 vartap stat -i perf.data -e wait
+	run 0 vartap latency -i perf.data "down$$"
+	matches out "^down$$ +3 +3 "
+	run 0 vartap stat -i perf.data -e "wait$$"
 	has err '# sleep_us: last=60000 min=1000 mean=15750 max=60000 sum=63000'
 }
 

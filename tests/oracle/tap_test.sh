@@ -63,7 +63,7 @@ whole() {
 }
 
 probe_is_there() {
-	grep -q "^p:$(value group)/" $TRACEFS/uprobe_events
+	[ -n "$(value group)" ] && [ -d "$TRACEFS/events/$(value group)" ]
 }
 
 nothing_left() {

@@ -1,7 +1,8 @@
 #!/bin/sh
 # run.sh [MACHINE...]
-# Boots each machine in turn, and adds up what its suites report. SUITES='vm/kernel
-# live/trace:json,ends*' takes the place of suites.txt. Consoles are kept in build/vm.
+# Boots each machine in turn, and adds up what its suites report. Consoles are kept in build/vm.
+# SUITES='vm/kernel live/trace:json,ends*' takes the place of suites.txt, and then only the first
+# machine is the default. ONLY=TEXT picks tests by name.
 set -u
 cd "$(dirname "$0")/../.." || exit 1
 LIMIT_SECONDS=900
@@ -52,8 +53,11 @@ run_machine() {
 	fi
 }
 
-# shellcheck disable=SC2046 # one word a machine
-[ $# != 0 ] || set -- $(awk '!/^#/ { print $1 }' tests/vm/machines.txt)
+if [ $# = 0 ]; then
+	# shellcheck disable=SC2046 # one word a machine
+	set -- $(awk '!/^#/ { print $1 }' tests/vm/machines.txt)
+	[ -z "${SUITES:-}" ] || set -- "$1"
+fi
 rm -rf build/vm/notes
 for machine; do
 	run_machine "$machine"

@@ -54,12 +54,16 @@ add_system() {
 	put tests/vm/init.sh init
 }
 
-add_vartap() {
+# add_program TARGET PATH_IN_THE_TREE: rehearsals need the native build as well.
+add_program() {
 	if is_native; then built=build; else built=build/$arch; fi
-	make --no-print-directory -s -j"$(nproc)" all build/tap_drive
-	make --no-print-directory -s -j"$(nproc)" ARCH="$arch" all "$built/tap_drive"
-	put "$built/vartap" "$ROOT/build/vartap"
-	put "$built/tap_drive" "$ROOT/build/tests/lib/tools/tap_drive"
+	make --no-print-directory -s -j"$(nproc)" "build/$1"
+	make --no-print-directory -s -j"$(nproc)" ARCH="$arch" "$built/$1"
+	put "$built/$1" "$ROOT/$2"
+}
+
+add_vartap() {
+	add_program vartap build/vartap
 	cp -R docs fixtures "$root/$ROOT"
 	for shared in tests/lib/*.sh; do
 		put "$shared" "$ROOT/$shared"
@@ -125,6 +129,11 @@ demand_a_test_for_each() (
 add_suite() {
 	file=tests/$1_test.sh
 	notes=$ROOT/build/vm/notes/${1##*/}.$(echo "$*" | md5sum | cut -c1-8)
+	[ -f "$file" ] || fail "there is no suite $file"
+	case $1 in
+	oracle/tap) add_program tap_drive build/tests/lib/tools/tap_drive </dev/null ;;
+	vm/kernel) add_plan </dev/null ;;
+	esac
 	put "$file" "$ROOT/$file"
 	# busybox's shell would prefer its own setpriv, which cannot change the user.
 	sed -i 's|setpriv --|/usr/bin/&|g' "$root/$ROOT/$file"
@@ -152,7 +161,6 @@ rm -rf "$folder"
 umask 022
 add_system
 add_vartap
-add_plan
 chosen_suites | while read -r suite patterns; do
 	add_suite "$suite" "$patterns"
 done
