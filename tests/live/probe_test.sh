@@ -272,8 +272,9 @@ a_replaced_file_is_found_in_its_process() {
 	start_waiting_marks
 	running=$spawned
 	mv ledger marks
-	spawn sh -c 'exec "$@" 3>&-' sh "$VARTAP" trace --json -o hits -e "$GROUP:m*" -p "$running"
-	wait_until semaphore_is_raised "$running"
+	spawn sh -c 'exec "$@" 3>&-' sh "$VARTAP" trace --json -o hits -e "$GROUP:m*" -p "$running" 2>err
+	wait_until grep -q 'Ctrl-C ends it' err
+	semaphore_is_raised "$running"
 	exec 3>&-
 	wait "$spawned"
 	same "$(wc -l <hits)" 1
