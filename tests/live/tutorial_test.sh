@@ -1,7 +1,7 @@
 #!/bin/sh
 # Runs each command of docs/tutorial.md, and compares what it prints with what the page shows.
-# shellcheck source=tests/lib.sh
-. "$(dirname "$0")/../lib.sh"
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
 
 # Writes step/N.command and step/N.shown for each "$ " line of the page's console blocks.
 extract_steps() {
