@@ -30,6 +30,14 @@ is_chosen() {
 	$chosen
 }
 
+# A test that fails midway can leave children of what it spawned; they still stand in its folder.
+end_leftovers() {
+	for leftover in /proc/[0-9]*; do
+		# shellcheck disable=SC3013 # dash and busybox have -ef
+		if [ "$leftover/cwd" -ef "$test_dir/work" ]; then kill -9 "${leftover#/proc/}"; fi
+	done 2>/dev/null
+}
+
 # check FUNCTION [ARGUMENT...]
 check() {
 	is_chosen "$*" || return 0
@@ -49,6 +57,7 @@ check() {
 	0) echo "ok $*" ;;
 	"$SKIP_STATUS") echo "skip $*: $(tail -n 1 "$test_dir/log")" ;;
 	*)
+		end_leftovers
 		echo "FAIL $*"
 		tail -n 40 "$test_dir/log" | sed 's/^/    /'
 		;;
