@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pwd.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -160,9 +161,23 @@ static bool open_cgroup(struct tap *t, struct err *e)
 	return err_remedy(e, "give its path below /sys/fs/cgroup, as in /proc/PID/cgroup");
 }
 
+/* A static glibc's getpwnam() would load the host's NSS libraries. */
+static const struct passwd *user_named(const char *name)
+{
+	FILE *users = fopen("/etc/passwd", "re");
+	const struct passwd *entry;
+
+	if (!users)
+		return NULL;
+	while ((entry = fgetpwent(users)) && !str_equal(entry->pw_name, name))
+		continue;
+	fclose(users);
+	return entry;
+}
+
 static bool add_processes_of_user(struct tap *t, struct err *e)
 {
-	const struct passwd *entry = getpwnam(t->target.user);
+	const struct passwd *entry = user_named(t->target.user);
 	uint64_t uid = entry ? entry->pw_uid : 0;
 	struct id_list all = { 0 };
 	uint32_t owner;
