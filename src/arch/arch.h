@@ -79,6 +79,7 @@ struct arch {
 	const uint8_t *arg_regs;
 	size_t n_arg_regs;
 	uint8_t result_regs[2];
+	uint8_t first_vector_reg; /* floating-point arguments and results go from here on */
 
 	/* Go's register convention, for arguments and results alike. */
 	const uint8_t *go_regs;

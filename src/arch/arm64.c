@@ -66,6 +66,7 @@ const struct arch arch_arm64 = {
 	.arg_regs = arg_regs,
 	.n_arg_regs = COUNT(arg_regs),
 	.result_regs = { 0, 1 },
+	.first_vector_reg = 64,
 	.go_regs = go_regs,
 	.n_go_regs = COUNT(go_regs),
 	.goroutine_reg = 28,

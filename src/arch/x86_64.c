@@ -89,6 +89,7 @@ const struct arch arch_x86_64 = {
 	.arg_regs = arg_regs,
 	.n_arg_regs = COUNT(arg_regs),
 	.result_regs = { RAX, RDX },
+	.first_vector_reg = 17,
 	.go_regs = go_regs,
 	.n_go_regs = COUNT(go_regs),
 	.goroutine_reg = R14,

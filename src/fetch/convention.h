@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fetch/builder.h"
+#include "fetch/convention_go.h"
 #include "fetch/ctype.h"
 
 /* The Nth integer argument, from 1, as the function starts. */
@@ -17,17 +18,13 @@ bool convention_parameter(struct builder *b, const struct die *function,
 bool convention_result(struct builder *b, const struct die *function, bool is_go,
 		       struct ctype *type, struct place *place);
 
-struct die_list convention_go_results(const struct die *function, struct arena *a);
-
-/* One of a Go function's results. */
-struct place convention_go_result(struct builder *b, const struct die *function,
-				  const struct die *result);
-
 /* Where an argument is that the debug info puts in `slot`, among those passed on the stack. Of one
  * that is passed by its address, LLVM describes the address's slot as the argument itself. */
 struct place convention_stack_argument(struct builder *b, const struct die *variable,
 				       struct place slot);
 
-/* The pieces of a Go variable at their true offsets. The compiler omits or misplaces padding. */
-struct place convention_go_pieces(struct builder *b, const struct die *variable,
-				  struct place pieces);
+/* A result of this type, by the C convention. */
+struct place convention_c_result(struct builder *b, struct ctype type);
+
+/* A result that is written to memory which the caller provides. */
+struct place convention_result_in_memory(struct builder *b);
