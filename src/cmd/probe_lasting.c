@@ -9,6 +9,7 @@
 #include "base/sort.h"
 #include "cmd/probe.h"
 #include "dwarf/lines.h"
+#include "host/features.h"
 #include "live/lasting.h"
 #include "tracefs/janitor.h"
 #include "tracefs/named.h"
@@ -18,7 +19,7 @@
 struct probe_batch {
 	struct probe_context *context;
 	struct tracefs *tracefs; /* NULL for -D, and for a dry run without access */
-	struct named_limits limits;
+	struct kernel_limits limits;
 	struct hash taken; /* "GROUP:NAME" */
 	struct hash ours;  /* the plans' names in the spec at hand, each with its last suffix */
 	struct hash plain; /* the same names, all known in advance, which no suffix may make */
@@ -411,11 +412,11 @@ static bool kernel_lacks_a_feature(struct probe_batch *b)
 		const char *args = b->events.at[i].lines.at[0].args;
 
 		if (strchr(args, '[') && !tracefs_has(b->tracefs, TRACEFS_ARRAYS))
-			b->limits.no_arrays = true;
+			b->limits.has_arrays = false;
 		if (strchr(args, '\\') && !tracefs_has(b->tracefs, TRACEFS_IMMEDIATES))
-			b->limits.no_immediates = true;
+			b->limits.has_immediates = false;
 	}
-	return b->limits.no_arrays || b->limits.no_immediates;
+	return !b->limits.has_arrays || !b->limits.has_immediates;
 }
 
 static bool prepare_events(struct probe_batch *b, const struct plan_list *plans, struct err *e)
@@ -439,7 +440,7 @@ static bool prepare_events(struct probe_batch *b, const struct plan_list *plans,
 static bool add_plans(struct probe_context *c, struct tracefs *t, const struct plan_list *plans,
 		      struct out *report, struct err *e)
 {
-	struct probe_batch b = { .context = c, .tracefs = t };
+	struct probe_batch b = { .context = c, .tracefs = t, .limits = features_limits() };
 	bool ok = prepare_events(&b, plans, e) && (c->args->dry_run || add_all_or_none(&b, e));
 
 	for (size_t i = 0; ok && i < b.events.n; i++) {

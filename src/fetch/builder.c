@@ -1,11 +1,10 @@
 #include "fetch/builder.h"
 
 #include "base/sort.h"
+#include "fetch/kernel_limits.h"
 
 /* Writes a value plan. */
 
-/* Older kernels take 63 characters, of which a type and a later offset need the rest. */
-#define MAX_FETCH_TEXT 49
 /* How far from a frame's base a read is still taken to be in the stack. */
 #define FRAME_REACH 16384
 /* Fetching a short gap costs less than another argument. */
@@ -245,14 +244,6 @@ static node find_pointer(struct builder *b, node sum, node *index, unsigned dept
 	return pointer;
 }
 
-static bool fits_a_line(const struct builder *b, const struct fetch *chain)
-{
-	struct out text = { 0 };
-
-	program_print_fetch(&text, chain, b->elf->arch, 0, 0);
-	return strlen(out_take(&text, b->arena)) <= MAX_FETCH_TEXT;
-}
-
 static bool chain_through(const struct builder *b, node pointer, uint64_t offset,
 			  struct fetch *chain)
 {
@@ -266,7 +257,7 @@ static bool chain_through(const struct builder *b, node pointer, uint64_t offset
 	if (chain->depth == FETCH_MAX_DEPTH || bits_signed(offset, 31) != (int64_t)offset)
 		return false;
 	chain->offsets[chain->depth++] = (int32_t)offset;
-	return fits_a_line(b, chain);
+	return kernel_limits_hold_fetch(chain, b->elf->arch);
 }
 
 static bool cannot_fault(const struct builder *b, node pointer, uint64_t offset, uint32_t size)

@@ -6,12 +6,8 @@
 #include "fetch/convention.h"
 #include "fetch/expression.h"
 
-/* The kernel's 3072 bytes, 128 arguments and 4094 characters, less what a layout adds. */
-#define MAX_FETCH_BYTES 2880
-#define MAX_FETCH_ARGS 108
-#define MAX_FETCH_TEXT 3400
 #define MAX_FIELDS 256
-#define MAX_NAME 32
+#define MAX_NAME ((int)kernel_limits_usual.arg_name)
 #define COMM_SIZE 16
 
 struct compiler {
@@ -399,28 +395,6 @@ static struct compiled compile_within(const struct compile_request *request,
 	return out;
 }
 
-/* The entry's fetches count with the hit's, since one address can serve as both. */
-static bool fits_a_record(const struct program *p, const struct compile_request *request,
-			  struct arena *a)
-{
-	size_t bytes = 0, args = 0, text = 0;
-
-	for (size_t i = 0; i < p->n_fetches; i++) {
-		size_t words = p->fetches[i].size / 8;
-		size_t n = request->no_arrays || words <= FETCH_MOST_SINGLE_WORDS
-				   ? words
-				   : round_up(words, FETCH_ARRAY_WORDS) / FETCH_ARRAY_WORDS;
-		struct out spelled = { 0 };
-
-		program_print_fetch(&spelled, &p->fetches[i], request->site->module->elf->arch, 0,
-				    p->fetches[i].size);
-		text += n * (strlen(out_take(&spelled, a)) + sizeof(" w100=:x64[64]"));
-		bytes += p->fetches[i].size;
-		args += n;
-	}
-	return bytes <= MAX_FETCH_BYTES && args <= MAX_FETCH_ARGS && text <= MAX_FETCH_TEXT;
-}
-
 /* Gives up the least useful first: the text inside structs, then the ends of long values. */
 static bool shrink(struct shape_limits *limits)
 {
@@ -441,7 +415,11 @@ static bool shrink(struct shape_limits *limits)
 
 struct compiled compile(const struct compile_request *request, struct arena *a)
 {
-	struct shape_limits limits = { request->string_size, request->string_size, MAX_FETCH_BYTES,
+	const struct kernel_limits *kernel =
+		request->limits ? request->limits : &kernel_limits_usual;
+	struct shape_limits limits = { .string = request->string_size,
+				       .inner_string = request->string_size,
+				       .aggregate = (uint32_t)kernel_limits_program_bytes(kernel),
 				       .has_stand_ins = true };
 	size_t fields_that_fit = SIZE_MAX;
 
@@ -449,7 +427,8 @@ struct compiled compile(const struct compile_request *request, struct arena *a)
 		struct compiled out = compile_within(request, limits, fields_that_fit, a);
 
 		out.was_shrunk = was_shrunk;
-		if (fits_a_record(&out.program, request, a))
+		if (kernel_limits_hold_program(kernel, &out.program,
+					       request->site->module->elf->arch))
 			return out;
 		if (!shrink(&limits))
 			fields_that_fit = MIN(fields_that_fit, out.program.n_fields) * 7 / 8;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "code/body.h"
-#include "fetch/program.h"
+#include "fetch/kernel_limits.h"
 #include "site/site.h"
 
 enum wanted_kind {
@@ -27,7 +27,8 @@ struct compile_request {
 	const struct body *body;
 	const struct wanted_list *wanted;
 	uint64_t vaddr; /* where the values are read; for a return, where its arguments are */
-	bool is_return, has_lost_result, lacks_second_word, no_arrays;
+	bool is_return, has_lost_result, lacks_second_word;
+	const struct kernel_limits *limits; /* NULL is the usual ones */
 	uint32_t string_size;
 	struct module *types;
 };

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#define MAX_FETCH_BYTES 3072
+#include "fetch/kernel_limits.h"
 
 static double real_of(uint64_t bits)
 {
@@ -143,7 +143,7 @@ bool program_compute(enum op_code code, uint64_t a, uint64_t b, uint64_t number,
 bool program_fetch_is_sound(const struct fetch *f, const struct arch *arch)
 {
 	if (f->root > FETCH_ABSOLUTE || f->depth > FETCH_MAX_DEPTH || !f->size ||
-	    f->size > MAX_FETCH_BYTES)
+	    f->size > kernel_limits_usual.record_bytes)
 		return false;
 	return f->root != FETCH_REGISTER || (arch->reg_name(f->reg) && (f->depth || f->size <= 8));
 }

@@ -9,9 +9,7 @@
 #include "base/out.h"
 #include "value/value.h"
 
-#define FETCH_MAX_DEPTH 7    /* with a global's own read, the 8 that the newest kernels allow */
-#define FETCH_ARRAY_WORDS 64 /* the most in one of the kernel's arrays */
-#define FETCH_MOST_SINGLE_WORDS 2 /* a longer fetch goes as arrays */
+#define FETCH_MAX_DEPTH 7 /* with a global's own read, the 8 that the newest kernels allow */
 #define PROGRAM_NONE UINT32_MAX
 
 /* Plan files store the numbers of these enums: add at the end only. */

@@ -155,7 +155,7 @@ enum startup_outcome startup_run_until(struct launch *l, bool (*is_ready)(void *
 				       void *context, struct err *e)
 {
 	errno = EPERM;
-	if (features_has("ptrace") ||
+	if (features_is_disabled("ptrace") ||
 	    !trace(PTRACE_SEIZE, l->pid, 0, PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC)) {
 		err_format_errno(e, errno, "ptrace cannot pause %s while it is loaded", l->name);
 		return STARTUP_FAILED;

@@ -6,6 +6,7 @@
 #include "base/notice.h"
 #include "base/suggest.h"
 #include "fetch/variable.h"
+#include "host/features.h"
 #include "live/lasting.h"
 #include "plan/planfile.h"
 #include "plan/traps.h"
@@ -727,18 +728,18 @@ static bool read_plan_options(struct requests *r, struct err *e)
 						     [RETURN_KERNEL] = PLAN_RETURNS_KERNEL,
 						     [RETURN_EXITS] = PLAN_RETURNS_EXITS };
 	const struct run_options *options = r->options;
+	struct kernel_limits limits = features_limits();
 	struct err ignored;
 
+	/* Without the right to ask, the run fails later; a mistake in a spec is told first. */
+	if (requests_tracefs(r, &ignored) && tracefs_check_writable(r->tracefs, &ignored))
+		limits.has_arrays = tracefs_has(r->tracefs, TRACEFS_ARRAYS);
 	r->plan_options = (struct plan_options){
 		.sites = { options->no_inlines, options->no_demangle },
 		.max_sites = options->max_sites,
 		.string_size = options->string_size,
 		.may_slide = !options->exact_site,
-		/* Without the right to ask, the run fails later; a mistake in a spec is told first.
-		 */
-		.no_arrays = requests_tracefs(r, &ignored) &&
-			     tracefs_check_writable(r->tracefs, &ignored) &&
-			     !tracefs_has(r->tracefs, TRACEFS_ARRAYS),
+		.limits = arena_copy(r->arena, &limits, sizeof(limits)),
 		.returns = returns[options->return_mode],
 	};
 	if (options->types_file)

@@ -160,10 +160,12 @@ static bool start_packer(struct run *run, struct err *e)
 	    !janitor_open(&run->scratch, t, e))
 		return false;
 	run->has_scratch = true;
-	run->packer = (struct packer){ &run->arena, &run->scratch, tracefs_has(t, TRACEFS_ARRAYS),
-				       tracefs_has(t, TRACEFS_MULTI_SITE) &&
-					       tracefs_has(t, TRACEFS_IMMEDIATES) };
-	if (!run->packer.has_arrays)
+	run->packer = (struct packer){ .arena = &run->arena,
+				       .scratch = &run->scratch,
+				       .limits = *run->requests.plan_options.limits,
+				       .has_multi_site = tracefs_has(t, TRACEFS_MULTI_SITE) &&
+							 tracefs_has(t, TRACEFS_IMMEDIATES) };
+	if (!run->packer.limits.has_arrays)
 		notice("this kernel cannot fetch arrays, so fewer long values fit in a hit");
 	if (!run->packer.has_multi_site)
 		notice("this kernel needs an event for each site, so many sites are slow to "

@@ -65,7 +65,8 @@ bool perf_has(enum perf_feature feature)
 		attr.flags |= features[feature].flags;
 		attr.sample_type = features[feature].sample_type;
 		attr.read_format = features[feature].read_format;
-		found[feature] = !features_has(features[feature].name) && perf_can_open(&attr);
+		found[feature] =
+			!features_is_disabled(features[feature].name) && perf_can_open(&attr);
 		tried[feature] = true;
 	}
 	return found[feature];

@@ -14,7 +14,7 @@
 
 #define DEFAULT_STRING_SIZE 256
 #define DEFAULT_MAX_SITES 20000
-#define MAX_EVENT_NAME 56 /* the kernel's 63, less room for _N */
+#define MAX_EVENT_NAME (kernel_limits_usual.event_name - strlen("_100000"))
 #define MAX_LISTED 8
 
 struct planner {
@@ -220,7 +220,7 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 				   !dropped_result_is_kept(&p->bodies, body),
 		.lacks_second_word = is_return && uses_result(&p->wanted) &&
 				     !dropped_result_keeps_second_word(&p->bodies, body),
-		.no_arrays = options->no_arrays,
+		.limits = options->limits,
 		.string_size = (uint32_t)(options->string_size ? options->string_size
 							       : DEFAULT_STRING_SIZE),
 		.types = options->types,

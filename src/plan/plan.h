@@ -2,7 +2,7 @@
 #pragma once
 
 #include "code/body.h"
-#include "fetch/program.h"
+#include "fetch/kernel_limits.h"
 #include "site/site.h"
 
 #define PLAN_MAX_STRING_SIZE 2800
@@ -71,7 +71,7 @@ struct plan_options {
 	size_t string_size;   /* 0 is the default */
 	struct module *types; /* --types, or NULL */
 	bool may_slide;       /* to a cheaper instruction, where nothing changes by it */
-	bool no_arrays;       /* the kernel cannot fetch them, so less fits */
+	const struct kernel_limits *limits; /* NULL is the usual ones */
 	enum plan_returns returns;
 	const char *
 		process_hazard; /* why the target makes the kernel's return probe unsafe, or NULL */

@@ -32,7 +32,6 @@
 #define MAX_ROWS 65536 /* of each kind, in one plan */
 #define MAX_VALUES 1024
 #define MAX_VALUE_BYTES (16u << 20)
-#define MAX_NAME 63
 
 static const struct {
 	const char *name;
@@ -259,7 +258,7 @@ static bool is_identifier(const char *name)
 
 	while (isalnum((uint8_t)name[n]) || name[n] == '_')
 		n++;
-	return n && n <= MAX_NAME && !name[n] && !isdigit((uint8_t)name[0]);
+	return n && n <= kernel_limits_usual.event_name && !name[n] && !isdigit((uint8_t)name[0]);
 }
 
 static void get_fetch(struct words *w, struct fetch *f)

@@ -2,15 +2,6 @@
 
 #include <inttypes.h>
 
-/* The tightest limits of any kernel. */
-#define MAX_EVENT_NAME 63
-#define MAX_FIELD_NAME 32
-#define MAX_FIELD_TEXT 63
-#define MAX_FIELDS 128
-#define MAX_ELEMENTS 64
-#define MAX_FIXED_BYTES 3072
-#define MAX_ARGS_TEXT 3800 /* leaves room in the line for the names and a descriptor's path */
-
 #define RAW_SUFFIX "_raw"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
@@ -26,13 +17,13 @@ struct column {
 
 struct named_layout {
 	const struct plan *plan;
-	const struct named_limits *limits;
+	const struct kernel_limits *limits;
 	struct spec spec; /* zeroed if the plan's text is no spec */
 	struct {
 		struct column *at;
 		size_t n, cap;
 	} columns;
-	size_t bytes, text_length;
+	struct line_load load;
 	bool has_string, is_kernel_return;
 	struct arena *arena;
 };
@@ -41,7 +32,8 @@ const char *named_numbered(const char *name, size_t number, struct arena *a)
 {
 	const char *suffix = number ? arena_printf(a, "_%zu", number) : "";
 
-	return arena_printf(a, "%.*s%s", (int)(MAX_EVENT_NAME - strlen(suffix)), name, suffix);
+	return arena_printf(a, "%.*s%s", (int)(kernel_limits_usual.event_name - strlen(suffix)),
+			    name, suffix);
 }
 
 /* What the spec says of the field; NULL for one of $params or $vars. */
@@ -95,11 +87,11 @@ static bool set_scalar(struct named_layout *l, struct column *c, char letter, ui
 static bool set_array(struct named_layout *l, struct column *c, char letter, uint32_t size,
 		      uint32_t count)
 {
-	c->is_raw |= count > MAX_ELEMENTS;
-	count = MIN(count, MAX_ELEMENTS);
+	c->is_raw |= count > l->limits->array_elements;
+	count = (uint32_t)MIN(count, l->limits->array_elements);
 	c->type = arena_printf(l->arena, "%c%u[%u]", letter, size * 8, count);
 	c->size = size * count;
-	return count && reads_memory(c->fetch) && !l->limits->no_arrays;
+	return count && reads_memory(c->fetch) && l->limits->has_arrays;
 }
 
 static bool set_raw(struct named_layout *l, struct column *c, uint32_t size)
@@ -111,10 +103,16 @@ static bool set_raw(struct named_layout *l, struct column *c, uint32_t size)
 				  : set_array(l, c, 'x', step, size / step);
 }
 
-/* Two long strings can pass the size of the kernel's buffer, so later ones are bounded arrays. */
+/* Two long strings can pass the size of the kernel's buffer, so later ones are bounded arrays.
+ * With small records, one can. */
+static bool has_room_for_string(const struct named_layout *l)
+{
+	return l->limits->has_strings && !l->has_string;
+}
+
 static bool set_string(struct named_layout *l, struct column *c)
 {
-	if (l->has_string)
+	if (!has_room_for_string(l))
 		return set_array(l, c, 'x', 1, UINT32_MAX);
 	c->type = "string";
 	c->size = sizeof(uint32_t);
@@ -138,7 +136,8 @@ static bool set_direct(struct named_layout *l, struct column *c, const struct fi
 {
 	const struct spec_value *asked = asked_value(l, field);
 	const struct vtype *type = field->type;
-	bool is_array = type->kind == VT_TEXT && (l->has_string || (asked && asked->type.count));
+	bool is_array =
+		type->kind == VT_TEXT && (!has_room_for_string(l) || (asked && asked->type.count));
 
 	c->fetch = &direct->fetch;
 	if (direct->is_string && !is_array)
@@ -175,7 +174,7 @@ static bool set_operand(struct named_layout *l, struct column *c, const struct f
 		return true;
 	}
 	if (!step || step->kind != STEP_COPY || step->offset || step->size != type->size ||
-	    p->ops[step->op].code != OP_CONSTANT || !is_integer(type) || l->limits->no_immediates)
+	    p->ops[step->op].code != OP_CONSTANT || !is_integer(type) || !l->limits->has_immediates)
 		return false;
 
 	uint64_t number = p->ops[step->op].number;
@@ -211,7 +210,7 @@ static void add_type_to_name(const struct named_layout *l, struct field *field)
 		return;
 
 	const char *name = arena_printf(l->arena, "%s_%s", asked->expr->name, asked->type.text);
-	if (strlen(name) <= MAX_FIELD_NAME && !name[strspn(name, NAME_CHARACTERS)] &&
+	if (strlen(name) <= l->limits->arg_name && !name[strspn(name, NAME_CHARACTERS)] &&
 	    !is_name_taken(l, name))
 		field->name = name;
 }
@@ -239,8 +238,9 @@ static const char *raw_name(const struct named_layout *l, const char *name)
 	const char *suffix = RAW_SUFFIX;
 
 	for (unsigned n = 2;; n++) {
-		const char *raw = arena_printf(
-			l->arena, "%.*s%s", (int)(MAX_FIELD_NAME - strlen(suffix)), name, suffix);
+		const char *raw =
+			arena_printf(l->arena, "%.*s%s",
+				     (int)(l->limits->arg_name - strlen(suffix)), name, suffix);
 
 		if (!is_name_taken(l, raw))
 			return raw;
@@ -282,14 +282,14 @@ static bool add_if_it_fits(struct named_layout *l, const struct column *c)
 		if (l->plan->traps.at[i].roles & TRAP_HIT)
 			longest = MAX(longest, strlen(column_text(l, c, &l->plan->traps.at[i])));
 
-	size_t text_length = l->text_length + name_length + longest + strlen(" =");
-	if (longest > MAX_FIELD_TEXT || name_length > MAX_FIELD_NAME ||
-	    text_length > MAX_ARGS_TEXT || l->columns.n == MAX_FIELDS ||
-	    l->bytes + c->size > MAX_FIXED_BYTES)
+	struct line_load load = { .bytes = l->load.bytes + c->size,
+				  .args = l->load.args + 1,
+				  .text = l->load.text + name_length + longest + strlen(" =") };
+	if (longest > l->limits->fetch_text || name_length > l->limits->arg_name ||
+	    !kernel_limits_hold_line(l->limits, load))
 		return false;
 	*ARENA_PUSH(l->arena, &l->columns) = *c;
-	l->text_length = text_length;
-	l->bytes += c->size;
+	l->load = load;
 	l->has_string |= c->is_string;
 	return true;
 }
@@ -329,7 +329,7 @@ static const char *args_text(const struct named_layout *l, const struct trap *po
 	return out_take(&o, l->arena);
 }
 
-bool named_make(const struct plan *plan, const char *name, const struct named_limits *limits,
+bool named_make(const struct plan *plan, const char *name, const struct kernel_limits *limits,
 		struct arena *a, struct named_event *out, struct err *e)
 {
 	struct named_layout l = { .plan = &out->plan, .limits = limits, .arena = a };

@@ -6,11 +6,6 @@
 #include "plan/plan.h"
 #include "tracefs/tracefs.h"
 
-/* What the kernel lacks. Zeroed, it lacks nothing. */
-struct named_limits {
-	bool no_arrays, no_immediates;
-};
-
 struct named_event {
 	struct plan plan; /* under the event's own name */
 	struct tracefs_probe_list lines;
@@ -21,7 +16,7 @@ struct named_event {
 };
 
 /* `name` is the plan's, with a suffix if that one is taken. */
-bool named_make(const struct plan *plan, const char *name, const struct named_limits *limits,
+bool named_make(const struct plan *plan, const char *name, const struct kernel_limits *limits,
 		struct arena *a, struct named_event *out, struct err *e);
 
 /* "NAME_N", or NAME for 0, cut to what the kernel takes. */

@@ -1,35 +1,10 @@
-/* packed.h - the packed layout of uprobe events, and the kernel's filter for them. */
+/* packed.h - the packed layout of uprobe events: many sites under few events. */
 #pragma once
 
 #include "base/hash.h"
+#include "fetch/kernel_limits.h"
 #include "tracefs/janitor.h"
-#include "tracefs/probe.h"
-
-/* The part of a condition that the kernel can test, so that it drops hits early.
- * The kernel's test may let too much through, never too little: vartap tests again. */
-
-#define PUSHDOWN_MAX_FIELDS 4
-#define PUSHDOWN_TYPES 8
-
-/* Typed copies of the values that the test compares. */
-struct pushdown {
-	struct pushdown_field {
-		const struct fetch *fetch;
-		unsigned type, position; /* it is the record's field fTYPE_POSITION */
-	} fields[PUSHDOWN_MAX_FIELDS];
-	size_t n_fields;
-	uint8_t n_of_type[PUSHDOWN_TYPES];
-	const char *test; /* in the kernel's syntax, or NULL */
-	bool is_partial;  /* it lets through some hits that fail the condition */
-};
-
-struct pushdown pushdown_of(const struct live_probe *probe, struct arena *a);
-
-/* The same for an event that is read by its format: its fields are in the record already. */
-const char *pushdown_for_format(const struct live_probe *probe, struct arena *a);
-
-/* The packed layout: many sites under few kernel events, since closing one takes about
- * 50 ms. The sites of an event share generic slots, and a constant tells them apart. */
+#include "tracefs/pushdown.h"
 
 #define PACK_MAX_BLOCKS 128
 
@@ -64,7 +39,8 @@ struct pack_list {
 struct packer {
 	struct arena *arena;
 	struct janitor *scratch;
-	bool has_arrays, has_multi_site;
+	struct kernel_limits limits;
+	bool has_multi_site;
 	unsigned n_defined;
 	struct pack_list packs;
 	struct hash latest; /* by file and offset: the pack that was last given a point there */
@@ -76,6 +52,11 @@ struct semaphore pack_semaphore(const struct module *m, uint64_t site_offset, ui
 /* Puts the point into a pack that suits it, or a new one. Points at one address reach the kernel
  * in the order in which they were added, if the packs are opened in theirs. */
 void pack_add(struct packer *p, struct live_trap *point);
+
+/* The arguments of the trap's line. Appends its test, if any, to the pack's `filter`, and sets its
+ * offsets as counted from the first slot. Never touches the kernel. */
+const char *pack_spell(const struct packer *p, const struct pack *pack, struct live_trap *point,
+		       struct out *filter, struct arena *a);
 
 /* Writes the pack's points to tracefs under a new name, except those of removed probes. */
 bool pack_define(struct packer *p, struct pack *pack, struct err *e);

@@ -25,8 +25,7 @@
 #define USUAL_MOUNT "/sys/kernel/tracing"
 #define PROBES "uprobe_events"
 #define MAX_FILE_BYTES (1 << 28)
-#define MAX_LINE 4094
-#define MAX_NAME 63
+#define WRITE_BYTES 4096 /* what the kernel parses at a time */
 #define TRIAL_EVENT "vartap_trial"
 
 static bool try_mount_point(struct tracefs *t, const char *path)
@@ -136,10 +135,10 @@ bool tracefs_check_writable(struct tracefs *t, struct err *e)
 /* 0, or the errno. */
 static int write_line(struct tracefs *t, const char *line)
 {
-	char whole[MAX_LINE + 2];
+	char whole[WRITE_BYTES];
 	size_t length = (size_t)snprintf(whole, sizeof(whole), "%s\n", line);
 
-	if (length >= sizeof(whole))
+	if (strlen(line) > kernel_limits_usual.line_text)
 		return E2BIG;
 
 	int fd = open_probes(t);
@@ -156,7 +155,7 @@ static bool is_name(const char *name)
 	size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 				     "0123456789_-");
 
-	return length && length <= MAX_NAME && !name[length];
+	return length && length <= kernel_limits_usual.event_name && !name[length];
 }
 
 /* The kernel cuts a line at '#', and splits it at spaces, of which 0xa0 is one. */
@@ -208,7 +207,8 @@ static bool can_be_redirected(const char *path, struct arena *a)
 /* Other tools read a lasting probe's path, but a temporary one loses nothing without it. */
 static bool is_named_by_path(const struct tracefs_probe *probe, int fd, struct arena *a)
 {
-	return path_can_stand_for(probe->path, fd) && strlen(tracefs_line(probe, a)) <= MAX_LINE &&
+	return path_can_stand_for(probe->path, fd) &&
+	       strlen(tracefs_line(probe, a)) <= kernel_limits_usual.line_text &&
 	       !(str_starts(probe->group, "vartap_") && can_be_redirected(probe->path, a));
 }
 
@@ -274,7 +274,8 @@ static bool check_name(const char *name, struct err *e)
 	if (is_name(name))
 		return true;
 	err_set(e, ERR_USAGE, "'%s' cannot name an event or a group", name);
-	return err_remedy(e, "use up to %d letters, digits and underscores", MAX_NAME);
+	return err_remedy(e, "use up to %zu letters, digits and underscores",
+			  kernel_limits_usual.event_name);
 }
 
 bool tracefs_add(struct tracefs *t, const struct tracefs_probe *probe, int fd, struct err *e)
@@ -300,7 +301,7 @@ bool tracefs_add(struct tracefs *t, const struct tracefs_probe *probe, int fd, s
 
 int tracefs_try_delete(struct tracefs *t, const char *group, const char *name)
 {
-	char line[2 * MAX_NAME + 8];
+	char line[WRITE_BYTES];
 
 	if (!is_name(group) || !is_name(name))
 		return ENOENT;
@@ -491,7 +492,7 @@ bool tracefs_has(struct tracefs *t, enum tracefs_feature feature)
 {
 	unsigned bit = 1u << feature;
 
-	if (!(t->features_tried & bit) && !features_has(features[feature].name)) {
+	if (!(t->features_tried & bit) && !features_is_disabled(features[feature].name)) {
 		bool works = feature == TRACEFS_ERROR_LOG
 				     ? faccessat(t->dir, "error_log", F_OK, 0) == 0
 				     : try_lines(t, features[feature].lines);
