@@ -124,6 +124,10 @@ struct channel *channel_add(struct tap *t, enum channel_role role, const struct 
 	c->attr.flags |= event->started_only ? PERF_ATTR_REMOVE_ON_EXEC : 0;
 	c->event.target_only |= event->started_only;
 	include_kernel(event, &c->attr);
+	if (role == CHANNEL_FAULTS) {
+		faults_describe(&c->attr);
+		return c;
+	}
 	if (role == CHANNEL_SWITCHES) {
 		c->attr.sample_period = 1;
 		c->attr.flags |= PERF_ATTR_PINNED;
@@ -206,7 +210,8 @@ static struct perf_event_attr attr_for(const struct tap *t, const struct channel
 				       const struct tap_task *task)
 {
 	struct perf_event_attr attr = c->attr;
-	bool waits_for_delay = t->options.delay_ns && c->role != CHANNEL_SIDE_BAND;
+	bool waits_for_delay =
+		t->options.delay_ns && c->role != CHANNEL_SIDE_BAND && c->role != CHANNEL_FAULTS;
 
 	if (task->inherits)
 		attr.flags |= PERF_ATTR_INHERIT;
@@ -232,9 +237,8 @@ static bool connect_handle(struct tap *t, struct tap_handle *h, struct err *e)
 	if (c->role != CHANNEL_SIDE_BAND && !channel_is_sampled(c))
 		return true;
 
-	int ring = channel_is_on_demand(c)
-			   ? history_ring_fd(t, h->cpu_index)
-			   : tap_ring(t, h->cpu_index, c->role == CHANNEL_EVENT)->fd;
+	int ring = channel_is_on_demand(c) ? history_ring_fd(t, h->cpu_index)
+					   : tap_ring(t, h->cpu_index, channel_ring_kind(c))->fd;
 	if (!perf_id(h->fd, &h->id) || !perf_set_output(h->fd, ring))
 		return err_errno(e, errno, "cannot connect %s to its ring", c->event.name);
 	*hash_put_u64(&t->handles, h->id) = h;
@@ -256,8 +260,10 @@ bool channel_open(struct tap *t, struct channel *c, const struct tap_task *task,
 	/* A plain count on a task needs no ring, so one descriptor serves every CPU. */
 	bool on_any_cpu = c->role == CHANNEL_EVENT && !channel_is_sampled(c) &&
 			  task->tid != TAP_EVERY_TASK && !t->target.cpus.n;
+	/* A thread can come to a watched CPU between a fault and its hit. */
+	bool is_on_every_cpu = c->role == CHANNEL_SIDE_BAND || c->role == CHANNEL_FAULTS;
 
-	if ((on_any_cpu && cpu_index) || (!cpu->watched && c->role != CHANNEL_SIDE_BAND) ||
+	if ((on_any_cpu && cpu_index) || (!cpu->watched && !is_on_every_cpu) ||
 	    (is_member && cpu->leader < 0) || !started_allows(c, task))
 		return true;
 
@@ -363,18 +369,18 @@ static int open_ring_owner(const struct tap *t, int cpu, size_t size)
 	return perf_open(&attr, 0, cpu, -1, false);
 }
 
-static void close_rings(struct tap *t, bool for_hits)
+static void close_rings(struct tap *t, enum ring_kind kind)
 {
-	for (size_t i = 0; i < t->merge.n / 2; i++)
-		ring_close(tap_ring(t, i, for_hits));
+	for (size_t i = 0; t->merge.n && i < t->cpus.n; i++)
+		ring_close(tap_ring(t, i, kind));
 }
 
 void attach_close(struct tap *t)
 {
 	for (size_t i = 0; i < t->anchors.n; i++)
 		close((int)t->anchors.at[i]);
-	close_rings(t, true);
-	close_rings(t, false);
+	for (enum ring_kind kind = 0; kind < RING_KIND_COUNT; kind++)
+		close_rings(t, kind);
 	history_close(t);
 }
 
@@ -384,10 +390,10 @@ enum mapped {
 	MAPPED_FAILED,
 };
 
-static enum mapped map_rings(struct tap *t, bool for_hits, size_t size, struct err *e)
+static enum mapped map_rings(struct tap *t, enum ring_kind kind, size_t size, struct err *e)
 {
 	for (size_t i = 0; i < t->cpus.n; i++) {
-		if (for_hits && !t->cpus.at[i].watched)
+		if (kind == RING_HITS && !t->cpus.at[i].watched)
 			continue;
 
 		int fd = open_ring_owner(t, t->cpus.at[i].number, size);
@@ -395,10 +401,10 @@ static enum mapped map_rings(struct tap *t, bool for_hits, size_t size, struct e
 			permission_explain_event(errno, "a perf event", 0, e);
 			return MAPPED_FAILED;
 		}
-		if (!ring_map(tap_ring(t, i, for_hits), fd, size)) {
+		if (!ring_map(tap_ring(t, i, kind), fd, size)) {
 			permission_explain_ring(errno, size, t->cpus.n, e);
 			close(fd);
-			close_rings(t, for_hits);
+			close_rings(t, kind);
 			return MAPPED_NO_ROOM;
 		}
 	}
@@ -406,15 +412,15 @@ static enum mapped map_rings(struct tap *t, bool for_hits, size_t size, struct e
 }
 
 /* Halves the size, down to `least`, until the user may lock it. */
-static bool make_rings(struct tap *t, bool for_hits, size_t size, size_t least, struct err *e)
+static bool make_rings(struct tap *t, enum ring_kind kind, size_t size, size_t least, struct err *e)
 {
 	enum mapped outcome;
 
 	size = power_of_two_above(size);
 	least = power_of_two_above(least);
-	while ((outcome = map_rings(t, for_hits, size, e)) == MAPPED_NO_ROOM && size > least)
+	while ((outcome = map_rings(t, kind, size, e)) == MAPPED_NO_ROOM && size > least)
 		size /= 2;
-	if (outcome == MAPPED && for_hits)
+	if (outcome == MAPPED && kind == RING_HITS)
 		notice_verbose("each CPU has a ring of %zu KB", size / KB);
 	return outcome == MAPPED;
 }
@@ -423,13 +429,22 @@ static bool make_side_rings(struct tap *t, struct err *e)
 {
 	bool is_busy = t->options.counters.n || t->options.data_mappings;
 
-	t->merge.n = 2 * t->cpus.n;
+	t->merge.n = RING_KIND_COUNT * t->cpus.n;
 	t->merge.rings = arena_array(&t->arena, t->merge.n, sizeof(*t->merge.rings));
 	t->merge.heap = arena_array(&t->arena, t->merge.n, sizeof(*t->merge.heap));
 	/* Every user may lock 516 KB for each CPU, and most of that should go to hits. */
 	if (!permission_read().ipc_lock)
-		return make_rings(t, false, 128 * KB, LEAST_RING_BYTES, e);
-	return make_rings(t, false, is_busy ? 1024 * KB : 256 * KB, LEAST_RING_BYTES, e);
+		return make_rings(t, RING_SIDE_BAND, 128 * KB, LEAST_RING_BYTES, e);
+	return make_rings(t, RING_SIDE_BAND, is_busy ? 1024 * KB : 256 * KB, LEAST_RING_BYTES, e);
+}
+
+static bool make_fault_rings(struct tap *t, struct err *e)
+{
+	size_t share = power_of_two_above(ALL_RINGS_BYTES / 2 / t->cpus.n + 1) / 2;
+
+	return !t->options.observes_faults ||
+	       make_rings(t, RING_FAULTS, MAX(permission_read().ipc_lock ? share : 0, 64 * KB),
+			  LEAST_RING_BYTES, e);
 }
 
 static bool make_hit_rings(struct tap *t, struct err *e)
@@ -446,8 +461,8 @@ static bool make_hit_rings(struct tap *t, struct err *e)
 	}
 	t->has_hit_rings = true;
 	if (asked)
-		return make_rings(t, true, asked, asked, e);
-	return make_rings(t, true, MAX(MIN(share, MOST_RING_BYTES), USUAL_LEAST_RING_BYTES),
+		return make_rings(t, RING_HITS, asked, asked, e);
+	return make_rings(t, RING_HITS, MAX(MIN(share, MOST_RING_BYTES), USUAL_LEAST_RING_BYTES),
 			  MAX(LEAST_RING_BYTES, 2 * largest_record), e);
 }
 
@@ -462,9 +477,9 @@ static void make_history(struct tap *t)
 	if (!n_on_demand)
 		return;
 	if (n_on_demand < t->events.n)
-		map_rings(t, true, RESERVED_RING_BYTES, &ignored);
+		map_rings(t, RING_HITS, RESERVED_RING_BYTES, &ignored);
 	t->history_obstacle = history_open(t);
-	close_rings(t, true);
+	close_rings(t, RING_HITS);
 }
 
 static void settle_reading(struct tap *t, struct channel *c)
@@ -482,7 +497,7 @@ static bool provide_rings(struct tap *t, struct err *e)
 	bool wanted = false;
 
 	if (!t->merge.n) {
-		if (!make_side_rings(t, e))
+		if (!make_side_rings(t, e) || !make_fault_rings(t, e))
 			return false;
 		make_history(t);
 	}

@@ -5,7 +5,8 @@
  *   attach.c          the rings, and each event's attr and descriptors
  *   semaphore.c       events that must stay out of a program that is still being loaded
  *   counters.c        counters by name, and their totals
- *   overwrite_ring.c  a third ring for each CPU, for events that are read on demand */
+ *   faults.c          the page faults that fetches cause
+ *   overwrite_ring.c  a further ring for each CPU, for events that are read on demand */
 #pragma once
 
 #include "base/hash.h"
@@ -45,6 +46,7 @@ enum channel_role {
 	CHANNEL_SIDE_BAND, /* names, mappings, forks and exits */
 	CHANNEL_SWITCHES,  /* leads the counters, and reads them whenever a thread leaves a CPU */
 	CHANNEL_COUNTER,   /* one of options.counters */
+	CHANNEL_FAULTS,    /* page faults in kernel mode */
 	CHANNEL_EVENT,     /* one of the caller's */
 };
 
@@ -93,6 +95,14 @@ struct tap_cpu {
 	uint64_t counters[COUNT((struct record){ 0 }.counters)]; /* its last machine-wide reading */
 };
 
+/* Each CPU can have one of each. */
+enum ring_kind {
+	RING_HITS,
+	RING_SIDE_BAND,
+	RING_FAULTS,
+	RING_KIND_COUNT,
+};
+
 enum tap_phase {
 	TAP_RUNNING,
 	TAP_DRAINING, /* events are off; the rings are being emptied */
@@ -128,12 +138,16 @@ struct tap {
 	bool told_of_late_load;
 
 	/* Reading. */
-	struct merge merge;      /* ring 2N is CPU N's for hits, and ring 2N+1 its side band */
+	struct merge merge;      /* its rings are by kind, and then by CPU index */
 	struct history *history; /* or NULL */
 	const char *history_obstacle;
 	bool wakes_at_once; /* for some event */
 	bool has_room;      /* at the last look, the rings could wait a little */
 	struct census census;
+	struct {
+		struct hash by_thread;
+		uint64_t gap_until; /* up to here, some may have been lost; 0 if none was */
+	} faults;
 	struct pollfd *polled;
 	const struct tap_handle *last_handle;
 	size_t first_alive; /* among the side band's handles */
@@ -150,9 +164,16 @@ struct tap {
 	uint64_t gap_until; /* up to here, some ring may have been dropping hits */
 };
 
-static inline struct ring *tap_ring(struct tap *t, size_t cpu_index, bool for_hits)
+static inline struct ring *tap_ring(struct tap *t, size_t cpu_index, enum ring_kind kind)
 {
-	return &t->merge.rings[2 * cpu_index + !for_hits];
+	return &t->merge.rings[kind * t->cpus.n + cpu_index];
+}
+
+static inline enum ring_kind channel_ring_kind(const struct channel *c)
+{
+	return c->role == CHANNEL_EVENT    ? RING_HITS
+	       : c->role == CHANNEL_FAULTS ? RING_FAULTS
+					   : RING_SIDE_BAND;
 }
 
 static inline bool channel_is_on_demand(const struct channel *c)
@@ -206,6 +227,16 @@ bool counters_add_channels(struct tap *t, struct err *e);
 /* Replaces the group's raw values in a sample with the thread's own totals. */
 void counters_account(struct tap *t, const struct tap_handle *h, struct record *sample);
 void counters_forget(struct tap *t, uint32_t tid);
+
+/* Clears options.observes_faults where that is not permitted. */
+void faults_add_channels(struct tap *t);
+void faults_describe(struct perf_event_attr *attr);
+void faults_note(struct tap *t, const struct channel *c, const struct record *sample);
+void faults_note_gap(struct tap *t, uint64_t until);
+/* Hands the thread's faults over to its hit. They hold until the next record. */
+void faults_attach(struct tap *t, struct record *hit);
+void faults_follow(struct tap *t, const struct record *side_band);
+void faults_free(struct tap *t);
 
 /* Parses a record, and says whether the caller is to have it. */
 bool admit_record(struct tap *t, const struct merge_record *raw, struct record *r, size_t *event);

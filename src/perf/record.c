@@ -89,7 +89,7 @@ static void parse_sample(const struct perf_event_attr *attr, struct cursor *c, s
 	if (has & PERF_SAMPLE_TID)
 		parse_task(c, out);
 	out->time = word_if(c, has & PERF_SAMPLE_TIME);
-	word_if(c, has & PERF_SAMPLE_ADDR);
+	out->address = word_if(c, has & PERF_SAMPLE_ADDR);
 	if (has & PERF_SAMPLE_ID)
 		out->id = cursor_u64(c);
 	word_if(c, has & PERF_SAMPLE_STREAM_ID);

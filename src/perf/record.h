@@ -4,6 +4,19 @@
 #include "host/proc.h"
 #include "perf/abi.h"
 
+/* A page fault in kernel mode. */
+struct fault {
+	uint64_t address, kernel_ip;
+	bool is_major;
+};
+
+/* Those that a uprobe's fetches caused, in order. A read that failed has one. */
+struct fetch_faults {
+	bool are_complete; /* false if they were not observed, or some may be lost */
+	const struct fault *failed, *served;
+	size_t n_failed, n_served;
+};
+
 /* What a record lacks is zero. Everything is borrowed from the record's bytes. */
 struct record {
 	uint32_t type; /* PERF_RECORD_*; an MMAP is given as an MMAP2 */
@@ -12,7 +25,7 @@ struct record {
 	uint32_t pid, tid, cpu;
 
 	/* SAMPLE */
-	uint64_t ip, period;
+	uint64_t ip, address, period;
 	struct bytes raw;
 	struct bytes callchain; /* u64s, with the PERF_CONTEXT_ markers */
 	uint64_t regs_mask;
@@ -20,6 +33,7 @@ struct record {
 	struct bytes stack;   /* the valid part of the copy */
 	uint64_t counters[8]; /* the group's members after its leader */
 	size_t n_counters;
+	struct fetch_faults faults; /* live only */
 
 	const char *comm;                /* COMM; `misc` says whether it is an exec */
 	uint32_t parent_pid, parent_tid; /* FORK, EXIT */

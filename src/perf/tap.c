@@ -71,6 +71,10 @@ static bool admit_sample(struct tap *t, const struct tap_handle *h, struct recor
 {
 	struct channel *c = h->channel;
 
+	if (c->role == CHANNEL_FAULTS)
+		faults_note(t, c, r);
+	else if (t->options.observes_faults && c->event.is_uprobe && !channel_is_on_demand(c))
+		faults_attach(t, r);
 	if (c->in_group)
 		counters_account(t, h, r);
 	if (c->role != CHANNEL_EVENT || r->time < c->from_time || r->time > t->deadline ||
@@ -107,8 +111,8 @@ static void follow_name(struct tap *t, const struct record *r)
 
 static bool admit_side_band(struct tap *t, const struct record *r)
 {
-
 	watched_follow(t, r);
+	faults_follow(t, r);
 	if (t->options.per_thread)
 		follow_name(t, r);
 	if (r->type == PERF_RECORD_EXIT)
@@ -123,6 +127,10 @@ static bool admit_loss(struct tap *t, const struct channel *c, const struct reco
 		t->reported_lost += r->lost;
 		t->totals.lost = t->reported_lost;
 		return true;
+	}
+	if (c->role == CHANNEL_FAULTS) {
+		faults_note_gap(t, r->time);
+		return false;
 	}
 	if (!t->told_of_side_loss && (!t->options.counts_only || t->sifts_by_family))
 		notice_warning("some records of forks and mappings were lost: %s",
@@ -296,6 +304,7 @@ static bool add_channels(struct tap *t, const struct tap_event *events, size_t n
 	channel_add(t, CHANNEL_SIDE_BAND, NULL);
 	if (!counters_add_channels(t, e))
 		return false;
+	faults_add_channels(t);
 	for (size_t i = 0; i < n; i++)
 		channel_add(t, CHANNEL_EVENT, &events[i]);
 	return true;
@@ -327,8 +336,11 @@ static void begin(struct tap *t)
 {
 	bool by_exec = t->watches_command;
 
-	if (!by_exec)
-		channel_enable(t->channels.at[0], true);
+	/* No hit may come before the events that are needed to understand it. */
+	for (size_t i = 0; !by_exec && i < t->channels.n; i++)
+		if (t->channels.at[i]->role == CHANNEL_SIDE_BAND ||
+		    t->channels.at[i]->role == CHANNEL_FAULTS)
+			channel_enable(t->channels.at[i], true);
 	if (!t->options.counts_only)
 		watched_take_census(t);
 	if (!t->options.delay_ns && !by_exec)
@@ -542,8 +554,10 @@ static enum tap_step finish(struct tap *t, struct record *record)
 static void mark_gap(struct tap *t, const struct merge_record *raw, struct record *record)
 {
 	record->is_in_gap = record->time < t->gap_until;
-	if (raw->gap_until && &t->merge.rings[raw->ring] == tap_ring(t, raw->ring / 2, true))
+	if (raw->gap_until && raw->ring / t->cpus.n == RING_HITS)
 		t->gap_until = MAX(t->gap_until, MIN(raw->gap_until, now(t)));
+	if (raw->gap_until && raw->ring / t->cpus.n == RING_FAULTS)
+		faults_note_gap(t, MIN(raw->gap_until, now(t)));
 }
 
 enum tap_step tap_next(struct tap *t, struct record *record, size_t *event, struct err *e)
@@ -670,6 +684,7 @@ void tap_close(struct tap *t)
 	close_command(t);
 	watched_free(t);
 	census_free(&t->census);
+	faults_free(t);
 	hash_free(&t->handles);
 	tap_free_table(&t->thread_counters);
 	tap_free_table(&t->thread_names);

@@ -55,6 +55,7 @@ struct tap_options {
 	uint64_t regs_mask;
 	uint32_t stack_bytes;
 	bool data_mappings;      /* report mappings that are not executable, too */
+	bool observes_faults;    /* fill in the `faults` of a uprobe's samples, if permitted */
 	struct strings counters; /* names, read with each sample: they count that thread alone */
 };
 

@@ -24,6 +24,10 @@ const char *value_reason(enum value_status status)
 		[VALUE_SYNTHETIC_POINTER] = "synthetic pointer",
 		[VALUE_UNKNOWN] = "unknown",
 		[VALUE_OUT_OF_REACH] = "out of reach",
+		[VALUE_ZERO_OR_UNREADABLE] = "zero or unreadable",
+		[VALUE_SPARED_USERFAULTFD] = "not read: userfaultfd",
+		[VALUE_SPARED_DEVICE] = "not read: device mapping",
+		[VALUE_SPARED_UNTOUCHED] = "not read: untouched pages",
 	};
 
 	return reasons[(unsigned)status < VALUE_STATUS_COUNT ? status : VALUE_UNKNOWN];

@@ -21,6 +21,11 @@ enum value_status {
 	VALUE_UNKNOWN,      /* context, after lost events */
 	VALUE_OUT_OF_REACH, /* its address is known only after the hit, or lies too many pointers
 			       deep */
+	VALUE_ZERO_OR_UNREADABLE, /* it read as zero, and failed reads could not be observed */
+	/* Its pointer is not followed, since the read could do harm. */
+	VALUE_SPARED_USERFAULTFD,
+	VALUE_SPARED_DEVICE,
+	VALUE_SPARED_UNTOUCHED,
 	VALUE_STATUS_COUNT,
 };
 
