@@ -10,6 +10,7 @@ struct option_row {
 	const struct opt *opt;
 	size_t offset;
 	char letter; /* 0 where an earlier row has taken it */
+	enum opt_input only_for;
 };
 
 struct rows {
@@ -41,18 +42,52 @@ static const struct option_row *find_exact(const struct rows *rows, const char *
 	return NULL;
 }
 
-static void flatten(const struct opt *opts, size_t offset, struct arena *a, struct rows *rows)
+static void add_row(struct option_row row, struct arena *a, struct rows *rows)
+{
+	if (row.opt->name && find_exact(rows, row.opt->name))
+		return;
+	row.letter = find_letter(rows, row.opt->letter) ? 0 : row.opt->letter;
+	*ARENA_PUSH(a, rows) = row;
+}
+
+static bool is_perf_only(const struct opt *opt)
+{
+	return opt->kind == OPT_IGNORED || opt->kind == OPT_REFUSED;
+}
+
+/* Gives each name of an OPT_IGNORE() or OPT_REFUSE() a row of its own. */
+static void add_perf_only(const struct opt *names, struct arena *a, struct rows *rows)
+{
+	for (char *rest = arena_strdup(a, names->name); rest;) {
+		char *word = strsep(&rest, " "), *name = strstr(word, "--") + 2;
+		char *end = name + strcspn(name, "[=");
+		struct opt *opt = arena_copy(a, names, sizeof(*opt));
+
+		opt->letter = word[1] == '-' ? 0 : word[1];
+		opt->name = name;
+		opt->arg = *end == '[' ? "[=VALUE]" : *end ? "VALUE" : NULL;
+		*end = '\0';
+		add_row((struct option_row){ .opt = opt }, a, rows);
+	}
+}
+
+/* `outer` holds what the rows take over from the tables that include them. */
+static void flatten(const struct opt *opts, struct option_row outer, struct arena *a,
+		    struct rows *rows)
 {
 	for (const struct opt *opt = opts; opt && opt->kind != OPT_END; opt++) {
-		if (opt->kind == OPT_INCLUDE) {
-			flatten(opt->table, offset + opt->offset, a, rows);
-		} else if (!opt->name || !find_exact(rows, opt->name)) {
-			struct option_row row = { opt, offset + opt->offset, opt->letter };
+		struct option_row row = {
+			.opt = opt,
+			.offset = outer.offset + opt->offset,
+			.only_for = opt->only_for ? opt->only_for : outer.only_for,
+		};
 
-			if (find_letter(rows, opt->letter))
-				row.letter = 0;
-			*ARENA_PUSH(a, rows) = row;
-		}
+		if (opt->kind == OPT_INCLUDE)
+			flatten(opt->table, row, a, rows);
+		else if (is_perf_only(opt))
+			add_perf_only(opt, a, rows);
+		else
+			add_row(row, a, rows);
 	}
 }
 
@@ -93,13 +128,11 @@ static bool store(struct parse *p, const struct option_row *row, const char *sho
 
 static bool refuse(struct parse *p, const struct opt *opt)
 {
-	if (opt->letter && opt->name)
+	if (opt->letter)
 		err_set(p->err, ERR_USAGE, "perf's -%c (--%s) is not supported", opt->letter,
 			opt->name);
-	else if (opt->name)
-		err_set(p->err, ERR_USAGE, "perf's --%s is not supported", opt->name);
 	else
-		err_set(p->err, ERR_USAGE, "perf's -%c is not supported", opt->letter);
+		err_set(p->err, ERR_USAGE, "perf's --%s is not supported", opt->name);
 	return opt->help ? err_remedy(p->err, "%s", opt->help) : false;
 }
 
@@ -111,6 +144,8 @@ static bool apply(struct parse *p, const struct option_row *row, const char *sho
 
 	if (opt->kind == OPT_REFUSED)
 		return refuse(p, opt);
+	if (!p->parser->first_only_for[row->only_for])
+		p->parser->first_only_for[row->only_for] = arena_strdup(p->arena, shown);
 	if (!opt->arg && attached)
 		return err_set(p->err, ERR_USAGE, "%s takes no value", shown);
 	if (opt->arg && !attached && !str_starts(opt->arg, "[=")) {
@@ -157,7 +192,8 @@ static const struct option_row *find_abbreviated(struct parse *p, const char *na
 
 		if (!full)
 			continue;
-		suggest_offer(&near, arena_printf(p->arena, "--%s", full));
+		if (!is_perf_only(p->rows.at[i].opt))
+			suggest_offer(&near, arena_printf(p->arena, "--%s", full));
 		if (str_starts(full, name)) {
 			found = &p->rows.at[i];
 			matches++;
@@ -199,7 +235,7 @@ bool opt_parse(struct opt_parser *parser, char **words, struct arena *a, struct 
 	struct parse p = { .parser = parser, .words = words, .arena = a, .err = e };
 	bool ok = true;
 
-	flatten(parser->opts, 0, a, &p.rows);
+	flatten(parser->opts, (struct option_row){ 0 }, a, &p.rows);
 	while (ok && *p.words && !parser->wants_help) {
 		const char *word = *p.words;
 		bool plain = word[0] != '-' || !word[1];
@@ -259,11 +295,11 @@ void opt_print_help(const struct opt *opts, struct out *o)
 	struct arena a = { 0 };
 	struct rows rows = { 0 };
 
-	flatten(opts, 0, &a, &rows);
+	flatten(opts, (struct option_row){ 0 }, &a, &rows);
 	for (size_t i = 0; i < rows.n; i++) {
 		const struct opt *opt = rows.at[i].opt;
 
-		if (opt->help && opt->kind != OPT_IGNORED && opt->kind != OPT_REFUSED)
+		if (opt->help && !is_perf_only(opt))
 			print_row(&rows.at[i], o);
 	}
 	arena_free(&a);
@@ -274,7 +310,7 @@ void opt_each(const struct opt *opts, void (*visit)(const struct opt *, void *),
 	struct arena a = { 0 };
 	struct rows rows = { 0 };
 
-	flatten(opts, 0, &a, &rows);
+	flatten(opts, (struct option_row){ 0 }, &a, &rows);
 	for (size_t i = 0; i < rows.n; i++) {
 		struct opt seen = *rows.at[i].opt;
 

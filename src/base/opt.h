@@ -15,8 +15,16 @@ enum opt_kind {
 	OPT_MILLIS,  /* uint64_t nanoseconds; a bare number is milliseconds */
 	OPT_CALL,    /* `call` gets the field at `offset` and the argument, or NULL */
 	OPT_INCLUDE, /* the options of `table`, for the struct at `offset` */
-	OPT_IGNORED, /* a perf flag that cannot change the result */
-	OPT_REFUSED, /* a perf flag that vartap lacks; `help` says what to do instead */
+	OPT_IGNORED, /* see OPT_IGNORE() */
+	OPT_REFUSED, /* see OPT_REFUSE() */
+};
+
+/* The kind of input that an option makes sense for. */
+enum opt_input {
+	OPT_ANY_INPUT,
+	OPT_LIVE,
+	OPT_RECORDING,
+	OPT_INPUTS,
 };
 
 typedef bool opt_call(void *field, const char *arg, struct arena *a, struct err *e);
@@ -33,7 +41,29 @@ struct opt {
 	const char *help; /* NULL keeps it out of the help */
 	opt_call *call;
 	const struct opt *table;
+	enum opt_input only_for; /* in an OPT_INCLUDE, it holds for the whole table */
 };
+
+#define OPT_TABLE(rows, at)                                          \
+	{                                                            \
+		.kind = OPT_INCLUDE, .table = (rows), .offset = (at) \
+	}
+#define OPT_LIVE_TABLE(rows, at)                                                           \
+	{                                                                                  \
+		.kind = OPT_INCLUDE, .table = (rows), .offset = (at), .only_for = OPT_LIVE \
+	}
+
+/* perf's flags that cannot change the result, and those that vartap lacks, with what to do instead
+ * or NULL. `names` is like "-B/--big-num --scale --affinity= --aio[=]", where "=" follows a flag
+ * that takes a value and "[=]" one that may. */
+#define OPT_IGNORE(names)                            \
+	{                                            \
+		.kind = OPT_IGNORED, .name = (names) \
+	}
+#define OPT_REFUSE(names, remedy)                                      \
+	{                                                              \
+		.kind = OPT_REFUSED, .name = (names), .help = (remedy) \
+	}
 
 struct opt_parser {
 	const struct opt *opts;
@@ -43,6 +73,8 @@ struct opt_parser {
 	/* Out: the words after "--", with a NULL after the last. */
 	char **rest;
 	bool wants_help;
+	/* Out: the first option given that is only for each kind of input, as it was typed. */
+	const char *first_only_for[OPT_INPUTS];
 };
 
 bool opt_parse(struct opt_parser *p, char **words, struct arena *a, struct err *e);

@@ -8,6 +8,7 @@ struct cmd_call {
 	char **rest;         /* the words after the options, with a NULL after the last */
 	struct arena *arena; /* lives until the command returns */
 	int status;          /* the exit status if `run` succeeds; starts as 0 */
+	const char *const *first_only_for; /* see struct opt_parser */
 };
 
 struct cmd {

@@ -18,10 +18,9 @@ static const struct opt evlist_opts[] = {
 	  "add the names of each event's fields" },
 	{ 'v', "verbose", NULL, OPT_FLAG, offsetof(struct evlist_args, verbose),
 	  "add each event's kind, function and values" },
-	{ 'f', "force", NULL, OPT_IGNORED },
-	{ 'F', "freq", NULL, OPT_REFUSED, 0,
-	  "'vartap script -F period' shows each sample's period" },
-	{ 'g', "group", NULL, OPT_REFUSED, 0, "perf evlist reads the same file" },
+	OPT_IGNORE("-f/--force"),
+	OPT_REFUSE("-F/--freq", "'vartap script -F period' shows each sample's period"),
+	OPT_REFUSE("-g/--group", "perf evlist reads the same file"),
 	{ 0 },
 };
 

@@ -2,12 +2,10 @@
 #include <ctype.h>
 
 #include "base/glob.h"
-#include "cmd/feed.h"
+#include "cmd/input.h"
 #include "event/spans.h"
 #include "spec/spec.h"
-#include "view/json.h"
 #include "view/latency.h"
-#include "view/text.h"
 
 #define NOT_GIVEN UINT64_MAX
 
@@ -18,7 +16,9 @@ struct endpoint {
 };
 
 struct latency_args {
-	struct feed_args feed; /* first, for options_add_spec() */
+	struct input_args input; /* first, for options_add_spec() */
+	struct summary_args rows;
+	struct view_options view;
 	struct endpoint from, to;
 	uint64_t over;
 	bool each, every_histogram;
@@ -26,10 +26,12 @@ struct latency_args {
 
 struct timer {
 	struct latency_args *args;
-	struct feed feed;
+	struct arena *arena;
+	struct input input;
+	struct intervals intervals;
 	struct timings timings;
 	struct out out;
-	struct text_style style;
+	struct view *view; /* for single calls */
 	const char *span_name;
 	bool has_printed_calls;
 };
@@ -47,7 +49,7 @@ static bool add_endpoint(struct latency_args *args, struct endpoint *end, const 
 			 struct arena *a, struct err *e)
 {
 	const struct endpoint *other = end == &args->from ? &args->to : &args->from;
-	struct run_options *run = &args->feed.select.run;
+	struct run_options *run = &args->input.run;
 
 	if (end->text)
 		return err_set(e, ERR_USAGE, "--from and --to may each be given once");
@@ -56,8 +58,8 @@ static bool add_endpoint(struct latency_args *args, struct endpoint *end, const 
 		*end = *other;
 		return true;
 	}
-	*end = (struct endpoint){ text, run->requests.n };
-	if (!options_add_spec(&args->feed.select, text, a, e))
+	*end = (struct endpoint){ .text = text, .request = run->requests.n };
+	if (!options_add_spec(&args->input, text, a, e))
 		return false;
 	if (names_an_event(text))
 		run->requests.at[end->request].kind = REQUEST_EVENT;
@@ -82,26 +84,26 @@ static const struct opt latency_opts[] = {
 	{ 0, "from", "SPEC", OPT_CALL, 0, "time from this probe or event...", set_from },
 	{ 0, "to", "SPEC", OPT_CALL, 0, "...to the thread's next hit of this one", set_to },
 	{ 0, "hist", NULL, OPT_FLAG, ARG(every_histogram), "draw a histogram for every row" },
-	{ .kind = OPT_INCLUDE, .offset = ARG(feed), .table = feed_opts },
+	{ 0, "ns", NULL, OPT_FLAG, ARG(view.nanoseconds),
+	  "print the calls' times to the nanosecond" },
+	OPT_TABLE(options_summary, ARG(rows)),
+	OPT_TABLE(options_either, ARG(input)),
 	{ 0 },
 };
 
 static void latency_init(void *args)
 {
-	struct latency_args *latency = args;
-
-	feed_init(&latency->feed);
-	latency->over = NOT_GIVEN;
+	((struct latency_args *)args)->over = NOT_GIVEN;
 }
 
 static bool check_args(const struct latency_args *args, struct err *e)
 {
-	const struct run_options *run = &args->feed.select.run;
+	const struct run_options *run = &args->input.run;
 	size_t n_others = 0;
 
 	if (!args->from.text != !args->to.text)
 		return err_set(e, ERR_USAGE, "--from and --to go together");
-	if (args->from.text && args->feed.select.stacks.mode != STACKS_NONE)
+	if (args->from.text && args->input.stacks.mode != STACKS_NONE)
 		return err_set(e, ERR_USAGE,
 			       "-g shows the stacks of calls, not of --from and --to");
 	for (size_t i = 0; i < run->requests.n; i++)
@@ -111,7 +113,7 @@ static bool check_args(const struct latency_args *args, struct err *e)
 	if (args->from.text && n_others)
 		return err_set(e, ERR_USAGE,
 			       "name functions, or give --from and --to, but not both");
-	if (!args->from.text && !n_others && !args->feed.input) {
+	if (!args->from.text && !n_others && !args->input.recording) {
 		err_set(e, ERR_USAGE, "no function to time");
 		return err_remedy(e, "name one: vartap latency FUNCTION -- COMMAND");
 	}
@@ -121,36 +123,34 @@ static bool check_args(const struct latency_args *args, struct err *e)
 static bool open_output(void *timer, struct err *e)
 {
 	struct timer *t = timer;
-	bool ok = out_open(&t->out, t->args->feed.output, e);
 
-	t->style.colour = out_has_colour(&t->out);
-	return ok;
+	return out_open(&t->out, t->args->input.output, e);
 }
 
 static void state_wishes(struct timer *t)
 {
 	struct latency_args *args = t->args;
-	struct run_options *run = &args->feed.select.run;
+	struct run_options *run = &args->input.run;
 
-	run->before_start = open_output;
-	run->before_start_context = t;
-	run->file_means_all = true;
+	args->input.file_means_all = true;
+	args->view.format = args->rows.json ? VIEW_JSON : VIEW_TEXT;
+	args->view.shows_stacks = args->input.stacks.mode != STACKS_NONE;
 	if (args->from.text)
 		return;
 	run->as_returns = true;
 	if (args->each || args->over != NOT_GIVEN)
 		run->return_values = "$params $retval";
 	if (args->over != NOT_GIVEN)
-		*ARENA_PUSH(t->feed.arena, &run->extra_values) = "$retval";
+		*ARENA_PUSH(t->arena, &run->extra_values) = "$retval";
 }
 
 static bool is_endpoint(const struct timer *t, const struct endpoint *end,
 			const struct event_desc *desc)
 {
-	const struct run *run = t->feed.source->info->run;
+	const struct request *request = &t->args->input.run.requests.at[end->request];
 
-	return run ? run_request_of(run, desc) == end->request
-		   : event_desc_matches(desc, end->text);
+	return t->args->input.recording ? event_desc_matches(desc, request->text)
+					: input_request_of(&t->input, desc) == request;
 }
 
 static unsigned role_in_span(void *timer, const struct event_desc *desc)
@@ -180,43 +180,44 @@ static const char *short_name(const char *text, struct arena *a)
 	return spec.event ? spec.event : spec.point;
 }
 
-static void add_stages(struct timer *t)
+static struct source *pair_hits(void *timer, struct source *hits)
+{
+	struct timer *t = timer;
+
+	return t->span_name ? spans_between(hits, t->span_name, role_in_span, t)
+			    : spans_of_calls(hits);
+}
+
+/* A run pairs the calls of its own specs by their frames, so those need no stage. */
+static void choose_pairing(struct timer *t)
 {
 	const struct latency_args *args = t->args;
-	struct feed *f = &t->feed;
 
-	if (args->from.text) {
+	if (args->from.text)
 		t->span_name =
-			arena_printf(f->arena, "%s -> %s", short_name(args->from.text, f->arena),
-				     short_name(args->to.text, f->arena));
-		feed_choose(f);
-		f->source = spans_between(f->source, t->span_name, role_in_span, t);
-		return;
-	}
-	if (args->feed.input || has_lasting_events(&args->feed.select.run))
-		f->source = spans_of_calls(f->source);
-	/* After pairing, since a call whose entry was filtered out would mislead the others. */
-	feed_choose(f);
+			arena_printf(t->arena, "%s -> %s", short_name(args->from.text, t->arena),
+				     short_name(args->to.text, t->arena));
+	if (args->from.text || args->input.recording || has_lasting_events(&args->input.run))
+		t->input.pair = pair_hits;
+	/* The ends of a span have a filter each, while a call's filter sees both ends' values. */
+	t->input.filters_before_pairing = args->from.text;
 }
 
 /* A function that was named has a row without calls too; one of a glob's many has not. */
 static bool was_named_alone(const struct timer *t, const struct event_desc *desc)
 {
-	const struct run_options *options = &t->args->feed.select.run;
-	const struct run *run = t->feed.source->info->run;
-	size_t request = run ? run_request_of(run, desc) : SIZE_MAX;
+	const struct request *request = input_request_of(&t->input, desc);
 
-	return request >= options->requests.n ||
-	       !glob_has_wildcard(short_name(options->requests.at[request].text, t->feed.arena));
+	return !request || !glob_has_wildcard(short_name(request->text, t->arena));
 }
 
 static bool declare_functions(struct timer *t, struct err *e)
 {
-	const struct source_info *info = t->feed.source->info;
+	const struct source_info *info = t->input.source->info;
 
 	t->timings.counter_names = info->counter_names;
 	if (t->span_name) {
-		struct event_desc *span = ARENA_NEW(t->feed.arena, struct event_desc);
+		struct event_desc *span = ARENA_NEW(t->arena, struct event_desc);
 
 		*span = (struct event_desc){ .group = "",
 					     .name = t->span_name,
@@ -225,7 +226,7 @@ static bool declare_functions(struct timer *t, struct err *e)
 		return true;
 	}
 	for (size_t i = 0; i < info->n_descs; i++)
-		if (info->descs[i]->is_return && feed_wants(&t->feed, info->descs[i]))
+		if (info->descs[i]->is_return && input_wants(&t->input, info->descs[i]))
 			latency_declare(&t->timings, info->descs[i],
 					was_named_alone(t, info->descs[i]));
 	if (t->timings.functions.n)
@@ -245,21 +246,18 @@ static void take_event(struct timer *t, const struct event *event)
 	if (event->kind != EVENT_HIT || !event->has_duration ||
 	    (args->over == NOT_GIVEN ? !args->each : event->duration <= args->over))
 		return;
-
-	struct event call = *event;
-	stack_stage_fill(&call);
-	if (args->feed.json)
-		json_event(&t->out, &call);
-	else
-		text_event(&t->out, &t->style, &call);
+	view_event(t->view, event);
 	t->has_printed_calls = true;
 }
 
 static void print_summary(struct timer *t)
 {
-	const struct feed_args *args = &t->args->feed;
-	struct timings_style style = { args->json, t->args->every_histogram, args->interval,
-				       t->feed.to, t->feed.lost };
+	const struct summary_args *args = &t->args->rows;
+	struct timings_style style = { .json = args->json,
+				       .every_histogram = t->args->every_histogram,
+				       .is_interval = args->interval,
+				       .interval_end = t->intervals.to,
+				       .lost = t->intervals.lost };
 
 	if (t->has_printed_calls && !args->json)
 		out_char(&t->out, '\n');
@@ -270,39 +268,50 @@ static void print_summary(struct timer *t)
 static bool time_calls(struct timer *t, struct err *e)
 {
 	struct event event;
-	enum feed_step step;
+	enum intervals_step step;
 
+	t->view = view_open(&t->args->view, t->input.source->info, &t->out, t->arena, e);
+	if (!t->view)
+		return false;
+	input_set_up_groups(&t->args->rows, &t->timings.groups);
+	input_intervals(&t->input, &t->args->rows, &t->intervals);
 	do {
-		step = feed_next(&t->feed, &event, e);
-		if (step == FEED_EVENT)
+		step = intervals_next(&t->intervals, &event, e);
+		if (step == INTERVALS_EVENT)
 			take_event(t, &event);
-		if (step >= FEED_INTERVAL)
+		if (intervals_ends_one(step))
 			print_summary(t);
-		if (step != FEED_EVENT)
+		if (step != INTERVALS_EVENT)
 			out_flush(&t->out);
-	} while (step < FEED_END && !t->out.error);
-	return step != FEED_FAILED;
+	} while (!intervals_ends_stream(step) && !t->out.error);
+	view_close(t->view);
+	return step != INTERVALS_FAILED;
 }
 
 static bool run_timer(struct timer *t, struct cmd_call *call, struct err *e)
 {
 	state_wishes(t);
-	t->args->feed.select.stacks.is_lazy = true;
-	if (!feed_open(&t->feed, call->rest, e))
+	choose_pairing(t);
+	if (!input_open_summary(&t->input, &t->args->rows, call, e))
 		return false;
-	add_stages(t);
 
-	bool has_run = feed_start(&t->feed, e) && declare_functions(t, e) &&
-		       feed_groups(&t->feed, &t->timings.groups, e);
+	bool has_run = declare_functions(t, e) && input_start(&t->input, e);
 	bool ok = has_run && time_calls(t, e);
-	call->status = feed_close(&t->feed, has_run);
+	call->status = input_close(&t->input, has_run);
 	return ok;
 }
 
 static bool latency_run(struct cmd_call *call, struct err *e)
 {
 	struct latency_args *args = call->args;
-	struct timer t = { .args = args, .feed = { &args->feed, call->arena, .as_calls = true } };
+	struct timer t = {
+		.args = args,
+		.arena = call->arena,
+		.input = { .args = &args->input,
+			   .as_calls = true,
+			   .open_output = open_output,
+			   .context = &t },
+	};
 	struct err write_error;
 
 	if (!check_args(args, e))

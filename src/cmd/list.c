@@ -141,12 +141,9 @@ static const struct opt list_opts[] = {
 	{ 'd', "desc", NULL, OPT_FLAG, ARG(details),
 	  "show each site with its arguments (the default; --no-desc does not)" },
 	{ 'o', "output", "FILE", OPT_TEXT, ARG(output), "write the list to FILE" },
-	{ 'v', "long-desc", NULL, OPT_IGNORED },
-	{ 0, "details", NULL, OPT_IGNORED },
-	{ 0, "deprecated", NULL, OPT_IGNORED },
-	{ 0, "debug", NULL, OPT_IGNORED },
-	{ 0, "cputype", NULL, OPT_REFUSED },
-	{ .kind = OPT_INCLUDE, .table = cmd_notice_opts },
+	OPT_IGNORE("-v/--long-desc --details --deprecated --debug"),
+	OPT_REFUSE("--cputype", NULL),
+	OPT_TABLE(cmd_notice_opts, 0),
 	{ 0 },
 };
 

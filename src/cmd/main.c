@@ -18,6 +18,8 @@ static bool run_command(char **words, struct out *o, struct cmd_call *call, stru
 	struct opt_parser parser = { .opts = cmd->opts, .args = call->args, .word = cmd->word };
 	bool ok = opt_parse(&parser, words + 1, call->arena, e);
 	call->rest = parser.rest;
+	call->first_only_for =
+		arena_copy(call->arena, parser.first_only_for, sizeof(parser.first_only_for));
 	if (ok && parser.wants_help)
 		cmd_print_help(cmd, o);
 	else if (ok)

@@ -1,35 +1,36 @@
 #include "cmd/options.h"
 
 #include <errno.h>
-#include <inttypes.h>
+#include <stdlib.h>
 #include <strings.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/notice.h"
 #include "base/number.h"
-
-/* The options that say whom to watch and which events, shared by every live command. */
 
 #define MAX_ID (1 << 22)
 #define MAX_CPUS 8192
 #define MAX_COUNTERS 8
 #define MAX_SPECS_FILE (1 << 20)
+#define MAX_COPY 65528
 
-static void add_request(struct select_args *args, enum request_kind kind, enum request_role role,
+/* Which events. */
+
+static void add_request(struct input_args *args, enum request_kind kind, enum request_role role,
 			const char *text, struct arena *a)
 {
-	*ARENA_PUSH(a, &args->run.requests) = (struct request){ kind, role, text, args->file };
+	*ARENA_PUSH(a, &args->run.requests) =
+		(struct request){ .kind = kind, .role = role, .text = text, .file = args->file };
 }
 
 static bool add_one(void *args, enum request_kind kind, enum request_role role, const char *text,
 		    struct arena *a)
 {
-	struct select_args *select = args;
+	struct input_args *input = args;
 
-	select->first_unfiltered = select->run.requests.n;
-	add_request(select, kind, role, text, a);
+	input->first_unfiltered = input->run.requests.n;
+	add_request(input, kind, role, text, a);
 	return true;
 }
 
@@ -57,7 +58,7 @@ static bool add_plan(void *args, const char *path, struct arena *a, struct err *
 	return add_one(args, REQUEST_PLAN, REQUEST_SHOWN, path, a);
 }
 
-static void add_all(struct select_args *args, enum request_kind kind, struct strings texts,
+static void add_all(struct input_args *args, enum request_kind kind, struct strings texts,
 		    struct arena *a)
 {
 	args->first_unfiltered = args->run.requests.n;
@@ -137,22 +138,24 @@ static bool add_specs_file(void *args, const char *path, struct arena *a, struct
 	return true;
 }
 
+void options_add_condition(const char **filter, const char *condition, struct arena *a)
+{
+	*filter = *filter ? arena_printf(a, "(%s) && (%s)", *filter, condition) : condition;
+}
+
 static bool add_filter(void *args, const char *condition, struct arena *a, struct err *e)
 {
-	struct select_args *select = args;
+	struct input_args *input = args;
 
-	if (!select->run.requests.n) {
-		err_set(e, ERR_USAGE,
-			"--filter applies to the events before it, and there are none");
-		return err_remedy(e, "write -e EVENT --filter '%s'", condition);
-	}
-	for (size_t i = select->first_unfiltered; i < select->run.requests.n; i++) {
-		const char **filter = &select->run.requests.at[i].filter;
-
-		*filter = *filter ? arena_printf(a, "(%s) && (%s)", *filter, condition) : condition;
-	}
+	(void)e;
+	if (!input->run.requests.n)
+		options_add_condition(&input->leading_filter, condition, a);
+	for (size_t i = input->first_unfiltered; i < input->run.requests.n; i++)
+		options_add_condition(&input->run.requests.at[i].filter, condition, a);
 	return true;
 }
+
+/* Whom to watch, and how. */
 
 static bool add_ids(void *ids, const char *list, struct arena *a, struct err *e)
 {
@@ -243,14 +246,14 @@ static bool set_max_rate(void *field, const char *rate, struct arena *a, struct 
 
 static bool set_return_mode(void *field, const char *mode, struct arena *a, struct err *e)
 {
-	static const char *const names[] = {
-		[RETURN_AUTO] = "auto", [RETURN_KERNEL] = "kernel", [RETURN_EXITS] = "exits"
-	};
+	static const char *const names[] = { [PLAN_RETURNS_AUTO] = "auto",
+					     [PLAN_RETURNS_KERNEL] = "kernel",
+					     [PLAN_RETURNS_EXITS] = "exits" };
 
 	(void)a;
 	for (size_t i = 0; i < COUNT(names); i++) {
 		if (str_equal(mode, names[i])) {
-			*(enum return_mode *)field = (enum return_mode)i;
+			*(enum plan_returns *)field = (enum plan_returns)i;
 			return true;
 		}
 	}
@@ -274,177 +277,6 @@ static bool add_counters(void *field, const char *list, struct arena *a, struct 
 	return names->n <= MAX_COUNTERS ||
 	       err_set(e, ERR_USAGE, "--counters takes up to %d counters", MAX_COUNTERS);
 }
-
-#define AT(member) offsetof(struct select_args, member)
-
-const struct opt select_opts[] = {
-	{ 'x', "exec", "FILE", OPT_TEXT, AT(file),
-	  "the binary for the specs after it: a path, or a short name such as libc" },
-	{ 'e', "event", "EVENT,...", OPT_CALL, 0,
-	  "lasting probes, markers or tracepoints; globs work", add_events },
-	{ 0, "probe", "SPEC", OPT_CALL, 0, "a probe for this run only", options_add_spec },
-	{ 0, "specs", "FILE", OPT_CALL, 0, "specs from a file, one a line", add_specs_file },
-	{ 0, "plan", "PLAN", OPT_CALL, 0, "probes that 'probe --export' compiled", add_plan },
-	{ 0, "filter", "CONDITION", OPT_CALL, 0, "keep only such hits of the events before it",
-	  add_filter },
-	{ 0, "context", "SPEC", OPT_CALL, 0,
-	  "attach this probe's latest values to its thread's other events", add_context },
-	{ 0, "context-end", "SPEC", OPT_CALL, 0, "where a thread's context ends", add_context_end },
-
-	{ 'p', "pid", "PID,...", OPT_CALL, AT(run.target.pids),
-	  "watch these processes, with their threads and descendants", add_ids },
-	{ 't', "tid", "TID,...", OPT_CALL, AT(run.target.tids), "watch these threads", add_ids },
-	{ 'a', "all-cpus", NULL, OPT_FLAG, AT(run.target.all), "watch every process" },
-	{ 'C', "cpu", "CPUS", OPT_CALL, AT(run.target.cpus), "watch only these CPUs: 0,2-3",
-	  add_cpus },
-	{ 'u', "uid", "USER", OPT_TEXT, AT(run.target.user), "watch this user's processes" },
-	{ 'G', "cgroup", "NAME", OPT_TEXT, AT(run.target.cgroup),
-	  "watch the processes of this cgroup" },
-	{ 'i', "no-inherit", NULL, OPT_FLAG, AT(run.target.no_inherit),
-	  "leave child processes out" },
-	{ 0, "target-ns", "PID", OPT_NUMBER, AT(run.target_ns),
-	  "look for files in this process's mount namespace" },
-
-	{ 0, "duration", "TIME", OPT_SECONDS, AT(run.tap.duration_ns),
-	  "end after this long: 10s, 500ms" },
-	{ 0, "max-hits", "N", OPT_NUMBER, AT(run.max_hits), "end after this many hits" },
-	{ 0, "max-rate", "N", OPT_CALL, AT(run),
-	  "remove a probe that stays above N hits a second; 0 lifts the overhead guard",
-	  set_max_rate },
-	{ 'D', "delay", "MS", OPT_MILLIS, AT(run.tap.delay_ns), "wait this long before watching" },
-	{ .kind = OPT_INCLUDE, .offset = AT(switches), .table = switches_opts },
-	{ .kind = OPT_INCLUDE, .offset = AT(stacks), .table = stacks_opts },
-	{ 0, "counters", "NAME,...", OPT_CALL, AT(run.tap.counters),
-	  "read these with each hit; a return shows their change in the call", add_counters },
-
-	{ 0, "symfs", "DIR", OPT_TEXT, AT(run.debug.symfs), "look for debug files under DIR" },
-	{ 0, "debug-file", "FILE", OPT_TEXT, AT(run.debug.debug_file),
-	  "take debug info from FILE" },
-	{ 0, "types", "FILE", OPT_TEXT, AT(run.types_file),
-	  "take the types for casts from any ELF file with debug info" },
-	{ 0, "strsize", "BYTES", OPT_SIZE, AT(run.string_size),
-	  "cut strings and arrays here (256)" },
-	{ 0, "max-probes", "N", OPT_NUMBER, AT(run.max_sites),
-	  "the most sites that one spec may have (20000)" },
-	{ 0, "no-inlines", NULL, OPT_FLAG, AT(run.no_inlines), "leave inlined copies out" },
-	{ 0, "no-demangle", NULL, OPT_FLAG, AT(run.no_demangle), "use linker names" },
-	{ 0, "return-mode", "MODE", OPT_CALL, AT(run.return_mode),
-	  "see returns by the kernel's return probe or at the function's exits: auto, kernel, "
-	  "exits",
-	  set_return_mode },
-	{ 0, "exact-site", NULL, OPT_FLAG, AT(run.exact_site),
-	  "never move a probe to a cheaper instruction" },
-	{ 'm', "mmap-pages", "PAGES", OPT_CALL, AT(run.tap.ring_bytes),
-	  "each CPU's ring, in pages or as a size such as 16M", set_ring_size },
-	{ 'k', "clockid", "CLOCK", OPT_CALL, AT(run.tap),
-	  "monotonic (the default) or monotonic_raw", set_clock },
-	{ .kind = OPT_INCLUDE, .table = cmd_notice_opts },
-	{ 0 },
-};
-
-/* With one -x, users mean it for every spec, wherever it stands on the line. */
-static void settle_files(struct select_args *args)
-{
-	struct run_options *run = &args->run;
-
-	for (size_t i = 0; i < run->requests.n; i++)
-		if (run->requests.at[i].file)
-			return;
-	for (size_t i = 0; i < run->requests.n; i++)
-		run->requests.at[i].file = args->file;
-}
-
-static bool settle_target(struct select_args *args, char **command, struct err *e)
-{
-	struct target *target = &args->run.target;
-	bool has_ids = target->pids.n || target->tids.n || target->user;
-	bool names_events = false;
-
-	target->command = command && *command ? command : NULL;
-	target->all |= (target->cpus.n || target->cgroup) && !has_ids;
-	if (target->all && has_ids) {
-		notice("-p, -t and -u override -a");
-		target->all = false;
-	}
-	for (size_t i = 0; i < args->run.requests.n; i++)
-		names_events |= args->run.requests.at[i].kind != REQUEST_SPEC;
-	if (target->all || has_ids || target->command)
-		return true;
-
-	/* perf, too, watches every process when it is given no target. */
-	target->all = names_events || (args->file && args->run.file_means_all);
-	if (target->all)
-		return true;
-	err_set(e, ERR_USAGE, "there is nobody to watch");
-	return err_remedy(
-		e, "add -p PID, or -- COMMAND, or -x FILE -a for every process that runs FILE");
-}
-
-/* Whoever waits for this line can count on the probes, and on the target's files being held. */
-static struct source *announce(const struct select_args *args, struct source *source)
-{
-	size_t n = source->info->n_descs;
-
-	if (!args->run.target.command && n)
-		notice("tracing %s%s; Ctrl-C ends it", source->info->descs[0]->name,
-		       n > 1 ? " and more" : "");
-	return source;
-}
-
-static void options_stacks_prepare(const struct stacks_args *args, struct run_options *run);
-
-struct source *options_open(struct select_args *args, char **command, struct err *e)
-{
-	bool shows_anything = false;
-
-	for (size_t i = 0; i < args->run.requests.n; i++)
-		shows_anything |= args->run.requests.at[i].role == REQUEST_SHOWN;
-	if (!shows_anything) {
-		err_set(e, ERR_USAGE, "no probe or event was named");
-		return NULL;
-	}
-	settle_files(args);
-	if (!settle_target(args, command, e))
-		return NULL;
-	args->stacks.no_demangle = args->run.no_demangle;
-	options_stacks_prepare(&args->stacks, &args->run);
-	args->run.tap.counts_only &= !args->switches.on && !args->switches.off;
-
-	struct source *source = run_open(&args->run, e);
-	if (!source)
-		return NULL;
-	if (switches_wrap(&source, &args->switches, e) &&
-	    (!args->check || args->check(args->check_context, source, e)) &&
-	    run_start(source->info->run, e))
-		return announce(args, options_stacks_wrap(source, &args->stacks, &args->run.debug));
-	source->close(source);
-	return NULL;
-}
-
-int options_finish(struct source *source)
-{
-	struct source_info info = *source->info;
-	bool was_counting = info.run && run_counts_only(info.run);
-
-	source->close(source);
-	if (info.run && !was_counting)
-		notice("%s%" PRIu64 " %s, %" PRIu64 " lost",
-		       info.has_unread_hits ? "more than " : "", info.hits,
-		       info.hits == 1 ? "hit" : "hits", info.lost);
-	if (info.run && info.lost)
-		notice_warning("%" PRIu64 " events were lost, as they came faster than they were "
-			       "read; a larger -m or a narrower condition helps",
-			       info.lost);
-	return info.exit_status;
-}
-
-/* The options that ask for call stacks. */
-
-#define DEFAULT_MAX_STACK 127
-#define DEFAULT_COPY 8192
-#define MAX_COPY 65528
-/* Enough for the return address of a function that has no frame, or is still setting it up. */
-#define FRAME_POINTER_COPY 256
 
 static bool want_stacks(void *field, const char *arg, struct arena *a, struct err *e)
 {
@@ -480,48 +312,327 @@ static bool parse_call_graph(void *field, const char *arg, struct arena *a, stru
 	return true;
 }
 
-const struct opt stacks_opts[] = {
-	{ 'g', NULL, NULL, OPT_CALL, 0, "take each hit's call stack; needs no frame pointers",
-	  want_stacks },
-	{ 0, "call-graph", "fp|dwarf[,SIZE]", OPT_CALL, 0,
-	  "follow frame pointers, or unwind a copy of SIZE bytes (8192)", parse_call_graph },
-	{ 0, "max-stack", "N", OPT_NUMBER, offsetof(struct stacks_args, max_stack),
+/* Which hits of a recording. */
+
+static bool add_ranges(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	for (char *rest = arena_strdup(a, arg); rest;) {
+		char *last = strsep(&rest, ","), *first = strsep(&last, "-");
+		struct select_range *range = ARENA_PUSH(a, (struct select_ranges *)field);
+
+		if (!number_parse(first, &range->first) ||
+		    !number_parse(last ? last : first, &range->last) || range->last < range->first)
+			return err_set(e, ERR_USAGE, "'%s' is not a list such as 3,5-7", arg);
+	}
+	return true;
+}
+
+static bool parse_time(const char *text, uint64_t *ns)
+{
+	return !text || !*text || number_parse_duration(text, NS_PER_SECOND, ns);
+}
+
+static bool add_spans(struct select_ranges *ranges, char *rest, struct arena *a)
+{
+	while (rest) {
+		char *last = strsep(&rest, " "), *first = strsep(&last, ",");
+		struct select_range range = { .last = UINT64_MAX };
+
+		if (!parse_time(first, &range.first) || !parse_time(last, &range.last) ||
+		    range.last < range.first)
+			return false;
+		if (*first || last)
+			*ARENA_PUSH(a, ranges) = range;
+	}
+	return true;
+}
+
+static bool parse_percent(const char *text, double *percent)
+{
+	char *end;
+
+	*percent = strtod(text, &end);
+	return end != text && str_equal(end, "%");
+}
+
+/* "0%-10%", or "10%/2" for the second tenth. */
+static bool parse_share(char *text, struct time_share *share)
+{
+	bool is_span = strchr(text, '-');
+	char *second = text, *first = strsep(&second, is_span ? "-" : "/");
+	double from = 0, to = 0;
+	uint64_t slice = 1;
+
+	if (is_span) {
+		if (!parse_percent(first, &from) || !parse_percent(second, &to))
+			return false;
+	} else {
+		if (!parse_percent(first, &to) || (second && !number_parse(second, &slice)))
+			return false;
+		from = to * ((double)slice - 1);
+		to *= (double)slice;
+	}
+	*share = (struct time_share){ .from = from / 100, .to = to / 100 };
+	return from >= 0 && from < to && to <= 100;
+}
+
+static bool add_shares(struct input_args *args, char *rest, struct arena *a)
+{
+	while (rest)
+		if (!parse_share(strsep(&rest, ","), ARENA_PUSH(a, &args->time_shares)))
+			return false;
+	return true;
+}
+
+static bool add_times(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	struct input_args *args = field;
+	char *copy = arena_strdup(a, arg);
+
+	if (strchr(arg, '%') ? add_shares(args, copy, a) : add_spans(&args->scope.times, copy, a))
+		return true;
+	err_set(e, ERR_USAGE, "--time takes START,STOP in seconds, or a share, not '%s'", arg);
+	return err_remedy(e, "use the times that script prints, of which either may be left out; "
+			     "or 0%%-10%%, or 10%%/2 for the second tenth");
+}
+
+/* A thread's name may hold brackets and quotes. */
+static bool add_comms(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	(void)e;
+	for (char *rest = arena_strdup(a, arg); rest;)
+		*ARENA_PUSH(a, (struct strings *)field) = strsep(&rest, ",");
+	return true;
+}
+
+/* What becomes of the hits. */
+
+bool options_add_names(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	(void)e;
+	opt_split_list(arg, a, field);
+	return true;
+}
+
+bool options_add_keys(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	struct strings given = { 0 }, *keys = field;
+
+	opt_split_list(arg, a, &given);
+	for (size_t i = 0; i < given.n; i++) {
+		const char *key = given.at[i] + strspn(given.at[i], " ");
+
+		if (!*key)
+			return err_set(e, ERR_USAGE, "'%s' holds an empty key", arg);
+		for (size_t k = 0; k < keys->n; k++)
+			if (str_equal(keys->at[k], key))
+				return err_set(e, ERR_USAGE, "the key '%s' is given twice", key);
+		*ARENA_PUSH(a, keys) = key;
+	}
+	return true;
+}
+
+static bool set_rows(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	uint64_t *rows = field;
+
+	(void)a;
+	return (number_parse(arg, rows) && *rows) ||
+	       err_set(e, ERR_USAGE, "the number of rows must be 1 or more, not '%s'", arg);
+}
+
+static bool clear_flag(void *field, const char *arg, struct arena *a, struct err *e)
+{
+	(void)arg, (void)a, (void)e;
+	*(bool *)field = false;
+	return true;
+}
+
+bool options_settle_view(struct view_args *view, enum view_format usual, struct err *e)
+{
+	struct view_options *options = &view->options;
+
+	if (view->json + view->csv + view->chrome > 1)
+		return err_set(e, ERR_USAGE, "choose one of --json, --csv and --chrome");
+	if (options->relative_time && options->delta_time)
+		return err_set(e, ERR_USAGE, "choose one of --reltime and --deltatime");
+	if (view->chrome && (options->relative_time || options->delta_time))
+		return err_set(e, ERR_USAGE,
+			       "--chrome needs the recorded times, not --reltime or --deltatime");
+	options->format = view->json     ? VIEW_JSON
+			  : view->csv    ? VIEW_CSV
+			  : view->chrome ? VIEW_CHROME
+					 : usual;
+	return true;
+}
+
+/* The tables. */
+
+#define RUN(member) offsetof(struct run_options, member)
+
+static const struct opt debug_opts[] = {
+	{ 0, "symfs", "DIR", OPT_TEXT, RUN(debug.symfs),
+	  "look for debug files and recorded binaries under DIR too" },
+	{ 0, "debug-file", "FILE", OPT_TEXT, RUN(debug.debug_file), "take debug info from FILE" },
+	{ 0, "no-demangle", NULL, OPT_FLAG, RUN(plan.sites.no_demangle), "use linker names" },
+	{ 0, "demangle", NULL, OPT_CALL, RUN(plan.sites.no_demangle), NULL, clear_flag },
+	{ 0 },
+};
+
+static const struct opt compile_opts[] = {
+	{ 0, "target-ns", "PID", OPT_NUMBER, RUN(target_ns),
+	  "look for files in this process's mount namespace" },
+	{ 0, "types", "FILE", OPT_TEXT, RUN(types_file),
+	  "take the types for casts from any ELF file with debug info" },
+	{ 0, "strsize", "BYTES", OPT_SIZE, RUN(plan.string_size),
+	  "cut strings and arrays here (256)" },
+	{ 0, "max-probes", "N", OPT_NUMBER, RUN(plan.max_sites),
+	  "the most sites that one spec may have (20000)" },
+	{ 0, "no-inlines", NULL, OPT_FLAG, RUN(plan.sites.no_inlines), "leave inlined copies out" },
+	{ 0, "return-mode", "MODE", OPT_CALL, RUN(plan.returns),
+	  "see returns by the kernel's return probe or at the function's exits: auto, kernel, "
+	  "exits",
+	  set_return_mode },
+	{ 0 },
+};
+
+const struct opt options_plan[] = {
+	OPT_TABLE(debug_opts, 0),
+	OPT_LIVE_TABLE(compile_opts, 0),
+	{ 0 },
+};
+
+#define AT(member) offsetof(struct input_args, member)
+
+static const struct opt probe_opts[] = {
+	{ 'x', "exec", "FILE", OPT_TEXT, AT(file),
+	  "the binary for the specs after it: a path, or a short name such as libc" },
+	{ 0, "probe", "SPEC", OPT_CALL, 0, "a probe for this run only", options_add_spec },
+	{ 0, "specs", "FILE", OPT_CALL, 0, "specs from a file, one a line", add_specs_file },
+	{ 0, "plan", "PLAN", OPT_CALL, 0, "probes that 'probe --export' compiled", add_plan },
+	{ 0, "context", "SPEC", OPT_CALL, 0,
+	  "attach this probe's latest values to its thread's other events", add_context },
+	{ 0, "context-end", "SPEC", OPT_CALL, 0, "where a thread's context ends", add_context_end },
+	{ 0 },
+};
+
+static const struct opt event_opts[] = {
+	{ 'e', "event", "EVENT,...", OPT_CALL, 0,
+	  "lasting probes, markers, tracepoints, or a recording's events; globs work", add_events },
+	{ 0, "filter", "CONDITION", OPT_CALL, 0, "keep only such hits of the events before it",
+	  add_filter },
+	{ 0, "max-hits", "N", OPT_NUMBER, AT(run.max_hits), "end after this many hits" },
+	{ 0, "switch-on", "EVENT", OPT_TEXT, AT(switches.on), "drop hits until EVENT happens" },
+	{ 0, "switch-off", "EVENT", OPT_TEXT, AT(switches.off),
+	  "drop hits after EVENT, until the next --switch-on" },
+	{ 0, "show-on-off-events", NULL, OPT_FLAG, AT(switches.shows_switches),
+	  "keep the hits that flip the switch too" },
+	{ 0, "max-stack", "N", OPT_NUMBER, AT(stacks.max_stack),
 	  "keep at most N frames of a stack (127)" },
 	{ 0 },
 };
 
-/* Makes the samples of a live run carry what the unwinder needs. */
-static void options_stacks_prepare(const struct stacks_args *args, struct run_options *run)
-{
-	if (args->mode == STACKS_NONE)
-		return;
-	run->tap.callchain = true;
-	for (unsigned reg = 0; reg < ARCH_MAX_REGS; reg++) {
-		int bit = arch_host()->reg_perf_index(reg);
+static const struct opt run_opts[] = {
+	{ 'a', "all-cpus", NULL, OPT_FLAG, AT(run.target.all), "watch every process" },
+	{ 'u', "uid", "USER", OPT_TEXT, AT(run.target.user), "watch this user's processes" },
+	{ 'G', "cgroup", "NAME", OPT_TEXT, AT(run.target.cgroup),
+	  "watch the processes of this cgroup" },
+	{ 'i', "no-inherit", NULL, OPT_FLAG, AT(run.target.no_inherit),
+	  "leave child processes out" },
+	{ 0, "duration", "TIME", OPT_SECONDS, AT(run.tap.duration_ns),
+	  "end after this long: 10s, 500ms" },
+	{ 0, "max-rate", "N", OPT_CALL, AT(run),
+	  "remove a probe that stays above N hits a second; 0 lifts the overhead guard",
+	  set_max_rate },
+	{ 'D', "delay", "MS", OPT_MILLIS, AT(run.tap.delay_ns), "wait this long before watching" },
+	{ 0, "counters", "NAME,...", OPT_CALL, AT(run.tap.counters),
+	  "read these with each hit; a return shows their change in the call", add_counters },
+	{ 0, "exact-site", NULL, OPT_FLAG, AT(run.exact_site),
+	  "never move a probe to a cheaper instruction" },
+	{ 'm', "mmap-pages", "PAGES", OPT_CALL, AT(run.tap.ring_bytes),
+	  "each CPU's ring, in pages or as a size such as 16M", set_ring_size },
+	{ 'k', "clockid", "CLOCK", OPT_CALL, AT(run.tap),
+	  "monotonic (the default) or monotonic_raw", set_clock },
+	{ 0 },
+};
 
-		if (bit >= 0)
-			run->tap.regs_mask |= UINT64_C(1) << bit;
-	}
-	if (args->mode == STACKS_FRAME_POINTERS)
-		run->tap.stack_bytes = FRAME_POINTER_COPY;
-	else
-		run->tap.stack_bytes = args->copy_bytes ? (uint32_t)args->copy_bytes : DEFAULT_COPY;
-}
+const struct opt options_live[] = {
+	OPT_LIVE_TABLE(probe_opts, 0),
+	OPT_TABLE(event_opts, 0),
+	{ 'p', "pid", "PID,...", OPT_CALL, AT(run.target.pids),
+	  "watch these processes, with their threads and descendants", add_ids },
+	{ 't', "tid", "TID,...", OPT_CALL, AT(run.target.tids), "watch these threads", add_ids },
+	{ 'C', "cpu", "CPUS", OPT_CALL, AT(run.target.cpus), "watch only these CPUs: 0,2-3",
+	  add_cpus },
+	OPT_LIVE_TABLE(run_opts, 0),
+	{ 'g', NULL, NULL, OPT_CALL, AT(stacks),
+	  "take each hit's call stack; needs no frame pointers", want_stacks },
+	{ 0, "call-graph", "fp|dwarf[,SIZE]", OPT_CALL, AT(stacks),
+	  "follow frame pointers, or unwind a copy of SIZE bytes (8192)", parse_call_graph,
+	  .only_for = OPT_LIVE },
+	OPT_TABLE(options_plan, AT(run)),
+	OPT_TABLE(cmd_notice_opts, 0),
+	{ 0 },
+};
 
-struct source *options_stacks_wrap(struct source *source, const struct stacks_args *args,
-				   const struct debug_search *search)
-{
-	struct callers_options options = {
-		.max_frames = args->max_stack ? args->max_stack : DEFAULT_MAX_STACK,
-		.by_frame_pointers = args->mode == STACKS_FRAME_POINTERS,
-		.is_lazy = args->is_lazy,
-		.names_every_hit = args->names_every_hit,
-		.no_lines = args->no_lines,
-		.no_inlines = args->no_inlines,
-		.no_demangle = args->no_demangle,
-	};
+static const struct opt scope_opts[] = {
+	{ 0, "time", "START,STOP", OPT_CALL, 0,
+	  "only a recording's hits in this span, in seconds; or in a share, as 10%/2 or 0%-10%",
+	  add_times, .only_for = OPT_RECORDING },
+	{ 'c', "comms", "LIST", OPT_CALL, AT(scope.comms),
+	  "only a recording's threads with these names", add_comms, .only_for = OPT_RECORDING },
+	{ 0 },
+};
 
-	if (source->info->run && args->mode == STACKS_NONE)
-		return source;
-	return stack_stage_wrap(source, &options, search);
-}
+const struct opt options_recording[] = {
+	{ 'i', "input", "FILE", OPT_TEXT, AT(recording),
+	  "read FILE, not perf.data; - is standard input" },
+	{ 'e', "event", "EVENT,...", OPT_CALL, 0, "only these events; globs work", add_events },
+	OPT_TABLE(event_opts, 0),
+	OPT_TABLE(scope_opts, 0),
+	{ 0, "pid", "LIST", OPT_CALL, AT(scope.pids), "only these processes", add_ranges },
+	{ 0, "tid", "LIST", OPT_CALL, AT(scope.tids), "only these threads", add_ranges },
+	{ 'C', "cpu", "LIST", OPT_CALL, AT(scope.cpus), "only these CPUs", add_ranges },
+	OPT_TABLE(debug_opts, AT(run)),
+	OPT_TABLE(cmd_notice_opts, 0),
+	{ 0 },
+};
+
+const struct opt options_either[] = {
+	{ 'i', "input", "FILE", OPT_TEXT, AT(recording), "read a recording; - is standard input" },
+	{ 'o', "output", "FILE", OPT_TEXT, AT(output), "write the results to FILE" },
+	OPT_TABLE(scope_opts, 0),
+	OPT_TABLE(options_live, 0),
+	{ 0 },
+};
+
+#define SUMMARY(member) offsetof(struct summary_args, member)
+
+const struct opt options_summary[] = {
+	{ 0, "by", "KEY[,KEY]", OPT_CALL, SUMMARY(by.names),
+	  "a row for each value of a variable, a context value, comm, pid, tid, cpu or func",
+	  options_add_keys },
+	{ 0, "max-groups", "N", OPT_CALL, SUMMARY(max_groups),
+	  "after N rows (10000), new values go to one row, (other)", set_rows },
+	{ 'I', "interval-print", "MS", OPT_MILLIS, SUMMARY(interval),
+	  "print and start afresh this often" },
+	{ 0, "interval", "MS", OPT_MILLIS, SUMMARY(interval) },
+	{ 0, "interval-count", "N", OPT_NUMBER, SUMMARY(interval_count), "stop after N intervals" },
+	{ 0, "json", NULL, OPT_FLAG, SUMMARY(json), "print one JSON object a line" },
+	{ 0 },
+};
+
+#define VIEW(member) offsetof(struct view_args, member)
+
+const struct opt options_view[] = {
+	{ 0, "json", NULL, OPT_FLAG, VIEW(json), "print a JSON object for each hit" },
+	{ 0, "csv", NULL, OPT_FLAG, VIEW(csv), "print a table with a column for each value" },
+	{ 0, "chrome", NULL, OPT_FLAG, VIEW(chrome),
+	  "print Trace Event JSON, which Perfetto opens" },
+	{ 0, "ns", NULL, OPT_FLAG, VIEW(options.nanoseconds), "print times to the nanosecond" },
+	{ 0, "reltime", NULL, OPT_FLAG, VIEW(options.relative_time),
+	  "count time from the first hit" },
+	{ 0, "deltatime", NULL, OPT_FLAG, VIEW(options.delta_time),
+	  "count time from the hit before" },
+	{ 0 },
+};

@@ -1,12 +1,13 @@
-/* options.h - the option tables that several commands share. */
+/* options.h - the option tables that several commands share. A command lists them with
+ * OPT_TABLE(), after any row of its own that takes one of their letters or names. */
 #pragma once
 
 #include "cmd/cmd.h"
-#include "cmd/switches.h"
+#include "event/select.h"
 #include "live/run.h"
-#include "stack/stage.h"
-
-/* The options that ask for call stacks. */
+#include "stats/groups.h"
+#include "stats/intervals.h"
+#include "view/view.h"
 
 enum stacks_mode {
 	STACKS_NONE,
@@ -14,56 +15,73 @@ enum stacks_mode {
 	STACKS_FRAME_POINTERS,
 };
 
-/* Ready when zeroed. */
 struct stacks_args {
 	enum stacks_mode mode;
-	uint64_t copy_bytes, max_stack; /* 0 is the default */
-
-	/* For the command to set. With `is_lazy`, a hit has no stack until stack_stage_fill(event).
-	 */
-	bool is_lazy, no_demangle, no_lines, no_inlines, names_every_hit;
+	uint64_t copy_bytes, max_stack;             /* 0 is the default */
+	bool no_lines, no_inlines, names_every_hit; /* for the command: see stack/stage.h */
 };
 
-/* For a `struct stacks_args`, with OPT_INCLUDE: -g, --call-graph and --max-stack. */
-extern const struct opt stacks_opts[];
+/* A part of the time from a recording's first hit to its last, each end from 0 to 1. */
+struct time_share {
+	double from, to;
+};
 
-/* Takes over `source`. A live run is left as it is unless stacks were asked for; a recording's hits
- * get whatever stacks it holds. The strings of `search` must outlive the result. */
-struct source *options_stacks_wrap(struct source *source, const struct stacks_args *args,
-				   const struct debug_search *search);
-
-/* The options that say whom to watch and which events, shared by every live command. */
-
-struct select_args {
-	struct run_options run; /* a command may set its wishes here before options_open() */
-	const char *file;       /* the latest -x */
+/* All that says which events a command gets. Ready when zeroed. */
+struct input_args {
+	struct run_options run; /* a recording uses its requests, debug search and `max_hits` too */
+	const char *recording, *output;
+	const char *file;    /* the latest -x */
+	bool file_means_all; /* for the command: with -x and no target, watch every process */
 	struct stacks_args stacks;
-	struct switches_args switches;
+	struct select_switches switches;
+	struct select_scope scope;
+	struct {
+		struct time_share *at;
+		size_t n, cap;
+	} time_shares;
 	size_t first_unfiltered; /* the requests from here on are those that a --filter follows */
-
-	/* Called, unless NULL, once the events are known and before anything is set or started. */
-	bool (*check)(void *context, struct source *source, struct err *e);
-	void *check_context;
+	const char *leading_filter; /* a --filter that follows no request */
 };
 
-/* For a `struct select_args`, with OPT_INCLUDE:
- *   -p -t -a -C -u/--uid -G -i/--no-inherit -D/--delay -k -m --duration --max-hits --max-rate
- *   -x/--exec -e --probe --filter --specs --plan --context --context-end
- *   --symfs --debug-file --types --target-ns --strsize --max-probes --no-inlines --no-demangle
- *   --return-mode --exact-site --counters -g --call-graph --max-stack
- *   --switch-on --switch-off -q -v
- * A command that has its own use for a letter lists that row before this table. */
-extern const struct opt select_opts[];
+struct summary_keys {
+	struct strings names;
+	struct event_key *at; /* one for each name, after input_open_summary() */
+};
 
-/* Adds a spec, for the latest -x. As `word`, it needs the select_args first in the command's. */
+/* How `stat` and `latency` add hits up. Ready when zeroed. */
+struct summary_args {
+	struct summary_keys by, histograms;
+	uint64_t max_groups, interval, interval_count;
+	bool json;
+};
+
+/* How hits are shown one by one. Ready when zeroed. */
+struct view_args {
+	struct view_options options;
+	bool json, csv, chrome;
+};
+
+/* For a `struct run_options`: where debug info is found, and how specs are compiled. */
+extern const struct opt options_plan[];
+
+/* For a `struct input_args`. */
+extern const struct opt options_live[];      /* a command that runs probes */
+extern const struct opt options_recording[]; /* a command that reads a recording */
+extern const struct opt options_either[];    /* one that does both */
+
+extern const struct opt options_summary[]; /* for a `struct summary_args` */
+extern const struct opt options_view[];    /* for a `struct view_args` */
+
+/* Adds a spec, for the latest -x. As `word`, it needs the input_args first in the command's. */
 opt_call options_add_spec;
+opt_call options_add_names; /* NAME[,NAME], to a `struct strings` */
+opt_call options_add_keys;  /* the same, for keys, which must differ */
+
+/* Makes `*filter`, which may be NULL, demand `condition` too. */
+void options_add_condition(const char **filter, const char *condition, struct arena *a);
 
 /* Appends the specs of a runbook: one a line, with # for comments. */
 bool options_read_specs(const char *path, struct arena *a, struct strings *specs, struct err *e);
 
-/* `command` may be empty. NULL on failure. */
-struct source *options_open(struct select_args *args, char **command, struct err *e);
-
-/* Closes the source after printing, for a live one, the closing count of hits and losses. Gives
- * the exit status for a command that succeeded. */
-int options_finish(struct source *source);
+/* Sets the view's format, which is `usual` unless a flag names another. */
+bool options_settle_view(struct view_args *view, enum view_format usual, struct err *e);

@@ -5,6 +5,7 @@
 #include "base/glob.h"
 #include "base/notice.h"
 #include "cmd/options.h"
+#include "live/requests.h"
 #include "plan/planfile.h"
 
 /* Perf's filters for names.
@@ -118,45 +119,32 @@ bool probe_filter_matches(const char *filter, const char *const *names)
 
 struct probe_compiler {
 	struct probe_context *context;
-	struct plan_options options;
-	const char *file; /* of the request at hand, or NULL */
+	struct requests requests;
 	struct plan_list *plans;
 };
 
-/* The file of an existing probe that has the marker, or NULL. */
-static const char *probed_file_with(struct probe_context *c, const struct spec *spec)
+static bool compile_request(struct probe_compiler *k, struct request request, struct err *e)
 {
-	struct tracefs_probe_list listed = { 0 };
-	struct tracefs tracefs;
-	struct err ignored;
+	struct probe_context *c = k->context;
+	struct spec spec;
 
-	if (!tracefs_open(&tracefs, &ignored))
-		return NULL;
-	tracefs_list(&tracefs, c->arena, &listed, &ignored);
-	tracefs_close(&tracefs);
-	for (size_t i = 0; i < listed.n; i++) {
-		const char *path = lasting_path(&listed.at[i], c->arena);
-		struct module *m = path ? binaries_named(c->files, path, &ignored) : NULL;
-
-		if (m && site_in_symbols(m, spec))
-			return path;
-	}
-	return NULL;
+	if (!request.file)
+		request.file = c->args->first_file;
+	/* Only a marker can be found without its file. */
+	if (!request.file && request.kind == REQUEST_SPEC &&
+	    spec_parse(request.text, c->arena, &spec, e) && spec.place != SPEC_MARKER)
+		return probe_open_file(c, NULL, e) != NULL;
+	return requests_plan(&k->requests, arena_copy(c->arena, &request, sizeof(request)),
+			     k->plans, e);
 }
 
 static bool compile_spec(struct probe_compiler *k, const char *text, struct err *e)
 {
-	struct probe_context *c = k->context;
-	const char *file = k->file;
-	struct spec *spec = ARENA_NEW(c->arena, struct spec);
-
-	if (!spec_parse(text, c->arena, spec, e))
-		return false;
-	if (!file && spec->place != SPEC_MARKER)
-		return probe_open_file(c, NULL, e) != NULL;
-	if (!file)
-		file = probed_file_with(c, spec);
-	return binaries_plan(c->files, file, spec, &k->options, c->arena, k->plans, e);
+	return compile_request(k,
+			       (struct request){ .kind = REQUEST_SPEC,
+						 .text = text,
+						 .file = k->context->args->file },
+			       e);
 }
 
 static bool compile_each(struct probe_compiler *k, const struct strings *specs, struct err *e)
@@ -165,33 +153,6 @@ static bool compile_each(struct probe_compiler *k, const struct strings *specs, 
 		if (!compile_spec(k, specs->at[i], e))
 			return false;
 	return true;
-}
-
-static bool compile_runbook(struct probe_compiler *k, const char *path, struct err *e)
-{
-	struct strings specs = { 0 };
-
-	return options_read_specs(path, k->context->arena, &specs, e) && compile_each(k, &specs, e);
-}
-
-static struct module *open_plan_binary(void *compiler, const char *path, const char *build_id,
-				       struct err *e)
-{
-	const struct probe_compiler *k = compiler;
-
-	return k->file ? binaries_named(k->context->files, k->file, e)
-		       : binaries_of_build(k->context->files, path, build_id, e);
-}
-
-static bool compile_request(struct probe_compiler *k, const struct probe_request *request,
-			    struct err *e)
-{
-	k->file = request->file ? request->file : k->context->args->first_file;
-	if (request->source == PROBE_SPEC)
-		return compile_spec(k, request->text, e);
-	if (request->source == PROBE_SPECS_FILE)
-		return compile_runbook(k, request->text, e);
-	return planfile_load(request->text, open_plan_binary, k, k->context->arena, k->plans, e);
 }
 
 /* Plain words are one spec, as for perf. --export takes several: words that were quoted are whole
@@ -210,7 +171,6 @@ static bool compile_words(struct probe_compiler *k, struct err *e)
 	}
 
 	const char *text = out_take(&joined, k->context->arena);
-	k->file = args->file;
 	if (args->export_path && any_quoted)
 		return compile_each(k, &args->words, e);
 	if (compile_spec(k, text, e))
@@ -222,24 +182,24 @@ static bool compile_words(struct probe_compiler *k, struct err *e)
 bool probe_compile(struct probe_context *c, struct plan_list *out, struct err *e)
 {
 	const struct probe_args *args = c->args;
+	struct tracefs tracefs;
 	struct probe_compiler k = {
 		.context = c,
+		.requests = { .options = &args->run,
+			      .arena = c->arena,
+			      .files = c->files,
+			      .tracefs = &tracefs,
+			      .is_lasting = true },
 		.plans = out,
-		.options = { .sites = probe_site_options(args),
-			     .max_sites = args->max_probes,
-			     .string_size = args->string_size,
-			     .returns = args->returns },
 	};
-	bool ok = true;
+	bool ok = requests_begin(&k.requests, e);
 
-	if (args->types_file) {
-		k.options.types = binaries_types(c->files, args->types_file, e);
-		ok = k.options.types != NULL;
-	}
-	for (size_t i = 0; ok && i < args->adds.n; i++)
-		ok = compile_request(&k, &args->adds.at[i], e);
+	for (size_t i = 0; ok && i < args->run.requests.n; i++)
+		ok = compile_request(&k, args->run.requests.at[i], e);
 	if (ok && args->words.n)
 		ok = compile_words(&k, e);
+	if (k.requests.has_tracefs)
+		tracefs_close(&tracefs);
 	return ok;
 }
 
@@ -269,10 +229,10 @@ static bool probe_export(struct probe_context *c, struct err *e)
 
 #define AT(field) offsetof(struct probe_args, field)
 
-static bool add_request(struct probe_args *args, struct probe_requests *list,
-			enum probe_source source, const char *text, struct arena *a)
+static bool add_request(struct probe_args *args, struct request_list *list, enum request_kind kind,
+			const char *text, struct arena *a)
 {
-	*ARENA_PUSH(a, list) = (struct probe_request){ source, text, args->file };
+	*ARENA_PUSH(a, list) = (struct request){ .kind = kind, .text = text, .file = args->file };
 	return true;
 }
 
@@ -282,7 +242,7 @@ static bool take_add(void *field, const char *arg, struct arena *a, struct err *
 
 	(void)e;
 	args->has_add = true;
-	return add_request(args, &args->adds, PROBE_SPEC, arg, a);
+	return add_request(args, &args->run.requests, REQUEST_SPEC, arg, a);
 }
 
 static bool take_definition(void *field, const char *arg, struct arena *a, struct err *e)
@@ -291,15 +251,19 @@ static bool take_definition(void *field, const char *arg, struct arena *a, struc
 
 	(void)e;
 	args->has_definition = true;
-	return add_request(args, &args->adds, PROBE_SPEC, arg, a);
+	return add_request(args, &args->run.requests, REQUEST_SPEC, arg, a);
 }
 
 static bool take_specs(void *field, const char *arg, struct arena *a, struct err *e)
 {
 	struct probe_args *args = field;
+	struct strings specs = { 0 };
 
-	(void)e;
-	return add_request(args, &args->adds, PROBE_SPECS_FILE, arg, a);
+	if (!options_read_specs(arg, a, &specs, e))
+		return false;
+	for (size_t i = 0; i < specs.n; i++)
+		add_request(args, &args->run.requests, REQUEST_SPEC, specs.at[i], a);
+	return true;
 }
 
 static bool take_plan(void *field, const char *arg, struct arena *a, struct err *e)
@@ -307,7 +271,7 @@ static bool take_plan(void *field, const char *arg, struct arena *a, struct err 
 	struct probe_args *args = field;
 
 	(void)e;
-	return add_request(args, &args->adds, PROBE_PLAN_FILE, arg, a);
+	return add_request(args, &args->run.requests, REQUEST_PLAN, arg, a);
 }
 
 static bool take_vars(void *field, const char *arg, struct arena *a, struct err *e)
@@ -315,7 +279,7 @@ static bool take_vars(void *field, const char *arg, struct arena *a, struct err 
 	struct probe_args *args = field;
 
 	(void)e;
-	return add_request(args, &args->vars, PROBE_SPEC, arg, a);
+	return add_request(args, &args->vars, REQUEST_SPEC, arg, a);
 }
 
 static bool take_line(void *field, const char *arg, struct arena *a, struct err *e)
@@ -323,7 +287,7 @@ static bool take_line(void *field, const char *arg, struct arena *a, struct err 
 	struct probe_args *args = field;
 
 	(void)e;
-	return add_request(args, &args->lines, PROBE_SPEC, arg, a);
+	return add_request(args, &args->lines, REQUEST_SPEC, arg, a);
 }
 
 static bool take_file(void *field, const char *arg, struct arena *a, struct err *e)
@@ -348,26 +312,6 @@ static bool take_word(void *field, const char *arg, struct arena *a, struct err 
 	return true;
 }
 
-static bool take_return_mode(void *field, const char *arg, struct arena *a, struct err *e)
-{
-	static const char *const modes[] = {
-		[PLAN_RETURNS_AUTO] = "auto",
-		[PLAN_RETURNS_KERNEL] = "kernel",
-		[PLAN_RETURNS_EXITS] = "exits",
-	};
-
-	(void)a;
-	for (size_t i = 0; i < COUNT(modes); i++) {
-		if (str_equal(arg, modes[i])) {
-			*(enum plan_returns *)field = (enum plan_returns)i;
-			return true;
-		}
-	}
-	return err_set(e, ERR_USAGE, "--return-mode takes auto, kernel or exits, not '%s'", arg);
-}
-
-#define KERNEL_ONLY "vartap probes programs and libraries; use perf for the kernel"
-
 static const struct opt probe_opts[] = {
 	{ 'x', "exec", "FILE", OPT_CALL, 0, "the program or library, for the specs after it",
 	  take_file },
@@ -391,28 +335,15 @@ static const struct opt probe_opts[] = {
 	{ 0, "range", NULL, OPT_FLAG, AT(range), "with -V, show where each variable lives" },
 	{ 0, "filter", "FILTER", OPT_TEXT, AT(filter),
 	  "with -F or -V, the names to show: globs joined by ! & |" },
-	{ 's', "source", "FOLDER", OPT_TEXT, AT(source_folder), "where the source files are" },
-	{ 0, "max-probes", "N", OPT_NUMBER, AT(max_probes), "the most sites for one spec" },
-	{ 0, "no-inlines", NULL, OPT_FLAG, AT(no_inlines), "leave inlined copies out" },
-	{ 0, "demangle", NULL, OPT_FLAG, AT(demangle),
-	  "use names as the source spells them; --no-demangle uses the linker's" },
-	{ 0, "return-mode", "MODE", OPT_CALL, AT(returns),
-	  "how returns are seen: auto, kernel or exits", take_return_mode },
-	{ 0, "strsize", "BYTES", OPT_SIZE, AT(string_size), "how much of a string vartap reads" },
-	{ 0, "types", "FILE", OPT_TEXT, AT(types_file), "borrow types for casts from this file" },
-	{ 0, "symfs", "FOLDER", OPT_TEXT, AT(debug.symfs),
-	  "look for debug files under this folder" },
-	{ 0, "debug-file", "FILE", OPT_TEXT, AT(debug.debug_file), "the binary's debug info" },
-	{ 0, "target-ns", "PID", OPT_NUMBER, AT(target_ns),
-	  "find files as this process sees them" },
-	{ .kind = OPT_INCLUDE, .table = cmd_notice_opts },
-	{ 'k', "vmlinux", "FILE", OPT_REFUSED, 0, KERNEL_ONLY },
-	{ 'm', "module", "NAME", OPT_REFUSED, 0, KERNEL_ONLY },
-	{ 0, "bootconfig", NULL, OPT_REFUSED, 0, KERNEL_ONLY },
-	{ 0, "cache", NULL, OPT_REFUSED, 0,
-	  "markers need no cache; to keep a compiled probe, use --export and --plan" },
-	{ 0, "demangle-kernel", NULL, OPT_IGNORED },
-	{ 0, "no-demangle-kernel", NULL, OPT_IGNORED },
+	{ 's', "source", "FOLDER", OPT_TEXT, AT(run.plan.sites.source_prefix),
+	  "where the source files are" },
+	OPT_TABLE(options_plan, AT(run)),
+	OPT_TABLE(cmd_notice_opts, 0),
+	OPT_IGNORE("--demangle-kernel --no-demangle-kernel"),
+	OPT_REFUSE("-k/--vmlinux -m/--module --bootconfig",
+		   "vartap probes programs and libraries; use perf for the kernel"),
+	OPT_REFUSE("--cache",
+		   "markers need no cache; to keep a compiled probe, use --export and --plan"),
 	{ 0 },
 };
 
@@ -429,13 +360,6 @@ struct module *probe_open_file(struct probe_context *c, const char *file, struct
 	return NULL;
 }
 
-struct site_options probe_site_options(const struct probe_args *args)
-{
-	return (struct site_options){ .no_inlines = args->no_inlines,
-				      .no_demangle = !args->demangle,
-				      .source_prefix = args->source_folder };
-}
-
 const struct die *probe_site_function(const struct site *site)
 {
 	for (size_t i = site->scopes.n; i--;)
@@ -450,7 +374,7 @@ typedef bool operation(struct probe_context *c, struct err *e);
 /* NULL on failure. */
 static operation *choose_operation(const struct probe_args *args, struct err *e)
 {
-	bool has_specs = args->adds.n || args->words.n;
+	bool has_specs = args->run.requests.n || args->words.n;
 	bool adds = (args->has_add || (has_specs && !args->has_definition)) && !args->export_path;
 	const struct {
 		const char *option;
@@ -493,14 +417,16 @@ static bool probe_run(struct cmd_call *call, struct err *e)
 	operation *run = choose_operation(args, e);
 	if (!run)
 		return false;
-	if (args->target_ns > INT32_MAX)
+	if (args->run.target_ns > INT32_MAX)
 		return err_set(e, ERR_USAGE, "--target-ns takes a process id");
 
 	/* A lasting probe is for every process, which makes older copies of its file matter. */
-	struct target target = { .all = run == probe_change };
+	args->run.target.all = run == probe_change;
+
 	struct probe_context c = {
 		.args = args,
-		.files = binaries_open(&target, &args->debug, (uint32_t)args->target_ns),
+		.files = binaries_open(&args->run.target, &args->run.debug,
+				       (uint32_t)args->run.target_ns),
 		.arena = call->arena,
 	};
 	struct err ignored;
@@ -511,11 +437,6 @@ static bool probe_run(struct cmd_call *call, struct err *e)
 	ok = out_close(&c.out, ok ? e : &ignored) && ok;
 	binaries_close(c.files);
 	return ok;
-}
-
-static void probe_init(void *args)
-{
-	((struct probe_args *)args)->demangle = true;
 }
 
 const struct cmd cmd_probe = {
@@ -536,7 +457,6 @@ const struct cmd cmd_probe = {
 		    "$retval'\n",
 	.opts = probe_opts,
 	.args_size = sizeof(struct probe_args),
-	.init = probe_init,
 	.word = take_word,
 	.run = probe_run,
 };

@@ -3,35 +3,17 @@
 
 #include "cmd/cmd.h"
 #include "live/lasting.h"
-
-enum probe_source {
-	PROBE_SPEC,
-	PROBE_SPECS_FILE,
-	PROBE_PLAN_FILE,
-};
-
-struct probe_request {
-	enum probe_source source;
-	const char *text;
-	const char *file; /* the -x that applies, or NULL */
-};
-
-struct probe_requests {
-	struct probe_request *at;
-	size_t n, cap;
-};
+#include "live/run.h"
 
 struct probe_args {
-	struct probe_requests adds, vars, lines; /* -D's specs are among `adds` */
+	struct run_options run; /* its requests are those of -a, -D, --specs and --plan */
+	struct request_list vars, lines;
 	struct strings words, deletes;
 	const char *file, *first_file; /* -x */
 	const char *list, *funcs;      /* the filter: "" for none, and NULL without the option */
-	const char *export_path, *filter, *source_folder, *types_file;
-	struct debug_search debug;
-	uint64_t target_ns, max_probes, string_size;
-	enum plan_returns returns;
+	const char *export_path, *filter;
 	bool has_add, has_definition;
-	bool dry_run, force, externs, range, no_inlines, demangle;
+	bool dry_run, force, externs, range;
 };
 
 struct probe_context {
@@ -43,7 +25,6 @@ struct probe_context {
 
 /* `file` is an -x, or NULL, which is refused. NULL on failure. */
 struct module *probe_open_file(struct probe_context *c, const char *file, struct err *e);
-struct site_options probe_site_options(const struct probe_args *args);
 
 /* The function or inlined copy among a site's scopes that is innermost; NULL without debug info. */
 const struct die *probe_site_function(const struct site *site);

@@ -24,7 +24,7 @@ static const char *shown_name(const struct probe_context *c, const struct symbol
 	struct demangled demangled;
 	const char *name = symbol->name;
 
-	if (c->args->demangle && demangle(name, a, &demangled))
+	if (!c->args->run.plan.sites.no_demangle && demangle(name, a, &demangled))
 		name = demangled.name;
 	if (symbol->is_old_version && symbol->version)
 		return arena_printf(a, "%s@%s", name, symbol->version);
@@ -53,7 +53,8 @@ bool probe_funcs(struct probe_context *c, struct err *e)
 {
 	const struct probe_args *args = c->args;
 	/* The default would hide every mangled name. */
-	const char *filter = args->demangle ? DEFAULT_FILTER : DEFAULT_FILTER "|_Z*|_R*";
+	const char *filter =
+		args->run.plan.sites.no_demangle ? DEFAULT_FILTER "|_Z*|_R*" : DEFAULT_FILTER;
 	struct strings names = { 0 };
 	size_t n;
 
@@ -186,7 +187,7 @@ static void add_copy(struct listings *all, const struct site *site, struct arena
 static bool find_functions(struct probe_context *c, struct module *m, const char *place,
 			   struct listings *all, struct err *e)
 {
-	struct site_options options = probe_site_options(c->args);
+	struct site_options options = c->args->run.plan.sites;
 	struct site_list sites = { 0 };
 	struct spec spec;
 
@@ -288,8 +289,8 @@ static bool print_listing(struct probe_context *c, const struct module *m,
 		next++;
 	if (next == end || *next > last)
 		return false;
-	if (!source_text_read(module_root(m), listing->path, c->args->source_folder, c->arena,
-			      &source, &e))
+	if (!source_text_read(module_root(m), listing->path, c->args->run.plan.sites.source_prefix,
+			      c->arena, &source, &e))
 		notice("%s, so only the numbers are shown; -s names its folder", e.cause);
 	print_heading(&c->out, listing, source.path, range->first);
 	if (range->last == NO_END)
@@ -314,7 +315,7 @@ static bool print_listing(struct probe_context *c, const struct module *m,
 	return true;
 }
 
-static bool print_range(struct probe_context *c, const struct probe_request *request, struct err *e)
+static bool print_range(struct probe_context *c, const struct request *request, struct err *e)
 {
 	struct listings all = { 0 };
 	struct line_range range;
@@ -358,7 +359,7 @@ bool probe_lines(struct probe_context *c, struct err *e)
 #define MAX_LINES_TRIED 200
 #define MAX_TYPE_DEPTH 16
 
-struct view {
+struct variable_listing {
 	struct probe_context *context;
 	struct bodies *bodies;
 	struct arena arena;
@@ -395,7 +396,7 @@ static int by_line(const void *a, const void *b)
 }
 
 /* The first statement of each other line of the site's file, which is where a probe would go. */
-static struct site_list other_lines(struct view *v)
+static struct site_list other_lines(struct variable_listing *v)
 {
 	struct site_list all = { 0 }, lines = { 0 };
 
@@ -412,7 +413,7 @@ static struct site_list other_lines(struct view *v)
 	return lines;
 }
 
-static void find_statements(struct view *v)
+static void find_statements(struct variable_listing *v)
 {
 	struct site_list all = other_lines(v);
 	uint32_t here = v->site.line;
@@ -430,7 +431,8 @@ static void find_statements(struct view *v)
 }
 
 /* The variable is looked for anew: gcc puts an inlined copy's locals in a block of their own. */
-static bool is_readable_at(struct view *v, const struct site *other, const struct die *variable)
+static bool is_readable_at(struct variable_listing *v, const struct site *other,
+			   const struct die *variable)
 {
 	struct die origin = die_origin(variable);
 	struct die_list visible = { 0 };
@@ -449,7 +451,7 @@ static bool is_readable_at(struct view *v, const struct site *other, const struc
 	return is_readable;
 }
 
-static void print_other_lines(struct view *v, struct out *o, const struct die *variable,
+static void print_other_lines(struct variable_listing *v, struct out *o, const struct die *variable,
 			      const struct die *scope)
 {
 	uint64_t lines[MAX_OTHER_LINES];
@@ -473,7 +475,7 @@ static void print_other_lines(struct view *v, struct out *o, const struct die *v
 	}
 }
 
-static struct range_list live_ranges(struct view *v, const struct die *variable,
+static struct range_list live_ranges(struct variable_listing *v, const struct die *variable,
 				     const struct die *scope)
 {
 	struct location_list locations = { 0 };
@@ -495,7 +497,7 @@ static struct range_list live_ranges(struct view *v, const struct die *variable,
 	return ranges;
 }
 
-static void print_ranges(struct view *v, struct out *o, const struct die *variable,
+static void print_ranges(struct variable_listing *v, struct out *o, const struct die *variable,
 			 const struct die *scope)
 {
 	struct range_list ranges = live_ranges(v, variable, scope);
@@ -511,7 +513,7 @@ static void print_ranges(struct view *v, struct out *o, const struct die *variab
 	out_str(o, "]>");
 }
 
-static bool is_wanted(const struct view *v, const char *name)
+static bool is_wanted(const struct variable_listing *v, const char *name)
 {
 	const char *filter = v->context->args->filter;
 
@@ -519,7 +521,8 @@ static bool is_wanted(const struct view *v, const char *name)
 }
 
 /* `scope` is NULL for a global. */
-static void add_variable(struct view *v, const struct die *variable, const struct die *scope)
+static void add_variable(struct variable_listing *v, const struct die *variable,
+			 const struct die *scope)
 {
 	const char *name = scope ? die_name(variable) : die_qualified_name(variable, &v->arena);
 	bool with_range = v->context->args->range;
@@ -546,7 +549,7 @@ static void add_variable(struct view *v, const struct die *variable, const struc
 	*ARENA_PUSH(&v->arena, &v->rows) = out_take(&o, &v->arena);
 }
 
-static void add_variables(struct view *v)
+static void add_variables(struct variable_listing *v)
 {
 	const struct die *function = probe_site_function(&v->site);
 	struct die_list variables = { 0 };
@@ -568,7 +571,7 @@ static void add_variables(struct view *v)
 		add_variable(v, &variables.at[i], NULL);
 }
 
-static void add_marker_arguments(struct view *v)
+static void add_marker_arguments(struct variable_listing *v)
 {
 	static const enum value_status statuses[SDT_SYMBOL_ADDRESS + 1] = {
 		[SDT_UNKNOWN] = VALUE_UNSUPPORTED,
@@ -590,13 +593,13 @@ static void add_marker_arguments(struct view *v)
 	}
 }
 
-static const char *function_around(struct view *v)
+static const char *function_around(struct variable_listing *v)
 {
 	const struct symbol *symbol = address_symbol(v->site.module, v->site.vaddr);
 	const char *name =
 		v->site.scopes.n ? die_qualified_name(v->site.scopes.at, &v->arena) : NULL;
 
-	if (symbol && !v->context->args->demangle)
+	if (symbol && v->context->args->run.plan.sites.no_demangle)
 		return symbol->name;
 	return name ? name : v->site.func ? v->site.func : "";
 }
@@ -604,7 +607,9 @@ static const char *function_around(struct view *v)
 static void print_site(struct probe_context *c, const struct site *site, bool is_return,
 		       struct bodies *bodies)
 {
-	struct view v = { .context = c, .bodies = bodies, .site = *site, .is_return = is_return };
+	struct variable_listing v = {
+		.context = c, .bodies = bodies, .site = *site, .is_return = is_return
+	};
 
 	v.function = function_around(&v);
 	add_marker_arguments(&v);
@@ -634,10 +639,10 @@ static bool check_debug_info(struct module *m, const struct spec *spec,
 	return err_remedy(e, "compile its source with -g, or read $arg1, $arg2 and $retval");
 }
 
-static bool print_point(struct probe_context *c, const struct probe_request *request,
+static bool print_point(struct probe_context *c, const struct request *request,
 			struct bodies *bodies, struct err *e)
 {
-	struct site_options options = probe_site_options(c->args);
+	struct site_options options = c->args->run.plan.sites;
 	struct site_list sites = { 0 };
 	struct spec spec;
 

@@ -1,4 +1,5 @@
 /* record.c - saves hits as perf.data. */
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -9,8 +10,7 @@
 #include "base/file.h"
 #include "base/notice.h"
 #include "base/number.h"
-#include "cmd/options.h"
-#include "cmd/triggers.h"
+#include "cmd/input.h"
 #include "host/signals.h"
 #include "perfdata/rotate.h"
 #include "perfdata/write.h"
@@ -19,17 +19,16 @@
 #define USUAL_HOLD_BYTES (8 << 20)
 
 struct record_args {
-	struct select_args select;
-	const char *output;
+	struct input_args input;
 	uint64_t max_size, max_files;
-	struct triggers triggers;
+	struct rotate_triggers triggers;
 	bool overwrites, has_timestamps;
 };
 
 struct recorder {
 	struct record_args *args;
 	struct arena *arena;
-	struct source *source;
+	struct input input;
 	struct source *history; /* the hits that the kernel keeps, or NULL */
 	struct perfwrite *writer;
 	struct perfwrite_options file;
@@ -39,9 +38,7 @@ struct recorder {
 	uint64_t status_shown_at;
 };
 
-#define RUN(member) offsetof(struct record_args, select.run.member)
-#define NEEDS_HARDWARE "vartap records no hardware trace or sample detail; use perf for this"
-#define NO_SIDE_RECORDS "vartap records only hits, threads and mappings; use perf for this"
+#define ARG(member) offsetof(struct record_args, member)
 
 static bool set_frequency(void *field, const char *text, struct arena *a, struct err *e)
 {
@@ -59,89 +56,86 @@ static bool set_frequency(void *field, const char *text, struct arena *a, struct
 	return err_remedy(e, "give -F a number");
 }
 
-static const struct opt perf_opts[] = {
-	{ 'R', "raw-samples", NULL, OPT_IGNORED },
-	{ 'B', "no-buildid", NULL, OPT_IGNORED },
-	{ 'N', "no-buildid-cache", NULL, OPT_IGNORED },
-	{ 'P', "period", NULL, OPT_IGNORED },
-	{ 'T', "timestamp", NULL, OPT_IGNORED },
-	{ 0, "affinity", "MODE", OPT_IGNORED },
-	{ 0, "aio", "[=N]", OPT_IGNORED },
-	{ 0, "buildid-all", NULL, OPT_IGNORED },
-	{ 0, "buildid-mmap", NULL, OPT_IGNORED },
-	{ 0, "mmap-flush", "N", OPT_IGNORED },
-	{ 0, "no-bpf-event", NULL, OPT_IGNORED },
-	{ 0, "no-buffering", NULL, OPT_IGNORED },
-	{ 0, "num-thread-synthesize", "N", OPT_IGNORED },
-	{ 0, "proc-map-timeout", "MS", OPT_IGNORED },
-	{ 0, "sample-cpu", NULL, OPT_IGNORED },
-	{ 0, "sample-identifier", NULL, OPT_IGNORED },
-	{ 0, "tail-synthesize", NULL, OPT_IGNORED },
-	{ 0, "timestamp-boundary", NULL, OPT_IGNORED },
+/* The unit tells the two apart: 10M is a size, and 10m a time. */
+static bool set_switch_mode(void *field, const char *mode, struct arena *a, struct err *e)
+{
+	struct rotate_triggers *t = field;
 
-	{ 'b', "branch-any", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
-	{ 'd', "data", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
-	{ 'I', "intr-regs", NULL, OPT_REFUSED, 0, "name the register in the probe, as in %di" },
-	{ 'j', "branch-filter", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
-	{ 'n', "no-samples", NULL, OPT_REFUSED, 0, "'vartap stat' counts without recording" },
-	{ 'r', "realtime", NULL, OPT_REFUSED, 0, "start vartap with chrt" },
-	{ 'S', "snapshot", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
-	{ 's', "stat", NULL, OPT_REFUSED, 0, "use 'vartap stat --per-thread'" },
-	{ 'W', "weight", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
-	{ 'z', "compression-level", NULL, OPT_REFUSED, 0, "pipe '-o -' into a compressor" },
-	{ 0, "all-cgroups", NULL, OPT_REFUSED, 0, NO_SIDE_RECORDS },
-	{ 0, "all-kernel", NULL, OPT_REFUSED },
-	{ 0, "all-user", NULL, OPT_REFUSED },
-	{ 0, "aux-sample", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
-	{ 0, "clang-opt", NULL, OPT_REFUSED, 0, "vartap uses no BPF" },
-	{ 0, "clang-path", NULL, OPT_REFUSED, 0, "vartap uses no BPF" },
-	{ 0, "code-page-size", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
-	{ 0, "control", NULL, OPT_REFUSED, 0, "-D delays the start, and --duration sets the end" },
-	{ 0, "data-page-size", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
-	{ 0, "debuginfod", NULL, OPT_REFUSED, 0, "fetch the file, and name it with --debug-file" },
-	{ 0, "dry-run", NULL, OPT_REFUSED, 0, "'vartap probe -D SPEC' shows what would be set" },
-	{ 0, "exclude-perf", NULL, OPT_REFUSED, 0, "use --filter 'comm != \"vartap\"'" },
-	{ 0, "group", NULL, OPT_REFUSED, 0, "--counters reads counters at each hit" },
-	{ 0, "kcore", NULL, OPT_REFUSED },
-	{ 0, "kernel-callchains", NULL, OPT_REFUSED },
-	{ 0, "namespaces", NULL, OPT_REFUSED, 0, NO_SIDE_RECORDS },
-	{ 0, "off-cpu", NULL, OPT_REFUSED, 0, "vartap uses no BPF" },
-	{ 0, "per-thread", NULL, OPT_REFUSED, 0, "-t TID with -i watches one thread alone" },
-	{ 0, "phys-data", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
-	{ 0, "running-time", NULL, OPT_REFUSED },
-	{ 0, "strict-freq", NULL, OPT_REFUSED },
-	{ 0, "switch-events", NULL, OPT_REFUSED, 0, NO_SIDE_RECORDS },
-	{ 0, "synth", NULL, OPT_REFUSED },
-	{ 0, "threads", NULL, OPT_REFUSED },
-	{ 0, "transaction", NULL, OPT_REFUSED, 0, NEEDS_HARDWARE },
-	{ 0, "user-callchains", NULL, OPT_REFUSED },
-	{ 0, "user-regs", NULL, OPT_REFUSED, 0, "name the register in the probe, as in %di" },
-	{ 0, "vmlinux", NULL, OPT_REFUSED, 0, "vartap reads no kernel debug info" },
+	(void)a;
+	t->has_any = true;
+	if (!mode || str_equal(mode, "signal"))
+		return true;
+
+	unsigned char unit = *mode ? mode[strlen(mode) - 1] : 0;
+	if (isupper(unit) && number_parse_size(mode, &t->size) && t->size)
+		return true;
+	if (islower(unit) && number_parse_duration(mode, 1, &t->interval) && t->interval)
+		return true;
+	err_set(e, ERR_USAGE, "--switch-output does not take '%s'", mode);
+	return err_remedy(e, "give signal, a size such as 100M, or a time such as 30s or 10m");
+}
+
+static bool add_triggers(void *field, const char *list, struct arena *a, struct err *e)
+{
+	struct rotate_triggers *t = field;
+
+	(void)e;
+	t->has_any = true;
+	opt_split_list(list, a, &t->events);
+	return true;
+}
+
+static const struct opt perf_opts[] = {
+	OPT_IGNORE("-R/--raw-samples -B/--no-buildid -N/--no-buildid-cache -P/--period "
+		   "-T/--timestamp --affinity= --aio[=] --buildid-all --buildid-mmap "
+		   "--mmap-flush= --no-bpf-event --no-buffering --num-thread-synthesize= "
+		   "--proc-map-timeout= --sample-cpu --sample-identifier --tail-synthesize "
+		   "--timestamp-boundary"),
+	OPT_REFUSE("-b/--branch-any -d/--data -j/--branch-filter -S/--snapshot -W/--weight "
+		   "--aux-sample --code-page-size --data-page-size --phys-data --transaction",
+		   "vartap records no hardware trace or sample detail; use perf for this"),
+	OPT_REFUSE("-I/--intr-regs --user-regs", "name the register in the probe, as in %di"),
+	OPT_REFUSE("-n/--no-samples", "'vartap stat' counts without recording"),
+	OPT_REFUSE("-r/--realtime", "start vartap with chrt"),
+	OPT_REFUSE("-s/--stat", "use 'vartap stat --per-thread'"),
+	OPT_REFUSE("-z/--compression-level", "pipe '-o -' into a compressor"),
+	OPT_REFUSE("--all-cgroups --namespaces --switch-events",
+		   "vartap records only hits, threads and mappings; use perf for this"),
+	OPT_REFUSE("--clang-opt --clang-path --off-cpu", "vartap uses no BPF"),
+	OPT_REFUSE("--control", "-D delays the start, and --duration sets the end"),
+	OPT_REFUSE("--debuginfod", "fetch the file, and name it with --debug-file"),
+	OPT_REFUSE("--dry-run", "'vartap probe -D SPEC' shows what would be set"),
+	OPT_REFUSE("--exclude-perf", "use --filter 'comm != \"vartap\"'"),
+	OPT_REFUSE("--group", "--counters reads counters at each hit"),
+	OPT_REFUSE("--per-thread", "-t TID with -i watches one thread alone"),
+	OPT_REFUSE("--vmlinux", "vartap reads no kernel debug info"),
+	OPT_REFUSE("--all-kernel --all-user --kcore --kernel-callchains --running-time "
+		   "--strict-freq --synth --threads --user-callchains",
+		   NULL),
 	{ 0 },
 };
 
 static const struct opt record_opts[] = {
-	{ 'o', "output", "FILE", OPT_TEXT, offsetof(struct record_args, output),
+	{ 'o', "output", "FILE", OPT_TEXT, ARG(input.output),
 	  "write to FILE, not perf.data; - is standard output" },
-	{ 0, "max-size", "SIZE", OPT_SIZE, offsetof(struct record_args, max_size),
+	{ 0, "max-size", "SIZE", OPT_SIZE, ARG(max_size),
 	  "end the run before the file outgrows SIZE, such as 100M" },
-	{ 0, "overwrite", NULL, OPT_FLAG, offsetof(struct record_args, overwrites),
+	{ 0, "overwrite", NULL, OPT_FLAG, ARG(overwrites),
 	  "keep the latest hits in memory (-m, 8M), and write them at a switch or the end" },
-	{ .kind = OPT_INCLUDE,
-	  .offset = offsetof(struct record_args, triggers),
-	  .table = triggers_opts },
-	{ 0, "switch-max-files", "N", OPT_NUMBER, offsetof(struct record_args, max_files),
+	{ 0, "switch-output", "[=WHEN]", OPT_CALL, ARG(triggers),
+	  "write FILE.TIMESTAMP at each SIGUSR2, or size (100M), or time (30s)", set_switch_mode },
+	{ 0, "switch-output-event", "EVENT,...", OPT_CALL, ARG(triggers),
+	  "write FILE.TIMESTAMP at each hit of these selected events", add_triggers },
+	{ 0, "switch-max-files", "N", OPT_NUMBER, ARG(max_files),
 	  "keep only the latest N of this run's files" },
-	{ 0, "timestamp-filename", NULL, OPT_FLAG, offsetof(struct record_args, has_timestamps),
+	{ 0, "timestamp-filename", NULL, OPT_FLAG, ARG(has_timestamps),
 	  "write FILE.TIMESTAMP, not FILE" },
-	{ 'F', "freq", "HZ", OPT_CALL, RUN(sample_frequency),
+	{ 'F', "freq", "HZ", OPT_CALL, ARG(input.run.sample_frequency),
 	  "sample a counter, such as -e cpu-clock, this often; or max", set_frequency },
-	{ 'c', "count", "N", OPT_NUMBER, RUN(sample_period),
+	{ 'c', "count", "N", OPT_NUMBER, ARG(input.run.sample_period),
 	  "sample a counter at every Nth count" },
-	{ .kind = OPT_INCLUDE,
-	  .offset = offsetof(struct record_args, select),
-	  .table = select_opts },
-	{ .kind = OPT_INCLUDE, .table = perf_opts },
+	OPT_TABLE(options_live, ARG(input)),
+	OPT_TABLE(perf_opts, 0),
 	{ 0 },
 };
 
@@ -165,8 +159,9 @@ static void sample_by_default(struct run_options *run, struct arena *a)
 		return;
 
 	bool has_cycles = tap_counter_named("cycles", &cycles) && tap_counter_works(&cycles);
-	*ARENA_PUSH(a, &run->requests) = (struct request){ REQUEST_EVENT, REQUEST_SHOWN,
-							   has_cycles ? "cycles" : "cpu-clock" };
+	*ARENA_PUSH(a, &run->requests) =
+		(struct request){ .kind = REQUEST_EVENT,
+				  .text = has_cycles ? "cycles" : "cpu-clock" };
 }
 
 static bool check_sampling(const struct run_options *run, struct err *e)
@@ -255,7 +250,7 @@ static double megabytes(uint64_t size)
 
 static void show_status(struct recorder *r)
 {
-	const struct source_info *info = r->source->info;
+	const struct source_info *info = r->input.source->info;
 	struct perfwrite_totals totals = perfwrite_totals(r->writer);
 
 	if (clock_now_ns() - r->status_shown_at < STATUS_INTERVAL_NS)
@@ -308,7 +303,7 @@ static bool end_file(struct recorder *r, struct err *e)
 static bool dump(struct recorder *r, uint64_t time, struct err *e)
 {
 	if (r->history) {
-		run_recall(r->source->info->run, time);
+		run_recall(r->input.run, time);
 		if (!perfwrite_merge(r->writer, r->history, e))
 			return false;
 	}
@@ -322,14 +317,14 @@ static bool switch_output(struct recorder *r, uint64_t time, struct err *e)
 
 static bool add_event(struct recorder *r, const struct event *event, struct err *e)
 {
-	struct triggers *triggers = &r->args->triggers;
+	struct rotate_triggers *triggers = &r->args->triggers;
 
-	if (triggers_fire_before(triggers, r->source->info, event) &&
+	if (rotate_is_due_before(triggers, r->input.source->info, event) &&
 	    !switch_output(r, event->time, e))
 		return false;
 	if (!perfwrite_add(r->writer, event, e))
 		return false;
-	return !triggers_fire_after(triggers, event, perfwrite_totals(r->writer).size) ||
+	return !rotate_is_due_after(triggers, event, perfwrite_totals(r->writer).size) ||
 	       switch_output(r, event->time, e);
 }
 
@@ -340,7 +335,7 @@ static bool copy_events(struct recorder *r, struct err *e)
 	struct err later;
 
 	while (event.kind != EVENT_END) {
-		if (!r->source->next(r->source, &event, e)) {
+		if (!r->input.source->next(r->input.source, &event, e)) {
 			dump(r, UINT64_MAX, &later);
 			return false;
 		}
@@ -349,7 +344,7 @@ static bool copy_events(struct recorder *r, struct err *e)
 		if (event.kind == EVENT_TICK)
 			show_status(r);
 		if (!is_stopping && perfwrite_totals(r->writer).is_full) {
-			run_stop(r->source->info->run);
+			run_stop(r->input.run);
 			is_stopping = true;
 		}
 	}
@@ -358,17 +353,14 @@ static bool copy_events(struct recorder *r, struct err *e)
 
 static struct source *open_history(const struct recorder *r)
 {
-	const struct select_args *select = &r->args->select;
-	struct source *history = flight_open(r->source->info->run);
+	struct source *history = flight_open(r->input.run);
 
-	return history ? stamps_wrap(
-				 options_stacks_wrap(history, &select->stacks, &select->run.debug))
-		       : NULL;
+	return history ? stamps_wrap(input_add_stacks(&r->input, history)) : NULL;
 }
 
 static bool record_source(struct recorder *r, struct err *e)
 {
-	r->writer = perfwrite_new(r->source->info, r->hold_bytes, e);
+	r->writer = perfwrite_new(r->input.source->info, r->hold_bytes, e);
 	if (!r->writer)
 		return false;
 	r->history = open_history(r);
@@ -382,41 +374,43 @@ static bool record_source(struct recorder *r, struct err *e)
 }
 
 /* Why the stages over the run must see every hit as it comes, or NULL. */
-static const char *history_obstacle(const struct select_args *select)
+static const char *history_obstacle(const struct input_args *input)
 {
-	if (select->switches.on || select->switches.off)
+	if (input->switches.on || input->switches.off)
 		return "--switch-on and --switch-off decide on each hit";
-	if (select->stacks.mode == STACKS_FRAME_POINTERS)
+	if (input->stacks.mode == STACKS_FRAME_POINTERS)
 		return "--call-graph fp mends each stack by the mappings of the moment";
 	return NULL;
 }
 
-static bool prepare_run(void *context, struct source *source, struct err *e)
+static bool start_run(struct recorder *r, struct err *e)
 {
-	struct recorder *r = context;
 	struct record_args *args = r->args;
+	const struct source_info *info = r->input.source->info;
+	const struct tap_options *tap = &args->input.run.tap;
 
-	if (r->file.max_size && !perfwrite_has_room(&r->file, source->info, e))
+	if (r->file.max_size && !perfwrite_has_room(&r->file, info, e))
 		return false;
-	if (!triggers_prepare(&args->triggers, source->info, &args->select.run.tap, r->arena, e))
+	if (!rotate_prepare(&args->triggers, info, tap->has_clock ? tap->clock : CLOCK_MONOTONIC,
+			    r->arena, e))
 		return false;
 	if (args->overwrites)
-		run_keep_history(source->info->run, r->hold_bytes, args->triggers.is_trigger,
-				 history_obstacle(&args->select));
+		run_keep_history(r->input.run, r->hold_bytes, args->triggers.is_trigger,
+				 history_obstacle(&args->input));
+	if (!input_start(&r->input, e))
+		return false;
+	r->input.source = stamps_wrap(r->input.source);
 	return true;
 }
 
 static void settle_options(struct recorder *r)
 {
 	struct record_args *args = r->args;
-	struct tap_options *tap = &args->select.run.tap;
+	struct tap_options *tap = &args->input.run.tap;
 
 	/* The file keeps what a stack is made from; its reader does the unwinding. */
-	args->select.stacks.is_lazy = true;
-	tap->data_mappings = args->select.stacks.mode == STACKS_DWARF;
-	sample_by_default(&args->select.run, r->arena);
-	args->select.check = prepare_run;
-	args->select.check_context = r;
+	tap->data_mappings = args->input.stacks.mode == STACKS_DWARF;
+	sample_by_default(&args->input.run, r->arena);
 	args->has_timestamps |= args->triggers.has_any;
 	/* A short history must not make the rings that pass hits on lose any. */
 	if (args->overwrites) {
@@ -428,27 +422,28 @@ static void settle_options(struct recorder *r)
 static bool record_run(struct cmd_call *call, struct err *e)
 {
 	struct record_args *args = call->args;
-	const char *name = args->output ? args->output : "perf.data";
-	struct recorder r = { args, call->arena, .file = { name, -1, .max_size = args->max_size },
-			      .dumps = { name, args->max_files } };
+	const char *name = args->input.output ? args->input.output : "perf.data";
+	struct recorder r = {
+		.args = args,
+		.arena = call->arena,
+		.input = { .args = &args->input },
+		.file = { .name = name, .fd = -1, .max_size = args->max_size },
+		.dumps = { .base = name, .max_files = args->max_files },
+	};
 
 	settle_options(&r);
 	if (args->overwrites || args->triggers.has_any)
 		signals_catch_nudges();
-	if (check_sampling(&args->select.run, e) && check_switching(args, e) &&
-	    (args->has_timestamps ? rotate_try(&r.dumps, e) : try_output(&r.file, e)))
-		r.source = options_open(&args->select, call->rest, e);
-	if (r.source)
-		r.source = stamps_wrap(r.source);
 
-	bool ok = r.source && record_source(&r, e);
+	bool is_open = check_sampling(&args->input.run, e) && check_switching(args, e) &&
+		       (args->has_timestamps ? rotate_try(&r.dumps, e) : try_output(&r.file, e)) &&
+		       input_open(&r.input, call, e);
+	bool ok = is_open && start_run(&r, e) && record_source(&r, e);
 	if (r.file.fd >= 0)
 		close(r.file.fd);
 	rotate_free(&r.dumps);
-	if (ok)
-		call->status = options_finish(r.source);
-	else if (r.source)
-		r.source->close(r.source);
+	if (is_open)
+		call->status = input_close(&r.input, ok);
 	return ok;
 }
 

@@ -10,11 +10,13 @@
 
 #include "base/file.h"
 #include "base/notice.h"
-#include "cmd/feed.h"
+#include "cmd/input.h"
+#include "elf/loader.h"
 #include "view/stat.h"
 
 struct stat_args {
-	struct feed_args feed;
+	struct input_args input;
+	struct summary_args rows;
 	const char *separator;
 	uint64_t timeout, log_fd;
 	bool per_thread, append, summary, no_csv_summary, interval_clear;
@@ -22,7 +24,9 @@ struct stat_args {
 
 struct tally {
 	struct stat_args *args;
-	struct feed feed;
+	struct arena *arena;
+	struct input input;
+	struct intervals intervals;
 	struct counts_printer printer;
 	struct counts interval, whole; /* each is filled only if it will be printed */
 	bool has_intervals, has_whole;
@@ -30,86 +34,72 @@ struct tally {
 };
 
 #define ARG(field) offsetof(struct stat_args, field)
-#define BY_CPU "--by cpu gives a row for each CPU"
-#define BY_CALLER "'vartap report' counts hits by caller"
-#define NO_METRICS "vartap computes no metrics; perf stat does"
 
 static const struct opt perf_only_opts[] = {
-	{ 'B', "big-num", NULL, OPT_IGNORED },
-	{ 0, "no-big-num", NULL, OPT_IGNORED },
-	{ 0, "scale", NULL, OPT_IGNORED },
-	{ 0, "no-merge", NULL, OPT_IGNORED },
-	{ 0, "hybrid-merge", NULL, OPT_IGNORED },
-	{ 0, "metric-no-group", NULL, OPT_IGNORED },
-	{ 0, "metric-no-merge", NULL, OPT_IGNORED },
-	{ 'g', "group", NULL, OPT_REFUSED, 0,
-	  "leave it out: probes never share a hardware counter" },
-	{ 0, "no-scale", NULL, OPT_REFUSED, 0, "leave it out: counts of probes are never scaled" },
-	{ 'A', "no-aggr", NULL, OPT_REFUSED, 0, BY_CPU },
-	{ 0, "per-core", NULL, OPT_REFUSED, 0, BY_CPU },
-	{ 0, "per-die", NULL, OPT_REFUSED, 0, BY_CPU },
-	{ 0, "per-node", NULL, OPT_REFUSED, 0, BY_CPU },
-	{ 0, "per-socket", NULL, OPT_REFUSED, 0, BY_CPU },
-	{ 0, "percore-show-thread", NULL, OPT_REFUSED, 0, BY_CPU },
-	{ 'M', "metrics", NULL, OPT_REFUSED, 0, NO_METRICS },
-	{ 0, "metric-only", NULL, OPT_REFUSED, 0, NO_METRICS },
-	{ 0, "topdown", NULL, OPT_REFUSED, 0, NO_METRICS },
-	{ 0, "td-level", NULL, OPT_REFUSED, 0, NO_METRICS },
-	{ 0, "smi-cost", NULL, OPT_REFUSED, 0, NO_METRICS },
-	{ 0, "iostat", NULL, OPT_REFUSED, 0, NO_METRICS },
-	{ 'T', "transaction", NULL, OPT_REFUSED, 0, NO_METRICS },
-	{ 'd', "detailed", NULL, OPT_REFUSED, 0, "name the counters with -e" },
-	{ 'n', "null", NULL, OPT_REFUSED, 0, "time(1) times a command" },
-	{ 'r', "repeat", NULL, OPT_REFUSED, 0, "repeat the command in a shell: sh -c 'for ...'" },
-	{ 0, "table", NULL, OPT_REFUSED, 0, "it belongs to --repeat, which vartap lacks too" },
-	{ 'S', "sync", NULL, OPT_REFUSED, 0, "run sync first" },
-	{ 0, "pre", NULL, OPT_REFUSED, 0, "run that command first" },
-	{ 0, "post", NULL, OPT_REFUSED, 0, "run that command afterwards" },
-	{ 0, "control", NULL, OPT_REFUSED, 0, "--delay and --duration bound a run" },
-	{ 0, "for-each-cgroup", NULL, OPT_REFUSED, 0, "-G watches one cgroup" },
-	{ 0, "cputype", NULL, OPT_REFUSED, 0, "-C chooses CPUs" },
-	{ 0, "call-graph", NULL, OPT_REFUSED, 0, BY_CALLER },
-	{ 0, "max-stack", NULL, OPT_REFUSED, 0, BY_CALLER },
-	{ 0, "all-kernel", NULL, OPT_REFUSED },
-	{ 0, "all-user", NULL, OPT_REFUSED },
-	{ 0, "counters", NULL, OPT_REFUSED, 0,
-	  "name counters with -e; 'vartap latency' counts inside calls" },
+	OPT_IGNORE("-B/--big-num --no-big-num --scale --no-merge --hybrid-merge "
+		   "--metric-no-group --metric-no-merge"),
+	OPT_REFUSE("-g/--group", "leave it out: probes never share a hardware counter"),
+	OPT_REFUSE("--no-scale", "leave it out: counts of probes are never scaled"),
+	OPT_REFUSE("-A/--no-aggr --per-core --per-die --per-node --per-socket "
+		   "--percore-show-thread",
+		   "--by cpu gives a row for each CPU"),
+	OPT_REFUSE("-M/--metrics --metric-only --topdown --td-level --smi-cost --iostat "
+		   "-T/--transaction",
+		   "vartap computes no metrics; perf stat does"),
+	OPT_REFUSE("-d/--detailed", "name the counters with -e"),
+	OPT_REFUSE("-n/--null", "time(1) times a command"),
+	OPT_REFUSE("-r/--repeat", "repeat the command in a shell: sh -c 'for ...'"),
+	OPT_REFUSE("--table", "it belongs to --repeat, which vartap lacks too"),
+	OPT_REFUSE("-S/--sync", "run sync first"),
+	OPT_REFUSE("--pre", "run that command first"),
+	OPT_REFUSE("--post", "run that command afterwards"),
+	OPT_REFUSE("--control", "--delay and --duration bound a run"),
+	OPT_REFUSE("--for-each-cgroup", "-G watches one cgroup"),
+	OPT_REFUSE("--cputype", "-C chooses CPUs"),
+	OPT_REFUSE("--call-graph --max-stack", "'vartap report' counts hits by caller"),
+	OPT_REFUSE("--counters", "name counters with -e; 'vartap latency' counts inside calls"),
+	OPT_REFUSE("--all-kernel --all-user", NULL),
 	{ 0 },
 };
 
 static const struct opt stat_opts[] = {
-	{ 0, "hist", "KEY[,KEY]", OPT_CALL, ARG(feed.histograms), "draw a histogram of a number",
-	  feed_add_keys },
+	{ 0, "hist", "KEY[,KEY]", OPT_CALL, ARG(rows.histograms.names),
+	  "draw a histogram of a number", options_add_keys },
 	{ 0, "per-thread", NULL, OPT_FLAG, ARG(per_thread), "a row for each thread" },
-	{ 0, "timeout", "MS", OPT_MILLIS, ARG(timeout),
-	  "stop after this time, and end the command" },
+	{ 0, "timeout", "MS", OPT_MILLIS, ARG(timeout), "stop after this time, and end the command",
+	  .only_for = OPT_LIVE },
 	{ 'x', "field-separator", "SEP", OPT_TEXT, ARG(separator),
 	  "print fields with SEP between them" },
-	{ 'j', "json-output", NULL, OPT_FLAG, ARG(feed.json) },
+	{ 'j', "json-output", NULL, OPT_FLAG, ARG(rows.json) },
 	{ 0, "append", NULL, OPT_FLAG, ARG(append), "add to the file of -o" },
 	{ 0, "log-fd", "N", OPT_NUMBER, ARG(log_fd), "write to descriptor N, not standard error" },
 	{ 0, "summary", NULL, OPT_FLAG, ARG(summary), "with -I, print the whole run's counts too" },
 	{ 0, "no-csv-summary", NULL, OPT_FLAG, ARG(no_csv_summary) },
 	{ 0, "interval-clear", NULL, OPT_FLAG, ARG(interval_clear),
 	  "with -I, clear the terminal before each interval" },
-	{ .kind = OPT_INCLUDE, .table = perf_only_opts },
-	{ .kind = OPT_INCLUDE, .offset = ARG(feed), .table = feed_opts },
+	OPT_TABLE(perf_only_opts, 0),
+	OPT_TABLE(options_summary, ARG(rows)),
+	OPT_TABLE(options_either, ARG(input)),
 	{ 0 },
 };
 
 static void stat_init(void *args)
 {
-	struct stat_args *stat = args;
-
-	feed_init(&stat->feed);
-	stat->log_fd = STDERR_FILENO;
+	((struct stat_args *)args)->log_fd = STDERR_FILENO;
 }
 
-static bool check_args(const struct stat_args *args, char **command, struct err *e)
+static bool check_args(const struct stat_args *args, char **command, struct arena *a, struct err *e)
 {
 	if (command[0] && (str_equal(command[0], "record") || str_equal(command[0], "report"))) {
 		err_set(e, ERR_USAGE, "perf's 'stat %s' is not supported", command[0]);
 		return err_remedy(e, "use 'vartap record', then 'vartap stat -i perf.data'");
+	}
+	if (command[0] && !args->input.run.requests.n && !args->input.recording &&
+	    (strpbrk(command[0], " %") || args->input.run.target.pids.n) &&
+	    !loader_find_command(command[0], a)) {
+		err_set(e, ERR_USAGE,
+			"'%s' is no command, and stat takes a spec only after --probe", command[0]);
+		return err_remedy(e, "write --probe '%s'", command[0]);
 	}
 	if (args->separator && !*args->separator)
 		return err_set(e, ERR_USAGE, "-x needs a separator that is not empty");
@@ -118,9 +108,9 @@ static bool check_args(const struct stat_args *args, char **command, struct err 
 			args->separator);
 		return err_remedy(e, "name a file with --exec");
 	}
-	if (args->separator && args->feed.json)
+	if (args->separator && args->rows.json)
 		return err_set(e, ERR_USAGE, "choose one of -x and --json");
-	if (args->separator && args->feed.histograms.n) {
+	if (args->separator && args->rows.histograms.names.n) {
 		err_set(e, ERR_USAGE, "a histogram does not fit the fields of -x");
 		return err_remedy(e, "use --json");
 	}
@@ -129,7 +119,7 @@ static bool check_args(const struct stat_args *args, char **command, struct err 
 
 static bool open_stream(const struct stat_args *args, struct out *o, struct err *e)
 {
-	const char *path = args->feed.output;
+	const char *path = args->input.output;
 	time_t now = time(NULL);
 
 	if (!path) {
@@ -148,7 +138,7 @@ static bool open_stream(const struct stat_args *args, struct out *o, struct err 
 		return false;
 	out_to_fd(o, fd, path);
 	o->owns_fd = true;
-	if (!args->feed.json)
+	if (!args->rows.json)
 		out_printf(o, "# started on %s\n", ctime(&now));
 	return true;
 }
@@ -209,33 +199,31 @@ static void drop_absent_counters(struct run_options *run)
 static void state_wishes(struct tally *t, char **command)
 {
 	struct stat_args *args = t->args;
-	struct run_options *run = &args->feed.select.run;
+	struct run_options *run = &args->input.run;
 
-	run->before_start = open_output;
-	run->before_start_context = t;
 	if (args->timeout)
 		run->tap.duration_ns = args->timeout;
-	run->tap.counts_only = !args->feed.by.n && !args->feed.histograms.n;
+	run->tap.counts_only = !args->rows.by.names.n && !args->rows.histograms.names.n;
 	run->tap.per_thread = args->per_thread;
-	if (!args->feed.input)
+	if (!args->input.recording)
 		drop_absent_counters(run);
-	if (!args->feed.input && !run->requests.n && run->tap.counts_only &&
+	if (!args->input.recording && !run->requests.n && run->tap.counts_only &&
 	    (*command || run->target.pids.n || run->target.tids.n || run->target.all))
-		add_default_counters(run, t->feed.arena);
+		add_default_counters(run, t->arena);
 }
 
-static bool set_up_counts(struct tally *t, struct counts *c, struct err *e)
+static void set_up_counts(struct tally *t, struct counts *c)
 {
-	const struct source_info *info = t->feed.source->info;
+	const struct source_info *info = t->input.source->info;
 
-	c->has_no_values = info->run && run_counts_only(info->run);
+	input_set_up_groups(&t->args->rows, &c->groups);
 	c->groups.per_thread = t->args->per_thread;
-	c->n_histograms = t->args->feed.histograms.n;
-	c->histogram_keys = feed_keys(&t->feed, "--hist", &t->args->feed.histograms, true, e);
+	c->has_no_values = input_only_counts(&t->input);
+	c->n_histograms = t->args->rows.histograms.names.n;
+	c->histogram_keys = t->args->rows.histograms.at;
 	for (size_t i = 0; i < info->n_descs; i++)
-		if (feed_wants(&t->feed, info->descs[i]))
+		if (input_wants(&t->input, info->descs[i]))
 			counts_declare(c, info->descs[i]);
-	return c->histogram_keys && feed_groups(&t->feed, &c->groups, e);
 }
 
 static const char *list_ids(const char *what, const struct id_list *ids, struct arena *a)
@@ -257,12 +245,12 @@ static bool watches_command(const struct target *target)
 
 static const char *name_subject(const struct tally *t)
 {
-	const struct target *target = &t->args->feed.select.run.target;
-	struct arena *a = t->feed.arena;
+	const struct target *target = &t->args->input.run.target;
+	struct arena *a = t->arena;
 	struct out o = { 0 };
 
-	if (t->args->feed.input)
-		return arena_printf(a, "'%s'", t->args->feed.input);
+	if (t->args->input.recording)
+		return arena_printf(a, "'%s'", t->args->input.recording);
 	if (target->pids.n)
 		return list_ids("process", &target->pids, a);
 	if (target->tids.n)
@@ -283,15 +271,15 @@ static uint64_t timeval_ns(struct timeval time)
 static void print_whole(struct tally *t)
 {
 	struct counts_period period = {
-		.length = t->feed.to,
-		.lost = t->feed.source->info->lost,
+		.length = t->intervals.to,
+		.lost = t->input.source->info->lost,
 		.subject = name_subject(t),
 		.marks_summary = t->has_intervals && !t->args->no_csv_summary,
 	};
 	struct rusage usage;
 
 	/* Only a command that has ended and was waited for has any. */
-	if (watches_command(&t->args->feed.select.run.target) &&
+	if (watches_command(&t->args->input.run.target) &&
 	    getrusage(RUSAGE_CHILDREN, &usage) == 0 && usage.ru_maxrss) {
 		period.has_cpu_times = true;
 		period.user_ns = timeval_ns(usage.ru_utime);
@@ -303,8 +291,10 @@ static void print_whole(struct tally *t)
 
 static void print_interval(struct tally *t)
 {
-	const struct feed *f = &t->feed;
-	struct counts_period period = { true, f->to, f->to - f->from, f->lost };
+	const struct intervals *v = &t->intervals;
+	struct counts_period period = {
+		.is_interval = true, .end = v->to, .length = v->to - v->from, .lost = v->lost
+	};
 
 	counts_finish(&t->interval);
 	counts_print(&t->printer, &t->interval, &period);
@@ -313,12 +303,12 @@ static void print_interval(struct tally *t)
 }
 
 /* Adds what the kernel has counted since the last call. */
-static void read_counters(struct tally *t, struct run *run)
+static void read_counters(struct tally *t)
 {
 	struct run_count_list totals = { 0 };
 	struct arena a = { 0 };
 
-	run_counts(run, &a, &totals);
+	run_counts(t->input.run, &a, &totals);
 	for (size_t i = 0; i < totals.n; i++) {
 		const struct run_count *total = &totals.at[i];
 		struct event event = { .desc = total->desc,
@@ -328,7 +318,7 @@ static void read_counters(struct tally *t, struct run *run)
 		uint64_t **before = (uint64_t **)hash_put(&t->counted, key, sizeof(key));
 
 		if (!*before)
-			*before = ARENA_NEW(t->feed.arena, uint64_t);
+			*before = ARENA_NEW(t->arena, uint64_t);
 		if (total->count <= **before)
 			continue;
 		if (t->has_intervals)
@@ -342,28 +332,30 @@ static void read_counters(struct tally *t, struct run *run)
 
 static bool count_hits(struct tally *t, struct err *e)
 {
-	struct run *run = t->feed.source->info->run;
 	struct event event;
-	enum feed_step step;
+	enum intervals_step step;
 
+	set_up_counts(t, &t->interval);
+	set_up_counts(t, &t->whole);
+	input_intervals(&t->input, &t->args->rows, &t->intervals);
 	do {
-		step = feed_next(&t->feed, &event, e);
-		if (step == FEED_EVENT && event.kind == EVENT_HIT) {
+		step = intervals_next(&t->intervals, &event, e);
+		if (step == INTERVALS_EVENT && event.kind == EVENT_HIT) {
 			if (t->has_intervals)
 				counts_add_hit(&t->interval, &event);
 			if (t->has_whole)
 				counts_add_hit(&t->whole, &event);
-		} else if (step >= FEED_INTERVAL) {
-			if (run && run_counts_only(run))
-				read_counters(t, run);
+		} else if (intervals_ends_one(step)) {
+			if (input_only_counts(&t->input))
+				read_counters(t);
 			if (t->has_intervals)
 				print_interval(t);
 		}
-	} while (step < FEED_END && !t->printer.out->error);
+	} while (!intervals_ends_stream(step) && !t->printer.out->error);
 	if (t->has_whole)
 		print_whole(t);
 	out_flush(t->printer.out);
-	return step != FEED_FAILED;
+	return step != INTERVALS_FAILED;
 }
 
 /* As in perf, --timeout ends the command. By now it is the only child that can be left. */
@@ -380,15 +372,13 @@ static void end_command(struct arena *a)
 static bool run_tally(struct tally *t, struct cmd_call *call, struct err *e)
 {
 	state_wishes(t, call->rest);
-	if (!feed_open(&t->feed, call->rest, e))
+	if (!input_open_summary(&t->input, &t->args->rows, call, e))
 		return false;
-	feed_choose(&t->feed);
 
-	bool has_run = feed_start(&t->feed, e) && set_up_counts(t, &t->interval, e) &&
-		       set_up_counts(t, &t->whole, e);
+	bool has_run = input_start(&t->input, e);
 	bool ok = has_run && count_hits(t, e);
-	call->status = feed_close(&t->feed, has_run);
-	if (*call->rest && t->args->timeout && t->feed.to >= t->args->timeout)
+	call->status = input_close(&t->input, has_run);
+	if (*call->rest && t->args->timeout && t->intervals.to >= t->args->timeout)
 		end_command(call->arena);
 	return ok;
 }
@@ -399,21 +389,22 @@ static bool stat_run(struct cmd_call *call, struct err *e)
 	struct out o = { 0 };
 	struct err write_error;
 
-	if (!check_args(args, call->rest, e))
+	if (!check_args(args, call->rest, call->arena, e))
 		return false;
 	if (args->separator && str_equal(args->separator, "\\t"))
 		args->separator = "\t";
 	/* Programs read perf's standard error, and expect nothing but rows there. */
-	if (!args->feed.output && args->log_fd == STDERR_FILENO &&
-	    (args->separator || args->feed.json) && notice_level() == NOTICE_NORMAL)
+	if (!args->input.output && args->log_fd == STDERR_FILENO &&
+	    (args->separator || args->rows.json) && notice_level() == NOTICE_NORMAL)
 		notice_set_level(NOTICE_QUIET);
 
 	struct tally t = {
 		.args = args,
-		.feed = { &args->feed, call->arena },
-		.printer = { &o, args->separator, args->feed.json },
-		.has_intervals = args->feed.interval,
-		.has_whole = !args->feed.interval || args->summary,
+		.arena = call->arena,
+		.input = { .args = &args->input, .open_output = open_output, .context = &t },
+		.printer = { .out = &o, .separator = args->separator, .json = args->rows.json },
+		.has_intervals = args->rows.interval,
+		.has_whole = !args->rows.interval || args->summary,
 	};
 	bool ok = run_tally(&t, call, e);
 	counts_print_end(&t.printer);

@@ -1,85 +1,49 @@
 /* trace.c - sets probes, prints their hits as they happen, and removes them. */
-#include <errno.h>
-#include <inttypes.h>
-#include <poll.h>
-
-#include "cmd/options.h"
-#include "view/json.h"
-#include "view/text.h"
+#include "cmd/input.h"
 
 struct trace_args {
-	struct select_args select;
-	const char *output;
-	bool json, nanoseconds;
+	struct input_args input; /* first, for options_add_spec() */
+	struct view_args view;
 	struct out out;
 };
 
+#define ARG(member) offsetof(struct trace_args, member)
+
 static const struct opt trace_opts[] = {
-	{ 'o', "output", "FILE", OPT_TEXT, offsetof(struct trace_args, output),
-	  "write the hits to FILE" },
-	{ 0, "json", NULL, OPT_FLAG, offsetof(struct trace_args, json), "one JSON object a line" },
-	{ 0, "ns", NULL, OPT_FLAG, offsetof(struct trace_args, nanoseconds),
-	  "times to the nanosecond" },
-	{ .kind = OPT_INCLUDE, .table = select_opts },
+	{ 'o', "output", "FILE", OPT_TEXT, ARG(input.output), "write the hits to FILE" },
+	OPT_TABLE(options_view, ARG(view)),
+	OPT_TABLE(options_live, ARG(input)),
 	{ 0 },
 };
-
-/* So that `trace | head` ends even if no further hit comes to fail a write. */
-static bool reader_is_gone(const struct out *o)
-{
-	struct pollfd watch = { .fd = o->fd };
-
-	return o->error || (poll(&watch, 1, 0) > 0 && watch.revents & POLLERR);
-}
-
-static bool print_hits(const struct trace_args *args, struct source *source, struct out *o,
-		       struct err *e)
-{
-	struct text_style style = { out_has_colour(o), args->nanoseconds };
-	struct event event;
-
-	while (source->next(source, &event, e)) {
-		if (event.kind == EVENT_END)
-			return true;
-		if (event.kind == EVENT_HIT && args->json) {
-			json_event(o, &event);
-		} else if (event.kind == EVENT_HIT) {
-			text_event(o, &style, &event);
-		} else if (event.kind == EVENT_TICK) {
-			out_flush(o);
-			if (reader_is_gone(o))
-				run_stop(source->info->run);
-		}
-	}
-	return false;
-}
 
 static bool open_output(void *context, struct err *e)
 {
 	struct trace_args *args = context;
 
-	return out_open(&args->out, args->output, e);
+	return out_open(&args->out, args->input.output, e);
 }
 
 static bool run_trace(struct cmd_call *call, struct err *e)
 {
 	struct trace_args *args = call->args;
-	struct err write_error;
+	struct input in = { .args = &args->input, .open_output = open_output, .context = args };
+	struct err later;
 
-	args->select.run.entry_values = "$params";
-	args->select.run.return_values = "$params $retval";
-	args->select.run.file_means_all = true;
-	args->select.run.before_start = open_output;
-	args->select.run.before_start_context = args;
-
-	struct source *source = options_open(&args->select, call->rest, e);
-	bool ok = source && print_hits(args, source, &args->out, e);
-	if (!out_close(&args->out, &write_error) && ok) {
-		*e = write_error;
-		ok = false;
+	args->input.run.entry_values = "$params";
+	args->input.run.return_values = "$params $retval";
+	args->input.file_means_all = true;
+	args->view.options.shows_stacks = args->input.stacks.mode != STACKS_NONE;
+	if (args->view.csv && args->view.options.shows_stacks) {
+		err_set(e, ERR_USAGE, "a stack does not fit the columns of --csv");
+		return err_remedy(e, "use --json");
 	}
-	if (source)
-		call->status = options_finish(source);
+	if (!options_settle_view(&args->view, VIEW_TEXT, e) || !input_open(&in, call, e))
+		return false;
+
+	bool has_run = input_start(&in, e);
+	bool ok = has_run && input_show(&in, &args->view.options, &args->out, &call->status, e);
+	ok = out_close(&args->out, ok ? e : &later) && ok;
+	call->status = input_close(&in, has_run);
 	return ok;
 }
 

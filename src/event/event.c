@@ -221,8 +221,8 @@ static struct event copy_event(struct copier *c, const struct event *from)
 	to.context = context;
 	to.comm = copy_bytes(c, from->comm, from->comm ? strlen(from->comm) + 1 : 0);
 	to.counters = copy_bytes(c, from->counters, from->n_counters * sizeof(uint64_t));
-	to.stack = NULL;
-	to.n_stack = 0;
+	to.stack = copy_bytes(c, from->stack, from->n_stack * sizeof(*from->stack));
+	to.callers = NULL;
 	to.record = NULL;
 	return to;
 }

@@ -116,7 +116,7 @@ size_t event_desc_find(const struct event_desc *desc, const char *name);
  * back are used again, so a steady stream allocates nothing. */
 
 struct held {
-	struct event event;          /* with no stack and no record */
+	struct event event;          /* with no record, and a stack only if it was filled */
 	struct held *next, *partner; /* the holder's, and NULL at first */
 	void *owner;
 	bool is_marked;

@@ -1,14 +1,43 @@
-/* select.h - a stage that keeps the hits of a recording that -e and --filter ask for. */
+/* select.h - the one stage that drops hits: by switches, by event and condition, and by when and
+ * where they happened. */
 #pragma once
 
 #include "event/source.h"
 #include "spec/request.h"
 
-/* Each request's text is an event's name or a glob. With `as_calls` it also names a return by its
- * entry's name or its function. */
-bool select_matches(const struct request *request, const struct event_desc *desc, bool as_calls);
+struct select_range {
+	uint64_t first, last; /* both inside */
+};
 
-/* Takes over `beneath`, and borrows the requests. A filter that is wrong for an event fails at the
- * event's first hit. */
-struct source *select_stage(struct source *beneath, const struct request *requests, size_t n,
-			    bool as_calls);
+/* With no range, every number is inside. */
+struct select_ranges {
+	struct select_range *at;
+	size_t n, cap;
+};
+
+/* Events that decide when the others are kept. */
+struct select_switches {
+	const char *on, *off; /* patterns for event_desc_matches(), or NULL */
+	bool shows_switches;
+};
+
+struct select_scope {
+	struct select_ranges times, pids, tids, cpus;
+	struct strings comms;
+};
+
+/* Zeroed, it keeps everything. */
+struct select_options {
+	struct select_switches switches;
+	struct request_list events; /* each text is a pattern, and may have a filter */
+	bool as_calls;              /* see select_matches() */
+	struct select_scope scope;
+	uint64_t max_hits; /* the stream ends after so many */
+};
+
+/* With `as_calls`, a pattern also names a return by its entry's name or by its function. */
+bool select_matches(const char *pattern, const struct event_desc *desc, bool as_calls);
+
+/* Takes over `beneath`, and borrows what `options` points to. An event that lacks a value of its
+ * filter is dropped. If every event of that request lacks it, its first hit is a failure. */
+struct source *select_stage(struct source *beneath, const struct select_options *options);

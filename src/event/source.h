@@ -14,7 +14,7 @@ struct source_info {
 	const struct field **context_fields; /* one for each key */
 	struct strings counter_names;
 	struct tasks *tasks;
-	struct run *run;     /* NULL for a recording */
+	bool is_live;
 	uint64_t start_time; /* of a live run */
 
 	/* What each sample of a live run holds for a stack. */
@@ -34,3 +34,22 @@ struct source {
 	/* Releases everything, the source beneath too; for a live run, its probes. */
 	void (*close)(struct source *s);
 };
+
+/* The pattern for event_desc_matches() that `name`, given with `option`, stands for: itself, or
+ * NAME__return, which is what the spec NAME=FUNC%return makes. NULL, with the nearest names, if it
+ * matches no event. */
+const char *source_find_event(const struct source_info *info, const char *option, const char *name,
+			      struct arena *a, struct err *e);
+
+struct source_key_query {
+	const char *option;
+	/* Unless it is NULL, only the events that it accepts are searched. */
+	bool (*is_searched)(const void *context, const struct event_desc *desc);
+	const void *context;
+	bool (*is_number)(const struct vtype *type); /* unless NULL, the value must be one */
+	struct strings other_names;                  /* what else the option takes, to suggest */
+};
+
+/* Sets up `key` for the value `name`. Fails, with the nearest names, if no event can have it. */
+bool source_find_key(const struct source_info *info, const struct source_key_query *query,
+		     const char *name, struct event_key *key, struct arena *a, struct err *e);

@@ -137,13 +137,14 @@ void flight_note_threads(void *context, uint64_t span)
 
 struct recall {
 	struct source source;
+	struct run *run;
 	struct record record;
 };
 
 static bool recall_next(struct source *source, struct event *event, struct err *e)
 {
 	struct record *record = &((struct recall *)source)->record;
-	struct run *run = source->info->run;
+	struct run *run = ((struct recall *)source)->run;
 	size_t channel;
 
 	(void)e;
@@ -170,6 +171,7 @@ struct source *flight_open(struct run *run)
 
 	struct recall *recall = heap_alloc(sizeof(*recall));
 	recall->source = (struct source){ &run->info, recall_next, recall_close };
+	recall->run = run;
 	return &recall->source;
 }
 

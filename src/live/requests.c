@@ -172,8 +172,8 @@ static bool is_everywhere(const struct requests *r)
 	       (target->all || !target->command);
 }
 
-static bool requests_plan(struct requests *r, const char *file, const char *text,
-			  struct plan_list *plans, struct err *e);
+static bool plan_in_file(struct requests *r, const char *file, const char *text,
+			 struct plan_list *plans, struct err *e);
 
 static void plan_in_probed_files(struct requests *r, const char *text, const struct spec *spec,
 				 struct plan_list *plans)
@@ -195,7 +195,7 @@ static void plan_in_probed_files(struct requests *r, const char *text, const str
 
 		struct module *m = module_of(&l, line);
 		if (m && site_in_symbols(m, spec))
-			requests_plan(r, path, text, plans, &ignored);
+			plan_in_file(r, path, text, plans, &ignored);
 	}
 	hash_free(&tried);
 }
@@ -223,12 +223,12 @@ static void suggest_from_program(struct requests *r, const char *text, struct er
 	struct plan_list none = { 0 };
 	struct err own;
 
-	if (files.n && !requests_plan(r, files.at[0]->path, text, &none, &own) &&
+	if (files.n && !plan_in_file(r, files.at[0]->path, text, &none, &own) &&
 	    str_starts(own.remedy, "did you mean"))
 		err_format_remedy(e, "%s\n  %s", own.remedy, e->remedy);
 }
 
-/* requests_plan() in the current request's file; with none, it looks everywhere for a marker. */
+/* plan_in_file() in the current request's file; with none, it looks everywhere for a marker. */
 static bool requests_plan_spec(struct requests *r, const char *text, struct plan_list *plans,
 			       struct err *e)
 {
@@ -236,10 +236,13 @@ static bool requests_plan_spec(struct requests *r, const char *text, struct plan
 	struct spec spec;
 
 	if (r->current->file || !spec_parse(text, r->arena, &spec, e) || spec.place != SPEC_MARKER)
-		return requests_plan(r, r->current->file, text, plans, e);
+		return plan_in_file(r, r->current->file, text, plans, e);
 	if (is_everywhere(r))
 		plan_in_probed_files(r, text, &spec, plans);
-	if (!requests_plan(r, NULL, text, plans, e) && e->kind == ERR_NOT_FOUND)
+	/* A lasting probe goes into other files only if none that is probed has the marker. */
+	if (r->is_lasting && plans->n > first)
+		return true;
+	if (!plan_in_file(r, NULL, text, plans, e) && e->kind == ERR_NOT_FOUND)
 		suggest_from_program(r, text, e);
 	drop_repeats(plans, first);
 	return plans->n > first;
@@ -524,8 +527,8 @@ static bool make_return(struct spec *spec, struct err *e)
 	return err_remedy(e, "time the span between two points with --from SPEC --to SPEC");
 }
 
-static bool requests_plan(struct requests *r, const char *file, const char *text,
-			  struct plan_list *plans, struct err *e)
+static bool plan_in_file(struct requests *r, const char *file, const char *text,
+			 struct plan_list *plans, struct err *e)
 {
 	const struct run_options *options = r->options;
 	struct plan_options plan_options = r->plan_options;
@@ -550,14 +553,26 @@ static bool is_same_build(const struct elf *a, const struct elf *b)
 	return a == b || (a->build_id && b->build_id && str_equal(a->build_id, b->build_id));
 }
 
+/* A run looks among its target's files first, and a lasting probe has no target. The plan's reader
+ * checks that the file of -x is the same build. */
+static struct module *open_planned(void *requests, const char *path, const char *build_id,
+				   struct err *e)
+{
+	struct requests *r = requests;
+	const char *file = r->current->file;
+	struct module *m =
+		file && r->is_lasting ? NULL : binaries_of_build(r->files, path, build_id, e);
+
+	return m || !file ? m : binaries_named(r->files, file, e);
+}
+
 static bool read_plan_file(struct requests *r, const char *path, struct plan_list *plans,
 			   struct err *e)
 {
 	const char *file = r->current->file;
 	const struct module *named = file ? binaries_named(r->files, file, e) : NULL;
 
-	if ((file && !named) ||
-	    !planfile_load(path, binaries_of_build, r->files, r->arena, plans, e))
+	if ((file && !named) || !planfile_load(path, open_planned, r, r->arena, plans, e))
 		return false;
 	for (size_t i = 0; named && i < plans->n; i++)
 		if (is_same_build(plans->at[i].module->elf, named->elf))
@@ -568,6 +583,14 @@ static bool read_plan_file(struct requests *r, const char *path, struct plan_lis
 	return err_remedy(e, "export it again from that build, or leave -x out");
 }
 
+bool requests_plan(struct requests *r, const struct request *request, struct plan_list *plans,
+		   struct err *e)
+{
+	r->current = request;
+	return request->kind == REQUEST_PLAN ? read_plan_file(r, request->text, plans, e)
+					     : requests_plan_spec(r, request->text, plans, e);
+}
+
 static bool add_request(struct requests *r, const struct request *request, struct err *e)
 {
 	struct plan_list plans = { 0 };
@@ -575,8 +598,7 @@ static bool add_request(struct requests *r, const struct request *request, struc
 	r->current = request;
 	if (request->kind == REQUEST_EVENT)
 		return requests_add_events(r, request->text, e);
-	if (request->kind == REQUEST_PLAN ? !read_plan_file(r, request->text, &plans, e)
-					  : !requests_plan_spec(r, request->text, &plans, e))
+	if (!requests_plan(r, request, &plans, e))
 		return false;
 	for (size_t i = 0; i < plans.n; i++)
 		requests_add_plan(r, &plans.at[i]);
@@ -722,35 +744,33 @@ static void list_descriptions(struct requests *r)
 	arena_free(&scratch);
 }
 
-static bool read_plan_options(struct requests *r, struct err *e)
+bool requests_begin(struct requests *r, struct err *e)
 {
-	static const enum plan_returns returns[] = { [RETURN_AUTO] = PLAN_RETURNS_AUTO,
-						     [RETURN_KERNEL] = PLAN_RETURNS_KERNEL,
-						     [RETURN_EXITS] = PLAN_RETURNS_EXITS };
-	const struct run_options *options = r->options;
+	const char *types_file = r->options->types_file;
+
+	r->plan_options = r->options->plan;
+	if (types_file)
+		r->plan_options.types = binaries_types(r->files, types_file, e);
+	return !types_file || r->plan_options.types;
+}
+
+static const struct kernel_limits *limits_of_host(struct requests *r)
+{
 	struct kernel_limits limits = features_limits();
 	struct err ignored;
 
 	/* Without the right to ask, the run fails later; a mistake in a spec is told first. */
 	if (requests_tracefs(r, &ignored) && tracefs_check_writable(r->tracefs, &ignored))
 		limits.has_arrays = tracefs_has(r->tracefs, TRACEFS_ARRAYS);
-	r->plan_options = (struct plan_options){
-		.sites = { options->no_inlines, options->no_demangle },
-		.max_sites = options->max_sites,
-		.string_size = options->string_size,
-		.may_slide = !options->exact_site,
-		.limits = arena_copy(r->arena, &limits, sizeof(limits)),
-		.returns = returns[options->return_mode],
-	};
-	if (options->types_file)
-		r->plan_options.types = binaries_types(r->files, options->types_file, e);
-	return !options->types_file || r->plan_options.types;
+	return arena_copy(r->arena, &limits, sizeof(limits));
 }
 
 bool requests_resolve(struct requests *r, struct err *e)
 {
-	if (!read_plan_options(r, e))
+	if (!requests_begin(r, e))
 		return false;
+	r->plan_options.may_slide = !r->options->exact_site;
+	r->plan_options.limits = limits_of_host(r);
 	for (size_t i = 0; i < r->options->requests.n; i++)
 		if (!add_request(r, &r->options->requests.at[i], e))
 			return false;

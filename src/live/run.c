@@ -356,27 +356,33 @@ static void close_run(struct source *source)
 	free(run);
 }
 
-struct source *run_open(const struct run_options *options, struct err *e)
+struct run *run_open(const struct run_options *options, struct err *e)
 {
 	struct run *run = heap_alloc(sizeof(*run));
 
 	*run = (struct run){ { &run->info, hits_next, close_run },
-			     { .run = run },
+			     { .is_live = true },
 			     *options,
 			     .calls = { hits_abandoned, run } };
 	run->requests = (struct requests){
-		&run->options,
-		&run->arena,
-		binaries_open(&run->options.target, &options->debug, (uint32_t)options->target_ns),
-		&run->tracefs,
-		&run->info,
+		.options = &run->options,
+		.arena = &run->arena,
+		.files = binaries_open(&run->options.target, &options->debug,
+				       (uint32_t)options->target_ns),
+		.tracefs = &run->tracefs,
+		.info = &run->info,
 	};
 	if (requests_resolve(&run->requests, e) && choose_counting(run, e)) {
 		choose_counters(run);
-		return &run->source;
+		return run;
 	}
 	close_run(&run->source);
 	return NULL;
+}
+
+struct source *run_source(struct run *run)
+{
+	return &run->source;
 }
 
 bool run_start(struct run *run, struct err *e)

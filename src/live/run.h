@@ -4,36 +4,27 @@
 #include "elf/debugfile.h"
 #include "event/source.h"
 #include "perf/tap.h"
+#include "plan/plan.h"
 #include "spec/request.h"
 
-enum return_mode {
-	RETURN_AUTO,
-	RETURN_KERNEL,
-	RETURN_EXITS
-};
-
 struct run_options {
-	struct {
-		struct request *at;
-		size_t n, cap;
-	} requests;
+	struct request_list requests;
 	struct target target;
 	struct tap_options tap; /* `counts_only` is a wish: see run_counts_only() */
 	struct debug_search debug;
 	const char *types_file;
 	uint64_t target_ns;
-	uint64_t string_size, max_sites, max_hits; /* 0 is the default, or no limit */
+	struct plan_options plan; /* what the user chose; the rest is worked out for each spec */
+	uint64_t max_hits;        /* 0 for no limit */
 	bool has_max_rate;
 	uint64_t max_rate;
-	enum return_mode return_mode;
-	bool no_inlines, no_demangle, exact_site;
+	bool exact_site;
 	uint64_t sample_frequency, sample_period; /* for counters that are sampled */
 
 	/* What the command wants of every shown spec. */
 	bool as_returns; /* an entry becomes FUNC%return, with its duration */
 	const char *entry_values, *return_values; /* for a spec that names none; or NULL */
 	struct strings extra_values; /* added wherever they can be read, as --by needs */
-	bool file_means_all;         /* with -x and no target, watch every process */
 
 	/* Called, unless NULL, once the probes are known to be good and before a command starts:
 	 * the moment to create an output file, so that a mistake overwrites nothing. */
@@ -53,8 +44,11 @@ struct run_count_list {
 	size_t n, cap;
 };
 
-/* Works out the events, and changes nothing. NULL on failure. `options` must outlive the source. */
-struct source *run_open(const struct run_options *options, struct err *e);
+/* Works out the events, and changes nothing. NULL on failure. `options` must outlive the run. */
+struct run *run_open(const struct run_options *options, struct err *e);
+
+/* Its events. Closing the source closes the run. */
+struct source *run_source(struct run *run);
 
 /* Sets the probes and starts the command. After a failure, closing the source leaves nothing. */
 bool run_start(struct run *run, struct err *e);

@@ -11,14 +11,15 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/notice.h"
+#include "host/signals.h"
 
 #define STAMPS_PER_SECOND 100
 #define SUFFIX_ROOM 24
 #define MAX_TRIES 1000000
 #define NO_REPLACE 1 /* for renameat2 */
 
-struct dumps_file {
-	struct dumps_file *newer;
+struct rotate_file {
+	struct rotate_file *newer;
 	uint64_t stamp;
 	struct stat identity;
 };
@@ -92,7 +93,7 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
 
 static void forget_oldest(struct rotation *d)
 {
-	struct dumps_file *file = d->oldest;
+	struct rotate_file *file = d->oldest;
 
 	d->oldest = file->newer;
 	d->n_files--;
@@ -112,9 +113,9 @@ static void delete_oldest(struct rotation *d)
 
 static void remember(struct rotation *d, const struct stat *identity)
 {
-	struct dumps_file *file = heap_alloc(sizeof(*file));
+	struct rotate_file *file = heap_alloc(sizeof(*file));
 
-	*file = (struct dumps_file){ NULL, d->last_stamp, *identity };
+	*file = (struct rotate_file){ .stamp = d->last_stamp, .identity = *identity };
 	*(d->oldest ? &d->newest->newer : &d->oldest) = file;
 	d->newest = file;
 	if (++d->n_files > d->max_files)
@@ -147,4 +148,58 @@ void rotate_free(struct rotation *d)
 {
 	while (d->oldest)
 		forget_oldest(d);
+}
+
+bool rotate_prepare(struct rotate_triggers *t, const struct source_info *info, clockid_t clock,
+		    struct arena *a, struct err *e)
+{
+	t->is_trigger = arena_array(a, info->n_descs, sizeof(*t->is_trigger));
+	t->clock = clock;
+	for (size_t i = 0; i < t->events.n; i++) {
+		const char *pattern =
+			source_find_event(info, "--switch-output-event", t->events.at[i], a, e);
+
+		if (!pattern)
+			return false;
+		for (size_t k = 0; k < info->n_descs; k++)
+			t->is_trigger[k] |= event_desc_matches(info->descs[k], pattern);
+	}
+	return true;
+}
+
+static bool ends_interval(struct rotate_triggers *t, uint64_t start, uint64_t time)
+{
+	uint64_t elapsed = time - MIN(time, start);
+
+	if (!t->interval || elapsed < MAX(t->interval_end, t->interval))
+		return false;
+	t->interval_end = round_up(elapsed + 1, t->interval);
+	return true;
+}
+
+/* Hits from before the signal may still be in the kernel's rings, and belong in its file. */
+static bool passes_signal(struct rotate_triggers *t, uint64_t time)
+{
+	if (!t->signal_time && signals_take_nudge())
+		t->signal_time = clock_read_ns(t->clock);
+	if (!t->signal_time || time < t->signal_time)
+		return false;
+	t->signal_time = 0;
+	return true;
+}
+
+bool rotate_is_due_before(struct rotate_triggers *t, const struct source_info *info,
+			  const struct event *event)
+{
+	if (!t->has_any || (event->kind != EVENT_HIT && event->kind != EVENT_TICK))
+		return false;
+
+	bool is_signalled = passes_signal(t, event->time);
+	return ends_interval(t, info->start_time, event->time) || is_signalled;
+}
+
+bool rotate_is_due_after(const struct rotate_triggers *t, const struct event *event, uint64_t size)
+{
+	return event->kind == EVENT_HIT &&
+	       (t->is_trigger[event->desc->index] || (t->size && size >= t->size));
 }

@@ -1,6 +1,8 @@
 /* request.h - one thing that the user asked to see, as typed. */
 #pragma once
 
+#include <stddef.h>
+
 enum request_kind {
 	REQUEST_SPEC,  /* a temporary probe */
 	REQUEST_EVENT, /* -e: a lasting probe, marker, tracepoint or counter; globs work */
@@ -19,4 +21,9 @@ struct request {
 	const char *text;
 	const char *file;   /* -x, or NULL */
 	const char *filter; /* --filter, or NULL */
+};
+
+struct request_list {
+	struct request *at;
+	size_t n, cap;
 };

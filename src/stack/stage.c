@@ -159,7 +159,7 @@ static bool callers_next(struct source *s, struct event *event, struct err *e)
 	event->callers = NULL;
 	if (event->kind != EVENT_HIT || !(has_stack(event) || c->options.names_every_hit))
 		return true;
-	if (s->info->run && has_stack(event))
+	if (s->info->is_live && has_stack(event))
 		tidy_live_sample(c, event);
 	event->callers = c;
 	if (!c->options.is_lazy)
@@ -207,9 +207,9 @@ struct source *stack_stage_wrap(struct source *source, const struct callers_opti
 	c->below = source;
 	c->options = *options;
 	c->options.max_frames = room;
-	c->options.by_frame_pointers &= info->run != NULL;
-	c->symbolizer = symbolizer_new(info->tasks, search, info->run, options->no_demangle);
-	if (info->run)
+	c->options.by_frame_pointers &= info->is_live;
+	c->symbolizer = symbolizer_new(info->tasks, search, info->is_live, options->no_demangle);
+	if (info->is_live)
 		mapped_files_hold_running(symbolizer_images(c->symbolizer));
 	c->unwinder = unwind_new(symbolizer_images(c->symbolizer));
 	c->trail = (struct unwind_trail){ heap_alloc(room * sizeof(*c->trail.at)), .room = room };

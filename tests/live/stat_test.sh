@@ -224,5 +224,5 @@ check refuses "--per-socket" --per-socket true
 check refuses "--no-inherit" -i -e task-clock true
 check refuses "stat record" record true
 check refuses "--exec" -x ./worker --probe nap true
-check refuses "-p does not apply" -i perf.data -p $$
+check refuses "-a does not apply" -i perf.data -a
 check refuses "empty key" --by a,,b true

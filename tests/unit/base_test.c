@@ -295,7 +295,8 @@ TEST(options)
 		{ 'c', "count", "N", OPT_NUMBER, offsetof(struct sample_args, count) },
 		{ 'o', "output", "FILE", OPT_TEXT, offsetof(struct sample_args, output) },
 		{ 'F', "funcs", "[GLOB]", OPT_TEXT, offsetof(struct sample_args, funcs) },
-		{ 'z', "compress", NULL, OPT_REFUSED },
+		OPT_REFUSE("-z/--compress --kcore", NULL),
+		OPT_IGNORE("-B/--big --mode= --depth[=]"),
 		{ 0 },
 	};
 	static const struct {
@@ -309,6 +310,8 @@ TEST(options)
 		{ "-c many", "-c takes a number, not 'many'" },
 		{ "--all=1", "--all takes no value" },
 		{ "--co", "ambiguous option --co" },
+		{ "-Ba --mode x --depth=2 --depth run", "1 0 - - run" },
+		{ "--kcore", "perf's --kcore is not supported" },
 		{ "-az", "perf's -z (--compress) is not supported" },
 	};
 
