@@ -1,44 +1,35 @@
 #include "fetch/builder.h"
 
-#include "base/sort.h"
-#include "fetch/kernel_limits.h"
-
-/* Writes a value plan. */
-
-/* How far from a frame's base a read is still taken to be in the stack. */
-#define FRAME_REACH 16384
-/* Fetching a short gap costs less than another argument. */
-#define JOINABLE_GAP 16
-#define CALLERS_STACK_BYTES 512
-#define LEAST_ADDRESS 4096
-#define MAX_CHOICES 64 /* of an address that depends on the hit */
-
 static const struct op *op_of(const struct builder *b, node x)
 {
 	return &b->nodes.at[x].op;
 }
 
-static node add_node(struct builder *b, struct op op, const struct fetch *chain)
+node builder_node(struct builder *b, struct op op)
 {
-	/* A read's address says all that its chain does, except for a register's. */
-	uint64_t key[] = {
-		op.code, op.a, op.b, op.c, op.size, op.number, chain && chain->at_entry
-	};
+	uint64_t key[] = { op.code, op.a, op.b, op.c, op.size, op.number, op.at_entry };
 	void **known = hash_put(&b->known, key, sizeof(key));
 
 	if (!*known) {
 		node made = (node)b->nodes.n;
 
-		*ARENA_PUSH(b->arena, &b->nodes) =
-			(struct build_node){ op, chain ? *chain : (struct fetch){ 0 } };
+		*ARENA_PUSH(b->arena, &b->nodes) = (struct build_node){ .op = op };
 		*known = arena_copy(b->arena, &made, sizeof(made));
 	}
 	return *(node *)*known;
 }
 
+static struct op op_on(enum op_code code, node x, node y)
+{
+	return (struct op){ .code = code, .a = x, .b = y, .c = PROGRAM_NONE };
+}
+
 static node add_op(struct builder *b, enum op_code code, node x, node y, uint64_t number)
 {
-	return add_node(b, (struct op){ code, x, y, PROGRAM_NONE, .number = number }, NULL);
+	struct op op = op_on(code, x, y);
+
+	op.number = number;
+	return builder_node(b, op);
 }
 
 node builder_constant(struct builder *b, uint64_t number)
@@ -65,18 +56,28 @@ bool builder_is_constant(const struct builder *b, node x, uint64_t *number)
 node builder_register(struct builder *b, unsigned reg)
 {
 	const struct arch *arch = b->elf->arch;
+	struct op op = op_on(OP_REGISTER, PROGRAM_NONE, PROGRAM_NONE);
 
-	if (!arch->reg_name(reg))
-		return builder_missing(b, arch->reg_is_vector(reg) ? VALUE_VECTOR_REGISTER
-								   : VALUE_UNSUPPORTED);
+	if (!arch->reg_name(reg) && !arch->reg_is_vector(reg))
+		return builder_missing(b, VALUE_UNSUPPORTED);
+	op.number = reg;
+	op.at_entry = b->at_entry;
 
-	struct fetch chain = { FETCH_REGISTER, (uint8_t)reg, .at_entry = b->at_entry, .size = 8 };
-	struct op op = {
-		OP_READ, PROGRAM_NONE, PROGRAM_NONE, PROGRAM_NONE, .size = 8, .number = reg
-	};
-	node made = add_node(b, op, &chain);
+	node made = builder_node(b, op);
 	b->nodes.at[made].is_frame |= reg == arch->sp;
 	return made;
+}
+
+bool builder_is_vector(const struct builder *b, node x)
+{
+	return op_of(b, x)->code == OP_REGISTER &&
+	       b->elf->arch->reg_is_vector((unsigned)op_of(b, x)->number);
+}
+
+node builder_thread_local(struct builder *b, node offset)
+{
+	return builder_status(b, offset) ? offset
+					 : add_op(b, OP_THREAD_LOCAL, offset, PROGRAM_NONE, 0);
 }
 
 node builder_address(struct builder *b, uint64_t vaddr)
@@ -84,8 +85,7 @@ node builder_address(struct builder *b, uint64_t vaddr)
 	return builder_with(b, OP_ADD, add_op(b, OP_BIAS, PROGRAM_NONE, PROGRAM_NONE, 0), vaddr);
 }
 
-/* Splits x into a node and a constant. The node is PROGRAM_NONE if x is all constant. */
-static node split_constant(const struct builder *b, node x, uint64_t *constant)
+node builder_split(const struct builder *b, node x, uint64_t *constant)
 {
 	const struct op *op = op_of(b, x);
 
@@ -97,22 +97,30 @@ static node split_constant(const struct builder *b, node x, uint64_t *constant)
 	return x;
 }
 
+bool builder_as_register(const struct builder *b, node x, unsigned *reg, int64_t *addend)
+{
+	uint64_t constant;
+	node base = builder_split(b, x, &constant);
+
+	if (base == PROGRAM_NONE || op_of(b, base)->code != OP_REGISTER)
+		return false;
+	*reg = (unsigned)op_of(b, base)->number;
+	*addend = (int64_t)constant;
+	return true;
+}
+
 static node add_plain(struct builder *b, node x, node y)
 {
 	if (x == PROGRAM_NONE || y == PROGRAM_NONE)
 		return x == PROGRAM_NONE ? y : x;
-
-	uint32_t window = MAX(b->nodes.at[x].window, b->nodes.at[y].window);
-	node sum = add_op(b, OP_ADD, x, y, 0);
-	b->nodes.at[sum].window = window;
-	return sum;
+	return add_op(b, OP_ADD, x, y, 0);
 }
 
 /* Keeps a sum's constant outermost, where a fetch can take it as an offset. */
 static node add(struct builder *b, node x, node y)
 {
 	uint64_t x_constant, y_constant;
-	node x_rest = split_constant(b, x, &x_constant), y_rest = split_constant(b, y, &y_constant);
+	node x_rest = builder_split(b, x, &x_constant), y_rest = builder_split(b, y, &y_constant);
 	node sum = add_plain(b, x_rest, y_rest);
 
 	if (sum != PROGRAM_NONE && x_constant + y_constant == 0)
@@ -120,7 +128,25 @@ static node add(struct builder *b, node x, node y)
 	return add_plain(b, sum, builder_constant(b, x_constant + y_constant));
 }
 
-static node fold(struct builder *b, enum op_code code, node x, node y, uint64_t number)
+static bool leaves_alone(enum op_code code, uint64_t right)
+{
+	switch (code) {
+	case OP_MUL:
+	case OP_DIV:
+	case OP_DIV_UNSIGNED:
+		return right == 1;
+	case OP_OR:
+	case OP_XOR:
+	case OP_SHIFT_LEFT:
+	case OP_SHIFT_RIGHT:
+	case OP_SHIFT_RIGHT_SIGNED:
+		return right == 0;
+	default:
+		return false;
+	}
+}
+
+node builder_compute(struct builder *b, enum op_code code, node x, node y, uint64_t number)
 {
 	uint64_t x_value, y_value = 0, result;
 
@@ -139,8 +165,7 @@ static node fold(struct builder *b, enum op_code code, node x, node y, uint64_t 
 	if (y != PROGRAM_NONE && y_is_known) {
 		if (code == OP_SUB)
 			return add(b, x, builder_constant(b, -y_value));
-		if (code == OP_MUL ? y_value == 1
-				   : !y_value && code >= OP_OR && code <= OP_SHIFT_RIGHT_SIGNED)
+		if (leaves_alone(code, y_value))
 			return x;
 	}
 	return add_op(b, code, x, y, number);
@@ -148,26 +173,27 @@ static node fold(struct builder *b, enum op_code code, node x, node y, uint64_t 
 
 node builder_unary(struct builder *b, enum op_code code, node x)
 {
-	return fold(b, code, x, PROGRAM_NONE, 0);
+	return builder_compute(b, code, x, PROGRAM_NONE, 0);
 }
 
 node builder_binary(struct builder *b, enum op_code code, node x, node y)
 {
-	return fold(b, code, x, y, 0);
+	return builder_compute(b, code, x, y, 0);
 }
 
 node builder_with(struct builder *b, enum op_code code, node x, uint64_t number)
 {
-	return fold(b, code, x, builder_constant(b, number), 0);
+	return builder_compute(b, code, x, builder_constant(b, number), 0);
 }
 
 node builder_extend(struct builder *b, node x, unsigned bits, bool is_signed)
 {
 	const struct op *op = op_of(b, x);
 
-	if (bits >= 64 || (!is_signed && op->code == OP_READ && op->size * 8 <= bits))
+	if (bits >= 64 || (!is_signed && op->code == OP_LOAD && op->size * 8 <= bits))
 		return x;
-	return fold(b, is_signed ? OP_SIGN_EXTEND : OP_ZERO_EXTEND, x, PROGRAM_NONE, bits);
+	return builder_compute(b, is_signed ? OP_SIGN_EXTEND : OP_ZERO_EXTEND, x, PROGRAM_NONE,
+			       bits);
 }
 
 node builder_select(struct builder *b, node condition, node x, node y)
@@ -180,221 +206,54 @@ node builder_select(struct builder *b, node condition, node x, node y)
 		return known ? x : y;
 	return x == y || (builder_status(b, x) && builder_status(b, y))
 		       ? x
-		       : add_node(b, (struct op){ OP_SELECT, condition, x, y }, NULL);
+		       : builder_node(
+				 b,
+				 (struct op){ .code = OP_SELECT, .a = condition, .b = x, .c = y });
 }
 
 node builder_index(struct builder *b, node address, node index, uint64_t stride, uint64_t count)
 {
 	node offset = builder_with(b, OP_MUL, index, stride);
+	struct op op = op_on(OP_INDEX, offset, PROGRAM_NONE);
 
-	/* The same word may be a pointer elsewhere, so the window goes on a node of its own. */
-	if (op_of(b, offset)->code == OP_READ || op_of(b, offset)->code == OP_ADD)
-		offset = add_op(b, OP_MUL, offset, builder_constant(b, 1), 0);
 	if (op_of(b, offset)->code == OP_CONSTANT || builder_status(b, offset))
 		return builder_binary(b, OP_ADD, address, offset);
-	if (count && count < b->window && stride < b->window) {
-		uint32_t *window = &b->nodes.at[offset].window;
-
-		*window = MAX(*window, (uint32_t)(count * stride));
-	} else {
-		b->nodes.at[offset].window = b->window;
-	}
-	return builder_binary(b, OP_ADD, address, offset);
+	op.size = (uint32_t)MIN(stride, UINT32_MAX);
+	op.number = count <= UINT32_MAX ? count * op.size : 0;
+	return builder_binary(b, OP_ADD, address, builder_node(b, op));
 }
 
 void builder_mark_frame(struct builder *b, node address)
 {
 	uint64_t offset;
-	node base = split_constant(b, address, &offset);
+	node base = builder_split(b, address, &offset);
 
 	if (base != PROGRAM_NONE)
 		b->nodes.at[base].is_frame = true;
 }
 
-/* Whether the kernel holds x's word at the moment of the read, and so can read through it. */
-static bool is_followable(const struct builder *b, node x)
+static node load(struct builder *b, enum op_code code, node address, uint32_t size)
 {
-	const struct build_node *n = &b->nodes.at[x];
-
-	return n->op.code == OP_BIAS ||
-	       (n->op.code == OP_READ && n->op.size == 8 && n->op.b == PROGRAM_NONE &&
-		n->chain.at_entry == b->at_entry);
-}
-
-/* Finds a followable term of a sum, and adds the other terms to *index. */
-static node find_pointer(struct builder *b, node sum, node *index, unsigned depth)
-{
-	struct op op = *op_of(b, sum);
-
-	if (is_followable(b, sum))
-		return sum;
-	if (op.code != OP_ADD || depth > 8)
-		return PROGRAM_NONE;
-
-	/* A register beside a global's address, or a term made by builder_index(), is the index. */
-	bool second_first = op_of(b, op.b)->code == OP_BIAS || b->nodes.at[op.b].is_frame;
-	node first = second_first ? op.b : op.a, second = second_first ? op.a : op.b;
-	node pointer = find_pointer(b, first, index, depth + 1), other = second;
-	if (pointer == PROGRAM_NONE && !b->nodes.at[second].window) {
-		pointer = find_pointer(b, second, index, depth + 1);
-		other = first;
-	}
-	if (pointer != PROGRAM_NONE)
-		*index = add_plain(b, *index, other);
-	return pointer;
-}
-
-static bool chain_through(const struct builder *b, node pointer, uint64_t offset,
-			  struct fetch *chain)
-{
-	if (pointer == PROGRAM_NONE || op_of(b, pointer)->code == OP_BIAS) {
-		*chain = (struct fetch){ pointer == PROGRAM_NONE ? FETCH_ABSOLUTE : FETCH_GLOBAL,
-					 .at_entry = b->at_entry, .address = offset };
-		return true;
-	}
-	*chain = b->nodes.at[pointer].chain;
-	/* The kernel cuts an offset to 32 bits without a word. */
-	if (chain->depth == FETCH_MAX_DEPTH || bits_signed(offset, 31) != (int64_t)offset)
-		return false;
-	chain->offsets[chain->depth++] = (int32_t)offset;
-	return kernel_limits_hold_fetch(chain, b->elf->arch);
-}
-
-static bool cannot_fault(const struct builder *b, node pointer, uint64_t offset, uint32_t size)
-{
-	if (pointer == PROGRAM_NONE)
-		return false;
-	if (op_of(b, pointer)->code == OP_BIAS)
-		return elf_segment_at(b->elf, offset) && elf_segment_at(b->elf, offset + size - 1);
-	return b->nodes.at[pointer].is_frame && op_of(b, pointer)->a == PROGRAM_NONE &&
-	       offset + FRAME_REACH < 2 * FRAME_REACH;
-}
-
-static node read_chain(struct builder *b, enum op_code code, node address, uint32_t size)
-{
-	uint64_t offset;
-	node base = split_constant(b, address, &offset), pointer = PROGRAM_NONE,
-	     index = PROGRAM_NONE;
-	struct fetch chain;
+	struct op op = op_on(code, address, PROGRAM_NONE);
+	uint64_t known;
 
 	if (builder_status(b, address))
 		return address;
-	if (base == PROGRAM_NONE && offset < LEAST_ADDRESS)
+	if (builder_is_constant(b, address, &known) && known < BUILDER_LEAST_ADDRESS)
 		return builder_missing(b, VALUE_NULL);
-	if (base != PROGRAM_NONE) {
-		pointer = find_pointer(b, base, &index, 0);
-		if (pointer == PROGRAM_NONE)
-			return builder_missing(b, VALUE_OUT_OF_REACH);
-	}
-	if (!chain_through(b, pointer, offset, &chain))
-		return builder_missing(b, VALUE_OUT_OF_REACH);
-
-	chain.size = size;
-	if (index != PROGRAM_NONE) {
-		uint32_t window = b->nodes.at[index].window;
-
-		chain.size = MAX(size, window ? MIN(window, b->window) : b->window);
-	}
-	struct op op = { code, address, index, pointer, .size = size };
-	if (pointer != PROGRAM_NONE && op_of(b, pointer)->code == OP_BIAS)
-		op.c = PROGRAM_NONE;
-	if (index == PROGRAM_NONE && cannot_fault(b, pointer, offset, size))
-		op = (struct op){ code,         PROGRAM_NONE,
-				  index,        PROGRAM_NONE,
-				  .size = size, .number = (uint64_t)address + ARCH_NO_REG };
-	return add_node(b, op, &chain);
-}
-
-struct reading {
-	enum op_code code;
-	uint32_t size;
-	unsigned choices_left;
-};
-
-static node read_in_callers_stack(struct builder *b, const struct reading *r, node address)
-{
-	node unreached = builder_missing(b, VALUE_OUT_OF_REACH);
-
-	if (!b->n_stand_ins || !b->callers_stack || r->size > CALLERS_STACK_BYTES)
-		return unreached;
-
-	node distance = builder_binary(b, OP_SUB, address, b->callers_stack);
-	node near = builder_index(b, b->callers_stack, distance, 1, CALLERS_STACK_BYTES);
-	return builder_select(
-		b, builder_with(b, OP_LESS_UNSIGNED, distance, CALLERS_STACK_BYTES - r->size + 1),
-		read_chain(b, r->code, near, r->size), unreached);
-}
-
-/* The kernel cannot follow a word that it took at the entry. But callers tend to keep what they
- * pass in a register that is saved, so read through each of those, and use the one that equals it.
- */
-static node read_by_stand_in(struct builder *b, const struct reading *r, node pointer, node rest)
-{
-	node result = read_in_callers_stack(b, r, builder_binary(b, OP_ADD, pointer, rest));
-
-	for (size_t i = 0; i < b->n_stand_ins; i++)
-		result = builder_select(b, builder_binary(b, OP_EQUAL, pointer, b->stand_ins[i]),
-					read_chain(b, r->code,
-						   builder_binary(b, OP_ADD, b->stand_ins[i], rest),
-						   r->size),
-					result);
-	if (builder_status(b, result))
-		return result;
-	return builder_select(b, builder_with(b, OP_LESS_UNSIGNED, pointer, LEAST_ADDRESS),
-			      builder_missing(b, VALUE_NULL), result);
-}
-
-/* Where the hit decides between addresses, each is fetched, and the hit picks the result. */
-static node read_memory(struct builder *b, struct reading *r, node address)
-{
-	node read = read_chain(b, r->code, address, r->size);
-	uint64_t offset;
-
-	if (builder_status(b, read) != VALUE_OUT_OF_REACH || builder_status(b, address) ||
-	    !r->choices_left)
-		return read;
-	r->choices_left--;
-
-	node base = split_constant(b, address, &offset), rest = builder_constant(b, offset);
-	if (base == PROGRAM_NONE)
-		return read;
-	struct op op = *op_of(b, base);
-	if (op.code == OP_ADD && b->nodes.at[op.b].window) {
-		rest = builder_binary(b, OP_ADD, op.b, rest);
-		op = *op_of(b, base = op.a);
-	}
-	if (op.code == OP_SELECT) {
-		node if_so = read_memory(b, r, builder_binary(b, OP_ADD, op.b, rest));
-
-		return builder_select(b, op.a, if_so,
-				      read_memory(b, r, builder_binary(b, OP_ADD, op.c, rest)));
-	}
-	return op.code == OP_READ && op.size == 8 && b->nodes.at[base].chain.at_entry &&
-			       !b->at_entry
-		       ? read_by_stand_in(b, r, base, rest)
-		       : read;
+	op.size = size;
+	op.at_entry = b->at_entry;
+	return builder_node(b, op);
 }
 
 node builder_read(struct builder *b, node address, uint32_t size)
 {
-	return read_memory(b, &(struct reading){ OP_READ, size, MAX_CHOICES }, address);
+	return load(b, OP_LOAD, address, size);
 }
 
 node builder_peek(struct builder *b, node address, uint32_t size)
 {
-	return read_memory(b, &(struct reading){ OP_PEEK, size, MAX_CHOICES }, address);
-}
-
-bool builder_as_fetch(const struct builder *b, node x, struct fetch *fetch, int64_t *addend)
-{
-	uint64_t constant;
-	node base = split_constant(b, x, &constant);
-
-	if (base == PROGRAM_NONE || op_of(b, base)->code != OP_READ || !is_followable(b, base))
-		return false;
-	*fetch = b->nodes.at[base].chain;
-	*addend = (int64_t)constant;
-	return true;
+	return load(b, OP_LOAD_SOME, address, size);
 }
 
 void builder_step(struct builder *b, struct step step)
@@ -404,36 +263,12 @@ void builder_step(struct builder *b, struct step step)
 
 void builder_copy(struct builder *b, uint32_t offset, uint32_t size, node x)
 {
-	builder_step(b, (struct step){ STEP_COPY, offset, size, x, PROGRAM_NONE, PROGRAM_NONE });
-}
-
-static struct direct direct_of(const struct builder *b, node x, uint32_t size)
-{
-	struct direct direct = { 0 };
-	const struct op *op = op_of(b, x);
-	uint64_t shift;
-
-	while ((op->code == OP_ZERO_EXTEND || op->code == OP_SIGN_EXTEND) && op->number >= size * 8)
-		op = op_of(b, x = op->a);
-	if (op->code == OP_ZERO_EXTEND) {
-		direct.bit_size = (uint8_t)op->number;
-		op = op_of(b, x = op->a);
-		if (op->code == OP_SHIFT_RIGHT && builder_is_constant(b, op->b, &shift) &&
-		    shift < 64) {
-			direct.bit_shift = (uint8_t)shift;
-			op = op_of(b, x = op->a);
-		}
-		for (size = 1; size * 8 < (unsigned)direct.bit_shift + direct.bit_size;)
-			size *= 2;
-	}
-	direct.fetch = b->nodes.at[x].chain;
-	direct.fetch.size = size;
-	direct.exists =
-		(op->code == OP_READ || op->code == OP_PEEK) && op->b == PROGRAM_NONE &&
-		!direct.fetch.at_entry &&
-		(op->size >= size || op->size * 8 >= direct.bit_shift + direct.bit_size +
-							     (direct.bit_size ? 0 : size * 8));
-	return direct.exists ? direct : (struct direct){ 0 };
+	builder_step(b, (struct step){ .kind = STEP_COPY,
+				       .offset = offset,
+				       .size = size,
+				       .op = x,
+				       .address = PROGRAM_NONE,
+				       .count = PROGRAM_NONE });
 }
 
 static enum value_status step_status(const struct builder *b, const struct step *step,
@@ -451,7 +286,8 @@ static enum value_status step_status(const struct builder *b, const struct step 
 struct program_value builder_value(const struct builder *b, size_t first_step,
 				   const struct field *field)
 {
-	struct program_value value = { (uint32_t)first_step, (uint32_t)(b->steps.n - first_step) };
+	struct program_value value = { .first_step = (uint32_t)first_step,
+				       .n_steps = (uint32_t)(b->steps.n - first_step) };
 	bool has_parts = field->type->kind == VT_STRUCT || field->type->kind == VT_ARRAY;
 	size_t n_missing = 0;
 
@@ -464,89 +300,7 @@ struct program_value builder_value(const struct builder *b, size_t first_step,
 	/* A null pointer is an answer, even where it is known beforehand. */
 	if ((has_parts && n_missing < value.n_steps) || value.never == VALUE_NULL)
 		value.never = VALUE_OK;
-	if (value.n_steps != 1 || n_missing)
-		return value;
-
-	const struct step *step = &b->steps.at[first_step];
-	bool is_text =
-		field->is_typed && (step->kind == STEP_STRING || field->type->kind == VT_TEXT);
-	if (step->kind == STEP_COPY || (is_text && step->kind == STEP_STRING))
-		value.direct =
-			direct_of(b, step->op, is_text ? op_of(b, step->op)->size : step->size);
-	else if (step->kind == STEP_STRING || step->kind == STEP_CODE)
-		value.direct = direct_of(b, step->address, 8);
-	value.direct.is_string =
-		value.direct.exists && is_text &&
-		(value.direct.fetch.depth || value.direct.fetch.root != FETCH_REGISTER);
 	return value;
-}
-
-struct placed_read {
-	struct fetch family; /* the chain without its last offset or size */
-	int64_t start, end;
-	struct op *op;
-};
-
-static struct placed_read place_read(const struct fetch *chain, struct op *op)
-{
-	struct placed_read read = { .family = *chain, .op = op };
-
-	if (chain->depth) {
-		read.start = chain->offsets[chain->depth - 1];
-		read.family.offsets[chain->depth - 1] = 0;
-	} else {
-		read.start = (int64_t)(chain->address & INT64_MAX / 2);
-		read.family.address -= (uint64_t)read.start;
-	}
-	read.end = read.start + chain->size;
-	return read;
-}
-
-static int compare_families(const struct fetch *x, const struct fetch *y)
-{
-	uint64_t x_key[] = { x->at_entry, x->root, x->reg, x->depth, x->address };
-	uint64_t y_key[] = { y->at_entry, y->root, y->reg, y->depth, y->address };
-	int order = memcmp(x_key, y_key, sizeof(x_key));
-
-	return order ? order : memcmp(x->offsets, y->offsets, sizeof(x->offsets));
-}
-
-static int compare_reads(const void *a, const void *b)
-{
-	const struct placed_read *x = a, *y = b;
-	int order = compare_families(&x->family, &y->family);
-
-	return order ? order : COMPARE(x->start, y->start);
-}
-
-static void assign_fetches(struct placed_read *reads, size_t n, struct arena *a, struct program *p)
-{
-	sort(reads, n, sizeof(*reads), compare_reads);
-	p->fetches = arena_array(a, n, sizeof(*p->fetches));
-	for (size_t first = 0, next; first < n; first = next) {
-		struct fetch *fetch = &p->fetches[p->n_fetches];
-		int64_t start = reads[first].start, end = reads[first].end;
-
-		for (next = first + 1; next < n && reads[next].start <= end + JOINABLE_GAP &&
-				       !compare_families(&reads[first].family, &reads[next].family);
-		     next++)
-			end = MAX(end, reads[next].end);
-		/* Whole words, so that no member is torn between two of the kernel's copies. */
-		if (next > first + 1)
-			start &= ~INT64_C(7);
-
-		*fetch = reads[first].family;
-		fetch->size = (uint32_t)round_up((uint64_t)(end - start), 8);
-		if (fetch->depth)
-			fetch->offsets[fetch->depth - 1] = (int32_t)start;
-		else
-			fetch->address += (uint64_t)start;
-		for (size_t i = first; i < next; i++) {
-			reads[i].op->fetch = (uint32_t)p->n_fetches;
-			reads[i].op->number = (uint64_t)(reads[i].start - start);
-		}
-		p->n_fetches++;
-	}
 }
 
 static void mark(bool *is_live, node x, node y, node z)
@@ -567,12 +321,12 @@ static void renumber(const node *numbers, node *x, node *y, node *z)
 			*all[i] = numbers[*all[i]];
 }
 
-void builder_finish(struct builder *b, struct arena *a, struct program *p)
+const node *builder_emit(struct builder *b, struct arena *a, struct program *p)
 {
 	bool *is_live = arena_array(b->arena, b->nodes.n, sizeof(*is_live));
 	node *numbers = arena_array(b->arena, b->nodes.n, sizeof(*numbers));
-	struct placed_read *reads = arena_array(b->arena, b->nodes.n, sizeof(*reads));
-	size_t n_live = 0, n_reads = 0;
+	node *origins = arena_array(b->arena, b->nodes.n, sizeof(*origins));
+	size_t n_live = 0;
 
 	for (size_t i = 0; i < b->steps.n; i++)
 		mark(is_live, b->steps.at[i].op, b->steps.at[i].address, b->steps.at[i].count);
@@ -587,20 +341,27 @@ void builder_finish(struct builder *b, struct arena *a, struct program *p)
 	for (size_t i = 0; i < b->nodes.n; i++) {
 		if (!is_live[i])
 			continue;
-		struct op *op = &p->ops[p->n_ops];
+		struct op op = b->nodes.at[i].op;
 
-		numbers[i] = (node)p->n_ops++;
-		*op = b->nodes.at[i].op;
-		renumber(numbers, &op->a, &op->b, &op->c);
-		if (op->code == OP_READ || op->code == OP_PEEK)
-			reads[n_reads++] = place_read(&b->nodes.at[i].chain, op);
+		renumber(numbers, &op.a, &op.b, &op.c);
+		if (op.code == OP_INDEX) {
+			numbers[i] = op.a;
+			continue;
+		}
+		origins[p->n_ops] = (node)i;
+		numbers[i] = (node)p->n_ops;
+		p->ops[p->n_ops++] = op;
 	}
-	assign_fetches(reads, n_reads, a, p);
 
 	p->n_steps = b->steps.n;
 	p->steps = arena_copy(a, b->steps.at, b->steps.n * sizeof(*p->steps));
 	for (size_t i = 0; i < p->n_steps; i++)
 		renumber(numbers, &p->steps[i].op, &p->steps[i].address, &p->steps[i].count);
+	return origins;
+}
+
+void builder_free(struct builder *b)
+{
 	hash_free(&b->known);
 }
 
@@ -620,7 +381,8 @@ struct place place_in_memory(struct builder *b, node address)
 
 struct place place_in_word(struct builder *b, node word)
 {
-	uint64_t bits = builder_status(b, word) ? PLACE_UNBOUNDED : 64;
+	uint64_t bits =
+		builder_status(b, word) || builder_is_vector(b, word) ? PLACE_UNBOUNDED : 64;
 
 	return place_of(b, (struct piece){ PIECE_WORD, bits, .word = word });
 }
@@ -655,6 +417,15 @@ struct place place_after(struct builder *b, struct place place, uint64_t bits)
 	return (struct place){ pieces, place.n, place.n };
 }
 
+/* A vector register is wider than a word. */
+static node vector_word(struct builder *b, const struct piece *piece)
+{
+	struct op op = *op_of(b, piece->word);
+
+	op.size += (uint32_t)(piece->skip / 64 * 8);
+	return builder_with(b, OP_SHIFT_RIGHT, builder_node(b, op), piece->skip % 64);
+}
+
 static node piece_word(struct builder *b, const struct piece *piece, unsigned bits)
 {
 	unsigned shift = piece->skip % 8, size = (shift + bits + 7) / 8;
@@ -662,6 +433,8 @@ static node piece_word(struct builder *b, const struct piece *piece, unsigned bi
 
 	switch (piece->kind) {
 	case PIECE_WORD:
+		if (builder_is_vector(b, piece->word))
+			return vector_word(b, piece);
 		return builder_with(b, OP_SHIFT_RIGHT, piece->word, piece->skip);
 	case PIECE_MEMORY:
 		word = builder_read(b, builder_with(b, OP_ADD, piece->word, piece->skip / 8), size);
@@ -681,7 +454,8 @@ node place_word(struct builder *b, struct place place, unsigned bits)
 		return builder_missing(b, VALUE_OPTIMIZED_OUT);
 
 	/* A packed bit field can span nine bytes, which is one more than a word holds. */
-	unsigned here = (unsigned)MIN(MIN(place.at->bits, bits), 64 - place.at->skip % 8);
+	unsigned unit = place.at->kind == PIECE_WORD ? 64 : 8;
+	unsigned here = (unsigned)MIN(MIN(place.at->bits, bits), 64 - place.at->skip % unit);
 	node low = here ? piece_word(b, place.at, here) : builder_constant(b, 0);
 	if (here == bits || builder_status(b, low))
 		return low;

@@ -1,4 +1,6 @@
-/* builder.h - builds the graph of loads and arithmetic that becomes a value plan. */
+/* builder.h - builds the graph of loads and arithmetic that computes values, and says where objects
+ * lie in terms of it. The graph holds plain loads and any register, whoever is to read them:
+ * lower.h turns it into what a uprobe can fetch. */
 #pragma once
 
 #include "base/hash.h"
@@ -6,30 +8,24 @@
 #include "elf/elf.h"
 #include "fetch/program.h"
 
-/* Writes a value plan. Callers say what to compute; this decides what the kernel can
- * fetch of it. A node is the number of an operation, and constants and missing operands fold. */
+#define BUILDER_LEAST_ADDRESS 4096 /* Linux maps nothing below it */
 
-#define BUILD_MAX_STAND_INS 12
-
+/* The number of an operation in the graph. Equal operations share a node. Arithmetic on constants
+ * gives a constant, and arithmetic on a missing value gives that missing value. */
 typedef uint32_t node;
 
 struct build_node {
 	struct op op;
-	struct fetch chain; /* of a read; `size` is all that it may touch */
-	uint32_t window;    /* of an index: the bytes that it can usefully span, or 0 */
-	bool is_frame;      /* it points into the stack, so reads near it cannot fault */
+	bool is_frame; /* it points into the stack, so reads near it cannot fault */
 };
 
-/* Set the first three, zero the rest, and end with builder_finish(). */
+/* Set `arena` and `elf`, and end with builder_free(). */
 struct builder {
 	struct arena *arena;
 	const struct elf *elf;
-	uint32_t window; /* the most that is fetched for a variable index */
-	bool at_entry;   /* registers and memory are now read at the call's entry */
-	/* Words that the hit may find equal to a pointer which is known only from the entry. */
-	node stand_ins[BUILD_MAX_STAND_INS];
-	size_t n_stand_ins;
-	node callers_stack; /* with them, the CFA, near which such a pointer often points; or 0 */
+	/* While this is set, new nodes read registers and memory as they were at the entry of the
+	 * call, and not at the hit. */
+	bool at_entry;
 	struct {
 		struct build_node *at;
 		size_t n, cap;
@@ -38,18 +34,27 @@ struct builder {
 		struct step *at;
 		size_t n, cap;
 	} steps;
-	struct hash known;
+	struct hash known; /* the node of each operation so far */
 };
+
+void builder_free(struct builder *b);
 
 node builder_constant(struct builder *b, uint64_t number);
 node builder_missing(struct builder *b, enum value_status status);
 node builder_register(struct builder *b, unsigned reg);
 node builder_address(struct builder *b, uint64_t vaddr); /* where a link-time address lies */
+/* The address that lies `offset` into the thread's copy of this file's thread-local storage. */
+node builder_thread_local(struct builder *b, node offset);
+
+/* Arithmetic. `number` is that of struct op; builder_with() has a constant on its right. */
+node builder_compute(struct builder *b, enum op_code code, node x, node y, uint64_t number);
 node builder_unary(struct builder *b, enum op_code code, node x);
 node builder_binary(struct builder *b, enum op_code code, node x, node y);
 node builder_with(struct builder *b, enum op_code code, node x, uint64_t number);
 node builder_select(struct builder *b, node condition, node x, node y);
 node builder_extend(struct builder *b, node x, unsigned bits, bool is_signed);
+
+/* Loads. A read needs all `size` bytes; a peek is for a string, which may end sooner. */
 node builder_read(struct builder *b, node address, uint32_t size);
 node builder_peek(struct builder *b, node address, uint32_t size);
 
@@ -57,13 +62,22 @@ node builder_peek(struct builder *b, node address, uint32_t size);
 node builder_index(struct builder *b, node address, node index, uint64_t stride, uint64_t count);
 void builder_mark_frame(struct builder *b, node address);
 
-/* Why no hit can give it, or VALUE_OK. */
+/* The operation just as it is given, with no folding. */
+node builder_node(struct builder *b, struct op op);
+
+/* Why no reader can give it at any hit, or VALUE_OK. */
 enum value_status builder_status(const struct builder *b, node x);
 bool builder_is_constant(const struct builder *b, node x, uint64_t *number);
 
-/* Whether x is one fetch plus a constant. */
-bool builder_as_fetch(const struct builder *b, node x, struct fetch *fetch, int64_t *addend);
+bool builder_is_vector(const struct builder *b, node x);
 
+/* Whether x is a register plus a constant. */
+bool builder_as_register(const struct builder *b, node x, unsigned *reg, int64_t *addend);
+
+/* Splits x into a node plus a constant. The node is PROGRAM_NONE if x is all constant. */
+node builder_split(const struct builder *b, node x, uint64_t *constant);
+
+/* Steps copy the results of nodes into the bytes of a value. */
 void builder_copy(struct builder *b, uint32_t offset, uint32_t size, node x);
 void builder_step(struct builder *b, struct step step);
 
@@ -71,9 +85,9 @@ void builder_step(struct builder *b, struct step step);
 struct program_value builder_value(const struct builder *b, size_t first_step,
 				   const struct field *field);
 
-/* Fills the fetches, operations and steps of `p`, in `a`: only what the steps need, with
- * neighbouring reads joined into one fetch. Releases the builder. */
-void builder_finish(struct builder *b, struct arena *a, struct program *p);
+/* Fills the steps of `p`, and the operations that they need, in `a`. Gives the node that each
+ * operation came from. */
+const node *builder_emit(struct builder *b, struct arena *a, struct program *p);
 
 /* Where an object's bits are at a hit: in memory, or in pieces of several kinds. */
 

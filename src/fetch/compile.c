@@ -5,6 +5,7 @@
 #include "fetch/containers.h"
 #include "fetch/convention.h"
 #include "fetch/expression.h"
+#include "fetch/stand_ins.h"
 
 #define MAX_FIELDS 256
 #define MAX_NAME ((int)kernel_limits_usual.arg_name)
@@ -14,6 +15,7 @@ struct compiler {
 	const struct compile_request *request;
 	struct arena *arena;
 	struct builder builder;
+	struct lowering lowering;
 	struct resolver resolver;
 	struct shape_limits limits;
 	size_t fields_that_fit;
@@ -174,10 +176,19 @@ static const struct vtype *shape_as(struct shaper *s, struct object object,
 	return layout_scalar(s, scalar, place);
 }
 
+static struct shaper shaper_of(struct compiler *c)
+{
+	return (struct shaper){ .locator = c->resolver.current,
+				.types = c->arena,
+				.limits = c->limits,
+				.lowering = &c->lowering,
+				.guesses = LOWER_EACH_ELEMENT };
+}
+
 static const struct vtype *shape_value(struct compiler *c, struct object object,
 				       const struct spec_type *type)
 {
-	struct shaper s = { c->resolver.current, c->arena, c->limits };
+	struct shaper s = shaper_of(c);
 
 	if (c->fields.n >= c->fields_that_fit)
 		return layout_scalar(&s, value_scalar_type(VT_HEX, 1),
@@ -195,7 +206,7 @@ static enum value_status add_field(struct compiler *c, const char *key, const ch
 	struct field field = { arena_strdup(c->arena, key), unique_name(c, name), type, is_typed };
 
 	*ARENA_PUSH(c->arena, &c->fields) = field;
-	*ARENA_PUSH(c->arena, &c->values) = builder_value(&c->builder, first_step, &field);
+	*ARENA_PUSH(c->arena, &c->values) = lower_value(&c->lowering, first_step, &field);
 	return c->values.at[c->values.n - 1].never;
 }
 
@@ -269,8 +280,8 @@ static const struct vtype *shape_go_results(struct compiler *c)
 					     convention_go_result(&c->builder, &site->scopes.at[0],
 								  &results.at[i]) };
 	}
-	return layout_tuple(&(struct shaper){ c->resolver.current, c->arena, c->limits }, parts,
-			    results.n);
+	struct shaper s = shaper_of(c);
+	return layout_tuple(&s, parts, results.n);
 }
 
 static const struct vtype *shape_wanted(struct compiler *c, const struct spec_value *value,
@@ -352,10 +363,12 @@ static struct compiled compile_within(const struct compile_request *request,
 	struct resolver *r = &c->resolver;
 	struct compiled out = { .outcomes = arena_array(a, wanted->n, sizeof(*out.outcomes)) };
 
-	*c = (struct compiler){ request,
-				a,
-				{ &scratch, request->site->module->elf,
-				  MIN(limits.string * 4, 1024) },
+	*c = (struct compiler){ .request = request,
+				.arena = a,
+				.builder = { .arena = &scratch, .elf = request->site->module->elf },
+				.lowering = { .builder = &c->builder,
+					      .window = MIN(limits.string * 4, 1024),
+					      .most_followed = 8 },
 				.limits = limits,
 				.fields_that_fit = fields_that_fit };
 	*r = (struct resolver){ .is_return = request->is_return,
@@ -365,7 +378,7 @@ static struct compiled compile_within(const struct compile_request *request,
 				.current = &r->hit };
 	variable_init(&r->hit, &c->builder, request->site, request->body, request->vaddr);
 	if (limits.has_stand_ins && !request->is_return)
-		variable_offer_stand_ins(&r->hit);
+		stand_ins_offer(&c->lowering, &r->hit);
 	r->entry = r->hit;
 	/* An argument that is read after the prologue has no second companion to ask. */
 	if (r->entry.evaluator.entry == ENTRY_BY_COMPANION)
@@ -390,7 +403,8 @@ static struct compiled compile_within(const struct compile_request *request,
 	out.program = (struct program){ .fields = c->fields.at,
 					.values = c->values.at,
 					.n_fields = c->fields.n };
-	builder_finish(&c->builder, a, &out.program);
+	lower_emit(&c->lowering, a, &out.program);
+	builder_free(&c->builder);
 	arena_free(&scratch);
 	return out;
 }

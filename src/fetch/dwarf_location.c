@@ -521,13 +521,12 @@ static bool run_arithmetic(struct location_machine *m, const struct expr_op *op)
 /* When clang spills a value that it then converts, it leaves out the read of the slot. */
 static bool is_slot_address(const struct location_machine *m, node word)
 {
-	struct fetch fetch;
+	unsigned reg;
 	int64_t offset;
 
 	return m->unit && strstr(m->unit->producer, "clang") &&
-	       builder_as_fetch(m->b, word, &fetch, &offset) && fetch.root == FETCH_REGISTER &&
-	       !fetch.depth &&
-	       (fetch.reg == m->b->elf->arch->sp || (fetch.reg == m->b->elf->arch->fp && offset));
+	       builder_as_register(m->b, word, &reg, &offset) &&
+	       (reg == m->b->elf->arch->sp || (reg == m->b->elf->arch->fp && offset));
 }
 
 static void run_convert(struct location_machine *m, const struct die *to)
@@ -610,8 +609,7 @@ static bool run_context(struct location_machine *m, const struct expr_op *op)
 		push_word(m, m->ev->cfa(m->ev));
 		return true;
 	case DW_OP_form_tls_address:
-		pop(m);
-		push_word(m, builder_missing(b, VALUE_THREAD_LOCAL));
+		push_word(m, builder_thread_local(b, pop(m).word));
 		return true;
 	case DW_OP_entry_value:
 		push(m, entry_value(m, op->block));

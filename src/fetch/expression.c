@@ -778,8 +778,11 @@ static bool resolve_argument(struct resolver *r, const struct expr *expr, struct
 
 static bool is_in_two_registers(const struct resolver *r, struct place result)
 {
-	return result.n == 2 && !builder_status(builder_of(r), result.at[0].word) &&
-	       !builder_status(builder_of(r), result.at[1].word);
+	for (size_t i = 0; i < result.n; i++)
+		if (builder_status(builder_of(r), result.at[i].word) ||
+		    builder_is_vector(builder_of(r), result.at[i].word))
+			return false;
+	return result.n == 2;
 }
 
 static bool resolve_result(struct resolver *r, struct object *out, struct err *e)

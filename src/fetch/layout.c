@@ -94,6 +94,13 @@ static uint32_t string_limit(const struct shaper *s)
 	return s->depth ? s->limits.inner_string : s->limits.string;
 }
 
+/* Why the reader cannot give x. What a uprobe cannot reach may be shown in a plainer way. */
+static enum value_status reader_status(const struct shaper *s, node x, enum lower_guesses guesses)
+{
+	return s->lowering ? lower_status(s->lowering, x, guesses)
+			   : builder_status(builder_of(s), x);
+}
+
 const struct vtype *layout_text(struct shaper *s, struct place place, uint64_t size)
 {
 	struct builder *b = builder_of(s);
@@ -123,13 +130,10 @@ const struct vtype *layout_string(struct shaper *s, struct place pointer, bool o
 			return layout_text(s, target, s->limits.string);
 	}
 
-	/* A stand-in may fail, and a sure pointer is better than a string that is often missing. */
-	size_t n_stand_ins = b->n_stand_ins;
-	node address = place_word(b, pointer, 64);
-	b->n_stand_ins = or_pointer ? 0 : n_stand_ins;
-	node content = builder_peek(b, address, room + 1);
-	b->n_stand_ins = n_stand_ins;
-	if (or_pointer && (!room || builder_status(b, content) == VALUE_OUT_OF_REACH))
+	/* A guess may fail, and a sure pointer is better than a string that is often missing. */
+	node address = place_word(b, pointer, 64), content = builder_peek(b, address, room + 1);
+	enum lower_guesses guesses = s->depth ? LOWER_NO_GUESS : s->guesses;
+	if (or_pointer && (!room || reader_status(s, content, guesses) == VALUE_OUT_OF_REACH))
 		return layout_scalar(s, value_scalar_type(VT_POINTER, 8), pointer);
 	builder_step(b, (struct step){ STEP_STRING, take(s, HEAD + room), HEAD + room, content,
 				       address, PROGRAM_NONE });
@@ -518,8 +522,8 @@ static const struct vtype *shape_declared_array(struct shaper *s, struct ctype t
 	if (ctype_count(type) == TYPE_UNKNOWN_COUNT && !ctype_is_char(elements.element, false) &&
 	    ctype_size(elements.element, &stride) && place_address(b, place, 0, &elements.data)) {
 		elements.count = variable_array_count(s->locator, type);
-		if (!builder_status(b, elements.count) &&
-		    !builder_status(b, builder_peek(b, elements.data, 1)))
+		if (!reader_status(s, elements.count, LOWER_ANY_GUESS) &&
+		    !reader_status(s, builder_peek(b, elements.data, 1), LOWER_ANY_GUESS))
 			return shape_container(s, &elements);
 	}
 	return layout_array(s, elements.element, place, ctype_count(type));

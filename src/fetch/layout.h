@@ -4,6 +4,7 @@
 #pragma once
 
 #include "fetch/ctype.h"
+#include "fetch/lower.h"
 #include "fetch/variable.h"
 
 /* In bytes. What is longer is cut, or marked. */
@@ -11,14 +12,16 @@ struct shape_limits {
 	uint32_t string;       /* arrays too */
 	uint32_t inner_string; /* one inside a struct or array; with 0, only its pointer is shown */
 	uint32_t aggregate;
-	bool has_stand_ins; /* see struct builder */
+	bool has_stand_ins; /* see lower.h */
 };
 
 struct shaper {
 	struct locator *locator;
 	struct arena *types; /* owns the types that are made */
 	struct shape_limits limits;
-	uint32_t used; /* of the value's bytes */
+	struct lowering *lowering;  /* NULL for a reader that can follow any pointer */
+	enum lower_guesses guesses; /* by which a `char *` may be shown as its text */
+	uint32_t used;              /* of the value's bytes */
 	uint32_t bytes_read;
 	unsigned depth, parts;
 	unsigned visits; /* unlike `parts`, never taken back */

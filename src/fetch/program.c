@@ -153,12 +153,18 @@ static bool is_earlier(uint32_t operand, size_t limit)
 	return operand == PROGRAM_NONE || operand < limit;
 }
 
+static bool needs_lowering(enum op_code code)
+{
+	return code == OP_REGISTER || code == OP_LOAD || code == OP_LOAD_SOME ||
+	       code == OP_THREAD_LOCAL || code == OP_INDEX;
+}
+
 static bool op_is_sound(const struct program *p, size_t index)
 {
 	const struct op *op = &p->ops[index];
 
-	if (op->code >= OP_CODE_COUNT || !is_earlier(op->a, index) || !is_earlier(op->b, index) ||
-	    !is_earlier(op->c, index))
+	if (op->code >= OP_CODE_COUNT || needs_lowering(op->code) || !is_earlier(op->a, index) ||
+	    !is_earlier(op->b, index) || !is_earlier(op->c, index))
 		return false;
 	if (op->code == OP_MISSING)
 		return op->number != VALUE_OK && op->number < VALUE_STATUS_COUNT;

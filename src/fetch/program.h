@@ -72,6 +72,14 @@ enum op_code {
 	OP_REAL_FROM_SIGNED,
 	OP_REAL_FROM_UNSIGNED,
 	OP_REAL_TO_INTEGER,
+	/* The rest are the plain operations, which lowering replaces and no plan file holds. */
+	OP_REGISTER,     /* the word that starts `size` bytes into DWARF register `number` */
+	OP_LOAD,         /* `size` bytes at the address `a` */
+	OP_LOAD_SOME,    /* as many of them as can be read, as for OP_PEEK */
+	OP_THREAD_LOCAL, /* the address that lies `a` into the thread's storage for this file */
+	/* `a` itself, noted as an offset into an array. Its elements have `size` bytes, and all of
+	 * them `number`, or 0 if that is unknown. It exists only inside a builder. */
+	OP_INDEX,
 	OP_CODE_COUNT,
 };
 
@@ -80,6 +88,7 @@ struct op {
 	uint32_t a, b, c; /* earlier operations, or PROGRAM_NONE */
 	uint32_t fetch, size;
 	uint64_t number;
+	bool at_entry; /* a register or load is read at the call's entry, and kept until the hit */
 };
 
 enum step_kind {

@@ -232,29 +232,6 @@ static node dropped_argument(struct evaluator *ev, const struct die *parameter)
 	return word;
 }
 
-void variable_offer_stand_ins(struct locator *l)
-{
-	struct builder *b = builder_of(l);
-	struct frame_row row;
-
-	if (l->evaluator.entry != ENTRY_BY_COMPANION ||
-	    !cfi_find(module_frames(l->site->module), l->vaddr, &row))
-		return;
-	for (unsigned reg = 0; reg < ARCH_MAX_REGS && b->n_stand_ins < BUILD_MAX_STAND_INS; reg++) {
-		if (!(b->elf->arch->callee_saved >> reg & 1) || reg == b->elf->arch->sp)
-			continue;
-		node word = builder_register(b, reg);
-		if (row.regs[reg].kind == FRAME_AT_OFFSET)
-			word = builder_read(b,
-					    builder_with(b, OP_ADD, variable_cfa(l),
-							 (uint64_t)row.regs[reg].offset),
-					    8);
-		if (!builder_status(b, word))
-			b->stand_ins[b->n_stand_ins++] = word;
-	}
-	b->callers_stack = variable_cfa(l);
-}
-
 static node variable_address(struct evaluator *ev, uint64_t vaddr);
 
 void variable_init(struct locator *l, struct builder *b, const struct site *site,
@@ -491,10 +468,13 @@ static unsigned arrival_register(struct locator *l, const struct die *variable)
 {
 	struct builder *b = builder_of(l);
 	struct place passed;
+	int64_t addend;
+	unsigned reg;
 
-	if (!convention_parameter(b, function_of(l), variable, &passed) || passed.n != 1)
+	if (!convention_parameter(b, function_of(l), variable, &passed) || passed.n != 1 ||
+	    !builder_as_register(b, passed.at->word, &reg, &addend))
 		return ARCH_NO_REG;
-	return b->nodes.at[passed.at->word].chain.reg;
+	return reg;
 }
 
 /* gcc can give up tracking a function's variables, and then names one register for each one's
@@ -657,7 +637,9 @@ node variable_symbol(struct locator *l, const struct symbol *symbol, const char 
 
 	if (symbol)
 		return symbol->kind == SYMBOL_TLS
-			       ? builder_missing(l->evaluator.builder, VALUE_THREAD_LOCAL)
+			       ? builder_thread_local(
+					 l->evaluator.builder,
+					 builder_constant(l->evaluator.builder, symbol->vaddr))
 			       : variable_address(&l->evaluator, symbol->vaddr);
 
 	const struct elf_reloc *relocs = elf_relocs(l->site->module->elf, &n);

@@ -37,9 +37,6 @@ node variable_symbol(struct locator *l, const struct symbol *symbol, const char 
 
 node variable_cfa(struct locator *l);
 
-/* Lets the builder follow pointers that are known only from the call's entry. */
-void variable_offer_stand_ins(struct locator *l);
-
 /* The length of an array and the size of a type, which may vary from call to call. */
 node variable_array_count(struct locator *l, struct ctype array);
 node variable_size(struct locator *l, struct ctype type);

@@ -5,6 +5,7 @@
 #include "base/notice.h"
 #include "code/body.h"
 #include "code/exits.h"
+#include "fetch/lower.h"
 #include "fetch/variable.h"
 #include "plan/plan.h"
 
@@ -99,8 +100,7 @@ static bool find_frame(const struct points_request *request, struct trap *point)
 {
 	const struct elf *elf = request->site->module->elf;
 	struct arena scratch = { 0 };
-	struct builder b = { &scratch, elf };
-	struct program unused = { 0 };
+	struct builder b = { .arena = &scratch, .elf = elf };
 	struct locator l;
 
 	if (point->vaddr == request->body->entry ||
@@ -109,8 +109,8 @@ static bool find_frame(const struct points_request *request, struct trap *point)
 		return true;
 	}
 	variable_init(&l, &b, request->site, request->body, point->vaddr);
-	bool found = builder_as_fetch(&b, variable_cfa(&l), &point->frame, &point->frame_addend);
-	builder_finish(&b, &scratch, &unused);
+	bool found = lower_as_fetch(&b, variable_cfa(&l), &point->frame, &point->frame_addend);
+	builder_free(&b);
 	arena_free(&scratch);
 	return found;
 }

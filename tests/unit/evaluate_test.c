@@ -2,6 +2,7 @@
 #include "check.h"
 #include "fetch/dwarf_location.h"
 #include "fetch/finish.h"
+#include "fetch/lower.h"
 
 #define MEMORY_START 0x10000
 #define MEMORY_WORDS 64
@@ -62,17 +63,19 @@ static node global(struct evaluator *ev, uint64_t vaddr)
 static struct program compiled(struct test *t, struct bytes expression)
 {
 	static const struct elf elf = { .arch = &arch_x86_64 };
-	struct builder b = { &t->arena, &elf, 64 };
+	struct builder b = { .arena = &t->arena, .elf = &elf };
+	struct lowering l = { .builder = &b, .window = 64 };
 	struct evaluator ev = { &b, no_frame, no_frame, global, NULL, ENTRY_BY_COMPANION };
 	struct program p = { .fields = ARENA_NEW(&t->arena, struct field),
 			     .values = ARENA_NEW(&t->arena, struct program_value),
 			     .n_fields = 1 };
 
-	b.stand_ins[b.n_stand_ins++] = builder_register(&b, 3);
+	lower_offer_stand_in(&l, builder_register(&b, 3), PROGRAM_NONE);
 	p.fields->type = value_scalar_type(VT_HEX, 8);
 	place_copy(&b, dwarf_location_place(&ev, expression, NULL), 0, 8);
-	*p.values = builder_value(&b, 0, p.fields);
-	builder_finish(&b, &t->arena, &p);
+	*p.values = lower_value(&l, 0, p.fields);
+	lower_emit(&l, &t->arena, &p);
+	builder_free(&b);
 	return p;
 }
 
