@@ -11,31 +11,14 @@
 
 /* The mappings of one process. A fork shares them until either side changes. */
 
-struct space_region {
-	struct mapping mapping; /* its path and build-id are borrowed */
-	uint64_t recorded_at;   /* 0 if it came from a snapshot */
-	uint64_t readable_from, readable_through;
-};
-
-/* NULL is an empty space. The regions are in address order and do not overlap. */
+/* NULL is an empty space. The mappings are in address order and do not overlap. Their paths and
+ * build-ids are borrowed. */
 struct space {
-	struct space_region *at;
+	struct mapping *at;
 	size_t n, cap;
 	size_t owners;
+	size_t swept_at; /* the number of the latest sweep that saw it */
 };
-
-/* What /proc showed at some moment between two times. */
-struct space_snapshot {
-	struct mapping_list mappings;
-	uint64_t began, ended;
-};
-
-static inline bool space_is_readable(const struct space_region *region, uint64_t time)
-{
-	return region && time >= region->readable_from && time <= region->readable_through;
-}
-
-#define NEVER UINT64_MAX
 
 static struct space *space_share(struct space *s)
 {
@@ -56,7 +39,7 @@ static struct space *space_new(size_t cap)
 {
 	struct space *s = heap_alloc(sizeof(*s));
 
-	*s = (struct space){ heap_alloc(cap * sizeof(*s->at)), 0, cap, 1 };
+	*s = (struct space){ .at = heap_alloc(cap * sizeof(*s->at)), .cap = cap, .owners = 1 };
 	return s;
 }
 
@@ -87,56 +70,47 @@ static uint64_t end_of(const struct mapping *m)
 	return m->start + MIN(m->length, UINT64_MAX - m->start);
 }
 
-/* Hardware has no pages that can only be written. */
-static bool allows_reading(const struct mapping *m)
+static struct mapping slice(struct mapping m, uint64_t start, uint64_t end)
 {
-	return m->prot & (PROT_READ | PROT_WRITE);
-}
-
-static struct space_region region_of(const struct mapping *m, uint64_t time)
-{
-	return (struct space_region){ *m, time, allows_reading(m) ? 0 : NEVER, NEVER };
-}
-
-static struct space_region slice(struct space_region region, uint64_t start, uint64_t end)
-{
-	region.mapping.offset += start - region.mapping.start;
-	region.mapping.start = start;
-	region.mapping.length = end - start;
-	return region;
+	m.offset += start - m.start;
+	m.start = start;
+	m.length = end - start;
+	return m;
 }
 
 static size_t first_ending_after(const struct space *s, uint64_t address)
 {
-	return SORT_COUNT_BEFORE(i, s->n, end_of(&s->at[i].mapping) <= address);
+	return SORT_COUNT_BEFORE(i, s->n, end_of(&s->at[i]) <= address);
 }
 
-static const struct space_region *space_find(const struct space *s, uint64_t address)
+/* The first mapping that overlaps the range, or NULL. */
+static const struct mapping *space_find(const struct space *s, uint64_t start, uint64_t end)
 {
-	size_t i = s ? first_ending_after(s, address) : 0;
+	size_t i = s ? first_ending_after(s, start) : 0;
 
-	return s && i < s->n && s->at[i].mapping.start <= address ? &s->at[i] : NULL;
+	return s && i < s->n && s->at[i].start < end ? &s->at[i] : NULL;
 }
 
-/* Replaces whatever it overlaps. */
-static void space_map(struct space **space, const struct mapping *mapping, uint64_t time)
+/* Puts `with`, or with NULL nothing, in the place of whatever the range overlaps. */
+static void space_replace(struct space **space, uint64_t start, uint64_t end,
+			  const struct mapping *with)
 {
-	uint64_t start = mapping->start, end = end_of(mapping);
-	struct space_region pieces[3];
+	struct mapping pieces[3];
 	size_t n = 0;
 
-	if (start == end)
+	if (start == end || (!with && !space_find(*space, start, end)))
 		return;
 
 	struct space *s = *space = make_private(*space);
 	size_t first = first_ending_after(s, start), past = first;
-	while (past < s->n && s->at[past].mapping.start < end)
+	while (past < s->n && s->at[past].start < end)
 		past++;
-	if (past > first && s->at[first].mapping.start < start)
-		pieces[n++] = slice(s->at[first], s->at[first].mapping.start, start);
-	pieces[n++] = region_of(mapping, time);
-	if (past > first && end_of(&s->at[past - 1].mapping) > end)
-		pieces[n++] = slice(s->at[past - 1], end, end_of(&s->at[past - 1].mapping));
+	if (past > first && s->at[first].start < start)
+		pieces[n++] = slice(s->at[first], s->at[first].start, start);
+	if (with)
+		pieces[n++] = slice(*with, start, end);
+	if (past > first && end_of(&s->at[past - 1]) > end)
+		pieces[n++] = slice(s->at[past - 1], end, end_of(&s->at[past - 1]));
 
 	reserve(s, n);
 	memmove(s->at + first + n, s->at + past, (s->n - past) * sizeof(*s->at));
@@ -144,85 +118,17 @@ static void space_map(struct space **space, const struct mapping *mapping, uint6
 	s->n += n - (past - first);
 }
 
-/* What to keep for addresses that are `known`, `seen` in the snapshot, or both. */
-static bool reconcile(const struct space_region *known, const struct mapping *seen,
-		      const struct space_snapshot *snapshot, uint64_t settled,
-		      struct space_region *kept)
+/* Adds the parts of `m` where nothing is known. */
+static void space_fill(struct space **space, const struct mapping *m)
 {
-	if (!known) {
-		if (seen)
-			*kept = region_of(seen, 0);
-		return seen != NULL;
+	for (uint64_t at = m->start, end = end_of(m); at < end;) {
+		const struct mapping *known = space_find(*space, at, end);
+		uint64_t gap_end = known ? MAX(known->start, at) : end;
+		uint64_t next = known ? end_of(known) : end;
+
+		space_replace(space, at, gap_end, m);
+		at = next;
 	}
-	*kept = *known;
-	if (known->recorded_at > snapshot->began)
-		return true;
-	if (seen && allows_reading(seen)) {
-		/* A record that gave no access holds for the events before the snapshot. */
-		if (known->readable_from == NEVER && known->recorded_at)
-			kept->readable_from = snapshot->began;
-		else if (known->readable_from == NEVER || known->readable_through != NEVER)
-			*kept = region_of(seen, 0);
-		return true;
-	}
-	kept->readable_through = MIN(known->readable_through, snapshot->ended);
-	return seen || known->readable_through >= settled;
-}
-
-static bool continues(const struct space_region *a, const struct space_region *b)
-{
-	const struct mapping *m = &a->mapping, *next = &b->mapping;
-
-	return end_of(m) == next->start && m->offset + m->length == next->offset &&
-	       m->path == next->path && m->prot == next->prot && m->inode == next->inode &&
-	       a->recorded_at == b->recorded_at && a->readable_from == b->readable_from &&
-	       a->readable_through == b->readable_through;
-}
-
-static void append(struct space *s, struct space_region region)
-{
-	if (s->n && continues(&s->at[s->n - 1], &region)) {
-		s->at[s->n - 1].mapping.length += region.mapping.length;
-		return;
-	}
-	reserve(s, 1);
-	s->at[s->n++] = region;
-}
-
-/* The next address after `at` where `m` starts or ends. */
-static uint64_t next_edge(const struct mapping *m, uint64_t at)
-{
-	if (!m)
-		return UINT64_MAX;
-	return m->start > at ? m->start : end_of(m);
-}
-
-/* Adds what only the snapshot has. What it lacks is unreadable once it has ended, and is forgotten
- * when the events, which have reached `settled`, are past that time. */
-static void space_compare(struct space **space, const struct space_snapshot *snapshot,
-			  uint64_t settled)
-{
-	const struct mapping_list *list = &snapshot->mappings;
-	size_t n_known = *space ? (*space)->n : 0, i = 0, j = 0;
-	struct space *merged = space_new(MAX(n_known, list->n) + 8);
-
-	for (uint64_t at = 0, edge; at < UINT64_MAX; at = edge) {
-		while (i < n_known && end_of(&(*space)->at[i].mapping) <= at)
-			i++;
-		while (j < list->n && end_of(&list->at[j]) <= at)
-			j++;
-
-		const struct space_region *known = i < n_known ? &(*space)->at[i] : NULL;
-		const struct mapping *seen = j < list->n ? &list->at[j] : NULL;
-		struct space_region kept;
-
-		edge = MIN(next_edge(known ? &known->mapping : NULL, at), next_edge(seen, at));
-		if (reconcile(known && known->mapping.start <= at ? known : NULL,
-			      seen && seen->start <= at ? seen : NULL, snapshot, settled, &kept))
-			append(merged, slice(kept, at, edge));
-	}
-	space_release(*space);
-	*space = merged;
 }
 
 /* The names and mappings of threads and processes, as of the latest record. */
@@ -230,14 +136,12 @@ static void space_compare(struct space **space, const struct space_snapshot *sna
 /* Samples can follow a thread's EXIT, so it is freed only after this many more have exited. */
 #define LINGERING 256
 
-#define MIN_TICK_INTERVAL (200 * NS_PER_MS)
-#define TICK_INTERVAL_PER_COST 100
-#define ACTIVE_FOR (10 * NS_PER_SECOND)
-#define FEW_PROCESSES 32 /* up to this many, idle ones are compared too */
+/* Paths that nothing maps any more are freed once there may be this many. */
+#define LEAST_SWEPT 1024
 
 /* How long a process is left alone after /proc was read for an unknown address. */
 #define PAUSE_PER_COST 20
-#define PAUSE_FOR_CODE (100 * NS_PER_MS)
+#define LEAST_PAUSE (100 * NS_PER_MS)
 
 struct process {
 	uint32_t pid;
@@ -245,8 +149,6 @@ struct process {
 	size_t n_running;
 	struct space *space;
 	bool is_complete; /* its exec was seen or /proc was asked, here or in an ancestor */
-	bool is_watched;
-	uint64_t active_at;
 	uint64_t read_at, read_cost; /* the latest reading of /proc */
 };
 
@@ -258,20 +160,21 @@ struct known_thread {
 	struct known_thread **grave; /* its place among the lingering, once it has exited */
 };
 
+struct interned {
+	size_t size;
+	bool is_mapped; /* during a sweep */
+	bool is_lent;   /* to a caller, who may keep it until tasks_free() */
+	uint8_t bytes[];
+};
+
 struct tasks {
 	bool is_live;
-	clockid_t clock;
 	struct hash threads, processes;
-	struct hash interned; /* paths and build-ids, kept in `arena` */
-	struct arena arena;
+	struct hash interned; /* paths and build-ids: struct interned, by content */
+	size_t sweep_at, n_sweeps;
 	struct known_thread *lingering[LINGERING];
 	size_t n_exits;
-	uint64_t time, next_tick;
-
-	/* The latest answers; forgotten at any change. */
-	struct known_thread *last_thread;
-	const struct space_region *last_region;
-	uint32_t last_region_pid;
+	struct known_thread *last_thread; /* the latest answer; forgotten at any change */
 };
 
 struct tasks *tasks_new(bool is_live)
@@ -279,19 +182,8 @@ struct tasks *tasks_new(bool is_live)
 	struct tasks *t = heap_alloc(sizeof(*t));
 
 	t->is_live = is_live;
-	t->clock = CLOCK_MONOTONIC;
+	t->sweep_at = LEAST_SWEPT;
 	return t;
-}
-
-void tasks_set_clock(struct tasks *t, clockid_t clock)
-{
-	t->clock = clock;
-}
-
-static void forget_answers(struct tasks *t)
-{
-	t->last_thread = NULL;
-	t->last_region = NULL;
 }
 
 /* Leaves the table of threads to the caller. */
@@ -304,7 +196,7 @@ static void thread_free(struct tasks *t, struct known_thread *thread)
 	else
 		p->n_running--;
 	free(thread);
-	forget_answers(t);
+	t->last_thread = NULL;
 	if (--p->n_threads)
 		return;
 	if (hash_get_u64(&t->processes, p->pid) == p)
@@ -331,8 +223,9 @@ void tasks_free(struct tasks *t)
 		thread_free(t, entry->value);
 	hash_free(&t->threads);
 	hash_free(&t->processes);
+	for (size_t i = 0; (entry = hash_next(&t->interned, &i));)
+		free(entry->value);
 	hash_free(&t->interned);
-	arena_free(&t->arena);
 	free(t);
 }
 
@@ -394,10 +287,62 @@ static void ask_comm(const struct tasks *t, struct known_thread *thread)
 static const void *intern(struct tasks *t, const void *at, size_t n)
 {
 	void **slot = hash_put(&t->interned, at, n);
+	struct interned *kept = *slot;
 
-	if (!*slot)
-		*slot = arena_copy(&t->arena, at, n);
-	return *slot;
+	if (!kept) {
+		kept = *slot = heap_alloc(sizeof(*kept) + n);
+		kept->size = n;
+		memcpy(kept->bytes, at, n);
+	}
+	return kept->bytes;
+}
+
+static struct interned *interned_of(const void *bytes)
+{
+	return (struct interned *)((const char *)bytes - offsetof(struct interned, bytes));
+}
+
+static void keep_names(const struct mapping *m, bool for_good)
+{
+	const void *names[] = { m->path, m->build_id.at };
+
+	for (size_t i = 0; i < COUNT(names) && names[i]; i++) {
+		interned_of(names[i])->is_mapped = true;
+		interned_of(names[i])->is_lent |= for_good;
+	}
+}
+
+/* A long run can see any number of file names, as of a database's segments. */
+static void sweep_names(struct tasks *t)
+{
+	struct hash kept = { 0 };
+	struct hash_entry *entry;
+	size_t n_visited = 0;
+
+	for (size_t i = 0; (entry = hash_next(&t->threads, &i));) {
+		struct space *s = ((struct known_thread *)entry->value)->process->space;
+
+		if (!s || s->swept_at == t->n_sweeps + 1)
+			continue;
+		s->swept_at = t->n_sweeps + 1;
+		for (size_t j = 0; j < s->n; j++)
+			keep_names(&s->at[j], false);
+		n_visited += s->n;
+	}
+	for (size_t i = 0; (entry = hash_next(&t->interned, &i));) {
+		struct interned *name = entry->value;
+		bool is_needed = name->is_mapped || name->is_lent;
+
+		name->is_mapped = false;
+		if (is_needed)
+			*hash_put(&kept, name->bytes, name->size) = name;
+		else
+			free(name);
+	}
+	hash_free(&t->interned);
+	t->interned = kept;
+	t->n_sweeps++;
+	t->sweep_at = 2 * kept.n + LEAST_SWEPT + n_visited / 16;
 }
 
 static void intern_mapping(struct tasks *t, struct mapping *m)
@@ -408,34 +353,31 @@ static void intern_mapping(struct tasks *t, struct mapping *m)
 	m->build_id.at = m->build_id.n ? intern(t, m->build_id.at, m->build_id.n) : NULL;
 }
 
-/* A process that has gone keeps its mappings, for the events still on their way. */
+/* The records win where they have spoken, since events may lag behind /proc. */
 static void read_mappings(struct tasks *t, struct process *p)
 {
-	struct space_snapshot snapshot = { .began = clock_read_ns(t->clock) };
+	struct mapping_list mappings = { 0 };
 	struct arena a = { 0 };
 	struct err ignored;
 
-	if (is_in_proc(t, p->pid) && proc_mappings(p->pid, &a, &snapshot.mappings, &ignored) &&
-	    snapshot.mappings.n) {
-		snapshot.ended = clock_read_ns(t->clock);
-		for (size_t i = 0; i < snapshot.mappings.n; i++)
-			intern_mapping(t, &snapshot.mappings.at[i]);
-		space_compare(&p->space, &snapshot, t->time);
+	p->read_at = clock_now_ns();
+	if (is_in_proc(t, p->pid))
+		proc_mappings(p->pid, &a, &mappings, &ignored);
+	for (size_t i = 0; i < mappings.n; i++) {
+		if (!(mappings.at[i].prot & PROT_EXEC))
+			continue;
+		intern_mapping(t, &mappings.at[i]);
+		space_fill(&p->space, &mappings.at[i]);
 	}
 	arena_free(&a);
-	forget_answers(t);
 	p->is_complete = true;
-	p->read_at = snapshot.began;
-	p->read_cost = clock_read_ns(t->clock) - snapshot.began;
+	p->read_cost = clock_now_ns() - p->read_at;
 }
 
-static bool read_mappings_if_due(struct tasks *t, struct process *p, uint64_t least_pause)
+static bool may_read_mappings(const struct tasks *t, const struct process *p)
 {
-	if (!t->is_live ||
-	    clock_read_ns(t->clock) - p->read_at < MAX(least_pause, p->read_cost * PAUSE_PER_COST))
-		return false;
-	read_mappings(t, p);
-	return true;
+	return t->is_live &&
+	       clock_now_ns() - p->read_at >= MAX(LEAST_PAUSE, p->read_cost * PAUSE_PER_COST);
 }
 
 static void on_comm(struct tasks *t, const struct record *record)
@@ -466,7 +408,6 @@ static void inherit_mappings(struct tasks *t, struct process *child, struct proc
 		read_mappings(t, parent);
 	child->space = space_share(parent->space);
 	child->is_complete = parent->is_complete;
-	child->is_watched = parent->is_watched;
 }
 
 static void on_fork(struct tasks *t, const struct record *record)
@@ -509,10 +450,15 @@ static void on_exit_record(struct tasks *t, const struct record *record)
 
 static void on_mapping(struct tasks *t, const struct record *record)
 {
+	struct space **space = &thread_of(t, record->pid, record->tid)->process->space;
 	struct mapping mapping = record->mapping;
+	bool is_kept = !t->is_live || mapping.prot & PROT_EXEC;
 
-	intern_mapping(t, &mapping);
-	space_map(&thread_of(t, record->pid, record->tid)->process->space, &mapping, record->time);
+	if (t->interned.n >= t->sweep_at)
+		sweep_names(t);
+	if (is_kept)
+		intern_mapping(t, &mapping);
+	space_replace(space, mapping.start, end_of(&mapping), is_kept ? &mapping : NULL);
 }
 
 void tasks_update(struct tasks *t, const struct record *record)
@@ -527,7 +473,7 @@ void tasks_update(struct tasks *t, const struct record *record)
 		on_mapping(t, record);
 	else
 		return;
-	forget_answers(t);
+	t->last_thread = NULL;
 }
 
 const char *tasks_comm(struct tasks *t, uint32_t pid, uint32_t tid)
@@ -540,7 +486,6 @@ const char *tasks_comm(struct tasks *t, uint32_t pid, uint32_t tid)
 		if (!thread)
 			thread = thread_new(t, pid, tid);
 		ask_comm(t, thread);
-		thread->process->active_at = t->time + 1;
 		t->last_thread = thread;
 	}
 	return thread->comm;
@@ -549,63 +494,15 @@ const char *tasks_comm(struct tasks *t, uint32_t pid, uint32_t tid)
 const struct mapping *tasks_mapping(struct tasks *t, uint32_t pid, uint64_t address)
 {
 	struct process *p = process_of(t, pid);
-	const struct space_region *region = space_find(p->space, address);
+	const struct mapping *m = space_find(p->space, address, address + 1);
 
-	if (!region && read_mappings_if_due(t, p, PAUSE_FOR_CODE))
-		region = space_find(p->space, address);
-	return region ? &region->mapping : NULL;
-}
-
-bool tasks_is_readable(struct tasks *t, uint32_t pid, uint64_t address, uint64_t time)
-{
-	const struct space_region *region = t->last_region;
-
-	if (space_is_readable(region, time) && t->last_region_pid == pid &&
-	    address - region->mapping.start < region->mapping.length)
-		return true;
-
-	struct process *p = process_of(t, pid);
-	p->active_at = t->time + 1;
-	region = space_find(p->space, address);
-	/* No record tells of mremap. A reading made after the event has had its say already. */
-	if (!space_is_readable(region, time) && time >= p->read_at && read_mappings_if_due(t, p, 0))
-		region = space_find(p->space, address);
-	t->last_region = region;
-	t->last_region_pid = pid;
-	return space_is_readable(region, time);
-}
-
-static bool is_worth_comparing(const struct tasks *t, const struct process *p)
-{
-	bool is_active = p->active_at && p->active_at + ACTIVE_FOR > t->time;
-
-	return p->n_running && (p->is_watched || is_active || t->processes.n <= FEW_PROCESSES);
-}
-
-void tasks_tick(struct tasks *t, uint64_t time)
-{
-	struct hash_entry *entry;
-	uint64_t cost = 0;
-
-	/* Those that were active before the first tick did not know the time. */
-	for (size_t i = 0; !t->time && (entry = hash_next(&t->processes, &i));) {
-		struct process *p = entry->value;
-
-		p->active_at = p->active_at ? time : 0;
+	if (!m && may_read_mappings(t, p)) {
+		read_mappings(t, p);
+		m = space_find(p->space, address, address + 1);
 	}
-	t->time = time;
-	forget_answers(t);
-	if (!t->is_live || time < t->next_tick)
-		return;
-	for (size_t i = 0; (entry = hash_next(&t->processes, &i));) {
-		struct process *p = entry->value;
-
-		if (is_worth_comparing(t, p)) {
-			read_mappings(t, p);
-			cost += p->read_cost;
-		}
-	}
-	t->next_tick = time + MAX(MIN_TICK_INTERVAL, cost * TICK_INTERVAL_PER_COST);
+	if (m)
+		keep_names(m, true);
+	return m;
 }
 
 void tasks_watch(struct tasks *t, uint32_t pid)
@@ -619,10 +516,7 @@ void tasks_watch(struct tasks *t, uint32_t pid)
 	for (size_t i = 0; i < tids.n; i++)
 		ask_comm(t, thread_of(t, pid, tids.at[i]));
 	arena_free(&a);
-
-	struct process *p = process_of(t, pid);
-	p->is_watched = true;
-	read_mappings(t, p);
+	read_mappings(t, process_of(t, pid));
 }
 
 static void visit_code(const struct process *p, void (*visit)(void *, const struct record *),
@@ -633,7 +527,7 @@ static void visit_code(const struct process *p, void (*visit)(void *, const stru
 	};
 
 	for (size_t i = 0; p->space && i < p->space->n; i++) {
-		record.mapping = p->space->at[i].mapping;
+		record.mapping = p->space->at[i];
 		if (record.mapping.prot & PROT_EXEC)
 			visit(context, &record);
 	}

@@ -1,6 +1,5 @@
 #include "fetch/finish.h"
 
-#include "arch/arch.h"
 #include "base/scan.h"
 
 /* No page is smaller, and Linux maps nothing below it. */
@@ -11,7 +10,7 @@ struct result {
 	const uint8_t *bytes; /* of a read */
 	uint32_t size;
 	enum value_status status;
-	uint32_t n_torn; /* how many of the last bytes the kernel may have failed to copy */
+	const uint8_t *marks; /* a status for each of those bytes; NULL if all were read */
 };
 
 struct storage {
@@ -48,44 +47,19 @@ static const struct result *operand(const struct finish *f, uint32_t index)
 	return index == PROGRAM_NONE ? &none : &f->results[index];
 }
 
-static bool is_all_zero(const uint8_t *bytes, size_t size)
+/* How many of a read's first `size` bytes come before the first that is missing. */
+static size_t count_good(const struct result *read, size_t size)
 {
-	for (size_t i = 0; i < size; i += 8)
-		if (load_le(bytes + i, size - i))
-			return false;
-	return true;
-}
+	size_t n = read->marks ? 0 : size;
 
-/* A fault zeroes a page's share of a read, so each such share needs the mappings' word. */
-static bool was_really_read(const struct finish *f, uint64_t address, const uint8_t *bytes,
-			    size_t size)
-{
-	for (size_t done = 0, share; done < size; done += share) {
-		share = MIN(size - done, PAGE - (address + done) % PAGE);
-		if (is_all_zero(bytes + done, share) &&
-		    !f->input->is_readable(f->input->process, address + done))
-			return false;
-	}
-	return true;
+	while (n < size && !read->marks[n])
+		n++;
+	return n;
 }
 
 static struct result missing(enum value_status status)
 {
 	return (struct result){ .status = status };
-}
-
-/* Of a word that runs past the end of a mapping, arm64 copies only the first byte. Gives how many
- * bytes at the end of a read, which starts `skipped` into `fetched`, lie after that byte. */
-static uint32_t count_torn(const struct finish *f, struct bytes fetched, size_t skipped,
-			   uint64_t address, uint32_t size)
-{
-	size_t page_end = skipped + PAGE - address % PAGE, word = page_end / 8 * 8;
-
-	if (arch_host() != &arch_arm64 || page_end - word < 2 || skipped + size <= word + 1 ||
-	    !is_all_zero(fetched.at + word + 1, MIN(7, fetched.n - word - 1)) ||
-	    f->input->is_readable(f->input->process, address - skipped + page_end))
-		return 0;
-	return (uint32_t)MIN(size, skipped + size - word - 1);
 }
 
 static struct result run_read(const struct finish *f, const struct op *op)
@@ -105,14 +79,19 @@ static struct result run_read(const struct finish *f, const struct op *op)
 	if (index->word > fetch->size - op->number - op->size)
 		return missing(VALUE_OUTSIDE_WINDOW);
 
-	struct bytes fetched = { from->raw + from->offsets[op->fetch], fetch->size };
-	size_t skipped = op->number + index->word;
-	const uint8_t *bytes = fetched.at + skipped;
-	uint32_t n_torn = is_checked ? count_torn(f, fetched, skipped, address->word, op->size) : 0;
-	if (is_checked && op->code == OP_READ &&
-	    (n_torn || !was_really_read(f, address->word, bytes, op->size)))
-		return missing(is_null ? VALUE_NULL : VALUE_UNREADABLE);
-	return (struct result){ load_le(bytes, op->size), bytes, op->size, VALUE_OK, n_torn };
+	size_t at = from->offsets[op->fetch] + op->number + index->word;
+	struct result read = { .word = load_le(from->raw + at, op->size),
+			       .bytes = from->raw + at,
+			       .size = op->size,
+			       .marks = from->marks ? from->marks + at : NULL };
+	size_t n_good = count_good(&read, op->size);
+
+	/* Of more than a word, the step takes what is there. */
+	if (n_good == op->size)
+		read.marks = NULL;
+	else if (op->code == OP_READ && (is_null || op->size <= 8))
+		return missing(is_null ? VALUE_NULL : (enum value_status)read.marks[n_good]);
+	return read;
 }
 
 static struct result run_op(const struct finish *f, const struct op *op)
@@ -144,19 +123,14 @@ static enum value_status status_of_bytes(const struct result *read, size_t size)
 	return read->status || read->size >= size ? read->status : VALUE_UNSUPPORTED;
 }
 
-static void take_string(const struct finish *f, const struct result *peek, size_t room,
-			struct value_head *head)
+static void take_string(const struct result *peek, size_t room, struct value_head *head)
 {
-	size_t length = scan_for_nul_or((struct bytes){ peek->bytes, room + 1 }, 0);
-	uint64_t end = head->address + length;
-	/* Only at its start or at a page's can a fault pass for the string's end. */
-	bool faulted = length <= room && (!length || end % PAGE == 0) &&
-		       !f->input->is_readable(f->input->process, end);
+	size_t n_good = count_good(peek, room + 1);
+	size_t length = scan_for_nul_or((struct bytes){ peek->bytes, n_good }, 0);
 
-	faulted |= length <= room && length >= peek->size - peek->n_torn;
 	head->length = (uint32_t)MIN(length, room);
-	head->is_cut = length > room || (faulted && length);
-	head->status = faulted && !length ? VALUE_UNREADABLE : VALUE_OK;
+	head->is_cut = length && length == n_good;
+	head->status = n_good ? VALUE_OK : peek->marks[0];
 }
 
 static enum value_status run_counted(const struct finish *f, const struct step *step,
@@ -172,9 +146,8 @@ static enum value_status run_counted(const struct finish *f, const struct step *
 		const struct result *peek = &f->results[step->op];
 
 		head->status = (uint8_t)status_of_bytes(peek, size);
-		if (!head->status && (size > peek->size - peek->n_torn ||
-				      !was_really_read(f, head->address, peek->bytes, size)))
-			head->status = VALUE_UNREADABLE;
+		if (!head->status && count_good(peek, size) < size)
+			head->status = peek->marks[count_good(peek, size)];
 		if (head->status)
 			return VALUE_OK;
 		memcpy(content, peek->bytes, size);
@@ -207,7 +180,7 @@ static enum value_status run_headed(const struct finish *f, const struct step *s
 	} else if (status_of_bytes(&f->results[step->op], room + 1)) {
 		head.status = (uint8_t)status_of_bytes(&f->results[step->op], room + 1);
 	} else {
-		take_string(f, &f->results[step->op], room, &head);
+		take_string(&f->results[step->op], room, &head);
 		bytes_copy(content, f->results[step->op].bytes, head.length);
 	}
 	memcpy(to, &head, sizeof(head));
@@ -235,6 +208,16 @@ static enum value_status run_step(const struct finish *f, const struct step *ste
 	return VALUE_OK;
 }
 
+/* The marks of a copy that was read only in part; or NULL. */
+static const uint8_t *marks_of_copy(const struct finish *f, const struct step *step)
+{
+	const struct result *read = step->kind == STEP_COPY ? &f->results[step->op] : NULL;
+
+	return read && read->size >= step->size && count_good(read, step->size) < step->size
+		       ? read->marks
+		       : NULL;
+}
+
 static struct value run_value(const struct finish *f, size_t index)
 {
 	const struct program_value *plan = &f->program->values[index];
@@ -256,11 +239,19 @@ static struct value run_value(const struct finish *f, size_t index)
 				step->offset + sizeof(struct value_head) + length * step->stride;
 			unused_to = step->offset + step->size;
 		}
-		if (!status)
+
+		const uint8_t *marks = status ? NULL : marks_of_copy(f, step);
+		if (!status && !marks)
 			continue;
 		if (!first) {
-			first = status;
+			first = marks ? marks[count_good(&f->results[step->op], step->size)]
+				      : status;
 			memset(to.marks, VALUE_OK, type->size);
+		}
+		if (marks) {
+			memcpy(to.marks + step->offset, marks, step->size);
+			n_alike += !memchr(marks, VALUE_OK, step->size) && *marks == first;
+			continue;
 		}
 		n_alike += status == first;
 		memset(to.bytes + step->offset, 0, step->size);

@@ -8,6 +8,7 @@
 struct fetched {
 	const uint8_t *raw; /* NULL for an entry that was not seen */
 	const uint16_t *offsets;
+	const uint8_t *marks; /* a value_status for each byte of `raw`; NULL if all were read */
 };
 
 struct finish_input {
@@ -15,8 +16,6 @@ struct finish_input {
 	uint64_t bias;
 	const char *comm;
 	void *process;
-	/* The kernel gives zeros for a read that faults, so zeros count only where this agrees. */
-	bool (*is_readable)(void *process, uint64_t address);
 	const char *(*function_at)(void *process, uint64_t address); /* or NULL if unknown */
 };
 

@@ -7,7 +7,7 @@
 
 static size_t size_for(const struct live_trap *entry)
 {
-	return sizeof(struct call) + round_up(entry->size, 32);
+	return sizeof(struct call) + round_up(entry->reads ? 2u * entry->size : entry->size, 32);
 }
 
 size_t calls_size(const struct call *call)
@@ -102,6 +102,22 @@ struct call *calls_enter(struct calls *c, struct call_key key, const struct live
 	c->newest = call;
 	*hash_put(&c->open, &key, sizeof(key)) = call;
 	return call;
+}
+
+void calls_keep_marks(struct call *call, const uint8_t *marks)
+{
+	call->has_marks = marks != NULL;
+	if (marks)
+		memcpy(call->raw + call->entry->size, marks, call->entry->size);
+}
+
+struct fetched calls_fetched(const struct call *call)
+{
+	if (!call)
+		return (struct fetched){ 0 };
+	return (struct fetched){ .raw = call->raw,
+				 .offsets = call->entry->offsets,
+				 .marks = call->has_marks ? call->raw + call->entry->size : NULL };
 }
 
 void calls_abandon_process(struct calls *c, uint32_t pid)

@@ -24,7 +24,8 @@ struct call {
 		CALL_JUMPING,
 		CALL_HANDED_OVER
 	} state;
-	uint8_t raw[]; /* the entry's record */
+	bool has_marks;
+	uint8_t raw[]; /* the entry's record, and then its marks */
 };
 
 /* Set `abandoned` and `context`, and zero the rest. */
@@ -42,6 +43,10 @@ struct call *calls_find(const struct calls *c, struct call_key key);
 /* Abandons the call that had this frame before, and the oldest if memory is short. */
 struct call *calls_enter(struct calls *c, struct call_key key, const struct live_trap *entry,
 			 const struct record *record);
+
+/* Keeps what reads_check() said of the entry's record. */
+void calls_keep_marks(struct call *call, const uint8_t *marks);
+struct fetched calls_fetched(const struct call *call); /* `call` may be NULL */
 
 /* The call's memory holds until the next calls_enter(). */
 void calls_leave(struct calls *c, struct call *call);

@@ -21,8 +21,8 @@ static const char *obstacle_in_plan(const struct plan *plan)
 
 	if (follows_calls(plan))
 		return "its hits are paired with the entries of their calls";
-	if (run_checks_addresses(p))
-		return "its pointers are checked against the mappings of the moment";
+	if (reads_follows_any_pointer(p))
+		return "its reads are checked against the page faults before each hit";
 	for (size_t i = 0; i < p->n_steps; i++)
 		if (p->steps[i].kind == STEP_CODE || p->steps[i].kind == STEP_COMM)
 			return "it shows a function's or a thread's name as of the moment";

@@ -15,14 +15,6 @@ void hits_abandoned(void *context, const struct call *call)
 		out_bytes(&run->unpaired, call, calls_size(call));
 }
 
-static bool is_readable(void *context, uint64_t address)
-{
-	struct run *run = context;
-
-	return tasks_is_readable(run->info.tasks, run->finishing->pid, address,
-				 run->finishing->time);
-}
-
 static const char *function_at(void *context, uint64_t address)
 {
 	struct run *run = context;
@@ -82,7 +74,8 @@ static void check_depth(struct run *run, const struct call *call)
 }
 
 /* Plays the point's roles. True if that makes a hit; *call is then its call, or NULL. */
-static bool follow_call(struct run *run, const struct live_trap *point, struct call **call)
+static bool follow_call(struct run *run, const struct live_trap *point, const uint8_t *marks,
+			struct call **call)
 {
 	struct call_key key = key_of(run, point);
 	unsigned roles = follow_loop(run, point->point->roles, key);
@@ -100,6 +93,7 @@ static bool follow_call(struct run *run, const struct live_trap *point, struct c
 	}
 	if (roles & TRAP_ENTRY) {
 		*call = calls_enter(&run->calls, key, point, &run->record);
+		calls_keep_marks(*call, marks);
 		check_depth(run, *call);
 	}
 	if (roles & TRAP_TAIL && *call)
@@ -145,18 +139,22 @@ static struct live_probe *finish_planned(struct run *run, const struct pack *pac
 		return NULL;
 	if (run->guard && event->record == &run->record)
 		guard_note(run->guard, point->probe, event->tid);
-	if (point->frame_at && !follow_call(run, point, &call))
+
+	uint64_t bias = load_le(raw.at + pack->ip_at, 8) - point->point->vaddr;
+	const uint8_t *marks =
+		point->reads ? reads_check(point->reads, event->record, bias, point->probe->spared)
+			     : NULL;
+	if (point->frame_at && !follow_call(run, point, marks, &call))
 		return NULL;
 
 	const struct plan *plan = point->probe->plan;
 	struct finish_input input = {
-		{ raw.at, point->offsets },
-		{ call ? call->raw : NULL, call ? call->entry->offsets : NULL },
-		load_le(raw.at + pack->ip_at, 8) - point->point->vaddr,
-		event->comm,
-		run,
-		is_readable,
-		function_at,
+		.hit = { .raw = raw.at, .offsets = point->offsets, .marks = marks },
+		.entry = calls_fetched(call),
+		.bias = bias,
+		.comm = event->comm,
+		.process = run,
+		.function_at = function_at,
 	};
 	run->finishing = event;
 	event->values = finish_run(point->probe->finish, &input);
@@ -301,13 +299,11 @@ static void finish_unpaired(struct run *run, const struct call *call, struct eve
 	struct value *values =
 		(struct value *)out_reserve(&run->unpaired_values, n * sizeof(*values));
 	struct finish_input input = {
-		{ NULL, NULL },
-		{ call->raw, entry->offsets },
-		load_le(call->raw + entry->ip_at, 8) - entry->point->vaddr,
-		event->comm,
-		run,
-		is_readable,
-		function_at,
+		.entry = calls_fetched(call),
+		.bias = load_le(call->raw + entry->ip_at, 8) - entry->point->vaddr,
+		.comm = event->comm,
+		.process = run,
+		.function_at = function_at,
 	};
 
 	run->finishing = event;
@@ -362,7 +358,6 @@ bool hits_next(struct source *source, struct event *event, struct err *e)
 				return true;
 			break;
 		case TAP_TICK:
-			tasks_tick(run->info.tasks, run->record.time);
 			*event = (struct event){ EVENT_TICK, .time = run->record.time };
 			return !run->guard || !guard_check(run->guard) || run_remove_marked(run, e);
 		case TAP_END:

@@ -60,9 +60,6 @@ const struct live_trap *hits_trap(const struct run *run, const struct pack *pack
 bool hits_sample(struct run *run, size_t channel, const struct record *record, const char *comm,
 		 struct event *event);
 
-/* Whether the finish asks if an address could be read. */
-bool run_checks_addresses(const struct program *p);
-
 /* With -v, says where a flight recorder keeps each event. */
 void flight_explain(const struct run *run);
 /* For guard_look_with(). */

@@ -78,15 +78,6 @@ static void choose_counters(struct run *run)
 	run->options.tap.counters = *kept;
 }
 
-bool run_checks_addresses(const struct program *p)
-{
-	for (size_t i = 0; i < p->n_ops; i++)
-		if (p->ops[i].code == OP_PEEK ||
-		    (p->ops[i].code == OP_READ && p->ops[i].a != PROGRAM_NONE))
-			return true;
-	return false;
-}
-
 static bool is_in_target(struct run *run, const struct module *m)
 {
 	struct module_list known = binaries_of_target(run->requests.files, false);
@@ -149,7 +140,10 @@ static void add_points(struct run *run, struct live_probe *probe)
 		*ARENA_PUSH(&run->arena, &run->traps) = point;
 		pack_add(&run->packer, point);
 	}
-	run->options.tap.data_mappings |= run_checks_addresses(&plan->program);
+	if (run->options.tap.counts_only || !reads_can_fail(&plan->program))
+		return;
+	probe->spared = arena_array(&run->arena, plan->program.n_fetches, sizeof(*probe->spared));
+	run->options.tap.observes_faults |= probe->counter.reading != TAP_READ_ON_DEMAND;
 }
 
 static bool start_packer(struct run *run, struct err *e)
@@ -311,8 +305,6 @@ static bool start_tap(struct run *run, struct err *e)
 
 	widen_cpus(run);
 	run->info.tasks = tasks_new(true);
-	if (options->tap.has_clock)
-		tasks_set_clock(run->info.tasks, options->tap.clock);
 	for (size_t i = 0; i < options->target.pids.n; i++)
 		tasks_watch(run->info.tasks, options->target.pids.at[i]);
 	if (run->info.context_keys.n)

@@ -133,6 +133,7 @@ void faults_attach(struct tap *t, struct record *hit)
 					   ? pending_of(t, hit->tid)
 					   : hash_get_u64(&t->faults.by_thread, hit->tid);
 
+	hit->faults.are_observed = true;
 	/* Threads outside our pid namespace are all 0, so their faults cannot be told apart. */
 	hit->faults.are_complete = hit->tid != 0;
 	if (!p)

@@ -12,7 +12,8 @@ struct fault {
 
 /* Those that a uprobe's fetches caused, in order. A read that failed has one. */
 struct fetch_faults {
-	bool are_complete; /* false if they were not observed, or some may be lost */
+	bool are_observed;
+	bool are_complete; /* they are observed, and none can have been lost */
 	const struct fault *failed, *served;
 	size_t n_failed, n_served;
 };

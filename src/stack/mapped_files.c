@@ -243,7 +243,7 @@ static void hold_mapping(void *context, const struct record *r)
 	/* A file that was deleted or replaced can be reached only while its process lives. */
 	const char *path = proc_mapped_file(r->pid, &r->mapping, &a);
 	if (path && !str_equal(path, r->mapping.path))
-		image_of(all, r->pid, &r->mapping);
+		image_of(all, r->pid, tasks_mapping(all->tasks, r->pid, r->mapping.start));
 	arena_free(&a);
 }
 

@@ -151,23 +151,62 @@ struct uprobe_line {
 	uint64_t file_shift;
 	unsigned n_args;
 	uint16_t offset;
+	const struct live_trap *point;
+	struct kernel_argument_list *arguments; /* those that are no filler */
+	struct arena *arena;
 };
 
-static void put_fetch(struct uprobe_line *line, const struct fetch *fetch, uint32_t skip)
+/* Which of the program's fetches it is, or PROGRAM_NONE. */
+static uint32_t index_of(const struct live_trap *point, const struct need *need)
 {
-	out_printf(&line->text, " w%u=", line->n_args++);
-	program_print_fetch(&line->text, fetch, line->arch, line->file_shift, skip);
+	size_t index = ((uintptr_t)need->offset - (uintptr_t)point->offsets) / sizeof(uint16_t);
+
+	return index < point->probe->plan->program.n_fetches ? (uint32_t)index : PROGRAM_NONE;
 }
 
-static void put_block(struct uprobe_line *line, const struct fetch *fetch, unsigned words)
+/* False if the fetch is spared. */
+static bool note_argument(struct uprobe_line *line, const struct need *need, uint32_t skip,
+			  uint32_t size)
+{
+	const struct spared_fetch *spared = line->point->probe->spared;
+	struct kernel_argument argument = { .fetch = need->fetch,
+					    .offset = line->offset,
+					    .index = index_of(line->point, need) };
+	struct fetch *part = &argument.fetch;
+
+	if (!spared)
+		return true;
+	part->size = size;
+	if (part->depth)
+		part->offsets[part->depth - 1] += (int32_t)skip;
+	else
+		part->address += skip;
+	*ARENA_PUSH(line->arena, line->arguments) = argument;
+	return argument.index == PROGRAM_NONE || !spared[argument.index].reason ||
+	       spared[argument.index].is_resumed;
+}
+
+/* `size` bytes from `skip` on. With no `need`, or one that is spared, it is `filler`. */
+static void put_fetch(struct uprobe_line *line, const struct need *need, const struct fetch *filler,
+		      uint32_t skip, uint32_t size)
+{
+	bool is_fetched = need && note_argument(line, need, skip, size);
+
+	out_printf(&line->text, " w%u=", line->n_args++);
+	program_print_fetch(&line->text, is_fetched ? &need->fetch : filler, line->arch,
+			    line->file_shift, is_fetched ? skip : 0);
+	line->offset += size;
+}
+
+static void put_block(struct uprobe_line *line, const struct need *need, unsigned words)
 {
 	unsigned most = (unsigned)kernel_limits_usual.array_elements;
+	struct fetch top_of_stack = { .root = FETCH_REGISTER, .reg = line->arch->sp, .depth = 1 };
 
 	for (unsigned done = 0; done < words; done += most) {
-		put_fetch(line, fetch, done * 8);
+		put_fetch(line, need, &top_of_stack, done * 8, MIN(words - done, most) * 8);
 		out_printf(&line->text, ":x64[%u]", MIN(words - done, most));
 	}
-	line->offset += words * 8;
 }
 
 static void put_tested(struct uprobe_line *line, const struct pack_shape *shape,
@@ -191,27 +230,29 @@ static void put_tested(struct uprobe_line *line, const struct pack_shape *shape,
 /* Spells the point's arguments in this shape, and notes where each fetch will lie after the site
  * number. A slot that the point does not need is filled from the stack, which cannot fault. */
 static const char *spell(const struct live_trap *point, const struct needs *needs,
-			 const struct pack_shape *shape, struct arena *a)
+			 const struct pack_shape *shape, struct kernel_argument_list *arguments,
+			 struct arena *a)
 {
 	const struct arch *arch = point->probe->plan->module->elf->arch;
 	struct uprobe_line line = { .arch = arch,
-				    .file_shift = point->point->vaddr - point->point->file_offset };
+				    .file_shift = point->point->vaddr - point->point->file_offset,
+				    .point = point,
+				    .arguments = arguments,
+				    .arena = a };
 	struct fetch stack = { .root = FETCH_REGISTER, .reg = arch->sp };
-	struct fetch top_of_stack = { .root = FETCH_REGISTER, .reg = arch->sp, .depth = 1 };
 	size_t words = 0;
 
 	for (size_t i = needs->shape.n_blocks; i < needs->n; i++) {
 		*needs->at[i].offset = line.offset;
 		for (uint32_t skip = 0; skip < needs->at[i].fetch.size; skip += 8, words++)
-			put_fetch(&line, &needs->at[i].fetch, skip);
-		line.offset += needs->at[i].fetch.size;
+			put_fetch(&line, &needs->at[i], &stack, skip, 8);
 	}
-	for (; words < shape->n_words; words++, line.offset += 8)
-		put_fetch(&line, &stack, 0);
+	for (; words < shape->n_words; words++)
+		put_fetch(&line, NULL, &stack, 0, 8);
 	for (size_t i = 0; i < shape->n_blocks; i++) {
 		if (i < needs->shape.n_blocks)
 			*needs->at[i].offset = line.offset;
-		put_block(&line, i < needs->shape.n_blocks ? &needs->at[i].fetch : &top_of_stack,
+		put_block(&line, i < needs->shape.n_blocks ? &needs->at[i] : NULL,
 			  shape->block_words[i]);
 	}
 	put_tested(&line, shape, &needs->pushdown);
@@ -333,6 +374,12 @@ static void place_fetches(const struct packer *p, const struct pack *pack, struc
 	struct needs needs = needs_of(p, point, a);
 	uint16_t start = (uint16_t)(pack->start + (pack->is_numbered ? 4 : 0));
 
+	if (point->probe->spared && !point->reads) {
+		struct kernel_argument_list arguments = { 0 };
+
+		spell(point, &needs, &pack->shape, &arguments, a);
+		point->reads = reads_new(&point->probe->plan->program, arguments, start, p->arena);
+	}
 	point->ip_at = pack->ip_at;
 	point->size += start;
 	point->kernel_hits = 0;
@@ -344,7 +391,9 @@ const char *pack_spell(const struct packer *p, const struct pack *pack, struct l
 		       struct out *filter, struct arena *a)
 {
 	struct needs needs = needs_of(p, point, a);
-	const char *args = spell(point, &needs, &pack->shape, a), *test = needs.pushdown.test;
+	const char *args =
+		spell(point, &needs, &pack->shape, &(struct kernel_argument_list){ 0 }, a);
+	const char *test = needs.pushdown.test;
 
 	point->size = 0;
 	for (size_t i = 0; i < needs.n; i++)

@@ -8,6 +8,7 @@
 #include "perf/tap.h"
 #include "plan/plan.h"
 #include "spec/request.h"
+#include "tracefs/reads.h"
 
 /* One thing that the user asked for, at one site. It is planned, or else read by its format, or
  * else a counter. */
@@ -21,8 +22,9 @@ struct live_probe {
 
 	const struct plan *plan;
 	struct finish *finish;
-	bool is_lasting; /* the plan is that of a probe which `probe --add` made */
-	bool is_removed; /* by the overhead guard */
+	struct spared_fetch *spared; /* for each fetch; NULL if none of them can fail */
+	bool is_lasting;             /* the plan is that of a probe which `probe --add` made */
+	bool is_removed;             /* by the overhead guard */
 	uint32_t number;
 
 	struct format *format;
@@ -40,7 +42,8 @@ struct live_trap {
 	struct live_probe *probe;
 	const struct trap *point;
 	uint32_t number;
-	uint16_t *offsets; /* for each fetch of the program that is taken here */
+	uint16_t *offsets;           /* for each fetch of the program that is taken here */
+	struct reads_checker *reads; /* NULL if none of them can fail */
 	uint16_t frame_at, caller_at, goroutine_at, stack_top_at; /* each 0 if not fetched */
 	uint16_t ip_at;
 	uint16_t size;        /* of the record, up to the last byte that is used */

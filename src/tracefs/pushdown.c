@@ -155,8 +155,13 @@ static const char *translate(struct translation *t, const struct cond *cond, boo
 struct pushdown pushdown_of(const struct live_probe *probe, struct arena *a)
 {
 	struct translation t = { .probe = probe, .arena = a };
-	const char *first = translate(&t, probe->conditions[0], false);
 
+	/* A hit that the kernel drops leaves its page faults behind. They would pass for a race in
+	 * the next hit, and cost it its values. */
+	if (probe->plan && reads_can_race(&probe->plan->program))
+		return t.out;
+
+	const char *first = translate(&t, probe->conditions[0], false);
 	t.out.test = join(&t, first, true, translate(&t, probe->conditions[1], false));
 	return t.out.test && strlen(t.out.test) <= MAX_TEST ? t.out : (struct pushdown){ 0 };
 }

@@ -19,12 +19,6 @@ static struct module *open_program(void *context, const char *path, const char *
 	return program;
 }
 
-static bool is_readable(void *process, uint64_t address)
-{
-	(void)process;
-	return address & 0x1000;
-}
-
 static const char *function_at(void *process, uint64_t address)
 {
 	(void)process;
@@ -56,10 +50,13 @@ static void run_plan(const struct plan *plan, struct bytes noise, struct arena *
 	for (size_t i = 0; i < p->n_fetches; i++)
 		offsets[i] = (uint16_t)(size - p->fetches[i].size);
 
-	struct finish_input input = { .hit = { raw, offsets },
+	uint8_t *marks = arena_alloc(a, size + 1);
+	for (size_t i = 0; i < size; i++)
+		marks[i] = raw[i] ? VALUE_OK : VALUE_UNREADABLE;
+
+	struct finish_input input = { .hit = { raw, offsets, noise.n & 2 ? marks : NULL },
 				      .entry = { noise.n & 1 ? raw : NULL, offsets },
 				      .comm = "comm",
-				      .is_readable = is_readable,
 				      .function_at = function_at };
 	const struct value *values = finish_run(finish_new(p, a), &input);
 	for (size_t i = 0; i < p->n_fields; i++) {

@@ -287,7 +287,7 @@ is_kept() {
 check is_kept 'kernel: its hits' --probe 'commit number if number > 5'
 check is_kept 'kernel: its hits' -e cpu-clock
 check is_kept 'all of its condition' --probe 'commit number if number > 5 && comm == "x"'
-check is_kept 'pointers are checked' --probe 'main argv[0]'
+check is_kept 'reads are checked' --probe 'main argv[0]'
 # shellcheck disable=SC2016
 check is_kept "thread's name" --probe 'commit $comm'
 check is_kept 'its context' --probe commit --context 'batch n'

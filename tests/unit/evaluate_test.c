@@ -11,15 +11,14 @@ struct process {
 	uint64_t regs[16], entry_regs[16], memory[MEMORY_WORDS];
 };
 
-static bool is_readable(void *process, uint64_t address)
+static bool is_readable(uint64_t address)
 {
-	(void)process;
 	return address - MEMORY_START < MEMORY_WORDS * 8;
 }
 
 static uint64_t word_at(struct process *p, uint64_t address)
 {
-	return is_readable(p, address) && is_readable(p, address + 7)
+	return is_readable(address) && is_readable(address + 7)
 		       ? load_le((uint8_t *)p->memory + (address - MEMORY_START), 8)
 		       : 0;
 }
@@ -28,7 +27,8 @@ static uint64_t word_at(struct process *p, uint64_t address)
 static struct fetched fetch_all(struct test *t, const struct program *program, struct process *p)
 {
 	uint16_t *offsets = arena_array(&t->arena, program->n_fetches, sizeof(*offsets));
-	uint8_t *raw = arena_alloc(&t->arena, UINT16_MAX);
+	uint8_t *raw = arena_alloc(&t->arena, UINT16_MAX),
+		*marks = arena_alloc(&t->arena, UINT16_MAX);
 
 	for (size_t i = 0, used = 0; i < program->n_fetches; i++) {
 		const struct fetch *f = &program->fetches[i];
@@ -40,13 +40,16 @@ static struct fetched fetch_all(struct test *t, const struct program *program, s
 					? (f->at_entry ? p->entry_regs : p->regs)[f->reg % 16]
 					: word_at(p, f->address + (f->depth ? 0 : at));
 
-			for (size_t j = 0; j < f->depth; j++)
-				word = word_at(p, word + (uint64_t)f->offsets[j] +
-							  (j + 1 == f->depth ? at : 0));
+			for (size_t j = 0; j < f->depth; j++) {
+				word += (uint64_t)f->offsets[j] + (j + 1 == f->depth ? at : 0);
+				if (!is_readable(word))
+					memset(marks + used, VALUE_UNREADABLE, 8);
+				word = word_at(p, word);
+			}
 			memcpy(raw + used, &word, 8);
 		}
 	}
-	return (struct fetched){ raw, offsets };
+	return (struct fetched){ raw, offsets, marks };
 }
 
 static node no_frame(struct evaluator *ev)
@@ -84,7 +87,7 @@ static enum value_status result_of(struct test *t, struct bytes expression, stru
 {
 	struct program program = compiled(t, expression);
 	struct fetched record = fetch_all(t, &program, p);
-	struct finish_input input = { record, record, .process = p, .is_readable = is_readable };
+	struct finish_input input = { .hit = record, .entry = record };
 
 	CHECK(t, "what is built is sound", program_is_sound(&program, &arch_x86_64));
 	const struct value *v = finish_run(finish_new(&program, &t->arena), &input);

@@ -146,12 +146,6 @@ static const char *edited(struct test *t, const char *from, const char *to)
 	return arena_printf(&t->arena, "%.*s%s%s", (int)(at - text), text, to, at + strlen(from));
 }
 
-static bool always(void *process, uint64_t address)
-{
-	(void)process, (void)address;
-	return true;
-}
-
 static const char *no_name(void *process, uint64_t address)
 {
 	(void)process, (void)address;
@@ -167,9 +161,8 @@ static const struct value *run_on(const struct plan *plan, uint64_t word, struct
 
 	for (size_t i = 0; i < 512; i++)
 		raw[i] = word;
-	return finish_run(
-		finish_new(&plan->program, a),
-		&(struct finish_input){ fetched, fetched, 0, "bank", NULL, always, no_name });
+	return finish_run(finish_new(&plan->program, a),
+			  &(struct finish_input){ fetched, fetched, 0, "bank", NULL, no_name });
 }
 
 TEST(the_sample_keeps_its_meaning)

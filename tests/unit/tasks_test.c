@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "event/tasks.h"
 
 #define PAGE UINT64_C(0x10000)
@@ -76,8 +75,7 @@ TEST(mappings_agree_with_a_table_of_pages)
 		for (uint64_t page = 0; page < COUNT(readable); page++) {
 			const struct mapping *m = tasks_mapping(tasks, 1, page * PAGE);
 
-			CHECK_EQ(t, "page", tasks_is_readable(tasks, 1, page * PAGE, 2),
-				 readable[page]);
+			CHECK_EQ(t, "page", m && m->prot == PROT_READ, readable[page]);
 			CHECK(t, "offset", !m || m->offset == m->start);
 		}
 	}
@@ -102,28 +100,35 @@ TEST(only_code_is_listed)
 	tasks_free(tasks);
 }
 
-TEST(a_live_table_notices_munmap)
+TEST(a_live_table_asks_proc_for_code)
 {
 	struct tasks *tasks = tasks_new(true);
-	char *at = mmap(NULL, 3 * PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	uint64_t start = (uintptr_t)at, middle = start + PAGE, before = clock_now_ns();
+	uint64_t code = (uintptr_t)count_records;
 	uint32_t pid = (uint32_t)getpid();
 
 	CHECK_STR(t, "comm", tasks_comm(tasks, pid, pid), "tasks_test");
-	CHECK(t, "from /proc", tasks_is_readable(tasks, pid, middle, before));
-	CHECK(t, "null", !tasks_is_readable(tasks, pid, 8, before));
-	mprotect(at, PAGE, PROT_NONE);
-	munmap(at + PAGE, PAGE);
-	map_at(tasks, pid, UINT64_MAX, (struct mapping){ PAGE, PAGE, .prot = PROT_READ });
-	tasks_tick(tasks, before);
+	CHECK(t, "code", tasks_mapping(tasks, pid, code));
+	CHECK(t, "no data", !tasks_mapping(tasks, pid, (uintptr_t)&pid));
+	map(tasks, pid, code / PAGE, 1, PROT_READ);
+	CHECK(t, "data takes the place of code", !tasks_mapping(tasks, pid, code));
+	tasks_free(tasks);
+}
 
-	uint64_t after = clock_now_ns() + 1;
-	CHECK(t, "earlier event", tasks_is_readable(tasks, pid, middle, before));
-	CHECK(t, "later event", !tasks_is_readable(tasks, pid, middle, after));
-	CHECK(t, "no access", !tasks_is_readable(tasks, pid, start, after));
-	CHECK(t, "the rest", tasks_is_readable(tasks, pid, middle + PAGE, after));
-	CHECK(t, "recorded later", tasks_is_readable(tasks, pid, PAGE, after));
-	munmap(at, PAGE);
-	munmap(at + 2 * PAGE, PAGE);
+TEST(names_in_use_outlive_a_flood_of_others)
+{
+	struct tasks *tasks = tasks_new(false);
+	struct mapping m = { .start = PAGE, .length = PAGE, .path = "/lent" };
+
+	map_at(tasks, 1, 1, m);
+	map_at(tasks, 2, 1, (struct mapping){ .start = PAGE, .length = PAGE, .path = "/mapped" });
+
+	const char *lent = tasks_mapping(tasks, 1, PAGE)->path;
+	for (int i = 0; i < 5000; i++) {
+		m.path = arena_printf(&t->arena, "/%d", i);
+		map_at(tasks, 1, 1, m);
+	}
+	CHECK_STR(t, "lent", lent, "/lent");
+	CHECK_STR(t, "mapped", tasks_mapping(tasks, 2, PAGE)->path, "/mapped");
+	CHECK_STR(t, "latest", tasks_mapping(tasks, 1, PAGE)->path, "/4999");
 	tasks_free(tasks);
 }
