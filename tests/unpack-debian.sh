@@ -2,13 +2,14 @@
 # unpack-debian.sh ARCH PACKAGE FOLDER
 # Unpacks a Debian package into FOLDER; of a kernel's meta-package, only the kernel that it stands
 # for today, as FOLDER/vmlinuz and FOLDER/overlay.ko. It needs no root, and apt's state is a private
-# one beside FOLDER.
+# one beside FOLDER. PACKAGE@RELEASE takes it from another release than this machine's.
 set -eu
-arch=$1 package=$2
+arch=$1 package=${2%@*} release=
+[ "$package" = "$2" ] || release=${2#*@}
 mkdir -p "$(dirname "$3")"
 parent=$(cd "$(dirname "$3")" && pwd)
 folder=$parent/$(basename "$3")
-state=$parent/apt
+state=$parent/apt${release:+-$release}
 work=$(mktemp -d "$parent/unpack.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 
@@ -21,12 +22,22 @@ private() {
 		-o Acquire::Languages=none -o Acquire::Retries=3 -c "$state/no-hooks.conf" "$@"
 }
 
+# The archive that this machine has its own release from.
+name_release() {
+	# shellcheck disable=SC2016 # apt's own notation
+	archive=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -m 1 '/debian/$')
+	echo "deb $archive $release main" >"$state/sources.list"
+	printf 'Dir::Etc::SourceList "%s";\nDir::Etc::SourceParts "-";\n' "$state/sources.list" \
+		>>"$state/no-hooks.conf"
+}
+
 update() {
 	mkdir -p "$state/lists/partial" "$state/cache/archives/partial"
 	: >"$state/status"
 	# The system's hooks act on the system's own caches.
 	printf '#clear APT::Update::%s;\n' Pre-Invoke Post-Invoke Post-Invoke-Success \
 		>"$state/no-hooks.conf"
+	[ -z "$release" ] || name_release
 	private apt-get update
 }
 
@@ -45,7 +56,7 @@ download() {
 if ! { [ -f "$state/no-hooks.conf" ] && download 2>/dev/null; }; then
 	update
 	download || {
-		echo "cannot download $package for $arch; it is in Debian 12" >&2
+		echo "cannot download $package for $arch; it is in Debian ${release:-12}" >&2
 		exit 1
 	}
 fi

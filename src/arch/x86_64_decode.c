@@ -1117,6 +1117,8 @@ static const char *why_unprobeable(const struct x86_64_fields *f, unsigned opcod
 		return "the kernel refuses a notrack or segment prefix";
 	if (kind == INSN_TRAP)
 		return "it is a trap instruction";
+	if (kind == INSN_NOP && f->length == 5)
+		return "some kernels turn a 5-byte nop into a call, which overwrites the red zone";
 	if (f->operand16 && is_emulated_jump(opcode))
 		return "some kernels refuse an operand-size prefix on a jump, call or nop";
 	if (opcode == 0x90 && f->rm)

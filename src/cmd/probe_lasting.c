@@ -150,7 +150,7 @@ static void free_batch(struct probe_batch *b)
 
 bool probe_define(struct probe_context *c, struct err *e)
 {
-	struct probe_batch b = { .context = c };
+	struct probe_batch b = { .context = c, .limits = features_limits() };
 	struct plan_list plans = { 0 };
 	bool ok = probe_compile(c, &plans, e) && name_events(&b, &plans, e);
 

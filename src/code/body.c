@@ -656,6 +656,8 @@ static void body_mark_targets(struct body *b)
 
 /* Hazards */
 
+#define ENDBR64 0xfa1e0ff3
+
 static void forbid(struct body_insn *at, const char *reason)
 {
 	if (!at->insn.unprobeable)
@@ -734,12 +736,70 @@ static bool returns_from_signal(const struct body *b)
 	return cfi_find(module_frames(b->module), b->entry, &row) && row.is_signal_frame;
 }
 
+static bool calls_are_forbidden;
+
+void body_forbid_calls(void)
+{
+	calls_are_forbidden = true;
+}
+
+static bool is_call(const struct insn *insn)
+{
+	return insn->kind == INSN_CALL || insn->kind == INSN_INDIRECT_CALL;
+}
+
+bool body_avoids(const struct body *b, const struct body_insn *at)
+{
+	return at->insn.unprobeable || (b->avoids_calls && is_call(&at->insn));
+}
+
+static bool asks_for_shadow_stack(struct elf *elf)
+{
+	const uint32_t x86_features = 0xc0000002, shadow_stack = 2;
+	const struct elf_section *section = elf_section(elf, ".note.gnu.property");
+	struct bytes bytes = section ? elf_bytes_at(elf, section->vaddr) : (struct bytes){ 0 };
+	struct cursor notes = cursor_over(bytes.at, section ? MIN(bytes.n, section->size) : 0);
+	struct elf_note note;
+
+	if (!elf_next_note(&notes, &note))
+		return false;
+	for (struct cursor c = cursor_over(note.data.at, note.data.n); !c.bad;) {
+		uint32_t type = cursor_u32(&c), size = cursor_u32(&c);
+
+		if (type == x86_features)
+			return cursor_u32(&c) & shadow_stack;
+		cursor_take(&c, round_up(size, 8));
+	}
+	return false;
+}
+
+/* A file loses its mark if one object lacks it, and a glibc tunable overrides the mark. Go moves
+ * its stacks, which no shadow stack would survive. */
+static void mark_calls(struct body *b)
+{
+	if (b->module->elf->arch != &arch_x86_64 || b->is_go)
+		return;
+
+	struct bytes code = address_at(b->module, b->entry);
+	b->avoids_calls = calls_are_forbidden || asks_for_shadow_stack(b->module->elf) ||
+			  (code.n >= 4 && load_le(code.at, 4) == ENDBR64);
+	for (size_t i = 0; b->avoids_calls && i < b->n; i++) {
+		if (!is_call(&b->at[i].insn))
+			continue;
+		b->at[i].insn.emulated = false;
+		if (calls_are_forbidden)
+			forbid(&b->at[i], "on this host, a probe on a call crashes a process that "
+					  "has a shadow stack");
+	}
+}
+
 /* Marks as unprobeable the instructions that are so because of where they lie. */
 static void body_mark_hazards(struct body *b)
 {
 	if (returns_from_signal(b))
 		forbid_range(b, 0, UINT64_MAX, "it is the code that returns from a signal handler");
 	forbid_restartable_sequences(b);
+	mark_calls(b);
 	for (size_t i = 0; i < b->n; i++) {
 		int budget = MAX_EXCLUSIVE_INSNS;
 
@@ -982,6 +1042,11 @@ const struct body_insn *body_next_in_step(const struct body *b, const struct bod
 	return b->has_unknown_targets && may_be_case(b, next->vaddr) ? NULL : next;
 }
 
+const struct body_insn *body_previous_in_step(const struct body *b, const struct body_insn *at)
+{
+	return at > b->at && body_next_in_step(b, at - 1) == at ? at - 1 : NULL;
+}
+
 /* Walks the ways that control can take through a function. */
 
 struct flow flow_over(const struct body *b, struct arena *a)
@@ -1012,8 +1077,8 @@ void flow_add(struct flow *f, const struct body_insn *at)
 void flow_add_successors(struct flow *f, const struct body_insn *at)
 {
 	const struct body *b = f->body;
-	bool is_call = at->insn.kind == INSN_CALL || at->insn.kind == INSN_INDIRECT_CALL;
-	bool cases = at->is_switch && !f->took_cases, pads = is_call && !f->took_pads;
+	bool may_throw = is_call(&at->insn);
+	bool cases = at->is_switch && !f->took_cases, pads = may_throw && !f->took_pads;
 
 	flow_add(f, body_fall_through(b, at));
 	flow_add(f, body_jump_target(b, at));

@@ -26,7 +26,8 @@ struct body {
 	bool has_unknown_targets; /* of a switch whose table was not found */
 	bool is_fragment;         /* a cold part whose function is not known: no call enters it */
 	bool is_go;
-	uint64_t start; /* the entry; in Go, what follows the check for stack room */
+	bool avoids_calls; /* it may run with a shadow stack: see body_forbid_calls() */
+	uint64_t start;    /* the entry; in Go, what follows the check for stack room */
 };
 
 /* Keeps the bodies that were decoded. Ready when zeroed. */
@@ -41,6 +42,15 @@ const struct body *body_around(struct bodies *cache, struct module *m, uint64_t 
 			       struct err *e);
 void bodies_free(struct bodies *cache);
 
+/* Before Linux 7.2, a probe on an x86-64 `call` crashes a process that has a shadow stack. After
+ * this, which is for hosts where that can happen, no call passes body_check(). On other hosts,
+ * calls in code that is built for shadow stacks are only avoided, so that its plans work anywhere.
+ */
+void body_forbid_calls(void);
+
+/* Whether a probe should go elsewhere if it can. */
+bool body_avoids(const struct body *b, const struct body_insn *at);
+
 /* The instruction that starts at `vaddr`, or NULL. */
 const struct body_insn *body_insn_at(const struct body *b, uint64_t vaddr);
 
@@ -50,6 +60,9 @@ bool body_check(const struct body *b, uint64_t vaddr, struct err *e);
 
 /* The instruction after `from` if it runs exactly once each time that `from` does; else NULL. */
 const struct body_insn *body_next_in_step(const struct body *b, const struct body_insn *from);
+
+/* The instruction whose body_next_in_step() is `at`, or NULL. */
+const struct body_insn *body_previous_in_step(const struct body *b, const struct body_insn *at);
 
 /* Whether `vaddr` lies in one of the parts. */
 bool body_covers(const struct body *b, uint64_t vaddr);

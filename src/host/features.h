@@ -10,5 +10,9 @@ bool features_is_disabled(const char *feature);
 /* By the release in uname. A vendor's kernel may have later fixes, which this does not see. */
 bool features_linux_is_before(unsigned major, unsigned minor);
 
+/* Whether a process here may have a shadow stack that the kernel forgets when it runs a probed
+ * `call`. */
+bool features_calls_are_unsafe(void);
+
 /* Arrays and immediates are taken to exist; tracefs_has() tells. */
 struct kernel_limits features_limits(void);

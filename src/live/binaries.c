@@ -15,6 +15,7 @@
 #include "code/exits.h"
 #include "elf/loader.h"
 #include "elf/open_in_root.h"
+#include "host/features.h"
 
 struct binaries {
 	struct arena arena;
@@ -38,6 +39,8 @@ struct binaries *binaries_open(const struct target *target, const struct debug_s
 	*f = (struct binaries){ .target = target,
 				.search = *search,
 				.namespace_pid = namespace_pid };
+	if (features_calls_are_unsafe())
+		body_forbid_calls();
 	return f;
 }
 

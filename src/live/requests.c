@@ -5,6 +5,7 @@
 #include "base/glob.h"
 #include "base/notice.h"
 #include "base/suggest.h"
+#include "fetch/trim.h"
 #include "fetch/variable.h"
 #include "host/features.h"
 #include "live/lasting.h"
@@ -511,8 +512,11 @@ static struct live_probe *requests_add_plan(struct requests *r, const struct pla
 		r, (struct event_desc){ 0, EVENT_PROBE, plan->group, plan->name, plan->func,
 					plan->is_return, fields_of(plan, r->arena),
 					plan->program.n_fields });
+	struct plan *own = arena_copy(r->arena, plan, sizeof(*plan));
 
-	probe->plan = arena_copy(r->arena, plan, sizeof(*plan));
+	if (trim_program(&own->program, r->plan_options.limits, r->arena))
+		notice("this kernel's records are small, so long values of %s are cut", plan->name);
+	probe->plan = own;
 	probe->finish = finish_new(&probe->plan->program, r->arena);
 	return probe;
 }

@@ -10,6 +10,7 @@
 #include "fetch/compile.h"
 #include "fetch/expression.h"
 #include "fetch/variable.h"
+#include "plan/sidestep.h"
 #include "plan/traps.h"
 
 #define DEFAULT_STRING_SIZE 256
@@ -250,6 +251,8 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 	if (!traps_make(&points, plan, p->arena, e))
 		return may_move && !is_return && !p->is_pinned &&
 		       step_over(body, &site, p->arena) && plan_site(p, site, plan, outcomes, e);
+	if (!site.is_exact)
+		sidestep_plan(plan, &p->bodies);
 
 	if (points.unseen)
 		*ARENA_PUSH(p->arena, &p->unseen) =

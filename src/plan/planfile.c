@@ -24,6 +24,7 @@
 #include "base/hash.h"
 #include "base/number.h"
 #include "compress/compress.h"
+#include "plan/sidestep.h"
 
 #define MAGIC "vartap-plan"
 #define VERSION 1
@@ -512,8 +513,14 @@ static bool fields_are_sound(const struct program *p)
 	return unique && bytes <= MAX_VALUE_BYTES;
 }
 
-static bool check_plan(const struct plan *plan, const char *name, struct bodies *cache,
-		       struct arena *a, struct err *e)
+static bool fit_and_check(struct plan *plan, struct bodies *cache, struct err *e)
+{
+	sidestep_plan(plan, cache);
+	return plan_check(plan, cache, e);
+}
+
+static bool check_plan(struct plan *plan, const char *name, struct bodies *cache, struct arena *a,
+		       struct err *e)
 {
 	const struct cond *condition;
 	const char *part = NULL;
@@ -528,7 +535,7 @@ static bool check_plan(const struct plan *plan, const char *name, struct bodies 
 	if (part)
 		err_set(e, ERR_BAD_FILE, "the plan %s is damaged, in the %s of %s:%s", name, part,
 			plan->group, plan->name);
-	else if (!plan_check(plan, cache, e))
+	else if (!fit_and_check(plan, cache, e))
 		err_set(e, e->kind, "the plan %s cannot be used: %s", name, e->cause);
 	else
 		return true;

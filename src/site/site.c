@@ -237,7 +237,13 @@ static bool is_safe(struct site_search *s, const struct site *site, struct err *
 
 	if (!b)
 		return false;
-	const struct body_insn *at = site->is_exact ? NULL : body_insn_at(b, site->vaddr);
+	const struct body_insn *at =
+		site->is_exact && !site->marker ? NULL : body_insn_at(b, site->vaddr);
+	/* Whether the values are the same one instruction earlier shows only in the plan. */
+	const struct body_insn *before = at ? body_previous_in_step(b, at) : NULL;
+
+	if (before && at->insn.unprobeable && !before->insn.unprobeable)
+		at = before;
 	for (int i = 0; at && at->insn.unprobeable && i < MAX_MOVES; i++)
 		at = body_next_in_step(b, at);
 	return body_check(b, at && !at->insn.unprobeable ? at->vaddr : site->vaddr, e);

@@ -196,6 +196,7 @@ TEST(x86_64_refusals)
 	static const struct row rows[] = {
 		{ "lock incl", "f0ff07", "[di+0] store4 refused" },
 		{ "cs nop", "662e0f1f840000000000", "nop refused" },
+		{ "five-byte nop", "0f1f440000", "nop refused" },
 		{ "two-byte nop", "6690", "nop refused" },
 		{ "padded TLS call", "666648e8 00000000", "call 1008 store0 all refused" },
 		{ "xchg %rax,%r8", "4990", "ax r8 refused" },

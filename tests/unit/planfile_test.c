@@ -194,17 +194,18 @@ TEST(the_sample_has_perfs_fields)
 	struct err e = { 0 };
 
 	if (CHECK(t, e.cause, read_plans(SAMPLE_PLAN, m, &t->arena, &plans, &e))) {
-		named_make(&plans.at[0], "post_1", &(struct named_limits){ 0 }, &t->arena, &event,
-			   &e);
+		named_make(&plans.at[0], "post_1", &kernel_limits_usual, &t->arena, &event, &e);
 		CHECK_STR(t, "entry", tracefs_line(event.lines.at, &t->arena),
 			  "p:bank/post_1 /opt/my bank:0x200 n=%di:s32 rate_raw=-16(%si):x64 "
 			  "week=\\7:x16");
 		CHECK_STR(t, "left out", event.left_out.at[0], "next");
 		CHECK_STR(t, "raw", event.raw.at[0], "p->rate");
-		named_make(&plans.at[0], "post", &(struct named_limits){ .no_immediates = true },
-			   &t->arena, &event, &e);
+
+		struct kernel_limits no_immediates = kernel_limits_usual;
+		no_immediates.has_immediates = false;
+		named_make(&plans.at[0], "post", &no_immediates, &t->arena, &event, &e);
 		CHECK_EQ(t, "old kernel", event.left_out.n, 2);
-		named_make(&plans.at[1], "r", &(struct named_limits){ 0 }, &t->arena, &event, &e);
+		named_make(&plans.at[1], "r", &kernel_limits_usual, &t->arena, &event, &e);
 		CHECK_EQ(t, "no companion", event.lines.n, 1);
 		CHECK_STR(t, "return", tracefs_line(event.lines.at, &t->arena),
 			  "r:bank/r /opt/my bank:0x200 $retval");
@@ -224,8 +225,7 @@ TEST(a_loop_at_the_entry_is_noted)
 	read_plans(text, m, &t->arena, &plans, &e);
 	CHECK_EQ(t, e.cause, plans.n, 2);
 	for (size_t i = 0; i < plans.n; i++) {
-		named_make(&plans.at[i], "post", &(struct named_limits){ 0 }, &t->arena, &event,
-			   &e);
+		named_make(&plans.at[i], "post", &kernel_limits_usual, &t->arena, &event, &e);
 		CHECK_EQ(t, plans.at[i].name, event.counts_loops, i == 0);
 	}
 	module_close(m);
@@ -309,7 +309,7 @@ static void use_plan(struct test *t, const struct plan *plan, struct arena *a)
 	struct err e;
 
 	run_on(plan, test_random(t), a);
-	if (!named_make(plan, plan->name, &(struct named_limits){ 0 }, a, &event, &e))
+	if (!named_make(plan, plan->name, &kernel_limits_usual, a, &event, &e))
 		return;
 	for (size_t i = 0; i < event.lines.n; i++) {
 		CHECK(t, "one line", !strpbrk(tracefs_line(&event.lines.at[i], a), "\n#"));

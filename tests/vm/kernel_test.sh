@@ -7,13 +7,16 @@
 doctor_finds_this_kernels_features() {
 	in_machine
 	run 0 vartap doctor
-	for feature in multi_site immediates arrays semaphores error_log lost_count; do
+	for feature in multi_site immediates arrays semaphores error_log; do
 		finding $feature ok
 	done
 	case $VARTAP_TEST_VM in
-	6.1-*) finding inherit_read limited ;;
-	*) finding inherit_read ok ;;
+	5.10-*) set -- limited limited ;;
+	6.1-*) set -- ok limited ;;
+	*) set -- ok ok ;;
 	esac
+	finding lost_count "$1"
+	finding inherit_read "$2"
 }
 
 no_hit_is_lost_across_forks() {
@@ -64,6 +67,17 @@ long_strings_stay_within_the_kernels_buffer() {
 	matches out 'a="0+.* b="0+.* c="0+'
 }
 
+# Linux 5.10 may drop a record of over 2048 bytes, and warn.
+large_values_fit_this_kernels_records() {
+	in_machine
+	long=$(printf '%03000d' 0)
+	run 0 vartap trace --json --strsize 2800 'main a=argv[1]' -- ./probed "$long"
+	case $VARTAP_TEST_VM in
+	5.10-*) matches out '"a":"0{200}(0{250}){4,6}0{0,249}"' ;;
+	*) matches out '"a":"(0{250}){11}0{50}"' ;;
+	esac
+}
+
 # A kernel looks at a site's instruction only where the file is mapped, and one refusal fails them all.
 the_kernel_takes_every_site_of_a_c_library() {
 	fixture whole hosts/probed.c gcc -g -O2 -static
@@ -92,5 +106,6 @@ check a_probe_watches_every_process
 check tracepoints_watch_every_process
 check samples_cover_every_process
 check long_strings_stay_within_the_kernels_buffer
+check large_values_fit_this_kernels_records
 check the_kernel_takes_every_site_of_a_c_library
 check a_plan_from_the_build_machine_gives_typed_values

@@ -1,0 +1,207 @@
+#include "typed.h"
+
+#include "tracefs/packed.h"
+
+#define DI 5
+#define SI 4
+
+static const struct fetch n_word = { .reg = DI, .size = 8 }, name_word = { .reg = SI, .size = 8 },
+			  name_text = { .reg = SI, .depth = 1, .size = 264 },
+			  pair = { .reg = DI, .depth = 2, .size = 16, .offsets = { 8, -16 } },
+			  global = { .root = FETCH_GLOBAL, .size = 8, .address = 0x404010 },
+			  large = { .reg = DI, .depth = 1, .size = 1040 };
+
+static struct elf elf = { .arch = &arch_x86_64 };
+static struct module module = { .elf = &elf, .path = "/app" };
+
+/* Each value is the low bytes of the first argument. */
+static const struct {
+	const char *key, *type;
+} values[] = {
+	{ "n", "signed 4" },
+	{ "u", "unsigned 1" },
+	{ "p", "hex 8" },
+	{ "rate", "float 8" },
+};
+
+static struct live_probe *probe_with(struct test *t, const char *condition)
+{
+	struct live_probe *probe = ARENA_NEW(&t->arena, struct live_probe);
+	struct plan *plan = ARENA_NEW(&t->arena, struct plan);
+	struct program *p = &plan->program;
+	struct err e;
+
+	p->n_fields = COUNT(values);
+	p->fields = arena_array(&t->arena, p->n_fields, sizeof(*p->fields));
+	p->values = arena_array(&t->arena, p->n_fields, sizeof(*p->values));
+	for (size_t i = 0; i < p->n_fields; i++) {
+		p->fields[i] = (struct field){ .key = values[i].key,
+					       .name = values[i].key,
+					       .type = typed_type(t, values[i].type) };
+		p->values[i].direct =
+			(struct direct){ .exists = true,
+					 .fetch = { .reg = DI, .size = p->fields[i].type->size } };
+	}
+	plan->module = &module;
+	probe->plan = plan;
+	probe->full_desc = (struct event_desc){ .fields = p->fields, .n_fields = p->n_fields };
+	if (condition)
+		CHECK(t, condition,
+		      spec_parse_condition(condition, &t->arena, &probe->conditions[0], &e));
+	return probe;
+}
+
+TEST(the_kernel_tests_what_it_can_and_never_more)
+{
+	/* A condition; the test on a packed event; the test on one with named fields. */
+	static const char *const rows[][3] = {
+		{ "n > 100", "f6_0 > 100", "n > 100" },
+		{ "100 > n", "f6_0 < 100", "n < 100" },
+		{ "!(n >= -1)", "f6_0 < -1", "n < -1" },
+		{ "u", "f0_0 != 0", "u != 0" },
+		{ "u & 4", "f0_0 & 4", "u & 4" },
+		{ "n == 1 || u == 2", "(f6_0 == 1) || (f0_0 == 2)", "(n == 1) || (u == 2)" },
+		{ "!(n == 1 || n == 2)", "(f6_0 != 1) && (f6_0 != 2)", "(n != 1) && (n != 2)" },
+		{ "n == 1 && rate > 2", "f6_0 == 1", "n == 1" },
+		{ "p == 16", "f3_0 == 16", "p == 16" },
+		{ "p > 16", "f3_0 > 16", "" },
+		{ "n == 1 || rate > 2", "", "" },
+		{ "!(n == 1 && rate > 2)", "", "" },
+		{ "!(u & 4)", "", "" },
+		{ "u == 256", "", "" },
+		{ "u > -1", "", "" },
+		{ "n < 3000000000", "", "" },
+		{ "n == u", "", "" },
+		{ "absent == 1", "", "" },
+	};
+
+	for (size_t i = 0; i < COUNT(rows); i++) {
+		struct live_probe *probe = probe_with(t, rows[i][0]);
+		const char *test = pushdown_of(probe, &t->arena).test;
+
+		CHECK_STR(t, rows[i][0], test ? test : "", rows[i][1]);
+		probe->plan = NULL;
+		test = pushdown_for_format(probe, &t->arena);
+		CHECK_STR(t, rows[i][0], test ? test : "", rows[i][2]);
+	}
+}
+
+struct site_row {
+	const struct fetch *fetches[2];
+	const char *condition;
+};
+
+static void add_site(struct test *t, struct packer *p, const struct site_row *row, uint32_t number)
+{
+	struct live_probe *probe = probe_with(t, row->condition);
+	struct plan *plan = arena_copy(&t->arena, probe->plan, sizeof(*plan));
+	struct trap point = { .vaddr = 0x401000 + number,
+			      .file_offset = 0x1000 + number,
+			      .roles = TRAP_HIT };
+	struct live_trap trap = { .probe = probe,
+				  .point = arena_copy(&t->arena, &point, sizeof(point)),
+				  .number = number,
+				  .offsets = arena_array(&t->arena, 2, sizeof(uint16_t)) };
+
+	plan->program.fetches = arena_array(&t->arena, 2, sizeof(struct fetch));
+	for (size_t i = 0; i < 2 && row->fetches[i]; i++)
+		plan->program.fetches[plan->program.n_fetches++] = *row->fetches[i];
+	probe->plan = plan;
+	pack_add(p, arena_copy(&t->arena, &trap, sizeof(trap)));
+}
+
+/* Each pack's lines, and then its filter in brackets. */
+static const char *spell_all(struct test *t, struct packer *p)
+{
+	struct out all = { 0 };
+
+	for (size_t i = 0; i < p->packs.n; i++) {
+		const struct pack *pack = p->packs.at[i];
+		struct out filter = { 0 };
+
+		for (size_t j = 0; j < pack->traps.n; j++)
+			out_printf(&all, "%s\n",
+				   pack_spell(p, pack, pack->traps.at[j], &filter, &t->arena));
+		out_printf(&all, "[%s]", out_take(&filter, &t->arena));
+	}
+	hash_free(&p->latest);
+	return out_take(&all, &t->arena);
+}
+
+TEST(sites_become_lines)
+{
+	static const struct {
+		const char *name;
+		struct site_row sites[2];
+		const char *want;
+		bool no_multi_site;
+	} rows[] = {
+		{ "the primer's example",
+		  { { { &n_word }, "n > 100" }, { { &name_word, &name_text } } },
+		  "s=\\0:u32 w0=%di w1=+0(%sp):x64[33] f6_0=%di:s32\n"
+		  "s=\\1:u32 w0=%si w1=+0(%si):x64[33] f6_0=%sp:s32\n[(s != 0 || (f6_0 > 100))]" },
+		{ "two words, and a global",
+		  { { { &pair } }, { { &global } } },
+		  "s=\\0:u32 w0=-16(+8(%di)) w1=-8(+8(%di))\ns=\\1:u32 w0=@+0x4010 w1=%sp\n[]" },
+		{ "too much filling",
+		  { { { &large } }, { { &n_word } } },
+		  "s=\\0:u32 w0=+0(%di):x64[64] w1=+512(%di):x64[64] w2=+1024(%di):x64[2]\n[]"
+		  "s=\\1:u32 w0=%di\n[]" },
+		{ "an event for each site",
+		  { { { &n_word }, "n == 3" }, { { &name_word } } },
+		  "w0=%di f6_0=%di:s32\n[f6_0 == 3]w0=%si\n[]",
+		  .no_multi_site = true },
+	};
+
+	for (size_t i = 0; i < COUNT(rows); i++) {
+		struct packer p = { .arena = &t->arena,
+				    .limits = kernel_limits_usual,
+				    .has_multi_site = !rows[i].no_multi_site };
+
+		for (uint32_t n = 0; n < 2; n++)
+			add_site(t, &p, &rows[i].sites[n], n);
+		CHECK_STR(t, rows[i].name, spell_all(t, &p), rows[i].want);
+	}
+}
+
+TEST(a_shared_record_stays_within_the_limit)
+{
+	static const struct fetch one = { .reg = DI, .depth = 1, .size = 1600 },
+				  half = { .reg = DI, .depth = 1, .size = 1000 },
+				  rest = { .reg = SI, .depth = 1, .size = 600 };
+
+	for (int is_small = 0; is_small < 2; is_small++) {
+		struct packer p = { .arena = &t->arena,
+				    .has_multi_site = true,
+				    .limits = is_small ? kernel_limits_for_small_records()
+						       : kernel_limits_usual };
+
+		add_site(t, &p, &(struct site_row){ { &one } }, 0);
+		add_site(t, &p, &(struct site_row){ { &half, &rest } }, 1);
+		CHECK_EQ(t, "packs for 2200 bytes", p.packs.n, is_small ? 2 : 1);
+		hash_free(&p.latest);
+	}
+}
+
+TEST(measured_text_is_never_short)
+{
+	for (int i = 0; i < 2000; i++) {
+		struct fetch f = { .root = test_random(t) % 3,
+				   .reg = test_random(t) % 16,
+				   .depth = test_random(t) % 4,
+				   .address = test_random(t) >> (20 + test_random(t) % 44),
+				   .size = 8 };
+		struct line_load load = { 0 };
+		struct out text = { 0 };
+
+		for (size_t j = 0; j < f.depth; j++)
+			f.offsets[j] = (int32_t)test_random(t) >> (1 + test_random(t) % 31);
+		kernel_limits_add_fetch(&kernel_limits_usual, &f, &arch_x86_64, &load);
+		out_str(&text, " w127=");
+		program_print_fetch(&text, &f, &arch_x86_64, 0, 0);
+		out_str(&text, ":x64[64]");
+
+		const char *spelled = out_take(&text, &t->arena);
+		CHECK(t, spelled, load.text >= strlen(spelled) && load.text <= strlen(spelled) + 1);
+	}
+}
