@@ -234,6 +234,13 @@ static node dropped_argument(struct evaluator *ev, const struct die *parameter)
 
 static node variable_address(struct evaluator *ev, uint64_t vaddr);
 
+static bool takes_companion(const struct body *body, const struct body_insn *first)
+{
+	if (first->insn.unprobeable && first->insn.kind == INSN_NOP)
+		first = body_next_in_step(body, first);
+	return first && !first->insn.unprobeable;
+}
+
 void variable_init(struct locator *l, struct builder *b, const struct site *site,
 		   const struct body *body, uint64_t vaddr)
 {
@@ -247,7 +254,7 @@ void variable_init(struct locator *l, struct builder *b, const struct site *site
 	/* A loop back to the first instruction would pass for a new call, with other registers. */
 	if (site->is_entry && vaddr == site->vaddr)
 		l->evaluator.entry = ENTRY_IS_NOW;
-	else if (first && !first->is_target && !first->insn.unprobeable && !site->is_go)
+	else if (first && !first->is_target && takes_companion(body, first) && !site->is_go)
 		l->evaluator.entry = ENTRY_BY_COMPANION;
 }
 

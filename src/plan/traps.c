@@ -8,6 +8,7 @@
 #include "fetch/lower.h"
 #include "fetch/variable.h"
 #include "plan/plan.h"
+#include "plan/sidestep.h"
 
 /* Moves a probe a few instructions on, where it is hit as often and fetches the same. */
 
@@ -133,6 +134,8 @@ static bool add_sliding(struct points_request *request, struct plan *plan, uint6
 	if (request->may_move || roles == TRAP_ENTRY)
 		slide_point(request->body, &plan->program,
 			    request->options->may_slide && !shares_trap && !plan->is_go, &point);
+	if (!request->site->is_exact || request->site->marker || roles == TRAP_ENTRY)
+		sidestep_trap(request->body, &plan->program, &point);
 	if (!body_check(request->body, point.vaddr, e))
 		return false;
 
@@ -392,7 +395,11 @@ bool traps_make(struct points_request *request, struct plan *plan, struct arena 
 	} else if (is_paired) {
 		/* It stays on the first instruction, so that it cannot slide past the site itself.
 		 */
-		struct trap *entry = point_at(plan, request->body->entry, a);
+		struct trap first = { .vaddr = request->body->entry, .roles = TRAP_ENTRY };
+
+		sidestep_trap(request->body, &plan->program, &first);
+
+		struct trap *entry = point_at(plan, first.vaddr, a);
 
 		entry->roles |= TRAP_ENTRY;
 		frame_by_stack_pointer(entry, site->module->elf->arch,

@@ -51,6 +51,9 @@ a_host_with_shadow_stacks_refuses_calls() {
 	build gcc -O2 -fcf-protection=none
 	run 0 vartap probe -x ./awkward --export plan "$(at '/* after a call */')"
 	export VARTAP_DISABLE=call-probes
+	run 0 vartap trace -v "$(at '/* after a store */') total" -- ./awkward
+	probed_instructions
+	lacks probed 'call '
 	run 1 vartap trace "$(at '/* after a call */')" -- ./awkward
 	has err 'shadow stack'
 	run 1 vartap trace --plan plan -- ./awkward
