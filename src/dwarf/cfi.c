@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/sort.h"
+#include "elf/go_table.h"
 
 #define MAX_REMEMBERED 32
 #define MAX_CIE_SIZE 1024
@@ -112,6 +113,8 @@ struct cfi_machine {
 
 struct frames {
 	struct cfi_section sources[3];
+	struct go_table go_table;
+	bool has_go_table;
 	struct cfi_machine machine; /* too large for a thread's stack */
 };
 
@@ -555,6 +558,7 @@ struct frames *cfi_open(struct elf *binary, struct elf *debug)
 	f->sources[0] = (struct cfi_section){ .elf = binary, .is_eh_frame = true };
 	f->sources[1].elf = binary;
 	f->sources[2].elf = debug == binary ? NULL : debug;
+	f->has_go_table = go_table_open(binary, &f->go_table);
 	return f;
 }
 
@@ -565,8 +569,41 @@ void cfi_close(struct frames *f)
 	free(f);
 }
 
+/* Go's linker makes .debug_frame from this same table, which needs no unpacking and survives
+ * stripping. No register is callee-saved, so the frame's size says all. */
+static bool draw_go_row(const struct go_table *t, const struct arch *arch, uint64_t vaddr,
+			struct frame_row *row)
+{
+	struct go_function function;
+	struct go_run frame;
+
+	if (!go_table_function_at(t, vaddr, &function) ||
+	    !go_table_run_at(t, &function, GO_FRAME_SIZE, vaddr, &frame) || frame.value < 0)
+		return false;
+	*row = (struct frame_row){
+		.start = frame.start,
+		.end = frame.end,
+		.function_start = function.entry,
+		.function_end = go_table_end(t, &function),
+		.cfa = { FRAME_IN_REGISTER, arch->sp,
+			 (int64_t)frame.value + arch->entry_cfa_offset },
+		.return_reg = arch->link == ARCH_NO_REG ? arch->pc : arch->link,
+	};
+
+	/* arm64 keeps the return address at the bottom of the frame. */
+	int64_t return_offset = arch->link == ARCH_NO_REG ? -arch->entry_cfa_offset : -frame.value;
+	if (function.is_outermost && arch->link != ARCH_NO_REG)
+		row->regs[row->return_reg].kind = FRAME_UNDEFINED;
+	else if (return_offset)
+		row->regs[row->return_reg] =
+			(struct frame_rule){ .kind = FRAME_AT_OFFSET, .offset = return_offset };
+	return true;
+}
+
 bool cfi_find(struct frames *f, uint64_t vaddr, struct frame_row *row)
 {
+	if (f->has_go_table && draw_go_row(&f->go_table, f->sources[0].elf->arch, vaddr, row))
+		return true;
 	for (struct cfi_section *s = f->sources; s < f->sources + COUNT(f->sources) && s->elf;
 	     s++) {
 		struct fde fde;

@@ -1,4 +1,4 @@
-/* cfi.h - call frame information, from the binary's .eh_frame and from .debug_frame. */
+/* cfi.h - call frame information, from Go's function table, .eh_frame and .debug_frame. */
 #pragma once
 
 #include "elf/elf.h"

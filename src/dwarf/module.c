@@ -12,6 +12,8 @@ struct module_private {
 	struct symbols *symbols;
 	struct frames *frames;
 	struct dwarf *dwarf;
+	bool has_tried_go_table, has_go_table;
+	struct go_table go_table;
 };
 
 static const char *copy_or_null(struct arena *a, const char *text)
@@ -101,6 +103,16 @@ struct frames *module_frames(struct module *m)
 	if (!p->frames)
 		p->frames = cfi_open(m->elf, p->debug);
 	return p->frames;
+}
+
+const struct go_table *module_go_table(struct module *m)
+{
+	struct module_private *p = m->private;
+
+	if (!p->has_tried_go_table)
+		p->has_go_table = go_table_open(m->elf, &p->go_table);
+	p->has_tried_go_table = true;
+	return p->has_go_table ? &p->go_table : NULL;
 }
 
 struct dwarf *module_dwarf(struct module *m, struct err *why)

@@ -4,6 +4,7 @@
 
 #include "dwarf/cfi.h"
 #include "dwarf/dwarf.h"
+#include "elf/go_table.h"
 #include "elf/symbols.h"
 
 struct module {
@@ -27,6 +28,7 @@ const char *module_root(const struct module *m);
 
 struct symbols *module_symbols(struct module *m);
 struct frames *module_frames(struct module *m);
+const struct go_table *module_go_table(struct module *m); /* or NULL */
 
 /* NULL if there is no debug info; then `why`, unless NULL, says what to do about it. */
 struct dwarf *module_dwarf(struct module *m, struct err *why);

@@ -6,6 +6,7 @@
 #include "base/scan.h"
 #include "base/sort.h"
 #include "compress/compress.h"
+#include "elf/go_table.h"
 
 #define MAX_SYMBOLS (1 << 24) /* in one table */
 #define MAX_NAME (1 << 16)
@@ -271,6 +272,40 @@ static void add_table(struct symbol_merge *m, const struct symbol_table *t)
 	}
 }
 
+static void add_from_go_table(struct symbol_merge *m, const char *name, enum symbol_kind kind,
+			      uint64_t vaddr, uint64_t size)
+{
+	size_t length = strnlen(name, MAX_NAME);
+
+	m->name_budget -= MIN(length, m->name_budget);
+	if (length && length < MAX_NAME)
+		add_symbol(m, &(struct symbol){ .name = name,
+						.name_length = (uint32_t)length,
+						.kind = kind,
+						.vaddr = vaddr,
+						.size = size,
+						.is_global = true,
+						.is_from_go_table = true });
+}
+
+#define GO_TEXT_SYMBOLS 2
+
+/* Makes the symbols that Go's linker would have written. */
+static void add_go_table(struct symbol_merge *m, const struct go_table *t)
+{
+	struct go_function f;
+
+	m->name_budget = 16 * t->names.n;
+	add_from_go_table(m, "runtime.text", SYMBOL_OTHER, t->text_start, 0);
+	add_from_go_table(m, "runtime.etext", SYMBOL_OTHER, t->text_end, 0);
+	for (size_t i = 0, end = 0; i < t->n_functions && m->name_budget; i++) {
+		if (!go_table_function(t, i, &f) || f.entry < end)
+			continue;
+		end = go_table_end(t, &f);
+		add_from_go_table(m, f.name, SYMBOL_FUNCTION, f.entry, end - f.entry);
+	}
+}
+
 struct symbols *symbols_open(struct elf *binary, struct elf *debug)
 {
 	struct symbols *s = heap_alloc(sizeof(*s));
@@ -293,6 +328,11 @@ struct symbols *symbols_open(struct elf *binary, struct elf *debug)
 	};
 	for (size_t i = 0; i < COUNT(tables); i++)
 		most += table_length(&tables[i]);
+
+	struct go_table go;
+	bool is_stripped_go =
+		!tables[1].entries.n && !tables[2].entries.n && go_table_open(binary, &go);
+	most += is_stripped_go ? go.n_functions + GO_TEXT_SYMBOLS : 0;
 	s->all = arena_array(&s->arena, most, sizeof(*s->all));
 	m.mask = mask_for(2 * most);
 	m.seen = arena_array(&scratch, m.mask + 1, sizeof(*m.seen));
@@ -305,6 +345,8 @@ struct symbols *symbols_open(struct elf *binary, struct elf *debug)
 	}
 	for (size_t i = 0; i < COUNT(tables); i++)
 		add_table(&m, &tables[i]);
+	if (is_stripped_go)
+		add_go_table(&m, &go);
 	arena_free(&scratch);
 	return s;
 }

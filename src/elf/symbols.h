@@ -1,5 +1,6 @@
 /* symbols.h - the symbols of a binary, merged from .symtab, .dynsym, its debug file and its
- * MiniDebugInfo. Indexes are built on first use. Results are borrowed until symbols_close(). */
+ * MiniDebugInfo, or for a stripped Go program from its function table. Indexes are built on first
+ * use. Results are borrowed until symbols_close(). */
 #pragma once
 
 #include "elf/elf.h"
@@ -22,6 +23,7 @@ struct symbol {
 	bool is_global, is_weak; /* a weak symbol is global too */
 	bool is_exported;        /* in .dynsym */
 	bool is_old_version;     /* NAME@V, not NAME@@V */
+	bool is_from_go_table;
 };
 
 struct symbol_list {

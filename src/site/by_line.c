@@ -321,6 +321,9 @@ size_t site_one_per_turn(const struct die_list *scopes, uint32_t line, uint64_t 
 	struct hash seen = { 0 };
 	size_t n_kept = 0;
 
+	/* Go's compiler unrolls no loops. */
+	if (scopes->n && scopes->at[0].unit->language == DW_LANG_Go)
+		return 0;
 	if (n < 2 || n > MAX_ADDRESSES)
 		return 0;
 	uint64_t *turns = arena_array(&scratch, n, sizeof(*turns));
@@ -932,6 +935,8 @@ bool site_find_lines(struct site_search *s)
 		return false;
 
 	struct dwarf *dw = module_dwarf(s->m, s->e);
+	if (!dw && module_go_table(s->m) && s->spec->place == SPEC_LINE)
+		return site_go_find_lines(s, &copies);
 	if (!dw) {
 		s->e->kind = copies.n ? ERR_UNSUPPORTED : ERR_NOT_FOUND;
 		return false;

@@ -294,7 +294,7 @@ void site_place_inlined(struct site_search *s, struct copy_list *copies)
 	for (size_t i = 0; i < copies->n; i++) {
 		struct copy copy = copies->at[i];
 
-		if (copy.is_inlined && !has_entry_pc(&copy.die)) {
+		if (copy.is_inlined && copy.die.unit && !has_entry_pc(&copy.die)) {
 			add_unmarked(s, copy, &placed);
 			continue;
 		}
@@ -393,6 +393,10 @@ bool site_leave_loop_head(const struct body *b, const struct die *copy, uint64_t
 		is_loop = heads_own_loop(&region, head);
 		if (is_loop && !is_entered_by_jump(&region, head))
 			before = step_back(b, copy, head, &scratch);
+		/* Where the loop's test follows its body, what comes before is in the loop too. */
+		flow_restart(&region.flow);
+		if (before && heads_own_loop(&region, before))
+			before = NULL;
 	} else if (head && is_stuck_in_padding(b, head)) {
 		before = step_back(b, copy, head, &scratch);
 	}

@@ -65,6 +65,19 @@ bool site_starts_call(struct module *m, const struct die *function, struct arena
 void site_drop_repeats(struct site_search *s, struct copy_list *copies);
 void site_add_entry(struct site_search *s, const struct copy *copy);
 
+/* by_go_table.c: for Go without debug info */
+
+/* The innermost function or inlined copy at an address; zeroed if the table has none there. */
+struct go_frame site_go_frame_at(struct module *m, uint64_t vaddr);
+/* `source`, unless NULL, names the file that they must come from. */
+void site_go_inlined_copies(struct module *m, const struct name_pattern *wanted, const char *source,
+			    struct arena *a, struct copy_list *out);
+/* The entry of the inlined copy of `name` that covers `vaddr`; 0 if the table has none. */
+uint64_t site_go_copy_entry(const struct body *b, uint64_t vaddr, const char *name,
+			    struct arena *a);
+/* `copies` are those of the spec's function, if it names one. */
+bool site_go_find_lines(struct site_search *s, const struct copy_list *copies);
+
 /* inlined.c */
 
 /* The function or inlined copy that `copy` was inlined into; zeroed if there is none. */

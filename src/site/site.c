@@ -94,6 +94,19 @@ static bool is_call_start(const struct site *site)
 	return is_start;
 }
 
+static void describe_by_go_table(struct site *site, struct arena *a)
+{
+	struct go_frame frame =
+		site_go_frame_at(site->module, site->is_entry ? site->func_vaddr : site->vaddr);
+
+	if (!frame.name)
+		return;
+	site->func = frame.name;
+	site->base_name = name_match_base(frame.name, true, a);
+	site->file = frame.file;
+	site->line = frame.line;
+}
+
 void site_at(struct module *m, uint64_t vaddr, struct arena *a, struct site *out)
 {
 	struct dwarf *dw = module_dwarf(m, NULL);
@@ -114,6 +127,8 @@ void site_at(struct module *m, uint64_t vaddr, struct arena *a, struct site *out
 		declared = site_declaration(&scopes.at[0]);
 	out->file = declared.path;
 	out->line = declared.line;
+	if (!dw && out->is_go)
+		describe_by_go_table(out, a);
 	if (out->file || !dw || !dwarf_unit_at(dw, vaddr, &root))
 		return;
 

@@ -411,6 +411,25 @@ static void find_line(struct dwarf_unit *unit, uint64_t vaddr, struct event_fram
 	}
 }
 
+static bool find_go_frames(struct symbolizer *s, struct image_address at, struct symbolized *place)
+{
+	const struct go_table *table = module_go_table(at.image->module);
+	struct go_frame frames[GO_MAX_FRAMES];
+	struct go_function function;
+
+	if (!table || !go_table_function_at(table, at.vaddr, &function))
+		return false;
+	place->n_frames = go_table_frames(table, &function, at.vaddr, frames);
+	place->frames = arena_array(&s->arena, place->n_frames, sizeof(*place->frames));
+	for (size_t i = 0; i < place->n_frames; i++)
+		place->frames[i] =
+			(struct event_frame){ .func = frames[i].name,
+					      .file = frames[i].file,
+					      .line = frames[i].line,
+					      .is_inlined = frames[i].inlined_call >= 0 };
+	return true;
+}
+
 static void find_frames(struct symbolizer *s, struct image_address at, struct symbolized *place)
 {
 	struct dwarf *dw = module_dwarf(at.image->module, NULL);
@@ -422,6 +441,8 @@ static void find_frames(struct symbolizer *s, struct image_address at, struct sy
 	if (dw && dwarf_unit_at(dw, at.vaddr, &root)) {
 		find_line(root.unit, at.vaddr, &next);
 		scopes_at(dw, at.vaddr, &a, &scopes);
+	} else if (find_go_frames(s, at, place)) {
+		return;
 	}
 	place->frames = arena_array(&s->arena, scopes.n + 1, sizeof(*place->frames));
 	for (size_t i = scopes.n; i--;) {

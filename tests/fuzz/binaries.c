@@ -4,6 +4,7 @@
 #include "dwarf/scopes.h"
 #include "dwarf/search.h"
 #include "dwarf/types.h"
+#include "elf/go_runtime.h"
 #include "fuzz.h"
 
 /* These bound the targets' own loops, so that a time-out is the product's. */
@@ -195,5 +196,38 @@ void fuzz_sites(struct bytes input, struct arena *a)
 		for (size_t j = 0; j < COUNT(endings); j++)
 			plan_text(m, arena_printf(a, "%s%s", symbol->name, endings[j]), input, a);
 	}
+	module_close(m);
+}
+
+void fuzz_go_table(struct bytes input, struct arena *a)
+{
+	static const char *const specs[] = { "main.outer%return $arg1 $retval", "main.* $arg2",
+					     "copied@main.go", "main.go:20", "outer:1" };
+	struct module *m = open_image(input);
+	const struct go_table *table = m ? module_go_table(m) : NULL;
+	struct go_frame frames[GO_MAX_FRAMES];
+	struct go_function function;
+	size_t count;
+
+	for (size_t i = 0; table && i < MIN(table->n_functions, MAX_SYMBOLS); i++) {
+		if (!go_table_function(table, i, &function))
+			continue;
+		uint64_t end = go_table_end(table, &function);
+		uint64_t middle = function.entry + (end - function.entry) / 2;
+
+		DEMAND(function.entry <= end && end <= function.limit);
+		go_table_count_parameters(&function, &count);
+		for (size_t n = go_table_frames(table, &function, middle, frames); n--;) {
+			fuzz_touch(frames[n].name);
+			fuzz_touch(frames[n].file);
+		}
+		ask_about_address(m, middle, a);
+	}
+	if (m) {
+		go_runtime_has_register_abi(m->elf);
+		go_runtime_goroutine_id_offset(m->elf);
+	}
+	for (size_t i = 0; table && i < COUNT(specs); i++)
+		plan_text(m, specs[i], input, a);
 	module_close(m);
 }

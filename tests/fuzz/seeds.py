@@ -95,6 +95,8 @@ def make(scratch: Path, program: Path):
         "elf": images,
         "dwarf": images,
         "sites": images,
+        "go_table": [build(f"gcc -nostdlib -static -s fixtures/elf/go_table.s {SMALL}",
+                           scratch / "image")],
         "spec": [spec.encode() for spec in SPECS + ["%web:start $arg1", "serve;*USE*"]],
         "plan": [output(VARTAP, "probe", "-q", "-x", program, "--export", "-", spec)
                  for spec in SPECS],

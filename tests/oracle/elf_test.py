@@ -208,8 +208,18 @@ def our_rows(path, addresses):
             for line in dump("frames", path, input="".join(f"{a:x}\n" for a in addresses))]
 
 
+def joined(rows):
+    """Go's linker repeats a function's last row, and on arm64 spells out that sp is the CFA."""
+    result = []
+    for row in ((*row[:4], row[4].removesuffix(" 31=v+0")) for row in rows):
+        result.append((result.pop()[0], *row[1:]) if result and result[-1][2:] == row[2:] else row)
+    return result
+
+
 def compare_frames(path, oracle_path):
     rows = list(readelf_rows(oracle_path))
+    if ".gopclntab" in readelf("-S", oracle_path):
+        rows = joined(rows)
     assert rows
     for address in (lambda row: row[0]), (lambda row: row[1] - 1):
         same([(*(int(n, 16) for n in row[:4]), row[7]) if row[1:] else row
@@ -225,6 +235,20 @@ def frames_from_a_debug_file():
     run("objcopy", "--only-keep-debug", built("debug-frame"), "frames.debug")
     run("objcopy", "-S", "--add-gnu-debuglink=frames.debug", "debug-frame", "frames")
     compare_frames("./frames", "debug-frame")
+
+
+def stripped_go(architecture):
+    """The function table gives every symbol and call frame that stripping took away."""
+    run("go", "build", "-o", "whole", FIXTURES / "places/quarry.go",
+        env={**os.environ, "GOCACHE": str(ROOT / "build/fixtures/go"), "GOARCH": architecture})
+    strip = "aarch64-linux-gnu-strip" if architecture == "arm64" else "strip"
+    run(strip, "-o", "stripped", "whole")
+    wanted, found = ({(row[0].removesuffix(".abi0"), row[2]) for row in our_symbols(path)}
+                     for path in ("whole", "stripped"))
+    starts = {f"{row[2]:x}" for row in readelf_rows("whole")}
+    assert len(starts) > 500 and starts <= {address for _, address in found}
+    assert len(found - wanted) < 10, found - wanted  # the table spells a few names differently
+    compare_frames("stripped", "whole")
 
 
 def augmentations():
@@ -324,6 +348,7 @@ def main():
         (frames, [*LINKED, "libc", "rules", "debug-frame", "no-table"]),
         (no_section_headers, ["bfd-shared", "gold-shared", "lld-shared", "sysv-hash", "libc"]),
         (compressed, ["zlib", "zlib-gnu", "zstd"]),
+        (stripped_go, ["amd64", "arm64"]),
         (relocated, ["x86.o", "arm64.o"]),
         (damage_is_survived, ["lld-pie", "debug-frame", "no-table", "arm64-shared", "x86.o"]),
     ):

@@ -1,0 +1,72 @@
+#!/bin/sh
+# Go programs built with -ldflags='-s -w'. The oracle is the unstripped twin.
+# shellcheck disable=SC2016 # specs hold dollar signs
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
+# shellcheck source=tests/lib/trace.sh
+. "$ROOT/tests/lib/trace.sh"
+
+# twins LINK_FLAGS [BUILD_FLAG]: makes ./whole and ./stripped.
+twins() {
+	link_flags=$1
+	shift
+	fixture whole places/quarry.go go "-ldflags=$link_flags" "$@"
+	fixture stripped places/quarry.go go "-ldflags=-s -w $link_flags" "$@"
+}
+
+# agree SPEC HITS
+agree() {
+	run 0 vartap trace "$1" -- ./whole
+	hits out >expected
+	run 0 vartap trace "$1" -- ./stripped
+	same "$(hits out)" "$(cat expected)"
+	same "$(hits out | wc -l)" "$2"
+}
+
+functions_and_returns() {
+	need_root
+	twins "$@"
+	agree 'main.weigh $arg1 $arg2' 5
+	agree 'sink%return $arg1 r=$retval:s64' 41
+	has out 'r=820'
+	agree 'main.cart.haul $arg2' 2
+}
+
+inlined_copies_and_lines() {
+	need_root
+	twins ''
+	agree 'main.note n=\1' 5
+	agree 'main.drain n=\1' 2
+	agree 'quarry.go:31 n=\1' 9
+	agree 'quarry.go:22 n=\1' 9
+	agree 'quarry.go:16 n=\1' 5
+	agree 'main.sink:7 n=\1' 40
+	agree 'quarry.go:41 $arg1' 41
+	run 1 vartap trace quarry.go:39 -- ./stripped
+	has err 'the nearest line that has some is quarry.go:41'
+	run 1 vartap trace 'main.weigh stones' -- ./stripped
+	has err 'debug info'
+}
+
+frames_of() {
+	run 0 vartap trace --json -g 'main.weigh $arg1' -- "$1"
+	jq -r '.stack[] | "\(.func) \(.file):\(.line)"' out | sed 's/\.abi0 / /; s| \./<| <|'
+}
+
+stacks() {
+	need_root
+	need jq
+	twins "$@"
+	frames_of ./whole >expected
+	same "$(frames_of ./stripped)" "$(cat expected)"
+	matches expected '^main.note .*quarry.go:16$'
+	matches expected '^runtime.main '
+}
+
+check functions_and_returns ''
+check functions_and_returns '' -buildmode=pie
+check functions_and_returns -linkmode=external
+check functions_and_returns '-linkmode=external -extldflags=-fuse-ld=lld' -buildmode=pie
+check inlined_copies_and_lines
+check stacks ''
+check stacks -linkmode=external -buildmode=pie
