@@ -578,7 +578,7 @@ static bool draw_go_row(const struct go_table *t, const struct arch *arch, uint6
 	struct go_run frame;
 
 	if (!go_table_function_at(t, vaddr, &function) ||
-	    !go_table_run_at(t, &function, GO_FRAME_SIZE, vaddr, &frame) || frame.value < 0)
+	    !go_table_run_at(t, &function, GO_FRAME_SIZE, vaddr, &frame))
 		return false;
 	*row = (struct frame_row){
 		.start = frame.start,
@@ -591,10 +591,11 @@ static bool draw_go_row(const struct go_table *t, const struct arch *arch, uint6
 	};
 
 	/* arm64 keeps the return address at the bottom of the frame. */
-	int64_t return_offset = arch->link == ARCH_NO_REG ? -arch->entry_cfa_offset : -frame.value;
+	int64_t return_offset =
+		arch->link == ARCH_NO_REG ? -arch->entry_cfa_offset : -(int64_t)frame.value;
 	if (function.is_outermost && arch->link != ARCH_NO_REG)
 		row->regs[row->return_reg].kind = FRAME_UNDEFINED;
-	else if (return_offset)
+	else if (return_offset < 0)
 		row->regs[row->return_reg] =
 			(struct frame_rule){ .kind = FRAME_AT_OFFSET, .offset = return_offset };
 	return true;

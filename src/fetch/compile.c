@@ -272,14 +272,12 @@ static const struct vtype *shape_go_results(struct compiler *c)
 		return NULL;
 
 	struct shape_part *parts = arena_array(c->builder.arena, results.n, sizeof(*parts));
-	for (size_t i = 0; i < results.n; i++) {
-		const char *name = die_name(&results.at[i]);
-
-		parts[i] =
-			(struct shape_part){ name + (*name == '~'), ctype_of(&results.at[i]),
-					     convention_go_result(&c->builder, &site->scopes.at[0],
-								  &results.at[i]) };
-	}
+	for (size_t i = 0; i < results.n; i++)
+		parts[i] = (struct shape_part){
+			convention_go_result_name(&results, i, c->builder.arena),
+			ctype_of(&results.at[i]),
+			convention_go_result(&c->builder, site, &results.at[i])
+		};
 	struct shaper s = shaper_of(c);
 	return layout_tuple(&s, parts, results.n);
 }

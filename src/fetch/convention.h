@@ -6,7 +6,7 @@
 #include "fetch/ctype.h"
 
 /* The Nth integer argument, from 1, as the function starts. */
-struct place convention_argument(struct builder *b, bool is_go, uint64_t n);
+struct place convention_argument(struct builder *b, uint64_t n);
 
 /* Where a parameter of a C or C++ function is as the function starts. False unless it comes in
  * general registers, and all that comes before it is plain enough to be sure of that. */
@@ -15,8 +15,8 @@ bool convention_parameter(struct builder *b, const struct die *function,
 
 /* The result as the function returns. With no `function`, it is the result register's word.
  * False if it returns nothing. */
-bool convention_result(struct builder *b, const struct die *function, bool is_go,
-		       struct ctype *type, struct place *place);
+bool convention_result(struct builder *b, const struct die *function, struct ctype *type,
+		       struct place *place);
 
 /* Where an argument is that the debug info puts in `slot`, among those passed on the stack. Of one
  * that is passed by its address, LLVM describes the address's slot as the argument itself. */

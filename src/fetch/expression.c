@@ -376,8 +376,7 @@ struct object resolve_variable(struct resolver *r, const struct die *variable)
 	read_at_entry(r, false);
 	if (is_go_result(variable))
 		return (struct object){ ctype_of(variable),
-					convention_go_result(b, &site_of(r)->scopes.at[0],
-							     variable) };
+					convention_go_result(b, site_of(r), variable) };
 	return (struct object){ ctype_of(variable), place_missing(b, VALUE_NOT_IN_SCOPE) };
 }
 
@@ -557,6 +556,13 @@ static bool resolve_member(struct resolver *r, const struct expr *expr, struct o
 	struct object of;
 	struct err ignored;
 
+	if (expr->of->kind == EXPR_RETVAL && r->is_return && site_of(r)->is_go) {
+		read_at_entry(r, false);
+		*out = (struct object){ 0 };
+		if (convention_go_retval(builder_of(r), site_of(r), expr->name, &out->type,
+					 &out->place))
+			return true;
+	}
 	if (!resolve_expr(r, expr->of, &of, e))
 		return site_of(r)->is_go && expr->of->kind == EXPR_NAME &&
 		       resolve_name(r, expr->text, out, &ignored);
@@ -767,7 +773,9 @@ static bool resolve_argument(struct resolver *r, const struct expr *expr, struct
 	for (size_t i = 0; i < site_of(r)->scopes.n; i++)
 		is_inlined |= site_of(r)->scopes.at[i].tag == DW_TAG_inlined_subroutine;
 	b->at_entry |= r->current->evaluator.entry == ENTRY_BY_COMPANION;
-	*out = untyped(convention_argument(b, site_of(r)->is_go, (uint64_t)expr->number));
+	*out = untyped(site_of(r)->is_go
+			       ? convention_go_argument(b, site_of(r), (uint64_t)expr->number)
+			       : convention_argument(b, (uint64_t)expr->number));
 	b->at_entry = was_at_entry;
 	/* Nothing was passed to an inlined copy, and a clone takes what the compiler chose. */
 	if (is_inlined || r->current->evaluator.entry == ENTRY_UNKNOWN ||
@@ -795,8 +803,10 @@ static bool resolve_result(struct resolver *r, struct object *out, struct err *e
 		return err_remedy(e, "probe %s%%return", site->func ? site->func : "FUNCTION");
 	}
 	*out = (struct object){ 0 };
-	if (!convention_result(builder_of(r), site->scopes.n ? &site->scopes.at[0] : NULL,
-			       site->is_go, &out->type, &out->place)) {
+	if (site->is_go
+		    ? !convention_go_retval(builder_of(r), site, NULL, &out->type, &out->place)
+		    : !convention_result(builder_of(r), site->scopes.n ? &site->scopes.at[0] : NULL,
+					 &out->type, &out->place)) {
 		err_set(e, ERR_NOT_FOUND, "%s returns nothing, so it has no $retval",
 			place_name(r));
 		return err_remedy(e, "leave $retval out");

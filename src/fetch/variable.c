@@ -572,7 +572,7 @@ static struct place described_place(struct locator *l, const struct die *variabl
 	struct place place =
 		dwarf_location_place(&l->evaluator, location->expression, location->unit);
 	if (l->site->is_go && place.n > 1)
-		return convention_go_pieces(b, variable, place);
+		return convention_go_pieces(b, l->body, l->vaddr, variable, place);
 	return is_stack_argument(l, location->expression)
 		       ? convention_stack_argument(b, variable, place)
 		       : place;
@@ -580,6 +580,12 @@ static struct place described_place(struct locator *l, const struct die *variabl
 
 struct place variable_locate(struct locator *l, const struct die *variable)
 {
+	struct place passed;
+
+	/* Go's debug info often lacks or misplaces what has only just arrived. */
+	if (l->site->is_go && l->evaluator.entry == ENTRY_IS_NOW && l->site->scopes.n &&
+	    convention_go_parameter(builder_of(l), l->site, variable, &passed))
+		return passed;
 	return or_as_passed(l, variable, described_place(l, variable));
 }
 
