@@ -547,6 +547,8 @@ static const struct opt run_opts[] = {
 	{ 'D', "delay", "MS", OPT_MILLIS, AT(run.tap.delay_ns), "wait this long before watching" },
 	{ 0, "counters", "NAME,...", OPT_CALL, AT(run.tap.counters),
 	  "read these with each hit; a return shows their change in the call", add_counters },
+	{ 0, "follow-pointers", NULL, OPT_FLAG, AT(run.follows_pointers),
+	  "even into userfaultfd memory, devices and untouched pages" },
 	{ 0, "exact-site", NULL, OPT_FLAG, AT(run.exact_site),
 	  "never move a probe to a cheaper instruction" },
 	{ 'm', "mmap-pages", "PAGES", OPT_CALL, AT(run.tap.ring_bytes),

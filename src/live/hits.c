@@ -144,6 +144,8 @@ static struct live_probe *finish_planned(struct run *run, const struct pack *pac
 	const uint8_t *marks =
 		point->reads ? reads_check(point->reads, event->record, bias, point->probe->spared)
 			     : NULL;
+	if (point->reads && run->spare)
+		spare_note_hit(run->spare, point, event->record);
 	if (point->frame_at && !follow_call(run, point, marks, &call))
 		return NULL;
 
@@ -258,6 +260,8 @@ static bool take_record(struct run *run, size_t channel, struct event *event)
 	case PERF_RECORD_EXIT:
 	case PERF_RECORD_MMAP2:
 		tasks_update(run->info.tasks, record);
+		if (run->spare)
+			spare_follow(run->spare, record);
 		if (run->context)
 			context_follow(run->context, record);
 		/* A new process may have the number, and the frames, of one that is gone. */
@@ -341,6 +345,15 @@ static bool take_unpaired(struct run *run, struct event *event)
 	return is_on_shown_cpu(run, event->cpu);
 }
 
+static bool renew_stale_probes(struct run *run, struct err *e)
+{
+	uint64_t began = tap_now(run->tap);
+	bool ok = run_remove_marked(run, e);
+
+	spare_changes_made(run->spare, began, tap_now(run->tap));
+	return ok;
+}
+
 bool hits_next(struct source *source, struct event *event, struct err *e)
 {
 	struct run *run = (struct run *)source;
@@ -352,12 +365,16 @@ bool hits_next(struct source *source, struct event *event, struct err *e)
 				return true;
 			continue;
 		}
+		if (run->spare && spare_has_changes(run->spare) && !renew_stale_probes(run, e))
+			return false;
 		switch (tap_next(run->tap, &run->record, &channel, e)) {
 		case TAP_RECORD:
 			if (take_record(run, channel, event))
 				return true;
 			break;
 		case TAP_TICK:
+			if (run->spare)
+				spare_tick(run->spare, run->record.time);
 			*event = (struct event){ EVENT_TICK, .time = run->record.time };
 			return !run->guard || !guard_check(run->guard) || run_remove_marked(run, e);
 		case TAP_END:

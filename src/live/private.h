@@ -7,6 +7,7 @@
 #include "live/calls.h"
 #include "live/guard.h"
 #include "live/requests.h"
+#include "live/spare.h"
 #include "stack/symbolize.h"
 
 /* What one of the tap's events stands for. Exactly one of `pack` and `probe` gives samples. */
@@ -39,6 +40,7 @@ struct run {
 	struct context *context;       /* or NULL */
 	bool context_is_broken;        /* the guard removed a probe that keeps it up to date */
 	struct guard *guard;           /* or NULL */
+	struct spare *spare;           /* or NULL */
 	struct symbolizer *symbolizer; /* made on first use */
 
 	struct record record;
@@ -68,5 +70,5 @@ void flight_note_threads(void *run, uint64_t span);
 /* Says what may be why there was no hit, if anything suggests itself. */
 void run_explain_silence(struct run *run);
 
-/* Takes the probes that the guard has marked out of the kernel. */
+/* Takes the probes that the guard has marked out of the kernel, and renews the stale ones. */
 bool run_remove_marked(struct run *run, struct err *e);

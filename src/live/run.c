@@ -209,6 +209,9 @@ static bool define_probes(struct run *run, struct err *e)
 	}
 	progress_end(&progress);
 	pack_probes(run);
+	if (!run->options.follows_pointers)
+		run->spare = spare_open(probes, &run->options.target, run->requests.files);
+	run->options.tap.data_mappings |= run->spare != NULL;
 	for (size_t i = 0; i < run->packer.packs.n; i++)
 		if (!pack_define(&run->packer, run->packer.packs.at[i], e))
 			return false;
@@ -338,6 +341,7 @@ static void close_run(struct source *source)
 		symbolizer_free(run->symbolizer);
 	if (run->info.tasks)
 		tasks_free(run->info.tasks);
+	spare_close(run->spare);
 	context_free(run->context);
 	calls_free(&run->calls);
 	hash_free(&run->packer.latest);
@@ -435,6 +439,14 @@ static size_t count_kept(const struct pack *pack)
 	return n;
 }
 
+static bool is_outdated(const struct pack *pack)
+{
+	for (size_t i = 0; i < pack->traps.n; i++)
+		if (pack->traps.at[i]->probe->is_stale && pack->n_defined)
+			return true;
+	return count_kept(pack) < pack->n_defined;
+}
+
 /* A site cannot leave an open event, so a copy of the event without it takes over. */
 static bool replace_pack(struct run *run, struct pack *pack, struct err *e)
 {
@@ -469,7 +481,7 @@ bool run_remove_marked(struct run *run, struct err *e)
 	for (size_t i = 0; i < run->packer.packs.n; i++) {
 		struct pack *pack = run->packer.packs.at[i];
 
-		if (count_kept(pack) < pack->n_defined && !replace_pack(run, pack, e))
+		if (is_outdated(pack) && !replace_pack(run, pack, e))
 			return false;
 	}
 	for (size_t i = 0; i < run->requests.probes.n; i++) {

@@ -18,6 +18,7 @@ struct run_options {
 	uint64_t max_hits;        /* 0 for no limit */
 	bool has_max_rate;
 	uint64_t max_rate;
+	bool follows_pointers; /* even where that can do harm */
 	bool exact_site;
 	uint64_t sample_frequency, sample_period; /* for counters that are sampled */
 

@@ -655,6 +655,11 @@ struct tap_totals tap_totals(const struct tap *t)
 	return t->totals;
 }
 
+uint64_t tap_now(const struct tap *t)
+{
+	return now(t);
+}
+
 uint64_t tap_start_time(const struct tap *t)
 {
 	return t->start;

@@ -134,6 +134,9 @@ void tap_counts(struct tap *t, struct arena *a, struct tap_count_list *out);
 /* Complete once tap_next() has given TAP_END. */
 struct tap_totals tap_totals(const struct tap *t);
 
+/* The time on the events' clock. */
+uint64_t tap_now(const struct tap *t);
+
 /* When the run began, on the events' clock. */
 uint64_t tap_start_time(const struct tap *t);
 

@@ -25,6 +25,7 @@ struct live_probe {
 	struct spared_fetch *spared; /* for each fetch; NULL if none of them can fail */
 	bool is_lasting;             /* the plan is that of a probe which `probe --add` made */
 	bool is_removed;             /* by the overhead guard */
+	bool is_stale;               /* what is spared has changed since its lines were written */
 	uint32_t number;
 
 	struct format *format;

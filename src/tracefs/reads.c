@@ -401,7 +401,7 @@ const uint8_t *reads_check(struct reads_checker *r, const struct record *hit, ui
 
 		read->address = address_of(&c, read, bias);
 		if (index != PROGRAM_NONE && spared[index].reason &&
-		    hit->time <= spared[index].until)
+		    hit->time >= spared[index].from && hit->time <= spared[index].until)
 			mark_whole(&c, read, spared[index].reason);
 		else
 			check_read(&c, read, hit, bias);

@@ -19,8 +19,8 @@ struct kernel_argument_list {
 /* A fetch that could do harm, and whose slot the kernel fills from the stack instead. */
 struct spared_fetch {
 	enum value_status reason; /* VALUE_OK if it has always been fetched */
-	bool is_resumed;          /* it is fetched again, */
-	uint64_t until;           /* by every hit after this time */
+	uint64_t from, until;     /* the times of the hits that may lack it */
+	bool is_resumed;          /* it is fetched again */
 };
 
 /* Whether the fetch reads through a pointer of the program's, and not from a frame or a global. */

@@ -1,0 +1,329 @@
+/* hazards.c - userfaultfd and device mappings.
+ *
+ * A fetch from a page that a userfaultfd has yet to fill waits for the handler, under a lock that
+ * every uprobe on that CPU needs. If the handler is the thread that hit, or hits a probe itself, it
+ * waits for ever, and nothing can remove the probe any more. A program can set one up and use it
+ * within microseconds, sooner than any report could reach us. So the main evidence is its code: to
+ * register memory it must name two ioctls, whose numbers are found in no other program. Its open
+ * descriptors are the second line, for code that is made at run time.
+ *
+ * A read from a device's registers can acknowledge an interrupt or drain a queue. */
+#include "live/hazards.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+
+#define UFFDIO_API UINT32_C(0xc018aa3f)
+#define UFFDIO_REGISTER UINT32_C(0xc020aa00)
+#define UFFDIO_TYPE 0xaa /* the second byte of both */
+#define USERFAULTFD_LINK "anon_inode:[userfaultfd]"
+
+/* With any register, of either width. */
+#define ARM64_MOVE_MASK UINT32_C(0x7fffffe0)
+#define ARM64_MOVZ(low) (UINT32_C(0x52800000) | (0xffff & (low)) << 5)
+#define ARM64_MOVK_16(high) (UINT32_C(0x72a00000) | (high) >> 16 << 5)
+
+#define CHUNK_BYTES (256 << 10)
+#define MOST_REMEMBERED_FILES 4096
+#define LEAST_POLL_INTERVAL (50 * NS_PER_MS)
+#define POLL_INTERVAL_PER_COST 50
+
+struct hazards {
+	struct arena arena;
+	struct module_list probed;
+	struct hash exposed; /* the processes that map a probed file: a set of ids */
+	struct hash scanned; /* the parts of files that have no such code */
+	uint64_t next_poll;
+	struct hazard found;
+};
+
+/* The two halves of each ioctl's number. */
+enum {
+	SEEN_API = 1 | 2,
+	SEEN_REGISTER = 4 | 8,
+	SEEN_ALL = SEEN_API | SEEN_REGISTER,
+};
+
+static unsigned find_whole_numbers(struct bytes code)
+{
+	const uint8_t *end = code.at + code.n;
+	unsigned seen = 0;
+
+	for (const uint8_t *at = code.at + 1;
+	     at < end - 2 && (at = memchr(at, UFFDIO_TYPE, (size_t)(end - 2 - at))); at++) {
+		uint64_t number = load_le(at - 1, 4);
+
+		seen |= number == UFFDIO_API        ? SEEN_API
+			: number == UFFDIO_REGISTER ? SEEN_REGISTER
+						    : 0;
+	}
+	return seen;
+}
+
+/* An arm64 instruction holds half of a number. */
+static unsigned find_halves(struct bytes code)
+{
+	static const uint32_t moves[] = { ARM64_MOVZ(UFFDIO_API), ARM64_MOVK_16(UFFDIO_API),
+					  ARM64_MOVZ(UFFDIO_REGISTER),
+					  ARM64_MOVK_16(UFFDIO_REGISTER) };
+	unsigned seen = 0;
+
+	for (size_t at = 0; at + 4 <= code.n; at += 4)
+		for (unsigned i = 0; i < COUNT(moves); i++)
+			seen |= (unsigned)((load_le(code.at + at, 4) & ARM64_MOVE_MASK) == moves[i])
+				<< i;
+	return seen;
+}
+
+static bool names_userfaultfd_ioctls(int fd, uint64_t offset, uint64_t size)
+{
+	uint8_t *chunk = heap_alloc(CHUNK_BYTES + 4);
+	unsigned seen = 0;
+
+	/* Chunks overlap, for a number that lies across two. */
+	for (uint64_t done = 0; done < size; done += CHUNK_BYTES) {
+		ssize_t n =
+			pread(fd, chunk, MIN(size - done, CHUNK_BYTES + 4), (off_t)(offset + done));
+
+		if (n < 4)
+			break;
+		seen |= find_whole_numbers((struct bytes){ chunk, (size_t)n });
+		if (arch_host() == &arch_arm64)
+			seen |= find_halves((struct bytes){ chunk, (size_t)n });
+	}
+	free(chunk);
+	return seen == SEEN_ALL;
+}
+
+static void note(struct hazards *h, enum value_status reason, const char *evidence)
+{
+	if (!h->found.reason)
+		h->found = (struct hazard){ .reason = reason, .evidence = evidence };
+}
+
+/* False if that part of the file is new, which it then is no longer. */
+static bool was_scanned(struct hazards *h, uint64_t device, uint64_t inode, uint64_t offset)
+{
+	uint64_t key[] = { device, inode, offset / (uint64_t)sysconf(_SC_PAGESIZE) };
+
+	if (hash_get(&h->scanned, key, sizeof(key)))
+		return true;
+	if (h->scanned.n == MOST_REMEMBERED_FILES) {
+		hash_free(&h->scanned);
+		h->scanned = (struct hash){ 0 };
+	}
+	*hash_put(&h->scanned, key, sizeof(key)) = h;
+	return false;
+}
+
+static void scan(struct hazards *h, const char *path, int fd, uint64_t offset, uint64_t size)
+{
+	if (!h->found.reason && names_userfaultfd_ioctls(fd, offset, size))
+		note(h, VALUE_SPARED_USERFAULTFD,
+		     arena_printf(&h->arena, "%s has code that sets up a userfaultfd", path));
+}
+
+static void examine_module(struct hazards *h, const struct module *m)
+{
+	const struct elf *elf = m->elf;
+
+	for (const struct elf_segment *s = elf->segments; s < elf->segments + elf->n_segments; s++)
+		if (s->type == PT_LOAD && s->flags & PF_X &&
+		    !was_scanned(h, elf->device, elf->inode, s->offset))
+			scan(h, m->path, elf->fd, s->offset, s->file_size);
+}
+
+static void examine_code(struct hazards *h, uint32_t pid, const struct mapping *m)
+{
+	struct arena a = { 0 };
+
+	if (!m->inode || was_scanned(h, makedev(m->major, m->minor), m->inode, m->offset))
+		return;
+
+	/* The process may be gone already, but another may run the same file. */
+	const char *mapped = proc_mapped_file(pid, m, &a), *path = mapped ? mapped : m->path;
+	struct stat st;
+	int fd =
+		stat(path, &st) == 0 && S_ISREG(st.st_mode) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+	if (fd >= 0) {
+		scan(h, m->path, fd, m->offset, m->length);
+		close(fd);
+	}
+	arena_free(&a);
+}
+
+static bool is_device(uint32_t pid, const struct mapping *m)
+{
+	char path[PATH_MAX + 32];
+	struct stat st;
+
+	if (!(m->prot & (PROT_READ | PROT_WRITE)))
+		return false;
+	if (str_starts(m->path, "/sys/devices/") || str_starts(m->path, "/proc/bus/pci/") ||
+	    strstr(m->path, "[vfio-device]"))
+		return true;
+	if (!str_starts(m->path, "/dev/") || str_starts(m->path, "/dev/zero"))
+		return false;
+	snprintf(path, sizeof(path), "/proc/%u/root%s", pid, m->path);
+	return stat(path, &st) == 0 && S_ISCHR(st.st_mode);
+}
+
+static void examine_mapping(struct hazards *h, uint32_t pid, const struct mapping *m)
+{
+	if (is_device(pid, m))
+		note(h, VALUE_SPARED_DEVICE,
+		     arena_printf(&h->arena, "process %u has mapped the device %s", pid, m->path));
+	else if (m->prot & PROT_EXEC)
+		examine_code(h, pid, m);
+}
+
+static void examine_descriptors(struct hazards *h, uint32_t pid)
+{
+	char path[32], link[sizeof(USERFAULTFD_LINK)];
+
+	snprintf(path, sizeof(path), "/proc/%u/fd", pid);
+
+	DIR *dir = opendir(path);
+	for (const struct dirent *entry; dir && !h->found.reason && (entry = readdir(dir));)
+		if (readlinkat(dirfd(dir), entry->d_name, link, sizeof(link)) == sizeof(link) - 1 &&
+		    !memcmp(link, USERFAULTFD_LINK, sizeof(link) - 1))
+			note(h, VALUE_SPARED_USERFAULTFD,
+			     arena_printf(&h->arena, "process %u has a userfaultfd", pid));
+	if (dir)
+		closedir(dir);
+}
+
+static bool is_probed(const struct hazards *h, const struct mapping *m)
+{
+	for (size_t i = 0; m->prot & PROT_EXEC && i < h->probed.n; i++)
+		if (mapping_has_inode(m, h->probed.at[i]->elf->inode))
+			return true;
+	return false;
+}
+
+static void expose(struct hazards *h, uint32_t pid)
+{
+	*hash_put_u64(&h->exposed, pid) = h;
+}
+
+/* Only a process that runs a probed file makes fetches. */
+static void examine_process(struct hazards *h, uint32_t pid)
+{
+	struct mapping_list mappings = { 0 };
+	struct arena a = { 0 };
+	struct err ignored;
+	bool is_exposed = false;
+
+	proc_mappings(pid, &a, &mappings, &ignored);
+	for (size_t i = 0; i < mappings.n; i++)
+		is_exposed |= is_probed(h, &mappings.at[i]);
+	if (is_exposed) {
+		expose(h, pid);
+		examine_descriptors(h, pid);
+	}
+	for (size_t i = 0; is_exposed && !h->found.reason && i < mappings.n; i++)
+		examine_mapping(h, pid, &mappings.at[i]);
+	arena_free(&a);
+}
+
+static struct id_list running_processes(const struct target *target, struct arena *a)
+{
+	struct id_list pids = { 0 }, descendants = { 0 };
+	struct err gone;
+	uint32_t pid;
+
+	if (target->user || (!target->pids.n && !target->tids.n &&
+			     (target->all || target->cgroup || !target->command)))
+		proc_all(a, &pids);
+	for (size_t i = 0; i < target->pids.n; i++)
+		*ARENA_PUSH(a, &pids) = target->pids.at[i];
+	if (target->pids.n && !target->no_inherit)
+		proc_descendants_of_all(target->pids, a, &descendants);
+	for (size_t i = 0; i < descendants.n; i++)
+		*ARENA_PUSH(a, &pids) = descendants.at[i];
+	for (size_t i = 0; i < target->tids.n; i++)
+		if (proc_of_thread(target->tids.at[i], &pid, &gone))
+			*ARENA_PUSH(a, &pids) = pid;
+	return pids;
+}
+
+struct hazards *hazards_open(const struct target *target, struct binaries *files,
+			     struct module_list probed)
+{
+	struct hazards *h = heap_alloc(sizeof(*h));
+	struct id_list pids = running_processes(target, &h->arena);
+	struct module_list launched =
+		pids.n ? (struct module_list){ 0 } : binaries_of_target(files, false);
+
+	h->probed = probed;
+	for (size_t i = 0; i < pids.n && !h->found.reason; i++)
+		examine_process(h, pids.at[i]);
+	for (size_t i = 0; i < probed.n; i++)
+		examine_module(h, probed.at[i]);
+	for (size_t i = 0; i < launched.n; i++)
+		examine_module(h, launched.at[i]);
+	return h;
+}
+
+void hazards_close(struct hazards *h)
+{
+	if (!h)
+		return;
+	hash_free(&h->exposed);
+	hash_free(&h->scanned);
+	arena_free(&h->arena);
+	free(h);
+}
+
+void hazards_follow(struct hazards *h, const struct record *r)
+{
+	bool is_exposed = hash_get_u64(&h->exposed, r->pid);
+
+	if (h->found.reason)
+		return;
+	if (r->type == PERF_RECORD_MMAP2 && is_exposed)
+		examine_mapping(h, r->pid, &r->mapping);
+	else if (r->type == PERF_RECORD_MMAP2 && is_probed(h, &r->mapping))
+		examine_process(h, r->pid);
+	else if (r->type == PERF_RECORD_FORK && hash_get_u64(&h->exposed, r->parent_pid))
+		expose(h, r->pid);
+	else if (r->type == PERF_RECORD_COMM && r->misc & PERF_MISC_COMM_EXEC)
+		hash_remove_u64(&h->exposed, r->pid);
+}
+
+void hazards_poll(struct hazards *h)
+{
+	uint64_t began = clock_now_ns();
+	struct hash alive = { 0 };
+	const struct hash_entry *entry;
+
+	if (h->found.reason || began < h->next_poll)
+		return;
+	for (size_t position = 0; (entry = hash_next(&h->exposed, &position));) {
+		uint32_t pid = (uint32_t)load_le(entry->key.near, sizeof(uint64_t)), owner;
+
+		if (!proc_owner(pid, &owner))
+			continue;
+		*hash_put_u64(&alive, pid) = h;
+		examine_descriptors(h, pid);
+	}
+	hash_free(&h->exposed);
+	h->exposed = alive;
+	h->next_poll =
+		began + MAX(LEAST_POLL_INTERVAL, (clock_now_ns() - began) * POLL_INTERVAL_PER_COST);
+}
+
+struct hazard hazards_found(const struct hazards *h)
+{
+	return h->found;
+}
