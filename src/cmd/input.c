@@ -7,6 +7,7 @@
 #include "base/notice.h"
 #include "perfdata/read.h"
 #include "stack/stage.h"
+#include "stats/distribution.h"
 
 #define DEFAULT_MAX_STACK 127
 #define DEFAULT_COPY 8192
@@ -467,6 +468,7 @@ void input_set_up_groups(const struct summary_args *summary, struct groups *grou
 	groups->keys = summary->by.at;
 	groups->n_keys = summary->by.names.n;
 	groups->limit = summary->max_groups ? summary->max_groups : GROUPS_DEFAULT_LIMIT;
+	groups->top = summary->top;
 }
 
 static void wake_run(void *run, uint64_t time)

@@ -222,12 +222,12 @@ static bool declare_functions(struct timer *t, struct err *e)
 		*span = (struct event_desc){ .group = "",
 					     .name = t->span_name,
 					     .func = t->span_name };
-		latency_declare(&t->timings, span, true);
+		timings_declare(&t->timings, span, true);
 		return true;
 	}
 	for (size_t i = 0; i < info->n_descs; i++)
 		if (info->descs[i]->is_return && input_wants(&t->input, info->descs[i]))
-			latency_declare(&t->timings, info->descs[i],
+			timings_declare(&t->timings, info->descs[i],
 					was_named_alone(t, info->descs[i]));
 	if (t->timings.functions.n)
 		return true;
@@ -242,7 +242,7 @@ static void take_event(struct timer *t, const struct event *event)
 
 	if (event->kind == EVENT_HIT && !event->desc->is_return)
 		return;
-	latency_add(&t->timings, event);
+	timings_add(&t->timings, event);
 	if (event->kind != EVENT_HIT || !event->has_duration ||
 	    (args->over == NOT_GIVEN ? !args->each : event->duration <= args->over))
 		return;
@@ -253,7 +253,7 @@ static void take_event(struct timer *t, const struct event *event)
 static void print_summary(struct timer *t)
 {
 	const struct summary_args *args = &t->args->rows;
-	struct timings_style style = { .json = args->json,
+	struct latency_style style = { .json = args->json,
 				       .every_histogram = t->args->every_histogram,
 				       .is_interval = args->interval,
 				       .interval_end = t->intervals.to,
@@ -262,7 +262,9 @@ static void print_summary(struct timer *t)
 	if (t->has_printed_calls && !args->json)
 		out_char(&t->out, '\n');
 	t->has_printed_calls = false;
+	timings_finish(&t->timings);
 	latency_print(&t->timings, &t->out, &style);
+	groups_reset(&t->timings.groups);
 }
 
 static bool time_calls(struct timer *t, struct err *e)
@@ -318,7 +320,7 @@ static bool latency_run(struct cmd_call *call, struct err *e)
 		return false;
 
 	bool ok = run_timer(&t, call, e);
-	latency_free(&t.timings);
+	timings_free(&t.timings);
 	return out_close(&t.out, ok ? e : &write_error) && ok;
 }
 

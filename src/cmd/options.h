@@ -51,7 +51,7 @@ struct summary_keys {
 /* How `stat` and `latency` add hits up. Ready when zeroed. */
 struct summary_args {
 	struct summary_keys by, histograms;
-	uint64_t max_groups, interval, interval_count;
+	uint64_t max_groups, top, interval, interval_count;
 	bool json;
 };
 

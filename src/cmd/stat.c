@@ -27,7 +27,7 @@ struct tally {
 	struct arena *arena;
 	struct input input;
 	struct intervals intervals;
-	struct counts_printer printer;
+	struct stat_printer printer;
 	struct counts interval, whole; /* each is filled only if it will be printed */
 	bool has_intervals, has_whole;
 	struct hash counted; /* the kernel's totals as last read, by event and thread */
@@ -270,7 +270,7 @@ static uint64_t timeval_ns(struct timeval time)
 
 static void print_whole(struct tally *t)
 {
-	struct counts_period period = {
+	struct stat_period period = {
 		.length = t->intervals.to,
 		.lost = t->input.source->info->lost,
 		.subject = name_subject(t),
@@ -286,18 +286,18 @@ static void print_whole(struct tally *t)
 		period.system_ns = timeval_ns(usage.ru_stime);
 	}
 	counts_finish(&t->whole);
-	counts_print(&t->printer, &t->whole, &period);
+	stat_print(&t->printer, &t->whole, &period);
 }
 
 static void print_interval(struct tally *t)
 {
 	const struct intervals *v = &t->intervals;
-	struct counts_period period = {
+	struct stat_period period = {
 		.is_interval = true, .end = v->to, .length = v->to - v->from, .lost = v->lost
 	};
 
 	counts_finish(&t->interval);
-	counts_print(&t->printer, &t->interval, &period);
+	stat_print(&t->printer, &t->interval, &period);
 	groups_reset(&t->interval.groups);
 	out_flush(t->printer.out);
 }
@@ -407,7 +407,7 @@ static bool stat_run(struct cmd_call *call, struct err *e)
 		.has_whole = !args->rows.interval || args->summary,
 	};
 	bool ok = run_tally(&t, call, e);
-	counts_print_end(&t.printer);
+	stat_print_end(&t.printer);
 	counts_free(&t.interval);
 	counts_free(&t.whole);
 	hash_free(&t.counted);

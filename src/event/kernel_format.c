@@ -215,10 +215,11 @@ static const struct vtype *number_type(const struct format_slot *slot, uint32_t 
 		return NULL;
 	if (size == 8 && (slot->conversion == 'p' || strchr(slot->declaration, '*')))
 		type.kind = VT_POINTER;
-	else if (slot->conversion == 'x' || slot->conversion == 'X')
-		type.kind = VT_HEX;
 	else if (slot->conversion == 'c' && size == 1)
-		type.kind = VT_CHAR;
+		type = (struct vtype){ .kind = VT_CHAR, .size = 1, .is_signed = slot->is_signed };
+	/* The kernel prints even a system call's result in hex, but -2 must stay below 0. */
+	else if (tolower((unsigned char)slot->conversion) == 'x' && !slot->is_signed)
+		type.kind = VT_HEX;
 	return new_type(a, type);
 }
 
@@ -290,7 +291,10 @@ static void describe(struct format *f, struct arena *a)
 	for (size_t i = 0; i < p->slots.n; i++) {
 		struct format_slot *slot = &p->slots.at[i];
 
-		fields[i] = (struct field){ slot->name, slot->name, type_of(slot, a), true };
+		fields[i] = (struct field){ .key = slot->name,
+					    .name = slot->name,
+					    .type = type_of(slot, a),
+					    .is_typed = true };
 		if (slot->storage != IN_PLACE)
 			slot->bytes = arena_alloc(a, fields[i].type->size);
 		if (slot->storage == STRING_LIST)

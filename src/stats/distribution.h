@@ -1,23 +1,38 @@
 /* distribution.h - summaries of a series of numbers: extremes, histograms and percentiles. */
 #pragma once
 
-#include "base/arena.h"
+#include "base/out.h"
 #include "value/value.h"
 
 /* The last, least and greatest of a series of numbers, with their sum. */
+
+/* An integer of 192 bits, in two's complement: room for any sum of 128-bit numbers. */
+struct summary_integer {
+	unsigned __int128 low;
+	uint64_t high;
+};
 
 /* Ready when zeroed. The numbers mean nothing while `count` is 0. */
 struct summary {
 	uint64_t count;
 	uint64_t missing; /* hits without a number; they are in no other field */
 	struct value_number last, min, max;
-	/* Exact while every number is an integer and the sum fits in 128 bits; a float after that.
-	 */
-	struct value_number sum;
+	uint64_t last_order; /* the caller's: which of two merged summaries has the later `last` */
+	bool has_floats;
+	struct summary_integer integer_sum;
+	long double float_sum; /* no sum of doubles overflows it */
 };
 
 void summary_add(struct summary *s, const struct value_number *number);
-double summary_mean(const struct summary *s);
+void summary_merge(struct summary *into, const struct summary *from);
+
+/* Never below the least or above the greatest. Where a double would drop digits of an integer
+ * mean, it is the nearest integer. */
+struct value_number summary_mean(const struct summary *s);
+
+double summary_real_sum(const struct summary *s);
+/* Every digit of the sum, for a summary that has no floats. */
+void summary_print_sum(struct out *o, const struct summary *s);
 
 /* Whether values of this type are amounts. Pointers and enums are numbers, but have no mean. */
 bool summary_takes(const struct vtype *type);
@@ -50,6 +65,7 @@ struct histogram_bins {
 
 void histogram_add(struct histogram *h, const struct value_number *number);
 void histogram_add_unsigned(struct histogram *h, uint64_t number, uint64_t times);
+void histogram_merge(struct histogram *into, const struct histogram *from);
 
 /* The bins from the first that is in use to the last, in order. */
 void histogram_list(const struct histogram *h, struct histogram_bins *out);
@@ -68,6 +84,7 @@ struct durations {
 };
 
 void durations_add(struct durations *d, uint64_t ns, struct arena *a);
+void durations_merge(struct durations *into, const struct durations *from, struct arena *a);
 
 /* The least duration that `percent` of them do not exceed; 0 if there are none. */
 uint64_t durations_percentile(const struct durations *d, unsigned percent);

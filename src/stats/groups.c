@@ -5,9 +5,9 @@
 #include "base/sort.h"
 #include "value/print.h"
 
-/* Sorts events into rows by the values of some keys. */
-
 #define ABSENT "absent"
+
+static const struct event_desc the_rest = { .group = "", .name = "(other)" };
 
 enum row_kind {
 	ROW_BARE,
@@ -15,10 +15,10 @@ enum row_kind {
 	ROW_OTHER,
 };
 
-static void begin_identity(struct groups *g, const void *series, enum row_kind kind)
+static void begin_identity(struct groups *g, const struct series *series, enum row_kind kind)
 {
 	g->identity.len = 0;
-	out_bytes(&g->identity, &series, sizeof(series));
+	out_bytes(&g->identity, &series->index, sizeof(series->index));
 	out_char(&g->identity, (char)kind);
 }
 
@@ -27,7 +27,7 @@ static struct group *find_row(const struct groups *g)
 	return hash_get(&g->index, g->identity.buffer, g->identity.len);
 }
 
-static struct group *add_row(struct groups *g, const void *series)
+static struct group *add_row(struct groups *g, const struct series *series)
 {
 	struct group *row = ARENA_NEW(&g->arena, struct group);
 
@@ -39,7 +39,7 @@ static struct group *add_row(struct groups *g, const void *series)
 	return row;
 }
 
-static struct group *keyless_row(struct groups *g, const void *series, enum row_kind kind)
+static struct group *keyless_row(struct groups *g, const struct series *series, enum row_kind kind)
 {
 	begin_identity(g, series, kind);
 	struct group *row = find_row(g);
@@ -50,7 +50,7 @@ static struct group *keyless_row(struct groups *g, const void *series, enum row_
 	return row;
 }
 
-struct group *groups_bare(struct groups *g, const void *series)
+struct group *groups_bare(struct groups *g, const struct series *series)
 {
 	return keyless_row(g, series, ROW_BARE);
 }
@@ -59,7 +59,7 @@ struct group *groups_bare(struct groups *g, const void *series)
 static struct group_value describe(struct event_key *key, const struct event *event,
 				   struct arena *a)
 {
-	struct group_value shown = { "<" ABSENT ">", "null", ABSENT };
+	struct group_value shown = { .text = "<" ABSENT ">", .json = "null", .missing = ABSENT };
 	const struct vtype *type;
 	struct value value;
 	struct bytes content;
@@ -84,7 +84,8 @@ static struct group_value describe(struct event_key *key, const struct event *ev
 	return shown;
 }
 
-static struct group *add_keyed_row(struct groups *g, const void *series, const struct event *event)
+static struct group *add_keyed_row(struct groups *g, const struct series *series,
+				   const struct event *event)
 {
 	struct group *row = add_row(g, series);
 	struct group_value *values = arena_array(&g->arena, g->n_keys, sizeof(*values));
@@ -96,7 +97,7 @@ static struct group *add_keyed_row(struct groups *g, const void *series, const s
 	return row;
 }
 
-struct group *groups_find(struct groups *g, const void *series, const struct event *event,
+struct group *groups_find(struct groups *g, const struct series *series, const struct event *event,
 			  bool has_values)
 {
 	if (!g->n_keys && !g->per_thread)
@@ -126,6 +127,49 @@ struct group *groups_find(struct groups *g, const void *series, const struct eve
 	return row;
 }
 
+static int heaviest_first(const void *a, const void *b)
+{
+	return COMPARE((*(struct group *const *)b)->weight, (*(struct group *const *)a)->weight);
+}
+
+void groups_keep_top(struct groups *g, struct series_list *list, groups_merge *merge, void *context)
+{
+	size_t n = g->rows.n, n_kept = 0;
+
+	if (!g->top || n <= g->top)
+		return;
+	SORT_LIST(&g->rows, heaviest_first);
+
+	struct group **rows = arena_copy(&g->arena, g->rows.at, n * sizeof(void *));
+	bool *is_shown = arena_array(&g->arena, list->n, sizeof(*is_shown));
+	g->rows.n = 0;
+	for (size_t i = 0; i < n; i++) {
+		bool is_counter = rows[i]->series->desc->class == EVENT_COUNTER;
+
+		if (rows[i]->is_other || (!is_counter && n_kept++ >= g->top))
+			continue;
+		is_shown[rows[i]->series->index] = true;
+		*ARENA_PUSH(&g->arena, &g->rows) = rows[i];
+		rows[i] = NULL;
+	}
+	/* The other rows are made anew, from the old ones too. */
+	hash_free(&g->index);
+	for (size_t i = 0; i < n; i++) {
+		if (!rows[i])
+			continue;
+
+		const struct series *series = rows[i]->series;
+		if (!is_shown[series->index] && series->desc->class != EVENT_COUNTER)
+			series = series_of(list, &the_rest);
+		merge(context, keyless_row(g, series, ROW_OTHER), rows[i]);
+	}
+}
+
+bool groups_is_the_rest(const struct series *series)
+{
+	return series->desc == &the_rest;
+}
+
 static int compare_ranks(const void *a, const void *b)
 {
 	const struct group *x = *(struct group *const *)a, *y = *(struct group *const *)b;
@@ -147,7 +191,16 @@ void groups_reset(struct groups *g)
 	hash_free(&g->index);
 	arena_free(&g->arena);
 	free(g->identity.buffer);
-	*g = (struct groups){ g->keys, g->n_keys, g->per_thread, g->limit };
+	*g = (struct groups){ .keys = g->keys,
+			      .n_keys = g->n_keys,
+			      .per_thread = g->per_thread,
+			      .limit = g->limit,
+			      .top = g->top };
+}
+
+bool groups_has_label(const struct groups *g, const struct group *row)
+{
+	return g->n_keys && (row->values || row->is_other) && !groups_is_the_rest(row->series);
 }
 
 void groups_print(struct out *o, const struct groups *g, const struct group *row)
@@ -193,184 +246,4 @@ void groups_print_json(struct out *o, const struct groups *g, const struct group
 			begin_member(o, &n_cut, ",\"truncated\":[", g->keys[i].name);
 	out_str(o, n_cut ? "]" : "");
 	out_str(o, row->is_other ? ",\"other\":true" : "");
-}
-
-/* What `stat` adds up: hits by event and group, with a summary of each number. */
-
-#define NO_COLUMN SIZE_MAX
-
-/* Where the values of one desc go. */
-struct route {
-	struct counts_series *series;
-	size_t *columns; /* one for each field */
-	size_t duration_column;
-};
-
-static size_t column_for(struct counts *c, struct counts_series *series, const char *key,
-			 bool is_single)
-{
-	for (size_t i = 0; i < series->columns.n; i++) {
-		if (str_equal(series->columns.at[i].key, key)) {
-			series->columns.at[i].is_single &= is_single;
-			return i;
-		}
-	}
-	*ARENA_PUSH(&c->arena, &series->columns) = (struct counts_column){ key, is_single };
-	return series->columns.n - 1;
-}
-
-static struct counts_series *series_for(struct counts *c, const struct event_desc *desc)
-{
-	const char *name =
-		arena_printf(&c->arena, "%s%s%s", desc->group, *desc->group ? ":" : "", desc->name);
-	void **slot = hash_put_str(&c->by_name, name);
-
-	if (!*slot) {
-		struct counts_series series = { desc, name, c->series.n };
-
-		*slot = arena_copy(&c->arena, &series, sizeof(series));
-		*ARENA_PUSH(&c->arena, &c->series) = *slot;
-	}
-	return *slot;
-}
-
-static struct route *route_of(struct counts *c, const struct event_desc *desc)
-{
-	struct route *route = hash_get_u64(&c->by_desc, (uintptr_t)desc);
-
-	if (route)
-		return route;
-	route = ARENA_NEW(&c->arena, struct route);
-	route->series = series_for(c, desc);
-	route->columns = arena_array(&c->arena, desc->n_fields, sizeof(*route->columns));
-	route->duration_column = NO_COLUMN;
-	for (size_t i = 0; i < desc->n_fields; i++) {
-		const struct field *field = &desc->fields[i];
-		bool is_single =
-			field->type->kind == VT_FLOAT && field->type->size == sizeof(float);
-
-		route->columns[i] = summary_takes(field->type) && !c->has_no_values
-					    ? column_for(c, route->series, field->key, is_single)
-					    : NO_COLUMN;
-	}
-	*hash_put_u64(&c->by_desc, (uintptr_t)desc) = route;
-	return route;
-}
-
-void counts_declare(struct counts *c, const struct event_desc *desc)
-{
-	route_of(c, desc);
-}
-
-static struct counts_row *row_of(struct counts *c, struct group *group)
-{
-	const struct counts_series *series = group->series;
-
-	if (!group->data) {
-		group->data = ARENA_NEW(&c->groups.arena, struct counts_row);
-		group->series_rank = series->rank;
-	}
-	return group->data;
-}
-
-/* A series can gain columns after it has rows. */
-static void widen(struct counts *c, struct counts_row *row, size_t n)
-{
-	struct summary *summaries = arena_array(&c->groups.arena, n, sizeof(*summaries));
-
-	for (size_t i = 0; i < row->n_summaries; i++)
-		summaries[i] = row->summaries[i];
-	row->summaries = summaries;
-	row->n_summaries = n;
-}
-
-static bool read_number(const struct vtype *type, const struct value *value,
-			struct value_number *number)
-{
-	return value->status == VALUE_OK && value_number(type, value, number);
-}
-
-static void add_values(struct counts_row *row, const struct route *route, const struct event *event)
-{
-	struct value_number number;
-
-	for (size_t i = 0; i < event->desc->n_fields; i++) {
-		if (route->columns[i] == NO_COLUMN)
-			continue;
-		struct summary *summary = &row->summaries[route->columns[i]];
-		if (read_number(event->desc->fields[i].type, &event->values[i], &number))
-			summary_add(summary, &number);
-		else
-			summary->missing++;
-	}
-	if (event->has_duration) {
-		number = (struct value_number){ false, event->duration, (double)event->duration };
-		summary_add(&row->summaries[route->duration_column], &number);
-	}
-}
-
-static void add_to_histograms(struct counts *c, struct counts_row *row, const struct event *event)
-{
-	for (size_t i = 0; i < c->n_histograms; i++) {
-		const struct vtype *type;
-		struct value value;
-		struct value_number number;
-
-		if (!event_key_get(&c->histogram_keys[i], event, &type, &value))
-			continue;
-		if (!row->histograms)
-			row->histograms = arena_array(&c->groups.arena, c->n_histograms,
-						      sizeof(*row->histograms));
-		if (summary_takes(type) && read_number(type, &value, &number))
-			histogram_add(&row->histograms[i], &number);
-		else
-			row->histograms[i].missing++;
-	}
-}
-
-void counts_add_hit(struct counts *c, const struct event *event)
-{
-	struct route *route = route_of(c, event->desc);
-	struct counts_series *series = route->series;
-	struct group *group = groups_find(&c->groups, series, event, true);
-	struct counts_row *row = row_of(c, group);
-
-	/* A sample of a counter stands for a whole period. */
-	group->weight += event->desc->class == EVENT_COUNTER && event->period ? event->period : 1;
-	if (event->has_duration && route->duration_column == NO_COLUMN)
-		route->duration_column = column_for(c, series, "duration_ns", false);
-	if (row->n_summaries < series->columns.n)
-		widen(c, row, series->columns.n);
-	add_values(row, route, event);
-	add_to_histograms(c, row, event);
-}
-
-void counts_add_many(struct counts *c, const struct event *event, uint64_t n)
-{
-	struct group *group =
-		groups_find(&c->groups, route_of(c, event->desc)->series, event, false);
-
-	row_of(c, group);
-	group->weight += n;
-}
-
-void counts_finish(struct counts *c)
-{
-	bool *has_rows = arena_array(&c->groups.arena, c->series.n, sizeof(bool));
-
-	for (size_t i = 0; i < c->groups.rows.n; i++)
-		has_rows[c->groups.rows.at[i]->series_rank] = true;
-	/* With threads apart, a row with no thread would not fit the columns. */
-	for (size_t i = 0; i < c->series.n && !c->groups.per_thread; i++)
-		if (!has_rows[i])
-			row_of(c, groups_bare(&c->groups, c->series.at[i]));
-	groups_sort(&c->groups);
-}
-
-void counts_free(struct counts *c)
-{
-	groups_reset(&c->groups);
-	hash_free(&c->by_desc);
-	hash_free(&c->by_name);
-	arena_free(&c->arena);
 }

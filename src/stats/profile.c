@@ -132,21 +132,15 @@ static const char *label_of(struct profile *p, struct profile_key *key, const st
 
 static struct profile_section *section_of(struct profile *p, const struct event_desc *desc)
 {
-	void **known = hash_put_u64(&p->sections_by_desc, desc->index);
+	struct series *series = series_of(&p->series, desc);
 
-	if (*known)
-		return *known;
-	out_safe(&p->scratch, desc->group);
-
-	const char *name = intern_joined(p, *desc->group ? ":" : "", desc->name, "");
-	void **slot = hash_put_u64(&p->sections_by_name, (uintptr_t)name);
-	if (!*slot) {
+	if (!series->data) {
 		struct profile_section *section = ARENA_NEW(&p->arena, struct profile_section);
 
-		section->name = name;
-		*slot = *ARENA_PUSH(&p->arena, &p->sections) = section;
+		section->name = intern_joined(p, "", series->name, "");
+		series->data = *ARENA_PUSH(&p->arena, &p->sections) = section;
 	}
-	return *known = *slot;
+	return series->data;
 }
 
 static void put_pointer(struct out *o, const void *pointer)
@@ -201,8 +195,7 @@ void profile_free(struct profile *p)
 	hash_free(&p->frames);
 	hash_free(&p->frames_by_source);
 	hash_free(&p->stacks);
-	hash_free(&p->sections_by_name);
-	hash_free(&p->sections_by_desc);
+	series_free(&p->series);
 	arena_free(&p->arena);
 }
 

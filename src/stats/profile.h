@@ -4,7 +4,7 @@
 
 #include "base/hash.h"
 #include "base/out.h"
-#include "event/event.h"
+#include "stats/series.h"
 
 #define PROFILE_MAX_KEYS 16
 
@@ -52,8 +52,8 @@ struct profile_section {
 	} stacks;
 };
 
-/* Set the keys and `lines_in_tree`, and zero the rest. */
 struct profile {
+	/* For the caller to set. */
 	struct profile_key keys[PROFILE_MAX_KEYS];
 	size_t n_keys;
 	bool lines_in_tree;
@@ -63,7 +63,8 @@ struct profile {
 		size_t n, cap;
 	} sections;
 
-	struct hash texts, frames, frames_by_source, stacks, sections_by_name, sections_by_desc;
+	struct hash texts, frames, frames_by_source, stacks;
+	struct series_list series; /* the data of each is its section */
 	struct out scratch, identity;
 	struct arena arena;
 };

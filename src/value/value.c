@@ -160,7 +160,10 @@ bool value_number(const struct vtype *type, const struct value *v, struct value_
 		bits = value_bits(type, v->bytes);
 	}
 	if (bits >> 127 && !value_type_is_signed(type)) {
-		*out = (struct value_number){ true, 0, (double)bits };
+		*out = (struct value_number){ .is_float = true,
+					      .integer = (__int128)bits,
+					      .real = (double)bits,
+					      .is_huge = true };
 		return true;
 	}
 	__int128 integer = (__int128)bits;

@@ -98,8 +98,10 @@ struct value {
 /* A scalar, for comparing, grouping and summing. */
 struct value_number {
 	bool is_float;
-	__int128 integer; /* an unsigned 128-bit value over 2^127 is given as a float */
-	double real;      /* set for integers too */
+	__int128 integer;
+	double real; /* set for integers too */
+	/* An unsigned value from 2^127 up is given as a float, and `integer` holds its bits. */
+	bool is_huge;
 };
 
 static inline struct value_head value_head_at(const uint8_t *bytes)

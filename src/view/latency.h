@@ -1,22 +1,9 @@
-/* latency.h - what `latency` adds up: the durations of calls, by function and group. */
+/* latency.h - the durations of calls as a table with histograms, or as JSON. */
 #pragma once
 
-#include "stats/groups.h"
+#include "stats/timings.h"
 
-/* Set up `groups` and `counter_names`, and zero the rest. */
-struct timings {
-	struct groups groups;
-	struct strings counter_names;
-
-	struct {
-		struct timings_function **at;
-		size_t n, cap;
-	} functions;
-	struct hash by_desc, by_name;
-	struct arena arena;
-};
-
-struct timings_style {
+struct latency_style {
 	bool json;
 	bool every_histogram; /* one for each row, however many there are */
 	bool is_interval;
@@ -24,13 +11,5 @@ struct timings_style {
 	uint64_t lost;
 };
 
-/* Makes a function known. One that is `always_shown` has a row even if it is never called. */
-void latency_declare(struct timings *t, const struct event_desc *desc, bool always_shown);
-
-/* Takes a return hit or an EVENT_UNPAIRED. */
-void latency_add(struct timings *t, const struct event *event);
-
-/* Prints the rows, by total time, and forgets them. */
-void latency_print(struct timings *t, struct out *o, const struct timings_style *style);
-
-void latency_free(struct timings *t);
+/* After timings_finish(). */
+void latency_print(const struct timings *t, struct out *o, const struct latency_style *style);

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "value/print.h"
@@ -36,12 +37,13 @@ struct spark {
 
 /* One row on its way out. */
 struct stat_line {
-	struct counts_printer *printer;
+	struct stat_printer *printer;
 	struct out *o;
 	const struct counts *counts;
-	const struct counts_period *period;
+	const struct stat_period *period;
 	const struct group *group;
-	const struct counts_series *series;
+	const struct series *series;
+	const struct counts_columns *columns;
 	const struct counts_row *row;
 };
 
@@ -83,46 +85,63 @@ static const struct summary *summary_of(const struct stat_line *l, size_t column
 static void put_number(const struct stat_line *l, const struct value_number *number, bool is_single)
 {
 	float single = (float)number->real;
-	const struct vtype *type = value_scalar_type(VT_SIGNED, sizeof(number->integer));
-	struct value value = { VALUE_OK, (const uint8_t *)&number->integer };
+	const struct vtype *type = value_scalar_type(number->is_huge ? VT_UNSIGNED : VT_SIGNED,
+						     sizeof(number->integer));
+	struct value value = { .bytes = (const uint8_t *)&number->integer };
 
-	if (number->is_float) {
+	if (number->is_float && !number->is_huge) {
 		type = value_scalar_type(VT_FLOAT, is_single ? sizeof(float) : sizeof(double));
 		value.bytes = is_single ? (const uint8_t *)&single : (const uint8_t *)&number->real;
 	}
 	(l->printer->json ? print_json_value : print_value)(l->o, type, &value);
 }
 
-/* People get a computed float to six figures or so; programs get all of it. */
-static void put_computed(const struct stat_line *l, const struct value_number *number)
+/* People get a computed float to six figures or so, unless that would take it out of its bounds.
+ * Programs get all of it. */
+static void put_computed(const struct stat_line *l, double number, double least, double greatest)
 {
 	bool for_people = !l->printer->json && !l->printer->separator;
-	double size = fabs(number->real);
+	double size = fabs(number);
+	char text[32];
 
-	if (for_people && number->is_float && isfinite(size))
-		out_printf(l->o, size >= 1e5 && size < 1e20 ? "%.0f" : "%.6g", number->real);
+	snprintf(text, sizeof(text), size >= 1e5 && size < 1e20 ? "%.0f" : "%.6g", number);
+	if (for_people && isfinite(size) && strtod(text, NULL) >= least &&
+	    strtod(text, NULL) <= greatest)
+		out_str(l->o, text);
 	else
-		put_number(l, number, false);
+		put_number(l, &(struct value_number){ .is_float = true, .real = number }, false);
+}
+
+static void put_mean(const struct stat_line *l, const struct summary *s, bool is_single)
+{
+	struct value_number mean = summary_mean(s);
+
+	if (!mean.is_float || mean.is_huge || mean.real == s->min.real || mean.real == s->max.real)
+		put_number(l, &mean, is_single);
+	else
+		put_computed(l, mean.real, s->min.real, s->max.real);
 }
 
 static void put_figure(const struct stat_line *l, size_t column, enum figure figure)
 {
 	const struct summary *s = summary_of(l, column);
-	struct value_number mean = { .is_float = true, .real = summary_mean(s) };
+	bool is_single = l->columns->at[column].is_single;
 
-	if (!s->sum.is_float && s->sum.integer % s->count == 0)
-		mean = (struct value_number){ .integer = s->sum.integer / s->count };
-	if (figure == FIGURE_MEAN || figure == FIGURE_SUM)
-		put_computed(l, figure == FIGURE_MEAN ? &mean : &s->sum);
+	if (figure == FIGURE_MEAN)
+		put_mean(l, s, is_single);
+	else if (figure == FIGURE_SUM && s->has_floats)
+		put_computed(l, summary_real_sum(s), -INFINITY, INFINITY);
+	else if (figure == FIGURE_SUM)
+		summary_print_sum(l->o, s);
 	else
 		put_number(l,
 			   figure == FIGURE_LAST  ? &s->last
 			   : figure == FIGURE_MIN ? &s->min
 						  : &s->max,
-			   l->series->columns.at[column].is_single);
+			   is_single);
 }
 
-static void forget_sparks(struct counts_printer *p)
+static void forget_sparks(struct stat_printer *p)
 {
 	size_t position = 0;
 
@@ -133,7 +152,7 @@ static void forget_sparks(struct counts_printer *p)
 
 static void put_sparkline(const struct stat_line *l, size_t column)
 {
-	struct counts_printer *p = l->printer;
+	struct stat_printer *p = l->printer;
 	uint64_t key[] = { hash_bytes(l->group->identity.at, l->group->identity.n), column };
 	struct spark *spark = hash_get(&p->sparks, key, sizeof(key));
 
@@ -148,7 +167,7 @@ static void put_sparkline(const struct stat_line *l, size_t column)
 	     i++)
 		chart_spark_add(&spark->chart, NAN);
 	spark->last_interval = p->n_intervals;
-	chart_spark_add(&spark->chart, summary_mean(summary_of(l, column)));
+	chart_spark_add(&spark->chart, summary_mean(summary_of(l, column)).real);
 	out_str(l->o, "  ");
 	chart_sparkline(l->o, chart_can_use_blocks(l->o), &spark->chart);
 }
@@ -164,7 +183,7 @@ static bool is_group_key(const struct stat_line *l, const char *key)
 static void put_text_summary(const struct stat_line *l, size_t column, const char *margin)
 {
 	const struct summary *s = summary_of(l, column);
-	const char *key = l->series->columns.at[column].key;
+	const char *key = l->columns->at[column].key;
 
 	if ((!s->count && !s->missing) || is_group_key(l, key))
 		return;
@@ -226,7 +245,7 @@ static void put_text_row(const struct stat_line *l)
 	put_count(l, COUNT_WIDTH);
 	out_printf(l->o, " %-*s ", UNIT_WIDTH, unit_of(l));
 	out_safe(l->o, l->series->name);
-	if (groups->n_keys && (group->values || group->is_other)) {
+	if (groups_has_label(groups, group)) {
 		out_str(l->o, "  ");
 		groups_print(l->o, groups, group);
 	}
@@ -234,7 +253,7 @@ static void put_text_row(const struct stat_line *l)
 
 	memset(margin, ' ', indent);
 	margin[indent] = '#';
-	for (size_t i = 0; i < l->series->columns.n; i++)
+	for (size_t i = 0; i < l->columns->n; i++)
 		put_text_summary(l, i, margin);
 	put_text_histograms(l, margin);
 }
@@ -280,9 +299,9 @@ static void put_own_fields(const struct stat_line *l)
 		else if (l->group->is_other)
 			out_str(l->o, "(other)");
 	}
-	for (size_t i = 0; i < l->series->columns.n; i++) {
+	for (size_t i = 0; i < l->columns->n; i++) {
 		out_str(l->o, separator);
-		put_text_cell(l, l->series->columns.at[i].key);
+		put_text_cell(l, l->columns->at[i].key);
 		for (enum figure figure = 0; figure < FIGURE_COUNT; figure++) {
 			out_str(l->o, separator);
 			if (summary_of(l, i)->count)
@@ -343,7 +362,7 @@ static void put_json_summary(const struct stat_line *l, size_t column)
 {
 	const struct summary *s = summary_of(l, column);
 
-	print_json_text(l->o, l->series->columns.at[column].key);
+	print_json_text(l->o, l->columns->at[column].key);
 	for (enum figure figure = 0; figure < FIGURE_COUNT; figure++) {
 		out_printf(l->o, "%s\"%s\":", figure ? "," : ":{", figure_names[figure]);
 		if (s->count)
@@ -375,7 +394,7 @@ static void put_json_row(const struct stat_line *l, struct arena *a)
 	out_printf(l->o, ", \"count\":%" PRIu64 ",", l->group->weight);
 	groups_print_json(l->o, &l->counts->groups, l->group);
 	out_str(l->o, ",\"values\":{");
-	for (size_t i = 0; i < l->series->columns.n; i++) {
+	for (size_t i = 0; i < l->columns->n; i++) {
 		out_str(l->o, i ? "," : "");
 		put_json_summary(l, i);
 	}
@@ -386,8 +405,8 @@ static void put_json_row(const struct stat_line *l, struct arena *a)
 	out_str(l->o, "}\n");
 }
 
-static void put_heading(struct counts_printer *p, const struct counts *c,
-			const struct counts_period *period)
+static void put_heading(struct stat_printer *p, const struct counts *c,
+			const struct stat_period *period)
 {
 	if (!period->is_interval) {
 		out_str(p->out, "\n Performance counter stats for ");
@@ -406,7 +425,7 @@ static void put_time_line(struct out *o, uint64_t ns, const char *what)
 	out_printf(o, " seconds %s\n", what);
 }
 
-static void put_footing(struct out *o, const struct counts_period *period)
+static void put_footing(struct out *o, const struct stat_period *period)
 {
 	if (period->lost)
 		out_printf(o, "# %" PRIu64 " hits were lost, and are in no row above\n",
@@ -423,8 +442,7 @@ static void put_footing(struct out *o, const struct counts_period *period)
 	}
 }
 
-void counts_print(struct counts_printer *p, const struct counts *c,
-		  const struct counts_period *period)
+void stat_print(struct stat_printer *p, const struct counts *c, const struct stat_period *period)
 {
 	bool is_table = !p->json && !p->separator;
 	struct arena a = { 0 };
@@ -437,7 +455,14 @@ void counts_print(struct counts_printer *p, const struct counts *c,
 		forget_sparks(p);
 	for (size_t i = 0; i < c->groups.rows.n; i++) {
 		const struct group *group = c->groups.rows.at[i];
-		struct stat_line line = { p, p->out, c, period, group, group->series, group->data };
+		struct stat_line line = { .printer = p,
+					  .o = p->out,
+					  .counts = c,
+					  .period = period,
+					  .group = group,
+					  .series = group->series,
+					  .columns = group->series->data,
+					  .row = group->data };
 
 		if (is_table)
 			put_text_row(&line);
@@ -452,7 +477,7 @@ void counts_print(struct counts_printer *p, const struct counts *c,
 	arena_free(&a);
 }
 
-void counts_print_end(struct counts_printer *p)
+void stat_print_end(struct stat_printer *p)
 {
 	forget_sparks(p);
 }

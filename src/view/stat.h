@@ -2,10 +2,10 @@
  * What perf lacks comes after perf's columns, or on lines that start with "#". */
 #pragma once
 
-#include "stats/groups.h"
+#include "stats/counts.h"
 
-/* Set the first five, and zero the rest. */
-struct counts_printer {
+struct stat_printer {
+	/* For the caller to set. */
 	struct out *out;
 	const char *separator; /* or NULL */
 	bool json;
@@ -17,7 +17,7 @@ struct counts_printer {
 };
 
 /* The time that some counts cover. */
-struct counts_period {
+struct stat_period {
 	bool is_interval;
 	uint64_t end, length; /* `end` counts from the start of the run */
 	uint64_t lost;
@@ -30,7 +30,6 @@ struct counts_period {
 };
 
 /* After counts_finish(). */
-void counts_print(struct counts_printer *p, const struct counts *c,
-		  const struct counts_period *period);
+void stat_print(struct stat_printer *p, const struct counts *c, const struct stat_period *period);
 
-void counts_print_end(struct counts_printer *p);
+void stat_print_end(struct stat_printer *p);

@@ -8,7 +8,7 @@
 /* Lines up cells in columns. */
 
 #define GAP 2
-/* A longer cell pushes the rest of its own row along, and leaves the other rows as they are. */
+/* A longer cell has its line to itself, and the rest of its row goes below, in the columns. */
 #define WIDEST_COLUMN 60
 
 struct table_cell {
@@ -30,8 +30,9 @@ void table_end_cell(struct table *t, enum table_side side)
 {
 	const char *text = out_take(&t->cell, &t->arena);
 
-	*ARENA_PUSH(&t->arena, &t->cells) =
-		(struct table_cell){ text, t->column++, count_characters(text), side };
+	*ARENA_PUSH(&t->arena, &t->cells) = (struct table_cell){
+		.text = text, .column = t->column++, .width = count_characters(text), .side = side
+	};
 	t->n_columns = MAX(t->n_columns, t->column);
 }
 
@@ -53,11 +54,12 @@ void table_print(struct table *t, struct out *o)
 	for (size_t i = 0; i < t->cells.n; i++) {
 		const struct table_cell *cell = &t->cells.at[i];
 
-		widths[cell->column] = MAX(widths[cell->column], MIN(cell->width, WIDEST_COLUMN));
+		if (cell->width <= WIDEST_COLUMN)
+			widths[cell->column] = MAX(widths[cell->column], cell->width);
 	}
 	for (size_t i = 0; i < t->cells.n; i++) {
 		const struct table_cell *cell = &t->cells.at[i];
-		size_t slack = widths[cell->column] - MIN(cell->width, WIDEST_COLUMN);
+		size_t slack = widths[cell->column] - MIN(cell->width, widths[cell->column]);
 
 		out_repeat(o, ' ', spaces + (cell->side == TABLE_RIGHT ? slack : 0));
 		out_str(o, cell->text);
@@ -65,6 +67,11 @@ void table_print(struct table *t, struct out *o)
 		if (i + 1 == t->cells.n || cell[1].column == 0) {
 			out_char(o, '\n');
 			spaces = 0;
+		} else if (cell->width > WIDEST_COLUMN) {
+			out_char(o, '\n');
+			spaces = 0;
+			for (size_t column = 0; column <= cell->column; column++)
+				spaces += widths[column] + GAP;
 		}
 	}
 	arena_free(&t->arena);

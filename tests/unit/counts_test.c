@@ -63,7 +63,7 @@ static const char *stat(struct test *t, struct request r)
 			    r.histogram ? key(t, r.histogram) : NULL,
 			    !!r.histogram };
 	struct out o = { 0 };
-	struct counts_printer printer = { &o, r.separator, r.json };
+	struct stat_printer printer = { &o, r.separator, r.json };
 
 	counts_declare(&c, &wide);
 	counts_declare(&c, &idle);
@@ -73,9 +73,9 @@ static const char *stat(struct test *t, struct request r)
 		counts_add_hit(&c, &event);
 	}
 	counts_finish(&c);
-	counts_print(&printer, &c,
-		     &(struct counts_period){ .length = 1500, .lost = r.lost, .subject = "'x'" });
-	counts_print_end(&printer);
+	stat_print(&printer, &c,
+		   &(struct stat_period){ .length = 1500, .lost = r.lost, .subject = "'x'" });
+	stat_print_end(&printer);
 	counts_free(&c);
 	return out_take(&o, &t->arena);
 }
@@ -157,7 +157,7 @@ TEST(sparkline)
 	CHECK_STR(t, "the latest points", out_take(&o, &t->arena), "_____________.: =+*#");
 }
 
-static const char *latency(struct test *t, struct timings_style style)
+static const char *latency(struct test *t, struct latency_style style)
 {
 	static const struct hit calls[] = { { &narrow, 100 }, { &narrow, 200 }, { &narrow, 40 } };
 	static const char *counter_names[] = { "page-faults", "task-clock" };
@@ -166,8 +166,8 @@ static const char *latency(struct test *t, struct timings_style style)
 	struct timings timings = { .counter_names = { counter_names, 2 } };
 	struct out o = { 0 };
 
-	latency_declare(&timings, &idle, true);
-	latency_declare(&timings, &unseen, false);
+	timings_declare(&timings, &idle, true);
+	timings_declare(&timings, &unseen, false);
 	for (size_t i = 0; i < COUNT(calls); i++) {
 		struct event event = event_of(t, &calls[i]);
 
@@ -175,19 +175,20 @@ static const char *latency(struct test *t, struct timings_style style)
 		event.duration = calls[i].n;
 		event.counters = counters;
 		event.n_counters = 2;
-		latency_add(&timings, &event);
+		timings_add(&timings, &event);
 	}
-	latency_add(&timings, &(struct event){ EVENT_UNPAIRED, &wide });
-	latency_add(&timings, &(struct event){ EVENT_HIT, &narrow });
+	timings_add(&timings, &(struct event){ EVENT_UNPAIRED, &wide });
+	timings_add(&timings, &(struct event){ EVENT_HIT, &narrow });
+	timings_finish(&timings);
 	latency_print(&timings, &o, &style);
-	latency_free(&timings);
+	timings_free(&timings);
 	return out_take(&o, &t->arena);
 }
 
 TEST(latency_table)
 {
 	CHECK_STR(
-		t, "table", latency(t, (struct timings_style){ 0 }),
+		t, "table", latency(t, (struct latency_style){ 0 }),
 		"function  calls  unpaired   min    p50    p90    p99    max  total  page-faults  "
 		"running  waiting\n"
 		"f             3         2  40ns  100ns  200ns  200ns  200ns  340ns            6  "
@@ -202,7 +203,7 @@ TEST(latency_table)
 
 TEST(latency_json)
 {
-	const char *json = latency(t, (struct timings_style){ .json = true });
+	const char *json = latency(t, (struct latency_style){ .json = true });
 
 	CHECK_HAS(t, "row", json,
 		  "{\"func\":\"f\",\"event\":\"f\",\"by\":{},\"calls\":3,\"unpaired\":2,\"min_ns\":"

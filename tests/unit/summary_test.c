@@ -25,27 +25,88 @@ static struct summary summarise(const struct value_number *numbers, size_t n)
 	return s;
 }
 
+static const char *sum_text(struct test *t, const struct summary *s)
+{
+	struct out o = { 0 };
+
+	summary_print_sum(&o, s);
+	return out_take(&o, &t->arena);
+}
+
+static struct value_number number_of(enum vtype_kind kind, unsigned __int128 bits)
+{
+	struct value_number number = { 0 };
+
+	value_number(value_scalar_type(kind, sizeof(bits)),
+		     &(struct value){ .bytes = (const uint8_t *)&bits }, &number);
+	return number;
+}
+
 TEST(sums_of_64_bit_numbers_are_exact)
 {
 	struct value_number numbers[] = { integer(UINT64_MAX), integer(INT64_MIN),
 					  integer(UINT64_MAX - 1), integer(UINT64_MAX - 2) };
 	struct summary s = summarise(numbers, COUNT(numbers));
 
-	CHECK(t, "sum",
-	      !s.sum.is_float && s.sum.integer == (__int128)UINT64_MAX * 3 - 3 + INT64_MIN);
+	CHECK_STR(t, "sum", sum_text(t, &s), "46116860184273879034");
 	CHECK(t, "min", s.min.integer == INT64_MIN);
 	CHECK(t, "max", s.max.integer == UINT64_MAX);
 	CHECK(t, "last", s.last.integer == UINT64_MAX - 2);
 }
 
-TEST(a_sum_past_128_bits_becomes_a_float)
+TEST(sums_of_128_bit_numbers_are_exact)
 {
-	__int128 huge = (__int128)1 << 126;
-	struct value_number numbers[] = { integer(huge), integer(huge), integer(huge) };
-	struct summary s = summarise(numbers, COUNT(numbers));
+	struct value_number top = number_of(VT_UNSIGNED, ~(unsigned __int128)0);
+	struct value_number bottom = number_of(VT_SIGNED, (unsigned __int128)1 << 127);
+	struct summary tops = summarise((struct value_number[]){ top, top, top }, 3);
+	struct summary bottoms = summarise((struct value_number[]){ bottom, bottom }, 2);
 
-	CHECK(t, "sum", s.sum.is_float && s.sum.real == 0x3p126);
-	CHECK(t, "mean", summary_mean(&s) == 0x1p126);
+	CHECK_STR(t, "3 * (2^128 - 1)", sum_text(t, &tops),
+		  "1020847100762815390390123822295304634365");
+	CHECK_STR(t, "-2^128", sum_text(t, &bottoms), "-340282366920938463463374607431768211456");
+	CHECK(t, "mean of the greatest",
+	      summary_mean(&tops).is_huge && summary_mean(&tops).integer == -1);
+	CHECK(t, "mean of the least", summary_mean(&bottoms).integer == bottom.integer);
+}
+
+/* Three neighbours at every magnitude: a double cannot tell the larger ones apart. */
+TEST(a_mean_lies_between_the_least_and_the_greatest)
+{
+	for (unsigned power = 1; power < 128; power++) {
+		for (int sign = -1; sign <= 1; sign += 2) {
+			unsigned __int128 size = ((unsigned __int128)1 << power) + 1;
+			unsigned __int128 least = sign < 0 ? 2 - size : size;
+			enum vtype_kind kind = sign < 0 ? VT_SIGNED : VT_UNSIGNED;
+			struct value_number numbers[] = { number_of(kind, least + 1),
+							  number_of(kind, least),
+							  number_of(kind, least + 1) };
+			struct summary s = summarise(numbers, COUNT(numbers));
+			struct value_number mean = summary_mean(&s);
+
+			CHECK(t, "min", s.min.integer == (__int128)least);
+			CHECK(t, "max", s.max.integer == (__int128)(least + 1));
+			if (mean.is_float && !mean.is_huge)
+				CHECK(t, "a fraction",
+				      power <= 53 && mean.real >= s.min.real &&
+					      mean.real <= s.max.real);
+			else
+				CHECK(t, "the nearest integer", mean.integer == s.max.integer);
+		}
+	}
+}
+
+TEST(the_mean_of_equal_floats_is_that_float)
+{
+	static const double values[] = { 0.1, 1e308, -1e308, 5e-324 };
+
+	for (size_t i = 0; i < COUNT(values); i++) {
+		struct value_number number = real(values[i]);
+		struct summary s = { 0 };
+
+		while (s.count < 100000)
+			summary_add(&s, &number);
+		CHECK(t, "mean", summary_mean(&s).real == values[i]);
+	}
 }
 
 TEST(nan_is_neither_least_nor_greatest)
@@ -55,7 +116,7 @@ TEST(nan_is_neither_least_nor_greatest)
 
 	CHECK(t, "min", s.min.real == -1);
 	CHECK(t, "max", s.max.real == 2.5);
-	CHECK(t, "sum", isnan(s.sum.real));
+	CHECK(t, "sum", isnan(summary_real_sum(&s)));
 }
 
 static struct histogram_bin bin_of(struct test *t, struct value_number number)
