@@ -18,9 +18,10 @@ const struct kernel_limits kernel_limits_usual = {
 #define KERNELS_OWN_BYTES 48 /* the common fields, the probe's addresses and the alignment */
 #define MOST_SINGLE_WORDS 2
 #define LONGEST_TYPE ":x64[64]"
+#define LONGEST_GLOBAL "-2147483648(%ip)"
 #define LONGEST_PLACE "p:/ :0x1234567890123456(0x1234567890123456) "
-/* What a fetch's text grows by when its last read moves on, or its address becomes an offset. */
-#define OFFSET_GROWTH 6
+/* What a fetch's text grows by when its last read moves on. */
+#define OFFSET_GROWTH 3
 
 /* The packer's own arguments: the site's number, the words that pair a call with its return, and
  * the typed copies that the kernel's filter tests. */
@@ -68,13 +69,19 @@ static size_t count_digits(uint64_t number, unsigned base)
 	return n;
 }
 
-/* The length of what program_print_fetch() gives with no file shift. */
+static size_t root_length(const struct fetch *f, const struct arch *arch, uint32_t skip)
+{
+	if (f->root == FETCH_REGISTER)
+		return strlen("%") + strlen(arch->reg_name(f->reg));
+	if (f->root == FETCH_GLOBAL)
+		return strlen(LONGEST_GLOBAL);
+	return strlen("@0x") + count_digits(f->address + (f->depth ? 0 : skip), 16);
+}
+
+/* The length of what program_print_fetch() gives, for any probe. */
 static size_t text_length(const struct fetch *f, const struct arch *arch, uint32_t skip)
 {
-	size_t length = f->root == FETCH_REGISTER
-				? strlen("%") + strlen(arch->reg_name(f->reg))
-				: strlen(f->root == FETCH_GLOBAL ? "@+0x" : "@0x") +
-					  count_digits(f->address + (f->depth ? 0 : skip), 16);
+	size_t length = root_length(f, arch, skip);
 
 	for (size_t i = 0; i < f->depth; i++) {
 		int64_t offset = (int64_t)f->offsets[i] + (i + 1 == f->depth ? skip : 0);

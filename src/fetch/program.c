@@ -236,8 +236,24 @@ bool program_needs_entry(const struct program *p)
 	return false;
 }
 
+/* Many kernels add the offset in @+OFFSET twice, so a global is read from the program counter. A
+ * uretprobe's is the caller's, which is no use. */
+static void print_global(struct out *o, uint64_t address, const struct arch *arch,
+			 struct fetch_origin origin)
+{
+	int64_t distance = (int64_t)(address - origin.vaddr);
+	uint64_t file_shift = origin.vaddr - origin.file_offset;
+
+	if (!origin.is_kernel_return && distance == (int32_t)distance)
+		out_printf(o, "%+" PRId64 "(%%%s)", distance, arch->reg_name(arch->pc));
+	else if (address >= file_shift)
+		out_printf(o, "@+0x%" PRIx64, address - file_shift);
+	else
+		out_printf(o, "@+-0x%" PRIx64, file_shift - address);
+}
+
 void program_print_fetch(struct out *o, const struct fetch *f, const struct arch *arch,
-			 uint64_t file_shift, uint32_t skip)
+			 struct fetch_origin origin, uint32_t skip)
 {
 	uint64_t address = f->address + (f->depth ? 0 : skip);
 
@@ -248,9 +264,7 @@ void program_print_fetch(struct out *o, const struct fetch *f, const struct arch
 		out_printf(o, "%%%s", arch->reg_name(f->reg));
 	else if (f->root == FETCH_ABSOLUTE)
 		out_printf(o, "@0x%" PRIx64, address);
-	else if (address >= file_shift)
-		out_printf(o, "@+0x%" PRIx64, address - file_shift);
 	else
-		out_printf(o, "@+-0x%" PRIx64, file_shift - address);
+		print_global(o, address, arch, origin);
 	out_repeat(o, ')', f->depth);
 }

@@ -142,7 +142,13 @@ bool program_fetch_is_sound(const struct fetch *f, const struct arch *arch);
 
 bool program_needs_entry(const struct program *p);
 
-/* The kernel's spelling, without a type: "+8(+0(%di))". `file_shift` is the probe's link-time
- * address minus its file offset, and `skip` moves the last read on by so many bytes. */
+/* The probe that a fetch is spelled for. */
+struct fetch_origin {
+	uint64_t vaddr, file_offset;
+	bool is_kernel_return;
+};
+
+/* The kernel's spelling, without a type: "+8(+0(%di))". `skip` moves the last read on by so many
+ * bytes. */
 void program_print_fetch(struct out *o, const struct fetch *f, const struct arch *arch,
-			 uint64_t file_shift, uint32_t skip);
+			 struct fetch_origin origin, uint32_t skip);

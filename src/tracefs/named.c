@@ -253,8 +253,11 @@ static const char *fetch_text(const struct named_layout *l, const struct fetch *
 {
 	const struct arch *arch = l->plan->module->elf->arch;
 	struct out o = { 0 };
+	struct fetch_origin origin = { .vaddr = point->vaddr,
+				       .file_offset = point->file_offset,
+				       .is_kernel_return = point->is_kernel_return };
 
-	program_print_fetch(&o, f, arch, point->vaddr - point->file_offset, 0);
+	program_print_fetch(&o, f, arch, origin, 0);
 
 	const char *text = out_take(&o, l->arena);
 	if (!point->is_kernel_return || f->root != FETCH_REGISTER || f->reg != arch->result_regs[0])

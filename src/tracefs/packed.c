@@ -148,7 +148,7 @@ static struct pack_shape shape_union(struct pack_shape shape, const struct pack_
 struct uprobe_line {
 	struct out text;
 	const struct arch *arch;
-	uint64_t file_shift;
+	struct fetch_origin origin;
 	unsigned n_args;
 	uint16_t offset;
 	const struct live_trap *point;
@@ -194,7 +194,7 @@ static void put_fetch(struct uprobe_line *line, const struct need *need, const s
 
 	out_printf(&line->text, " w%u=", line->n_args++);
 	program_print_fetch(&line->text, is_fetched ? &need->fetch : filler, line->arch,
-			    line->file_shift, is_fetched ? skip : 0);
+			    line->origin, is_fetched ? skip : 0);
 	line->offset += size;
 }
 
@@ -221,7 +221,7 @@ static void put_tested(struct uprobe_line *line, const struct pack_shape *shape,
 				    pushdown->fields[i].position == position)
 					fetch = *pushdown->fields[i].fetch;
 			out_printf(&line->text, " f%u_%u=", type, position);
-			program_print_fetch(&line->text, &fetch, line->arch, line->file_shift, 0);
+			program_print_fetch(&line->text, &fetch, line->arch, line->origin, 0);
 			out_printf(&line->text, ":%s", pushdown_type_name(type));
 		}
 	}
@@ -235,7 +235,10 @@ static const char *spell(const struct live_trap *point, const struct needs *need
 {
 	const struct arch *arch = point->probe->plan->module->elf->arch;
 	struct uprobe_line line = { .arch = arch,
-				    .file_shift = point->point->vaddr - point->point->file_offset,
+				    .origin = { .vaddr = point->point->vaddr,
+						.file_offset = point->point->file_offset,
+						.is_kernel_return =
+							point->point->is_kernel_return },
 				    .point = point,
 				    .arguments = arguments,
 				    .arena = a };

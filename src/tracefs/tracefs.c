@@ -8,6 +8,7 @@
 #include <mntent.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -20,6 +21,7 @@
 #include "host/features.h"
 #include "host/permission.h"
 #include "host/proc.h"
+#include "perf/syscall.h"
 
 #define TRACEFS_MAGIC 0x74726163
 #define USUAL_MOUNT "/sys/kernel/tracing"
@@ -288,6 +290,11 @@ bool tracefs_add(struct tracefs *t, const struct tracefs_probe *probe, int fd, s
 	if (probe->args && !is_one_line(probe->args, true))
 		return err_set(e, ERR_UNSAFE, "the values of %s:%s hold a control character or '#'",
 			       probe->group, probe->name);
+	if (probe->args && strstr(probe->args, "@+") && !tracefs_has(t, TRACEFS_FILE_OFFSETS)) {
+		err_set(e, ERR_UNSUPPORTED,
+			"in a uretprobe, this kernel reads globals from the wrong address");
+		return err_remedy(e, "leave out --return-mode kernel, or the globals");
+	}
 	if (!is_named_by_path(probe, fd, &a))
 		bound.path = arena_printf(&a, "/proc/self/fd/%d", fd);
 
@@ -454,6 +461,7 @@ static const struct {
 	[TRACEFS_ARRAYS] = { "arrays", { "0x0 a=+0($stack):x8[2]" } },
 	[TRACEFS_SEMAPHORES] = { "semaphores", { "0x8(0x10)" } },
 	[TRACEFS_ERROR_LOG] = { "error-log" },
+	[TRACEFS_FILE_OFFSETS] = { "file-offsets" },
 };
 
 static size_t count_trial_sites(struct tracefs *t, const char *group, struct arena *a)
@@ -488,16 +496,57 @@ static bool try_lines(struct tracefs *t, const char *const lines[2])
 	return works;
 }
 
+static __attribute__((noinline)) void trial_site(void)
+{
+	__asm__ volatile("nop");
+}
+
+/* Only a hit shows what is read, so this trial probes a function of our own. It reads the second
+ * byte of our ELF header; a kernel that adds the offset twice gets the third. */
+static bool try_file_offsets(struct tracefs *t)
+{
+	uintptr_t header = getauxval(AT_PHDR) & ~(getauxval(AT_PAGESZ) - 1);
+	struct perf_event_attr attr = perf_dummy_attr();
+	struct perf_reading hits = { 0 };
+	struct arena a = { 0 };
+	struct err ignored;
+	char group[64];
+	int fd = -1;
+
+	tracefs_own_group(group);
+	write_line(t, arena_printf(&a,
+				   "p:%s/" TRIAL_EVENT " /proc/self/exe:0x%" PRIxPTR " byte=@+1:u8",
+				   group, (uintptr_t)trial_site - header));
+	attr.type = PERF_TYPE_TRACEPOINT;
+	attr.flags &= ~(uint64_t)PERF_ATTR_DISABLED;
+	if (tracefs_event_id(t, group, TRIAL_EVENT, &attr.config, &ignored))
+		fd = perf_open(&attr, 0, -1, -1, false);
+	if (fd >= 0 && perf_set_filter(fd, arena_printf(&a, "byte == %d", 'E'))) {
+		trial_site();
+		perf_read(fd, 0, 0, &hits);
+	}
+	if (fd >= 0)
+		close(fd);
+	tracefs_try_delete(t, group, TRIAL_EVENT);
+	arena_free(&a);
+	return hits.count != 0;
+}
+
+static bool try_feature(struct tracefs *t, enum tracefs_feature feature)
+{
+	if (feature == TRACEFS_ERROR_LOG)
+		return faccessat(t->dir, "error_log", F_OK, 0) == 0;
+	if (feature == TRACEFS_FILE_OFFSETS)
+		return try_file_offsets(t);
+	return try_lines(t, features[feature].lines);
+}
+
 bool tracefs_has(struct tracefs *t, enum tracefs_feature feature)
 {
 	unsigned bit = 1u << feature;
 
 	if (!(t->features_tried & bit) && !features_is_disabled(features[feature].name)) {
-		bool works = feature == TRACEFS_ERROR_LOG
-				     ? faccessat(t->dir, "error_log", F_OK, 0) == 0
-				     : try_lines(t, features[feature].lines);
-
-		t->features_found |= works ? bit : 0;
+		t->features_found |= try_feature(t, feature) ? bit : 0;
 	}
 	t->features_tried |= bit;
 	return t->features_found & bit;

@@ -16,6 +16,7 @@ enum tracefs_feature {
 	TRACEFS_ARRAYS,
 	TRACEFS_SEMAPHORES,
 	TRACEFS_ERROR_LOG,
+	TRACEFS_FILE_OFFSETS, /* @+OFFSET reads the right address */
 };
 
 /* One line of uprobe_events. */
@@ -36,8 +37,7 @@ struct tracefs_probe_list {
 bool tracefs_open(struct tracefs *t, struct err *e);
 void tracefs_close(struct tracefs *t);
 
-/* Found by trying, once. $VARTAP_DISABLE (multi-site,immediates,arrays,semaphores,error-log,
- * lost-count) switches features off, so that the paths for old kernels can be tested. */
+/* Found by trying, once. $VARTAP_DISABLE can hide a feature: see host/features.h. */
 bool tracefs_has(struct tracefs *t, enum tracefs_feature feature);
 
 /* The line that tracefs_add() would write, without its newline. */

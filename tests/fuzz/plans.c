@@ -42,7 +42,8 @@ static void run_plan(const struct plan *plan, struct bytes noise, struct arena *
 	out_str(&o, plan->group);
 	out_str(&o, plan->name);
 	for (size_t i = 0; i < p->n_fetches; i++) {
-		program_print_fetch(&o, &p->fetches[i], plan->module->elf->arch, 0, 0);
+		program_print_fetch(&o, &p->fetches[i], plan->module->elf->arch,
+				    (struct fetch_origin){ 0 }, 0);
 		size = MAX(size, p->fetches[i].size);
 	}
 

@@ -142,7 +142,7 @@ TEST(sites_become_lines)
 		  "s=\\1:u32 w0=%si w1=+0(%si):x64[33] f6_0=%sp:s32\n[(s != 0 || (f6_0 > 100))]" },
 		{ "two words, and a global",
 		  { { { &pair } }, { { &global } } },
-		  "s=\\0:u32 w0=-16(+8(%di)) w1=-8(+8(%di))\ns=\\1:u32 w0=@+0x4010 w1=%sp\n[]" },
+		  "s=\\0:u32 w0=-16(+8(%di)) w1=-8(+8(%di))\ns=\\1:u32 w0=+12303(%ip) w1=%sp\n[]" },
 		{ "too much filling",
 		  { { { &large } }, { { &n_word } } },
 		  "s=\\0:u32 w0=+0(%di):x64[64] w1=+512(%di):x64[64] w2=+1024(%di):x64[2]\n[]"
@@ -198,10 +198,11 @@ TEST(measured_text_is_never_short)
 			f.offsets[j] = (int32_t)test_random(t) >> (1 + test_random(t) % 31);
 		kernel_limits_add_fetch(&kernel_limits_usual, &f, &arch_x86_64, &load);
 		out_str(&text, " w127=");
-		program_print_fetch(&text, &f, &arch_x86_64, 0, 0);
+		program_print_fetch(&text, &f, &arch_x86_64, (struct fetch_origin){ 0 }, 0);
 		out_str(&text, ":x64[64]");
 
 		const char *spelled = out_take(&text, &t->arena);
-		CHECK(t, spelled, load.text >= strlen(spelled) && load.text <= strlen(spelled) + 1);
+		CHECK(t, spelled, load.text >= strlen(spelled));
+		CHECK(t, spelled, f.root == FETCH_GLOBAL || load.text <= strlen(spelled) + 1);
 	}
 }

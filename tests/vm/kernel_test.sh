@@ -7,16 +7,13 @@
 doctor_finds_this_kernels_features() {
 	in_machine
 	run 0 vartap doctor
-	for feature in multi_site immediates arrays semaphores error_log; do
+	for feature in multi_site immediates arrays semaphores error_log lost_count; do
 		finding $feature ok
 	done
 	case $VARTAP_TEST_VM in
-	5.10-*) set -- limited limited ;;
-	6.1-*) set -- ok limited ;;
-	*) set -- ok ok ;;
+	5.10-* | 6.1-*) finding inherit_read limited ;;
+	*) finding inherit_read ok ;;
 	esac
-	finding lost_count "$1"
-	finding inherit_read "$2"
 }
 
 no_hit_is_lost_across_forks() {
@@ -78,6 +75,24 @@ large_values_fit_this_kernels_records() {
 	esac
 }
 
+# Linux 5.10 adds the offset in @+OFFSET twice.
+globals_are_right_or_refused() {
+	fixture awkward hosts/awkward.c gcc -g -O2
+	in_machine
+	run 0 vartap trace 'show total' 'show%return total' -- ./awkward
+	same "$(grep -c ' total=6' out)" 2
+	case $VARTAP_TEST_VM in
+	5.10-*)
+		run 1 vartap trace --return-mode kernel 'show%return total' -- ./awkward
+		has err 'wrong address'
+		;;
+	*)
+		run 0 vartap trace --return-mode kernel 'show%return total' -- ./awkward
+		has out ' total=6'
+		;;
+	esac
+}
+
 # A kernel looks at a site's instruction only where the file is mapped, and one refusal fails them all.
 the_kernel_takes_every_site_of_a_c_library() {
 	fixture whole hosts/probed.c gcc -g -O2 -static
@@ -106,6 +121,7 @@ check a_probe_watches_every_process
 check tracepoints_watch_every_process
 check samples_cover_every_process
 check long_strings_stay_within_the_kernels_buffer
+check globals_are_right_or_refused
 check large_values_fit_this_kernels_records
 check the_kernel_takes_every_site_of_a_c_library
 check a_plan_from_the_build_machine_gives_typed_values
