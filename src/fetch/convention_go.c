@@ -15,6 +15,7 @@
  * of that area (48 here) and the number of parameters, so the list is checked against both. */
 #include "fetch/convention_go.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 
 #include "code/address.h"
@@ -280,26 +281,46 @@ static bool matches_table(const struct assignment *as, const struct go_function 
 	return lists_blank_parameters(unit) || !(as->stack.has_padding || as->spills.has_padding);
 }
 
+/* As the compiler names them: main.f[T].func1, main.f[T].deferwrap2, main.f[T]-range1. */
+static bool is_closure(const char *after_brackets)
+{
+	static const char *const infixes[] = { ".func", ".gowrap", ".deferwrap", "-range" };
+
+	for (size_t i = 0; i < COUNT(infixes); i++) {
+		const char *at = strstr(after_brackets, infixes[i]);
+
+		if (at && isdigit((unsigned char)at[strlen(infixes[i])]))
+			return true;
+	}
+	return false;
+}
+
+/* Code that several instances of a generic function share takes a dictionary of the types. It comes
+ * first, but from Go 1.20 after a method's receiver. */
+static size_t unlisted_dictionary(const struct site *site, struct arena *a)
+{
+	const struct go_table *table = module_go_table(site->module);
+	const char *name = die_name(&site->scopes.at[0]);
+	struct die_list parameters = listed(&site->scopes.at[0], false, a);
+
+	if (!table || !name || !strstr(name, "[go.shape.") || !strchr(name, ']') ||
+	    is_closure(strrchr(name, ']')))
+		return NO_DICTIONARY;
+	for (size_t i = 0; i < parameters.n; i++)
+		if (str_equal(die_name(&parameters.at[i]), ".dict"))
+			return NO_DICTIONARY;
+	return !str_ends(name, "]") && table->has_start_lines ? 1 : 0;
+}
+
 /* False if the assignment is not confirmed. It is then right only for results in registers. */
 static bool assign_confirmed(struct builder *b, const struct site *site, const struct die *wanted,
 			     struct assignment *out)
 {
-	const struct dwarf_unit *unit = site->scopes.at[0].unit;
 	struct go_function function;
 
-	*out = assign_all(b, site, wanted, NO_DICTIONARY);
-	if (!find_in_table(site, &function))
-		return false;
-	if (matches_table(out, &function, unit))
-		return true;
-	if (!strchr(function.name, '['))
-		return false;
-
-	/* The dictionary comes first, but from Go 1.20 after a method's receiver. */
-	bool follows_receiver =
-		!str_ends(function.name, "]") && module_go_table(site->module)->has_start_lines;
-	*out = assign_all(b, site, wanted, follows_receiver ? 1 : 0);
-	return matches_table(out, &function, unit);
+	*out = assign_all(b, site, wanted, unlisted_dictionary(site, b->arena));
+	return find_in_table(site, &function) &&
+	       matches_table(out, &function, site->scopes.at[0].unit);
 }
 
 bool convention_go_parameter(struct builder *b, const struct site *site,
