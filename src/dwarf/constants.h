@@ -461,6 +461,8 @@ enum dwarf_calling_convention {
 	DW_CC_nocall = 0x03,
 	DW_CC_pass_by_reference = 0x04,
 	DW_CC_pass_by_value = 0x05,
+	DW_CC_LLVM_Win64 = 0xc1,
+	DW_CC_LLVM_X86_64SysV = 0xc2,
 };
 
 enum dwarf_inline {

@@ -775,7 +775,7 @@ static bool resolve_argument(struct resolver *r, const struct expr *expr, struct
 	b->at_entry |= r->current->evaluator.entry == ENTRY_BY_COMPANION;
 	*out = untyped(site_of(r)->is_go
 			       ? convention_go_argument(b, site_of(r), (uint64_t)expr->number)
-			       : convention_argument(b, (uint64_t)expr->number));
+			       : convention_argument(r->current, (uint64_t)expr->number));
 	b->at_entry = was_at_entry;
 	/* Nothing was passed to an inlined copy, and a clone takes what the compiler chose. */
 	if (is_inlined || r->current->evaluator.entry == ENTRY_UNKNOWN ||
@@ -803,10 +803,8 @@ static bool resolve_result(struct resolver *r, struct object *out, struct err *e
 		return err_remedy(e, "probe %s%%return", site->func ? site->func : "FUNCTION");
 	}
 	*out = (struct object){ 0 };
-	if (site->is_go
-		    ? !convention_go_retval(builder_of(r), site, NULL, &out->type, &out->place)
-		    : !convention_result(builder_of(r), site->scopes.n ? &site->scopes.at[0] : NULL,
-					 &out->type, &out->place)) {
+	if (site->is_go ? !convention_go_retval(builder_of(r), site, NULL, &out->type, &out->place)
+			: !convention_result(r->current, &out->type, &out->place)) {
 		err_set(e, ERR_NOT_FOUND, "%s returns nothing, so it has no $retval",
 			place_name(r));
 		return err_remedy(e, "leave $retval out");

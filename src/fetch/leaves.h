@@ -9,10 +9,11 @@ struct leaves {
 	struct leaf {
 		uint64_t offset, size;
 		bool is_float, is_bit_field;
+		bool is_repeat;  /* it lies in an array, past the first element */
+		struct die type; /* without typedefs */
 	} at[MAX_LEAVES];
 	size_t n, n_visits;
-	bool is_unknown, has_long_array;
-	bool is_managed; /* C++ code must copy or destroy it, so it always lives in memory */
+	bool is_unknown, has_long_array, has_union, has_empty_member;
 };
 
 const struct leaves *leaves_of(struct ctype type, struct arena *a);

@@ -7,6 +7,8 @@
 #include "dwarf/types.h"
 #include "fetch/convention.h"
 #include "fetch/dwarf_location.h"
+#include "fetch/leaves.h"
+#include "fetch/signature.h"
 
 /* Where a variable is at one address of a function. */
 
@@ -48,6 +50,13 @@ static const struct location *location_at(const struct locator *l, const struct 
 		    l->vaddr == l->body->entry)
 			return &list->at[i];
 	}
+	/* clang starts its ranges after a landing pad such as endbr64. */
+	const struct body_insn *first =
+		l->vaddr == l->body->entry ? body_insn_at(l->body, l->vaddr) : NULL;
+	for (size_t i = 0; first && first->insn.kind == INSN_NOP && i < list->n; i++)
+		if (list->at[i].range.start == l->vaddr + first->insn.length &&
+		    body_next_in_step(l->body, first))
+			return &list->at[i];
 	return NULL;
 }
 
@@ -258,6 +267,41 @@ void variable_init(struct locator *l, struct builder *b, const struct site *site
 		l->evaluator.entry = ENTRY_BY_COMPANION;
 }
 
+struct locator variable_at_entry(const struct locator *l)
+{
+	struct site *site = arena_copy(builder_of(l)->arena, l->site, sizeof(*site));
+	struct locator at_entry;
+
+	site->vaddr = l->body->entry;
+	site->scopes.n = 1;
+	site->is_entry = true;
+	site->is_inlined = site->has_view = false;
+	variable_init(&at_entry, builder_of(l), site, l->body, site->vaddr);
+	at_entry.signature = l->signature;
+	return at_entry;
+}
+
+const struct origins *variable_origins(struct locator *l)
+{
+	if (!l->origins) {
+		struct origins traced = origins_trace(l->body, builder_of(l)->arena);
+
+		l->origins = arena_copy(builder_of(l)->arena, &traced, sizeof(traced));
+	}
+	return l->origins;
+}
+
+bool variable_cfa_offset(struct locator *l, struct place place, int64_t *offset)
+{
+	int64_t addend;
+	unsigned reg;
+	node address;
+
+	return place.n == 1 && place_address(builder_of(l), place, 0, &address) &&
+	       builder_as_register(builder_of(l), address, &reg, &addend) &&
+	       origins_cfa_offset(variable_origins(l), l->vaddr, reg, addend, offset);
+}
+
 bool variable_is_plain(struct locator *l)
 {
 	struct arena *a = builder_of(l)->arena;
@@ -315,7 +359,8 @@ static bool own_slot_of(struct locator *l, struct bytes expression, struct slot 
 		return false;
 	}
 	if (slot->base == ARCH_NO_REG)
-		return slot->offset < 0;
+		return slot->offset < 0 ||
+		       (slot->offset < PASSING_MS_HOME_BYTES && signature_of(l)->is_ms_abi);
 	return !cfa_rule_at(l, prologue_of(l)->end, &in_body) ||
 	       in_body.kind != FRAME_IN_REGISTER || in_body.reg != slot->base ||
 	       slot->offset < in_body.offset ||
@@ -448,7 +493,7 @@ static bool is_call_out(const struct body *body, const struct insn *insn)
 	       (insn->kind == INSN_CALL && address_is_plt(body->module, insn->target));
 }
 
-static bool has_frame_pointer(struct locator *l)
+bool variable_has_frame_pointer(struct locator *l)
 {
 	struct frame_rule in_body;
 
@@ -456,32 +501,13 @@ static bool has_frame_pointer(struct locator *l)
 	       in_body.reg == l->site->module->elf->arch->fp;
 }
 
-/* Whether every caller passes all arguments by the convention. Optimising, clang passes junk for
- * an unused one, and either compiler may rearrange those of a function that is not exported. */
-static bool keeps_convention(struct locator *l)
-{
-	const struct dwarf_unit *unit = function_of(l)->unit;
-	const struct symbol *symbol = address_symbol(l->site->module, l->body->entry);
-
-	if (!str_starts(unit->producer, "GNU"))
-		return strstr(unit->producer, "clang version") && unit->language != DW_LANG_Rust &&
-		       variable_is_plain(l) && has_frame_pointer(l);
-	return symbol && symbol->vaddr == l->body->entry && !strchr(symbol->name, '.') &&
-	       (symbol->is_global || variable_is_plain(l));
-}
-
 /* The register that the convention passes a one-word parameter in, or ARCH_NO_REG. */
 static unsigned arrival_register(struct locator *l, const struct die *variable)
 {
-	struct builder *b = builder_of(l);
-	struct place passed;
-	int64_t addend;
-	unsigned reg;
+	const struct signature_parameter *p = signature_find(signature_of(l), variable);
 
-	if (!convention_parameter(b, function_of(l), variable, &passed) || passed.n != 1 ||
-	    !builder_as_register(b, passed.at->word, &reg, &addend))
-		return ARCH_NO_REG;
-	return reg;
+	return p && p->passing.n_parts == 1 && !p->passing.is_indirect ? p->passing.parts[0].reg
+								       : ARCH_NO_REG;
 }
 
 /* gcc can give up tracking a function's variables, and then names one register for each one's
@@ -509,7 +535,8 @@ static bool is_untracked(struct locator *l)
 			continue;
 		unsigned arrival = arrival_register(l, &variables.at[i]);
 		has_scratch = true;
-		is_misplaced |= arrival != ARCH_NO_REG && arrival != reg && keeps_convention(l);
+		is_misplaced |= arrival != ARCH_NO_REG && arrival != reg &&
+				signature_of(l)->trust == TRUST_ALL;
 	}
 	l->is_untracked = is_misplaced;
 	for (size_t i = 0; has_scratch && i + 1 < l->body->n; i++)
@@ -517,17 +544,62 @@ static bool is_untracked(struct locator *l)
 	return l->is_untracked;
 }
 
-/* At a call's start, the convention knows a parameter that the debug info does not. */
-static struct place or_as_passed(struct locator *l, const struct die *variable, struct place place)
+/* The general registers in which the expression's pieces lie. */
+static uint64_t piece_registers(const struct location *location)
+{
+	struct cursor code = cursor_at(location->expression, 0);
+	uint64_t regs = 0;
+
+	for (struct expr_op op, last = { 0 }; expr_next(&code, location->unit, &op); last = op)
+		if (op.code == DW_OP_bit_piece && last.code == DW_OP_regx &&
+		    last.reg < ARCH_MAX_REGS)
+			regs |= UINT64_C(1) << last.reg;
+	return regs;
+}
+
+static bool changes_any(const struct locator *l, uint64_t regs)
+{
+	const struct arch *arch = l->site->module->elf->arch;
+
+	for (size_t i = 0; regs && i < l->body->n; i++)
+		if (origins_changed(arch, &l->body->at[i].insn) & regs)
+			return true;
+	return false;
+}
+
+/* gcc does not track some variables that fill several registers, 128-bit integers among them. It
+ * names the registers that they have at some point, as if for their whole life. */
+static bool has_untracked_pieces(struct locator *l, const struct location *location)
+{
+	return str_starts(function_of(l)->unit->producer, "GNU") &&
+	       changes_any(l, piece_registers(location)) && !variable_is_plain(l);
+}
+
+/* A parameter is still where it arrived so long as nothing has written to those registers. */
+static struct place as_it_arrived(struct locator *l, const struct die *variable)
 {
 	struct builder *b = builder_of(l);
-	struct place passed;
+	const struct signature_parameter *p = signature_find(signature_of(l), variable);
+	bool is_kept = p && p->is_confirmed && p->passing.kind == PASSING_REGISTERS &&
+		       signature_of(l)->trust == TRUST_ALL && l->site->scopes.n == 1;
 
-	if (variable->tag != DW_TAG_formal_parameter || l->evaluator.entry != ENTRY_IS_NOW ||
-	    l->site->scopes.n != 1 || !builder_status(b, place_word(b, place, 8)) ||
-	    !keeps_convention(l) || !convention_parameter(b, function_of(l), variable, &passed))
-		return place;
-	return passed;
+	for (size_t i = 0; is_kept && i < p->passing.n_parts; i++)
+		is_kept = p->passing.parts[i].reg < ARCH_MAX_REGS &&
+			  prologue_keeps(l->body, l->vaddr, p->passing.parts[i].reg, b->arena);
+	return is_kept ? signature_place(b, &p->passing) : place_missing(b, VALUE_OPTIMIZED_OUT);
+}
+
+/* Whether the variable lies in a slot of the frame to which no path from the entry has written. */
+static bool is_unwritten(struct locator *l, const struct die *variable, struct place place)
+{
+	struct arena *a = builder_of(l)->arena;
+	int64_t offset;
+	uint64_t size;
+
+	return !l->site->is_go && ctype_size(ctype_of(variable), &size) &&
+	       variable_cfa_offset(l, place, &offset) && offset < 0 &&
+	       !origins_may_store(variable_origins(l), l->vaddr, offset, size, a) &&
+	       leaves_of(ctype_of(variable), a)->n;
 }
 
 static bool is_stack_argument(struct locator *l, struct bytes expression)
@@ -542,7 +614,7 @@ static bool is_stack_argument(struct locator *l, struct bytes expression)
 
 static struct place variable_declared(struct locator *l, const struct die *variable);
 
-static struct place described_place(struct locator *l, const struct die *variable)
+struct place variable_described(struct locator *l, const struct die *variable)
 {
 	struct builder *b = builder_of(l);
 	struct location_list list = { 0 };
@@ -565,6 +637,8 @@ static struct place described_place(struct locator *l, const struct die *variabl
 	    (arrival_register(l, variable) != reg ||
 	     !prologue_keeps(l->body, l->vaddr, reg, b->arena)))
 		return place_missing(b, VALUE_OPTIMIZED_OUT);
+	if (is_single(&list) && l->site->scopes.n && has_untracked_pieces(l, location))
+		return as_it_arrived(l, variable);
 	if (is_single(&list) && l->site->scopes.n &&
 	    is_not_stored(l, variable, location->expression, &instead))
 		return instead;
@@ -573,8 +647,10 @@ static struct place described_place(struct locator *l, const struct die *variabl
 		dwarf_location_place(&l->evaluator, location->expression, location->unit);
 	if (l->site->is_go && place.n > 1)
 		return convention_go_pieces(b, l->body, l->vaddr, variable, place);
+	if (is_single(&list) && l->site->scopes.n && is_unwritten(l, variable, place))
+		return place_missing(b, VALUE_NOT_STORED_YET);
 	return is_stack_argument(l, location->expression)
-		       ? convention_stack_argument(b, variable, place)
+		       ? convention_stack_argument(l, variable, place)
 		       : place;
 }
 
@@ -586,7 +662,11 @@ struct place variable_locate(struct locator *l, const struct die *variable)
 	if (l->site->is_go && l->evaluator.entry == ENTRY_IS_NOW && l->site->scopes.n &&
 	    convention_go_parameter(builder_of(l), l->site, variable, &passed))
 		return passed;
-	return or_as_passed(l, variable, described_place(l, variable));
+
+	struct place described = variable_described(l, variable);
+	bool is_arriving = variable->tag == DW_TAG_formal_parameter && l->site->scopes.n == 1 &&
+			   l->evaluator.entry == ENTRY_IS_NOW && l->vaddr == l->body->entry;
+	return is_arriving ? convention_parameter(l, variable, described) : described;
 }
 
 bool variable_is_clone(const struct locator *l)

@@ -1,6 +1,7 @@
 /* variable.h - where a variable or a USDT marker's argument is. */
 #pragma once
 
+#include "code/origins.h"
 #include "code/prologue.h"
 #include "fetch/ctype.h"
 #include "fetch/dwarf_location.h"
@@ -25,12 +26,25 @@ struct locator {
 		STYLE_PLAIN
 	} style;
 	bool knows_tracking, is_untracked;
+	const struct signature *signature; /* these two are NULL until they are needed */
+	const struct origins *origins;
 };
 
 void variable_init(struct locator *l, struct builder *b, const struct site *site,
 		   const struct body *body, uint64_t vaddr);
 
 struct place variable_locate(struct locator *l, const struct die *variable);
+
+/* By the debug info alone, without the calling convention's help. */
+struct place variable_described(struct locator *l, const struct die *variable);
+
+/* A locator for the first instruction of the out-of-line function around the site. */
+struct locator variable_at_entry(const struct locator *l);
+
+const struct origins *variable_origins(struct locator *l);
+
+/* Where the place starts, counted from the CFA, if it is in the stack. */
+bool variable_cfa_offset(struct locator *l, struct place place, int64_t *offset);
 
 /* A symbol of this file or, with no `symbol`, one that it imports as `name`. */
 node variable_symbol(struct locator *l, const struct symbol *symbol, const char *name);
@@ -43,6 +57,8 @@ node variable_size(struct locator *l, struct ctype type);
 
 /* Whether the function keeps every variable in its frame, as unoptimised code does. */
 bool variable_is_plain(struct locator *l);
+
+bool variable_has_frame_pointer(struct locator *l);
 
 /* Whether it is a copy whose parameters the compiler has changed. */
 bool variable_is_clone(const struct locator *l);
