@@ -1,6 +1,7 @@
 #include "code/origins.h"
 
 #define MAX_INSTRUCTIONS 8000
+#define MAX_INSN_BYTES 15
 #define MAX_STORE_SIZE 512 /* of an instruction whose own is not known */
 
 static const struct origin unknown = { .reg = ARCH_NO_REG };
@@ -137,6 +138,30 @@ bool origins_returns(const struct origins *o, unsigned reg, unsigned entry_reg)
 		returns = true;
 	}
 	return returns;
+}
+
+bool origins_holds(const struct origins *o, uint64_t vaddr, unsigned reg, unsigned entry_reg)
+{
+	const struct body_insn *at = NULL;
+
+	for (uint64_t back = 0; !at && back < MAX_INSN_BYTES; back++)
+		at = body_insn_at(o->body, vaddr - back);
+	return origin_of(o, at, reg).reg == entry_reg;
+}
+
+bool origins_loads(const struct origins *o, unsigned entry_reg, uint64_t offset)
+{
+	for (const struct body_insn *at = o->body->at; at < o->body->at + o->body->n; at++) {
+		const struct insn *insn = &at->insn;
+		struct origin address =
+			plus(origin_of(o, at, insn->address.base), insn->address.offset);
+
+		if (address.reg == entry_reg && (uint64_t)address.addend == offset &&
+		    insn->address.known && insn->kind != INSN_NOP && !insn->writes_memory &&
+		    insn->copy_to == ARCH_NO_REG)
+			return true;
+	}
+	return false;
 }
 
 static bool operand_offset(const struct origins *o, const struct body_insn *at, int64_t *offset)

@@ -27,6 +27,12 @@ bool origins_cfa_offset(const struct origins *o, uint64_t vaddr, unsigned reg, i
 /* Whether every return leaves in `reg` what `entry_reg` held at the entry. */
 bool origins_returns(const struct origins *o, unsigned reg, unsigned entry_reg);
 
+/* Whether `reg` derives from `entry_reg` before the instruction that `vaddr` lies in. */
+bool origins_holds(const struct origins *o, uint64_t vaddr, unsigned reg, unsigned entry_reg);
+
+/* Whether an instruction loads from `offset` past where `entry_reg` pointed at the entry. */
+bool origins_loads(const struct origins *o, unsigned entry_reg, uint64_t offset);
+
 /* These ask about `size` bytes at `offset` from the CFA. */
 
 /* Whether any instruction reads or writes them, or takes their address. */

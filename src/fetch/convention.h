@@ -16,6 +16,11 @@ struct place convention_parameter(struct locator *l, const struct die *parameter
 struct place convention_stack_argument(struct locator *l, const struct die *variable,
 				       struct place slot);
 
+/* What can be trusted of a C++ object that is passed by its address. Where gcc compiles a caller
+ * with the function's code in view, the caller does not store the members that it never reads. */
+struct place convention_filled_members(struct locator *l, const struct die *parameter,
+				       struct place object);
+
 /* The result as the function returns. With no debug info, it is the result register's word.
  * False if it returns nothing. */
 bool convention_result(struct locator *l, struct ctype *type, struct place *place);

@@ -367,7 +367,7 @@ static struct passing ms_result(struct passer *p, struct ctype type, uint64_t si
 
 static struct passing ms_argument(struct passer *p, struct ctype type, uint64_t size)
 {
-	if (!leaves_of(type, p->arena)->n || (p->is_llvm && size == 16 && is_plain_float(p, type)))
+	if (!leaves_of(type, p->arena)->n)
 		return lost(p);
 	return fits_ms_word(size) ? ms_word(p, is_plain_float(p, type))
 				  : indirect(ms_word(p, false));

@@ -2,15 +2,15 @@
  *
  * Debug info does not say that gcc gave a function the ms_abi attribute, that a struct is packed,
  * or that a constructor's extra parameters have defaults. Each changes where values go. So every
- * reading of the types is tried, and held against two witnesses: the locations that the debug info
- * gives at the entry, and the registers that the code uses. Take
+ * interpretation of the types is tried, and held against two witnesses: the locations that the
+ * debug info gives at the entry, and the registers that the code uses. Take
  *
- *     struct span { span(const span &, long skip); long *at, n; };
+ *     span::span(const span &, long skip);
  *     span rest(long k);
  *
  * If that is a copy constructor, the result's address comes in rdi and `k` in rsi. If not, `k`
- * comes in rdi. The readings with the fewest objections stay, and a place is known if they agree on
- * it. */
+ * comes in rdi. The interpretations with the fewest objections stay, and a place is known if they
+ * agree on it. */
 #include "fetch/signature.h"
 
 #include "arch/x86_64.h"
@@ -34,7 +34,7 @@ struct witnesses {
 	bool saves_rdi, spoils_rdi;
 };
 
-struct reading {
+struct interpretation {
 	struct signature signature;
 	unsigned objections;
 };
@@ -173,10 +173,10 @@ static bool is_promoted(const struct witnesses *w, struct ctype type)
 	return !w->is_prototyped && scalar && scalar->kind == VT_FLOAT && scalar->size < 8;
 }
 
-static struct reading read_as(const struct witnesses *w, struct passer *p)
+static struct interpretation read_as(const struct witnesses *w, struct passer *p)
 {
-	struct reading r = { .signature = { .is_ms_abi = p->is_ms_abi,
-					    .result = passing_result(p, w->result) } };
+	struct interpretation r = { .signature = { .is_ms_abi = p->is_ms_abi,
+						   .result = passing_result(p, w->result) } };
 	struct signature *s = &r.signature;
 
 	for (size_t i = 0; i < w->parameters.n; i++) {
@@ -210,10 +210,11 @@ static void keep_common_parameters(struct signature *kept, const struct signatur
 	}
 }
 
-/* What the best readings under one convention have in common. */
-static struct reading best_reading(const struct witnesses *w, bool is_ms_abi, bool is_llvm)
+/* What the best interpretations under one convention have in common. */
+static struct interpretation best_interpretation(const struct witnesses *w, bool is_ms_abi,
+						 bool is_llvm)
 {
-	struct reading best = { .objections = UINT32_MAX };
+	struct interpretation best = { .objections = UINT32_MAX };
 
 	for (unsigned guesses = 0, n_doubts = 0; guesses < 1u << n_doubts; guesses++) {
 		struct passer p = { .arch = w->builder->elf->arch,
@@ -221,7 +222,7 @@ static struct reading best_reading(const struct witnesses *w, bool is_ms_abi, bo
 				    .is_ms_abi = is_ms_abi,
 				    .is_llvm = is_llvm,
 				    .guesses = guesses };
-		struct reading r = read_as(w, &p);
+		struct interpretation r = read_as(w, &p);
 
 		n_doubts = MAX(n_doubts, p.n_doubts);
 		if (r.objections < best.objections) {
@@ -245,14 +246,14 @@ static size_t count_verdicts(const struct signature *s, enum signature_verdict v
 
 /* gcc does not record the ms_abi attribute. It is rare, so a result is read by it only on
  * evidence, but no parameter is read against it without. */
-static struct reading either_convention(const struct witnesses *w)
+static struct interpretation either_convention(const struct witnesses *w)
 {
-	struct reading usual = best_reading(w, false, false);
+	struct interpretation usual = best_interpretation(w, false, false);
 
 	if (w->spoils_rdi)
 		return usual;
 
-	struct reading ms = best_reading(w, true, false);
+	struct interpretation ms = best_interpretation(w, true, false);
 	size_t for_usual = count_verdicts(&usual.signature, VERDICT_AGREES);
 	size_t for_ms = count_verdicts(&ms.signature, VERDICT_AGREES);
 	bool uses_sysv_only = w->regs_used & (1 << RDI | 1 << RSI);
@@ -357,9 +358,10 @@ static bool is_simple(struct ctype type)
 
 /* The rules are beyond doubt for scalars. After a struct, it takes the agreement of all the rest.
  */
-static void confirm(struct reading *r, struct ctype result)
+static void confirm(struct interpretation *r, struct ctype result, bool is_llvm)
 {
-	bool all_simple = is_simple(result);
+	/* clang leaves some unused parameters out of the list. */
+	bool all_simple = is_simple(result) && !is_llvm;
 
 	for (struct signature_parameter *p = r->signature.at; p < r->signature.at + r->signature.n;
 	     p++) {
@@ -402,10 +404,11 @@ static struct signature settle(struct locator *l)
 		hear_code(&w);
 	}
 
-	struct reading r = is_c && !is_llvm && b->elf->arch == &arch_x86_64
-				   ? either_convention(&w)
-				   : best_reading(&w, convention == DW_CC_LLVM_Win64, is_llvm);
-	confirm(&r, w.result);
+	struct interpretation r =
+		is_c && !is_llvm && b->elf->arch == &arch_x86_64
+			? either_convention(&w)
+			: best_interpretation(&w, convention == DW_CC_LLVM_Win64, is_llvm);
+	confirm(&r, w.result, is_llvm);
 	r.signature.trust = trust;
 	r.signature.is_llvm = is_llvm;
 	return r.signature;

@@ -666,7 +666,10 @@ struct place variable_locate(struct locator *l, const struct die *variable)
 	struct place described = variable_described(l, variable);
 	bool is_arriving = variable->tag == DW_TAG_formal_parameter && l->site->scopes.n == 1 &&
 			   l->evaluator.entry == ENTRY_IS_NOW && l->vaddr == l->body->entry;
-	return is_arriving ? convention_parameter(l, variable, described) : described;
+	struct place place = is_arriving ? convention_parameter(l, variable, described) : described;
+	return variable->tag == DW_TAG_formal_parameter
+		       ? convention_filled_members(l, variable, place)
+		       : place;
 }
 
 bool variable_is_clone(const struct locator *l)
