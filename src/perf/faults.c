@@ -15,6 +15,7 @@
 
 #include "arch/arch.h"
 #include "base/notice.h"
+#include "host/features.h"
 #include "perf/private.h"
 
 /* No hit makes more. Older ones are left from hits that the kernel filtered out. */
@@ -42,7 +43,8 @@ void faults_add_channels(struct tap *t)
 	struct perf_event_attr trial = perf_dummy_attr();
 
 	trial.flags &= ~(uint64_t)PERF_ATTR_EXCLUDE_KERNEL;
-	t->options.observes_faults = t->options.observes_faults && perf_can_open(&trial);
+	t->options.observes_faults = t->options.observes_faults &&
+				     !features_is_disabled("page-faults") && perf_can_open(&trial);
 	for (size_t i = 0; t->options.observes_faults && i < COUNT(configs); i++)
 		channel_add(t, CHANNEL_FAULTS,
 			    &(struct tap_event){ .name = "page faults",
