@@ -4,7 +4,7 @@
  * every uprobe on that CPU needs. If the handler is the thread that hit, or hits a probe itself, it
  * waits for ever, and nothing can remove the probe any more. A program can set one up and use it
  * within microseconds, sooner than any report could reach us. So the main evidence is its code: to
- * register memory it must name two ioctls, whose numbers are found in no other program. Its open
+ * register memory it must name ioctls whose numbers no other program has a use for. Its open
  * descriptors are the second line, for code that is made at run time.
  *
  * A read from a device's registers can acknowledge an interrupt or drain a queue. */
@@ -23,15 +23,15 @@
 #include "base/clock.h"
 #include "base/hash.h"
 
-#define UFFDIO_API UINT32_C(0xc018aa3f)
-#define UFFDIO_REGISTER UINT32_C(0xc020aa00)
-#define UFFDIO_TYPE 0xaa /* the second byte of both */
 #define USERFAULTFD_LINK "anon_inode:[userfaultfd]"
+#define UFFDIO_TYPE 0xaa /* the second byte of each ioctl's number */
 
 /* With any register, of either width. */
 #define ARM64_MOVE_MASK UINT32_C(0x7fffffe0)
-#define ARM64_MOVZ(low) (UINT32_C(0x52800000) | (0xffff & (low)) << 5)
-#define ARM64_MOVK_16(high) (UINT32_C(0x72a00000) | (high) >> 16 << 5)
+#define ARM64_MOVZ UINT32_C(0x52800000)
+#define ARM64_MOVK_16 UINT32_C(0x72a00000)
+#define ARM64_REGISTER_MASK 31
+#define MOVK_REACH 64 /* in bytes after the movz */
 
 #define CHUNK_BYTES (256 << 10)
 #define MOST_REMEMBERED_FILES 4096
@@ -47,62 +47,76 @@ struct hazards {
 	struct hazard found;
 };
 
-/* The two halves of each ioctl's number. */
-enum {
-	SEEN_API = 1 | 2,
-	SEEN_REGISTER = 4 | 8,
-	SEEN_ALL = SEEN_API | SEEN_REGISTER,
-};
+/* API, REGISTER, COPY, ZEROPAGE, WRITEPROTECT and CONTINUE. One is enough, since clang works out
+ * the others of a function by adding to it. */
+static const uint32_t ioctls[] = { 0xc018aa3f, 0xc020aa00, 0xc028aa03,
+				   0xc020aa04, 0xc018aa06, 0xc020aa07 };
 
-static unsigned find_whole_numbers(struct bytes code)
+static bool is_ioctl(uint64_t number)
 {
-	const uint8_t *end = code.at + code.n;
-	unsigned seen = 0;
+	for (size_t i = 0; i < COUNT(ioctls); i++)
+		if (number == ioctls[i])
+			return true;
+	return false;
+}
 
-	for (const uint8_t *at = code.at + 1;
-	     at < end - 2 && (at = memchr(at, UFFDIO_TYPE, (size_t)(end - 2 - at))); at++) {
-		uint64_t number = load_le(at - 1, 4);
+/* Whether a `mov $imm32` ends its opcode just before `immediate`: to a register, or to a slot of
+ * the frame. Four bytes alone could turn up by chance in a big program. */
+static bool follows_x86_64_move(const uint8_t *immediate)
+{
+	return (immediate[-1] & 0xf8) == 0xb8 || immediate[-2] == 0xc7 || immediate[-3] == 0xc7 ||
+	       immediate[-4] == 0xc7;
+}
 
-		seen |= number == UFFDIO_API        ? SEEN_API
-			: number == UFFDIO_REGISTER ? SEEN_REGISTER
-						    : 0;
+static bool x86_64_names_ioctl(struct bytes code)
+{
+	const uint8_t *end = code.at + code.n - 2;
+
+	for (const uint8_t *at = code.at + 5;
+	     at < end && (at = memchr(at, UFFDIO_TYPE, (size_t)(end - at))); at++)
+		if (is_ioctl(load_le(at - 1, 4)) && follows_x86_64_move(at - 1))
+			return true;
+	return false;
+}
+
+/* A movz gives the lower half of the number, and a movk to the same register the upper. */
+static bool arm64_names_ioctl(struct bytes code)
+{
+	for (size_t at = 0; at + 4 <= code.n; at += 4) {
+		uint32_t movz = (uint32_t)load_le(code.at + at, 4), low = movz >> 5 & 0xffff;
+
+		if (low >> 8 != UFFDIO_TYPE || (movz & ARM64_MOVE_MASK) != (ARM64_MOVZ | low << 5))
+			continue;
+		for (size_t next = at + 4; next + 4 <= MIN(code.n, at + MOVK_REACH); next += 4) {
+			uint32_t movk = (uint32_t)load_le(code.at + next, 4),
+				 high = movk >> 5 & 0xffff;
+
+			if ((movk & ARM64_MOVE_MASK) == (ARM64_MOVK_16 | high << 5) &&
+			    !((movk ^ movz) & ARM64_REGISTER_MASK) && is_ioctl(high << 16 | low))
+				return true;
+		}
 	}
-	return seen;
+	return false;
 }
 
-/* An arm64 instruction holds half of a number. */
-static unsigned find_halves(struct bytes code)
+static bool names_userfaultfd_ioctl(int fd, uint64_t offset, uint64_t size)
 {
-	static const uint32_t moves[] = { ARM64_MOVZ(UFFDIO_API), ARM64_MOVK_16(UFFDIO_API),
-					  ARM64_MOVZ(UFFDIO_REGISTER),
-					  ARM64_MOVK_16(UFFDIO_REGISTER) };
-	unsigned seen = 0;
-
-	for (size_t at = 0; at + 4 <= code.n; at += 4)
-		for (unsigned i = 0; i < COUNT(moves); i++)
-			seen |= (unsigned)((load_le(code.at + at, 4) & ARM64_MOVE_MASK) == moves[i])
-				<< i;
-	return seen;
-}
-
-static bool names_userfaultfd_ioctls(int fd, uint64_t offset, uint64_t size)
-{
-	uint8_t *chunk = heap_alloc(CHUNK_BYTES + 4);
-	unsigned seen = 0;
+	uint8_t *chunk = heap_alloc(CHUNK_BYTES + MOVK_REACH);
+	bool is_found = false;
 
 	/* Chunks overlap, for a number that lies across two. */
-	for (uint64_t done = 0; done < size; done += CHUNK_BYTES) {
-		ssize_t n =
-			pread(fd, chunk, MIN(size - done, CHUNK_BYTES + 4), (off_t)(offset + done));
+	for (uint64_t done = 0; !is_found && done < size; done += CHUNK_BYTES) {
+		ssize_t n = pread(fd, chunk, MIN(size - done, CHUNK_BYTES + MOVK_REACH),
+				  (off_t)(offset + done));
+		struct bytes code = { .at = chunk, .n = (size_t)n };
 
-		if (n < 4)
+		if (n < 8)
 			break;
-		seen |= find_whole_numbers((struct bytes){ chunk, (size_t)n });
-		if (arch_host() == &arch_arm64)
-			seen |= find_halves((struct bytes){ chunk, (size_t)n });
+		is_found = arch_host() == &arch_arm64 ? arm64_names_ioctl(code)
+						      : x86_64_names_ioctl(code);
 	}
 	free(chunk);
-	return seen == SEEN_ALL;
+	return is_found;
 }
 
 static void note(struct hazards *h, enum value_status reason, const char *evidence)
@@ -128,7 +142,7 @@ static bool was_scanned(struct hazards *h, uint64_t device, uint64_t inode, uint
 
 static void scan(struct hazards *h, const char *path, int fd, uint64_t offset, uint64_t size)
 {
-	if (!h->found.reason && names_userfaultfd_ioctls(fd, offset, size))
+	if (!h->found.reason && names_userfaultfd_ioctl(fd, offset, size))
 		note(h, VALUE_SPARED_USERFAULTFD,
 		     arena_printf(&h->arena, "%s has code that sets up a userfaultfd", path));
 }

@@ -112,6 +112,11 @@ unobserved_zeros_are_marked() {
 		'? ? 3 ? ? ? ? <unreadable> <unreadable> {a=1, b=0, c=?, d=?} '
 }
 
+launch() {
+	spawn "$VARTAP" trace "$@" >out 2>err
+	tracer=$spawned
+}
+
 # until_seen FILE TEXT: lets the program of the current trace run that long.
 until_seen() {
 	wait_until grep -qF "$2" "$1"
@@ -121,17 +126,18 @@ until_seen() {
 
 untouched_pages_are_left_alone() {
 	build
-	start_trace 'text s' -- ./reads untouched
-	wait_until has_lines 3000 out
+	launch 'text s' -- ./reads untouched
+	wait_until sh -c '[ "$(grep -c untouched out)" -ge 1000 ]'
 	until_seen out '<not read: untouched pages>'
 	has err --follow-pointers
 	lacks err 'followed again'
-	[ "$(sed -n 's/ pages$//p' err)" -le "$(($(wc -l <out) - $(grep -c untouched out) / 2))" ]
+	# The old probe may still read while the new one is set up, which marks those hits too.
+	[ "$(sed -n 's/ pages$//p' err)" -lt "$(wc -l <out)" ]
 }
 
 touched_pages_are_read_again() {
 	build
-	start_trace 'text s' -- ./reads touched
+	launch 'text s' -- ./reads touched
 	wait_until grep -q 'followed again' err
 	wait_until sh -c 'tail -n 1 out | grep -q "s=\"\""'
 	until_seen out 's=""'
@@ -158,7 +164,7 @@ a_pager_is_not_read() {
 a_later_userfaultfd_is_noticed() {
 	fixture pager values/pager.c gcc -g -O2 -DBARE
 	need_root
-	start_trace 'greet text' -- ./pager
+	launch 'greet text' -- ./pager
 	wait_until grep -q '"hello"' out
 	touch open
 	until_seen out '<not read: userfaultfd>'
