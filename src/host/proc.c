@@ -17,6 +17,7 @@
 #include "elf/open_in_root.h"
 
 #define MAX_STATUS_BYTES (1 << 20)
+#define MAX_CPUS 8192
 #define MAX_MAPS_BYTES (1 << 28)
 #define KERNEL_THREAD_FLAG 0x00200000
 #define INITIAL_PID_NAMESPACE 0xeffffffcu
@@ -495,4 +496,22 @@ bool proc_is_dead(const struct process_identity *who)
 void proc_own_descriptors(struct arena *a, struct id_list *fds)
 {
 	list_numbers("/proc/self/fd", a, fds);
+}
+
+struct id_list proc_cpus(const char *state, struct arena *a)
+{
+	char *at = file_read(a, arena_printf(a, "/sys/devices/system/cpu/%s", state),
+			     MAX_STATUS_BYTES, NULL);
+	struct id_list cpus = { 0 };
+
+	if (!at || !*at)
+		at = arena_printf(a, "0-%ld", sysconf(_SC_NPROCESSORS_CONF) - 1);
+	for (; *at >= '0' && *at <= '9'; at += *at == ',') {
+		unsigned long cpu = strtoul(at, &at, 10),
+			      last = *at == '-' ? strtoul(at + 1, &at, 10) : cpu;
+
+		for (; cpu <= last && cpu < MAX_CPUS; cpu++)
+			*ARENA_PUSH(a, &cpus) = (uint32_t)cpu;
+	}
+	return cpus;
 }

@@ -93,5 +93,8 @@ bool proc_is_dead(const struct process_identity *who);
 /* Appends the caller's open descriptors. */
 void proc_own_descriptors(struct arena *a, struct id_list *fds);
 
+/* The CPUs that sysfs lists as "online" or as "present". */
+struct id_list proc_cpus(const char *state, struct arena *a);
+
 /* How far our time namespace sets "monotonic" or "boottime" ahead of the kernel's own. */
 int64_t proc_clock_shift_ns(const char *clock);

@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/notice.h"
+#include "host/features.h"
 #include "host/permission.h"
 #include "perf/private.h"
 
@@ -35,6 +36,10 @@ static void include_kernel(const struct tap_event *event, struct perf_event_attr
 	if (!event->is_uprobe && !event->user_only &&
 	    (event->type == PERF_TYPE_TRACEPOINT || event->kernel_only || perf_can_open(&trial)))
 		attr->flags &= ~(uint64_t)(PERF_ATTR_EXCLUDE_KERNEL | PERF_ATTR_EXCLUDE_HV);
+	/* These kernels take a uprobe's hits for their own, and would drop them all. */
+	if (event->is_uprobe &&
+	    (features_linux_is_before(5, 3) || features_is_disabled("user-hits")))
+		attr->flags &= ~(uint64_t)PERF_ATTR_EXCLUDE_KERNEL;
 }
 
 /* Clocks and hardware have no hits, and are sampled only at a rate. */
@@ -248,7 +253,10 @@ static bool connect_handle(struct tap *t, struct tap_handle *h, struct err *e)
 /* With -u, a process that the caller may not watch does not stop the others. */
 static bool can_skip(const struct tap *t, const struct channel *c, int code)
 {
-	return code == ESRCH || (code == EACCES && t->target.user && perf_can_open(&c->attr));
+	bool is_offline = code == ENODEV && c->machine_wide && c->attr.type != PERF_TYPE_HARDWARE;
+
+	return code == ESRCH || is_offline ||
+	       (code == EACCES && t->target.user && perf_can_open(&c->attr));
 }
 
 bool channel_open(struct tap *t, struct channel *c, const struct tap_task *task, size_t cpu_index,

@@ -83,9 +83,6 @@ void census_free(struct census *c)
 
 /* Whom a tap watches. */
 
-#define MAX_CPUS 8192
-#define CPU_LIST_BYTES 65536
-
 static bool names_tasks(const struct target *target)
 {
 	return target->pids.n || target->tids.n || target->user;
@@ -109,26 +106,16 @@ static bool list_has(const struct id_list *list, uint32_t id)
 	return false;
 }
 
-static void add_cpus(struct tap *t, unsigned long first, unsigned long last)
-{
-	for (unsigned long cpu = first; cpu <= last && cpu < MAX_CPUS; cpu++)
-		*ARENA_PUSH(&t->arena, &t->cpus) = (struct tap_cpu){
-			.number = (int)cpu,
-			.watched = !t->target.cpus.n || list_has(&t->target.cpus, (uint32_t)cpu),
-		};
-}
-
+/* An event on a task can be opened for a CPU that is offline, and works once that comes online. */
 static bool find_cpus(struct tap *t, struct err *e)
 {
-	char *online = file_read(&t->arena, "/sys/devices/system/cpu/online", CPU_LIST_BYTES, NULL);
+	struct id_list cpus = proc_cpus(t->watches_all ? "online" : "present", &t->arena);
 
-	for (char *at = online; at && *at >= '0' && *at <= '9'; at += *at == ',') {
-		unsigned long first = strtoul(at, &at, 10);
-
-		add_cpus(t, first, *at == '-' ? strtoul(at + 1, &at, 10) : first);
-	}
-	if (!t->cpus.n)
-		add_cpus(t, 0, (unsigned long)sysconf(_SC_NPROCESSORS_CONF) - 1);
+	for (size_t i = 0; i < cpus.n; i++)
+		*ARENA_PUSH(&t->arena, &t->cpus) = (struct tap_cpu){
+			.number = (int)cpus.at[i],
+			.watched = !t->target.cpus.n || list_has(&t->target.cpus, cpus.at[i]),
+		};
 	for (size_t i = 0; i < t->target.cpus.n; i++) {
 		bool found = false;
 

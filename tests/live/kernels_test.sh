@@ -100,6 +100,15 @@ records_stay_small_where_they_must() {
 	has out ':x8[64]'
 }
 
+old_kernels_do_not_exclude_the_kernel() {
+	build gcc -O2
+	need strace
+	VARTAP_DISABLE=user-hits run 0 strace -f -v -e trace=perf_event_open -o calls "$VARTAP" trace padded -- ./awkward
+	grep PERF_TYPE_TRACEPOINT calls >uprobes
+	lacks uprobes exclude_kernel=1
+	same "$(hits out | wc -l)" 3
+}
+
 for compiler in 'gcc -O0' 'gcc -O2' 'clang -O2'; do
 	# shellcheck disable=SC2086 # a compiler and its flag
 	check a_five_byte_nop_is_never_probed $compiler
@@ -108,4 +117,5 @@ for compiler in 'gcc -O0' 'gcc -O2' 'clang -O2'; do
 done
 check a_host_with_shadow_stacks_refuses_calls
 check a_plans_probe_steps_off_a_call
+check old_kernels_do_not_exclude_the_kernel
 check records_stay_small_where_they_must
