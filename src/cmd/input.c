@@ -1,6 +1,7 @@
 #include "cmd/input.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -314,10 +315,16 @@ bool input_start(struct input *in, struct err *e)
 
 static void tell_totals(const struct source_info *info, bool was_counting)
 {
+	char dropped[96] = "";
+
+	if (info->undecided)
+		snprintf(dropped, sizeof(dropped),
+			 ", %" PRIu64 " dropped by a condition whose value was missing",
+			 info->undecided);
 	if (!was_counting)
-		notice("%s%" PRIu64 " %s, %" PRIu64 " lost",
+		notice("%s%" PRIu64 " %s, %" PRIu64 " lost%s",
 		       info->has_unread_hits ? "more than " : "", info->hits,
-		       info->hits == 1 ? "hit" : "hits", info->lost);
+		       info->hits == 1 ? "hit" : "hits", info->lost, dropped);
 	if (info->lost)
 		notice_warning("%" PRIu64 " events were lost, as they came faster than they were "
 			       "read; a larger -m or a narrower condition helps",

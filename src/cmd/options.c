@@ -246,17 +246,10 @@ static bool set_max_rate(void *field, const char *rate, struct arena *a, struct 
 
 static bool set_return_mode(void *field, const char *mode, struct arena *a, struct err *e)
 {
-	static const char *const names[] = { [PLAN_RETURNS_AUTO] = "auto",
-					     [PLAN_RETURNS_KERNEL] = "kernel",
-					     [PLAN_RETURNS_EXITS] = "exits" };
-
 	(void)a;
-	for (size_t i = 0; i < COUNT(names); i++) {
-		if (str_equal(mode, names[i])) {
-			*(enum plan_returns *)field = (enum plan_returns)i;
-			return true;
-		}
-	}
+	*(bool *)field = str_equal(mode, "kernel");
+	if (str_equal(mode, "kernel") || str_equal(mode, "exits") || str_equal(mode, "auto"))
+		return true;
 	return err_set(e, ERR_USAGE, "--return-mode takes auto, kernel or exits, not '%s'", mode);
 }
 
@@ -489,9 +482,8 @@ static const struct opt compile_opts[] = {
 	{ 0, "max-probes", "N", OPT_NUMBER, RUN(plan.max_sites),
 	  "the most sites that one spec may have (20000)" },
 	{ 0, "no-inlines", NULL, OPT_FLAG, RUN(plan.sites.no_inlines), "leave inlined copies out" },
-	{ 0, "return-mode", "MODE", OPT_CALL, RUN(plan.returns),
-	  "see returns by the kernel's return probe or at the function's exits: auto, kernel, "
-	  "exits",
+	{ 0, "return-mode", "MODE", OPT_CALL, RUN(plan.wants_uretprobes),
+	  "exits (also called auto), or kernel for a uretprobe, which can crash the program",
 	  set_return_mode },
 	{ 0 },
 };

@@ -131,11 +131,15 @@ static void tell_what_perf_misses(struct probe_batch *b, const struct named_even
 		       "vartap "
 		       "will apply it",
 		       name);
+	if (event->stands_at_entry)
+		notice("%s has no return instruction of its own, so perf and ftrace will get its "
+		       "hits as each call starts; vartap will see the returns",
+		       name);
 	if (event->counts_loops)
 		notice("in %s, perf and ftrace will get a hit for each turn of a loop that starts "
 		       "at the entry; vartap will get one for each call",
 		       name);
-	if (event->misses_tail_calls)
+	if (event->misses_tail_calls && !event->stands_at_entry)
 		notice("in %s, perf and ftrace will not see calls that end in a jump to another "
 		       "function; vartap will",
 		       name);

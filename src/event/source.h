@@ -23,6 +23,7 @@ struct source_info {
 	uint32_t stack_bytes;
 
 	uint64_t hits, lost;  /* so far; final after EVENT_END */
+	uint64_t undecided;   /* hits that a condition dropped because a value was missing */
 	bool has_unread_hits; /* the kernel overwrote some, which are in neither count */
 	int exit_status;      /* a launched command's, after EVENT_END */
 };

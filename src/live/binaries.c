@@ -7,12 +7,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "base/hash.h"
 #include "base/notice.h"
-#include "code/exits.h"
 #include "elf/loader.h"
 #include "elf/open_in_root.h"
 #include "host/features.h"
@@ -573,59 +571,6 @@ static bool binaries_check_debug_file_used(struct binaries *f, struct err *e)
 
 /* Picks the files that a spec means, and plans it in each. */
 
-static bool is_c_runtime(const struct module *m)
-{
-	const char *name = m->elf->soname ? m->elf->soname : path_base(m->path);
-
-	return str_starts(name, "libc.so") || str_starts(name, "ld-") ||
-	       str_starts(name, "libpthread.so") || str_starts(name, "libdl.so");
-}
-
-/* These kernels return from a probed function through a system call, which a seccomp filter may
- * answer by killing. A program can install one at any time, so looking for one is not enough. */
-static bool return_can_trip_seccomp(void)
-{
-	struct utsname host;
-	char *next;
-
-	if (uname(&host) != 0 || arch_host() != &arch_x86_64 ||
-	    strtoul(host.release, &next, 10) != 6 || *next != '.')
-		return false;
-
-	unsigned long minor = strtoul(next + 1, &next, 10),
-		      patch = *next == '.' ? strtoul(next + 1, NULL, 10) : 0;
-	return minor == 11 || (minor == 12 && patch < 14) || (minor == 13 && patch < 3);
-}
-
-const char *binaries_return_hazard(struct binaries *f, const struct module *m, struct arena *a)
-{
-	struct module_list libraries = { 0 };
-	bool has_target = binaries_has_running_target(f) || f->target->command;
-
-	if (m->elf->is_library)
-		return NULL;
-	if (return_can_trip_seccomp())
-		return "this kernel's return probe can trip a seccomp filter";
-	if (has_target && tap_needs_machine_wide(f->target))
-		return "other processes will trap on the probe too";
-	if (binaries_has_running_target(f)) {
-		binaries_list_target(f, false);
-		libraries = f->libraries;
-	} else {
-		binaries_list_needed(f, m, &libraries);
-	}
-	for (size_t i = 0; i < libraries.n; i++) {
-		const char *hazard = is_c_runtime(libraries.at[i])
-					     ? NULL
-					     : exits_file_hazard(libraries.at[i], true, a);
-
-		if (hazard)
-			return arena_printf(a, "the program loads %s, and %s",
-					    path_base(libraries.at[i]->path), hazard);
-	}
-	return NULL;
-}
-
 struct file_search {
 	struct binaries *files;
 	const struct spec *spec;
@@ -639,13 +584,9 @@ struct file_search {
 
 static bool plan_in(struct file_search *s, struct module *m)
 {
-	struct plan_options options = *s->options;
 	struct err e;
 
-	if (s->spec->place == SPEC_RETURN && options.returns != PLAN_RETURNS_EXITS &&
-	    !options.process_hazard)
-		options.process_hazard = binaries_return_hazard(s->files, m, s->arena);
-	if (plan_make(m, s->spec, &options, s->arena, s->out, &e)) {
+	if (plan_make(m, s->spec, s->options, s->arena, s->out, &e)) {
 		s->n_planned++;
 		return true;
 	}

@@ -31,9 +31,6 @@ bool binaries_is_running(const struct module *m);
 struct module *binaries_of_build(void *files, const char *path, const char *build_id,
 				 struct err *e);
 
-/* What makes the kernel's return probe unsafe in the program `m`, apart from its own code. */
-const char *binaries_return_hazard(struct binaries *f, const struct module *m, struct arena *a);
-
 /* Plans for `spec` in the file `name`, or with NULL in whichever of the target's files have it. */
 bool binaries_plan(struct binaries *f, const char *name, const struct spec *spec,
 		   const struct plan_options *options, struct arena *a, struct plan_list *out,

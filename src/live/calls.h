@@ -1,8 +1,7 @@
-/* calls.h - the calls that have been entered and not yet left, in bounded memory.
+/* calls.h - pairs the traps of one call, in bounded memory. Never touches the kernel.
  *
  * A call is known by its frame, not by its thread or by counting. So recursion, fibers that change
- * thread and goroutines that move stack pair rightly, and a call that an exception or longjmp
- * abandoned is found out when its frame is used again. */
+ * thread and goroutines that move stack pair rightly. */
 #pragma once
 
 #include "base/hash.h"
@@ -13,18 +12,32 @@ struct call_key {
 	uint32_t pid, probe;
 };
 
+/* What tells apart two calls that have one frame, as coroutines do that share a stack by copying
+ * it. It is taken at the entry, and again at the exit. */
+struct witness {
+	uint64_t regs[PLAN_WITNESS_REGS];   /* which the call must preserve; the unused are 0 */
+	uint64_t words[PLAN_WITNESS_WORDS]; /* of its caller's stack, which it seldom changes */
+};
+
+enum call_state {
+	CALL_OWN,
+	CALL_JUMPING,
+	CALL_HANDED_OVER,
+};
+
 struct call {
 	struct call_key key;
 	struct call *older, *newer;
+	struct call *rival; /* the one before it that had this frame, and did not return */
 	const struct live_trap *entry;
 	uint64_t time, counters[8];
+	uint64_t returned_at; /* when a call in this frame last returned, if it had rivals */
 	uint32_t tid, cpu;
-	enum {
-		CALL_OWN,
-		CALL_JUMPING,
-		CALL_HANDED_OVER
-	} state;
-	bool has_marks;
+	enum call_state state;
+	bool has_marks, has_witness;
+	bool is_displaced; /* its frame has been used since */
+	bool is_given_up;  /* it was reported as abandoned, and stays only as a rival */
+	struct witness witness;
 	uint8_t raw[]; /* the entry's record, and then its marks */
 };
 
@@ -34,27 +47,30 @@ struct calls {
 	void *context;
 	struct hash open, spare;
 	struct hash turning; /* the keys of frames that are on their way back to their entry */
+	struct hash shared;  /* the keys of frames in which a displaced call went on */
 	struct call *oldest, *newest;
 	size_t bytes;
 };
 
-struct call *calls_find(const struct calls *c, struct call_key key);
+/* One pass of a trap. */
+struct passage {
+	struct call_key key;
+	const struct live_trap *trap;
+	const struct record *record;
+	const uint8_t *marks;          /* from reads_check(), or NULL */
+	const struct witness *witness; /* or NULL */
+};
 
-/* Abandons the call that had this frame before, and the oldest if memory is short. */
-struct call *calls_enter(struct calls *c, struct call_key key, const struct live_trap *entry,
-			 const struct record *record);
+/* Plays the trap's roles. True if that makes a hit. *call is then its call, or NULL if that is not
+ * known, and holds until the next passage. */
+bool calls_follow(struct calls *c, const struct passage *passage, struct call **call);
 
-/* Keeps what reads_check() said of the entry's record. */
-void calls_keep_marks(struct call *call, const uint8_t *marks);
-struct fetched calls_fetched(const struct call *call); /* `call` may be NULL */
+/* What the entry's trap fetched; nothing for NULL. */
+struct fetched calls_fetched(const struct call *call);
 
-/* The call's memory holds until the next calls_enter(). */
-void calls_leave(struct calls *c, struct call *call);
-void calls_abandon(struct calls *c, struct call *call);
-
-/* How many of the thread's open calls wait for the kernel's return probe, up to and with `call`.
- * It looks at recent calls only, and so may say too few. */
-size_t calls_kernel_depth(const struct call *call);
+/* How many of the thread's open calls wait for a uretprobe, up to and with `call`. It looks at
+ * recent calls only, and so may say too few. */
+size_t calls_uretprobe_depth(const struct call *call);
 
 size_t calls_size(const struct call *call);
 

@@ -1,18 +1,60 @@
+/* hits.c - turn the kernel's records into events.
+ *
+ * Take `charge%return units $retval if units > 1`. Its plan has a trap at the function's entry,
+ * which fetches `units`, and one at its return instruction, which fetches the result. Each also
+ * fetches the stack pointer. One call makes two records:
+ *
+ *     s=0  w0=2     w1=0x7ffc1000         s=1  w0=3900  w1=0x7ffc1000
+ *
+ *   1. hits_trap() finds the trap by the constant `s`. The trap knows where each fetch lies.
+ *   2. reads_check() marks the words that the kernel failed to read.
+ *   3. calls_follow() plays the trap's roles. The first record opens a call in that frame, is kept,
+ *      and goes no further. The second finds the call by its frame, and so makes a hit.
+ *   4. finish_run() turns the words of both records into typed values: units=2, $retval=3900.
+ *   5. The thread's context is added, and the condition is tested.
+ *
+ * A plain probe has no frame, and skips step 3. Where functions share a trap, steps 3 to 5 run for
+ * each of them, so one record can give several hits. hits_next() gives these one at a time, along
+ * with the calls that never returned, losses and ticks. */
+#include <inttypes.h>
+
 #include "base/notice.h"
 #include "live/private.h"
 
 /* arm64 may keep a signature above the address. */
 #define ADDRESS_BITS 48
+#define URETPROBE_DEPTH 64
+#define MAX_NAMED 4
 
-#define KERNEL_RETURN_DEPTH 64
+/* A process outside our pid namespace has pid 0. Each record of a trace event also has the thread's
+ * number in the first namespace, which tells such processes apart. */
+#define COMMON_PID_AT 4
+#define OUTSIDER (UINT32_C(1) << 31)
+#define OUTSIDERS_NAME "<unknown>"
+
+static struct live_probe *owner_of(const struct live_trap *trap)
+{
+	return trap->probe->owner ? trap->probe->owner : trap->probe;
+}
 
 void hits_abandoned(void *context, const struct call *call)
 {
 	struct run *run = context;
-	const struct live_probe *probe = call->entry->probe;
+	struct live_probe *probe = call->entry->probe;
 
-	if (probe->plan->is_return && probe->request->role == REQUEST_SHOWN)
-		out_bytes(&run->unpaired, call, calls_size(call));
+	if (!probe->plan->is_return || probe->request->role != REQUEST_SHOWN)
+		return;
+	out_bytes(&run->unpaired, call, calls_size(call));
+	run->losses.broken_calls += run->is_losing && probe->is_counted_at_entry;
+	probe->has_missed_returns |= !run->is_losing && probe->plan->misses_returns;
+}
+
+/* Any call may have returned and begun again unseen. */
+static void forget_calls(struct run *run)
+{
+	run->is_losing = run->has_forgotten_calls = true;
+	calls_abandon_process(&run->calls, CALLS_EVERY_PROCESS);
+	run->is_losing = false;
 }
 
 static const char *function_at(void *context, uint64_t address)
@@ -34,76 +76,59 @@ static uint64_t word_at(const struct run *run, uint16_t offset)
 }
 
 /* A goroutine's stack moves as it grows, so there a frame is its depth in that stack. */
-static struct call_key key_of(const struct run *run, const struct live_trap *point)
+static struct call_key key_of(const struct run *run, const struct live_trap *trap)
 {
-	uint64_t frame = word_at(run, point->frame_at) + (uint64_t)point->point->frame_addend;
+	struct call_key key = {
+		.frame = word_at(run, trap->frame_at) + (uint64_t)trap->point->frame_addend,
+		.pid = run->record.pid,
+		.probe = owner_of(trap)->number,
+	};
 
-	if (point->goroutine_at)
-		frame = word_at(run, point->goroutine_at) * 0x9e3779b97f4a7c15u +
-			word_at(run, point->stack_top_at) - frame;
-	return (struct call_key){ frame, run->record.pid, point->probe->number };
+	if (trap->goroutine_at)
+		key.frame = word_at(run, trap->goroutine_at) * 0x9e3779b97f4a7c15u +
+			    word_at(run, trap->stack_top_at) - key.frame;
+	if (!key.pid)
+		key.pid = OUTSIDER | (uint32_t)load_le(run->record.raw.at + COMMON_PID_AT, 4);
+	return key;
 }
 
-/* Gives the point's roles, less those that a further turn of a loop passes over. */
-static unsigned follow_loop(struct run *run, unsigned roles, struct call_key key)
-{
-	struct hash *turning = &run->calls.turning;
-
-	if (roles & (TRAP_ENTRY_ONCE | TRAP_HIT_ONCE) && hash_get(turning, &key, sizeof(key)))
-		roles &= ~((roles & TRAP_ENTRY_ONCE ? TRAP_ENTRY | TRAP_CALLEE : 0u) |
-			   (roles & TRAP_HIT_ONCE ? TRAP_HIT : 0u));
-	if (roles & TRAP_TURN)
-		*hash_put(turning, &key, sizeof(key)) = run;
-	else if (roles & TRAP_STRAIGHT)
-		hash_remove(turning, &key, sizeof(key));
-	return roles;
-}
-
-/* Recursion through pointers cannot be seen beforehand. */
 static void check_depth(struct run *run, const struct call *call)
 {
 	const struct plan *plan = call->entry->probe->plan;
 
-	if (run->has_told_of_depth || run->calls.open.n <= KERNEL_RETURN_DEPTH ||
-	    !plan->traps.at[0].is_kernel_return || calls_kernel_depth(call) <= KERNEL_RETURN_DEPTH)
+	if (run->has_told_of_depth || run->calls.open.n <= URETPROBE_DEPTH ||
+	    !plan_has_uretprobe(plan) || calls_uretprobe_depth(call) <= URETPROBE_DEPTH)
 		return;
-	notice_warning("%s: the kernel's return probe misses calls that are over %d deep; "
-		       "--return-mode exits sees them all",
-		       plan->name, KERNEL_RETURN_DEPTH);
+	notice_warning("%s: a uretprobe misses calls that are over %d deep; without --return-mode "
+		       "kernel, all are seen",
+		       plan->name, URETPROBE_DEPTH);
 	run->has_told_of_depth = true;
 }
 
-/* Plays the point's roles. True if that makes a hit; *call is then its call, or NULL. */
-static bool follow_call(struct run *run, const struct live_trap *point, const uint8_t *marks,
+/* True if the trap makes a hit; *call is then its call, or NULL. */
+static bool follow_call(struct run *run, const struct live_trap *trap, const uint8_t *marks,
 			struct call **call)
 {
-	struct call_key key = key_of(run, point);
-	unsigned roles = follow_loop(run, point->point->roles, key);
+	struct witness witness;
+	struct passage passage = { .key = key_of(run, trap),
+				   .trap = trap,
+				   .record = &run->record,
+				   .marks = marks,
+				   .witness = trap->witness_words_at ? &witness : NULL };
 
-	*call = calls_find(&run->calls, key);
-	if (roles & TRAP_CALLEE && *call) {
-		/* Entered without a jump from our call, so that call was abandoned in this frame.
-		 */
-		if ((*call)->state == CALL_JUMPING) {
-			(*call)->state = CALL_HANDED_OVER;
-		} else {
-			calls_abandon(&run->calls, *call);
-			*call = NULL;
-		}
+	for (size_t i = 0; passage.witness && i < COUNT(witness.regs); i++)
+		witness.regs[i] =
+			trap->witness_regs_at[i] ? word_at(run, trap->witness_regs_at[i]) : 0;
+	if (passage.witness)
+		memcpy(witness.words, run->record.raw.at + trap->witness_words_at,
+		       sizeof(witness.words));
+	if (!calls_follow(&run->calls, &passage, call)) {
+		if (*call)
+			check_depth(run, *call);
+		return false;
 	}
-	if (roles & TRAP_ENTRY) {
-		*call = calls_enter(&run->calls, key, point, &run->record);
-		calls_keep_marks(*call, marks);
-		check_depth(run, *call);
-	}
-	if (roles & TRAP_TAIL && *call)
-		(*call)->state = CALL_JUMPING;
-
-	bool is_hit = roles & TRAP_HIT ||
-		      (roles & TRAP_CALLEE_HIT && *call && (*call)->state != CALL_OWN);
-	if (*call && is_hit && point->probe->plan->is_return)
-		calls_leave(&run->calls, *call);
-	return is_hit;
+	/* Such a call is among the lost already. */
+	return *call || !run->has_forgotten_calls || !owner_of(trap)->is_counted_at_entry;
 }
 
 static void time_call(struct run *run, const struct call *call, struct event *event)
@@ -118,57 +143,64 @@ static void time_call(struct run *run, const struct call *call, struct event *ev
 	event->counters = run->counters;
 }
 
-const struct live_trap *hits_trap(const struct run *run, const struct pack *pack, struct bytes raw)
+struct live_trap *hits_trap(const struct run *run, const struct pack *pack, struct bytes raw)
 {
 	uint64_t number = !pack->is_numbered          ? pack->traps.at[0]->number
 			  : raw.n >= pack->start + 4u ? load_le(raw.at + pack->start, 4)
 						      : UINT64_MAX;
-	const struct live_trap *point = number < run->traps.n ? run->traps.at[number] : NULL;
+	struct live_trap *trap = number < run->traps.n ? run->traps.at[number] : NULL;
 
-	return point && raw.n >= point->size ? point : NULL;
+	return trap && raw.n >= trap->size ? trap : NULL;
 }
 
-static struct live_probe *finish_planned(struct run *run, const struct pack *pack,
-					 struct event *event)
+static uint64_t bias_at(const struct live_trap *trap, const uint8_t *raw)
 {
-	const struct bytes raw = event->record->raw;
-	const struct live_trap *point = hits_trap(run, pack, raw);
+	return load_le(raw + trap->ip_at, 8) - trap->point->vaddr;
+}
+
+static uint64_t caller_at(const struct live_trap *trap, const uint8_t *raw)
+{
+	/* A uretprobe's record has the function's address, and then the return address. */
+	uint16_t at = trap->point->is_kernel_return ? trap->ip_at + 8 : trap->caller_at;
+	uint64_t caller = at ? load_le(raw + at, 8) : 0;
+
+	return trap->probe->plan->module->elf->arch == &arch_arm64 ? bits_low(caller, ADDRESS_BITS)
+								   : caller;
+}
+
+/* Gives the event its values. False if the trap makes no hit this time. */
+static bool finish_planned(struct run *run, struct live_trap *trap, struct event *event)
+{
+	const uint8_t *raw = event->record->raw.at;
+	struct live_probe *probe = owner_of(trap);
+	uint64_t bias = bias_at(trap, raw);
+	const uint8_t *marks =
+		trap->reads ? reads_check(trap->reads, event->record, bias, trap->probe->spared)
+			    : NULL;
 	struct call *call = NULL;
 
-	if (!point)
-		return NULL;
-	if (run->guard && event->record == &run->record)
-		guard_note(run->guard, point->probe, event->tid);
+	if (trap->reads && run->spare)
+		spare_note_hit(run->spare, trap, event->record);
+	if (trap->frame_at && !follow_call(run, trap, marks, &call))
+		return false;
 
-	uint64_t bias = load_le(raw.at + pack->ip_at, 8) - point->point->vaddr;
-	const uint8_t *marks =
-		point->reads ? reads_check(point->reads, event->record, bias, point->probe->spared)
-			     : NULL;
-	if (point->reads && run->spare)
-		spare_note_hit(run->spare, point, event->record);
-	if (point->frame_at && !follow_call(run, point, marks, &call))
-		return NULL;
-
-	const struct plan *plan = point->probe->plan;
 	struct finish_input input = {
-		.hit = { .raw = raw.at, .offsets = point->offsets, .marks = marks },
+		.hit = { .raw = raw, .offsets = trap->offsets, .marks = marks },
 		.entry = calls_fetched(call),
-		.bias = bias,
+		/* A trap in a caller's file says nothing of where the function's own file lies. */
+		.bias = call ? bias_at(call->entry, call->raw) : bias,
 		.comm = event->comm,
 		.process = run,
 		.function_at = function_at,
 	};
 	run->finishing = event;
-	event->values = finish_run(point->probe->finish, &input);
-	event->ip = input.bias + plan->vaddr;
-	if (plan->is_return)
-		event->caller =
-			load_le(raw.at + (pack->is_return ? pack->ip_at + 8 : point->caller_at), 8);
-	if (plan->is_return && plan->module->elf->arch == &arch_arm64)
-		event->caller = bits_low(event->caller, ADDRESS_BITS);
-	if (plan->is_return && call)
+	event->values = finish_run(probe->finish, &input);
+	event->ip = input.bias + probe->plan->vaddr;
+	if (probe->plan->is_return)
+		event->caller = caller_at(trap, raw);
+	if (probe->plan->is_return && call)
 		time_call(run, call, event);
-	return point->probe;
+	return true;
 }
 
 static bool is_on_shown_cpu(const struct run *run, uint32_t cpu)
@@ -179,19 +211,40 @@ static bool is_on_shown_cpu(const struct run *run, uint32_t cpu)
 	return !run->shown_cpus.n;
 }
 
-bool hits_sample(struct run *run, size_t channel, const struct record *record, const char *comm,
-		 struct event *event)
+static bool is_known_to_fail(const struct live_probe *probe, const struct event *event)
 {
-	const struct pack *pack = run->channels.at[channel].pack;
-	struct live_probe *probe = run->channels.at[channel].probe;
+	for (size_t i = 0; i < COUNT(probe->opposites); i++)
+		if (probe->opposites[i] && condition_matches(probe->opposites[i], event))
+			return true;
+	return false;
+}
+
+static bool meets_conditions(struct run *run, const struct live_probe *probe,
+			     const struct event *event)
+{
+	for (size_t i = 0; i < COUNT(probe->filters); i++) {
+		if (probe->filters[i] && !condition_matches(probe->filters[i], event)) {
+			run->info.undecided += probe->request->role == REQUEST_SHOWN &&
+					       !is_known_to_fail(probe, event);
+			return false;
+		}
+	}
+	return true;
+}
+
+/* False if that makes no hit that is shown. `trap` is NULL for a probe with no plan. */
+static bool make_hit(struct run *run, struct live_probe *probe, struct live_trap *trap,
+		     const struct record *record, const char *comm, struct event *event)
+{
+	bool is_outsider = trap && !record->pid;
 
 	*event = (struct event){
-		EVENT_HIT,
+		.kind = EVENT_HIT,
 		.time = record->time,
 		.pid = record->pid,
 		.tid = record->tid,
 		.cpu = record->cpu,
-		.comm = comm,
+		.comm = is_outsider ? OUTSIDERS_NAME : comm,
 		.ip = record->ip,
 		.period = record->period ? record->period : 1,
 		.counters = record->counters,
@@ -199,9 +252,8 @@ bool hits_sample(struct run *run, size_t channel, const struct record *record, c
 		.counter_names = run->info.counter_names.at,
 		.record = record,
 	};
-	if (pack)
-		probe = finish_planned(run, pack, event);
-	if (!probe || (probe->format && !kernel_format_decode(probe->format, record->raw, event)))
+	if ((trap && !finish_planned(run, trap, event)) ||
+	    (probe->format && !kernel_format_decode(probe->format, record->raw, event)))
 		return false;
 
 	event->desc = &probe->full_desc;
@@ -209,21 +261,85 @@ bool hits_sample(struct run *run, size_t channel, const struct record *record, c
 		context_forget(run->context);
 	if (run->context)
 		context_attach(run->context, event);
-	for (size_t i = 0; i < COUNT(probe->filters); i++)
-		if (probe->filters[i] && !condition_matches(probe->filters[i], event))
-			return false;
+	if (!meets_conditions(run, probe, event))
+		return false;
 	event->desc = probe->desc;
 
-	if (probe->request->role == REQUEST_CONTEXT && run->context)
+	/* All outsiders have one tid, and would get each other's context. */
+	if (probe->request->role == REQUEST_CONTEXT && run->context && !is_outsider)
 		context_set(run->context, event);
 	else if (probe->request->role == REQUEST_CONTEXT_END && run->context)
 		context_clear(run->context, event->tid);
 	return probe->request->role == REQUEST_SHOWN && is_on_shown_cpu(run, event->cpu);
 }
 
+bool hits_sample(struct run *run, size_t channel, const struct record *record, const char *comm,
+		 struct event *event)
+{
+	const struct pack *pack = run->channels.at[channel].pack;
+	struct live_trap *trap = pack ? hits_trap(run, pack, record->raw) : NULL;
+	struct live_probe *probe =
+		pack ? trap ? owner_of(trap) : NULL : run->channels.at[channel].probe;
+
+	return probe && make_hit(run, probe, trap, record, comm, event);
+}
+
 static bool has_enough_hits(const struct run *run)
 {
 	return run->options.max_hits && run->info.hits >= run->options.max_hits;
+}
+
+static bool take_hit(struct run *run, struct live_probe *probe, struct live_trap *trap,
+		     struct event *event)
+{
+	const struct record *record = &run->record;
+
+	if (has_enough_hits(run) ||
+	    !make_hit(run, probe, trap, record,
+		      tasks_comm(run->info.tasks, record->pid, record->tid), event))
+		return false;
+	run->info.hits++;
+	if (has_enough_hits(run))
+		tap_stop(run->tap);
+	return true;
+}
+
+/* The kernel would have run the traps of one address in this order: the one that was added first,
+ * which has the line, comes last. */
+static bool take_sharer(struct run *run, struct event *event)
+{
+	struct live_trap *trap = run->next_sharer, *first = run->sharing;
+
+	run->next_sharer = trap == first ? NULL : trap->sharer ? trap->sharer : first;
+	return (!trap->probe->is_removed || !first->sharer) &&
+	       take_hit(run, owner_of(trap), trap, event);
+}
+
+static bool take_sample(struct run *run, size_t channel, struct event *event)
+{
+	const struct pack *pack = run->channels.at[channel].pack;
+	struct live_trap *trap = pack ? hits_trap(run, pack, run->record.raw) : NULL;
+
+	losses_note_record(&run->losses, trap);
+	/* The kernel tells of a loss only once it is over, and a thread may have changed CPU. */
+	if (run->record.is_in_gap)
+		forget_calls(run);
+	if (!trap)
+		return !pack && take_hit(run, run->channels.at[channel].probe, NULL, event);
+	if (run->guard)
+		guard_note(run->guard, trap->probe, run->record.tid);
+	run->sharing = trap;
+	run->next_sharer = trap->sharer ? trap->sharer : trap;
+	return take_sharer(run, event);
+}
+
+static void tell_loss(struct run *run, uint64_t hits, struct event *event)
+{
+	run->record.type = PERF_RECORD_LOST;
+	run->record.lost = hits;
+	run->info.lost += hits;
+	event->kind = EVENT_LOST;
+	event->comm = tasks_comm(run->info.tasks, event->pid, event->tid);
 }
 
 static bool take_record(struct run *run, size_t channel, struct event *event)
@@ -232,28 +348,26 @@ static bool take_record(struct run *run, size_t channel, struct event *event)
 
 	if (has_enough_hits(run))
 		return false;
-	if (record->type == PERF_RECORD_SAMPLE) {
-		if (!hits_sample(run, channel, record,
-				 tasks_comm(run->info.tasks, record->pid, record->tid), event))
-			return false;
-		run->info.hits++;
-		if (has_enough_hits(run))
-			tap_stop(run->tap);
-		return true;
-	}
+	if (record->type == PERF_RECORD_SAMPLE)
+		return take_sample(run, channel, event);
+	/* An outsider's name would be taken for that of every other. */
+	if (!record->pid && (record->type == PERF_RECORD_COMM || record->type == PERF_RECORD_FORK))
+		return false;
 
-	*event = (struct event){ EVENT_TASK,         .time = record->time, .pid = record->pid,
-				 .tid = record->tid, .cpu = record->cpu,   .record = record };
+	*event = (struct event){ .kind = EVENT_TASK,
+				 .time = record->time,
+				 .pid = record->pid,
+				 .tid = record->tid,
+				 .cpu = record->cpu,
+				 .record = record };
 	switch (record->type) {
 	case PERF_RECORD_LOST:
 	case PERF_RECORD_LOST_SAMPLES:
-		/* Any call may have returned and begun again unseen. */
-		calls_abandon_process(&run->calls, CALLS_EVERY_PROCESS);
+		forget_calls(run);
 		if (run->context)
 			context_forget(run->context);
-		run->info.lost += record->lost;
-		event->kind = EVENT_LOST;
-		event->comm = tasks_comm(run->info.tasks, record->pid, record->tid);
+		run->losses.lost_records += record->lost;
+		tell_loss(run, losses_estimate(&run->losses, record->lost), event);
 		return true;
 	case PERF_RECORD_COMM:
 	case PERF_RECORD_FORK:
@@ -277,19 +391,74 @@ static bool take_record(struct run *run, size_t channel, struct event *event)
 	}
 }
 
+/* Whether every trap that the kernel counted should have come here as a record. */
+static bool heard_every_trap(const struct run *run, const struct tap_totals *totals)
+{
+	const struct target *target = &run->options.target;
+
+	return target->command && totals->target_exited && !target->all && !target->pids.n &&
+	       !target->tids.n && !target->user && !target->cgroup && !target->cpus.n &&
+	       !target->no_inherit && !run->options.tap.delay_ns && !run->options.tap.duration_ns &&
+	       !run->guard && !tap_needs_machine_wide(target);
+}
+
+static void settle_losses(struct run *run, const struct tap_totals *totals)
+{
+	run->losses.lost_records = MAX(run->losses.lost_records, totals->lost);
+
+	struct loss_account account = losses_settle(&run->losses, &run->packer);
+	run->untold_loss = account.hits - MIN(account.hits, run->info.lost);
+	run->info.lost = account.hits - run->untold_loss;
+	if (account.unheard && heard_every_trap(run, totals))
+		notice_warning("the kernel counted %" PRIu64
+			       " traps that were neither read nor lost; "
+			       "unless another tracer is probing the same code, hits are missing",
+			       account.unheard);
+}
+
+static void tell_missed_returns(const struct run *run)
+{
+	const struct live_probe_list *probes = &run->requests.probes;
+	struct arena scratch = { 0 };
+	struct hash named = { 0 };
+	struct out names = { 0 };
+
+	for (size_t i = 0; i < probes->n; i++) {
+		const struct event_desc *desc = probes->at[i]->desc;
+		const char *name = desc->func ? desc->func : desc->name;
+
+		if (!probes->at[i]->has_missed_returns || hash_get_str(&named, name))
+			continue;
+		if (named.n < MAX_NAMED)
+			out_printf(&names, "%s%s", named.n ? ", " : "", name);
+		*hash_put_str(&named, name) = &named;
+	}
+	if (named.n > MAX_NAMED)
+		out_printf(&names, " and %zu more", named.n - MAX_NAMED);
+	if (named.n)
+		notice_warning(
+			"some returns cannot be seen, and count as unpaired: %s (-v says why)",
+			out_take(&names, &scratch));
+	hash_free(&named);
+	arena_free(&scratch);
+}
+
 static void end_run(struct run *run)
 {
 	struct tap_totals totals = tap_totals(run->tap);
 
 	run->has_ended = true;
 	calls_abandon_process(&run->calls, CALLS_EVERY_PROCESS);
-	if (!has_enough_hits(run))
-		run->info.lost = MAX(run->info.lost, totals.lost);
+	if (run->options.tap.counts_only)
+		run->info.lost = totals.lost;
+	else if (!has_enough_hits(run))
+		settle_losses(run, &totals);
+	tell_missed_returns(run);
 	run->info.exit_status = totals.has_status ? totals.status : 0;
 	if (totals.target_exited && !run->options.target.command)
 		notice("the target has exited");
-	if (!run->info.hits && !run->info.lost && !run->options.tap.counts_only &&
-	    !tap_history(run->tap).has_hits)
+	if (!run->info.hits && !run->info.lost && !run->untold_loss && !run->info.undecided &&
+	    !run->options.tap.counts_only && !tap_history(run->tap).has_hits)
 		run_explain_silence(run);
 	if (!totals.lost_is_exact && !run->options.tap.counts_only)
 		notice_verbose("this kernel does not report hits that were lost at the very end");
@@ -304,7 +473,7 @@ static void finish_unpaired(struct run *run, const struct call *call, struct eve
 		(struct value *)out_reserve(&run->unpaired_values, n * sizeof(*values));
 	struct finish_input input = {
 		.entry = calls_fetched(call),
-		.bias = load_le(call->raw + entry->ip_at, 8) - entry->point->vaddr,
+		.bias = bias_at(entry, call->raw),
 		.comm = event->comm,
 		.process = run,
 		.function_at = function_at,
@@ -325,21 +494,24 @@ static bool take_unpaired(struct run *run, struct event *event)
 {
 	const struct call *call = (const struct call *)(run->unpaired.buffer + run->next_unpaired);
 	const struct live_probe *probe = call->entry->probe;
+	bool is_outsider = call->key.pid & OUTSIDER;
 
-	*event = (struct event){ EVENT_UNPAIRED,
-				 &probe->full_desc,
-				 call->time,
-				 call->key.pid,
-				 call->tid,
-				 call->cpu,
-				 tasks_comm(run->info.tasks, call->key.pid, call->tid) };
+	*event = (struct event){
+		.kind = EVENT_UNPAIRED,
+		.desc = &probe->full_desc,
+		.time = call->time,
+		.pid = is_outsider ? 0 : call->key.pid,
+		.tid = call->tid,
+		.cpu = call->cpu,
+		.comm = is_outsider ? OUTSIDERS_NAME
+				    : tasks_comm(run->info.tasks, call->key.pid, call->tid),
+	};
 	finish_unpaired(run, call, event);
 	run->next_unpaired += calls_size(call);
 	if (run->next_unpaired == run->unpaired.len)
 		run->next_unpaired = run->unpaired.len = 0;
-	for (size_t i = 0; i < COUNT(probe->opposites); i++)
-		if (probe->opposites[i] && condition_matches(probe->opposites[i], event))
-			return false;
+	if (is_known_to_fail(probe, event))
+		return false;
 	event->desc = probe->desc;
 	event->time = run->record.time;
 	return is_on_shown_cpu(run, event->cpu);
@@ -365,6 +537,11 @@ bool hits_next(struct source *source, struct event *event, struct err *e)
 				return true;
 			continue;
 		}
+		if (run->next_sharer) {
+			if (take_sharer(run, event))
+				return true;
+			continue;
+		}
 		if (run->spare && spare_has_changes(run->spare) && !renew_stale_probes(run, e))
 			return false;
 		switch (tap_next(run->tap, &run->record, &channel, e)) {
@@ -375,7 +552,7 @@ bool hits_next(struct source *source, struct event *event, struct err *e)
 		case TAP_TICK:
 			if (run->spare)
 				spare_tick(run->spare, run->record.time);
-			*event = (struct event){ EVENT_TICK, .time = run->record.time };
+			*event = (struct event){ .kind = EVENT_TICK, .time = run->record.time };
 			return !run->guard || !guard_check(run->guard) || run_remove_marked(run, e);
 		case TAP_END:
 			end_run(run);
@@ -384,6 +561,11 @@ bool hits_next(struct source *source, struct event *event, struct err *e)
 			return false;
 		}
 	}
-	*event = (struct event){ EVENT_END, .time = run->record.time };
+	*event = (struct event){ .kind = EVENT_END, .time = run->record.time };
+	if (run->untold_loss) {
+		event->record = &run->record;
+		tell_loss(run, run->untold_loss, event);
+		run->untold_loss = 0;
+	}
 	return true;
 }

@@ -1,4 +1,4 @@
-/* private.h - a live run's state: run.c sets it up and takes it down, and run_events.c turns
+/* private.h - a live run's state: run.c sets it up and takes it down, and hits.c turns
  * the kernel's records into events. */
 #pragma once
 
@@ -6,6 +6,7 @@
 #include "event/context.h"
 #include "live/calls.h"
 #include "live/guard.h"
+#include "live/losses.h"
 #include "live/requests.h"
 #include "live/spare.h"
 #include "stack/symbolize.h"
@@ -50,6 +51,10 @@ struct run {
 	size_t next_unpaired;      /* the offset of the first that is yet to be given */
 	struct out unpaired_values;
 	const struct event *finishing;
+	struct live_trap *sharing, *next_sharer; /* the record's trap, and who has yet to see it */
+	struct losses losses;
+	uint64_t untold_loss; /* hits that the end found to be lost */
+	bool is_losing, has_forgotten_calls;
 	bool has_told_of_depth;
 	bool has_ended;
 };
@@ -57,7 +62,7 @@ struct run {
 bool hits_next(struct source *source, struct event *event, struct err *e);
 void hits_abandoned(void *run, const struct call *call);
 /* NULL if the record is none of the pack's. */
-const struct live_trap *hits_trap(const struct run *run, const struct pack *pack, struct bytes raw);
+struct live_trap *hits_trap(const struct run *run, const struct pack *pack, struct bytes raw);
 /* False if the sample makes no hit that is shown. `comm` is NULL for one from the past. */
 bool hits_sample(struct run *run, size_t channel, const struct record *record, const char *comm,
 		 struct event *event);

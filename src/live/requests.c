@@ -83,6 +83,24 @@ static void guard_semaphore(const struct event_lookup *l, const struct tracefs_p
 static struct live_probe *requests_add_plan(struct requests *r, const struct plan *plan);
 static struct live_probe *requests_add(struct requests *r, struct event_desc desc);
 
+/* Plan files and lasting probes may hold a uretprobe that this run has not asked for. */
+static bool renew_returns(struct requests *r, struct plan_list *plans, size_t first, struct err *e)
+{
+	struct references references = { 0 };
+	struct bodies bodies = { 0 };
+	struct exit_request search = { .bodies = &bodies, .references = &references };
+	struct plan_options options = r->plan_options;
+	bool ok = true;
+
+	options.may_return_in_callers = false;
+	for (size_t i = first; ok && i < plans->n; i++)
+		ok = !plans->at[i].is_return ||
+		     traps_renew(&plans->at[i], &options, search, r->arena, e);
+	call_sites_free_references(&references);
+	bodies_free(&bodies);
+	return ok;
+}
+
 static bool add_existing(struct event_lookup *l, const char *group, const char *name, struct err *e)
 {
 	struct requests *r = l->requests;
@@ -94,6 +112,8 @@ static bool add_existing(struct event_lookup *l, const char *group, const char *
 		return true;
 	if (line && tracefs_check_writable(r->tracefs, &ignored) &&
 	    lasting_load(r->tracefs, &l->lines, r->files, group, name, l->arena, &plans)) {
+		if (!renew_returns(r, &plans, 0, e))
+			return false;
 		for (size_t i = 0; i < plans.n; i++)
 			requests_add_plan(r, &plans.at[i])->is_lasting = true;
 		return true;
@@ -517,6 +537,7 @@ static struct live_probe *requests_add_plan(struct requests *r, const struct pla
 	if (trim_program(&own->program, r->plan_options.limits, r->arena))
 		notice("this kernel's records are small, so long values of %s are cut", plan->name);
 	probe->plan = own;
+	probe->is_counted_at_entry = plan_needs_pairing(own);
 	probe->finish = finish_new(&probe->plan->program, r->arena);
 	return probe;
 }
@@ -549,6 +570,7 @@ static bool plan_in_file(struct requests *r, const char *file, const char *text,
 	} else if (role == REQUEST_CONTEXT) {
 		plan_options.default_values = "$params";
 	}
+	plan_options.needs_no_durations |= role != REQUEST_SHOWN && !spec->condition;
 	return binaries_plan(r->files, file, spec, &plan_options, r->arena, plans, e);
 }
 
@@ -575,8 +597,10 @@ static bool read_plan_file(struct requests *r, const char *path, struct plan_lis
 {
 	const char *file = r->current->file;
 	const struct module *named = file ? binaries_named(r->files, file, e) : NULL;
+	size_t first = plans->n;
 
-	if ((file && !named) || !planfile_load(path, open_planned, r, r->arena, plans, e))
+	if ((file && !named) || !planfile_load(path, open_planned, r, r->arena, plans, e) ||
+	    !renew_returns(r, plans, first, e))
 		return false;
 	for (size_t i = 0; named && i < plans->n; i++)
 		if (is_same_build(plans->at[i].module->elf, named->elf))
@@ -609,30 +633,40 @@ static bool add_request(struct requests *r, const struct request *request, struc
 	return true;
 }
 
-/* Plan files and lasting probes were made with no knowledge of this run's target or kernel. */
-static bool judge_stored_returns(struct requests *r, struct err *e)
+/* After a tail call, a function of one file may return straight to a caller in another. */
+static void add_callers_in_other_files(struct requests *r)
 {
-	struct plan_options options = r->plan_options;
-	const struct module *judged = NULL;
+	size_t n_probes = r->probes.n;
+	struct references references = { 0 };
 	struct bodies bodies = { 0 };
-	bool ok = true;
+	struct exit_request search = { .bodies = &bodies, .references = &references };
+	bool is_needed = false;
 
-	for (size_t i = 0; ok && i < r->probes.n; i++) {
-		struct live_probe *probe = r->probes.at[i];
+	for (size_t i = 0; i < n_probes; i++)
+		is_needed |= r->probes.at[i]->plan && r->probes.at[i]->plan->returns_to_other_files;
 
-		if (probe->request->kind == REQUEST_SPEC || !probe->plan ||
-		    !traps_use_kernel_return(probe->plan))
-			continue;
-		struct plan *plan = arena_copy(r->arena, probe->plan, sizeof(*plan));
-		if (plan->module != judged)
-			options.process_hazard =
-				binaries_return_hazard(r->files, plan->module, r->arena);
-		judged = plan->module;
-		ok = traps_judge_again(plan, &options, &bodies, r->arena, e);
-		probe->plan = plan;
+	struct module_list files =
+		is_needed ? binaries_of_target(r->files, false) : (struct module_list){ 0 };
+	for (size_t k = 0; k < files.n; k++) {
+		for (size_t i = 0; i < n_probes; i++) {
+			struct live_probe *owner = r->probes.at[i];
+			struct plan plan;
+
+			if (!owner->plan || !owner->plan->returns_to_other_files ||
+			    is_same_file(owner->plan->module, files.at[k]) ||
+			    !traps_in_other_file(owner->plan, files.at[k], search, r->arena, &plan))
+				continue;
+
+			struct live_probe *probe = arena_copy(r->arena, owner, sizeof(*owner));
+			probe->plan = arena_copy(r->arena, &plan, sizeof(plan));
+			probe->number = (uint32_t)r->probes.n;
+			probe->owner = owner;
+			owner->is_counted_at_entry = true;
+			*ARENA_PUSH(r->arena, &r->probes) = probe;
+		}
+		bodies_free(&bodies);
 	}
-	bodies_free(&bodies);
-	return ok;
+	call_sites_free_references(&references);
 }
 
 static size_t n_shown(const struct live_probe *probe)
@@ -774,13 +808,17 @@ bool requests_resolve(struct requests *r, struct err *e)
 	if (!requests_begin(r, e))
 		return false;
 	r->plan_options.may_slide = !r->options->exact_site;
+	r->plan_options.may_return_in_callers = r->plan_options.may_slide &&
+						!r->options->tap.callchain &&
+						!r->options->tap.stack_bytes;
 	r->plan_options.limits = limits_of_host(r);
 	for (size_t i = 0; i < r->options->requests.n; i++)
 		if (!add_request(r, &r->options->requests.at[i], e))
 			return false;
 	list_context_keys(r);
-	if (!check_conditions(r, e) || !judge_stored_returns(r, e))
+	if (!check_conditions(r, e))
 		return false;
 	list_descriptions(r);
+	add_callers_in_other_files(r);
 	return true;
 }

@@ -23,9 +23,9 @@ static bool needs_samples(const struct live_probe *probe)
 {
 	if (probe->request->role != REQUEST_SHOWN || probe->conditions[0] || probe->conditions[1])
 		return true;
-	for (size_t i = 0; probe->plan && i < probe->plan->traps.n; i++)
-		if (probe->plan->traps.at[i].roles & (TRAP_TAIL | TRAP_TURN))
-			return true;
+	if (probe->plan &&
+	    (plan_needs_pairing(probe->plan) || plan_has_role(probe->plan, TRAP_TURN)))
+		return true;
 	return probe->request->kind != REQUEST_EVENT && has_values(probe);
 }
 
@@ -345,6 +345,7 @@ static void close_run(struct source *source)
 	context_free(run->context);
 	calls_free(&run->calls);
 	hash_free(&run->packer.latest);
+	hash_free(&run->packer.shareable);
 	out_take(&run->unpaired, &run->arena);
 	out_take(&run->unpaired_values, &run->arena);
 	binaries_close(run->requests.files);
@@ -401,15 +402,14 @@ void run_explain_silence(struct run *run)
 	const struct live_probe_list *probes = &run->requests.probes;
 	const struct target *target = &run->options.target;
 	const struct module *absent = NULL;
-	bool has_condition = false, has_file = false;
+	bool has_file = false;
 
 	for (size_t i = 0; i < probes->n; i++) {
 		const struct live_probe *probe = probes->at[i];
 
 		if (probe->is_removed)
 			return;
-		has_condition |= probe->conditions[0] || probe->conditions[1];
-		if (probe->plan && !has_file && probe->plan->module != absent) {
+		if (probe->plan && !probe->owner && !has_file && probe->plan->module != absent) {
 			has_file = target_has_file(run, probe->plan->module);
 			absent = has_file ? NULL : probe->plan->module;
 		}
@@ -425,9 +425,6 @@ void run_explain_silence(struct run *run)
 		notice("%s does not load %s at its start; a copy of that file, if one ran, "
 		       "is not probed",
 		       target->command[0], absent->path);
-	else if (has_condition)
-		notice("a condition drops the hits at which its values cannot be read; try "
-		       "without it");
 }
 
 static size_t count_kept(const struct pack *pack)
@@ -435,7 +432,7 @@ static size_t count_kept(const struct pack *pack)
 	size_t n = 0;
 
 	for (size_t i = 0; i < pack->traps.n; i++)
-		n += !pack->traps.at[i]->probe->is_removed;
+		n += live_trap_in_use(pack->traps.at[i]) != NULL;
 	return n;
 }
 

@@ -24,13 +24,13 @@ struct planner {
 	const struct plan_options *options;
 	struct arena *arena;
 	struct bodies bodies;
+	struct references references;
 	struct site_list sites;
 	struct wanted_list wanted;
 	struct outcome *best; /* of each wanted value, over the sites so far */
 	bool is_pinned; /* a value names a register or a stack slot, so the site must not move */
 	bool was_shrunk;
-	/* "NAME (why)", for one notice each. */
-	struct strings refused, unseen, inlined, repeating;
+	struct strings refused; /* "NAME (why)" */
 	struct err first_refusal;
 };
 
@@ -202,6 +202,16 @@ static bool step_over(const struct body *body, struct site *site, struct arena *
 	return true;
 }
 
+static bool has_many_functions(const struct site_list *sites)
+{
+	const char *first = sites->at[0].func;
+
+	for (size_t i = 1; first && i < sites->n; i++)
+		if (sites->at[i].func && !str_equal(first, sites->at[i].func))
+			return true;
+	return false;
+}
+
 static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 		      struct outcome **outcomes, struct err *e)
 {
@@ -218,7 +228,7 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 		site.vaddr,
 		is_return,
 		.has_lost_result = is_return && uses_result(&p->wanted) &&
-				   !dropped_result_is_kept(&p->bodies, body),
+				   (site.is_inlined || !dropped_result_is_kept(&p->bodies, body)),
 		.lacks_second_word = is_return && uses_result(&p->wanted) &&
 				     !dropped_result_keeps_second_word(&p->bodies, body),
 		.limits = options->limits,
@@ -227,8 +237,16 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 		.types = options->types,
 	};
 	struct compiled compiled = compile_best(&request, may_move && !p->is_pinned, p->arena);
-	struct points_request points = {
-		&site, body, &p->bodies, options, request.vaddr, may_move
+	struct traps_request traps = {
+		.site = &site,
+		.all_sites = &p->sites,
+		.body = body,
+		.options = options,
+		.exits = { .bodies = &p->bodies,
+			   .references = &p->references,
+			   .is_one_of_many = has_many_functions(&p->sites) },
+		.vaddr = request.vaddr,
+		.may_move = may_move,
 	};
 
 	*plan = (struct plan){
@@ -240,7 +258,8 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 		.file = site.file,
 		.line = site.line,
 		.func_vaddr = body->entry,
-		.vaddr = is_return ? body->entry : request.vaddr,
+		.vaddr = is_return && !site.is_inlined ? body->entry : request.vaddr,
+		.is_inlined = is_return && site.is_inlined,
 		.is_return = is_return,
 		.is_go = site.is_go,
 		.is_marker = site.marker != NULL,
@@ -248,15 +267,12 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 		.n_shown = compiled.n_shown,
 		.condition = p->spec->condition_text,
 	};
-	if (!traps_make(&points, plan, p->arena, e))
+	if (!traps_make(&traps, plan, p->arena, e))
 		return may_move && !is_return && !p->is_pinned &&
 		       step_over(body, &site, p->arena) && plan_site(p, site, plan, outcomes, e);
 	if (!site.is_exact)
 		sidestep_plan(plan, &p->bodies);
 
-	if (points.unseen)
-		*ARENA_PUSH(p->arena, &p->unseen) =
-			arena_printf(p->arena, "%s (%s)", site_label(p, &site), points.unseen);
 	p->was_shrunk |= compiled.was_shrunk;
 	*outcomes = compiled.outcomes;
 	return true;
@@ -369,14 +385,6 @@ static bool check_wanted(struct planner *p, size_t index, struct err *e)
 	return lines ? err_remedy(e, "it can be read at %s", lines) : false;
 }
 
-static const char *inlined_label(const struct planner *p, const struct site *site)
-{
-	const char *host = site->scopes.n ? die_name(&site->scopes.at[0]) : NULL;
-
-	return arena_printf(p->arena, "%s in %s at 0x%" PRIx64, site_label(p, site),
-			    host ? host : "?", site->vaddr);
-}
-
 static bool plan_sites(struct planner *p, struct plan_list *out, struct err *e)
 {
 	struct progress progress = { "planning values in", p->module->path };
@@ -390,13 +398,9 @@ static bool plan_sites(struct planner *p, struct plan_list *out, struct err *e)
 		progress_step(&progress, i, p->sites.n);
 		if (i % SITES_PER_CACHE == SITES_PER_CACHE - 1)
 			bodies_free(&p->bodies);
-		if (p->spec->place == SPEC_RETURN && site->is_inlined) {
-			*ARENA_PUSH(p->arena, &p->inlined) = inlined_label(p, site);
-		} else if (plan_site(p, *site, &plan, &outcomes, e)) {
+		if (plan_site(p, *site, &plan, &outcomes, e)) {
 			note_outcomes(p, outcomes, out->n == first);
 			*ARENA_PUSH(p->arena, out) = plan;
-			if (site->repeats)
-				*ARENA_PUSH(p->arena, &p->repeating) = inlined_label(p, site);
 		} else {
 			p->first_refusal = p->refused.n ? p->first_refusal : *e;
 			*ARENA_PUSH(p->arena, &p->refused) =
@@ -404,17 +408,9 @@ static bool plan_sites(struct planner *p, struct plan_list *out, struct err *e)
 		}
 	}
 	progress_end(&progress);
-	if (out->n == first && p->refused.n) {
+	if (out->n == first) {
 		*e = p->first_refusal;
 		return false;
-	}
-	if (out->n == first) {
-		err_set(e, ERR_UNSUPPORTED,
-			"%s is inlined everywhere, and an inlined copy has no return to see",
-			p->spec->function);
-		return err_remedy(
-			e, "probe its last line, or the return of a function that holds it: %s",
-			listing(&p->inlined, p->arena));
 	}
 	for (size_t i = 0; i < p->wanted.n; i++)
 		if (!check_wanted(p, i, e))
@@ -426,16 +422,10 @@ static void report_gaps(struct planner *p)
 {
 	const char *point = p->spec->point;
 
-	if (p->inlined.n)
-		notice_warning("%s: the return of an inlined copy cannot be seen: %s", point,
-			       listing(&p->inlined, p->arena));
-	if (p->repeating.n)
-		notice_warning("%s: each turn counts as a call where an inlined copy starts with a "
-			       "loop: %s",
-			       point, listing(&p->repeating, p->arena));
-	if (p->unseen.n)
-		notice_warning("%s: some returns cannot be seen, and count as unpaired: %s", point,
-			       listing(&p->unseen, p->arena));
+	if (p->spec->place == SPEC_RETURN && p->options->wants_uretprobes)
+		notice_warning("%s: a uretprobe replaces the return address, which breaks programs "
+			       "that throw exceptions, switch stacks or move them",
+			       point);
 	if (p->refused.n)
 		notice_warning("%s: %zu of %zu sites cannot be probed safely and are left out: %s",
 			       point, p->refused.n, p->sites.n, listing(&p->refused, p->arena));
@@ -480,10 +470,11 @@ bool plan_make(struct module *m, const struct spec *spec, const struct plan_opti
 	else
 		out->n = first;
 	bodies_free(&p.bodies);
+	call_sites_free_references(&p.references);
 	return ok;
 }
 
-static bool is_markers_semaphore(const struct plan *plan, const struct trap *point)
+static bool is_markers_semaphore(const struct plan *plan, const struct trap *trap)
 {
 	struct elf *elf = plan->module->elf;
 	struct arena scratch = { 0 };
@@ -494,12 +485,12 @@ static bool is_markers_semaphore(const struct plan *plan, const struct trap *poi
 
 	sdt_read(elf, &scratch, &markers, &ignored);
 	for (size_t i = 0; i < markers.n; i++)
-		found |= markers.at[i].vaddr == point->vaddr &&
+		found |= markers.at[i].vaddr == trap->vaddr &&
 			 elf_vaddr_to_offset(elf, markers.at[i].semaphore_vaddr, &offset) &&
-			 offset == point->semaphore_offset;
+			 offset == trap->semaphore_offset;
 	arena_free(&scratch);
 	return found && plan->semaphore_needs_started ==
-				marker_semaphore_is_shared(elf, point->semaphore_offset);
+				marker_semaphore_is_shared(elf, trap->semaphore_offset);
 }
 
 bool plan_check(const struct plan *plan, struct bodies *cache, struct err *e)
@@ -507,22 +498,23 @@ bool plan_check(const struct plan *plan, struct bodies *cache, struct err *e)
 	const struct elf *elf = plan->module->elf;
 
 	for (size_t i = 0; i < plan->traps.n; i++) {
-		const struct trap *point = &plan->traps.at[i];
-		const struct body *body = body_around(cache, plan->module, point->vaddr, e);
+		const struct trap *trap = &plan->traps.at[i];
+		const struct body *body = body_around(cache, plan->module, trap->vaddr, e);
 		uint64_t offset;
 
-		if (!body || !body_check(body, point->vaddr, e))
+		if (!body || !body_check(body, trap->vaddr, e))
 			return false;
 		/* A return probe anywhere but at an entry would overwrite a word that is no return
 		 * address. */
-		if (!elf_vaddr_to_offset(elf, point->vaddr, &offset) ||
-		    offset != point->file_offset ||
-		    (point->is_kernel_return && point->vaddr != body->entry) ||
-		    (point->semaphore_offset && !is_markers_semaphore(plan, point)) ||
-		    (point->frame.size && (point->frame.size != 8 ||
-					   !program_fetch_is_sound(&point->frame, elf->arch)))) {
+		if (!elf_vaddr_to_offset(elf, trap->vaddr, &offset) ||
+		    offset != trap->file_offset ||
+		    (trap->is_kernel_return &&
+		     (i || trap->vaddr != body->entry || !plan_has_role(plan, TRAP_ENTRY))) ||
+		    (trap->semaphore_offset && !is_markers_semaphore(plan, trap)) ||
+		    (trap->frame.size &&
+		     (trap->frame.size != 8 || !program_fetch_is_sound(&trap->frame, elf->arch)))) {
 			err_set(e, ERR_UNSAFE, "the plan for %s does not fit %s at 0x%" PRIx64,
-				plan->name, plan->module->path, point->vaddr);
+				plan->name, plan->module->path, trap->vaddr);
 			return err_remedy(e, "make the plan again from this build");
 		}
 	}

@@ -19,7 +19,10 @@ enum trap_role {
 	TRAP_HIT_ONCE = 64,   /* and so is TRAP_HIT */
 	TRAP_STRAIGHT = 128,  /* control is not on its way back to the entry */
 	TRAP_TURN = 256,      /* a jump back to the entry, which may not be taken */
-	TRAP_ALL_ROLES = 511,
+	TRAP_RETURNED = 512,  /* the event, if a call is open in this frame: control has left it */
+	TRAP_OUTSIDE = 1024,  /* a call that is still open in this frame was abandoned */
+	TRAP_ALL_ROLES = 2047,
+	TRAP_MAY_HIT = TRAP_HIT | TRAP_CALLEE_HIT | TRAP_RETURNED,
 };
 
 struct trap {
@@ -42,6 +45,13 @@ struct plan {
 	uint64_t func_vaddr;
 	uint64_t vaddr; /* the address that hits report, wherever the probe has slid to */
 	bool is_return, is_go, is_marker;
+	bool is_inlined;             /* the return of an inlined copy */
+	bool misses_returns;         /* a call may end where no trap is */
+	bool returns_to_other_files; /* traps in its callers there would see more */
+	/* Its traps fetch what tells two calls in one frame apart (live/calls.h). Of the registers
+	 * among that, these are the same at the entry's trap and at the exits. */
+	bool has_witness;
+	uint64_t kept_regs;
 	/* A starting program could have the wrong word raised as its semaphore. */
 	bool semaphore_needs_started;
 	struct {
@@ -58,11 +68,35 @@ struct plan_list {
 	size_t n, cap;
 };
 
-enum plan_returns {
-	PLAN_RETURNS_AUTO,
-	PLAN_RETURNS_KERNEL,
-	PLAN_RETURNS_EXITS
-};
+static inline bool plan_has_role(const struct plan *plan, unsigned roles)
+{
+	for (size_t i = 0; i < plan->traps.n; i++)
+		if (plan->traps.at[i].roles & roles)
+			return true;
+	return false;
+}
+
+static inline bool plan_has_uretprobe(const struct plan *plan)
+{
+	return plan->traps.n && plan->traps.at[0].is_kernel_return;
+}
+
+/* Whether a trap can stand for an event only once its call's entry has been seen. */
+static inline bool plan_needs_pairing(const struct plan *plan)
+{
+	for (size_t i = 0; i < plan->traps.n; i++)
+		if (plan->traps.at[i].roles & TRAP_MAY_HIT && !(plan->traps.at[i].roles & TRAP_HIT))
+			return true;
+	return false;
+}
+
+#define PLAN_WITNESS_REGS 12
+#define PLAN_WITNESS_WORDS 5 /* on x86-64, the return address and four of the caller's */
+
+static inline uint64_t plan_witness_regs(const struct arch *arch)
+{
+	return arch->callee_saved & ~(UINT64_C(1) << arch->sp);
+}
 
 /* Ready when zeroed. */
 struct plan_options {
@@ -72,9 +106,9 @@ struct plan_options {
 	struct module *types; /* --types, or NULL */
 	bool may_slide;       /* to a cheaper instruction, where nothing changes by it */
 	const struct kernel_limits *limits; /* NULL is the usual ones */
-	enum plan_returns returns;
-	const char *
-		process_hazard; /* why the target makes the kernel's return probe unsafe, or NULL */
+	bool wants_uretprobes;              /* --return-mode kernel */
+	bool may_return_in_callers;         /* for speed; a backtrace would lack the function */
+	bool needs_no_durations;
 	const char *default_values;  /* for a spec that names none, or NULL */
 	struct strings extra_values; /* added wherever they exist */
 };

@@ -39,6 +39,9 @@ static const struct {
 	size_t offset;
 } flags[] = {
 	{ "return", offsetof(struct plan, is_return) },
+	{ "inlined", offsetof(struct plan, is_inlined) },
+	{ "missing-returns", offsetof(struct plan, misses_returns) },
+	{ "returning-to-other-files", offsetof(struct plan, returns_to_other_files) },
 	{ "go", offsetof(struct plan, is_go) },
 	{ "marker", offsetof(struct plan, is_marker) },
 	{ "semaphore-needs-started", offsetof(struct plan, semaphore_needs_started) },

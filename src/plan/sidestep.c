@@ -81,7 +81,8 @@ static const struct body_insn *neighbour(const struct body *body, const struct b
 void sidestep_trap(const struct body *body, const struct program *program, struct trap *trap)
 {
 	const struct body_insn *site = body_insn_at(body, trap->vaddr);
-	const struct body_insn *to = site && body_avoids(body, site) && !trap->is_kernel_return
+	const struct body_insn *to = site && body_avoids(body, site) && !trap->is_kernel_return &&
+						     !(trap->roles & (TRAP_RETURNED | TRAP_OUTSIDE))
 					     ? neighbour(body, site, program, trap)
 					     : NULL;
 

@@ -1,16 +1,24 @@
+/* traps.c - the addresses that a plan needs probed, and what each of them is for.
+ *
+ * Most plans have one trap, at their site. A return needs its entry too, for the arguments and the
+ * duration, and then one trap for each exit (code/exits.c). The traps of one call are matched by
+ * its CFA, so each says how to work that out from a register. live/calls.c plays their roles. */
 #include "plan/traps.h"
 
 #include <inttypes.h>
 
 #include "base/notice.h"
-#include "code/body.h"
-#include "code/exits.h"
+#include "code/address.h"
+#include "code/prologue.h"
 #include "fetch/lower.h"
 #include "fetch/variable.h"
-#include "plan/plan.h"
 #include "plan/sidestep.h"
 
-/* Moves a probe a few instructions on, where it is hit as often and fetches the same. */
+/* Searching a file for a function's callers takes about 3 ms for each MB. */
+#define MAX_SEARCHED_FOR_SPEED (8 << 20)
+#define MAX_CALLERS_FOR_SPEED 32
+
+/* Sliding: moving a trap a few instructions on, where it is hit as often and fetches the same */
 
 #define MAX_STEPS 12
 
@@ -45,28 +53,42 @@ static bool can_pass(const struct insn *insn, const struct arch *arch, struct re
 	return must_move || is_own_memory || ((is_copy || only_computes) && !insn->writes_memory);
 }
 
-/* Moves `point` off an instruction that cannot be probed and, with `for_speed`, on to one that the
- * kernel emulates. It stays where it is if there is no such place. */
-static void slide_point(const struct body *body, const struct program *program, bool for_speed,
-			struct trap *point)
+static struct reads reads_of(const struct plan *plan, const struct trap *trap)
 {
-	const struct arch *arch = body->module->elf->arch;
-	const struct body_insn *at = body_insn_at(body, point->vaddr);
+	const struct arch *arch = plan->module->elf->arch;
+	const struct program *program = &plan->program;
 	struct reads reads = { 0 };
-	struct err ignored;
 
 	for (size_t i = 0; i < program->n_fetches; i++)
-		if (point->roles & (program->fetches[i].at_entry ? TRAP_ENTRY : TRAP_HIT))
+		if (trap->roles & (program->fetches[i].at_entry ? TRAP_ENTRY : TRAP_HIT))
 			add_fetch(&reads, &program->fetches[i]);
-	if (point->frame.size)
-		add_fetch(&reads, &point->frame);
+	if (trap->frame.size)
+		add_fetch(&reads, &trap->frame);
+	if (trap->roles & TRAP_RETURNED) { /* the return address, and what tells calls apart */
+		reads.memory = true;
+		reads.regs |= plan->has_witness ? arch->callee_saved : 0;
+		reads.regs |= arch->link == ARCH_NO_REG ? 0 : UINT64_C(1) << arch->link;
+	}
+	return reads;
+}
+
+/* Moves `trap` off an instruction that cannot be probed and, with `for_speed`, on to one that the
+ * kernel emulates. It stays where it is if there is no such place. */
+static void slide(const struct body *body, const struct plan *plan, bool for_speed,
+		  struct trap *trap)
+{
+	const struct arch *arch = body->module->elf->arch;
+	const struct body_insn *at = body_insn_at(body, trap->vaddr);
+	struct reads reads = reads_of(plan, trap);
+	struct err ignored;
+
 	if (reads.regs >> arch->pc & 1)
 		return;
 
-	bool must_move = !body_check(body, point->vaddr, &ignored);
+	bool must_move = !body_check(body, trap->vaddr, &ignored);
 	for (unsigned n = 0; at && n < MAX_STEPS && (must_move || for_speed); n++) {
 		if ((must_move || at->insn.emulated) && body_check(body, at->vaddr, &ignored)) {
-			point->vaddr = at->vaddr;
+			trap->vaddr = at->vaddr;
 			if (at->insn.emulated)
 				return;
 			must_move = false;
@@ -76,245 +98,396 @@ static void slide_point(const struct body *body, const struct program *program, 
 	}
 }
 
-/* The addresses that a plan needs probed: its site, or a function's exits, and the
- * companion at the function's entry. */
-
-static struct trap *point_at(struct plan *plan, uint64_t vaddr, struct arena *a)
+static bool is_emulated(const struct body *body, uint64_t vaddr)
 {
-	for (size_t i = 0; i < plan->traps.n; i++)
-		if (plan->traps.at[i].vaddr == vaddr && !plan->traps.at[i].is_kernel_return)
-			return &plan->traps.at[i];
+	const struct body_insn *at = body_insn_at(body, vaddr);
 
-	struct trap *point = ARENA_PUSH(a, &plan->traps);
-	point->vaddr = vaddr;
-	return point;
+	return at && at->insn.emulated && !body_avoids(body, at);
 }
 
-static void frame_by_stack_pointer(struct trap *point, const struct arch *arch, int64_t addend)
+/* Traps and their frames */
+
+/* What happens after a call belongs to that call, and not to one that starts at the same address.
+ */
+static bool stands_apart(const struct trap *trap)
 {
-	point->frame = (struct fetch){ FETCH_REGISTER, arch->sp, .size = 8 };
-	point->frame_addend = addend;
+	return trap->is_kernel_return || trap->roles & (TRAP_RETURNED | TRAP_OUTSIDE);
+}
+
+static void add_trap(struct plan *plan, struct trap trap, struct arena *a)
+{
+	for (struct trap *at = plan->traps.at; at < plan->traps.at + plan->traps.n; at++) {
+		if (at->vaddr != trap.vaddr || stands_apart(at) || stands_apart(&trap))
+			continue;
+		trap.roles |= at->roles;
+		if (trap.frame.size &&
+		    !(at->frame.size && trap.roles & (TRAP_TURN | TRAP_STRAIGHT)))
+			*at = trap;
+		at->roles = trap.roles;
+		return;
+	}
+	*ARENA_PUSH(a, &plan->traps) = trap;
+}
+
+static void frame_by_stack_pointer(struct trap *trap, const struct arch *arch, int64_t addend)
+{
+	trap->frame = (struct fetch){ .root = FETCH_REGISTER, .reg = arch->sp, .size = 8 };
+	trap->frame_addend = addend;
 }
 
 /* The CFA names a call: it is the same at its entry, in its body and at its return. */
-static bool find_frame(const struct points_request *request, struct trap *point)
+static bool find_frame(const struct traps_request *request, struct trap *trap, struct err *e)
 {
 	const struct elf *elf = request->site->module->elf;
 	struct arena scratch = { 0 };
 	struct builder b = { .arena = &scratch, .elf = elf };
 	struct locator l;
 
-	if (point->vaddr == request->body->entry ||
-	    (request->site->is_entry && point->vaddr == request->site->vaddr)) {
-		frame_by_stack_pointer(point, elf->arch, elf->arch->entry_cfa_offset);
+	if (trap->vaddr == request->body->entry ||
+	    (request->site->is_entry && trap->vaddr == request->site->vaddr)) {
+		frame_by_stack_pointer(trap, elf->arch, elf->arch->entry_cfa_offset);
 		return true;
 	}
-	variable_init(&l, &b, request->site, request->body, point->vaddr);
-	bool found = lower_as_fetch(&b, variable_cfa(&l), &point->frame, &point->frame_addend);
+	variable_init(&l, &b, request->site, request->body, trap->vaddr);
+	bool found = lower_as_fetch(&b, variable_cfa(&l), &trap->frame, &trap->frame_addend);
 	builder_free(&b);
 	arena_free(&scratch);
-	return found;
+	if (found)
+		return true;
+	err_set(e, ERR_UNSUPPORTED,
+		"no call frame information covers 0x%" PRIx64
+		", so its hits cannot be matched with their calls",
+		trap->vaddr);
+	return err_remedy(e, "probe the function's entry instead");
 }
 
-static bool add_sliding(struct points_request *request, struct plan *plan, uint64_t vaddr,
-			unsigned roles, bool is_paired, struct arena *a, struct err *e)
+static struct trap trap_of(const struct exit_place *place, const struct arch *arch)
 {
-	struct trap point = { .vaddr = vaddr, .roles = roles };
+	static const struct {
+		unsigned kind, role;
+	} roles[] = {
+		{ EXIT_RETURN, TRAP_HIT },        { EXIT_TAIL, TRAP_TAIL },
+		{ EXIT_CALLEE, TRAP_CALLEE },     { EXIT_CALLEE_RETURN, TRAP_CALLEE_HIT },
+		{ EXIT_RETURNED, TRAP_RETURNED }, { EXIT_OUTSIDE, TRAP_OUTSIDE },
+		{ EXIT_TURN, TRAP_TURN },         { EXIT_STRAIGHT, TRAP_STRAIGHT },
+	};
+	struct trap trap = { .vaddr = place->vaddr };
 
-	if (is_paired && !find_frame(request, &point)) {
-		err_set(e, ERR_UNSUPPORTED,
-			"no call frame information covers 0x%" PRIx64
-			", so its hits cannot be matched with their calls",
-			vaddr);
-		return err_remedy(e, "probe the function's entry instead");
+	for (size_t i = 0; i < COUNT(roles); i++)
+		trap.roles |= place->kinds & roles[i].kind ? roles[i].role : 0;
+	frame_by_stack_pointer(&trap, arch, place->frame);
+	return trap;
+}
+
+static bool add_places(const struct traps_request *request, const struct exits *places,
+		       struct plan *plan, struct arena *a, struct err *e)
+{
+	const struct arch *arch = plan->module->elf->arch;
+
+	for (size_t i = 0; i < places->n; i++) {
+		struct trap trap = trap_of(&places->at[i], arch);
+		struct frame_row row;
+
+		/* A loop back to a function's first instruction has the stack of the entry. */
+		if (trap.frame_addend == EXIT_FRAME_VARIES && !request->site->is_inlined &&
+		    !cfi_find(module_frames(plan->module), trap.vaddr, &row))
+			trap.frame_addend = arch->entry_cfa_offset;
+		if (trap.frame_addend == EXIT_FRAME_VARIES && !find_frame(request, &trap, e))
+			return false;
+		add_trap(plan, trap, a);
 	}
-	/* The kernel's return probe traps at the entry anyway, and a second address would trap
-	 * again. */
-	bool shares_trap = traps_use_kernel_return(plan) && vaddr == request->body->entry;
-	if (request->may_move || roles == TRAP_ENTRY)
-		slide_point(request->body, &plan->program,
-			    request->options->may_slide && !shares_trap && !plan->is_go, &point);
-	if (!request->site->is_exact || request->site->marker || roles == TRAP_ENTRY)
-		sidestep_trap(request->body, &plan->program, &point);
-	if (!body_check(request->body, point.vaddr, e))
-		return false;
-
-	struct trap *merged = point_at(plan, point.vaddr, a);
-	point.roles |= merged->roles;
-	*merged = point;
 	return true;
 }
 
-static bool entry_loops(const struct points_request *request)
+/* The site itself, or a return's entry. */
+static bool add_site(const struct traps_request *request, struct plan *plan, unsigned roles,
+		     bool is_paired, struct arena *a, struct err *e)
+{
+	const struct site *site = request->site;
+	struct trap trap = { .vaddr = request->vaddr, .roles = roles };
+	/* A uretprobe traps at the entry anyway, and a second address would trap again. An inlined
+	 * copy may be over by the next emulated instruction. */
+	bool stays = plan->is_return && (site->is_inlined || (request->options->wants_uretprobes &&
+							      trap.vaddr == request->body->entry));
+
+	if (is_paired && !find_frame(request, &trap, e))
+		return false;
+	if (request->may_move || roles == TRAP_ENTRY)
+		slide(request->body, plan, request->options->may_slide && !stays && !plan->is_go,
+		      &trap);
+	if (!site->is_exact || site->marker || roles == TRAP_ENTRY)
+		sidestep_trap(request->body, &plan->program, &trap);
+	if (!body_check(request->body, trap.vaddr, e))
+		return false;
+	add_trap(plan, trap, a);
+	return true;
+}
+
+/* It stays on the first instruction, so that it cannot slide past the site itself. */
+static bool add_companion(const struct traps_request *request, struct plan *plan, struct arena *a,
+			  struct err *e)
+{
+	const struct arch *arch = plan->module->elf->arch;
+	struct trap entry = { .vaddr = request->body->entry, .roles = TRAP_ENTRY };
+
+	sidestep_trap(request->body, &plan->program, &entry);
+	frame_by_stack_pointer(&entry, arch, arch->entry_cfa_offset);
+	add_trap(plan, entry, a);
+	return body_check(request->body, entry.vaddr, e);
+}
+
+/* Loops that come back to where a call starts */
+
+static bool entry_loops(const struct traps_request *request)
 {
 	const struct body_insn *first = body_insn_at(request->body, request->body->entry);
 
 	return !request->site->is_go && first && first->is_target;
 }
 
-static const char *return_hazard(const struct points_request *request, struct arena *a)
+static struct exit_region region_of_copy(const struct traps_request *request, uint64_t start,
+					 struct arena *a)
 {
-	const struct plan_options *options = request->options;
-	struct module *m = request->site->module;
-	const char *hazard = exits_function_hazard(request->body, a);
-	struct err e;
+	const struct site *site = request->site;
+	const struct die *copy = &site->scopes.at[site->scopes.n - 1];
+	struct exit_region region = { .body = request->body,
+				      .start = start,
+				      .starts_with_loop = site->repeats };
+	struct {
+		uint64_t *at;
+		size_t n, cap;
+	} starts = { 0 };
 
-	if (!hazard)
-		hazard = options->process_hazard;
-	if (!hazard && m->elf->is_library)
-		hazard = "a shared library can be loaded by any program";
-	if (!hazard)
-		hazard = exits_file_hazard(m, true, a);
-	if (!hazard && exits_may_recurse(request->bodies, request->body))
-		hazard = "it can come to call itself, and the kernel sees only 64 returns deep";
-	if (!hazard && entry_loops(request))
-		hazard = "a loop comes back to its first instruction";
-	if (!hazard && !body_check(request->body, request->body->entry, &e))
-		hazard = "its first instruction cannot be probed";
-	return hazard;
-}
+	ranges_of(copy, a, &region.ranges);
+	for (size_t i = 0; i < request->all_sites->n; i++) {
+		const struct site *other = &request->all_sites->at[i];
 
-static bool uses_kernel_return(const struct points_request *request, const struct plan *plan,
-			       struct arena *a)
-{
-	enum plan_returns mode = request->options->returns;
-	const char *hazard = mode == PLAN_RETURNS_EXITS ? NULL : return_hazard(request, a);
-
-	if (mode == PLAN_RETURNS_KERNEL && hazard)
-		notice_warning(
-			"the kernel's return probe on %s may crash the program or miss returns: %s",
-			plan->name, hazard);
-	if (mode != PLAN_RETURNS_AUTO)
-		notice_verbose("%s: %s, as --return-mode asks", plan->name,
-			       mode == PLAN_RETURNS_KERNEL ? "the kernel's return probe"
-							   : "probes on its exits");
-	else if (hazard)
-		notice_verbose("%s: probes on its exits, because %s", plan->name, hazard);
-	else
-		notice_verbose("%s: the kernel's return probe, because nothing suggests danger",
-			       plan->name);
-	return mode == PLAN_RETURNS_KERNEL || (mode == PLAN_RETURNS_AUTO && !hazard);
-}
-
-static bool add_exits(struct points_request *request, struct plan *plan, struct arena *a,
-		      struct err *e)
-{
-	static const struct {
-		unsigned kind, role;
-	} roles[] = {
-		{ EXIT_RETURN, TRAP_HIT },
-		{ EXIT_TAIL, TRAP_TAIL },
-		{ EXIT_CALLEE, TRAP_CALLEE },
-		{ EXIT_CALLEE_RETURN, TRAP_CALLEE_HIT },
-	};
-	const struct arch *arch = request->site->module->elf->arch;
-	struct exits exits = { 0 };
-
-	if (!exits_find(request->bodies, request->body, a, &exits, e))
-		return false;
-	request->unseen = exits.unseen ? exits.unseen : exits.n ? NULL : "it never returns";
-	for (size_t i = 0; i < exits.n; i++) {
-		struct trap *point = point_at(plan, exits.at[i].vaddr, a);
-
-		frame_by_stack_pointer(point, arch, arch->entry_cfa_offset);
-		for (size_t j = 0; j < COUNT(roles); j++)
-			point->roles |= exits.at[i].kinds & roles[j].kind ? roles[j].role : 0;
+		if (other->is_inlined && other->vaddr != site->vaddr &&
+		    die_same(copy, &other->scopes.at[other->scopes.n - 1]))
+			*ARENA_PUSH(a, &starts) = other->vaddr;
 	}
-	return true;
+	region.other_starts = starts.at;
+	region.n_other_starts = starts.n;
+	return region;
 }
 
-static void add_role(struct plan *plan, uint64_t vaddr, unsigned role, struct arena *a)
+/* The jumps back tell the next turn from a new call. The exits would not, since longjmp and some
+ * tail calls leave unseen. `once` has the roles that a further turn passes over. */
+static bool add_turns(const struct traps_request *request, const struct exit_region *region,
+		      unsigned once, struct plan *plan, struct arena *a, struct err *e)
 {
-	const struct arch *arch = plan->module->elf->arch;
-	struct trap *point = point_at(plan, vaddr, a);
+	struct trap *last = NULL;
+	struct exits turns;
 
-	point->roles |= role;
-	if (!point->frame.size)
-		frame_by_stack_pointer(point, arch, arch->entry_cfa_offset);
-}
-
-/* Where it shows that the jump was not taken, before the stack changes; 0 if nowhere. */
-static uint64_t not_taken_at(const struct body *body, const struct body_insn *jump)
-{
-	const struct body_insn *at = body_fall_through(body, jump);
-	struct err ignored;
-
-	while (at && !body_check(body, at->vaddr, &ignored)) {
-		bool is_plain = at->insn.kind == INSN_PLAIN || at->insn.kind == INSN_NOP;
-
-		at = is_plain && !(at->insn.regs_written >> body->module->elf->arch->sp & 1)
-			     ? body_fall_through(body, at)
-			     : NULL;
+	for (struct trap *at = plan->traps.at; at < plan->traps.at + plan->traps.n; at++) {
+		at->roles |= at->roles & once & TRAP_ENTRY ? TRAP_ENTRY_ONCE : 0;
+		at->roles |= at->roles & once & TRAP_HIT ? TRAP_HIT_ONCE : 0;
+		if (at->roles & once && (!last || at->vaddr > last->vaddr))
+			last = at;
 	}
-	return at ? at->vaddr : 0;
-}
-
-static bool can_see_turns(const struct body *body)
-{
-	const struct body_insn *first = body_insn_at(body, body->entry);
-	struct err ignored;
-
-	for (const struct body_insn *at = body->at; at < body->at + body->n; at++)
-		if (body_jump_target(body, at) == first &&
-		    (!body_check(body, at->vaddr, &ignored) ||
-		     (at->insn.kind == INSN_BRANCH && !not_taken_at(body, at))))
-			return false;
-	return !first->is_switch_target;
-}
-
-/* Where a function starts with a loop's head, the jumps back tell the next turn from a new call.
- * Its exits would not: longjmp and some tail calls leave unseen. */
-static bool add_turns(struct points_request *request, struct plan *plan, struct arena *a,
-		      struct err *e)
-{
-	const struct body *body = request->body;
-	const struct body_insn *first = body_insn_at(body, body->entry);
-	bool hits_once = request->site->is_entry && request->may_move && !plan->is_return;
-	uint64_t last = 0;
-
-	for (size_t i = 0; i < plan->traps.n; i++)
-		if (plan->traps.at[i].roles & (TRAP_ENTRY | (hits_once ? TRAP_HIT : 0)))
-			last = MAX(last, plan->traps.at[i].vaddr);
 	if (!last)
 		return true;
-	if (!can_see_turns(body)) {
-		err_set(e, ERR_UNSUPPORTED,
-			"%s starts with a loop whose turns cannot be told from calls", plan->name);
-		return err_remedy(e, "probe its address, 0x%" PRIx64 ", to see every turn",
-				  body->entry);
-	}
-	for (size_t i = 0; i < plan->traps.n; i++) {
-		struct trap *point = &plan->traps.at[i];
+	last->roles |= TRAP_STRAIGHT;
+	if (exits_of_turns(region, a, &turns))
+		return add_places(request, &turns, plan, a, e);
+	err_set(e, ERR_UNSUPPORTED, "%s starts with a loop whose turns cannot be told from calls",
+		plan->name);
+	return err_remedy(e, "probe its address, 0x%" PRIx64 ", to see every turn", region->start);
+}
 
-		point->roles |= point->roles & TRAP_ENTRY ? TRAP_ENTRY_ONCE : 0;
-		point->roles |= point->roles & TRAP_HIT && hits_once ? TRAP_HIT_ONCE : 0;
-	}
-	add_role(plan, last, TRAP_STRAIGHT, a);
+static bool starts_with_loop(const struct traps_request *request)
+{
+	return request->site->repeats ||
+	       (request->site->is_entry && request->may_move && entry_loops(request));
+}
+
+static bool add_loops(const struct traps_request *request, struct plan *plan, struct arena *a,
+		      struct err *e)
+{
+	const struct site *site = request->site;
+	const struct body *body = request->body;
+	/* Of an inlined copy's traps, only a companion lies at the host's entry. */
+	unsigned of_site = !starts_with_loop(request) ? 0 : plan->is_return ? TRAP_ENTRY : TRAP_HIT;
+	unsigned of_host = (plan->is_inlined ? 0 : TRAP_ENTRY) | (site->repeats ? 0 : of_site);
+	struct exit_region region = {
+		.body = body, .start = body->entry, .ranges = body->parts, .starts_with_loop = true
+	};
+
+	if (entry_loops(request) && !add_turns(request, &region, of_host, plan, a, e))
+		return false;
+	if (!site->repeats)
+		return true;
+	region = region_of_copy(request, site->vaddr, a);
+	return add_turns(request, &region, of_site, plan, a, e);
+}
+
+/* Returns */
+
+static bool fetches_at_hit(const struct program *p, enum fetch_root root, uint64_t regs)
+{
+	for (const struct fetch *f = p->fetches; f < p->fetches + p->n_fetches; f++)
+		if (!f->at_entry && f->root == root &&
+		    (root != FETCH_REGISTER || regs >> f->reg & 1))
+			return true;
+	return false;
+}
+
+static struct exit_request search_for(const struct plan *plan, struct exit_request search)
+{
+	search.reads_stack = fetches_at_hit(&plan->program, FETCH_REGISTER,
+					    UINT64_C(1) << plan->module->elf->arch->sp);
+	return search;
+}
+
+static const struct trap *entry_of(const struct plan *plan)
+{
+	for (size_t i = 0; i < plan->traps.n; i++)
+		if (plan->traps.at[i].roles & TRAP_ENTRY)
+			return &plan->traps.at[i];
+	return NULL;
+}
+
+/* A call can be suspended on a shared stack only inside another call. The registers that it must
+ * preserve tell it from others, as far as the entry's trap still finds them untouched. */
+static void choose_witness(const struct body *body, struct plan *plan)
+{
+	const struct trap *entry = entry_of(plan);
+	uint64_t written = 0, saved = 0;
+	struct arena scratch = { 0 };
+
 	for (const struct body_insn *at = body->at; at < body->at + body->n; at++) {
-		if (body_jump_target(body, at) != first)
-			continue;
-		add_role(plan, at->vaddr, TRAP_TURN, a);
-		if (at->insn.kind == INSN_BRANCH)
-			add_role(plan, not_taken_at(body, at), TRAP_STRAIGHT, a);
+		const struct insn *insn = &at->insn;
+
+		plan->has_witness |= insn->kind == INSN_CALL || insn->kind == INSN_INDIRECT_CALL ||
+				     (insn->kind == INSN_INDIRECT_JUMP && !at->is_switch) ||
+				     (insn->target && !body_covers(body, insn->target));
+		written |= __builtin_popcountll(insn->regs_written) == 1 ? insn->regs_written : 0;
+		saved |= insn->stored_reg == ARCH_NO_REG ? 0 : UINT64_C(1) << insn->stored_reg;
+		saved |= insn->second_stored_reg == ARCH_NO_REG
+				 ? 0
+				 : UINT64_C(1) << insn->second_stored_reg;
+	}
+	plan->has_witness &= entry && !plan->is_go;
+	plan->kept_regs = 0;
+	/* Code that changes such a register without saving it follows another convention. */
+	if (!plan->has_witness || plan->is_inlined ||
+	    plan_witness_regs(body->module->elf->arch) & written & ~saved)
+		return;
+	for (unsigned reg = 0; reg < ARCH_MAX_REGS; reg++)
+		if (plan_witness_regs(body->module->elf->arch) >> reg & 1 &&
+		    (entry->vaddr == body->entry ||
+		     prologue_keeps(body, entry->vaddr, reg, &scratch)))
+			plan->kept_regs |= UINT64_C(1) << reg;
+	arena_free(&scratch);
+}
+
+static bool steps_over_any(const struct body *body, const struct exits *exits, uint64_t entry)
+{
+	for (size_t i = 0; i < exits->n; i++)
+		if (exits->at[i].vaddr != entry && !is_emulated(body, exits->at[i].vaddr))
+			return true;
+	return false;
+}
+
+/* The kernel single-steps x86's `ret`, at about three times the cost of a jump or a call, which it
+ * emulates. One of those often follows where the function returns to. */
+static bool add_cheaper_exits(const struct traps_request *request, const struct exits *own,
+			      struct plan *plan, struct arena *a)
+{
+	struct exit_request search = search_for(plan, request->exits);
+	const struct elf *elf = plan->module->elf;
+	size_t n_before = plan->traps.n;
+	struct exits after;
+	struct err ignored;
+
+	if (!request->options->may_return_in_callers || plan->is_go ||
+	    elf_segment_at(elf, request->body->entry)->file_size > MAX_SEARCHED_FOR_SPEED ||
+	    !steps_over_any(request->body, own, entry_of(plan)->vaddr) ||
+	    !exits_in_callers(&search, request->body, a, &after) || after.n > MAX_CALLERS_FOR_SPEED)
+		return false;
+	for (size_t i = 0; i < after.n; i++) {
+		struct trap trap = trap_of(&after.at[i], elf->arch);
+		const struct body *caller =
+			body_around(search.bodies, plan->module, trap.vaddr, &ignored);
+
+		slide(caller, plan, true, &trap);
+		if (!is_emulated(caller, trap.vaddr)) {
+			plan->traps.n = n_before;
+			return false;
+		}
+		add_trap(plan, trap, a);
 	}
 	return true;
 }
 
-static bool add_return(struct points_request *request, struct plan *plan, struct arena *a,
+static bool add_exits(const struct traps_request *request, struct plan *plan, struct arena *a,
+		      struct err *e)
+{
+	struct exit_request search = search_for(plan, request->exits);
+	struct exits exits;
+
+	choose_witness(request->body, plan);
+	if (plan->is_inlined) {
+		struct exit_region region = region_of_copy(request, entry_of(plan)->vaddr, a);
+
+		exits_of_inlined(&search, &region, a, &exits);
+	} else if (!exits_find(&search, request->body, a, &exits, e)) {
+		return false;
+	} else if (add_cheaper_exits(request, &exits, plan, a)) {
+		return true;
+	}
+	if (exits.unseen)
+		notice_verbose("%s: a return may go unseen: %s", plan->name, exits.unseen);
+	plan->misses_returns = exits.unseen != NULL;
+	plan->returns_to_other_files = exits.needs_other_files;
+	return add_places(request, &exits, plan, a, e);
+}
+
+static bool add_uretprobe(const struct traps_request *request, struct plan *plan, struct arena *a,
+			  struct err *e)
+{
+	struct trap trap = { .vaddr = request->body->entry,
+			     .roles = TRAP_HIT,
+			     .is_kernel_return = true };
+
+	frame_by_stack_pointer(&trap, plan->module->elf->arch, 0);
+	add_trap(plan, trap, a);
+	return body_check(request->body, trap.vaddr, e);
+}
+
+/* Where no value and no duration needs the entry, and each exit stands for itself. */
+static void drop_entry_if_unused(struct plan *plan)
+{
+	size_t n = 0;
+
+	for (size_t i = 0; i < plan->traps.n; i++)
+		if (!(plan->traps.at[i].roles & TRAP_HIT) && plan->traps.at[i].roles != TRAP_ENTRY)
+			return;
+	if (program_needs_entry(&plan->program) || plan->is_go || plan->traps.n < 2)
+		return;
+	for (size_t i = 0; i < plan->traps.n; i++) {
+		struct trap trap = plan->traps.at[i];
+
+		trap.roles &= ~(unsigned)TRAP_ENTRY;
+		trap.frame.size = 0;
+		if (trap.roles)
+			plan->traps.at[n++] = trap;
+	}
+	plan->traps.n = n;
+	plan->has_witness = false;
+}
+
+static bool add_return(const struct traps_request *request, struct plan *plan, struct arena *a,
 		       struct err *e)
 {
-	if (uses_kernel_return(request, plan, a)) {
-		struct trap *point = point_at(plan, request->body->entry, a);
-
-		point->roles = TRAP_HIT;
-		point->is_kernel_return = true;
-		frame_by_stack_pointer(point, request->site->module->elf->arch, 0);
-		if (!body_check(request->body, point->vaddr, e))
-			return false;
-	} else if (!add_exits(request, plan, a, e)) {
+	if (request->options->wants_uretprobes && !plan->is_inlined)
+		return add_uretprobe(request, plan, a, e) &&
+		       add_site(request, plan, TRAP_ENTRY, true, a, e);
+	if (!add_site(request, plan, TRAP_ENTRY, true, a, e) || !add_exits(request, plan, a, e))
 		return false;
-	}
-	return add_sliding(request, plan, request->vaddr, TRAP_ENTRY, true, a, e);
+	if (request->options->needs_no_durations)
+		drop_entry_if_unused(plan);
+	return true;
 }
 
 static bool add_semaphore(const struct site *site, struct plan *plan, struct err *e)
@@ -346,69 +519,83 @@ static bool find_offsets(struct plan *plan, struct err *e)
 	return true;
 }
 
-bool traps_use_kernel_return(const struct plan *plan)
+bool traps_renew(struct plan *plan, const struct plan_options *options, struct exit_request search,
+		 struct arena *a, struct err *e)
 {
-	for (size_t i = 0; i < plan->traps.n; i++)
-		if (plan->traps.at[i].is_kernel_return)
-			return true;
-	return false;
-}
-
-bool traps_judge_again(struct plan *plan, const struct plan_options *options, struct bodies *cache,
-		       struct arena *a, struct err *e)
-{
-	struct site site = { plan->module, .is_go = plan->is_go };
-	struct points_request request = { &site,
-					  body_around(cache, plan->module, plan->func_vaddr, e),
-					  cache, options };
+	struct site site = { .module = plan->module, .is_go = plan->is_go };
+	struct traps_request request = {
+		.site = &site,
+		.body = body_around(search.bodies, plan->module, plan->func_vaddr, e),
+		.options = options,
+		.exits = search,
+	};
 	struct plan old = *plan;
 
 	if (!request.body)
 		return false;
-	if (uses_kernel_return(&request, plan, a))
+	if (!plan_has_role(plan, TRAP_ENTRY) ||
+	    (plan_has_uretprobe(plan) && options->wants_uretprobes))
 		return true;
+	if (!plan_has_uretprobe(plan)) {
+		choose_witness(request.body, plan);
+		return true;
+	}
+	notice_verbose("%s: its uretprobe gives way to probes on its exits", plan->name);
 	memset(&plan->traps, 0, sizeof(plan->traps));
 	for (size_t i = 0; i < old.traps.n; i++)
 		if (!old.traps.at[i].is_kernel_return)
 			*ARENA_PUSH(a, &plan->traps) = old.traps.at[i];
 	if (!add_exits(&request, plan, a, e))
 		return false;
-	if (request.unseen)
-		notice_warning("%s: some returns cannot be seen, and count as unpaired: %s",
-			       plan->name, request.unseen);
+	sidestep_plan(plan, search.bodies);
 	return find_offsets(plan, e);
 }
 
-bool traps_make(struct points_request *request, struct plan *plan, struct arena *a, struct err *e)
+bool traps_in_other_file(const struct plan *plan, struct module *m, struct exit_request search,
+			 struct arena *a, struct plan *out)
+{
+	struct symbol_list symbols = { 0 };
+	struct strings names = { 0 };
+	struct call_sites sites;
+	struct exits after;
+	struct err ignored;
+
+	/* The kernel finds a global relative to the file that the trap is in. */
+	if (fetches_at_hit(&plan->program, FETCH_GLOBAL, 0) ||
+	    m->elf->arch != plan->module->elf->arch)
+		return false;
+	symbols_starting_at(module_symbols(plan->module), plan->func_vaddr, a, &symbols);
+	for (size_t i = 0; i < symbols.n; i++)
+		if (symbols.at[i]->is_exported &&
+		    symbols_imports(module_symbols(m), symbols.at[i]->name))
+			*ARENA_PUSH(a, &names) = symbols.at[i]->name;
+
+	/* A program may get a library's function from dlsym(). */
+	bool by_pointer = plan->module->elf->is_library && !m->elf->is_library &&
+			  symbols_imports(module_symbols(m), "dlsym");
+	if (!names.n && !by_pointer)
+		return false;
+	call_sites_of_import(search.references, search.bodies, m, &names, by_pointer, a, &sites);
+	exits_after_calls(search.bodies, m, &sites, a, &after);
+
+	*out = *plan;
+	out->module = m;
+	memset(&out->traps, 0, sizeof(out->traps));
+	for (size_t i = 0; i < after.n; i++)
+		add_trap(out, trap_of(&after.at[i], m->elf->arch), a);
+	return out->traps.n && find_offsets(out, &ignored);
+}
+
+bool traps_make(const struct traps_request *request, struct plan *plan, struct arena *a,
+		struct err *e)
 {
 	const struct site *site = request->site;
 	bool is_paired = program_needs_entry(&plan->program);
+	bool ok = plan->is_return ? add_return(request, plan, a, e)
+				  : add_site(request, plan, TRAP_HIT,
+					     is_paired || starts_with_loop(request), a, e) &&
+					    (!is_paired || add_companion(request, plan, a, e));
 
-	if (plan->is_return) {
-		if (!add_return(request, plan, a, e))
-			return false;
-	} else if (!add_sliding(request, plan, request->vaddr, TRAP_HIT,
-				is_paired || (site->is_entry && request->may_move &&
-					      entry_loops(request)),
-				a, e)) {
-		return false;
-	} else if (is_paired) {
-		/* It stays on the first instruction, so that it cannot slide past the site itself.
-		 */
-		struct trap first = { .vaddr = request->body->entry, .roles = TRAP_ENTRY };
-
-		sidestep_trap(request->body, &plan->program, &first);
-
-		struct trap *entry = point_at(plan, first.vaddr, a);
-
-		entry->roles |= TRAP_ENTRY;
-		frame_by_stack_pointer(entry, site->module->elf->arch,
-				       site->module->elf->arch->entry_cfa_offset);
-		if (!body_check(request->body, entry->vaddr, e))
-			return false;
-	}
-	if (entry_loops(request) && !add_turns(request, plan, a, e))
-		return false;
-	return find_offsets(plan, e) &&
+	return ok && add_loops(request, plan, a, e) && find_offsets(plan, e) &&
 	       (!site->marker || !site->marker->semaphore_vaddr || add_semaphore(site, plan, e));
 }

@@ -2,25 +2,29 @@
  * companion at the function's entry. */
 #pragma once
 
+#include "code/exits.h"
 #include "plan/plan.h"
 
-struct points_request {
+struct traps_request {
 	const struct site *site;
+	const struct site_list *all_sites; /* of the spec */
 	const struct body *body;
-	struct bodies *bodies;
 	const struct plan_options *options;
+	struct exit_request exits;
 	uint64_t vaddr; /* where the program was compiled for */
 	bool may_move;
-	/* Out, for a return: why some cannot be seen, or NULL. */
-	const char *unseen;
 };
 
 /* Fills `plan->traps` for `plan->program`. */
-bool traps_make(struct points_request *request, struct plan *plan, struct arena *a, struct err *e);
+bool traps_make(const struct traps_request *request, struct plan *plan, struct arena *a,
+		struct err *e);
 
-bool traps_use_kernel_return(const struct plan *plan);
+/* Readies the plan of a return that was stored. A uretprobe gives way to exits, unless `options`
+ * ask for one. */
+bool traps_renew(struct plan *plan, const struct plan_options *options, struct exit_request search,
+		 struct arena *a, struct err *e);
 
-/* For a stored plan that has the kernel's return probe: changes to exits if that probe is unsafe
- * on this host, or for this target. */
-bool traps_judge_again(struct plan *plan, const struct plan_options *options, struct bodies *cache,
-		       struct arena *a, struct err *e);
+/* A plan that has only the places in `m` which `plan`'s function returns to after a tail call.
+ * False if there are none. */
+bool traps_in_other_file(const struct plan *plan, struct module *m, struct exit_request search,
+			 struct arena *a, struct plan *out);

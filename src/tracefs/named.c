@@ -313,7 +313,7 @@ static void add_value(struct named_layout *l, size_t index, struct named_event *
 		c.name = raw_name(l, field->name);
 	if (has_column)
 		keep_as_typed(l, &c, field);
-	if (!has_column || !add_if_it_fits(l, &c))
+	if (!has_column || event->stands_at_entry || !add_if_it_fits(l, &c))
 		*ARENA_PUSH(l->arena, &event->left_out) = field->key;
 	else if (c.is_raw)
 		*ARENA_PUSH(l->arena, &event->raw) = field->key;
@@ -342,8 +342,9 @@ bool named_make(const struct plan *plan, const char *name, const struct kernel_l
 	out->plan.name = name;
 	if (!plan->spec || !spec_parse(plan->spec, a, &l.spec, &ignored))
 		l.spec = (struct spec){ 0 };
-	for (size_t i = 0; i < plan->traps.n; i++)
-		l.is_kernel_return |= plan->traps.at[i].is_kernel_return;
+	l.is_kernel_return = plan_has_uretprobe(plan);
+	out->stands_at_entry = plan->is_return && !plan_has_role(plan, TRAP_HIT);
+	out->misses_tail_calls = plan_needs_pairing(plan);
 	out->plan.program.fields =
 		arena_copy(a, plan->program.fields, plan->program.n_fields * sizeof(struct field));
 	for (size_t i = 0; i < plan->n_shown; i++)
@@ -354,8 +355,7 @@ bool named_make(const struct plan *plan, const char *name, const struct kernel_l
 		const struct trap *point = &plan->traps.at[i];
 
 		out->counts_loops |= (point->roles & TRAP_HIT_ONCE) != 0;
-		out->misses_tail_calls |= (point->roles & TRAP_CALLEE_HIT) != 0;
-		if (point->roles & TRAP_HIT)
+		if (point->roles & (out->stands_at_entry ? TRAP_ENTRY : TRAP_HIT))
 			*ARENA_PUSH(a, &out->lines) = (struct tracefs_probe){
 				.group = plan->group,
 				.name = name,
@@ -366,12 +366,6 @@ bool named_make(const struct plan *plan, const char *name, const struct kernel_l
 				.args = args_text(&l, point),
 			};
 	}
-	if (out->lines.n)
-		return true;
-	err_set(e, ERR_UNSUPPORTED,
-		"%s:%s has no instruction of its own to stand on: the function never returns "
-		"itself",
-		plan->group, name);
-	return err_remedy(
-		e, "probe the return of the function that it jumps to, or use 'vartap trace'");
+	return out->lines.n ||
+	       err_set(e, ERR_BAD_FILE, "the plan for %s:%s has no site", plan->group, name);
 }

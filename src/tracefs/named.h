@@ -12,6 +12,7 @@ struct named_event {
 	/* The keys of the values that only vartap can show: with no field, and with a raw one. */
 	struct strings left_out, raw;
 	bool misses_tail_calls; /* a return from a function that ours jumps to has no line */
+	bool stands_at_entry;   /* no instruction is a return each time, so the line is the entry */
 	bool counts_loops;      /* the line is hit again when a loop comes back to the entry */
 };
 

@@ -64,29 +64,109 @@ static void need_word(struct needs *needs, unsigned reg, int offset, uint16_t *a
 	*ARENA_PUSH(a, needs) = (struct need){ .fetch = fetch, .offset = at };
 }
 
-static struct needs needs_of(const struct packer *p, struct live_trap *point, struct arena *a)
+/* Where a function returns to, x86's return address still lies just below the stack pointer. */
+static void need_caller(struct needs *needs, struct live_trap *trap, struct arena *a)
 {
-	const struct plan *plan = point->probe->plan;
+	const struct arch *arch = trap->probe->plan->module->elf->arch;
+	struct fetch fetch = { .root = FETCH_REGISTER, .reg = arch->link, .size = 8 };
+
+	if (arch->link == ARCH_NO_REG) {
+		fetch.reg = arch->sp;
+		fetch.depth = 1;
+		fetch.offsets[0] = trap->point->roles & TRAP_RETURNED ? -arch->entry_cfa_offset : 0;
+	}
+	*ARENA_PUSH(a, needs) = (struct need){ .fetch = fetch, .offset = &trap->caller_at };
+}
+
+static void need_witness(struct needs *needs, struct live_trap *trap, struct arena *a)
+{
+	const struct plan *plan = trap->probe->plan;
 	const struct arch *arch = plan->module->elf->arch;
-	unsigned roles = point->point->roles;
-	bool is_hit = roles & (TRAP_HIT | TRAP_CALLEE_HIT);
+	struct fetch words = trap->point->frame;
+	size_t n = 0;
+
+	if (!plan->has_witness || words.root != FETCH_REGISTER || words.depth)
+		return;
+	words.depth = 1;
+	words.size = PLAN_WITNESS_WORDS * 8;
+	words.offsets[0] = (int32_t)(trap->point->frame_addend - arch->entry_cfa_offset);
+	*ARENA_PUSH(a, needs) = (struct need){ .fetch = words, .offset = &trap->witness_words_at };
+	for (uint64_t left = plan->kept_regs; left && n < PLAN_WITNESS_REGS; left &= left - 1)
+		need_word(needs, (unsigned)__builtin_ctzll(left), -1, &trap->witness_regs_at[n++],
+			  a);
+}
+
+static bool is_same_fetch(const struct fetch *a, const struct fetch *b)
+{
+	return a->root == b->root && a->reg == b->reg && a->depth == b->depth &&
+	       a->size == b->size && a->address == b->address &&
+	       memcmp(a->offsets, b->offsets, a->depth * sizeof(*a->offsets)) == 0;
+}
+
+static const struct need *find_need(const struct needs *needs, const struct fetch *fetch)
+{
+	for (size_t i = 0; i < needs->n; i++)
+		if (is_same_fetch(&needs->at[i].fetch, fetch))
+			return &needs->at[i];
+	return NULL;
+}
+
+/* A trap outside its own function, where those of other functions may lie too. */
+static bool may_share(const struct live_trap *trap)
+{
+	const struct plan *plan = trap->probe->plan;
+
+	for (size_t i = 0; trap->point->roles & TRAP_MAY_HIT && i < plan->program.n_fetches; i++)
+		if (!plan->program.fetches[i].at_entry &&
+		    (plan->program.fetches[i].root != FETCH_REGISTER ||
+		     plan->program.fetches[i].depth))
+			return false;
+	return plan->is_return && !plan->is_inlined &&
+	       trap->probe->request->role == REQUEST_SHOWN &&
+	       !(trap->point->roles & (TRAP_ENTRY | TRAP_HIT | TRAP_TURN | TRAP_STRAIGHT));
+}
+
+/* Registers cost next to nothing, so a line that others may share has all that they may need. */
+static void need_for_sharers(struct needs *needs, const struct arch *arch, struct arena *a)
+{
+	uint64_t regs = plan_witness_regs(arch) | UINT64_C(1) << arch->result_regs[0] |
+			UINT64_C(1) << arch->result_regs[1];
+
+	for (; regs; regs &= regs - 1) {
+		struct fetch fetch = { .root = FETCH_REGISTER,
+				       .reg = (uint8_t)__builtin_ctzll(regs),
+				       .size = 8 };
+
+		if (!find_need(needs, &fetch))
+			need_word(needs, fetch.reg, -1, ARENA_NEW(a, uint16_t), a);
+	}
+}
+
+static struct needs needs_of(const struct packer *p, struct live_trap *trap, struct arena *a)
+{
+	const struct plan *plan = trap->probe->plan;
+	const struct arch *arch = plan->module->elf->arch;
+	unsigned roles = trap->point->roles;
+	bool is_hit = roles & TRAP_MAY_HIT;
 	struct needs needs = { 0 };
 
 	for (size_t i = 0; i < plan->program.n_fetches; i++)
 		if (plan->program.fetches[i].at_entry ? roles & TRAP_ENTRY : is_hit)
 			*ARENA_PUSH(a, &needs) = (struct need){ .fetch = plan->program.fetches[i],
-								.offset = &point->offsets[i] };
-	if (point->point->frame.size)
+								.offset = &trap->offsets[i] };
+	if (trap->point->frame.size)
 		*ARENA_PUSH(a, &needs) =
-			(struct need){ .fetch = point->point->frame, .offset = &point->frame_at };
-	if (point->point->frame.size && plan->is_go) {
-		need_word(&needs, arch->goroutine_reg, -1, &point->goroutine_at, a);
-		need_word(&needs, arch->goroutine_reg, GO_STACK_TOP_OFFSET, &point->stack_top_at,
-			  a);
+			(struct need){ .fetch = trap->point->frame, .offset = &trap->frame_at };
+	if (trap->point->frame.size && plan->is_go) {
+		need_word(&needs, arch->goroutine_reg, -1, &trap->goroutine_at, a);
+		need_word(&needs, arch->goroutine_reg, GO_STACK_TOP_OFFSET, &trap->stack_top_at, a);
 	}
-	if (plan->is_return && is_hit && !point->point->is_kernel_return)
-		need_word(&needs, arch->link == ARCH_NO_REG ? arch->sp : arch->link,
-			  arch->link == ARCH_NO_REG ? 0 : -1, &point->caller_at, a);
+	if (plan->is_return && is_hit && !trap->point->is_kernel_return && !plan->is_inlined)
+		need_caller(&needs, trap, a);
+	if (trap->point->frame.size && (is_hit || roles & TRAP_ENTRY))
+		need_witness(&needs, trap, a);
+	if (is_hit && may_share(trap))
+		need_for_sharers(&needs, arch, a);
 	SORT_LIST(&needs, longest_first);
 
 	for (size_t i = 0; i < needs.n; i++) {
@@ -101,7 +181,7 @@ static struct needs needs_of(const struct packer *p, struct live_trap *point, st
 	}
 	/* A return that the kernel dropped would leave its call unpaired. */
 	if (roles == TRAP_HIT && !plan->is_return)
-		needs.pushdown = pushdown_of(point->probe, a);
+		needs.pushdown = pushdown_of(trap->probe, a);
 	for (size_t i = 0; i < needs.pushdown.n_fields; i++) {
 		struct fetch word = *needs.pushdown.fields[i].fetch;
 
@@ -151,27 +231,27 @@ struct uprobe_line {
 	struct fetch_origin origin;
 	unsigned n_args;
 	uint16_t offset;
-	const struct live_trap *point;
+	const struct live_trap *trap;
 	struct kernel_argument_list *arguments; /* those that are no filler */
 	struct arena *arena;
 };
 
 /* Which of the program's fetches it is, or PROGRAM_NONE. */
-static uint32_t index_of(const struct live_trap *point, const struct need *need)
+static uint32_t index_of(const struct live_trap *trap, const struct need *need)
 {
-	size_t index = ((uintptr_t)need->offset - (uintptr_t)point->offsets) / sizeof(uint16_t);
+	size_t index = ((uintptr_t)need->offset - (uintptr_t)trap->offsets) / sizeof(uint16_t);
 
-	return index < point->probe->plan->program.n_fetches ? (uint32_t)index : PROGRAM_NONE;
+	return index < trap->probe->plan->program.n_fetches ? (uint32_t)index : PROGRAM_NONE;
 }
 
 /* False if the fetch is spared. */
 static bool note_argument(struct uprobe_line *line, const struct need *need, uint32_t skip,
 			  uint32_t size)
 {
-	const struct spared_fetch *spared = line->point->probe->spared;
+	const struct spared_fetch *spared = line->trap->probe->spared;
 	struct kernel_argument argument = { .fetch = need->fetch,
 					    .offset = line->offset,
-					    .index = index_of(line->point, need) };
+					    .index = index_of(line->trap, need) };
 	struct fetch *part = &argument.fetch;
 
 	if (!spared)
@@ -227,19 +307,18 @@ static void put_tested(struct uprobe_line *line, const struct pack_shape *shape,
 	}
 }
 
-/* Spells the point's arguments in this shape, and notes where each fetch will lie after the site
- * number. A slot that the point does not need is filled from the stack, which cannot fault. */
-static const char *spell(const struct live_trap *point, const struct needs *needs,
+/* Spells the trap's arguments in this shape, and notes where each fetch will lie after the site
+ * number. A slot that the trap does not need is filled from the stack, which cannot fault. */
+static const char *spell(const struct live_trap *trap, const struct needs *needs,
 			 const struct pack_shape *shape, struct kernel_argument_list *arguments,
 			 struct arena *a)
 {
-	const struct arch *arch = point->probe->plan->module->elf->arch;
+	const struct arch *arch = trap->probe->plan->module->elf->arch;
 	struct uprobe_line line = { .arch = arch,
-				    .origin = { .vaddr = point->point->vaddr,
-						.file_offset = point->point->file_offset,
-						.is_kernel_return =
-							point->point->is_kernel_return },
-				    .point = point,
+				    .origin = { .vaddr = trap->point->vaddr,
+						.file_offset = trap->point->file_offset,
+						.is_kernel_return = trap->point->is_kernel_return },
+				    .trap = trap,
 				    .arguments = arguments,
 				    .arena = a };
 	struct fetch stack = { .root = FETCH_REGISTER, .reg = arch->sp };
@@ -288,33 +367,71 @@ struct semaphore pack_semaphore(const struct module *m, uint64_t site_offset, ui
 	return (struct semaphore){ m->path, m->elf->inode, offset, site_offset, vaddr - site };
 }
 
-void pack_add(struct packer *p, struct live_trap *point)
+static bool has_all(const struct needs *needs, const struct needs *wanted)
+{
+	for (size_t i = 0; i < wanted->n; i++)
+		if (!find_need(needs, &wanted->at[i].fetch))
+			return false;
+	return true;
+}
+
+/* Lets the trap read the records of another at its address, if one fetches all that it needs. */
+static bool share_line(struct packer *p, struct live_trap *trap, const struct needs *needs,
+		       struct arena *scratch)
+{
+	uint64_t address[] = { (uintptr_t)trap->probe->plan->module, trap->point->file_offset };
+	void **slot = may_share(trap) ? hash_put(&p->shareable, address, sizeof(address)) : NULL;
+
+	if (!slot)
+		return false;
+	if (!*slot)
+		*slot = ARENA_NEW(p->arena, struct live_trap_list);
+
+	struct live_trap_list *lines = *slot;
+	for (size_t i = 0; i < lines->n; i++) {
+		struct needs others = needs_of(p, lines->at[i], scratch);
+
+		if (has_all(&others, needs)) {
+			trap->sharer = lines->at[i]->sharer;
+			lines->at[i]->sharer = trap;
+			return true;
+		}
+	}
+	*ARENA_PUSH(p->arena, lines) = trap;
+	return false;
+}
+
+void pack_add(struct packer *p, struct live_trap *trap)
 {
 	struct arena scratch = { 0 };
-	struct needs needs = needs_of(p, point, &scratch);
+	struct needs needs = needs_of(p, trap, &scratch);
+
+	if (share_line(p, trap, &needs, &scratch)) {
+		arena_free(&scratch);
+		return;
+	}
+
 	bool started_only =
-		point->point->semaphore_offset && point->probe->plan->semaphore_needs_started;
+		trap->point->semaphore_offset && trap->probe->plan->semaphore_needs_started;
 	struct pack own = {
 		.shape = needs.shape,
 		.least_bytes = shape_bytes(&needs.shape),
 		.most_text = needs.load.text,
-		.is_return = point->point->is_kernel_return,
+		.is_return = trap->point->is_kernel_return,
 		.is_numbered = p->has_multi_site,
-		.target_only = point->point->is_kernel_return || started_only,
+		.target_only = trap->point->is_kernel_return || started_only,
 		.started_only = started_only,
-		.reading = point->point->roles & (TRAP_HIT | TRAP_CALLEE_HIT)
-				   ? point->probe->counter.reading
-				   : TAP_READ_SOON,
+		.reading = trap->point->roles & TRAP_MAY_HIT ? trap->probe->counter.reading
+							     : TAP_READ_SOON,
 	};
-	uint64_t address[] = { point->probe->plan->module->elf->inode, point->point->file_offset };
+	uint64_t address[] = { trap->probe->plan->module->elf->inode, trap->point->file_offset };
 	void **latest = hash_put(&p->latest, address, sizeof(address));
 	struct pack *pack = NULL;
 	size_t first = 0;
 
 	if (started_only)
-		own.semaphore =
-			pack_semaphore(point->probe->plan->module, point->point->file_offset,
-				       point->point->semaphore_offset);
+		own.semaphore = pack_semaphore(trap->probe->plan->module, trap->point->file_offset,
+					       trap->point->semaphore_offset);
 	while (*latest && p->packs.at[first] != *latest)
 		first++;
 	for (size_t i = first; i < p->packs.n && !pack && p->has_multi_site; i++)
@@ -326,27 +443,27 @@ void pack_add(struct packer *p, struct live_trap *point)
 	pack->shape = shape_union(pack->shape, &own.shape);
 	pack->least_bytes = MIN(pack->least_bytes, own.least_bytes);
 	pack->most_text = MAX(pack->most_text, own.most_text);
-	*ARENA_PUSH(p->arena, &pack->traps) = point;
+	*ARENA_PUSH(p->arena, &pack->traps) = trap;
 	arena_free(&scratch);
 }
 
-static bool add_line(struct packer *p, const struct pack *pack, const struct live_trap *point,
+static bool add_line(struct packer *p, const struct pack *pack, const struct live_trap *trap,
 		     const char *args, struct arena *a, struct err *e)
 {
-	const struct module *m = point->probe->plan->module;
+	const struct module *m = trap->probe->plan->module;
 	struct tracefs_probe line = {
 		.group = p->scratch->group,
 		.name = pack->name,
 		.path = m->path,
-		.offset = point->point->file_offset,
-		.semaphore_offset = point->point->semaphore_offset,
+		.offset = trap->point->file_offset,
+		.semaphore_offset = trap->point->semaphore_offset,
 		.is_return = pack->is_return,
 		.args = args,
 	};
 
 	if (strlen(line.path) > KERNEL_LIMITS_PATH_TEXT)
 		line.path = arena_printf(a, "/proc/self/fd/%d", m->elf->fd);
-	notice_verbose("%s: %s", point->probe->desc->name, tracefs_line(&line, a));
+	notice_verbose("%s: %s", trap->probe->desc->name, tracefs_line(&line, a));
 	return tracefs_add(p->scratch->tracefs, &line, m->elf->fd, e);
 }
 
@@ -371,43 +488,51 @@ static bool read_layout(struct packer *p, struct pack *pack, struct arena *a, st
 }
 
 /* Moves the offsets that pack_spell() gave past the kernel's own fields and the site's number. */
-static void place_fetches(const struct packer *p, const struct pack *pack, struct live_trap *point,
+static void place_fetches(const struct packer *p, const struct pack *pack, struct live_trap *trap,
 			  struct arena *a)
 {
-	struct needs needs = needs_of(p, point, a);
+	struct needs needs = needs_of(p, trap, a);
 	uint16_t start = (uint16_t)(pack->start + (pack->is_numbered ? 4 : 0));
 
-	if (point->probe->spared && !point->reads) {
+	if (trap->probe->spared && !trap->reads) {
 		struct kernel_argument_list arguments = { 0 };
 
-		spell(point, &needs, &pack->shape, &arguments, a);
-		point->reads = reads_new(&point->probe->plan->program, arguments, start, p->arena);
+		spell(trap, &needs, &pack->shape, &arguments, a);
+		trap->reads = reads_new(&trap->probe->plan->program, arguments, start, p->arena);
 	}
-	point->ip_at = pack->ip_at;
-	point->size += start;
-	point->kernel_hits = 0;
+	trap->ip_at = pack->ip_at;
+	trap->size += start;
+	trap->kernel_hits = 0;
 	for (size_t i = 0; i < needs.n; i++)
 		*needs.at[i].offset += start;
+	trap->records_read = 0;
+	for (struct live_trap *sharer = trap->sharer; sharer; sharer = sharer->sharer) {
+		struct needs own = needs_of(p, sharer, a);
+
+		sharer->ip_at = trap->ip_at;
+		for (size_t i = 0; i < own.n; i++)
+			*own.at[i].offset = *find_need(&needs, &own.at[i].fetch)->offset;
+	}
 }
 
-const char *pack_spell(const struct packer *p, const struct pack *pack, struct live_trap *point,
+const char *pack_spell(const struct packer *p, const struct pack *pack, struct live_trap *trap,
 		       struct out *filter, struct arena *a)
 {
-	struct needs needs = needs_of(p, point, a);
+	struct needs needs = needs_of(p, trap, a);
 	const char *args =
-		spell(point, &needs, &pack->shape, &(struct kernel_argument_list){ 0 }, a);
+		spell(trap, &needs, &pack->shape, &(struct kernel_argument_list){ 0 }, a);
 	const char *test = needs.pushdown.test;
 
-	point->size = 0;
+	trap->size = 0;
 	for (size_t i = 0; i < needs.n; i++)
-		point->size =
-			(uint16_t)MAX(point->size, *needs.at[i].offset + needs.at[i].fetch.size);
+		trap->size =
+			(uint16_t)MAX(trap->size, *needs.at[i].offset + needs.at[i].fetch.size);
 	if (test && !pack->is_numbered)
 		out_str(filter, test);
 	else if (test && filter->len + strlen(FILTER_FRAME) + strlen(test) < p->limits.filter_text)
-		out_printf(filter, "%s(s != %u || (%s))", filter->len ? " && " : "", point->number,
+		out_printf(filter, "%s(s != %u || (%s))", filter->len ? " && " : "", trap->number,
 			   test);
-	return pack->is_numbered ? arena_printf(a, "s=\\%u:u32%s", point->number, args)
+	return pack->is_numbered ? arena_printf(a, "s=\\%u:u32%s", trap->number, args)
 				 : args + (*args == ' ');
 }
 
@@ -422,15 +547,15 @@ bool pack_define(struct packer *p, struct pack *pack, struct err *e)
 			     strchr(strchr(p->scratch->group, '_') + 1, '_') + 1, p->n_defined++);
 	pack->n_defined = 0;
 	for (size_t i = 0; ok && i < pack->traps.n; i++) {
-		struct live_trap *point = pack->traps.at[i];
+		struct live_trap *trap = pack->traps.at[i];
 		struct arena scratch = { 0 };
 
-		if (point->probe->is_removed)
+		if (!live_trap_in_use(trap))
 			continue;
-		ok = add_line(p, pack, point, pack_spell(p, pack, point, &filter, &scratch),
-			      &scratch, e) &&
+		ok = add_line(p, pack, trap, pack_spell(p, pack, trap, &filter, &scratch), &scratch,
+			      e) &&
 		     (pack->n_defined++ || read_layout(p, pack, &scratch, e));
-		place_fetches(p, pack, point, &scratch);
+		place_fetches(p, pack, trap, &scratch);
 		arena_free(&scratch);
 	}
 

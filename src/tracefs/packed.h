@@ -18,14 +18,14 @@ struct pack_shape {
 struct pack {
 	struct live_trap_list traps;
 	struct pack_shape shape;
-	size_t least_bytes, most_text; /* of its points' own needs */
+	size_t least_bytes, most_text; /* of its traps' own needs */
 	bool is_return, is_numbered, target_only, started_only;
 	struct semaphore semaphore; /* with `started_only` */
 	enum tap_reading reading;
 
 	/* Set by pack_define(). */
 	const char *name; /* unique on the machine even without its group */
-	size_t n_defined; /* of its points */
+	size_t n_defined; /* of its traps */
 	struct tap_event event;
 	uint16_t start; /* where the kernel's own fields end */
 	uint16_t ip_at;
@@ -43,20 +43,21 @@ struct packer {
 	bool has_multi_site;
 	unsigned n_defined;
 	struct pack_list packs;
-	struct hash latest; /* by file and offset: the pack that was last given a point there */
+	struct hash shareable; /* by file and offset: the traps there whose lines can be shared */
+	struct hash latest;    /* by file and offset: the pack that was last given a trap there */
 };
 
 /* For tap_event.semaphore, from the two file offsets of a marker's site. */
 struct semaphore pack_semaphore(const struct module *m, uint64_t site_offset, uint64_t offset);
 
-/* Puts the point into a pack that suits it, or a new one. Points at one address reach the kernel
+/* Puts the trap into a pack that suits it, or a new one. Traps at one address reach the kernel
  * in the order in which they were added, if the packs are opened in theirs. */
-void pack_add(struct packer *p, struct live_trap *point);
+void pack_add(struct packer *p, struct live_trap *trap);
 
 /* The arguments of the trap's line. Appends its test, if any, to the pack's `filter`, and sets its
  * offsets as counted from the first slot. Never touches the kernel. */
-const char *pack_spell(const struct packer *p, const struct pack *pack, struct live_trap *point,
+const char *pack_spell(const struct packer *p, const struct pack *pack, struct live_trap *trap,
 		       struct out *filter, struct arena *a);
 
-/* Writes the pack's points to tracefs under a new name, except those of removed probes. */
+/* Writes the pack's traps to tracefs under a new name, except those of removed probes. */
 bool pack_define(struct packer *p, struct pack *pack, struct err *e);

@@ -27,6 +27,10 @@ struct live_probe {
 	bool is_removed;             /* by the overhead guard */
 	bool is_stale;               /* what is spared has changed since its lines were written */
 	uint32_t number;
+	/* Set if the plan has only the places in another file that the owner's calls return to. */
+	struct live_probe *owner;
+	bool is_counted_at_entry; /* some of its returns are hits only after their entry */
+	bool has_missed_returns;
 
 	struct format *format;
 	struct tap_event counter; /* of a planned probe, only `reading` is used */
@@ -45,11 +49,23 @@ struct live_trap {
 	uint32_t number;
 	uint16_t *offsets;           /* for each fetch of the program that is taken here */
 	struct reads_checker *reads; /* NULL if none of them can fail */
-	uint16_t frame_at, caller_at, goroutine_at, stack_top_at; /* each 0 if not fetched */
+	uint16_t frame_at, caller_at, goroutine_at, stack_top_at;      /* each 0 if not fetched */
+	uint16_t witness_regs_at[PLAN_WITNESS_REGS], witness_words_at; /* likewise */
 	uint16_t ip_at;
+	/* The next of those that have no line of their own, and read this one's records. */
+	struct live_trap *sharer;
+	uint64_t records_read;
 	uint16_t size;        /* of the record, up to the last byte that is used */
 	uint64_t kernel_hits; /* as last seen by the guard */
 };
+
+/* Of the traps that share a line, the first whose probe has not been removed; or NULL. */
+static inline struct live_trap *live_trap_in_use(struct live_trap *trap)
+{
+	while (trap && trap->probe->is_removed)
+		trap = trap->sharer;
+	return trap;
+}
 
 struct live_trap_list {
 	struct live_trap **at;

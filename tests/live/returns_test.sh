@@ -36,7 +36,7 @@ has_unpaired() {
 recursion() {
 	fixture returns returns/returns.c "$@" -g -pthread
 	unharmed -v 'descend%return depth $retval' -- ./returns deep
-	has err 'probes on its exits'
+	lacks err ' r:vartap'
 	same "$(hits traced | awk -F'[= ]' '$3 == $5 && $3 == NR - 1' | wc -l)" 1000
 	all_timed
 }
@@ -73,8 +73,9 @@ first__return: n=-1 $retval=-1'
 tail_call_through_a_pointer() {
 	fixture returns returns/returns.c gcc -O2 -g -pthread
 	unharmed --return-mode exits 'dispatch%return n' -- ./returns pointer
-	has err 'some returns cannot be seen'
-	same "$(hits traced)" 'dispatch__return: n=0'
+	lacks err 'cannot be seen'
+	same "$(hits traced | grep -c dispatch__return)" 2
+	all_timed
 }
 
 cold_part() {
@@ -93,14 +94,15 @@ skip_digits: text="34-x"
 skip_digits__return: text="34-x" $retval="x"'
 }
 
-# Two of the four calls leave through a pointer, unseen.
-loop_that_is_left_unseen() {
+# Two of the four calls leave through a pointer.
+loop_that_is_left_by_a_jump() {
 	fixture loops returns/loops.c "$@" -g
 	unharmed 'drain n' -- ./loops drain
 	same "$(hits traced | tr '\n' ' ')" 'drain: n=31 drain: n=32 drain: n=33 drain: n=34 '
 	lacks err loop
 	unharmed --return-mode exits 'drain%return n $retval' -- ./loops drain
-	same "$(hits traced | tr '\n' ' ')" 'drain__return: n=32 $retval=2 drain__return: n=34 $retval=4 '
+	same "$(hits traced | tr '\n' ' ')" \
+		"$(printf 'drain__return: n=%s $retval=%s ' 31 2 32 2 33 6 34 4)"
 }
 
 recursion_through_others() {
@@ -127,17 +129,15 @@ calls_that_change_cpu() {
 	same "$(hits traced | uniq -c | tr -s ' ')" ' 3 move_to__return: cpu=0 $retval=0'
 }
 
-# The plan is made for plain C, and then meets a target that has loaded C++.
-stored_return_is_judged_again() {
+stored_uretprobe_gives_way() {
 	need_root
-	need "$LIBRARIES/libstdc++.so.6"
 	fixture service trace/service.c gcc -g -O2 -pthread
 	run 0 vartap probe -x ./service --return-mode kernel --export plan 'handle%return attempt $retval'
-	start_gated env LD_PRELOAD="$LIBRARIES/libstdc++.so.6" ./service gated serve
+	start_gated ./service gated serve
 	start_trace -v -p "$target" --plan plan
 	touch go
 	wait "$tracer"
-	has err 'probes on its exits, because'
+	has err 'its uretprobe gives way'
 	lacks err ' r:vartap'
 	same "$(hits out | sed -n 3p)" 'handle__return: attempt=3 $retval=-2'
 }
@@ -208,7 +208,7 @@ no_hits_are_explained() {
 exceptions() {
 	fixture throw returns/throw.cc "$@" -g
 	unharmed -v 'admit%return guests $retval' -- ./throw
-	has err 'probes on its exits'
+	lacks err ' r:vartap'
 	same "$(hits traced)" 'admit__return: guests=1 $retval=10
 admit__return: guests=3 $retval=30'
 	has_unpaired 1 admit ./throw
@@ -221,12 +221,14 @@ goroutines() {
 	all_timed
 }
 
-plain_c_gets_the_kernels_probe() {
+uretprobe_only_on_request() {
 	fixture shop demo/shop.c gcc -g -O2
 	unharmed -v 'charge%return units $retval' -- ./shop
-	matches err "the kernel's return probe, because|other processes will trap"
+	lacks err ' r:vartap'
 	hits traced >by_default
-	unharmed --return-mode exits 'charge%return units $retval' -- ./shop
+	unharmed -v --return-mode kernel 'charge%return units $retval' -- ./shop
+	has err ' r:vartap'
+	has err 'replaces the return address'
 	same "$(hits traced)" "$(cat by_default)"
 	has by_default 'units=2 $retval=3900'
 }
@@ -357,10 +359,10 @@ for build in 'gcc -O0' 'gcc -O2' 'clang -O0' 'clang -O2'; do
 done
 check loop_at_the_entry gcc -Os
 check loop_at_the_entry clang -Os
-check loop_that_is_left_unseen gcc -Os
-check loop_that_is_left_unseen clang -Os
+check loop_that_is_left_by_a_jump gcc -Os
+check loop_that_is_left_by_a_jump clang -Os
 check recursion_through_others
-check stored_return_is_judged_again
+check stored_uretprobe_gives_way
 check one_address_fires_in_order
 check kernel_filter_drops_no_wanted_hit 1
 check kernel_filter_drops_no_wanted_hit 2
@@ -372,7 +374,7 @@ check tail_call_through_a_pointer
 check exceptions g++ -O1
 check exceptions clang++ -O2
 check goroutines
-check plain_c_gets_the_kernels_probe
+check uretprobe_only_on_request
 check both_modes_print_alike_in_script
 check call_that_began_earlier
 check sweep_lua

@@ -87,11 +87,9 @@ x86_64_exits() {
 	run 0 sites odd 'switches%return'
 	same "$(places)" 'return switches+19,'
 	lacks out unseen
-	run 0 sites odd 'through_*%return' 'who_called%return' '_start%return'
+	run 0 sites odd 'through_*%return'
 	has out 'unseen: it ends in a jump through a pointer'
 	has out 'unseen: it ends in a jump to puts'
-	has out 'hazard: who_called uses its own return address'
-	has out 'hazard: _start is not entered by a call'
 }
 
 arm64_exclusive_and_tail() {

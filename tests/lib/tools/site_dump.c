@@ -13,12 +13,17 @@
 
 static void print_exits(const struct site *site, struct bodies *cache, struct arena *a)
 {
-	static const char *const kinds[] = { "return", "tail", "callee", "callee-return" };
+	static const char *const kinds[] = { "return",        "tail",     "callee",
+					     "callee-return", "returned", "outside" };
+	struct references references = { 0 };
+	struct exit_request request = { .bodies = cache, .references = &references };
 	struct exits exits;
 	struct err e;
 	const struct body *b = body_around(cache, site->module, site->vaddr, &e);
+	bool found = b && exits_find(&request, b, a, &exits, &e);
 
-	if (!b || !exits_find(cache, b, a, &exits, &e)) {
+	call_sites_free_references(&references);
+	if (!found) {
 		printf("  error: %s\n", e.cause);
 		return;
 	}
@@ -28,11 +33,8 @@ static void print_exits(const struct site *site, struct bodies *cache, struct ar
 				printf("  %s %" PRIx64 " %s\n", kinds[k], exits.at[i].vaddr,
 				       address_label(site->module, exits.at[i].vaddr, a));
 
-	const char *hazard = exits_function_hazard(b, a);
 	if (exits.unseen)
 		printf("  unseen: %s\n", exits.unseen);
-	if (hazard)
-		printf("  hazard: %s\n", hazard);
 	if (!dropped_result_is_kept(cache, b))
 		printf("  result dropped\n");
 }

@@ -1,0 +1,99 @@
+/* losses.c - how many hits a run has lost, as opposed to records.
+ *
+ * A ring says only how many records did not fit, and a return takes two or more. But the kernel
+ * also counts the passes of each trap, in uprobe_profile:
+ *
+ *     trap        passes    read    missing
+ *     f's entry   1000      700     300
+ *     f's ret     1000      699     301      the ring says 601 records, and 301 hits are lost
+ *
+ * Those counts take in other processes too, and the time before and after the run. Where they add
+ * up to more than the ring's number, they only say how to divide it. */
+#include "live/losses.h"
+
+/* A call whose return may take several traps to see is counted at its entry. */
+static uint64_t hits_of(const struct live_trap *trap)
+{
+	uint64_t n = 0;
+
+	for (; trap; trap = trap->sharer)
+		n += trap->probe->request->role == REQUEST_SHOWN &&
+		     trap->point->roles &
+			     (trap->probe->is_counted_at_entry ? TRAP_ENTRY : TRAP_HIT);
+	return n;
+}
+
+void losses_note_record(struct losses *l, struct live_trap *trap)
+{
+	l->records++;
+	l->hits += trap ? hits_of(trap) : 1;
+	if (trap)
+		trap->records_read++;
+}
+
+static uint64_t share_of(uint64_t records, uint64_t hits, uint64_t per_records)
+{
+	return per_records ? (uint64_t)((unsigned __int128)records * hits / per_records) : records;
+}
+
+uint64_t losses_estimate(const struct losses *l, uint64_t records)
+{
+	uint64_t hits = share_of(records, l->hits, l->records);
+
+	return l->hits == l->records ? records : MAX(hits, 3) - 2;
+}
+
+struct missing_records {
+	const struct packer *packer;
+	const struct pack *pack;
+	size_t next;
+	uint64_t records, hits; /* that are missing */
+	bool is_partial;
+};
+
+static void tally_site(void *context, const char *name, uint64_t passes)
+{
+	struct missing_records *t = context;
+
+	if (!t->pack || !str_equal(t->pack->name, name)) {
+		t->pack = NULL;
+		t->next = 0;
+		for (size_t i = 0; i < t->packer->packs.n && !t->pack; i++)
+			if (str_equal(t->packer->packs.at[i]->name, name))
+				t->pack = t->packer->packs.at[i];
+	}
+	if (!t->pack || t->next == t->pack->traps.n)
+		return;
+
+	/* The kernel also counts what it filters out, and counts a uretprobe at the entry. */
+	const struct live_trap *trap = t->pack->traps.at[t->next++];
+	if (t->pack->event.filter || t->pack->n_defined < t->pack->traps.n ||
+	    t->pack->reading == TAP_READ_ON_DEMAND) {
+		t->is_partial = true;
+		return;
+	}
+	t->is_partial |= t->pack->is_return || t->pack->started_only;
+
+	uint64_t missing = passes - MIN(passes, trap->records_read);
+	t->records += missing;
+	t->hits += missing * hits_of(trap);
+}
+
+struct loss_account losses_settle(const struct losses *l, const struct packer *packer)
+{
+	struct missing_records t = { .packer = packer };
+	uint64_t lost = l->lost_records, planned = 0;
+
+	for (size_t i = 0; i < packer->packs.n; i++)
+		for (size_t k = 0; k < packer->packs.at[i]->traps.n; k++)
+			planned += packer->packs.at[i]->traps.at[k]->records_read;
+	if (packer->packs.n)
+		tracefs_profile(packer->scratch->tracefs, tally_site, &t);
+
+	bool covers_all = t.records >= lost && planned == l->records && !t.is_partial;
+	return (struct loss_account){
+		.hits = l->broken_calls + (covers_all ? share_of(lost, t.hits, t.records)
+						      : share_of(lost, l->hits, l->records)),
+		.unheard = t.is_partial ? 0 : t.records - MIN(t.records, lost),
+	};
+}
