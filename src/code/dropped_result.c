@@ -3,8 +3,9 @@
  * A compiler that sees all callers may drop a result that none of them needs; the register then
  * holds a leftover. gcc does so only in clones, LLVM in any function that is internal. Debug info
  * does not tell, so the code must show that the result is there. */
+#include "code/dropped_result.h"
+
 #include "code/address.h"
-#include "code/exits.h"
 #include "demangle/clone_suffix.h"
 #include "dwarf/expr.h"
 #include "dwarf/scopes.h"
@@ -20,6 +21,7 @@ struct question {
 	uint64_t result; /* the register, as a mask */
 	int callers_left;
 	unsigned sp;
+	bool needs_use; /* only a caller that reads the register counts */
 };
 
 static bool keeps_result(struct question *q, const struct body *b, int depth);
@@ -61,7 +63,8 @@ static bool is_unoptimised(struct question *q, const struct die *function)
 	for (size_t i = 0; i < variables.n; i++)
 		if (!die_attr(&variables.at[i], DW_AT_location, &location) ||
 		    location.class != ATTR_BLOCK ||
-		    !expr_first(location.block, location.unit, &op, NULL) || op.code != DW_OP_fbreg)
+		    !expr_first(location.block, location.unit, &op, NULL) ||
+		    !(op.code == DW_OP_fbreg || (op.code == DW_OP_bregx && op.reg == q->sp)))
 			return false;
 	return variables.n ||
 	       (function->unit->version >= 5 && function->unit->language != DW_LANG_Rust);
@@ -91,6 +94,7 @@ enum {
 	SET = 1,       /* the register holds something that has had no use */
 	SET_FLAGS = 2, /* the same, but a branch may yet use what computing it showed */
 	SPENT = 4,
+	RELOADED = 8, /* it was last loaded from the stack, and has had no use */
 };
 
 /* A volatile or atomic load stays when nothing wants its value. A spill's reload does not. */
@@ -107,7 +111,13 @@ static unsigned state_after(const struct question *q, const struct insn *insn, u
 		if (insn->kind != INSN_PLAIN || insn->regs_written != q->result ||
 		    insn->writes_memory || may_load(q, insn))
 			return SPENT;
-		return insn->regs_read & q->result ? SET_FLAGS : SET;
+		if (insn->regs_read & q->result)
+			return SET_FLAGS;
+		/* A load that overwrites an unused one shows that these are volatile. */
+		if (insn->address.known && insn->copy_to == ARCH_NO_REG &&
+		    insn->constant_to == ARCH_NO_REG)
+			return RELOADED | (state & RELOADED ? SPENT : SET);
+		return SET;
 	}
 	if (insn->regs_read & q->result || !insn->reads_no_others)
 		return SPENT;
@@ -205,14 +215,14 @@ static bool reference_shows_result(struct question *q, const struct body *b, uin
 	if (!at)
 		return false;
 	if (at->insn.constant_to != ARCH_NO_REG)
-		return at->insn.constant == b->entry;
+		return at->insn.constant == b->entry && !q->needs_use;
 	if (at->insn.target != b->entry || !may_write_result(q, b))
 		return false;
 	if (at->insn.kind == INSN_CALL &&
 	    is_used_from(q, caller, body_fall_through(caller, at), &budget, &reaches_return))
 		return true;
 	return (reaches_return || at->insn.kind != INSN_CALL) && caller->entry != b->entry &&
-	       passes_result_on(q, caller, depth);
+	       !q->needs_use && passes_result_on(q, caller, depth);
 }
 
 static bool may_refer(const struct arch *arch, uint32_t word, uint64_t vaddr, uint64_t entry)
@@ -295,4 +305,27 @@ bool dropped_result_is_kept(struct bodies *cache, const struct body *b)
 bool dropped_result_keeps_second_word(struct bodies *cache, const struct body *b)
 {
 	return keeps_word(cache, b, 1);
+}
+
+bool dropped_result_shows_second_word(struct bodies *cache, const struct body *b)
+{
+	const struct arch *arch = b->module->elf->arch;
+	struct question q = { .cache = cache,
+			      .result = UINT64_C(1) << arch->result_regs[1],
+			      .callers_left = MAX_CALLERS,
+			      .sp = arch->sp,
+			      .needs_use = true };
+	bool shows = sets_result_for_nothing(&q, b) || callers_show_result(&q, b, 0);
+
+	arena_free(&q.scratch);
+	return shows;
+}
+
+bool dropped_result_is_ruled_out(const struct body *b)
+{
+	struct question q = { .sp = b->module->elf->arch->sp };
+	bool is_ruled_out = !may_be_dropped(&q, b);
+
+	arena_free(&q.scratch);
+	return is_ruled_out;
 }

@@ -67,10 +67,3 @@ void exits_of_inlined(const struct exit_request *request, const struct exit_regi
 /* What tells a further turn of a loop at the region's start from a new call. False if nothing can.
  */
 bool exits_of_turns(const struct exit_region *region, struct arena *a, struct exits *out);
-
-/* False if the compiler may have dropped the function's result because no caller wants it, as it
- * can in a clone or a function that is not exported. */
-bool dropped_result_is_kept(struct bodies *cache, const struct body *b);
-
-/* The same for a result in two registers. LLVM drops either half, and puts the other first. */
-bool dropped_result_keeps_second_word(struct bodies *cache, const struct body *b);

@@ -3,6 +3,8 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "elf/go_runtime.h"
+
 struct module_private {
 	struct arena arena;
 	struct debug_search search;
@@ -12,7 +14,8 @@ struct module_private {
 	struct symbols *symbols;
 	struct frames *frames;
 	struct dwarf *dwarf;
-	bool has_tried_go_table, has_go_table;
+	bool has_tried_go_table, has_go_table, has_go_register_abi, has_tried_goroutine_id;
+	uint32_t goroutine_id_offset;
 	struct go_table go_table;
 };
 
@@ -109,10 +112,28 @@ const struct go_table *module_go_table(struct module *m)
 {
 	struct module_private *p = m->private;
 
-	if (!p->has_tried_go_table)
+	if (!p->has_tried_go_table) {
 		p->has_go_table = go_table_open(m->elf, &p->go_table);
+		p->has_go_register_abi = p->has_go_table || go_runtime_has_register_abi(m->elf);
+	}
 	p->has_tried_go_table = true;
 	return p->has_go_table ? &p->go_table : NULL;
+}
+
+bool module_go_has_register_abi(struct module *m)
+{
+	module_go_table(m);
+	return m->private->has_go_register_abi;
+}
+
+uint32_t module_goroutine_id_offset(struct module *m)
+{
+	struct module_private *p = m->private;
+
+	if (!p->has_tried_goroutine_id && module_go_has_register_abi(m))
+		p->goroutine_id_offset = go_runtime_goroutine_id_offset(m->elf);
+	p->has_tried_goroutine_id = true;
+	return p->goroutine_id_offset;
 }
 
 struct dwarf *module_dwarf(struct module *m, struct err *why)

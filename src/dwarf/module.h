@@ -30,5 +30,9 @@ struct symbols *module_symbols(struct module *m);
 struct frames *module_frames(struct module *m);
 const struct go_table *module_go_table(struct module *m); /* or NULL */
 
+/* The answers of go_runtime.h, kept. */
+bool module_go_has_register_abi(struct module *m);
+uint32_t module_goroutine_id_offset(struct module *m);
+
 /* NULL if there is no debug info; then `why`, unless NULL, says what to do about it. */
 struct dwarf *module_dwarf(struct module *m, struct err *why);

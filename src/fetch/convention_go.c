@@ -35,7 +35,7 @@ static bool uses_registers(const struct site *site)
 {
 	const struct symbol *symbol = address_symbol(site->module, site->vaddr);
 
-	return go_runtime_has_register_abi(site->module->elf) &&
+	return module_go_has_register_abi(site->module) &&
 	       !(symbol && str_ends(symbol->name, GO_STACK_ABI_SUFFIX));
 }
 
@@ -343,6 +343,8 @@ struct place convention_go_result(struct builder *b, const struct site *site,
 	struct assignment as = { 0 };
 	bool is_confirmed = false;
 
+	if (site->is_inlined)
+		return place_missing(b, VALUE_OPTIMIZED_OUT);
 	/* A lookup by name may have found the twin. */
 	for (size_t i = 0; i < results.n; i++)
 		if (str_equal(die_name(&results.at[i]), die_name(result)))
@@ -373,6 +375,11 @@ bool convention_go_retval(struct builder *b, const struct site *site, const char
 {
 	struct go_function function;
 
+	if (site->is_inlined) {
+		*type = ctype_plain(VT_HEX, 8);
+		*place = place_missing(b, VALUE_OPTIMIZED_OUT);
+		return true;
+	}
 	if (!site->scopes.n || (find_in_table(site, &function) && function.is_assembly)) {
 		*type = ctype_plain(VT_HEX, 8);
 		*place = uses_registers(site) ? convention_go_argument(b, site, 1)

@@ -10,6 +10,7 @@
 #include "dwarf/search.h"
 #include "fetch/containers.h"
 #include "fetch/convention.h"
+#include "fetch/convention_rust.h"
 #include "fetch/ctype.h"
 #include "fetch/variable.h"
 #include "site/site.h"
@@ -810,6 +811,8 @@ static bool resolve_result(struct resolver *r, struct object *out, struct err *e
 		return err_remedy(e, "leave $retval out");
 	}
 	out->is_untyped = out->type.scalar != NULL;
+	if (convention_rust_is_checked(site, out->place))
+		return true;
 	if (r->has_lost_result || (r->lacks_second_word && is_in_two_registers(r, out->place)))
 		out->place = place_missing(builder_of(r), VALUE_OPTIMIZED_OUT);
 	return true;

@@ -602,6 +602,25 @@ static bool is_unwritten(struct locator *l, const struct die *variable, struct p
 	       leaves_of(ctype_of(variable), a)->n;
 }
 
+/* LLVM may give each piece of a variable a slot of its own, and fill them one by one. */
+static struct place without_unwritten_pieces(struct locator *l, struct place place)
+{
+	struct builder *b = builder_of(l);
+	struct place kept = { 0 };
+	int64_t offset;
+
+	for (size_t i = 0; i < place.n; i++) {
+		struct place piece = place_of(b, place.at[i]);
+
+		if (variable_cfa_offset(l, piece, &offset) && offset < 0 &&
+		    !origins_may_store(variable_origins(l), l->vaddr, offset, place.at[i].bits / 8,
+				       b->arena))
+			piece = place_missing(b, VALUE_NOT_STORED_YET);
+		place_append(b, &kept, piece, place.at[i].bits);
+	}
+	return kept;
+}
+
 static bool is_stack_argument(struct locator *l, struct bytes expression)
 {
 	bool is_whole = false;
@@ -649,6 +668,8 @@ struct place variable_described(struct locator *l, const struct die *variable)
 		return convention_go_pieces(b, l->body, l->vaddr, variable, place);
 	if (is_single(&list) && l->site->scopes.n && is_unwritten(l, variable, place))
 		return place_missing(b, VALUE_NOT_STORED_YET);
+	if (is_single(&list) && l->site->scopes.n && place.n > 1)
+		return without_unwritten_pieces(l, place);
 	return is_stack_argument(l, location->expression)
 		       ? convention_stack_argument(l, variable, place)
 		       : place;

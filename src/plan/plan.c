@@ -6,6 +6,7 @@
 #include "base/notice.h"
 #include "base/progress.h"
 #include "base/sort.h"
+#include "code/dropped_result.h"
 #include "code/exits.h"
 #include "fetch/compile.h"
 #include "fetch/expression.h"
@@ -221,6 +222,17 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 
 	if (!body)
 		return false;
+	/* A return finds its call by the goroutine, which x86-64 then kept in thread-local storage.
+	 */
+	if (is_return && site.is_go && p->module->elf->arch == &arch_x86_64 &&
+	    !module_go_has_register_abi(p->module)) {
+		err_format(e, ERR_UNSUPPORTED,
+			   "%s was built with Go before 1.17, whose returns cannot be paired with "
+			   "their calls",
+			   p->module->path);
+		return err_remedy(
+			e, "probe the line of a return statement, or build it with a newer Go");
+	}
 	struct compile_request request = {
 		&site,
 		body,

@@ -8,6 +8,7 @@
 #include <stdio.h>
 
 #include "code/address.h"
+#include "code/dropped_result.h"
 #include "code/exits.h"
 #include "site/site.h"
 
