@@ -175,6 +175,36 @@ def scale():
               f"{run.megabytes:.1f} MB, {run.lost()} lost", flush=True)
 
 
+def mappings():
+    Run(f"gcc -g -O2 -o mapper {ROOT}/fixtures/bench/mapper.c")
+    for command in "trace -o hits.txt", "record -g":
+        target = subprocess.Popen(["./mapper", "churn", "5"])
+        run = Run(f"/usr/bin/time -f '%U %S' -o cpu {VARTAP} {command} --probe 'look *p' "
+                  f"-p {target.pid}")
+        target.wait()
+        share = sum(map(float, Path("cpu").read_text().split())) / run.seconds
+        print(f"50,000 mappings and 100,000 mmap calls a second for 5 s, {command}: ended after "
+              f"{run.seconds:.2f} s, {share:.0%} of a core, {run.lost()} lost", flush=True)
+    for command in "trace -o hits.txt", "record --overwrite", "record --overwrite -g":
+        few, many = (Run(f"{VARTAP} {command} --probe 'look *p' -- ./mapper names {count}")
+                     for count in (100000, 400000))
+        print(f"mapped file names, {command}: {few.megabytes:.1f} MB after 100,000, "
+              f"{many.megabytes:.1f} MB after 400,000", flush=True)
+
+
+def faults():
+    Run(f"gcc -g -O2 -o mapper {ROOT}/fixtures/bench/mapper.c")
+    load = "./mapper faults 500000"
+    runs = by_turns(3, load, f"{VARTAP} record --probe 'look *p' {load}",
+                    f"{load} & {VARTAP} record --probe 'look *p' -p $!; wait")
+    alone, launched, attached = (best(each, lambda run: int(run.out) / 1000) for each in runs)
+    print(f"a page fault in the program's own read(): {alone:.2f} us alone, {launched:.2f} us "
+          f"launched, {attached:.2f} us with -p", flush=True)
+    runs = by_turns(3, f"{VARTAP} record --probe 'emulated text=+0(%di):string' "
+                       "./load emulated 1 4000")
+    print(f"a hit with a null string: {best(runs[0], lambda run: int(run.out) / 1000):.0f} us")
+
+
 def size():
     Run(f"strip -o stripped {VARTAP}")
     print(f"the stripped binary: {os.path.getsize('stripped') / 1e6:.2f} MB")
@@ -182,7 +212,7 @@ def size():
 
 def main():
     benchmarks = {f.__name__: f for f in (start, glob, lookup, large, hit, flood, report, scale,
-                                          size)}
+                                          mappings, faults, size)}
     names = sys.argv[1:] or [name for name in benchmarks if name != "large"]
     if os.geteuid() or set(names) - set(benchmarks):
         sys.exit(f"{__doc__}\nNames: {' '.join(benchmarks)}")
