@@ -28,7 +28,7 @@ static const struct {
 	  { "specs", "expressions", "places", "targets", "markers", "events", "context",
 	    "switches" } },
 	{ "Reading values",
-	  { "values", "conventions", "languages", "stacks", "debuginfo", "plans" } },
+	  { "values", "pointers", "conventions", "languages", "stacks", "debuginfo", "plans" } },
 	{ "Commands",
 	  { "trace", "latency", "stat", "probe", "list", "recordings", "flight", "script", "python",
 	    "report" } },

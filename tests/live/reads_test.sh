@@ -97,8 +97,10 @@ lost_faults_leave_zeros_marked() {
 	spawn sh -c 'exec <pipe; until [ -f done ]; do sleep 0.05; done; exec cat' >out
 	spawn "$VARTAP" trace -p "$target" --max-rate 0 \
 		'walk i v=branch->leaf->value s=branch->name:string' >pipe 2>err
+	tracer=$spawned
 	wait_until grep -q tracing err
 	touch go
+	wait "$tracer"
 	wait_until grep -q ' i=5999 ' out
 	has out '<zero or unreadable>'
 	same "$(grep -c '[02468] v=0 ' out) $(grep -c '[13579] v=<unreadable>' out)" '0 0'
@@ -193,6 +195,8 @@ a_device_is_not_read() {
 	has out '<not read: device mapping>'
 	run 0 vartap trace -p "$target" --max-hits 1 --follow-pointers 'text s'
 	has out '"hello"'
+	touch enough
+	wait "$tracer"
 }
 
 for build in 'gcc -O0' 'gcc -O2' 'clang -O0' 'clang -O2'; do
