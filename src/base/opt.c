@@ -47,7 +47,8 @@ static void add_row(struct option_row row, struct arena *a, struct rows *rows)
 	if (row.opt->name && find_exact(rows, row.opt->name))
 		return;
 	row.letter = find_letter(rows, row.opt->letter) ? 0 : row.opt->letter;
-	*ARENA_PUSH(a, rows) = row;
+	if (row.letter || row.opt->name)
+		*ARENA_PUSH(a, rows) = row;
 }
 
 static bool is_perf_only(const struct opt *opt)

@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -173,12 +175,13 @@ void out_printf(struct out *o, const char *format, ...)
 	}
 }
 
-size_t out_printable_utf8(const uint8_t *at, size_t n)
+size_t out_decode_utf8(const uint8_t *at, size_t n, uint32_t *out)
 {
-	static const uint32_t least[] = { [2] = 0xa0, [3] = 0x800, [4] = 0x10000 };
+	static const uint32_t least[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
 
+	*out = at[0];
 	if (at[0] < 0x80)
-		return at[0] >= 0x20 && at[0] != 0x7f;
+		return 1;
 
 	size_t length = at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : 2;
 	if (at[0] < 0xc0 || at[0] > 0xf4 || length > n)
@@ -190,7 +193,23 @@ size_t out_printable_utf8(const uint8_t *at, size_t n)
 		code = code << 6 | (at[i] & 0x3f);
 	}
 	bool surrogate = code >= 0xd800 && code < 0xe000;
+	*out = code;
 	return code < least[length] || code > 0x10ffff || surrogate ? 0 : length;
+}
+
+/* Unicode's bidirectional controls, and its line and paragraph separators. */
+static bool disturbs_line(uint32_t code)
+{
+	return code == 0x61c || code == 0x200e || code == 0x200f ||
+	       (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+}
+
+size_t out_printable_utf8(const uint8_t *at, size_t n)
+{
+	uint32_t code;
+	size_t length = out_decode_utf8(at, n, &code);
+
+	return code < 0x20 || (code >= 0x7f && code < 0xa0) || disturbs_line(code) ? 0 : length;
 }
 
 void out_safe(struct out *o, const char *text)
@@ -210,4 +229,50 @@ void out_safe(struct out *o, const char *text)
 		i += length;
 	}
 	out_bytes(o, at + clean, n - clean);
+}
+
+static bool write_whole(const char *path, struct bytes content, struct err *e)
+{
+	struct out o;
+
+	if (!out_open(&o, path, e))
+		return false;
+	out_bytes(&o, content.at, content.n);
+	return out_close(&o, e);
+}
+
+bool out_replace_file(const char *path, struct bytes content, struct err *e)
+{
+	char real[PATH_MAX], draft[PATH_MAX + 32];
+	struct stat old;
+
+	if (str_equal(path, "-"))
+		return write_whole(path, content, e);
+
+	bool exists = stat(path, &old) == 0;
+	if (exists && !S_ISREG(old.st_mode))
+		return write_whole(path, content, e);
+	if (exists) {
+		/* This checks the links on the way, and the right to write. */
+		int fd = file_create(path, 0, e);
+
+		if (fd < 0)
+			return false;
+		close(fd);
+		path = realpath(path, real) ? real : path;
+	}
+	snprintf(draft, sizeof(draft), "%s-%d.part", path, getpid());
+
+	int fd = file_create(draft, O_EXCL, e);
+	if (fd < 0)
+		return false;
+
+	bool ok = (file_write_all(fd, content.at, content.n) &&
+		   (!exists || fchmod(fd, old.st_mode & 0777) == 0) && fsync(fd) == 0 &&
+		   rename(draft, path) == 0) ||
+		  err_errno(e, errno, "cannot write to %s", path);
+	close(fd);
+	if (!ok)
+		unlink(draft);
+	return ok;
 }

@@ -19,6 +19,9 @@ void out_to_fd(struct out *o, int fd, const char *name);
 /* NULL or "-" is standard output. A new file gets mode 0600; another user's link is refused. */
 bool out_open(struct out *o, const char *path, struct err *e);
 
+/* Writes to `path` as out_open() does, but a regular file is replaced whole or not at all. */
+bool out_replace_file(const char *path, struct bytes content, struct err *e);
+
 void out_flush(struct out *o);
 
 /* Flushes and frees. False if a write failed; a closed pipe only means that the reader is done. */
@@ -74,5 +77,8 @@ void out_printf(struct out *o, const char *format, ...) PRINTF_LIKE(2, 3);
  * UTF-8 become \xNN. */
 void out_safe(struct out *o, const char *text);
 
-/* The length of the valid UTF-8 sequence at `at`, or 0. C1 controls count as invalid. */
+/* The length of the valid UTF-8 sequence at `at`, or 0. */
+size_t out_decode_utf8(const uint8_t *at, size_t n, uint32_t *code);
+
+/* The same, but 0 also for a control character, or one that reorders or breaks a line. */
 size_t out_printable_utf8(const uint8_t *at, size_t n);

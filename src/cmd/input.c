@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/notice.h"
 #include "perfdata/read.h"
 #include "stack/stage.h"
@@ -91,6 +92,14 @@ static bool check_live_options(const struct input_args *args, const struct cmd_c
 	return shows_anything || err_set(e, ERR_USAGE, "no probe or event was named");
 }
 
+/* The kernel stamps events outside any time namespace. */
+static uint64_t wall_offset(const struct tap_options *tap)
+{
+	uint64_t now = clock_read_ns(tap->has_clock ? tap->clock : CLOCK_MONOTONIC);
+
+	return clock_read_ns(CLOCK_REALTIME) - now + (uint64_t)proc_clock_shift_ns("monotonic");
+}
+
 static bool open_run(struct input *in, struct cmd_call *call, struct err *e)
 {
 	struct input_args *args = in->args;
@@ -104,8 +113,11 @@ static bool open_run(struct input *in, struct cmd_call *call, struct err *e)
 	args->run.before_start = in->open_output;
 	args->run.before_start_context = in->context;
 	in->run = run_open(&args->run, e);
-	in->source = in->run ? run_source(in->run) : NULL;
-	return in->run;
+	if (!in->run)
+		return false;
+	in->source = run_source(in->run);
+	in->source->info->wall_offset = wall_offset(&args->run.tap);
+	return true;
 }
 
 /* A recording. */
@@ -463,7 +475,8 @@ bool input_open_summary(struct input *in, struct summary_args *summary, struct c
 	fetch_keys(&summary->histograms.names, &in->args->run, call->arena);
 	if (!input_open(in, call, e))
 		return false;
-	if (find_keys(in, by, &summary->by, e) &&
+	if ((!summary->wall || wall_check(in->source->info, e)) &&
+	    find_keys(in, by, &summary->by, e) &&
 	    find_keys(in, histograms, &summary->histograms, e))
 		return true;
 	input_close(in, false);
@@ -496,4 +509,13 @@ void input_intervals(struct input *in, const struct summary_args *summary, struc
 	};
 
 	intervals_init(out, in->source, &options);
+}
+
+const char *input_time_of_day(struct input *in, const struct summary_args *summary,
+			      const struct intervals *v)
+{
+	/* A recording with no hit has no start. */
+	if (!summary->wall || !v->start)
+		return NULL;
+	return wall_text(&in->wall, in->source->info, v->start + v->to, false);
 }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cmd/options.h"
+#include "view/wall.h"
 
 struct input {
 	/* For the command to set before input_open(). */
@@ -24,6 +25,7 @@ struct input {
 	struct source *source;    /* the topmost stage */
 	struct source *recording; /* the bottom, or NULL */
 	struct run *run;          /* or NULL */
+	struct wall wall;
 };
 
 /* Reads `args->recording` if that is set, and otherwise prepares a run. After a failure there is
@@ -57,3 +59,7 @@ bool input_open_summary(struct input *in, struct summary_args *summary, struct c
 			struct err *e);
 void input_set_up_groups(const struct summary_args *summary, struct groups *groups);
 void input_intervals(struct input *in, const struct summary_args *summary, struct intervals *out);
+
+/* With --wall, the time of day at which the latest interval ended; otherwise NULL. */
+const char *input_time_of_day(struct input *in, const struct summary_args *summary,
+			      const struct intervals *v);

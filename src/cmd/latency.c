@@ -134,6 +134,7 @@ static void state_wishes(struct timer *t)
 
 	args->input.file_means_all = true;
 	args->view.format = args->rows.json ? VIEW_JSON : VIEW_TEXT;
+	args->view.wall = args->rows.wall;
 	args->view.shows_stacks = args->input.stacks.mode != STACKS_NONE;
 	if (args->from.text)
 		return;
@@ -253,11 +254,14 @@ static void take_event(struct timer *t, const struct event *event)
 static void print_summary(struct timer *t)
 {
 	const struct summary_args *args = &t->args->rows;
-	struct latency_style style = { .json = args->json,
-				       .every_histogram = t->args->every_histogram,
-				       .is_interval = args->interval,
-				       .interval_end = t->intervals.to,
-				       .lost = t->intervals.lost };
+	struct latency_style style = {
+		.json = args->json,
+		.every_histogram = t->args->every_histogram,
+		.is_interval = args->interval,
+		.interval_end = t->intervals.to,
+		.time_of_day = input_time_of_day(&t->input, args, &t->intervals),
+		.lost = t->intervals.lost,
+	};
 
 	if (t->has_printed_calls && !args->json)
 		out_char(&t->out, '\n');

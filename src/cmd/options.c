@@ -447,8 +447,10 @@ bool options_settle_view(struct view_args *view, enum view_format usual, struct 
 
 	if (view->json + view->csv + view->chrome > 1)
 		return err_set(e, ERR_USAGE, "choose one of --json, --csv and --chrome");
-	if (options->relative_time && options->delta_time)
-		return err_set(e, ERR_USAGE, "choose one of --reltime and --deltatime");
+	if (options->relative_time + options->delta_time + options->wall > 1)
+		return err_set(e, ERR_USAGE, "choose one of --reltime, --deltatime and --wall");
+	if (options->wall && (view->chrome || usual == VIEW_PYTHON))
+		return err_set(e, ERR_USAGE, "--wall does not go with --chrome or a script");
 	if (view->chrome && (options->relative_time || options->delta_time))
 		return err_set(e, ERR_USAGE,
 			       "--chrome needs the recorded times, not --reltime or --deltatime");
@@ -608,10 +610,13 @@ const struct opt options_summary[] = {
 	  options_add_keys },
 	{ 0, "max-groups", "N", OPT_CALL, SUMMARY(max_groups),
 	  "after N rows (10000), new values go to one row, (other)", set_rows },
+	{ 0, "top", "N", OPT_CALL, SUMMARY(top), "show the N busiest rows; the rest go to (other)",
+	  set_rows },
 	{ 'I', "interval-print", "MS", OPT_MILLIS, SUMMARY(interval),
 	  "print and start afresh this often" },
 	{ 0, "interval", "MS", OPT_MILLIS, SUMMARY(interval) },
 	{ 0, "interval-count", "N", OPT_NUMBER, SUMMARY(interval_count), "stop after N intervals" },
+	{ 0, "wall", NULL, OPT_FLAG, SUMMARY(wall), "print times of day" },
 	{ 0, "json", NULL, OPT_FLAG, SUMMARY(json), "print one JSON object a line" },
 	{ 0 },
 };
@@ -624,6 +629,7 @@ const struct opt options_view[] = {
 	{ 0, "chrome", NULL, OPT_FLAG, VIEW(chrome),
 	  "print Trace Event JSON, which Perfetto opens" },
 	{ 0, "ns", NULL, OPT_FLAG, VIEW(options.nanoseconds), "print times to the nanosecond" },
+	{ 0, "wall", NULL, OPT_FLAG, VIEW(options.wall), "print times of day" },
 	{ 0, "reltime", NULL, OPT_FLAG, VIEW(options.relative_time),
 	  "count time from the first hit" },
 	{ 0, "deltatime", NULL, OPT_FLAG, VIEW(options.delta_time),

@@ -52,7 +52,7 @@ struct summary_keys {
 struct summary_args {
 	struct summary_keys by, histograms;
 	uint64_t max_groups, top, interval, interval_count;
-	bool json;
+	bool json, wall;
 };
 
 /* How hits are shown one by one. Ready when zeroed. */

@@ -203,23 +203,52 @@ bool probe_compile(struct probe_context *c, struct plan_list *out, struct err *e
 	return ok;
 }
 
+static struct module *open_exported(void *plans, const char *path, const char *build_id,
+				    struct err *e)
+{
+	const struct plan_list *list = plans;
+
+	(void)build_id;
+	for (size_t i = 0; i < list->n; i++)
+		if (str_equal(list->at[i].module->path, path))
+			return list->at[i].module;
+	err_format(e, ERR_NOT_FOUND, "it names %s, which was not probed", path);
+	return NULL;
+}
+
+/* A plan that --plan refuses must be found out here, not on the host that it is taken to. */
+static bool check_plan_text(struct probe_context *c, struct bytes text, struct plan_list *plans,
+			    struct err *e)
+{
+	struct plan_list again = { 0 };
+
+	if (text.n > PLANFILE_MAX_BYTES)
+		err_format(e, ERR_UNSUPPORTED, "it is larger than %u MB", PLANFILE_MAX_BYTES >> 20);
+	else if (planfile_read(text, c->args->export_path, open_exported, plans, c->arena, &again,
+			       e))
+		return true;
+	err_set(e, ERR_UNSUPPORTED, "no plan was written, since --plan would refuse it: %s",
+		e->cause);
+	return err_remedy(e, "export fewer sites or values in one plan");
+}
+
 static bool probe_export(struct probe_context *c, struct err *e)
 {
 	const char *path = c->args->export_path;
 	struct plan_list plans = { 0 };
-	struct out o;
+	struct out o = { 0 };
 
 	if (!probe_compile(c, &plans, e))
 		return false;
 	if (!plans.n)
 		return err_set(e, ERR_USAGE, "--export needs a spec to compile");
-	if (!c->args->dry_run) {
-		if (!out_open(&o, path, e))
-			return false;
-		planfile_write(&o, &plans);
-		if (!out_close(&o, e))
-			return false;
-	}
+	planfile_write(&o, &plans);
+
+	size_t size = o.len;
+	struct bytes text = { .at = (const uint8_t *)out_take(&o, c->arena), .n = size };
+	if (!check_plan_text(c, text, &plans, e) ||
+	    (!c->args->dry_run && !out_replace_file(path, text, e)))
+		return false;
 	notice("%s %zu site%s to %s", c->args->dry_run ? "would write" : "wrote", plans.n,
 	       plans.n == 1 ? "" : "s", path);
 	return true;

@@ -273,6 +273,7 @@ static void print_whole(struct tally *t)
 	struct stat_period period = {
 		.length = t->intervals.to,
 		.lost = t->input.source->info->lost,
+		.time_of_day = input_time_of_day(&t->input, &t->args->rows, &t->intervals),
 		.subject = name_subject(t),
 		.marks_summary = t->has_intervals && !t->args->no_csv_summary,
 	};
@@ -293,7 +294,11 @@ static void print_interval(struct tally *t)
 {
 	const struct intervals *v = &t->intervals;
 	struct stat_period period = {
-		.is_interval = true, .end = v->to, .length = v->to - v->from, .lost = v->lost
+		.is_interval = true,
+		.end = v->to,
+		.length = v->to - v->from,
+		.lost = v->lost,
+		.time_of_day = input_time_of_day(&t->input, &t->args->rows, v),
 	};
 
 	counts_finish(&t->interval);

@@ -196,6 +196,7 @@ static void needles_mark(const struct needles *needles, const struct unit_list *
 
 enum target {
 	FUNCTIONS,
+	DEFINITIONS, /* of functions, with or without code */
 	GLOBALS,
 	TYPES
 };
@@ -272,6 +273,7 @@ static bool has_target_tag(enum target target, unsigned tag)
 {
 	switch (tag) {
 	case DW_TAG_subprogram:
+		return target == FUNCTIONS || target == DEFINITIONS;
 	case DW_TAG_inlined_subroutine:
 		return target == FUNCTIONS;
 	case DW_TAG_variable:
@@ -305,7 +307,7 @@ static bool is_wanted(enum target target, const struct die *die, bool in_functio
 
 	if (target == FUNCTIONS)
 		return ranges_has_code(die);
-	if (target == TYPES)
+	if (target == TYPES || target == DEFINITIONS)
 		return !die_flag(die, DW_AT_declaration) && !die->abbrev->has_signature;
 	if (in_function || die->tag != DW_TAG_variable)
 		return false;
@@ -654,6 +656,17 @@ void search_methods(struct dwarf *dw, const char *scope, const char *name, bool 
 	struct name_search s = { dw, FUNCTIONS, name, is_glob, scope };
 
 	search_once(&s, a, out);
+}
+
+bool search_defines_function(struct dwarf *dw, const char *name)
+{
+	struct name_search s = { .dw = dw, .target = DEFINITIONS, .name = name };
+	struct die_list found = { 0 };
+	struct arena a = { 0 };
+
+	search_once(&s, &a, &found);
+	arena_free(&a);
+	return found.n > 0;
 }
 
 void search_globals(struct dwarf *dw, const char *name, struct arena *a, struct die_list *out)

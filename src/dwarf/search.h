@@ -17,6 +17,9 @@ void search_function_entries(struct dwarf *dw, const char *name, bool is_glob, s
 void search_methods(struct dwarf *dw, const char *scope, const char *name, bool is_glob,
 		    struct arena *a, struct die_list *out);
 
+/* Whether some unit defines such a function, even if the linker kept no code for it. */
+bool search_defines_function(struct dwarf *dw, const char *name);
+
 /* Appends the variables outside functions that have a location or a constant value. */
 void search_globals(struct dwarf *dw, const char *name, struct arena *a, struct die_list *out);
 

@@ -1,6 +1,7 @@
 /* event.h - the one event type, and copies of events. */
 #pragma once
 
+#include "base/arena.h"
 #include "perf/record.h"
 #include "value/value.h"
 
@@ -27,6 +28,8 @@ struct event_desc {
 	const char *format;
 	uint32_t counter_type; /* perf's, for a counter */
 	uint64_t counter_config;
+	/* Functions that the linker folded into the same code: a hit may be a call of any. */
+	struct strings shared_with;
 };
 
 struct event_frame {
@@ -83,6 +86,8 @@ struct event {
 
 	const struct record
 		*record; /* what the kernel gave: raw data, callchain, registers, stack */
+	const struct perf_event_attr *attr; /* of a recording's event, or NULL */
+	const char *time_of_day;            /* for a view to show in place of `time`, or NULL */
 };
 
 /* Whether `pattern`, a glob with or without "GROUP:", names the event. */

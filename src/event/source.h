@@ -15,7 +15,8 @@ struct source_info {
 	struct strings counter_names;
 	struct tasks *tasks;
 	bool is_live;
-	uint64_t start_time; /* of a live run */
+	uint64_t start_time;  /* of a live run */
+	uint64_t wall_offset; /* from an event's time to nanoseconds since 1970; 0 if unknown */
 
 	/* What each sample of a live run holds for a stack. */
 	bool has_callchain;

@@ -19,6 +19,7 @@ enum {
 	PERF_RECORD_SAMPLE = 9,
 	PERF_RECORD_MMAP2 = 10,
 	PERF_RECORD_LOST_SAMPLES = 13,
+	PERF_RECORD_CALLCHAIN_DEFERRED = 22,
 };
 
 /* A record's `misc`. */
@@ -30,6 +31,7 @@ enum {
 	PERF_MISC_COMM_EXEC = 1 << 13,
 	PERF_MISC_FORK_EXEC = 1 << 13,
 	PERF_MISC_MMAP_BUILD_ID = 1 << 14,
+	PERF_MISC_LOST_BY_FILTER = 1 << 15, /* perf's own: its BPF filter dropped them */
 };
 
 enum {
@@ -82,10 +84,12 @@ enum {
 	PERF_ATTR_USE_CLOCKID = 1 << 25,
 	PERF_ATTR_WRITE_BACKWARD = 1 << 27,
 };
+#define PERF_ATTR_DEFER_CALLCHAIN (UINT64_C(1) << 38) /* too large for an enum */
 
 /* In a callchain, these say whose addresses follow. */
 #define PERF_CONTEXT_KERNEL ((uint64_t)-128)
 #define PERF_CONTEXT_USER ((uint64_t)-512)
+#define PERF_CONTEXT_USER_DEFERRED ((uint64_t)-640)
 #define PERF_CONTEXT_LEAST ((uint64_t)-4095)
 
 /* The 128-byte form: perf 6.1 rejects a longer one in a file. */

@@ -26,6 +26,7 @@ enum {
 	PERFDATA_FEATURE_CPUS = 7,
 	PERFDATA_FEATURE_EVENT_NAMES = 12,
 	PERFDATA_FEATURE_DIRECTORY = 24,
+	PERFDATA_FEATURE_CLOCK = 29,
 };
 
 /* Records that perf makes itself. */
@@ -54,4 +55,5 @@ enum {
 	PERFDATA_NOTE_START = 1, /* right after the file header: the pipe form's records follow */
 	PERFDATA_NOTE_UNPAIRED,  /* the value is a desc's index */
 	PERFDATA_NOTE_END,
+	PERFDATA_NOTE_WALL, /* the value is the source's `wall_offset` */
 };

@@ -33,6 +33,10 @@ static void write_desc(struct out *o, const struct source_info *info, const stru
 		out_str(o, "\nfunc");
 		wordfile_put(o, desc->func);
 	}
+	for (size_t i = 0; i < desc->shared_with.n; i++) {
+		out_str(o, "\nshared");
+		wordfile_put(o, desc->shared_with.at[i]);
+	}
 	if (desc->class == EVENT_COUNTER) {
 		out_str(o, "\nsampled");
 		wordfile_put_number(o, desc->counter_type);
@@ -118,6 +122,8 @@ static bool read_detail(struct meta_parser *p, const char *word, struct perfdata
 
 	if (str_equal(word, "func")) {
 		kind->desc.func = wordfile_get(w);
+	} else if (str_equal(word, "shared")) {
+		*ARENA_PUSH(w->arena, &kind->desc.shared_with) = wordfile_get(w);
 	} else if (str_equal(word, "sampled")) {
 		kind->desc.counter_type = wordfile_get_number(w, UINT32_MAX);
 		kind->desc.counter_config = wordfile_get_number(w, UINT64_MAX);
@@ -513,6 +519,7 @@ static void add_slots(struct format_draft *f, const struct event_desc *desc, boo
 		add_slot(f, slots[shape].type, name, perfdata_hit_is_number(shape));
 		out_printf(&f->template, " %s=%s", name, slots[shape].conversion);
 	}
+	sample_print_shared(&f->template, desc);
 }
 
 /* All of a format that follows its ID. */
@@ -606,7 +613,8 @@ bool perfhead_init(struct perfhead *h, const struct source_info *info, struct ar
 	struct header_builder b = { h, info, a };
 	struct out meta = { 0 };
 
-	*h = (struct perfhead){ .pairs = arena_array(a, info->n_descs, sizeof(*h->pairs)) };
+	*h = (struct perfhead){ .wall_offset = info->wall_offset,
+				.pairs = arena_array(a, info->n_descs, sizeof(*h->pairs)) };
 	/* The kernel's formats keep their IDs, so they choose first. */
 	for (size_t i = 0; i < info->n_descs; i++)
 		if (perfdata_meta_keeps_format(info, info->descs[i]))
@@ -709,11 +717,20 @@ static void put_cpu_counts(struct out *o)
 	arena_free(&a);
 }
 
+static void put_note(struct out *o, uint32_t kind, uint64_t value)
+{
+	struct perfdata_note note = {
+		.header = { .type = PERFDATA_ROUND, .size = sizeof(note) },
+		.magic = PERFDATA_NOTE_MAGIC,
+		.kind = kind,
+		.value = value,
+	};
+
+	out_bytes(o, &note, sizeof(note));
+}
+
 void perfhead_put_lead(const struct perfhead *h, struct out *o)
 {
-	struct perfdata_note start = { { PERFDATA_ROUND, 0, sizeof(start) },
-				       PERFDATA_NOTE_MAGIC,
-				       PERFDATA_NOTE_START };
 	size_t room = sizeof(struct perfdata_header) - PERFDATA_PIPE_HEADER_SIZE -
 		      sizeof(struct perf_record_header);
 	struct out tracing = tracing_data(h, false);
@@ -721,7 +738,11 @@ void perfhead_put_lead(const struct perfhead *h, struct out *o)
 	/* The file form's header will take the place of this record. */
 	put_record_header(o, PERFDATA_ROUND, room);
 	out_repeat(o, 0, room);
-	out_bytes(o, &start, sizeof(start));
+	put_note(o, PERFDATA_NOTE_START, 0);
+	put_note(o, PERFDATA_NOTE_WALL, h->wall_offset);
+	put_record_header(o, PERFDATA_FEATURE, 8 + CPU_COUNTS_SIZE);
+	perfhead_put_u64(o, PERFDATA_FEATURE_CPUS);
+	put_cpu_counts(o);
 	for (size_t i = 0; i < h->events.n; i++) {
 		put_record_header(o, PERFDATA_ATTR, sizeof(struct perf_event_attr) + 8);
 		out_bytes(o, &h->events.at[i]->attr, sizeof(struct perf_event_attr));

@@ -13,7 +13,7 @@
 /* What a recording says of its events beyond what perf knows: lines of words,
  * kept in the tracing data. */
 
-#define PERFDATA_VERSION 1
+#define PERFDATA_VERSION 2
 
 struct perfdata_kind {
 	struct event_desc desc;
@@ -114,6 +114,7 @@ struct perfhead {
 		struct perfhead_event *usual, *twin;
 	} * pairs;
 	const char *meta;
+	uint64_t wall_offset;
 };
 
 bool perfhead_init(struct perfhead *h, const struct source_info *info, struct arena *a,

@@ -16,10 +16,10 @@
 #include "base/notice.h"
 #include "base/out.h"
 #include "base/progress.h"
-#include "base/sort.h"
 #include "compress/compress.h"
 #include "perfdata/abi.h"
 #include "perfdata/header.h"
+#include "perfdata/order.h"
 
 /* The bytes of a recording, from a file or a pipe, through a window. */
 
@@ -254,89 +254,6 @@ static void perfdata_packed_free(struct perfdata_packed *p)
 	free(p->plain.buffer);
 }
 
-/* Puts the records of perf's own files in time order. */
-
-#define MAX_HELD_BYTES (48 << 20)
-
-static int by_time(const void *a, const void *b)
-{
-	return COMPARE(((const struct perfdata_queued *)a)->time,
-		       ((const struct perfdata_queued *)b)->time);
-}
-
-static void release_up_to(struct perfdata_queue *q, uint64_t time)
-{
-	sort(q->entries, q->n, sizeof(*q->entries), by_time);
-	while (q->released < q->n && q->entries[q->released].time <= time)
-		q->released++;
-}
-
-void perfdata_queue_add(struct perfdata_queue *q, struct perfdata_queued entry, struct bytes record)
-{
-	if (q->n == q->cap) {
-		q->cap = MAX(q->cap * 2, 1024);
-		q->entries = heap_resize(q->entries, q->cap * sizeof(*q->entries));
-	}
-	entry.at = q->bytes.len;
-	entry.size = record.n;
-	q->entries[q->n++] = entry;
-	out_bytes(&q->bytes, record.at, record.n);
-	q->newest = MAX(q->newest, entry.time);
-	if (q->bytes.len + q->n * sizeof(entry) > MAX_HELD_BYTES) {
-		release_up_to(q, 0);
-		q->released = MAX(q->released, q->n / 2);
-	}
-}
-
-void perfdata_queue_end_round(struct perfdata_queue *q)
-{
-	release_up_to(q, q->newest_of_last_round);
-	q->newest_of_last_round = q->newest;
-}
-
-void perfdata_queue_release_all(struct perfdata_queue *q)
-{
-	release_up_to(q, UINT64_MAX);
-}
-
-static void drop_given(struct perfdata_queue *q)
-{
-	struct out kept = q->spare;
-
-	kept.len = 0;
-	for (size_t i = q->given; i < q->n; i++) {
-		struct perfdata_queued entry = q->entries[i];
-
-		out_bytes(&kept, q->bytes.buffer + entry.at, entry.size);
-		entry.at = kept.len - entry.size;
-		q->entries[i - q->given] = entry;
-	}
-	q->spare = q->bytes;
-	q->bytes = kept;
-	q->n -= q->given;
-	q->given = q->released = 0;
-}
-
-const struct perfdata_queued *perfdata_queue_take(struct perfdata_queue *q, struct bytes *record)
-{
-	if (q->given == q->released) {
-		if (q->given)
-			drop_given(q);
-		return NULL;
-	}
-
-	const struct perfdata_queued *entry = &q->entries[q->given++];
-	*record = (struct bytes){ (const uint8_t *)q->bytes.buffer + entry->at, entry->size };
-	return entry;
-}
-
-void perfdata_queue_free(struct perfdata_queue *q)
-{
-	free(q->entries);
-	free(q->bytes.buffer);
-	free(q->spare.buffer);
-}
-
 /* Both forms are a run of records. The pipe form describes its events in its first records; the
  * file form in sections, which only exist once it is closed. vartap's files are the pipe form with
  * a file header put over their start, so they are read as a pipe is, whatever became of their end.
@@ -353,7 +270,7 @@ struct perfdata_reader {
 	struct perfdata_input input;
 	struct perfdata_events events;
 	struct perfdata_packed packed;
-	struct perfdata_queue queue;
+	struct order queue;
 	struct record record;
 	struct hash builds;
 
@@ -369,7 +286,7 @@ static bool stop(struct perfdata_reader *r)
 {
 	r->has_ended = true;
 	progress_end(&r->input.progress);
-	perfdata_queue_release_all(&r->queue);
+	order_release_all(&r->queue);
 	return false;
 }
 
@@ -456,11 +373,40 @@ static bool is_compressed(uint32_t type)
 	return type == PERFDATA_COMPRESSED || type == PERFDATA_COMPRESSED2;
 }
 
+static bool is_note(struct bytes record, struct perfdata_note *note)
+{
+	if (record.n < sizeof(*note))
+		return false;
+	memcpy(note, record.at, sizeof(*note));
+	return note->header.type == PERFDATA_ROUND && note->magic == PERFDATA_NOTE_MAGIC;
+}
+
+/* A version and a clock's id, then the time of day and that clock at one moment. */
+static void read_clock(struct perfdata_reader *r, struct bytes section)
+{
+	struct cursor c = cursor_at(section, 8);
+	uint64_t wall = cursor_u64(&c), clock = cursor_u64(&c);
+
+	if (!c.bad)
+		r->info.wall_offset = wall - clock;
+}
+
+static void read_feature_record(struct perfdata_reader *r, struct cursor *body)
+{
+	uint64_t feature = cursor_u64(body);
+	struct bytes rest = cursor_bytes(body, cursor_left(body));
+
+	if (feature == PERFDATA_FEATURE_EVENT_NAMES)
+		perfdata_events_read_names(&r->events, rest);
+	else if (feature == PERFDATA_FEATURE_CLOCK)
+		read_clock(r, rest);
+}
+
 /* A record of perf's own making, already moved past. False if it ends the reading. */
 static bool read_own_record(struct perfdata_reader *r, uint32_t type, struct bytes record)
 {
 	struct cursor body = cursor_at(record, HEADER_SIZE);
-	struct bytes rest;
+	struct perfdata_note note;
 
 	switch (type) {
 	case PERFDATA_ATTR:
@@ -468,7 +414,9 @@ static bool read_own_record(struct perfdata_reader *r, uint32_t type, struct byt
 	case PERFDATA_TRACING:
 		return read_tracing_record(r, cursor_u32(&body));
 	case PERFDATA_ROUND:
-		perfdata_queue_end_round(&r->queue);
+		if (is_note(record, &note) && note.kind == PERFDATA_NOTE_WALL)
+			r->info.wall_offset = note.value;
+		order_end_round(&r->queue);
 		return true;
 	case PERFDATA_AUXTRACE:
 		return perfdata_input_skip(&r->input, cursor_u64(&body)) ||
@@ -477,22 +425,11 @@ static bool read_own_record(struct perfdata_reader *r, uint32_t type, struct byt
 		perfdata_events_read_update(&r->events, cursor_bytes(&body, cursor_left(&body)));
 		return true;
 	case PERFDATA_FEATURE:
-		if (cursor_u64(&body) == PERFDATA_FEATURE_EVENT_NAMES) {
-			rest = cursor_bytes(&body, cursor_left(&body));
-			perfdata_events_read_names(&r->events, rest);
-		}
+		read_feature_record(r, &body);
 		return true;
 	default:
 		return true;
 	}
-}
-
-static bool is_note(struct bytes record, struct perfdata_note *note)
-{
-	if (record.n < sizeof(*note))
-		return false;
-	memcpy(note, record.at, sizeof(*note));
-	return note->header.type == PERFDATA_ROUND && note->magic == PERFDATA_NOTE_MAGIC;
 }
 
 /* Each of these is true if it made an event. */
@@ -531,7 +468,7 @@ static bool reject(struct perfdata_reader *r, uint64_t position, const char *wha
 	return false;
 }
 
-static bool give_record(struct perfdata_reader *r, const struct perfdata_queued *queued,
+static bool give_record(struct perfdata_reader *r, const struct order_entry *queued,
 			struct bytes bytes, struct event *event)
 {
 	const struct perfdata_attr *entry = queued->attr;
@@ -545,12 +482,14 @@ static bool give_record(struct perfdata_reader *r, const struct perfdata_queued 
 		.tid = record->tid,
 		.cpu = entry->attr.sample_type & PERF_SAMPLE_CPU ? record->cpu : PERFDATA_NO_CPU,
 		.record = record,
+		.attr = &entry->attr,
 	};
 	switch (record->type) {
 	case PERF_RECORD_SAMPLE:
 		if (!decode_sample(r, entry, event))
 			return reject(r, queued->position,
 				      "a sample does not fit its event's format");
+		order_join_chain(&r->queue, &r->record);
 		r->info.hits++;
 		break;
 	case PERF_RECORD_LOST:
@@ -558,8 +497,11 @@ static bool give_record(struct perfdata_reader *r, const struct perfdata_queued 
 		r->lost_in_rings += record->lost;
 		r->info.lost = MAX(r->lost_in_rings, r->lost_by_events);
 		break;
+	case PERF_RECORD_CALLCHAIN_DEFERRED:
+		order_drop_chain(&r->queue, record->tid, bytes);
+		return false;
 	case PERF_RECORD_LOST_SAMPLES:
-		r->lost_by_events += record->lost;
+		r->lost_by_events += record->misc & PERF_MISC_LOST_BY_FILTER ? 0 : record->lost;
 		r->info.lost = MAX(r->lost_in_rings, r->lost_by_events);
 		return false;
 	case PERF_RECORD_COMM:
@@ -596,6 +538,21 @@ static uint64_t time_of(const struct perf_event_attr *attr, struct bytes bytes)
 	return record_parse(attr, bytes, &record) ? record.time : 0;
 }
 
+static void note_deferral(struct perfdata_reader *r, struct bytes bytes, struct order_entry *queued)
+{
+	const struct perf_event_attr *attr = &queued->attr->attr;
+	bool is_chain = load_le(bytes.at, 4) == PERF_RECORD_CALLCHAIN_DEFERRED;
+	struct record record;
+
+	if ((!is_chain && !(attr->flags & PERF_ATTR_DEFER_CALLCHAIN)) ||
+	    !record_parse(attr, bytes, &record))
+		return;
+	/* With the flag, the frames are build-ids and offsets, which vartap does not read. */
+	if (is_chain && !(record.misc & PERF_MISC_MMAP_BUILD_ID))
+		order_keep_chain(&r->queue, record.tid, bytes);
+	queued->awaited = order_chain_of(&record);
+}
+
 static bool read_kernel_record(struct perfdata_reader *r, struct bytes record, uint64_t position,
 			       struct event *event)
 {
@@ -609,11 +566,13 @@ static bool read_kernel_record(struct perfdata_reader *r, struct bytes record, u
 		return damaged(r, position, "a record has an impossible type");
 
 	/* vartap writes in order, and perf gives what it makes up no time. */
-	struct perfdata_queued queued = { r->events.is_ours ? 0 : time_of(&entry->attr, record),
-					  position, .attr = entry };
+	struct order_entry queued = { .time = r->events.is_ours ? 0 : time_of(&entry->attr, record),
+				      .position = position,
+				      .attr = entry };
 	if (!queued.time || queued.time == UINT64_MAX)
 		return give_record(r, &queued, record, event);
-	perfdata_queue_add(&r->queue, queued, record);
+	note_deferral(r, record, &queued);
+	order_add(&r->queue, queued, record);
 	return false;
 }
 
@@ -656,7 +615,7 @@ static bool reader_next(struct source *s, struct event *event, struct err *e)
 
 	for (;;) {
 		struct bytes record;
-		const struct perfdata_queued *queued = perfdata_queue_take(&r->queue, &record);
+		const struct order_entry *queued = order_take(&r->queue, &record);
 
 		if (queued) {
 			if (give_record(r, queued, record, event))
@@ -765,6 +724,9 @@ static bool read_features(struct perfdata_reader *r, const struct perfdata_heade
 	if (find_feature(r, header, PERFDATA_FEATURE_BUILD_IDS, &section) && section.size &&
 	    read_section(r, section, &bytes))
 		perfdata_builds_read(bytes, &r->events.arena, &r->builds);
+	if (find_feature(r, header, PERFDATA_FEATURE_CLOCK, &section) && section.size &&
+	    read_section(r, section, &bytes))
+		read_clock(r, bytes);
 	if (!find_feature(r, header, PERFDATA_FEATURE_EVENT_NAMES, &section))
 		r->lacks_sections = true;
 	else if (section.size && read_section(r, section, &bytes))
@@ -844,7 +806,7 @@ static void reader_close(struct source *s)
 	tasks_free(r->info.tasks);
 	perfdata_packed_free(&r->packed);
 	hash_free(&r->builds);
-	perfdata_queue_free(&r->queue);
+	order_free(&r->queue);
 	perfdata_events_free(&r->events);
 	perfdata_input_close(&r->input);
 	free(r);

@@ -523,6 +523,16 @@ void sample_print_identifier(struct out *o, const char *name)
 		out_char(o, isalnum((unsigned char)*name) ? *name : '_');
 }
 
+void sample_print_shared(struct out *o, const struct event_desc *desc)
+{
+	for (size_t i = 0; i < desc->shared_with.n; i++) {
+		out_str(o, i ? ", " : " [shared with ");
+		sample_print_identifier(o, desc->shared_with.at[i]);
+	}
+	if (desc->shared_with.n)
+		out_char(o, ']');
+}
+
 void sample_print_context(struct out *o, const struct event *event)
 {
 	for (size_t i = 0; i < event->n_context; i++) {

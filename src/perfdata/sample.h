@@ -66,6 +66,9 @@ void sample_print_escaped(struct out *o, struct bytes text);
 void sample_print_value(struct out *o, const struct field *field, const struct value *v);
 void sample_print_context(struct out *o, const struct event *event); /* " NAME=VALUE" for each */
 
+/* The mark for the desc's `shared_with`, fit to stand in a print fmt. */
+void sample_print_shared(struct out *o, const struct event_desc *desc);
+
 /* With _ for each character that perf allows in no name. */
 void sample_print_identifier(struct out *o, const char *name);
 

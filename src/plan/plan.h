@@ -59,8 +59,9 @@ struct plan {
 		size_t n, cap;
 	} traps;
 	struct program program;
-	size_t n_shown;        /* the fields after these serve the condition alone */
-	const char *condition; /* or NULL */
+	size_t n_shown;             /* the fields after these serve the condition alone */
+	const char *condition;      /* or NULL */
+	struct strings shared_with; /* the other functions whose calls hit it: see code/folded.h */
 };
 
 struct plan_list {

@@ -27,7 +27,7 @@
 #include "plan/sidestep.h"
 
 #define MAGIC "vartap-plan"
-#define VERSION 1
+#define VERSION 2
 #define MAX_BINARIES 1024
 #define MAX_PLANS 65536
 #define MAX_ROWS 65536 /* of each kind, in one plan */
@@ -172,6 +172,8 @@ static void put_plan(struct out *o, const struct plan *plan)
 	wordfile_put_number(o, plan->line);
 	put_address(o, plan->func_vaddr);
 	put_address(o, plan->vaddr);
+	for (size_t i = 0; i < plan->shared_with.n; i++)
+		wordfile_put(o, plan->shared_with.at[i]);
 	for (size_t i = 0; i < COUNT(flags); i++)
 		if (*(const bool *)((const char *)plan + flags[i].offset))
 			out_printf(o, "\n  is %s", flags[i].name);
@@ -317,6 +319,8 @@ static void read_place(struct planfile_reader *r)
 	r->plan->line = get_u32(&r->words);
 	r->plan->func_vaddr = wordfile_get_number(&r->words, UINT64_MAX);
 	r->plan->vaddr = wordfile_get_number(&r->words, UINT64_MAX);
+	while (!r->words.bad && wordfile_line_has_more(&r->words))
+		*ARENA_PUSH(r->words.arena, &r->plan->shared_with) = wordfile_get(&r->words);
 }
 
 static void read_flag(struct planfile_reader *r)
@@ -460,9 +464,10 @@ static bool read_text(struct planfile_reader *r, const char *name, struct err *e
 	}
 
 	uint32_t version = get_u32(w);
-	if (!w->bad && version != VERSION) {
-		err_set(e, ERR_UNSUPPORTED, "%s is a plan of version %u, and this vartap reads %d",
-			name, version, VERSION);
+	if (!w->bad && (!version || version > VERSION)) {
+		err_set(e, ERR_UNSUPPORTED,
+			"%s is a plan of version %u, and this vartap reads up to %d", name, version,
+			VERSION);
 		return err_remedy(e, "export and use a plan with the same version of vartap");
 	}
 	while ((keyword = wordfile_next_line(w)) && !str_equal(keyword, "end"))

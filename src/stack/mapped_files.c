@@ -138,18 +138,37 @@ static const struct held_root *held_root_of(struct mapped_files *all, uint32_t p
 	return NULL;
 }
 
+/* NULL if --symfs holds no copy of the recorded build. */
+static const char *copy_in_symfs(const struct mapped_files *all, const struct mapping *m,
+				 struct arena *a)
+{
+	const char *names[] = { m->path, path_base(m->path) };
+	struct err ignored;
+
+	/* Only a build-id can vouch for a file at the top of the folder. */
+	for (size_t i = 0; all->search.symfs && i < (m->build_id.n ? 2 : 1); i++) {
+		const char *path = arena_printf(a, "%s/%s", all->search.symfs, names[i]);
+		struct elf *elf = elf_open(path, &ignored);
+		bool fits = elf && (!m->build_id.n || has_build_id(elf, m->build_id));
+
+		elf_close(elf);
+		if (fits)
+			return path;
+	}
+	return NULL;
+}
+
 static struct elf *open_file(struct mapped_files *all, uint32_t pid, const struct mapping *m,
 			     struct arena *a)
 {
-	const char *symfs = all->is_live ? NULL : all->search.symfs;
-	const char *path = all->is_live ? proc_mapped_file(pid, m, a) : NULL;
-	bool is_certain = path || symfs || m->build_id.n || !m->inode;
+	const char *path = all->is_live ? proc_mapped_file(pid, m, a) : copy_in_symfs(all, m, a);
+	bool is_certain = path || m->build_id.n || !m->inode;
 	const struct held_root *root = path ? NULL : held_root_of(all, pid, m);
 	int fd = root ? proc_open_in_root(root, m) : -1;
 	struct err e;
 
 	if (!path)
-		path = symfs ? arena_printf(a, "%s/%s", symfs, m->path) : m->path;
+		path = m->path;
 
 	struct elf *elf = fd >= 0 ? elf_open_fd(fd, path, &e) : elf_open(path, &e);
 	if (!elf) {

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "base/notice.h"
+#include "base/out.h"
+#include "code/folded.h"
 #include "demangle/clone_suffix.h"
 #include "demangle/demangle.h"
 #include "dwarf/lines.h"
@@ -208,11 +210,13 @@ static struct tailcalls tailcalls_between(struct image_address call, struct imag
 /* Names for the addresses of traced processes and of the kernel. */
 
 #define MAX_UNSIZED_FUNCTION 1024
+#define MAX_FOLDED_NAMES 3
 
 /* What is known of one address in one file. */
 struct symbolized {
 	const char *func; /* by the symbols, or NULL */
 	uint64_t func_vaddr;
+	bool is_folded;             /* `func` names several functions that share this code */
 	struct event_frame *frames; /* by the debug info, once it has been asked */
 	size_t n_frames;
 };
@@ -346,6 +350,23 @@ static const struct symbol *function_at(struct module *m, uint64_t vaddr)
 	return NULL;
 }
 
+/* "a|b|c|+2" */
+static void name_folded(struct symbolizer *s, struct module *m, struct symbolized *place)
+{
+	struct arena a = { 0 };
+	struct strings names = folded_functions(m, place->func_vaddr, &a);
+	struct out text = { 0 };
+
+	for (size_t i = 0; i < MIN(names.n, MAX_FOLDED_NAMES); i++)
+		out_printf(&text, "%s%s", i ? "|" : "", names.at[i]);
+	if (names.n > MAX_FOLDED_NAMES)
+		out_printf(&text, "|+%zu", names.n - MAX_FOLDED_NAMES);
+	place->is_folded = names.n > 0;
+	if (place->is_folded)
+		place->func = out_take(&text, &s->arena);
+	arena_free(&a);
+}
+
 static struct symbolized *place_at(struct symbolizer *s, struct image_address at)
 {
 	void **slot = hash_put_u64(&at.image->places, at.vaddr);
@@ -360,6 +381,7 @@ static struct symbolized *place_at(struct symbolizer *s, struct image_address at
 				      ? name_in_vdso(at.image->module, symbol, &s->arena)
 				      : shown_name(s, symbol->name);
 		place->func_vaddr = symbol->vaddr;
+		name_folded(s, at.image->module, place);
 	} else {
 		name_stub(s, at.image->module->elf, at.vaddr, place);
 	}
@@ -393,7 +415,7 @@ static const char *name_of_entry(struct symbolizer *s, const struct die *functio
 static const char *name_of_function(struct symbolizer *s, const struct symbolized *place,
 				    const struct die *function)
 {
-	bool is_clone = place->func && !s->no_demangle &&
+	bool is_clone = place->func && !s->no_demangle && !place->is_folded &&
 			place->func[clone_suffix_parse(place->func).length] != '\0';
 	const char *name = !place->func || is_clone ? name_of_entry(s, function) : NULL;
 

@@ -835,6 +835,8 @@ static struct cursor add_kernel(const struct event *hit, struct unwind_trail *tr
 		c.pos += 8;
 		if (address < PERF_CONTEXT_LEAST)
 			add(trail, (struct unwind_frame){ address, trail->n > 0 });
+		else if (address == PERF_CONTEXT_USER_DEFERRED) /* the rest never came */
+			trail->end = UNWIND_LOST;
 	}
 	if (!trail->n && kallsyms_owns(hit->ip))
 		add(trail, (struct unwind_frame){ hit->ip });

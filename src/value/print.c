@@ -274,6 +274,8 @@ static size_t put_escape(struct out *o, enum syntax syntax, const uint8_t *at, s
 	static const char letters[] = {
 		['\t'] = 't', ['\n'] = 'n', ['\r'] = 'r', ['"'] = '"', ['\''] = '\'', ['\\'] = '\\',
 	};
+	uint32_t code = 0;
+	size_t length = out_decode_utf8(at, n, &code);
 
 	if (*at < sizeof(letters) && letters[*at]) {
 		out_char(o, '\\');
@@ -282,9 +284,9 @@ static size_t put_escape(struct out *o, enum syntax syntax, const uint8_t *at, s
 		put_hex_byte(o, "\\x", *at);
 	} else if (*at < 0x80) {
 		put_hex_byte(o, "\\u00", *at);
-	} else if (*at == 0xc2 && n > 1 && (at[1] & 0xe0) == 0x80) {
-		put_hex_byte(o, "\\u00", at[1]); /* a C1 control */
-		return 2;
+	} else if (length) {
+		out_printf(o, "\\u%04x", (unsigned)code);
+		return length;
 	} else {
 		out_str(o, "\\ufffd");
 	}
@@ -694,4 +696,24 @@ void print_csv_cell(struct out *o, struct bytes text)
 	}
 	if (is_quoted)
 		out_char(o, '"');
+}
+
+void print_shared(struct out *o, const struct strings *others)
+{
+	for (size_t i = 0; i < others->n; i++) {
+		out_str(o, i ? ", " : " [shared with ");
+		out_safe(o, others->at[i]);
+	}
+	if (others->n)
+		out_char(o, ']');
+}
+
+void print_json_shared(struct out *o, const struct strings *others)
+{
+	for (size_t i = 0; i < others->n; i++) {
+		out_str(o, i ? "," : ",\"shared_with\":[");
+		print_json_text(o, others->at[i]);
+	}
+	if (others->n)
+		out_char(o, ']');
 }

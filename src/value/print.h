@@ -41,3 +41,8 @@ void print_csv_cell(struct out *o, struct bytes text);
 
 /* The inside of a JSON string, for one that is made of several pieces. */
 void print_json_piece(struct out *o, const char *text);
+
+/* The mark of a hit whose function shares its code with others: " [shared with a, b]", or
+ * ,"shared_with":["a","b"]. Nothing without `others`. */
+void print_shared(struct out *o, const struct strings *others);
+void print_json_shared(struct out *o, const struct strings *others);

@@ -112,6 +112,13 @@ static void put_arguments(struct out *o, const struct event *event)
 		put_key(o, event->counter_names[i], &n);
 		out_u64(o, event->counters[i]);
 	}
+	if (event->desc->shared_with.n)
+		put_key(o, "$shared_with", &n);
+	for (size_t i = 0; i < event->desc->shared_with.n; i++) {
+		out_char(o, i ? ',' : '[');
+		print_json_text(o, event->desc->shared_with.at[i]);
+		out_str(o, i + 1 == event->desc->shared_with.n ? "]" : "");
+	}
 	if (event->n_stack)
 		put_key(o, "$stack", &n);
 	for (size_t i = 0; i < event->n_stack; i++) {

@@ -30,6 +30,7 @@ struct csv {
 	size_t n_descs, n_values, n_cells;
 	struct cell *cells; /* the values, then the context */
 	struct out scratch;
+	bool has_shared; /* some event's function shares its code with others */
 };
 
 static void put_text(struct out *o, const char *text)
@@ -61,7 +62,8 @@ static void put_headings(struct out *o, struct strings keys, struct arena *a)
 	}
 }
 
-struct csv *csv_open(const struct source_info *info, struct out *o, struct arena *a)
+struct csv *csv_open(const struct source_info *info, bool has_time_of_day, struct out *o,
+		     struct arena *a)
 {
 	struct csv *c = ARENA_NEW(a, struct csv);
 	struct columns columns = { 0 };
@@ -72,6 +74,7 @@ struct csv *csv_open(const struct source_info *info, struct out *o, struct arena
 	for (size_t i = 0; i < info->n_descs; i++) {
 		const struct event_desc *desc = info->descs[i];
 
+		c->has_shared |= desc->shared_with.n > 0;
 		c->places[i] = arena_array(a, desc->n_fields, sizeof(size_t));
 		for (size_t j = 0; j < desc->n_fields; j++)
 			c->places[i][j] = columns_place(&columns, desc->fields[j].key, a);
@@ -84,6 +87,8 @@ struct csv *csv_open(const struct source_info *info, struct out *o, struct arena
 	put_headings(o, columns.names, a);
 	put_names(o, "context.", info->context_keys, a);
 	put_names(o, "counters.", info->counter_names, a);
+	out_str(o, has_time_of_day ? ",time_of_day" : "");
+	out_str(o, c->has_shared ? ",shared_with" : "");
 	out_char(o, '\n');
 	return c;
 }
@@ -120,6 +125,15 @@ static void fill_cells(struct csv *c, const struct event *event)
 						       &event->context[i].value };
 }
 
+static void put_shared(struct csv *c, struct out *o, const struct strings *names)
+{
+	c->scratch.len = 0;
+	for (size_t i = 0; i < names->n; i++)
+		out_printf(&c->scratch, "%s%s", i ? "|" : "", names->at[i]);
+	out_char(&c->scratch, '\0');
+	put_text(o, c->scratch.buffer);
+}
+
 void csv_event(struct csv *c, struct out *o, const struct event *event)
 {
 	const int32_t ids[] = { (int32_t)event->pid, (int32_t)event->tid, (int32_t)event->cpu };
@@ -148,6 +162,10 @@ void csv_event(struct csv *c, struct out *o, const struct event *event)
 		if (i < event->n_counters)
 			out_u64(o, event->counters[i]);
 	}
+	if (event->time_of_day)
+		put_text(o, event->time_of_day);
+	if (c->has_shared)
+		put_shared(c, o, &event->desc->shared_with);
 	out_char(o, '\n');
 }
 

@@ -20,6 +20,7 @@ size_t columns_place(struct columns *c, const char *name, struct arena *a);
 /* Hits as a table: a row for each, and a column for every value that any event has. */
 
 /* Writes the heading row. The table lives in `a`; release it with csv_close(). */
-struct csv *csv_open(const struct source_info *info, struct out *o, struct arena *a);
+struct csv *csv_open(const struct source_info *info, bool has_time_of_day, struct out *o,
+		     struct arena *a);
 void csv_event(struct csv *c, struct out *o, const struct event *event);
 void csv_close(struct csv *c);

@@ -155,6 +155,8 @@ static void put_heading(struct out *o, const struct event *event)
 {
 	out_str(o, "{\"time_ns\":");
 	out_u64(o, event->time);
+	if (event->time_of_day)
+		out_printf(o, ",\"time\":\"%s\"", event->time_of_day);
 	out_str(o, ",\"pid\":");
 	out_i64(o, (int32_t)event->pid);
 	out_str(o, ",\"tid\":");
@@ -171,6 +173,7 @@ static void put_heading(struct out *o, const struct event *event)
 		out_str(o, ",\"func\":");
 		print_json_text(o, event->desc->func);
 	}
+	print_json_shared(o, &event->desc->shared_with);
 	if (event->desc->is_return)
 		out_str(o, ",\"return\":true");
 	if (event->has_duration) {

@@ -40,6 +40,9 @@ static void put_json_row(const struct timings *t, struct out *o, const struct gr
 	print_json_text(o, f->func);
 	out_str(o, ",\"event\":");
 	print_json_text(o, f->event);
+	print_json_shared(o, &group->series->desc->shared_with);
+	if (style->time_of_day)
+		out_printf(o, ",\"time\":\"%s\"", style->time_of_day);
 	if (style->is_interval)
 		out_printf(o, ",\"interval\":%" PRIu64 ".%09" PRIu64,
 			   style->interval_end / NS_PER_SECOND,
@@ -74,6 +77,7 @@ static void put_name(struct out *o, const struct series *series)
 		out_safe(o, f->event);
 		out_char(o, ')');
 	}
+	print_shared(o, &series->desc->shared_with);
 }
 
 static void put_group(const struct timings *t, struct out *o, const struct group *group)
@@ -172,7 +176,9 @@ static void put_table(const struct timings *t, struct out *o, const struct laten
 	struct table table = { 0 };
 	size_t n_hidden = t->n_uncalled, n_shown = 0;
 
-	if (style->is_interval)
+	if (style->time_of_day)
+		out_printf(o, "# until %s\n", style->time_of_day);
+	else if (style->is_interval)
 		out_printf(o, "# until %.3f s\n", (double)style->interval_end / NS_PER_SECOND);
 	add_headings(t, &table);
 	for (size_t i = 0; i < t->groups.rows.n; i++) {

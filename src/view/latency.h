@@ -7,7 +7,8 @@ struct latency_style {
 	bool json;
 	bool every_histogram; /* one for each row, however many there are */
 	bool is_interval;
-	uint64_t interval_end; /* from the start of the run */
+	uint64_t interval_end;   /* from the start of the run */
+	const char *time_of_day; /* of the end, or NULL */
 	uint64_t lost;
 };
 

@@ -209,7 +209,9 @@ static void put_heading(const struct perf_script *p, struct out *o, unsigned fie
 		out_padded(o, event->cpu, 3, '0');
 		out_bytes(o, "] ", 2);
 	}
-	if (fields & PERF_SCRIPT_TIME) {
+	if (fields & PERF_SCRIPT_TIME && event->time_of_day) {
+		out_printf(o, "%s: ", event->time_of_day);
+	} else if (fields & PERF_SCRIPT_TIME) {
 		uint64_t fraction = event->time % NS_PER_SECOND;
 
 		out_padded(o, event->time / NS_PER_SECOND, 5, ' ');
@@ -238,6 +240,7 @@ static void put_trace(struct out *o, const struct perf_script_label *label,
 		put_label(o, label->fields[i]);
 		sample_print_value(o, &desc->fields[i], &event->values[i]);
 	}
+	sample_print_shared(o, desc);
 	sample_print_context(o, event);
 }
 

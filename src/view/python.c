@@ -154,6 +154,7 @@ struct python {
 	size_t first_type, n_types; /* in the driver's list */
 	size_t *sources;            /* for each argument of a handler, 1 + its field's index */
 	struct out pipe, scratch;
+	const struct perf_event_attr *attr; /* the latest that was sent */
 	pid_t pid;
 };
 
@@ -249,6 +250,16 @@ static bool is_printable(struct bytes text)
 	return true;
 }
 
+static void put_hex_string(struct out *o, struct bytes bytes)
+{
+	out_char(o, '"');
+	for (size_t i = 0; i < bytes.n; i++) {
+		out_char(o, "0123456789abcdef"[bytes.at[i] >> 4]);
+		out_char(o, "0123456789abcdef"[bytes.at[i] & 15]);
+	}
+	out_char(o, '"');
+}
+
 /* As with perf, what is not printable is a bytearray, which Python prints with escapes. */
 static void put_text(struct out *o, struct bytes text)
 {
@@ -256,12 +267,9 @@ static void put_text(struct out *o, struct bytes text)
 		print_json_string(o, text);
 		return;
 	}
-	out_str(o, "{\"\\u0000\":\"");
-	for (size_t i = 0; i < text.n; i++) {
-		out_hex(o, text.at[i] >> 4);
-		out_hex(o, text.at[i] & 15);
-	}
-	out_str(o, "\"}");
+	out_str(o, "{\"\\u0000\":");
+	put_hex_string(o, text);
+	out_char(o, '}');
 }
 
 /* A name is always a str, so it is escaped here. */
@@ -406,7 +414,9 @@ static void put_extras(struct python *p, const struct event *event, const struct
 		out_u64(o, event->counters[i]);
 		out_char(o, ',');
 	}
-	end_list(o, "}");
+	end_list(o, "},\"raw_buf\":");
+	put_hex_string(o, event->record->raw);
+	print_json_shared(o, &event->desc->shared_with);
 	if (event->has_duration) {
 		out_str(o, ",\"duration_ns\":");
 		out_u64(o, event->duration);
@@ -429,6 +439,11 @@ bool python_event(struct python *p, const struct event *event, const struct even
 
 	if (event->desc->index >= p->handlers.n_routes)
 		declare_all(p);
+	if (event->attr != p->attr) {
+		p->attr = event->attr;
+		put_hex_string(o, (struct bytes){ (const uint8_t *)p->attr, sizeof(*p->attr) });
+		out_char(o, '\n');
+	}
 
 	const struct python_route *route = &p->handlers.routes[event->desc->index];
 	const int64_t before[] = { (int64_t)(p->first_type + route->handler->index),

@@ -5,7 +5,7 @@ Called as: python3 -c THIS DESCRIPTOR SCRIPT [ARGUMENT...]
 Each line read from DESCRIPTOR is JSON, and is only ever data. An object declares the next event
 type: {"name", "handler", "fields", "traced"}. An array is one event: [type, cpu, time, pid, tid,
 comm, ip, period, flags, preempt count, CPU mode, callchain, values, extras]. Bytes travel in hex,
-as an object whose only key is a NUL.
+as an object whose only key is a NUL. A string is the perf_event_attr of the events that follow.
 """
 import sys
 
@@ -170,7 +170,7 @@ class EventType:
             self.own, self.handler = None, script.get("trace_unhandled")
             self.wants_sample = self.handler is not None and takes_more_than(self.handler, 3)
 
-    def deliver(self, event: List[Any]) -> None:
+    def deliver(self, event: List[Any], attr: bytes) -> None:
         if self.handler is None:
             return
         cpu, time, pid, tid, comm, ip, period, flags, preempt, mode = event[1:-3]
@@ -179,7 +179,8 @@ class EventType:
         if self.wants_sample:
             sample = {"pid": pid, "tid": tid, "cpu": cpu, "ip": ip, "time": time, "period": period,
                       "cpumode": mode, "addr": 0}
-            last.append({"ev_name": self.name, "comm": comm, "sample": sample,
+            extras["raw_buf"] = bytes.fromhex(extras["raw_buf"])
+            last.append({"attr": attr, "ev_name": self.name, "comm": comm, "sample": sample,
                          "callchain": callchain, **extras})
         secs, nsecs = divmod(time, NS_PER_SECOND)
         context = Context(flags, preempt)
@@ -201,12 +202,15 @@ def revive_bytes(members: Names) -> Any:
 
 def run(script: Names, lines: Iterable[str]) -> None:
     event_types: List[EventType] = []
+    attr = b""
     decode = json.JSONDecoder(object_hook=revive_bytes).decode
     script.get("trace_begin", lambda: None)()
     for line in lines:
         item = decode(line)
         if isinstance(item, list):
-            event_types[item[0]].deliver(item)
+            event_types[item[0]].deliver(item, attr)
+        elif isinstance(item, str):
+            attr = bytes.fromhex(item)
         else:
             event_types.append(EventType(item, script))
     script.get("trace_end", lambda: None)()

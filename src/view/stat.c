@@ -245,6 +245,7 @@ static void put_text_row(const struct stat_line *l)
 	put_count(l, COUNT_WIDTH);
 	out_printf(l->o, " %-*s ", UNIT_WIDTH, unit_of(l));
 	out_safe(l->o, l->series->name);
+	print_shared(l->o, &l->series->desc->shared_with);
 	if (groups_has_label(groups, group)) {
 		out_str(l->o, "  ");
 		groups_print(l->o, groups, group);
@@ -400,6 +401,9 @@ static void put_json_row(const struct stat_line *l, struct arena *a)
 	}
 	out_char(l->o, '}');
 	put_json_histograms(l);
+	print_json_shared(l->o, &l->series->desc->shared_with);
+	if (l->period->time_of_day)
+		out_printf(l->o, ",\"time\":\"%s\"", l->period->time_of_day);
 	if (l->period->lost)
 		out_printf(l->o, ",\"lost\":%" PRIu64, l->period->lost);
 	out_str(l->o, "}\n");
@@ -449,6 +453,8 @@ void stat_print(struct stat_printer *p, const struct counts *c, const struct sta
 
 	if (is_table)
 		put_heading(p, c, period);
+	if (!p->json && period->time_of_day)
+		out_printf(p->out, "# until %s\n", period->time_of_day);
 	/* Rows come and go, so a full table starts again once its oldest points have scrolled off.
 	 */
 	if (p->sparks.n >= MAX_SPARKS && p->n_intervals % CHART_SPARK_POINTS == 0)

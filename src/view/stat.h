@@ -21,6 +21,7 @@ struct stat_period {
 	bool is_interval;
 	uint64_t end, length; /* `end` counts from the start of the run */
 	uint64_t lost;
+	const char *time_of_day; /* of the end, or NULL */
 
 	/* For the whole run. */
 	const char *subject; /* "'ls -l'", "process id '42'" */

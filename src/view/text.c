@@ -2,6 +2,8 @@
 
 #include "value/print.h"
 
+#define LONGEST_WHOLE_PATH 60
+
 #define DIM "\033[2m"
 #define BOLD "\033[1m"
 #define YELLOW "\033[33m"
@@ -14,17 +16,25 @@ static void paint(struct out *o, const struct text_style *style, const char *col
 		out_str(o, colour);
 }
 
-static void put_heading(struct out *o, const struct text_style *style, const struct event *event)
+static void put_time(struct out *o, const struct text_style *style, uint64_t time)
 {
-	uint64_t fraction = event->time % NS_PER_SECOND;
+	uint64_t fraction = time % NS_PER_SECOND;
 
-	paint(o, style, DIM);
-	out_u64(o, event->time / NS_PER_SECOND);
+	out_u64(o, time / NS_PER_SECOND);
 	out_char(o, '.');
 	if (style->nanoseconds)
 		out_padded(o, fraction, 9, '0');
 	else
 		out_padded(o, fraction / 1000, 6, '0');
+}
+
+static void put_heading(struct out *o, const struct text_style *style, const struct event *event)
+{
+	paint(o, style, DIM);
+	if (event->time_of_day)
+		out_str(o, event->time_of_day);
+	else
+		put_time(o, style, event->time);
 	out_char(o, ' ');
 	out_safe(o, event->comm ? event->comm : "");
 	out_char(o, ' ');
@@ -35,6 +45,7 @@ static void put_heading(struct out *o, const struct text_style *style, const str
 	paint(o, style, PLAIN BOLD);
 	out_safe(o, event->desc->name);
 	paint(o, style, PLAIN);
+	print_shared(o, &event->desc->shared_with);
 	out_char(o, ':');
 }
 
@@ -60,6 +71,20 @@ static void put_field(struct out *o, const struct text_style *style, const struc
 		out_str(o, PLAIN);
 }
 
+/* Build systems make paths that fill a line, of which the end says most. */
+static void put_path(struct out *o, const char *path)
+{
+	const char *tail = path + strlen(path);
+
+	if (tail - path > LONGEST_WHOLE_PATH) {
+		for (unsigned slashes = 0; tail > path && slashes < 2;)
+			slashes += *--tail == '/';
+		out_str(o, tail > path ? "..." : "");
+		path = tail;
+	}
+	out_safe(o, path);
+}
+
 static void put_frame(struct out *o, const struct text_style *style,
 		      const struct event_frame *frame)
 {
@@ -77,7 +102,7 @@ static void put_frame(struct out *o, const struct text_style *style,
 	paint(o, style, DIM);
 	if (frame->file) {
 		out_char(o, ' ');
-		out_safe(o, frame->file);
+		put_path(o, frame->file);
 		out_char(o, ':');
 		out_u64(o, frame->line);
 	}

@@ -10,6 +10,7 @@
 #include "view/json.h"
 #include "view/python.h"
 #include "view/text.h"
+#include "view/wall.h"
 
 struct view {
 	const struct view_options *options;
@@ -25,6 +26,7 @@ struct view {
 
 	struct symbolizer *symbolizer; /* made on first use */
 	struct event_frame place;
+	struct wall wall;
 	bool has_origin;
 	uint64_t origin; /* what a shown time counts from */
 };
@@ -46,8 +48,10 @@ struct view *view_open(const struct view_options *options, const struct source_i
 			       .nanoseconds = options->nanoseconds,
 			       .shows_stacks = options->shows_stacks },
 	};
+	if (options->wall && !wall_check(info, e))
+		return NULL;
 	if (options->format == VIEW_CSV)
-		v->csv = csv_open(info, o, a);
+		v->csv = csv_open(info, options->wall, o, a);
 	if (options->format == VIEW_CHROME)
 		v->chrome = chrome_begin(o);
 	if (options->format != VIEW_PYTHON)
@@ -60,6 +64,8 @@ static void shift_time(struct view *v, struct event *event)
 {
 	uint64_t time = event->time;
 
+	if (v->options->wall)
+		event->time_of_day = wall_text(&v->wall, v->info, time, v->options->nanoseconds);
 	if (!v->options->relative_time && !v->options->delta_time)
 		return;
 	event->time = v->has_origin ? time - MIN(time, v->origin) : 0;

@@ -1,4 +1,5 @@
 /* Writes made-up events of every kind, reads them back, and damages the file in between. */
+#include "perfdata/order.h"
 #include "perfdata/read.h"
 
 #include <stdlib.h>
@@ -236,7 +237,7 @@ static void read_all(struct source *source, struct out *o, struct arena *a, stru
 {
 	struct perf_script style = { source->info, a };
 	struct out table = { 0 };
-	struct csv *csv = csv_open(source->info, &table, a);
+	struct csv *csv = csv_open(source->info, false, &table, a);
 	struct event event;
 
 	while (source->next(source, &event, e) && event.kind != EVENT_END) {
@@ -336,7 +337,7 @@ TEST(a_newer_version_is_refused)
 
 	struct reading got = read_bytes(&t->arena, made.bytes, made.size);
 	CHECK_EQ(t, "kind", got.err.kind, ERR_UNSUPPORTED);
-	CHECK_HAS(t, "cause", got.err.cause, "version 2");
+	CHECK_HAS(t, "cause", got.err.cause, "version 3");
 	CHECK_STR(t, "events", got.text, "");
 }
 
@@ -402,12 +403,12 @@ TEST(damage_never_crashes_the_reader)
 	CHECK(t, "both outcomes occur", failures > 100 && successes > 100);
 }
 
-static const char *take_times(struct test *t, struct perfdata_queue *q)
+static const char *take_times(struct test *t, struct order *q)
 {
 	struct out o = { 0 };
 	struct bytes bytes;
 
-	while (perfdata_queue_take(q, &bytes))
+	while (order_take(q, &bytes))
 		out_bytes(&o, bytes.at, bytes.n);
 	return out_take(&o, &t->arena);
 }
@@ -417,32 +418,32 @@ TEST(a_round_releases_what_the_round_before_saw)
 	static const struct {
 		const char *added, *given;
 	} rounds[] = { { "3142", "" }, { "6484", "123444" }, { "97", "678" } };
-	struct perfdata_queue q = { 0 };
+	struct order q = { 0 };
 
 	for (size_t i = 0; i < COUNT(rounds); i++) {
 		for (const char *digit = rounds[i].added; *digit; digit++)
-			perfdata_queue_add(&q, (struct perfdata_queued){ (uint64_t)*digit },
-					   (struct bytes){ (const uint8_t *)digit, 1 });
-		perfdata_queue_end_round(&q);
+			order_add(&q, (struct order_entry){ (uint64_t)*digit },
+				  (struct bytes){ (const uint8_t *)digit, 1 });
+		order_end_round(&q);
 		CHECK_STR(t, rounds[i].added, take_times(t, &q), rounds[i].given);
 	}
-	perfdata_queue_release_all(&q);
+	order_release_all(&q);
 	CHECK_STR(t, "end", take_times(t, &q), "9");
-	perfdata_queue_free(&q);
+	order_free(&q);
 }
 
 TEST(a_file_without_rounds_is_not_held_whole)
 {
 	struct bytes filler = { arena_alloc(&t->arena, 60000), 60000 }, given;
-	struct perfdata_queue q = { 0 };
+	struct order q = { 0 };
 	size_t most = 0;
 
 	for (uint64_t time = 1; time < 2000; time++) {
-		perfdata_queue_add(&q, (struct perfdata_queued){ time }, filler);
+		order_add(&q, (struct order_entry){ time }, filler);
 		most = MAX(most, q.bytes.len);
-		while (perfdata_queue_take(&q, &given))
+		while (order_take(&q, &given))
 			;
 	}
 	CHECK(t, "bounded", most < 50 << 20);
-	perfdata_queue_free(&q);
+	order_free(&q);
 }

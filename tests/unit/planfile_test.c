@@ -245,7 +245,7 @@ TEST(damage_is_refused_with_its_cause)
 		const char *from, *to, *cause;
 	} rows[] = {
 		{ "vartap-plan", "post", "not a vartap plan" },
-		{ "plan 1", "plan 2", "version 2" },
+		{ "plan 1", "plan 3", "version 3" },
 		{ "end\n", "", "cut short" },
 		{ "end\n", "end\nend\n", "at line 32" },
 		{ "0badcafe", "0badcaff", "another build" },
