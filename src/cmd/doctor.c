@@ -1,7 +1,6 @@
 /* doctor.c - vartap doctor: what this host allows, and how to get the rest. */
 #include <errno.h>
 #include <fcntl.h>
-#include <link.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -111,21 +110,6 @@ static void release_child(struct child *child)
 	child->gate = -1;
 }
 
-/* The program itself is the first object that is offered. */
-static int find_file_offset(struct dl_phdr_info *program, size_t size, void *offset)
-{
-	uint64_t address = (uintptr_t)call_probed - program->dlpi_addr;
-
-	(void)size;
-	for (size_t i = 0; i < program->dlpi_phnum; i++) {
-		const ElfW(Phdr) *segment = &program->dlpi_phdr[i];
-
-		if (segment->p_type == PT_LOAD && address - segment->p_vaddr < segment->p_filesz)
-			*(uint64_t *)offset = address - segment->p_vaddr + segment->p_offset;
-	}
-	return 1;
-}
-
 static bool define(struct janitor *scratch, struct arena *a, uint64_t *id, struct err *e)
 {
 	const struct arch *arch = arch_host();
@@ -136,7 +120,7 @@ static bool define(struct janitor *scratch, struct arena *a, uint64_t *id, struc
 		err_errno(e, errno, "cannot open " OWN_FILE);
 		return err_remedy(e, "mount -t proc proc /proc");
 	}
-	dl_iterate_phdr(find_file_offset, &probe.offset);
+	probe.offset = proc_own_file_offset((uintptr_t)call_probed);
 	probe.args =
 		arena_printf(a, "number=%%%s:u64 complement=+0(%%%s):u64",
 			     arch->reg_name(arch->arg_regs[0]), arch->reg_name(arch->arg_regs[1]));
@@ -191,13 +175,15 @@ static void try_every_process(uint64_t id, struct doctor_trial *out)
 		permission_explain_event(errno, "a probe on every process", -1, &out->why_not_all);
 }
 
-static bool watch(struct child *child, uint64_t id, struct doctor_trial *out, struct err *e)
+static bool watch(struct child *child, struct supervisor *supervisor, uint64_t id,
+		  struct doctor_trial *out, struct err *e)
 {
 	uint32_t tid = (uint32_t)child->pid;
 	struct target target = { .tids = { &tid, 1, 1 } };
 	struct tap_event event = { "the trial probe", PERF_TYPE_TRACEPOINT, id, .is_uprobe = true };
-	struct tap *tap = tap_open(&target, &event, 1,
-				   &(struct tap_options){ .duration_ns = PATIENCE_NS }, e);
+	struct tap *tap = tap_open(
+		&target, &event, 1,
+		&(struct tap_options){ .duration_ns = PATIENCE_NS, .supervisor = supervisor }, e);
 
 	if (!tap)
 		return false;
@@ -221,8 +207,9 @@ static bool doctor_try_probe(struct tracefs *t, struct doctor_trial *out, struct
 	if (!start_child(&child, e))
 		return false;
 
-	bool ok = janitor_open(&scratch, t, e) && define(&scratch, &a, &id, e) &&
-		  watch(&child, id, out, e);
+	bool ok = tracefs_check_writable(t, e) &&
+		  janitor_open(&scratch, t, (struct supervisor_duty){ 0 }, e) &&
+		  define(&scratch, &a, &id, e) && watch(&child, scratch.supervisor, id, out, e);
 	release_child(&child);
 	while (waitpid(child.pid, NULL, 0) < 0 && errno == EINTR)
 		continue;

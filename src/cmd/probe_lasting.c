@@ -1,4 +1,5 @@
 /* probe_lasting.c - vartap probe -a, -D, -d and -l: lasting probes. */
+#include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <unistd.h>
@@ -302,11 +303,29 @@ static bool add_and_save(struct probe_batch *b, struct err *e)
 	return check_not_interrupted(e);
 }
 
+/* In the supervisor, which does not know how far the batch got. Its names were all free, and the
+ * lock on lasting probes is still held. */
+static void undo_if_killed(void *batch, bool is_orphaned)
+{
+	const struct probe_batch *b = batch;
+
+	for (size_t i = 0; is_orphaned && i < b->events.n; i++) {
+		const struct plan *plan = &b->events.at[i].plan;
+
+		if (tracefs_try_delete(b->tracefs, plan->group, plan->name) != EBUSY)
+			state_remove(plan->group, plan->name);
+	}
+}
+
 /* A signal waits until the probes are all there or all gone. */
 static bool add_all_or_none(struct probe_batch *b, struct err *e)
 {
+	struct supervisor *supervisor = supervisor_start(
+		(struct supervisor_duty){ .context = b, .finish = undo_if_killed }, e);
 	sigset_t held, before;
 
+	if (!supervisor)
+		return false;
 	sigemptyset(&held);
 	for (size_t i = 0; i < COUNT(ending_signals); i++)
 		sigaddset(&held, ending_signals[i]);
@@ -315,6 +334,7 @@ static bool add_all_or_none(struct probe_batch *b, struct err *e)
 	bool ok = add_and_save(b, e);
 	if (!ok)
 		roll_back(b);
+	supervisor_stop(supervisor);
 	sigprocmask(SIG_SETMASK, &before, NULL);
 	return ok;
 }

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <limits.h>
+#include <link.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -493,9 +494,53 @@ bool proc_is_dead(const struct process_identity *who)
 	return proc_is_ours() && read_state(who->pid, &state) && !is_alive_as(&state, who);
 }
 
-void proc_own_descriptors(struct arena *a, struct id_list *fds)
+bool proc_sees_every_process(void)
 {
-	list_numbers("/proc/self/fd", a, fds);
+	return geteuid() == 0 && namespace_of(0, "ns/pid") == INITIAL_PID_NAMESPACE;
+}
+
+/* The program itself is the first object that is offered. */
+static int turn_into_offset(struct dl_phdr_info *program, size_t size, void *address)
+{
+	uint64_t vaddr = *(uint64_t *)address - program->dlpi_addr;
+
+	(void)size;
+	for (size_t i = 0; i < program->dlpi_phnum; i++) {
+		const ElfW(Phdr) *segment = &program->dlpi_phdr[i];
+
+		if (segment->p_type == PT_LOAD && vaddr - segment->p_vaddr < segment->p_filesz)
+			*(uint64_t *)address = vaddr - segment->p_vaddr + segment->p_offset;
+	}
+	return 1;
+}
+
+uint64_t proc_own_file_offset(uintptr_t function)
+{
+	uint64_t place = function;
+
+	dl_iterate_phdr(turn_into_offset, &place);
+	return place;
+}
+
+uint64_t proc_waited_ns(uint32_t tid)
+{
+	char text[96];
+	const char *second =
+		read_short(tid, "schedstat", text, sizeof(text)) ? strchr(text, ' ') : NULL;
+
+	return second ? strtoull(second, NULL, 10) : 0;
+}
+
+uint64_t proc_forks(void)
+{
+	static const char key[] = "\nprocesses ";
+	struct arena a = { 0 };
+	const char *text = file_read(&a, "/proc/stat", MAX_STATUS_BYTES, NULL);
+	const char *line = text ? strstr(text, key) : NULL;
+	uint64_t n = line ? strtoull(line + strlen(key), NULL, 10) : 0;
+
+	arena_free(&a);
+	return n;
 }
 
 struct id_list proc_cpus(const char *state, struct arena *a)

@@ -90,8 +90,17 @@ struct process_identity proc_self(void);
 /* True only if it can be shown to be gone, or a zombie. */
 bool proc_is_dead(const struct process_identity *who);
 
-/* Appends the caller's open descriptors. */
-void proc_own_descriptors(struct arena *a, struct id_list *fds);
+/* False inside a pid namespace, or for a user who cannot read other users' mappings. */
+bool proc_sees_every_process(void);
+
+/* Where a function of the running program lies in its file. */
+uint64_t proc_own_file_offset(uintptr_t function);
+
+/* How long the thread has waited for a CPU so far; 0 if the kernel does not say. */
+uint64_t proc_waited_ns(uint32_t tid);
+
+/* How many processes and threads have been started since the machine was. */
+uint64_t proc_forks(void);
 
 /* The CPUs that sysfs lists as "online" or as "present". */
 struct id_list proc_cpus(const char *state, struct arena *a);

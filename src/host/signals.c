@@ -12,6 +12,7 @@
 #define STALLED_SECONDS 2
 
 static volatile sig_atomic_t requested, progressed;
+static volatile sig_atomic_t *volatile shared_request;
 
 static bool output_is_blocked(void)
 {
@@ -27,6 +28,8 @@ static void on_request(int number)
 
 	if (!requested) {
 		requested = number;
+		if (shared_request)
+			*shared_request = number;
 		progressed = false;
 		first_ns = clock_now_ns();
 		alarm(1);
@@ -92,6 +95,11 @@ void signals_catch(void)
 int signals_received(void)
 {
 	return requested;
+}
+
+void signals_share(volatile sig_atomic_t *copy)
+{
+	shared_request = copy;
 }
 
 void signals_note_progress(void)

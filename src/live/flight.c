@@ -47,9 +47,9 @@ static const char *obstacle_in_run(const struct run *run)
 {
 	if (run->info.context_keys.n)
 		return "a hit takes its context from those before it";
-	if (run->options.tap.counters.n)
+	if (run->tap_options.counters.n)
 		return "counters are added up from hit to hit";
-	return run->options.max_hits ? "--max-hits counts each hit" : NULL;
+	return run->options->max_hits ? "--max-hits counts each hit" : NULL;
 }
 
 static const char *obstacle_of(const struct run *run, const struct live_probe *probe)
@@ -76,7 +76,7 @@ void run_keep_history(struct run *run, uint64_t bytes, const bool *triggers, con
 	const struct live_probe_list *probes = &run->requests.probes;
 	bool keeps_any = false;
 
-	run->options.tap.history_bytes = bytes;
+	run->tap_options.history_bytes = bytes;
 	for (size_t i = 0; i < probes->n; i++) {
 		struct live_probe *probe = probes->at[i];
 
@@ -89,7 +89,7 @@ void run_keep_history(struct run *run, uint64_t bytes, const bool *triggers, con
 	for (size_t i = 0; keeps_any && i < probes->n; i++) {
 		if (!is_trigger(probes->at[i], triggers))
 			continue;
-		run->options.tap.has_triggers = true;
+		run->tap_options.has_triggers = true;
 		/* Waking vartap costs the program about as much as the trap: too much for a maybe.
 		 */
 		if (kernel_tests_condition(probes->at[i]))
@@ -101,7 +101,7 @@ void flight_explain(const struct run *run)
 {
 	const struct live_probe_list *probes = &run->requests.probes;
 
-	for (size_t i = 0; run->options.tap.history_bytes && i < probes->n; i++) {
+	for (size_t i = 0; run->tap_options.history_bytes && i < probes->n; i++) {
 		const struct live_probe *probe = probes->at[i];
 		const char *name = probe->full_desc.name;
 		const char *why =
@@ -120,17 +120,13 @@ void flight_explain(const struct run *run)
 static void note_thread(void *context, const struct record *record, size_t channel)
 {
 	struct run *run = context;
-	const struct pack *pack = run->channels.at[channel].pack;
-	const struct live_trap *point = pack ? hits_trap(run, pack, record->raw) : NULL;
 
-	if (point)
-		guard_note(run->guard, point->probe, record->tid);
+	if (run_channel_is_uprobe(&run->channels.at[channel]))
+		arming_note_thread(run->arming, record->tid);
 }
 
-void flight_note_threads(void *context, uint64_t span)
+void flight_note_threads(struct run *run, uint64_t span)
 {
-	struct run *run = context;
-
 	if (tap_history(run->tap).exists)
 		tap_glance(run->tap, span, note_thread, run);
 }

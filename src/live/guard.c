@@ -1,273 +1,197 @@
+/* guard.c - the guard's arithmetic.
+ *
+ * Probes may take a quarter of the target's time. What they take beyond that is a debt, which
+ * quiet time pays off. At 40 ms of debt the dearest probes go. So a probe that takes all of the
+ * time goes after 53 ms, one that takes 35% after 400 ms, and a burst of 50 ms is let through.
+ *
+ * Removing a probe speeds the program up, and with it the other probes. Say three take 40%, 30%
+ * and 10%. The program's own work is then 20%, so without the first two, the third would take
+ * 10 / (10 + 20), a third. That is why the remaining cost is held against the own work. */
 #include "live/guard.h"
 
-#include <inttypes.h>
-#include <sys/sysinfo.h>
-
-#include "base/clock.h"
-#include "base/hash.h"
-#include "base/notice.h"
 #include "base/sort.h"
 
-#define WINDOW_NS (250 * NS_PER_MS)
-#define WINDOWS_OVER 3
-#define MACHINE_SHARE 0.20
-#define THREAD_SHARE 0.30
-#define THREAD_BUCKETS 61
+/* The promise is 70% of the speed; the rest is for what the costs leave out, such as caches. */
+#define ALLOWED_SHARE 0.25
+#define ALLOWED_OF_OWN_WORK 0.2
+#define MOST_STRAIN_NS 150e6
+#define MEMORY_NS 100e6
+#define STALL_SHARE 0.6
+/* The own work is what the probes leave. Near a stall that is lost in the estimate's error. */
+#define ESTIMATE_MARGIN 1.25
+#define LEAST_OWN_WORK 0.01
+/* A probe on a timer does not speed up with the program. So one that is this much cheaper than
+ * the dearest stays, until a later window shows what it costs. */
+#define BYSTANDER_RATIO 12
 
-/* A trap's cost on a virtual machine; bare metal is cheaper, so the estimate errs high. */
-#define EMULATED_NS 2700
-#define STEPPED_NS 9900
-#define KERNEL_RETURN_NS 1500
+#define RATE_WINDOWS_OVER 3
+#define SHORTEST_RATE_WINDOW_NS 50e6
+#define LONGEST_RATE_WINDOW_NS 250e6
+#define HITS_IN_RATE_WINDOW 5
 
-/* The sites of one event name, which are kept or removed together. */
-struct watched {
-	const struct event_desc *desc;
-	bool is_temporary, is_removed;
-	uint64_t hits, cost_ns;
-	uint32_t by_thread[THREAD_BUCKETS];
-	unsigned windows_over;
+struct guard_account {
+	double fresh_hits, fresh_hit_ns, fresh_start_ns;
+	double hits, lost_ns, lost_by_starts_ns; /* since the debt began; older ones fade */
+	double hits_in_rate_window;
+	unsigned rate_windows_over;
 };
 
-struct guard {
-	struct guard_limits limits;
-	const struct live_probe_list *probes;
-	const struct packer *packer;
-	struct watched **of_probe;
-	struct {
-		struct watched **at;
-		size_t n, cap;
-	} watched;
-	uint64_t window_start;
-	unsigned windows_over; /* of all temporary probes together */
-	void (*look)(void *context, uint64_t span);
-	void *look_context;
-
-	/* While the kernel's counts are read. */
-	const struct pack *pack;
-	size_t next_point;
-};
-
-struct guard *guard_new(struct guard_limits limits, const struct live_probe_list *probes,
-			const struct packer *packer, struct arena *a)
+double guard_hit_cost(const struct guard_costs *costs, const struct guard_site *site,
+		      const struct guard_conditions *conditions)
 {
-	struct guard *g = ARENA_NEW(a, struct guard);
-	struct hash by_name = { 0 };
+	double trap = costs->trap + conditions->events_walked * costs->walk;
 
-	*g = (struct guard){ limits, probes, packer,
-			     arena_array(a, probes->n, sizeof(*g->of_probe)),
-			     .window_start = clock_now_ns() };
-	for (size_t i = 0; i < probes->n; i++) {
-		const struct event_desc *desc = probes->at[i]->desc;
-		void **slot =
-			hash_put_str(&by_name, arena_printf(a, "%s:%s %p", desc->group, desc->name,
-							    (const void *)probes->at[i]->request));
-
-		if (!*slot) {
-			*slot = *ARENA_PUSH(a, &g->watched) = ARENA_NEW(a, struct watched);
-			*(struct watched *)*slot =
-				(struct watched){ desc, !probes->at[i]->is_lasting };
-		}
-		g->of_probe[i] = *slot;
-	}
-	hash_free(&by_name);
-	return g;
+	return (site->trap == GUARD_URETPROBE ? 2 * trap : trap) +
+	       (site->trap == GUARD_EMULATED ? 0 : costs->step) +
+	       site->n_words * (costs->word + conditions->faults_per_word * costs->fault) +
+	       conditions->stack_bytes * costs->stack_byte;
 }
 
-void guard_note(struct guard *g, const struct live_probe *probe, uint32_t tid)
+struct guard guard_new(struct guard_limits limits, size_t n_probes, struct guard_verdict *verdicts,
+		       struct arena *a)
 {
-	g->of_probe[probe->number]->by_thread[tid % THREAD_BUCKETS]++;
+	return (struct guard){
+		.limits = limits,
+		.n_probes = n_probes,
+		.verdicts = verdicts,
+		.accounts = arena_array(a, n_probes, sizeof(struct guard_account)),
+		.ranking = arena_array(a, n_probes, sizeof(struct guard_account *)),
+	};
 }
 
-void guard_look_with(struct guard *g, void (*look)(void *context, uint64_t span), void *context)
+void guard_charge(struct guard *g, uint32_t probe, double hits, double hit_ns, double start_ns)
 {
-	g->look = look;
-	g->look_context = context;
+	g->accounts[probe].fresh_hits += hits;
+	g->accounts[probe].fresh_hit_ns += hit_ns;
+	g->accounts[probe].fresh_start_ns += start_ns;
 }
 
-static uint64_t trap_cost(const struct live_trap *point)
+static bool is_kept(const struct guard *g, size_t probe)
 {
-	const struct elf *elf = point->probe->plan->module->elf;
-	struct insn insn;
-
-	if (point->point->is_kernel_return)
-		return KERNEL_RETURN_NS;
-	return elf->arch->decode(elf_bytes_at(elf, point->point->vaddr), point->point->vaddr,
-				 &insn) &&
-			       insn.emulated
-		       ? EMULATED_NS
-		       : STEPPED_NS;
+	return g->verdicts[probe].reason == GUARD_KEPT;
 }
 
-static void count_site(void *context, const char *name, uint64_t hits)
+static bool judge_rates(struct guard *g, double span_ns)
 {
-	struct guard *g = context;
+	double limit = (double)g->limits.max_rate, wanted_ns = HITS_IN_RATE_WINDOW * 1e9 / limit;
+	bool has_condemned = false;
 
-	if (!g->pack || !str_equal(g->pack->name, name)) {
-		g->pack = NULL;
-		g->next_point = 0;
-		for (size_t i = 0; i < g->packer->packs.n && !g->pack; i++)
-			if (str_equal(g->packer->packs.at[i]->name, name))
-				g->pack = g->packer->packs.at[i];
-	}
-	while (g->pack && g->next_point < g->pack->traps.n) {
-		struct live_trap *point = g->pack->traps.at[g->next_point++];
-		struct watched *w = g->of_probe[point->probe->number];
-		uint64_t fresh = hits - MIN(point->kernel_hits, hits);
-
-		if (point->probe->is_removed)
-			continue;
-		point->kernel_hits = hits;
-		w->hits += point->point->roles & (TRAP_HIT | TRAP_CALLEE_HIT) ? fresh : 0;
-		w->cost_ns += fresh ? fresh * trap_cost(point) : 0;
-		return;
-	}
-}
-
-/* Hits that never reached us are taken to be spread as those that did, or else to be one thread's.
- */
-static double busiest_threads_part(const struct watched *w)
-{
-	uint64_t most = 0, all = 0;
-
-	for (size_t i = 0; i < THREAD_BUCKETS; i++) {
-		most = MAX(most, w->by_thread[i]);
-		all += w->by_thread[i];
-	}
-	return all ? (double)most / (double)all : 1;
-}
-
-static bool judge(const struct guard *g, struct watched *w, double seconds)
-{
-	double rate = (double)w->hits / seconds, cpus = (double)w->cost_ns / 1e9 / seconds;
-	double of_machine = cpus / MAX(get_nprocs(), 1), of_thread = cpus * busiest_threads_part(w);
-	bool is_too_fast = g->limits.max_rate && rate > (double)g->limits.max_rate;
-	bool is_too_dear = g->limits.by_cost && w->is_temporary &&
-			   (of_machine > MACHINE_SHARE || of_thread > THREAD_SHARE);
-
-	w->windows_over = is_too_fast || is_too_dear ? w->windows_over + 1 : 0;
-	if (w->is_removed || w->windows_over < WINDOWS_OVER)
+	g->rate_span_ns += span_ns;
+	for (size_t i = 0; i < g->n_probes; i++)
+		g->accounts[i].hits_in_rate_window += g->accounts[i].fresh_hits;
+	if (g->rate_span_ns < MAX(MIN(wanted_ns, LONGEST_RATE_WINDOW_NS), SHORTEST_RATE_WINDOW_NS))
 		return false;
+	for (size_t i = 0; i < g->n_probes; i++) {
+		struct guard_account *account = &g->accounts[i];
+		double rate = account->hits_in_rate_window * 1e9 / g->rate_span_ns;
 
-	if (is_too_fast)
-		notice_warning("removed probe %s: %.0f hits a second is over --max-rate %" PRIu64,
-			       w->desc->name, rate, g->limits.max_rate);
-	else
-		notice_warning("removed probe %s: %.0f hits a second cost about %.0f%% of %s "
-			       "(--max-rate 0 keeps it)",
-			       w->desc->name, rate,
-			       100 * MIN(of_thread > THREAD_SHARE ? of_thread : of_machine, 1),
-			       of_thread > THREAD_SHARE ? "one thread's time" : "the machine");
-	w->is_removed = true;
-	return true;
+		account->hits_in_rate_window = 0;
+		account->rate_windows_over = rate > limit ? account->rate_windows_over + 1 : 0;
+		if (!is_kept(g, i) || account->rate_windows_over < RATE_WINDOWS_OVER)
+			continue;
+		g->verdicts[i] = (struct guard_verdict){ .reason = GUARD_TOO_FAST,
+							 .hits_per_second = (float)rate };
+		has_condemned = true;
+	}
+	g->rate_span_ns = 0;
+	return has_condemned;
 }
 
-/* What the temporary probes cost together, in CPUs. */
-struct load {
-	double all, of_one_thread, by_thread[THREAD_BUCKETS];
-};
-
-static void add_load(struct load *load, const struct watched *w, double cpus)
+/* Threads may take turns at one job, so costs count as parallel only as far as the target is. */
+static double lost_per_cost(const struct guard_window *w)
 {
-	uint64_t n_seen = 0;
-
-	for (size_t i = 0; i < THREAD_BUCKETS; i++)
-		n_seen += w->by_thread[i];
-	for (size_t i = 0; n_seen && i < THREAD_BUCKETS; i++)
-		load->by_thread[i] += cpus * w->by_thread[i] / (double)n_seen;
-	load->of_one_thread += n_seen ? 0 : cpus;
-	load->all += cpus;
+	return MAX(w->busiest_part, 1 / MAX(w->cpus_used, 1)) / w->running_part;
 }
 
-static bool is_too_heavy(const struct load *load, int n_cpus)
+double guard_owe(double debt_ns, double share, double span_ns)
 {
-	double most = 0;
-
-	for (size_t i = 0; i < THREAD_BUCKETS; i++)
-		most = MAX(most, load->by_thread[i]);
-	return load->all / n_cpus > MACHINE_SHARE || most + load->of_one_thread > THREAD_SHARE;
+	return MAX(debt_ns + (MIN(share, 1) - ALLOWED_SHARE) * span_ns, 0);
 }
 
-static bool adds_cost(const struct watched *w)
+static void book_window(struct guard *g, const struct guard_window *w)
 {
-	return w->cost_ns && w->is_temporary && !w->is_removed;
+	double fading = g->debt_ns > 0 ? MEMORY_NS / (MEMORY_NS + w->span_ns) : 0;
+	double all_ns = 0, kept_ns = 0;
+
+	for (size_t i = 0; i < g->n_probes; i++) {
+		struct guard_account *account = &g->accounts[i];
+		/* Whoever starts a process or thread often waits for it. */
+		double by_starts = account->fresh_start_ns / w->running_part;
+		double lost = account->fresh_hit_ns * lost_per_cost(w) + by_starts;
+
+		account->hits = account->hits * fading + account->fresh_hits;
+		account->lost_ns = account->lost_ns * fading + lost;
+		account->lost_by_starts_ns = account->lost_by_starts_ns * fading + by_starts;
+		all_ns += lost;
+		kept_ns += is_kept(g, i) ? lost : 0;
+	}
+	g->memory_ns = g->memory_ns * fading + w->span_ns;
+	g->share = all_ns / w->span_ns;
+	g->debt_ns = guard_owe(g->debt_ns, kept_ns / w->span_ns, w->span_ns);
+	g->strain_ns = MIN(guard_owe(g->strain_ns, g->share, w->span_ns), MOST_STRAIN_NS);
 }
 
 static int dearest_first(const void *a, const void *b)
 {
-	return COMPARE((*(struct watched *const *)b)->cost_ns,
-		       (*(struct watched *const *)a)->cost_ns);
+	return COMPARE((*(struct guard_account *const *)b)->lost_ns,
+		       (*(struct guard_account *const *)a)->lost_ns);
 }
 
-/* A glob's probes share a thread's time, so that none of them need be over the limit alone. */
-static bool judge_together(struct guard *g, double seconds)
+static void condemn(struct guard *g, const struct guard_account *account)
 {
-	struct load load = { 0 };
-	int n_cpus = MAX(get_nprocs(), 1);
-	size_t n_removed = 0;
+	double share = account->lost_ns / g->memory_ns;
 
-	for (size_t i = 0; i < g->watched.n; i++)
-		if (adds_cost(g->watched.at[i]))
-			add_load(&load, g->watched.at[i],
-				 (double)g->watched.at[i]->cost_ns / 1e9 / seconds);
-	g->windows_over = is_too_heavy(&load, n_cpus) ? g->windows_over + 1 : 0;
-	if (g->windows_over < WINDOWS_OVER)
-		return false;
+	g->verdicts[account - g->accounts] = (struct guard_verdict){
+		.reason = share > ALLOWED_SHARE ? GUARD_TOO_DEAR : GUARD_TOO_DEAR_TOGETHER,
+		.hits_per_second = (float)(account->hits * 1e9 / g->memory_ns),
+		.share = (float)MIN(share, 1),
+		.by_starts = account->lost_by_starts_ns > account->lost_ns / 2,
+	};
+}
 
-	SORT_LIST(&g->watched, dearest_first);
-	for (size_t i = 0; i < g->watched.n && is_too_heavy(&load, n_cpus); i++) {
-		struct watched *w = g->watched.at[i];
+static void condemn_dearest(struct guard *g)
+{
+	double all_ns = 0, kept_ns = 0;
+	size_t n = 0;
 
-		if (!adds_cost(w))
-			continue;
-		notice_warning("removed probe %s: %.0f hits a second, the dearest of probes that "
-			       "together cost too much (--max-rate 0 keeps it)",
-			       w->desc->name, (double)w->hits / seconds);
-		add_load(&load, w, -(double)w->cost_ns / 1e9 / seconds);
-		w->is_removed = true;
-		n_removed++;
+	for (size_t i = 0; i < g->n_probes; i++) {
+		all_ns += g->accounts[i].lost_ns;
+		if (is_kept(g, i) && g->accounts[i].lost_ns > 0) {
+			kept_ns += g->accounts[i].lost_ns;
+			g->ranking[n++] = &g->accounts[i];
+		}
 	}
-	g->windows_over = 0;
-	return n_removed;
-}
+	sort(g->ranking, n, sizeof(*g->ranking), dearest_first);
 
-static void look_if_dear(struct guard *g, uint64_t span)
-{
-	uint64_t cost_ns = 0;
-
-	for (size_t i = 0; i < g->watched.n; i++)
-		cost_ns += adds_cost(g->watched.at[i]) ? g->watched.at[i]->cost_ns : 0;
-	if (g->look && g->limits.by_cost && (double)cost_ns > THREAD_SHARE * (double)span)
-		g->look(g->look_context, span);
-}
-
-static void start_window(struct guard *g)
-{
-	for (size_t i = 0; i < g->watched.n; i++) {
-		struct watched *w = g->watched.at[i];
-
-		w->hits = w->cost_ns = 0;
-		memset(w->by_thread, 0, sizeof(w->by_thread));
+	double own_work_ns = MAX(g->memory_ns - ESTIMATE_MARGIN * all_ns,
+				 LEAST_OWN_WORK * MAX(g->memory_ns, all_ns));
+	for (size_t i = 0; i < n && (!i || kept_ns > ALLOWED_OF_OWN_WORK * own_work_ns); i++) {
+		if (g->ranking[i]->lost_ns * BYSTANDER_RATIO < g->ranking[0]->lost_ns)
+			break;
+		condemn(g, g->ranking[i]);
+		kept_ns -= g->ranking[i]->lost_ns;
 	}
+	/* If that was not enough, the next verdict comes sooner. */
+	g->debt_ns = GUARD_DEBT_LIMIT_NS * 3 / 4;
 }
 
-bool guard_check(struct guard *g)
+bool guard_judge(struct guard *g, const struct guard_window *window)
 {
-	uint64_t now = clock_now_ns(), span = now - g->window_start;
-	double seconds = (double)span / 1e9;
-	bool has_removed = false;
+	bool has_condemned = g->limits.max_rate && judge_rates(g, window->span_ns);
 
-	if (span < WINDOW_NS)
-		return false;
-	g->window_start = now;
-	g->pack = NULL;
-	tracefs_profile(g->packer->scratch->tracefs, count_site, g);
-	look_if_dear(g, span);
-	for (size_t i = 0; i < g->watched.n; i++)
-		has_removed |= (g->watched.at[i]->cost_ns || g->watched.at[i]->windows_over) &&
-			       judge(g, g->watched.at[i], seconds);
-	has_removed |= g->limits.by_cost && judge_together(g, seconds);
-	start_window(g);
-	for (size_t i = 0; has_removed && i < g->probes->n; i++)
-		g->probes->at[i]->is_removed = g->of_probe[i]->is_removed;
-	return has_removed;
+	if (g->limits.by_cost)
+		book_window(g, window);
+	if (g->debt_ns >= GUARD_DEBT_LIMIT_NS) {
+		condemn_dearest(g);
+		has_condemned = true;
+	}
+	for (size_t i = 0; i < g->n_probes; i++)
+		g->accounts[i].fresh_hits = g->accounts[i].fresh_hit_ns =
+			g->accounts[i].fresh_start_ns = 0;
+	return has_condemned;
+}
+
+bool guard_sees_stall(const struct guard *g)
+{
+	return g->share >= STALL_SHARE;
 }

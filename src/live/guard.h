@@ -1,24 +1,101 @@
-/* guard.h - finds the probes that cost a program too much. The cost is estimated from the kernel's
- * own count of traps, so hits that a filter dropped or a ring lost count too. */
+/* guard.h - the guard's arithmetic: what probes cost a program, and which of them must go.
+ * It touches neither the kernel nor a clock. */
 #pragma once
 
-#include "tracefs/packed.h"
+#include "base/arena.h"
+
+/* What the kernel's work for a probe takes on this host, in nanoseconds. */
+struct guard_costs {
+	double trap;       /* a hit on an emulated instruction, with its record */
+	double step;       /* more, where the instruction is single-stepped */
+	double word;       /* read from memory */
+	double fault;      /* more, where that read faults */
+	double stack_byte; /* copied into a sample */
+	double walk;       /* past one perf event of another process, at each hit */
+	double insertion;  /* of one breakpoint, into a process that loads the file */
+	double inherit;    /* of one perf event, by a new task */
+};
+
+enum guard_trap {
+	GUARD_EMULATED,
+	GUARD_STEPPED,
+	GUARD_URETPROBE, /* a trap at the entry, which may be stepped, and one at the return */
+};
+
+/* One line of uprobe_events. */
+struct guard_site {
+	uint32_t probe; /* which pays for it */
+	uint16_t n_words;
+	uint8_t trap;   /* enum guard_trap */
+	bool is_hit;    /* it counts towards --max-rate */
+	bool is_shared; /* it is an exit of other probes too */
+	uint32_t file;  /* by the order of tap_options.files */
+};
+
+/* What the cost of a hit depends on, besides its site. */
+struct guard_conditions {
+	double faults_per_word;
+	double stack_bytes;
+	double events_walked;
+};
+
+double guard_hit_cost(const struct guard_costs *costs, const struct guard_site *site,
+		      const struct guard_conditions *conditions);
 
 struct guard_limits {
-	bool by_cost;      /* of temporary probes */
+	bool by_cost;
 	uint64_t max_rate; /* hits a second, of any probe; 0 for no limit */
 };
 
-/* `probes` is indexed by their numbers. All must outlive the result, which lives in `a`. */
-struct guard *guard_new(struct guard_limits limits, const struct live_probe_list *probes,
-			const struct packer *packer, struct arena *a);
+enum guard_reason {
+	GUARD_KEPT,
+	GUARD_TOO_DEAR,
+	GUARD_TOO_DEAR_TOGETHER,
+	GUARD_TOO_FAST,
+};
 
-/* Notes in which thread a probe trapped. */
-void guard_note(struct guard *g, const struct live_probe *probe, uint32_t tid);
+struct guard_verdict {
+	enum guard_reason reason;
+	float hits_per_second;
+	float share;    /* of the target's time */
+	bool by_starts; /* most of that was paid by new processes and threads */
+};
 
-/* For hits that are not read as they come. `look` is to note those of the last `span` ns; it is
- * called only when the probes would cost too much if all were in one thread. */
-void guard_look_with(struct guard *g, void (*look)(void *context, uint64_t span), void *context);
+/* The stretch of time since the last judgement. */
+struct guard_window {
+	double span_ns;
+	double cpus_used;    /* by the target */
+	double busiest_part; /* of the cost, that one thread paid */
+	double running_part; /* of the time, in which that thread was not waiting for a CPU */
+};
 
-/* Marks as removed, with a warning, what has stayed over a limit. True if it marked any. */
-bool guard_check(struct guard *g);
+struct guard {
+	struct guard_limits limits;
+	size_t n_probes;
+	struct guard_verdict *verdicts; /* by probe */
+	struct guard_account *accounts, **ranking;
+
+	double share;     /* of the target's time in the latest window, with condemned probes */
+	double debt_ns;   /* how far the kept probes have run over their allowance */
+	double strain_ns; /* the same for all probes; at 0 the target has recovered */
+	double memory_ns; /* the time that the accounts stand for */
+	double rate_span_ns;
+};
+
+/* `verdicts` is zeroed, and stays the caller's. */
+struct guard guard_new(struct guard_limits limits, size_t n_probes, struct guard_verdict *verdicts,
+		       struct arena *a);
+
+/* `start_ns` is what new processes and threads paid. */
+void guard_charge(struct guard *g, uint32_t probe, double hits, double hit_ns, double start_ns);
+
+/* Closes the window. True if it has condemned any probe. */
+bool guard_judge(struct guard *g, const struct guard_window *window);
+
+#define GUARD_DEBT_LIMIT_NS 40e6
+
+/* The debt after a window in which probes took that share of the time. */
+double guard_owe(double debt_ns, double share, double span_ns);
+
+/* Whether the latest window was a stall, or close to one. */
+bool guard_sees_stall(const struct guard *g);

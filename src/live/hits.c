@@ -62,10 +62,10 @@ static const char *function_at(void *context, uint64_t address)
 	struct run *run = context;
 
 	if (!run->symbolizer) {
-		struct debug_search search = { .symfs = run->options.debug.symfs };
+		struct debug_search search = { .symfs = run->options->debug.symfs };
 
 		run->symbolizer = symbolizer_new(run->info.tasks, &search, true,
-						 run->options.plan.sites.no_demangle);
+						 run->options->plan.sites.no_demangle);
 	}
 	return address ? symbolizer_function(run->symbolizer, run->finishing->pid, address) : NULL;
 }
@@ -126,6 +126,11 @@ static bool follow_call(struct run *run, const struct live_trap *trap, const uin
 		if (*call)
 			check_depth(run, *call);
 		return false;
+	}
+	if (*call && probe_gap_splits(&owner_of(trap)->gap, (*call)->time, run->record.time)) {
+		hits_abandoned(run, *call);
+		*call = NULL;
+		return !trap->probe->plan->is_return;
 	}
 	/* Such a call is among the lost already. */
 	return *call || !run->has_forgotten_calls || !owner_of(trap)->is_counted_at_entry;
@@ -257,7 +262,7 @@ static bool make_hit(struct run *run, struct live_probe *probe, struct live_trap
 		return false;
 
 	event->desc = &probe->full_desc;
-	if (run->context_is_broken)
+	if (run->context && record->time < run->context_known_from)
 		context_forget(run->context);
 	if (run->context)
 		context_attach(run->context, event);
@@ -286,7 +291,7 @@ bool hits_sample(struct run *run, size_t channel, const struct record *record, c
 
 static bool has_enough_hits(const struct run *run)
 {
-	return run->options.max_hits && run->info.hits >= run->options.max_hits;
+	return run->options->max_hits && run->info.hits >= run->options->max_hits;
 }
 
 static bool take_hit(struct run *run, struct live_probe *probe, struct live_trap *trap,
@@ -321,13 +326,13 @@ static bool take_sample(struct run *run, size_t channel, struct event *event)
 	struct live_trap *trap = pack ? hits_trap(run, pack, run->record.raw) : NULL;
 
 	losses_note_record(&run->losses, trap);
+	if (run_channel_is_uprobe(&run->channels.at[channel]))
+		arming_note_thread(run->arming, run->record.tid);
 	/* The kernel tells of a loss only once it is over, and a thread may have changed CPU. */
 	if (run->record.is_in_gap)
 		forget_calls(run);
 	if (!trap)
 		return !pack && take_hit(run, run->channels.at[channel].probe, NULL, event);
-	if (run->guard)
-		guard_note(run->guard, trap->probe, run->record.tid);
 	run->sharing = trap;
 	run->next_sharer = trap->sharer ? trap->sharer : trap;
 	return take_sharer(run, event);
@@ -394,17 +399,20 @@ static bool take_record(struct run *run, size_t channel, struct event *event)
 /* Whether every trap that the kernel counted should have come here as a record. */
 static bool heard_every_trap(const struct run *run, const struct tap_totals *totals)
 {
-	const struct target *target = &run->options.target;
+	const struct target *target = &run->options->target;
 
-	return target->command && totals->target_exited && !target->all && !target->pids.n &&
-	       !target->tids.n && !target->user && !target->cgroup && !target->cpus.n &&
-	       !target->no_inherit && !run->options.tap.delay_ns && !run->options.tap.duration_ns &&
-	       !run->guard && !tap_needs_machine_wide(target);
+	return target_is_launched(target) && totals->target_exited && !target->cpus.n &&
+	       !target->no_inherit && !run->tap_options.delay_ns && !run->tap_options.duration_ns &&
+	       !arming_was_disturbed(run->arming) && !tap_activity(run->tap).is_everywhere &&
+	       !tap_needs_machine_wide(target);
 }
 
 static void settle_losses(struct run *run, const struct tap_totals *totals)
 {
 	run->losses.lost_records = MAX(run->losses.lost_records, totals->lost);
+	if (!run->losses.lost_records && !run->losses.broken_calls &&
+	    !heard_every_trap(run, totals))
+		return;
 
 	struct loss_account account = losses_settle(&run->losses, &run->packer);
 	run->untold_loss = account.hits - MIN(account.hits, run->info.lost);
@@ -448,19 +456,20 @@ static void end_run(struct run *run)
 	struct tap_totals totals = tap_totals(run->tap);
 
 	run->has_ended = true;
+	arming_end(run->arming);
 	calls_abandon_process(&run->calls, CALLS_EVERY_PROCESS);
-	if (run->options.tap.counts_only)
+	if (run->tap_options.counts_only)
 		run->info.lost = totals.lost;
 	else if (!has_enough_hits(run))
 		settle_losses(run, &totals);
 	tell_missed_returns(run);
 	run->info.exit_status = totals.has_status ? totals.status : 0;
-	if (totals.target_exited && !run->options.target.command)
+	if (totals.target_exited && !run->options->target.command)
 		notice("the target has exited");
 	if (!run->info.hits && !run->info.lost && !run->untold_loss && !run->info.undecided &&
-	    !run->options.tap.counts_only && !tap_history(run->tap).has_hits)
+	    !run->tap_options.counts_only && !tap_history(run->tap).has_hits)
 		run_explain_silence(run);
-	if (!totals.lost_is_exact && !run->options.tap.counts_only)
+	if (!totals.lost_is_exact && !run->tap_options.counts_only)
 		notice_verbose("this kernel does not report hits that were lost at the very end");
 }
 
@@ -520,7 +529,7 @@ static bool take_unpaired(struct run *run, struct event *event)
 static bool renew_stale_probes(struct run *run, struct err *e)
 {
 	uint64_t began = tap_now(run->tap);
-	bool ok = run_remove_marked(run, e);
+	bool ok = arming_renew(run->arming, e);
 
 	spare_changes_made(run->spare, began, tap_now(run->tap));
 	return ok;
@@ -544,7 +553,11 @@ bool hits_next(struct source *source, struct event *event, struct err *e)
 		}
 		if (run->spare && spare_has_changes(run->spare) && !renew_stale_probes(run, e))
 			return false;
-		switch (tap_next(run->tap, &run->record, &channel, e)) {
+
+		enum tap_step step = tap_next(run->tap, &run->record, &channel, e);
+		if (step != TAP_FAILED && !arming_keep_up(run->arming, e))
+			return false;
+		switch (step) {
 		case TAP_RECORD:
 			if (take_record(run, channel, event))
 				return true;
@@ -553,7 +566,7 @@ bool hits_next(struct source *source, struct event *event, struct err *e)
 			if (run->spare)
 				spare_tick(run->spare, run->record.time);
 			*event = (struct event){ .kind = EVENT_TICK, .time = run->record.time };
-			return !run->guard || !guard_check(run->guard) || run_remove_marked(run, e);
+			return arming_tick(run->arming, run->record.time, e);
 		case TAP_END:
 			end_run(run);
 			break;

@@ -51,7 +51,7 @@ struct missing_records {
 	bool is_partial;
 };
 
-static void tally_site(void *context, const char *name, uint64_t passes)
+static bool tally_site(void *context, const char *name, uint64_t passes)
 {
 	struct missing_records *t = context;
 
@@ -63,20 +63,21 @@ static void tally_site(void *context, const char *name, uint64_t passes)
 				t->pack = t->packer->packs.at[i];
 	}
 	if (!t->pack || t->next == t->pack->traps.n)
-		return;
+		return true;
 
 	/* The kernel also counts what it filters out, and counts a uretprobe at the entry. */
 	const struct live_trap *trap = t->pack->traps.at[t->next++];
 	if (t->pack->event.filter || t->pack->n_defined < t->pack->traps.n ||
 	    t->pack->reading == TAP_READ_ON_DEMAND) {
 		t->is_partial = true;
-		return;
+		return true;
 	}
 	t->is_partial |= t->pack->is_return || t->pack->started_only;
 
 	uint64_t missing = passes - MIN(passes, trap->records_read);
 	t->records += missing;
 	t->hits += missing * hits_of(trap);
+	return true;
 }
 
 struct loss_account losses_settle(const struct losses *l, const struct packer *packer)

@@ -1,11 +1,11 @@
-/* private.h - a live run's state: run.c sets it up and takes it down, and hits.c turns
- * the kernel's records into events. */
+/* private.h - a live run's state: run.c sets it up and takes it down, arming.c keeps its events
+ * armed, and hits.c turns the kernel's records into events. */
 #pragma once
 
 #include "base/out.h"
 #include "event/context.h"
+#include "live/arming.h"
 #include "live/calls.h"
-#include "live/guard.h"
 #include "live/losses.h"
 #include "live/requests.h"
 #include "live/spare.h"
@@ -15,20 +15,25 @@
 struct run_channel {
 	struct pack *pack;
 	struct live_probe *probe; /* when only counting, also the probe whose name is counted */
-	const char *filter;       /* then, what picks that name's sites */
-	bool is_retired;
 };
+
+static inline bool run_channel_is_uprobe(const struct run_channel *channel)
+{
+	return channel->pack || channel->probe->counter.is_uprobe;
+}
 
 struct run {
 	struct source source; /* first, so that its callbacks find the rest */
 	struct source_info info;
-	struct run_options options;
+	const struct run_options *options;
+	/* What the tap is given: the user's wishes, as far as the probes allow or widen them. */
+	struct tap_options tap_options;
+	struct target target;
 	struct arena arena;
 
 	struct tracefs tracefs;
 	struct requests requests;
 	struct janitor scratch;
-	bool has_scratch;
 	struct packer packer;
 	struct live_trap_list traps; /* by number */
 	struct {
@@ -38,9 +43,9 @@ struct run {
 	struct tap *tap;
 
 	struct calls calls;
-	struct context *context;       /* or NULL */
-	bool context_is_broken;        /* the guard removed a probe that keeps it up to date */
-	struct guard *guard;           /* or NULL */
+	struct context *context;     /* or NULL */
+	uint64_t context_known_from; /* before this, a probe that keeps it up to date was off */
+	struct arming *arming;
 	struct spare *spare;           /* or NULL */
 	struct symbolizer *symbolizer; /* made on first use */
 
@@ -69,11 +74,10 @@ bool hits_sample(struct run *run, size_t channel, const struct record *record, c
 
 /* With -v, says where a flight recorder keeps each event. */
 void flight_explain(const struct run *run);
-/* For guard_look_with(). */
-void flight_note_threads(void *run, uint64_t span);
+/* Tells the guard the threads of the hits that the kernel has kept in the last `span` ns. */
+void flight_note_threads(struct run *run, uint64_t span);
 
 /* Says what may be why there was no hit, if anything suggests itself. */
 void run_explain_silence(struct run *run);
 
-/* Takes the probes that the guard has marked out of the kernel, and renews the stale ones. */
-bool run_remove_marked(struct run *run, struct err *e);
+bool run_is_one_name(const struct live_probe *a, const struct live_probe *b);

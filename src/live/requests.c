@@ -69,6 +69,16 @@ static const char *function_of(const struct event_lookup *l, const struct tracef
 	return symbol ? symbol->name : NULL;
 }
 
+static void describe_foreign(const struct event_lookup *l, const struct tracefs_probe *line,
+			     struct live_probe *probe)
+{
+	const struct module *m = module_of(l, line);
+
+	probe->foreign.inode = m ? m->elf->inode : 0;
+	probe->foreign.n_words = tracefs_count_words(line->args);
+	probe->foreign.is_return = line->is_return;
+}
+
 /* Another tool may have made the event, with no thought for the file's layout. */
 static void guard_semaphore(const struct event_lookup *l, const struct tracefs_probe *line,
 			    struct tap_event *event)
@@ -138,6 +148,8 @@ static bool add_existing(struct event_lookup *l, const char *group, const char *
 		.target_only = line && (line->is_return || line->semaphore_offset),
 		.wants_stack = true,
 	};
+	if (line)
+		describe_foreign(l, line, probe);
 	if (line && line->semaphore_offset)
 		guard_semaphore(l, line, &probe->counter);
 	return true;

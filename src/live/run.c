@@ -8,7 +8,7 @@
 #define MAX_COUNTED_NAMES 16
 #define MAX_COUNTED_SITES 200
 
-static bool is_one_name(const struct live_probe *a, const struct live_probe *b)
+bool run_is_one_name(const struct live_probe *a, const struct live_probe *b)
 {
 	return a->request == b->request && str_equal(a->desc->group, b->desc->group) &&
 	       str_equal(a->desc->name, b->desc->name);
@@ -32,16 +32,16 @@ static bool needs_samples(const struct live_probe *probe)
 static bool choose_counting(struct run *run, struct err *e)
 {
 	const struct live_probe_list *probes = &run->requests.probes;
-	bool *counts_only = &run->options.tap.counts_only, was_wished = *counts_only;
+	bool *counts_only = &run->tap_options.counts_only, was_wished = *counts_only;
 	const char *counter = NULL, *valued = NULL;
 	size_t n_names = 0, n_points = 0;
 
-	*counts_only &= !run->options.max_hits;
+	*counts_only &= !run->options->max_hits;
 	for (size_t i = 0; i < probes->n; i++) {
 		const struct live_probe *probe = probes->at[i];
 
 		*counts_only &= !needs_samples(probe);
-		n_names += probe->plan && (!i || !is_one_name(probes->at[i - 1], probe));
+		n_names += probe->plan && (!i || !run_is_one_name(probes->at[i - 1], probe));
 		n_points += probe->plan ? probe->plan->traps.n : 0;
 		counter = probe->desc->class == EVENT_COUNTER ? probe->desc->name : counter;
 		valued = has_values(probe) ? probe->desc->name : valued;
@@ -65,7 +65,7 @@ static bool choose_counting(struct run *run, struct err *e)
 
 static void choose_counters(struct run *run)
 {
-	struct strings wanted = run->options.tap.counters, *kept = &run->info.counter_names;
+	struct strings wanted = run->tap_options.counters, *kept = &run->info.counter_names;
 	struct tap_event counter;
 
 	for (size_t i = 0; i < wanted.n; i++) {
@@ -75,7 +75,7 @@ static void choose_counters(struct run *run)
 			notice_warning("this machine has no counter %s, so it is left out",
 				       wanted.at[i]);
 	}
-	run->options.tap.counters = *kept;
+	run->tap_options.counters = *kept;
 }
 
 static bool is_in_target(struct run *run, const struct module *m)
@@ -91,7 +91,7 @@ static bool is_in_target(struct run *run, const struct module *m)
 
 static bool check_plan(struct run *run, const struct plan *plan, struct err *e)
 {
-	const struct target *target = &run->options.target;
+	const struct target *target = &run->options->target;
 	const struct elf *elf = plan->module->elf;
 	bool has_semaphore = false;
 
@@ -111,8 +111,7 @@ static bool check_plan(struct run *run, const struct plan *plan, struct err *e)
 		return err_remedy(
 			e, "that takes Linux 4.20; probe the function around the marker instead");
 	}
-	if (has_semaphore && plan->semaphore_needs_started && target->command && !target->all &&
-	    !target->pids.n && !target->tids.n && !target->user &&
+	if (has_semaphore && plan->semaphore_needs_started && target_is_launched(target) &&
 	    !is_in_target(run, plan->module)) {
 		err_set(e, ERR_UNSAFE,
 			"%s does not load %s at its start; when it is loaded later, the kernel "
@@ -130,7 +129,7 @@ static void add_points(struct run *run, struct live_probe *probe)
 	const struct plan *plan = probe->plan;
 
 	for (size_t i = 0; i < plan->traps.n; i++) {
-		if (run->options.tap.counts_only && !(plan->traps.at[i].roles & TRAP_HIT))
+		if (run->tap_options.counts_only && !(plan->traps.at[i].roles & TRAP_HIT))
 			continue;
 
 		struct live_trap *point = ARENA_NEW(&run->arena, struct live_trap);
@@ -140,20 +139,18 @@ static void add_points(struct run *run, struct live_probe *probe)
 		*ARENA_PUSH(&run->arena, &run->traps) = point;
 		pack_add(&run->packer, point);
 	}
-	if (run->options.tap.counts_only || !reads_can_fail(&plan->program))
+	if (run->tap_options.counts_only || !reads_can_fail(&plan->program))
 		return;
 	probe->spared = arena_array(&run->arena, plan->program.n_fetches, sizeof(*probe->spared));
-	run->options.tap.observes_faults |= probe->counter.reading != TAP_READ_ON_DEMAND;
+	run->tap_options.observes_faults |= probe->counter.reading != TAP_READ_ON_DEMAND;
 }
 
 static bool start_packer(struct run *run, struct err *e)
 {
 	struct tracefs *t = &run->tracefs;
 
-	if (!requests_tracefs(&run->requests, e) || !tracefs_check_writable(t, e) ||
-	    !janitor_open(&run->scratch, t, e))
+	if (!tracefs_check_writable(t, e))
 		return false;
-	run->has_scratch = true;
 	run->packer = (struct packer){ .arena = &run->arena,
 				       .scratch = &run->scratch,
 				       .limits = *run->requests.plan_options.limits,
@@ -184,7 +181,7 @@ static void pack_probes(struct run *run)
 {
 	const struct live_probe_list *probes = &run->requests.probes;
 
-	if (run->options.tap.counts_only) {
+	if (run->tap_options.counts_only) {
 		for (size_t i = 0; i < probes->n; i++)
 			if (probes->at[i]->plan)
 				add_points(run, probes->at[i]);
@@ -203,88 +200,19 @@ static bool define_probes(struct run *run, struct err *e)
 
 	for (size_t i = 0; i < probes->n; i++) {
 		progress_step(&progress, i, probes->n);
-		if (probes->at[i]->plan && ((!run->has_scratch && !start_packer(run, e)) ||
+		if (probes->at[i]->plan && ((!run->packer.arena && !start_packer(run, e)) ||
 					    !check_plan(run, probes->at[i]->plan, e)))
 			return false;
 	}
 	progress_end(&progress);
 	pack_probes(run);
-	if (!run->options.follows_pointers)
-		run->spare = spare_open(probes, &run->options.target, run->requests.files);
-	run->options.tap.data_mappings |= run->spare != NULL;
+	if (!run->options->follows_pointers)
+		run->spare = spare_open(probes, &run->options->target, run->requests.files);
+	run->tap_options.data_mappings |= run->spare != NULL;
 	for (size_t i = 0; i < run->packer.packs.n; i++)
 		if (!pack_define(&run->packer, run->packer.packs.at[i], e))
 			return false;
 	return true;
-}
-
-struct tap_events {
-	struct tap_event *at;
-	size_t n, cap;
-};
-
-static void add_channel(struct run *run, struct run_channel channel, struct tap_event event,
-			struct tap_events *events)
-{
-	*ARENA_PUSH(&run->arena, &run->channels) = channel;
-	*ARENA_PUSH(&run->arena, events) = event;
-}
-
-/* A counter for each name in the pack, whose filter picks that name's sites. */
-static void add_counted(struct run *run, struct pack *pack, struct tap_events *events)
-{
-	for (size_t first = 0, next; first < pack->traps.n; first = next) {
-		struct live_probe *probe = pack->traps.at[first]->probe;
-		struct tap_event event = pack->event;
-
-		for (next = first;
-		     next < pack->traps.n && is_one_name(probe, pack->traps.at[next]->probe);)
-			next++;
-		if (next - first < pack->traps.n)
-			event.filter = arena_printf(&run->arena, "s >= %u && s <= %u",
-						    pack->traps.at[first]->number,
-						    pack->traps.at[next - 1]->number);
-		add_channel(run, (struct run_channel){ pack, probe, event.filter }, event, events);
-	}
-}
-
-static struct tap_events list_channels(struct run *run)
-{
-	const struct live_probe_list *probes = &run->requests.probes;
-	struct tap_events events = { 0 };
-
-	for (size_t i = 0; i < run->packer.packs.n; i++) {
-		struct pack *pack = run->packer.packs.at[i];
-
-		if (run->options.tap.counts_only)
-			add_counted(run, pack, &events);
-		else
-			add_channel(run, (struct run_channel){ pack }, pack->event, &events);
-	}
-	for (size_t i = 0; i < probes->n; i++) {
-		struct live_probe *probe = probes->at[i];
-
-		if (probe->format)
-			probe->counter.filter = pushdown_for_format(probe, &run->arena);
-		if (!probe->plan)
-			add_channel(run, (struct run_channel){ .probe = probe }, probe->counter,
-				    &events);
-	}
-	return events;
-}
-
-static void start_guard(struct run *run)
-{
-	const struct target *target = &run->options.target;
-	bool is_launched = target->command && !target->all && !target->pids.n && !target->tids.n &&
-			   !target->user;
-	struct guard_limits limits = { !is_launched && !run->options.has_max_rate,
-				       run->options.max_rate };
-
-	if (run->packer.packs.n && (limits.by_cost || limits.max_rate))
-		run->guard = guard_new(limits, &run->requests.probes, &run->packer, &run->arena);
-	if (run->guard)
-		guard_look_with(run->guard, flight_note_threads, run);
 }
 
 /* A thread may change CPU within a call. If an entry or a return went unseen for that, the next
@@ -295,16 +223,15 @@ static void widen_cpus(struct run *run)
 
 	for (size_t i = 0; i < run->traps.n; i++)
 		follows_calls |= run->traps.at[i]->point->roles != TRAP_HIT;
-	if (!follows_calls || run->options.tap.counts_only)
+	if (!follows_calls || run->tap_options.counts_only)
 		return;
-	run->shown_cpus = run->options.target.cpus;
-	run->options.target.cpus = (struct id_list){ 0 };
+	run->shown_cpus = run->options->target.cpus;
+	run->target.cpus = (struct id_list){ 0 };
 }
 
 static bool start_tap(struct run *run, struct err *e)
 {
-	const struct run_options *options = &run->options;
-	struct tap_events events = list_channels(run);
+	const struct run_options *options = run->options;
 
 	widen_cpus(run);
 	run->info.tasks = tasks_new(true);
@@ -318,11 +245,9 @@ static bool start_tap(struct run *run, struct err *e)
 
 	if (options->before_start && !options->before_start(options->before_start_context, e))
 		return false;
-	run->tap = tap_open(&options->target, events.at, events.n, &options->tap, e);
-	if (!run->tap)
+	if (!arming_start(run->arming, e))
 		return false;
 	run->info.start_time = tap_start_time(run->tap);
-	start_guard(run);
 	flight_explain(run);
 	return true;
 }
@@ -333,8 +258,7 @@ static void close_run(struct source *source)
 
 	if (run->tap)
 		tap_close(run->tap);
-	if (run->has_scratch)
-		janitor_close(&run->scratch);
+	arming_close(run->arming);
 	if (run->requests.has_tracefs)
 		tracefs_close(&run->tracefs);
 	if (run->symbolizer)
@@ -357,14 +281,18 @@ struct run *run_open(const struct run_options *options, struct err *e)
 {
 	struct run *run = heap_alloc(sizeof(*run));
 
-	*run = (struct run){ { &run->info, hits_next, close_run },
-			     { .is_live = true },
-			     *options,
-			     .calls = { hits_abandoned, run } };
+	*run = (struct run){
+		.source = { &run->info, hits_next, close_run },
+		.info = { .is_live = true },
+		.options = options,
+		.tap_options = options->tap,
+		.target = options->target,
+		.calls = { .abandoned = hits_abandoned, .context = run },
+	};
 	run->requests = (struct requests){
-		.options = &run->options,
+		.options = options,
 		.arena = &run->arena,
-		.files = binaries_open(&run->options.target, &options->debug,
+		.files = binaries_open(&run->options->target, &options->debug,
 				       (uint32_t)options->target_ns),
 		.tracefs = &run->tracefs,
 		.info = &run->info,
@@ -384,13 +312,14 @@ struct source *run_source(struct run *run)
 
 bool run_start(struct run *run, struct err *e)
 {
-	return define_probes(run, e) && start_tap(run, e);
+	run->arming = arming_open(run, e);
+	return run->arming && define_probes(run, e) && start_tap(run, e);
 }
 
 /* True also where that cannot be told. */
 static bool target_has_file(struct run *run, const struct module *m)
 {
-	const struct target *target = &run->options.target;
+	const struct target *target = &run->options->target;
 
 	if (target->all)
 		return target->command || binaries_is_running(m);
@@ -400,7 +329,7 @@ static bool target_has_file(struct run *run, const struct module *m)
 void run_explain_silence(struct run *run)
 {
 	const struct live_probe_list *probes = &run->requests.probes;
-	const struct target *target = &run->options.target;
+	const struct target *target = &run->options->target;
 	const struct module *absent = NULL;
 	bool has_file = false;
 
@@ -427,77 +356,9 @@ void run_explain_silence(struct run *run)
 		       target->command[0], absent->path);
 }
 
-static size_t count_kept(const struct pack *pack)
-{
-	size_t n = 0;
-
-	for (size_t i = 0; i < pack->traps.n; i++)
-		n += live_trap_in_use(pack->traps.at[i]) != NULL;
-	return n;
-}
-
-static bool is_outdated(const struct pack *pack)
-{
-	for (size_t i = 0; i < pack->traps.n; i++)
-		if (pack->traps.at[i]->probe->is_stale && pack->n_defined)
-			return true;
-	return count_kept(pack) < pack->n_defined;
-}
-
-/* A site cannot leave an open event, so a copy of the event without it takes over. */
-static bool replace_pack(struct run *run, struct pack *pack, struct err *e)
-{
-	const char *old_name = pack->name;
-	size_t n_kept = count_kept(pack), n_channels = run->channels.n;
-
-	if (n_kept && !pack_define(&run->packer, pack, e))
-		return false;
-	for (size_t i = 0; i < n_channels; i++) {
-		struct run_channel old = run->channels.at[i];
-		struct tap_event event = pack->event;
-		bool goes_on = n_kept && !(old.probe && old.probe->is_removed);
-
-		if (old.pack != pack || old.is_retired)
-			continue;
-		event.filter = old.probe ? old.filter : event.filter;
-		if (!tap_replace(run->tap, i, goes_on ? &event : NULL, e))
-			return false;
-		run->channels.at[i].is_retired = true;
-		if (goes_on)
-			*ARENA_PUSH(&run->arena, &run->channels) = old;
-	}
-	pack->n_defined = n_kept;
-	tracefs_try_delete(&run->tracefs, run->scratch.group, old_name);
-	return true;
-}
-
-bool run_remove_marked(struct run *run, struct err *e)
-{
-	bool shows_anything = false;
-
-	for (size_t i = 0; i < run->packer.packs.n; i++) {
-		struct pack *pack = run->packer.packs.at[i];
-
-		if (is_outdated(pack) && !replace_pack(run, pack, e))
-			return false;
-	}
-	for (size_t i = 0; i < run->requests.probes.n; i++) {
-		const struct live_probe *probe = run->requests.probes.at[i];
-
-		shows_anything |= !probe->is_removed && probe->request->role == REQUEST_SHOWN;
-		if (probe->is_removed && probe->request->role != REQUEST_SHOWN && run->context)
-			run->context_is_broken = true;
-	}
-	if (!shows_anything && !run->options.target.command) {
-		notice("no probe is left, so the run ends");
-		tap_stop(run->tap);
-	}
-	return true;
-}
-
 bool run_counts_only(const struct run *run)
 {
-	return run->options.tap.counts_only;
+	return run->tap_options.counts_only;
 }
 
 void run_counts(struct run *run, struct arena *a, struct run_count_list *out)
@@ -513,7 +374,7 @@ void run_counts(struct run *run, struct arena *a, struct run_count_list *out)
 		size_t row = first;
 
 		while (probe->number &&
-		       is_one_name(probe, run->requests.probes.at[probe->number - 1]))
+		       run_is_one_name(probe, run->requests.probes.at[probe->number - 1]))
 			probe = run->requests.probes.at[probe->number - 1];
 		while (row < out->n &&
 		       (out->at[row].desc != probe->desc || out->at[row].tid != count->tid))
@@ -534,7 +395,7 @@ size_t run_request_of(const struct run *run, const struct event_desc *desc)
 
 	for (size_t i = 0; i < probes->n; i++)
 		if (probes->at[i]->desc == desc)
-			return (size_t)(probes->at[i]->request - run->options.requests.at);
+			return (size_t)(probes->at[i]->request - run->options->requests.at);
 	return SIZE_MAX;
 }
 

@@ -107,6 +107,7 @@ struct channel *channel_add(struct tap *t, enum channel_role role, const struct 
 
 	*c = (struct channel){
 		.role = role,
+		.owner = t->n_owners++,
 		.event = { .name = "a perf event" },
 		.attr = perf_dummy_attr(),
 		.keeper = -1,
@@ -133,6 +134,12 @@ struct channel *channel_add(struct tap *t, enum channel_role role, const struct 
 		faults_describe(&c->attr);
 		return c;
 	}
+	if (role == CHANNEL_METER) {
+		c->attr.flags |= PERF_ATTR_EXCLUDE_USER;
+		c->attr.flags &= ~(uint64_t)PERF_ATTR_DISABLED;
+		c->attr.read_format = PERF_FORMAT_TIME_RUNNING;
+		return c;
+	}
 	if (role == CHANNEL_SWITCHES) {
 		c->attr.sample_period = 1;
 		c->attr.flags |= PERF_ATTR_PINNED;
@@ -153,6 +160,12 @@ struct channel *channel_add(struct tap *t, enum channel_role role, const struct 
 bool channel_is_sampled(const struct channel *c)
 {
 	return c->attr.sample_period != 0;
+}
+
+bool channel_is_on_any_cpu(const struct tap *t, const struct channel *c)
+{
+	return c->role == CHANNEL_METER ||
+	       (c->role == CHANNEL_EVENT && !channel_is_sampled(c) && !t->target.cpus.n);
 }
 
 /* Turns a plain count into samples, which can be told apart by thread. False if it cannot be. */
@@ -255,8 +268,38 @@ static bool can_skip(const struct tap *t, const struct channel *c, int code)
 {
 	bool is_offline = code == ENODEV && c->machine_wide && c->attr.type != PERF_TYPE_HARDWARE;
 
-	return code == ESRCH || is_offline ||
+	return code == ESRCH || code == ECANCELED || is_offline ||
 	       (code == EACCES && t->target.user && perf_can_open(&c->attr));
+}
+
+static bool is_supervised(const struct channel *c)
+{
+	return c->role == CHANNEL_EVENT || c->role == CHANNEL_METER;
+}
+
+static int open_descriptor(struct tap *t, const struct channel *c, struct supervised_open request)
+{
+	request.owner = c->owner;
+	request.kind = c->role == CHANNEL_METER ? SUPERVISED_METER
+		       : c->event.is_uprobe     ? SUPERVISED_UPROBE
+						: SUPERVISED_OTHER;
+	if (is_supervised(c))
+		return supervisor_open(t->supervisor, &request);
+	return perf_open(&request.attr, request.tid, request.cpu, request.leader,
+			 request.is_cgroup);
+}
+
+void channel_open_keeper(struct tap *t, struct channel *c)
+{
+	struct supervised_open request = { .attr = perf_dummy_attr(),
+					   .tid = TAP_EVERY_TASK,
+					   .cpu = t->cpus.at[0].number,
+					   .leader = -1 };
+
+	request.attr.type = c->attr.type;
+	request.attr.config = c->attr.config;
+	if (c->event.is_uprobe && !c->event.target_only && c->keeper < 0)
+		c->keeper = open_descriptor(t, c, request);
 }
 
 bool channel_open(struct tap *t, struct channel *c, const struct tap_task *task, size_t cpu_index,
@@ -265,19 +308,23 @@ bool channel_open(struct tap *t, struct channel *c, const struct tap_task *task,
 	struct tap_cpu *cpu = &t->cpus.at[cpu_index];
 	struct perf_event_attr attr = attr_for(t, c, task);
 	bool is_member = c->in_group && c->role != CHANNEL_SWITCHES;
-	/* A plain count on a task needs no ring, so one descriptor serves every CPU. */
-	bool on_any_cpu = c->role == CHANNEL_EVENT && !channel_is_sampled(c) &&
-			  task->tid != TAP_EVERY_TASK && !t->target.cpus.n;
+	bool on_any_cpu = channel_is_on_any_cpu(t, c) && task->tid != TAP_EVERY_TASK;
 	/* A thread can come to a watched CPU between a fault and its hit. */
-	bool is_on_every_cpu = c->role == CHANNEL_SIDE_BAND || c->role == CHANNEL_FAULTS;
+	bool is_on_every_cpu = c->role == CHANNEL_SIDE_BAND || c->role == CHANNEL_FAULTS ||
+			       c->role == CHANNEL_METER;
 
 	if ((on_any_cpu && cpu_index) || (!cpu->watched && !is_on_every_cpu) ||
 	    (is_member && cpu->leader < 0) || !started_allows(c, task))
 		return true;
 
-	int fd = perf_open(&attr, t->cgroup >= 0 ? t->cgroup : task->tid,
-			   on_any_cpu ? -1 : cpu->number, is_member ? cpu->leader : -1,
-			   t->cgroup >= 0);
+	int fd = open_descriptor(t, c,
+				 (struct supervised_open){
+					 .attr = attr,
+					 .tid = t->cgroup >= 0 ? t->cgroup : task->tid,
+					 .cpu = on_any_cpu ? -1 : cpu->number,
+					 .leader = is_member ? cpu->leader : -1,
+					 .is_cgroup = t->cgroup >= 0,
+				 });
 	int code = errno;
 	if (c->role == CHANNEL_SWITCHES)
 		cpu->leader = fd;
@@ -296,7 +343,7 @@ bool channel_open(struct tap *t, struct channel *c, const struct tap_task *task,
 	*ARENA_PUSH(&t->arena, &c->handles) = h;
 	if (t->options.per_thread && task->tid != TAP_EVERY_TASK)
 		proc_comm((uint32_t)task->tid, h->comm);
-	return connect_handle(t, h, e);
+	return connect_handle(t, h, e) || supervisor_disarming(t->supervisor, c->owner).cause;
 }
 
 void channel_enable(const struct channel *c, bool on)
@@ -306,7 +353,7 @@ void channel_enable(const struct channel *c, bool on)
 			perf_enable(c->handles.at[i]->fd, on);
 }
 
-bool channel_read(const struct channel *c, struct perf_reading *sum)
+bool channel_read(const struct tap *t, const struct channel *c, struct perf_reading *sum)
 {
 	struct perf_reading fresh;
 	bool complete = true;
@@ -315,7 +362,8 @@ bool channel_read(const struct channel *c, struct perf_reading *sum)
 	for (size_t i = 0; i < c->handles.n; i++) {
 		struct tap_handle *h = c->handles.at[i];
 
-		if (h->fd >= 0 && perf_read(h->fd, c->attr.read_format, h->id, &fresh))
+		if (h->fd >= 0 && (perf_read(h->fd, c->attr.read_format, h->id, &fresh) ||
+				   supervisor_last_reading(t->supervisor, c->owner, h->fd, &fresh)))
 			h->reading = fresh;
 		else if (h->fd >= 0)
 			complete = false;
@@ -325,15 +373,18 @@ bool channel_read(const struct channel *c, struct perf_reading *sum)
 	return complete;
 }
 
-void channel_close(struct channel *c)
+void channel_close(struct tap *t, struct channel *c)
 {
-	/* While the keeper is open, the kernel need not revisit the breakpoints at each close. */
+	bool is_open = c->keeper >= 0 || (c->handles.n && c->handles.at[c->handles.n - 1]->fd >= 0);
+	bool is_closed =
+		!is_open || (is_supervised(c) && supervisor_close(t->supervisor, c->owner));
+
 	for (size_t i = 0; i < c->handles.n; i++) {
-		if (c->handles.at[i]->fd >= 0)
+		if (!is_closed && c->handles.at[i]->fd >= 0)
 			close(c->handles.at[i]->fd);
 		c->handles.at[i]->fd = -1;
 	}
-	if (c->keeper >= 0)
+	if (!is_closed && c->keeper >= 0)
 		close(c->keeper);
 	c->keeper = -1;
 }
@@ -522,14 +573,11 @@ static bool provide_rings(struct tap *t, struct err *e)
  * them alone while an event on every task exists, even a disabled one. */
 static void keep_breakpoints(struct tap *t, struct channel *c)
 {
-	struct perf_event_attr attr = perf_dummy_attr();
-
 	if (!c->event.is_uprobe || !tap_needs_machine_wide(&t->target))
 		return;
-	attr.type = c->attr.type;
-	attr.config = c->attr.config;
-	if (!c->event.target_only)
-		c->keeper = perf_open(&attr, TAP_EVERY_TASK, t->cpus.at[0].number, -1, false);
+	channel_open_keeper(t, c);
+	if (c->keeper < 0 && supervisor_disarming(t->supervisor, c->owner).cause)
+		return;
 	if (c->keeper >= 0 && !t->told_of_fork_remedy)
 		notice("on this kernel, other processes that run the probed code will trap too; "
 		       "their hits are left out");
@@ -636,13 +684,15 @@ static bool open_without_double_counts(struct tap *t, struct channel_list channe
 	for (int attempts = 1; channels.n; attempts++) {
 		struct attempt go = { channels, select_channels(t, channels, false) };
 
+		for (size_t i = 0; t->crowd.is_everywhere && i < channels.n; i++)
+			channel_open_keeper(t, channels.at[i]);
 		if (!provide_rings(t, e) || !open_everywhere(t, &go, e))
 			return false;
 		if (!go.found_late || attempts > QUIET_ATTEMPTS)
 			break;
 		channels = select_channels(t, channels, true);
 		for (size_t i = 0; i < channels.n; i++) {
-			channel_close(channels.at[i]);
+			channel_close(t, channels.at[i]);
 			channels.at[i]->handles.n = 0;
 			if (attempts == QUIET_ATTEMPTS)
 				channel_count_by_samples(channels.at[i]);

@@ -5,6 +5,7 @@
  *   attach.c          the rings, and each event's attr and descriptors
  *   semaphore.c       events that must stay out of a program that is still being loaded
  *   counters.c        counters by name, and their totals
+ *   crowd.c           what many tasks cost a probe, and the remedy
  *   faults.c          the page faults that fetches cause
  *   overwrite_ring.c  a further ring for each CPU, for events that are read on demand */
 #pragma once
@@ -47,6 +48,7 @@ enum channel_role {
 	CHANNEL_SWITCHES,  /* leads the counters, and reads them whenever a thread leaves a CPU */
 	CHANNEL_COUNTER,   /* one of options.counters */
 	CHANNEL_FAULTS,    /* page faults in kernel mode */
+	CHANNEL_METER,     /* for supervisor_meter() */
 	CHANNEL_EVENT,     /* one of the caller's */
 };
 
@@ -59,12 +61,13 @@ struct channel_turn {
 struct channel {
 	enum channel_role role;
 	struct tap_event event;
-	size_t number; /* the caller's, for CHANNEL_EVENT */
+	size_t number;  /* the caller's, for CHANNEL_EVENT */
+	uint32_t owner; /* its name for the supervisor */
 	struct perf_event_attr attr;
 	bool in_group;     /* the counters' */
 	bool overlaps;     /* a thread may have it twice: inherited, and opened directly */
 	bool machine_wide; /* opened on every task, whatever the target */
-	int keeper;        /* holds its breakpoints in every process; or -1 */
+	int keeper;        /* an event on every task, which keeps its breakpoints there; or -1 */
 	struct {
 		struct tap_handle **at;
 		size_t n, cap;
@@ -109,10 +112,21 @@ enum tap_phase {
 	TAP_DRAINED,
 };
 
+/* crowd.c writes it. */
+struct crowd {
+	uint64_t inherited, *mappings;
+	uint64_t next_try;
+	bool has_processes; /* more than one has been watched */
+	bool is_everywhere; /* the probes are armed in every process */
+};
+
 struct tap {
 	struct arena arena;
 	struct target target;
 	struct tap_options options;
+
+	struct supervisor *supervisor;
+	struct crowd crowd;
 
 	/* Whom. */
 	bool watches_all, watches_command;
@@ -133,6 +147,7 @@ struct tap {
 	struct hash thread_counters;  /* by tid */
 	struct hash thread_names;     /* by tid, with `per_thread` */
 	struct id_list anchors;       /* descriptors; see attach.c */
+	uint32_t n_owners;
 	bool has_hit_rings, sifts_by_family;
 	bool told_of_fork_remedy, told_of_fork_risk, told_of_side_loss, told_of_privilege;
 	bool told_of_late_load;
@@ -194,18 +209,26 @@ void watched_free(struct tap *t);
 /* Appends one to the tap's. `event` is NULL for the side band. */
 struct channel *channel_add(struct tap *t, enum channel_role role, const struct tap_event *event);
 bool channel_is_sampled(const struct channel *c);
+/* A plain count on a task needs no ring, so one descriptor serves every CPU. */
+bool channel_is_on_any_cpu(const struct tap *t, const struct channel *c);
 /* Disabled, or to be enabled by exec. A task that has gone is no failure. */
 bool channel_open(struct tap *t, struct channel *c, const struct tap_task *task, size_t cpu_index,
 		  struct err *e);
 void channel_enable(const struct channel *c, bool on);
 /* Brings each handle's `reading` up to date, and adds them up. False if one failed. */
-bool channel_read(const struct channel *c, struct perf_reading *sum);
-void channel_close(struct channel *c);
+bool channel_read(const struct tap *t, const struct channel *c, struct perf_reading *sum);
+void channel_close(struct tap *t, struct channel *c);
+/* Sets its `keeper`, if that is safe and permitted. */
+void channel_open_keeper(struct tap *t, struct channel *c);
 
 /* Opens the channels from `first` on, on the whole target. */
 bool attach_channels(struct tap *t, size_t first, struct err *e);
 /* Closes the rings and anchors. */
 void attach_close(struct tap *t);
+
+/* Before anything is opened. */
+void crowd_survey(struct tap *t);
+void crowd_follow(struct tap *t, const struct record *side_band);
 
 /* Refuses a run in which an event with `started_only` cannot be kept safe. */
 bool started_check(const struct tap *t, struct err *e);

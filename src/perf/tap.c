@@ -85,6 +85,8 @@ static bool admit_sample(struct tap *t, const struct tap_handle *h, struct recor
 	if (!(c->attr.sample_type & PERF_SAMPLE_PERIOD))
 		r->period = c->attr.sample_period;
 	c->given += r->period;
+	if (t->watches_all && c->event.is_uprobe)
+		supervisor_watch(t->supervisor, r->pid);
 	if (t->options.per_thread)
 		count_for_thread(t, c, r);
 	return true;
@@ -112,6 +114,7 @@ static void follow_name(struct tap *t, const struct record *r)
 static bool admit_side_band(struct tap *t, const struct record *r)
 {
 	watched_follow(t, r);
+	crowd_follow(t, r);
 	faults_follow(t, r);
 	if (t->options.per_thread)
 		follow_name(t, r);
@@ -168,7 +171,7 @@ bool admit_record(struct tap *t, const struct merge_record *raw, struct record *
 static bool read_losses(const struct tap *t, const struct channel *c, uint64_t *lost)
 {
 	struct perf_reading sum;
-	bool complete = channel_read(c, &sum);
+	bool complete = channel_read(t, c, &sum);
 
 	*lost = sum.lost;
 	if (c->attr.read_format & PERF_FORMAT_LOST)
@@ -237,7 +240,7 @@ void tap_counts(struct tap *t, struct arena *a, struct tap_count_list *out)
 			read_losses(t, c, &sum.lost);
 			sum.count = c->given + (c->overlaps || t->sifts_by_family ? 0 : sum.lost);
 		} else {
-			channel_read(c, &sum);
+			channel_read(t, c, &sum);
 		}
 		if (!t->options.per_thread)
 			*ARENA_PUSH(a, out) = (struct tap_count){ c->number, .count = sum.count };
@@ -260,6 +263,7 @@ void tap_counts(struct tap *t, struct arena *a, struct tap_count_list *out)
 #define SHORT_SLACK_NS NS_PER_MS
 #define RECORDS_PER_PAUSE 32
 #define COMMAND_GRACE_MS 150 /* for a command that got the same Ctrl-C */
+#define SET_UP_GRACE_NS (150 * NS_PER_MS)
 #define SYSCALL_PIDFD_OPEN 434
 
 static uint64_t now(const struct tap *t)
@@ -304,6 +308,11 @@ static bool add_channels(struct tap *t, const struct tap_event *events, size_t n
 	channel_add(t, CHANNEL_SIDE_BAND, NULL);
 	if (!counters_add_channels(t, e))
 		return false;
+	if (t->options.is_metered)
+		channel_add(t, CHANNEL_METER,
+			    &(struct tap_event){ .name = "a count of page faults",
+						 .type = PERF_TYPE_SOFTWARE,
+						 .config = PERF_SOFTWARE_PAGE_FAULTS });
 	faults_add_channels(t);
 	for (size_t i = 0; i < n; i++)
 		channel_add(t, CHANNEL_EVENT, &events[i]);
@@ -332,6 +341,13 @@ static void enable_first_time(struct tap *t, size_t first)
 	t->enable_at = now(t) + TICK_NS;
 }
 
+static void end_after(struct tap *t, uint64_t ns)
+{
+	if (t->options.duration_ns)
+		supervisor_end_at(t->supervisor, later(later(clock_now_ns(), t->options.delay_ns),
+						       later(t->options.duration_ns, ns)));
+}
+
 static void begin(struct tap *t)
 {
 	bool by_exec = t->watches_command;
@@ -355,6 +371,7 @@ static void begin(struct tap *t)
 		t->enable_at = later(t->start, t->options.delay_ns);
 	if (t->options.duration_ns)
 		t->deadline = later(later(t->start, t->options.delay_ns), t->options.duration_ns);
+	end_after(t, 0);
 	t->polled = arena_array(&t->arena, t->merge.n + 2, sizeof(*t->polled));
 }
 
@@ -363,9 +380,16 @@ static bool start(struct tap *t, const struct tap_event *events, size_t n, struc
 	if (!choose_clock(t, e) || !watched_resolve(t, e) || !add_channels(t, events, n, e) ||
 	    !started_check(t, e))
 		return false;
+	if (!t->supervisor && !(t->supervisor = supervisor_start((struct supervisor_duty){ 0 }, e)))
+		return false;
 	if (t->target.command && !launch_hold(&t->command, t->target.command, e))
 		return false;
-	launch_raise_own_limits();
+	/* A running target is probed from the first open on, however long the rest takes. */
+	if (t->watches_command)
+		supervisor_note_command(t->supervisor, (uint32_t)t->command.pid);
+	else
+		end_after(t, SET_UP_GRACE_NS);
+	crowd_survey(t);
 	if (!attach_channels(t, 0, e))
 		return false;
 	if (t->has_hit_rings)
@@ -384,6 +408,7 @@ struct tap *tap_open(const struct target *target, const struct tap_event *events
 
 	t->target = *target;
 	t->options = *options;
+	t->supervisor = options->supervisor;
 	t->cgroup = t->command_fd = -1;
 	t->enable_at = t->deadline = t->wake_at = NEVER;
 	if (target->command && !target->command[0])
@@ -453,7 +478,8 @@ static bool should_end(struct tap *t, uint64_t time)
 {
 	t->totals.target_exited = watches_running_tasks(t) && first_live_descriptor(t) < 0;
 	return t->stop_wanted || signals_received() || time >= t->deadline ||
-	       t->totals.target_exited || (t->command.pid && launch_has_ended(&t->command, 0));
+	       supervisor_has_ended(t->supervisor) || t->totals.target_exited ||
+	       (t->command.pid && launch_has_ended(&t->command, 0));
 }
 
 static void stop_events(struct tap *t)
@@ -462,6 +488,7 @@ static void stop_events(struct tap *t)
 		channel_enable(t->channels.at[i], false);
 	t->end = MIN(now(t), t->deadline);
 	t->phase = TAP_DRAINING;
+	supervisor_end_at(t->supervisor, 0);
 	poll(NULL, 0, 1); /* a sample may be half written */
 	merge_look(&t->merge);
 	t->horizon = NEVER;
@@ -560,18 +587,26 @@ static void mark_gap(struct tap *t, const struct merge_record *raw, struct recor
 		faults_note_gap(t, MIN(raw->gap_until, now(t)));
 }
 
+static enum tap_step tick(struct tap *t, struct err *e)
+{
+	if (!supervisor_is_gone(t->supervisor))
+		return TAP_TICK;
+	err_format(e, ERR_SYSTEM, "the supervisor was killed, and no probe stays armed without it");
+	err_format_remedy(e, "run vartap again; to end a run, signal vartap itself");
+	return TAP_FAILED;
+}
+
 enum tap_step tap_next(struct tap *t, struct record *record, size_t *event, struct err *e)
 {
 	struct merge_record raw;
 
-	(void)e;
 	signals_note_progress();
 	*event = 0;
 	if (t->census.entries.n && census_next(&t->census, record))
 		return TAP_RECORD;
 	for (;;) {
 		if (!t->until_pause-- && pause_for_tick(t, record))
-			return TAP_TICK;
+			return tick(t, e);
 		if (merge_next(&t->merge, t->horizon, &raw)) {
 			bool is_wanted = admit_record(t, &raw, record, event);
 
@@ -585,7 +620,7 @@ enum tap_step tap_next(struct tap *t, struct record *record, size_t *event, stru
 		merge_release(&t->merge);
 		t->reached = MAX(t->reached, t->horizon);
 		if (tick_if_due(t, now(t), record))
-			return TAP_TICK;
+			return tick(t, e);
 		wait_for_work(t);
 		begin_round(t);
 	}
@@ -602,27 +637,60 @@ void tap_stop(struct tap *t)
 	keep_schedule(t, now(t));
 }
 
-static void retire(struct channel *c)
+static void retire(struct tap *t, struct channel *c)
 {
 	struct perf_reading last;
 
 	channel_enable(c, false);
-	channel_read(c, &last);
-	channel_close(c);
+	channel_read(t, c, &last);
+	channel_close(t, c);
+}
+
+static struct channel *open_late(struct tap *t, const struct tap_event *event, struct err *e)
+{
+	size_t first = t->channels.n;
+	struct channel *c = channel_add(t, CHANNEL_EVENT, event);
+
+	if (attach_channels(t, first, e))
+		return c;
+	channel_close(t, c);
+	t->channels.n--;
+	t->events.n--;
+	return NULL;
+}
+
+static void enable_latest(struct tap *t)
+{
+	if (!t->is_delayed && t->phase == TAP_RUNNING)
+		enable_first_time(t, t->channels.n - 1);
+}
+
+bool tap_add(struct tap *t, const struct tap_event *event, struct err *e)
+{
+	if (!open_late(t, event, e))
+		return false;
+	if (t->options.counters.n)
+		notice_warning("counters are no longer read with %s", event->name);
+	enable_latest(t);
+	return true;
+}
+
+struct disarming tap_disarming(struct tap *t, size_t event)
+{
+	struct disarming found = supervisor_disarming(t->supervisor, t->events.at[event]->owner);
+	uint64_t time = now(t);
+
+	found.time = time - (clock_now_ns() - found.time);
+	return found;
 }
 
 static bool open_successor(struct tap *t, struct channel *old, const struct tap_event *with,
 			   struct err *e)
 {
-	size_t first = t->channels.n;
-	struct channel *c = channel_add(t, CHANNEL_EVENT, with);
+	struct channel *c = open_late(t, with, e);
 
-	if (!attach_channels(t, first, e)) {
-		channel_close(c);
-		t->channels.n--;
-		t->events.n--;
+	if (!c)
 		return false;
-	}
 	if (old->in_group)
 		notice_warning("counters are no longer read with %s", c->event.name);
 	old->successor = c;
@@ -630,8 +698,7 @@ static bool open_successor(struct tap *t, struct channel *old, const struct tap_
 	/* Plain counts cannot be told apart, so they must not run side by side. */
 	if (!channel_is_sampled(old) || !channel_is_sampled(c))
 		channel_enable(old, false);
-	if (!t->is_delayed && t->phase == TAP_RUNNING)
-		enable_first_time(t, first);
+	enable_latest(t);
 	poll(NULL, 0, 1); /* a hit that the successor was too late for is still on its way */
 	return true;
 }
@@ -644,7 +711,7 @@ bool tap_replace(struct tap *t, size_t event, const struct tap_event *with, stru
 	struct channel *old = t->events.at[event];
 	if (with && !open_successor(t, old, with, e))
 		return false;
-	retire(old);
+	retire(t, old);
 	if (with)
 		old->successor->replaces_until = now(t);
 	return true;
@@ -680,12 +747,18 @@ void tap_close(struct tap *t)
 {
 	if (!t)
 		return;
+	/* The last close of a tracepoint is slow, and no probe may stay armed meanwhile. */
+	for (size_t i = 0; i < t->events.n; i++)
+		if (t->events.at[i]->event.is_uprobe)
+			channel_close(t, t->events.at[i]);
 	for (size_t i = t->channels.n; i-- > 0;) {
-		channel_close(t->channels.at[i]);
+		channel_close(t, t->channels.at[i]);
 		hash_free(&t->channels.at[i]->taken_over);
 		tap_free_table(&t->channels.at[i]->by_thread);
 	}
 	attach_close(t);
+	if (!t->options.supervisor)
+		supervisor_stop(t->supervisor);
 	close_command(t);
 	watched_free(t);
 	census_free(&t->census);

@@ -4,6 +4,7 @@
 #include "host/proc.h"
 #include "perf/record.h"
 #include "perf/semaphore.h"
+#include "perf/supervisor.h"
 
 /* Whom to watch. With `all`, a command only decides how long the run lasts. */
 struct target {
@@ -12,6 +13,17 @@ struct target {
 	bool all, no_inherit;
 	const char *user; /* a name or a number: that user's processes */
 	const char *cgroup;
+};
+
+/* Whether the only target is a command that vartap starts. */
+static inline bool target_is_launched(const struct target *t)
+{
+	return t->command && !t->all && !t->pids.n && !t->tids.n && !t->user && !t->cgroup;
+}
+
+struct inode_list {
+	uint64_t *at;
+	size_t n, cap;
 };
 
 enum tap_reading {
@@ -42,9 +54,12 @@ struct tap_event {
 };
 
 struct tap_options {
-	bool counts_only;       /* plain counters, and no ring */
-	bool per_thread;        /* keep counts apart by thread */
-	uint64_t ring_bytes;    /* for each CPU; 0 picks a size that this user may lock */
+	struct supervisor *supervisor; /* with NULL, the tap starts one of its own */
+	bool is_metered;               /* for supervisor_meter() */
+	struct inode_list files;       /* that the uprobes are in */
+	bool counts_only;              /* plain counters, and no ring */
+	bool per_thread;               /* keep counts apart by thread */
+	uint64_t ring_bytes;           /* for each CPU; 0 picks a size that this user may lock */
 	uint64_t history_bytes; /* wanted of the events that are read on demand, on all CPUs */
 	bool has_triggers;      /* a sample may lead to a tap_recall() */
 	uint64_t delay_ns;      /* before events are enabled */
@@ -105,9 +120,27 @@ void tap_wake_at(struct tap *t, uint64_t time);
 void tap_stop(struct tap *t);
 
 /* Puts `with` in the place of an event while the run goes on, or with NULL just closes it. No hit
- * is lost or given twice. Afterwards the old kernel event can be deleted. Samples of `with` have
- * the next unused event number. */
+ * is lost or given twice. Samples of `with` have the next unused event number. */
 bool tap_replace(struct tap *t, size_t event, const struct tap_event *with, struct err *e);
+
+/* Opens a further event, with the next unused number. */
+bool tap_add(struct tap *t, const struct tap_event *event, struct err *e);
+
+/* Whether the supervisor has disarmed the event. The time is on the events' clock. */
+struct disarming tap_disarming(struct tap *t, size_t event);
+
+/* The kernel's work for the probes that does not show as traps, as of the records read so far. */
+struct tap_activity {
+	uint64_t inherited;       /* perf events that new tasks have copied */
+	uint64_t events_walked;   /* at a hit, at most */
+	const uint64_t *mappings; /* of the code of each of options.files, which sets its probes */
+	bool is_everywhere;       /* since tap_shorten_walk() */
+};
+
+struct tap_activity tap_activity(const struct tap *t);
+
+/* Ends that walk by arming the probes in every process, if no other process runs their files. */
+void tap_shorten_walk(struct tap *t);
 
 struct tap_history {
 	bool exists;          /* some events are read on demand; the calls below need that */

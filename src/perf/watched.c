@@ -222,13 +222,16 @@ static struct id_list family_processes(struct tap *t, struct arena *a, bool only
 	return pids;
 }
 
-static void add_threads(const struct id_list *pids, struct arena *a, struct tap_task_list *out)
+static void add_threads(const struct tap *t, const struct id_list *pids, struct arena *a,
+			struct tap_task_list *out)
 {
+	uint32_t supervisor = (uint32_t)supervisor_pid(t->supervisor);
+
 	for (size_t i = 0; i < pids->n; i++) {
 		struct id_list tids = { 0 };
 
 		/* vartap is itself a descendant of the shell that it may be told to watch. */
-		if (pids->at[i] != (uint32_t)getpid())
+		if (pids->at[i] != (uint32_t)getpid() && pids->at[i] != supervisor)
 			proc_threads(pids->at[i], a, &tids);
 		for (size_t j = 0; j < tids.n; j++)
 			*ARENA_PUSH(a, out) =
@@ -255,8 +258,8 @@ void watched_scan(struct tap *t, struct arena *a, struct tap_task_list *out)
 	struct id_list roots = t->start ? family_processes(t, a, true) : t->roots;
 	if (roots.n && !t->target.no_inherit)
 		proc_descendants_of_all(roots, a, &descendants);
-	add_threads(&roots, a, out);
-	add_threads(&descendants, a, out);
+	add_threads(t, &roots, a, out);
+	add_threads(t, &descendants, a, out);
 	for (size_t i = 0; i < t->target.tids.n; i++)
 		if (proc_of_thread(t->target.tids.at[i], &pid, &gone))
 			*ARENA_PUSH(a, out) = (struct tap_task){ (int)t->target.tids.at[i], pid };

@@ -2,20 +2,15 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/hash.h"
 #include "base/notice.h"
 #include "host/proc.h"
 
-/* A killed run's events stay busy until the kernel has closed them all, one after another. */
-#define JANITOR_PATIENCE_NS (300 * NS_PER_SECOND)
+/* A child that a killed run had just forked has its events open until it execs or exits. */
+#define ORPHAN_PATIENCE_NS (300 * NS_PER_SECOND)
 #define PATIENCE_NS NS_PER_SECOND
 #define RETRY_MS 20
 
@@ -145,92 +140,59 @@ bool janitor_sweep(struct tracefs *t, struct arena *a, struct strings *removed, 
 	return remove_events(&(struct removal){ t, NULL, PATIENCE_NS, a, removed }, e);
 }
 
-static void close_all_but(int one, int other)
+static uint64_t pass_patrol(void *janitor, struct supervisor *supervisor)
 {
-	struct arena a = { 0 };
-	struct id_list open_now = { 0 };
+	const struct janitor *s = janitor;
 
-	proc_own_descriptors(&a, &open_now);
-	for (size_t i = 0; i < open_now.n; i++)
-		if ((int)open_now.at[i] != one && (int)open_now.at[i] != other)
-			close((int)open_now.at[i]);
-	arena_free(&a);
+	return s->duty.patrol(s->duty.context, supervisor);
 }
 
-/* It runs with every signal blocked. The end of `line` is the end of the run, however that came. */
-static _Noreturn void run_janitor(const struct janitor *s, int line)
+static void pass_message(void *janitor, const void *message)
 {
+	const struct janitor *s = janitor;
+
+	s->duty.receive(s->duty.context, message);
+}
+
+static void delete_group(void *janitor, bool is_orphaned)
+{
+	const struct janitor *s = janitor;
 	struct err ignored;
-	char byte = 0;
 
-	setsid();
-	prctl(PR_SET_NAME, "vartap-janitor");
-	close_all_but(line, s->tracefs->dir);
-	if (chdir("/") != 0 || write(line, &byte, 1) != 1)
-		_exit(1);
-	while (read(line, &byte, 1) < 0 && errno == EINTR)
-		continue;
-	_exit(!remove_unreported(s->tracefs, s->group, JANITOR_PATIENCE_NS, &ignored));
+	if (s->duty.finish)
+		s->duty.finish(s->duty.context, is_orphaned);
+	remove_unreported(s->tracefs, s->group, is_orphaned ? ORPHAN_PATIENCE_NS : PATIENCE_NS,
+			  &ignored);
 }
 
-static bool start_janitor(struct janitor *s, struct err *e)
-{
-	sigset_t all, before;
-	int ends[2];
-	char byte;
-
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-		return err_errno(e, errno, "cannot start the clean-up process");
-	sigfillset(&all);
-	sigprocmask(SIG_BLOCK, &all, &before);
-
-	pid_t pid = fork();
-	int code = pid < 0 ? errno : ECHILD;
-	if (pid == 0) {
-		close(ends[0]);
-		run_janitor(s, ends[1]);
-	}
-	close(ends[1]);
-
-	/* No probe is made until the janitor has left our process group. */
-	bool ready = pid > 0 && read(ends[0], &byte, 1) == 1;
-	sigprocmask(SIG_SETMASK, &before, NULL);
-	if (!ready) {
-		close(ends[0]);
-		return err_errno(e, code, "cannot start the clean-up process");
-	}
-	s->janitor_pid = pid;
-	s->janitor_pipe = ends[0];
-	return true;
-}
-
-bool janitor_open(struct janitor *s, struct tracefs *t, struct err *e)
+bool janitor_open(struct janitor *s, struct tracefs *t, struct supervisor_duty duty, struct err *e)
 {
 	struct err ignored;
 
-	*s = (struct janitor){ .tracefs = t, .janitor_pipe = -1 };
+	*s = (struct janitor){ .tracefs = t, .duty = duty };
 	tracefs_own_group(s->group);
-	if (!tracefs_check_writable(t, e))
-		return false;
 	remove_unreported(t, NULL, 0, &ignored);
-	return start_janitor(s, e);
+	s->supervisor = supervisor_start(
+		(struct supervisor_duty){
+			.context = s,
+			.patrol = duty.patrol ? pass_patrol : NULL,
+			.receive = pass_message,
+			.finish = delete_group,
+		},
+		e);
+	return s->supervisor != NULL;
 }
 
 void janitor_close(struct janitor *s)
 {
 	struct err e;
 
-	if (s->janitor_pid <= 0)
+	if (!s->supervisor)
 		return;
-
-	bool gone = remove_unreported(s->tracefs, s->group, PATIENCE_NS, &e);
-	if (gone) {
-		kill(s->janitor_pid, SIGKILL);
-		while (waitpid(s->janitor_pid, NULL, 0) < 0 && errno == EINTR)
-			continue;
-	} else {
+	supervisor_stop(s->supervisor);
+	s->supervisor = NULL;
+	/* Only to learn why something is left, which the supervisor cannot say. */
+	if (tracefs_check_writable(s->tracefs, &e) &&
+	    !remove_unreported(s->tracefs, s->group, 0, &e))
 		notice_warning("%s; 'vartap clean' removes it once it is free", e.cause);
-	}
-	close(s->janitor_pipe);
-	s->janitor_pid = 0;
 }

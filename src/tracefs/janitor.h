@@ -1,21 +1,23 @@
 /* janitor.h - a run's temporary probes, and the promise that they go away.
  *
- * They live in the group vartap_PIDNS_PID_STARTTIME. A janitor process outlives a crash or kill -9
+ * They live in the group vartap_PIDNS_PID_STARTTIME. The supervisor outlives a crash or kill -9
  * and deletes them; what even it leaves, the next run or `vartap clean` sweeps up. */
 #pragma once
 
+#include "perf/supervisor.h"
 #include "tracefs/tracefs.h"
 
 struct janitor {
 	struct tracefs *tracefs;
 	char group[64];
-	int janitor_pid, janitor_pipe;
+	struct supervisor *supervisor; /* for the run's tap */
+	struct supervisor_duty duty;
 };
 
-/* Sweeps, and starts the janitor, which holds none of our other descriptors or rings. */
-bool janitor_open(struct janitor *s, struct tracefs *t, struct err *e);
+/* Sweeps, and starts the supervisor, with `duty` besides that of deleting the group. */
+bool janitor_open(struct janitor *s, struct tracefs *t, struct supervisor_duty duty, struct err *e);
 
-/* Deletes the group. Its perf events must be closed first. */
+/* Ends the supervisor, which deletes the group. The tap must be closed first. */
 void janitor_close(struct janitor *s);
 
 bool janitor_is_group(const char *group);

@@ -351,9 +351,9 @@ static bool can_join(const struct packer *p, const struct pack *pack, const stru
 	/* Whether a process is ready is a question about one file. */
 	if (own->started_only && pack->semaphore.inode != own->semaphore.inode)
 		return false;
-	return pack->is_numbered && pack->reading == own->reading &&
-	       pack->is_return == own->is_return && pack->target_only == own->target_only &&
-	       pack->started_only == own->started_only &&
+	return pack->is_numbered && pack->traps.n < PACK_MAX_SITES &&
+	       pack->reading == own->reading && pack->is_return == own->is_return &&
+	       pack->target_only == own->target_only && pack->started_only == own->started_only &&
 	       kernel_limits_hold_line(&p->limits, load) &&
 	       load.bytes - MIN(pack->least_bytes, own->least_bytes) <= MAX_PADDING_BYTES;
 }
@@ -502,7 +502,6 @@ static void place_fetches(const struct packer *p, const struct pack *pack, struc
 	}
 	trap->ip_at = pack->ip_at;
 	trap->size += start;
-	trap->kernel_hits = 0;
 	for (size_t i = 0; i < needs.n; i++)
 		*needs.at[i].offset += start;
 	trap->records_read = 0;
@@ -552,8 +551,10 @@ bool pack_define(struct packer *p, struct pack *pack, struct err *e)
 
 		if (!live_trap_in_use(trap))
 			continue;
-		ok = add_line(p, pack, trap, pack_spell(p, pack, trap, &filter, &scratch), &scratch,
-			      e) &&
+
+		const char *args = pack_spell(p, pack, trap, &filter, &scratch);
+		trap->n_words = tracefs_count_words(args);
+		ok = add_line(p, pack, trap, args, &scratch, e) &&
 		     (pack->n_defined++ || read_layout(p, pack, &scratch, e));
 		place_fetches(p, pack, trap, &scratch);
 		arena_free(&scratch);

@@ -7,6 +7,8 @@
 #include "tracefs/pushdown.h"
 
 #define PACK_MAX_BLOCKS 128
+/* Arming or disarming an event cannot be interrupted, and takes the longer the more it has. */
+#define PACK_MAX_SITES 1024
 
 /* The slots of a record. */
 struct pack_shape {

@@ -10,6 +10,18 @@
 #include "spec/request.h"
 #include "tracefs/reads.h"
 
+/* The latest time in which some of a probe's sites were off, on the events' clock. */
+struct probe_gap {
+	uint64_t from, until;
+	uint64_t calls_from; /* the end of the one before */
+};
+
+/* Whether a return and a new entry could have gone unseen between these times. */
+static inline bool probe_gap_splits(const struct probe_gap *gap, uint64_t entry, uint64_t hit)
+{
+	return entry < gap->calls_from || (hit >= gap->from && entry < gap->until);
+}
+
 /* One thing that the user asked for, at one site. It is planned, or else read by its format, or
  * else a counter. */
 struct live_probe {
@@ -26,6 +38,7 @@ struct live_probe {
 	bool is_lasting;             /* the plan is that of a probe which `probe --add` made */
 	bool is_removed;             /* by the overhead guard */
 	bool is_stale;               /* what is spared has changed since its lines were written */
+	struct probe_gap gap;
 	uint32_t number;
 	/* Set if the plan has only the places in another file that the owner's calls return to. */
 	struct live_probe *owner;
@@ -33,6 +46,11 @@ struct live_probe {
 	bool has_missed_returns;
 
 	struct format *format;
+	struct {
+		uint64_t inode;
+		uint16_t n_words;
+		bool is_return;
+	} foreign;                /* of a uprobe that is read by its format */
 	struct tap_event counter; /* of a planned probe, only `reading` is used */
 	const char *why_read;     /* why a flight recorder cannot leave its hits in the kernel */
 };
@@ -55,8 +73,8 @@ struct live_trap {
 	/* The next of those that have no line of their own, and read this one's records. */
 	struct live_trap *sharer;
 	uint64_t records_read;
-	uint16_t size;        /* of the record, up to the last byte that is used */
-	uint64_t kernel_hits; /* as last seen by the guard */
+	uint16_t size;    /* of the record, up to the last byte that is used */
+	uint16_t n_words; /* that its line reads from memory */
 };
 
 /* Of the traps that share a line, the first whose probe has not been removed; or NULL. */

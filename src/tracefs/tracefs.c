@@ -424,23 +424,49 @@ bool tracefs_events(struct tracefs *t, const char *group, const char *name, stru
 }
 
 bool tracefs_profile(struct tracefs *t,
-		     void (*visit)(void *context, const char *name, uint64_t hits), void *context)
+		     bool (*visit)(void *context, const char *name, uint64_t hits), void *context)
 {
-	struct arena a = { 0 };
-	struct err ignored;
-	char *text = read_text(t, "uprobe_profile", &a, &ignored), *lines, *words;
-	bool readable = text != NULL;
+	int fd = openat(t->dir, "uprobe_profile", O_RDONLY | O_CLOEXEC);
+	char text[4 * PATH_MAX], *words;
+	size_t n = 0;
+	bool goes_on = true;
 
-	for (char *line = text ? strtok_r(text, "\n", &lines) : NULL; line;
-	     line = strtok_r(NULL, "\n", &lines)) {
-		strtok_r(line, " ", &words); /* the path */
+	if (fd < 0)
+		return false;
+	for (ssize_t got; goes_on && (got = read(fd, text + n, sizeof(text) - n)) > 0;) {
+		char *line = text, *end = text + n + got;
 
-		const char *name = strtok_r(NULL, " ", &words), *hits = strtok_r(NULL, " ", &words);
-		if (name && hits)
-			visit(context, name, strtoull(hits, NULL, 10));
+		for (char *newline; goes_on && (newline = memchr(line, '\n', (size_t)(end - line)));
+		     line = newline + 1) {
+			*newline = '\0';
+			strtok_r(line, " ", &words); /* the path */
+
+			const char *name = strtok_r(NULL, " ", &words);
+			goes_on =
+				!name || !words || visit(context, name, strtoull(words, NULL, 10));
+		}
+		n = (size_t)(end - line);
+		memmove(text, line, n);
 	}
-	arena_free(&a);
-	return readable;
+	close(fd);
+	return true;
+}
+
+/* "+8(+0(%di)):x64[4]" follows one pointer, and reads four words. */
+uint16_t tracefs_count_words(const char *args)
+{
+	const unsigned usual_string_words = 16;
+	unsigned long n = 0;
+
+	for (const char *at = args; *at; at++) {
+		if (*at == '(' || *at == '@' || (*at == '$' && str_starts(at, "$stack")))
+			n++;
+		else if (*at == '[')
+			n += MAX(strtoul(at + 1, NULL, 10), 1) - 1;
+		else if (*at == ':' && (str_starts(at, ":string") || str_starts(at, ":ustring")))
+			n += usual_string_words;
+	}
+	return (uint16_t)MIN(n, UINT16_MAX);
 }
 
 void tracefs_own_group(char group[64])

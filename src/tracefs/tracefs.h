@@ -62,9 +62,13 @@ bool tracefs_events(struct tracefs *t, const char *group, const char *name, stru
 const char *tracefs_read(struct tracefs *t, const char *path, struct arena *a, struct err *e);
 
 /* Hits so far, in any process, filtered ones too. The kernel gives names without groups. `visit`
- * is called for each site, in the order in which an event's sites were added. */
+ * is called for each site, in the order in which an event's sites were added, until it gives false.
+ */
 bool tracefs_profile(struct tracefs *t,
-		     void (*visit)(void *context, const char *name, uint64_t hits), void *context);
+		     bool (*visit)(void *context, const char *name, uint64_t hits), void *context);
+
+/* How many words of memory a line's arguments read at each hit. */
+uint16_t tracefs_count_words(const char *args);
 
 /* The number that perf_event_open() takes as `config`. */
 bool tracefs_event_id(struct tracefs *t, const char *group, const char *name, uint64_t *id,

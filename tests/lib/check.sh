@@ -182,6 +182,23 @@ has_ended() {
 	! grep -qs '^State:.[^Z]' "/proc/$1/status"
 }
 
+# supervisor_of PID
+supervisor_of() {
+	cat /proc/[0-9]*/stat 2>/dev/null | sed -n "s/ (vt-supervisor) . $1 .*//p"
+}
+
+# freeze PID: keeps that vartap from reading, with its probes armed. Its supervisor would disarm
+# them, and is stopped too.
+freeze() {
+	frozen_supervisor=$(supervisor_of "$1")
+	on_exit "kill -CONT $frozen_supervisor"
+	kill -STOP "$frozen_supervisor" "$1"
+}
+
+thaw() {
+	kill -CONT "$1" "$frozen_supervisor"
+}
+
 # wait_until COMMAND...: polls. The limit only ends a hang; it is no measure of speed.
 wait_until() {
 	wait_tries=0

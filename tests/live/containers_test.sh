@@ -352,10 +352,10 @@ stack() {
 	enter "$1"
 	start_trace -p "$target" -g renew
 	# The stack is read only when the container has gone.
-	kill -STOP "$tracer"
+	freeze "$tracer"
 	touch "/proc/$target/cwd/go"
 	wait "$target"
-	kill -CONT "$tracer"
+	thaw "$tracer"
 	wait "$tracer"
 	matches out 'main.*tenant.c'
 	lacks err warning

@@ -126,10 +126,10 @@ context_is_unknown_after_a_loss() {
 	wait_until grep -qs ready said
 	spawn "$VARTAP" trace -m 16 --max-rate 0 -o hits -p "$spawned" --context "$BEGIN" "$STEP" 2>err
 	wait_until grep -qs Ctrl-C err
-	kill -STOP "$spawned"
+	freeze "$spawned"
 	echo >&8
 	wait_until grep -qs flooded said
-	kill -CONT "$spawned"
+	thaw "$spawned"
 	wait_until grep -qs step hits
 	[ "$(nproc)" = 1 ] || wait_until grep -qs 'n=3000 ' hits
 	echo >&8

@@ -184,10 +184,10 @@ check samples_of_the_cpu_lead_up_to_a_probe
 
 # while_stopped: the command goes from its first wait to its second while vartap cannot run.
 while_stopped() {
-	kill -STOP "$recorder"
+	freeze "$recorder"
 	go_on
 	wait_until has_waited 2
-	kill -CONT "$recorder"
+	thaw "$recorder"
 	go_on
 	wait "$recorder"
 }

@@ -291,6 +291,10 @@ ticks_beyond() {
 	[ "$(grep -c ' tick: ' out)" -gt "$1" ]
 }
 
+has_one_line() {
+	[ "$(probes_of "$tracer")" = 1 ]
+}
+
 # guard SPEC [OPTION...]: the hot probe goes, and the other one loses and repeats nothing.
 guard() {
 	start_hot
@@ -299,7 +303,7 @@ guard() {
 	start_trace -p "$target" -m 32M "$@" "$spec" 'tick round'
 	wait_until grep -q 'removed probe spin: [0-9]* hits a second' err
 	wait_until ticks_beyond $(($(grep -c ' tick: ' out) + 500))
-	same "$(probes_of "$tracer")" 1
+	wait_until has_one_line
 	touch stop
 	wait "$tracer"
 	lacks err 'removed probe tick'
@@ -317,7 +321,7 @@ guard_adds_up_a_glob() {
 	fixture loops returns/loops.c gcc -O2 -g
 	spawn ./loops hot
 	start_trace -p "$spawned" -x ./loops 'hot_* if $arg1 == 1'
-	wait_until grep -q 'removed probe hot_.*together' err
+	wait_until grep -q 'removed probes* hot_' err
 	touch stop
 	wait "$tracer"
 }

@@ -167,9 +167,14 @@ reads_a_recording() {
 accounts_for_lost_hits() {
 	set_up
 	# The reader is stopped while the program overruns a ring of one page.
-	# shellcheck disable=SC2016
-	run 0 vartap stat --exec ./worker --probe nothing --by comm -m 1 -o table -- \
-		sh -c 'kill -STOP $PPID; ./worker spin 2000; kill -CONT $PPID'
+	spawn "$VARTAP" stat --exec ./worker --probe nothing --by comm -m 1 -o table -- \
+		sh -c 'touch started; until [ -e go ]; do sleep 0.02; done; ./worker spin 2000; touch spun'
+	wait_until test -e started
+	freeze "$spawned"
+	touch go
+	wait_until test -e spun
+	thaw "$spawned"
+	wait "$spawned"
 	counted=$(sed -n 's/^ *\([0-9]*\) .*:nothing .*/\1/p' table)
 	lost=$(sed -n 's/^# \([0-9]*\) hits were lost.*/\1/p' table)
 	[ "$counted" -lt 2000 ] || fail "nothing was lost: $(cat table)"

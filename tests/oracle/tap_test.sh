@@ -354,18 +354,17 @@ blocked_output_does_not_outlast_a_signal() {
 	wait_until nothing_left
 }
 
-janitor_outlives_kill_9() {
+supervisor_outlives_kill_9() {
 	prepare
 	start_gated steady 1
 	drive_in_background --pid "$program"
-	janitor=$(value janitor)
+	supervisor=$(value supervisor)
 	probe_is_there
-	same "$(cut -d' ' -f6 "/proc/$janitor/stat")" "$janitor"
-	same "$(find "/proc/$janitor/fd" -type l | wc -l)" 2
-	kill -TERM "$janitor"
+	same "$(cut -d' ' -f6 "/proc/$supervisor/stat")" "$supervisor"
+	kill -TERM "$supervisor"
 	kill -9 "$driver"
 	wait_until nothing_left
-	wait_until has_ended "$janitor"
+	wait_until has_ended "$supervisor"
 	touch stop
 	wait "$program"
 }
@@ -497,7 +496,7 @@ check signal_ends_the_run_but_not_the_program INT
 check signal_ends_the_run_but_not_the_program TERM
 check signal_to_both_gives_the_status
 check blocked_output_does_not_outlast_a_signal
-check janitor_outlives_kill_9
+check supervisor_outlives_kill_9
 check two_runs_at_once
 check odd_path 'a b#c'
 check odd_path 'voilà:(1)'

@@ -66,6 +66,7 @@ struct drive {
 	struct tracefs tracefs;
 	struct janitor scratch;
 	struct tap *tap;
+	uint64_t first_config;
 
 	struct hash next_numbers; /* by tid */
 	uint64_t hits, skipped, repeated, lost_records, after_replace, before_tick;
@@ -129,8 +130,10 @@ static bool take_hit(struct drive *d, const struct record *r, size_t event, stru
 		tap_stop(d->tap);
 	if (d->hits != d->args.replace_at)
 		return true;
-	if (!define(d, "second", &second, e) || !tap_replace(d->tap, 0, &second, e) ||
-	    !tracefs_delete(&d->tracefs, d->scratch.group, "first", e))
+	if (!define(d, "second", &second, e) || !tap_replace(d->tap, 0, &second, e))
+		return false;
+	supervisor_release(d->scratch.supervisor, d->first_config);
+	if (!tracefs_delete(&d->tracefs, d->scratch.group, "first", e))
 		return false;
 	touch("replaced");
 	return true;
@@ -198,11 +201,12 @@ static void report(struct drive *d)
 		print(d, d->args.tap.counters.at[i], d->last.counters[i] - d->first.counters[i]);
 }
 
-static void print_profile(void *context, const char *name, uint64_t hits)
+static bool print_profile(void *context, const char *name, uint64_t hits)
 {
 	struct drive *d = context;
 
 	print(d, arena_printf(&d->arena, "profile %s", name), hits);
+	return true;
 }
 
 /* What tracefs says of the probe while it is open. */
@@ -241,13 +245,16 @@ static bool drive(struct drive *d, struct err *e)
 		*ARENA_PUSH(&d->arena, &target->tids) = (uint32_t)d->args.tid;
 	if (d->args.cpu != UINT64_MAX)
 		*ARENA_PUSH(&d->arena, &target->cpus) = (uint32_t)d->args.cpu;
-	if (!tracefs_open(&d->tracefs, e) || !janitor_open(&d->scratch, &d->tracefs, e))
+	if (!tracefs_open(&d->tracefs, e) || !tracefs_check_writable(&d->tracefs, e) ||
+	    !janitor_open(&d->scratch, &d->tracefs, (struct supervisor_duty){ 0 }, e))
 		return false;
-	print(d, "janitor", (uint64_t)d->scratch.janitor_pid);
+	d->args.tap.supervisor = d->scratch.supervisor;
+	print(d, "supervisor", (uint64_t)supervisor_pid(d->scratch.supervisor));
 	out_printf(&d->out, "group %s\n", d->scratch.group);
 	out_flush(&d->out);
 	if (!define(d, "first", &event, e))
 		return false;
+	d->first_config = event.config;
 	if (d->args.event && !tap_counter_named(d->args.event, &event))
 		return err_set(e, ERR_USAGE, "no such counter");
 	event.frequency = d->args.frequency;

@@ -1,0 +1,239 @@
+/* costs.c - measures what probes cost on this host, by probing the calling process.
+ *
+ * One event has a site in each of a few tiny functions. Each cost is the difference between two
+ * timings that differ in that one thing. */
+#include "live/costs.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "arch/arch.h"
+#include "base/clock.h"
+#include "base/out.h"
+#include "base/sort.h"
+#include "host/proc.h"
+#include "perf/ring.h"
+#include "perf/syscall.h"
+
+#define OWN_FILE "/proc/self/exe"
+#define N_WORDS 16
+#define STACK_BYTES 8192
+#define N_OTHER_EVENTS 128
+#define N_TIMINGS 9
+#define RING_BYTES (64 * 1024)
+
+#if defined(__x86_64__)
+#define EMULATED "jmp 1f\n1:"
+#define STEPPED "mov %rdi, %rax"
+#else
+#define EMULATED "b 1f\n1:"
+#define STEPPED "add x0, x0, #0"
+#endif
+#define FUNCTION(name, instruction) ".balign 16\n" #name ": " instruction "\nret\n"
+
+/* clang-format off */
+__asm__(".pushsection .text\n.balign 64\n"
+	FUNCTION(probed_plain, EMULATED)
+	FUNCTION(probed_stepped, STEPPED)
+	FUNCTION(probed_reading, EMULATED)
+	".popsection");
+/* clang-format on */
+
+__attribute__((visibility("hidden"))) void probed_plain(const void *), probed_stepped(const void *),
+	probed_reading(const void *);
+
+static void (*const functions[])(const void *) = { probed_plain, probed_stepped, probed_reading };
+
+static const struct guard_costs slow_host = {
+	.trap = 2700,
+	.step = 7200,
+	.word = 100,
+	.fault = 2000,
+	.stack_byte = 0.4,
+	.walk = 40,
+	.insertion = 4000,
+	.inherit = 10000,
+};
+
+struct trial {
+	struct perf_event_attr attr;
+	int file;
+	uint64_t page_offset; /* of the functions, in the file */
+};
+
+static int shortest_first(const void *a, const void *b)
+{
+	return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+/* The median, which an interrupt or a cold cache does not move. */
+static double time_of(void (*work)(const void *), const void *argument)
+{
+	uint64_t times[N_TIMINGS];
+
+	for (size_t i = 0; i < N_TIMINGS; i++) {
+		uint64_t start = clock_now_ns();
+
+		work(argument);
+		times[i] = clock_now_ns() - start;
+	}
+	sort(times, N_TIMINGS, sizeof(*times), shortest_first);
+
+	uint64_t median = times[N_TIMINGS / 2];
+	return (double)median;
+}
+
+static double excess(double time, double base, size_t n)
+{
+	return MAX(time - base, 0) / (double)n;
+}
+
+static void load_functions(const void *trial)
+{
+	const struct trial *t = trial;
+	size_t size = (size_t)sysconf(_SC_PAGESIZE);
+	void *at = mmap(NULL, size, PROT_READ | PROT_EXEC, MAP_PRIVATE, t->file,
+			(off_t)t->page_offset);
+
+	if (at != MAP_FAILED)
+		munmap(at, size);
+}
+
+static bool define_sites(struct janitor *scratch, const char *name, struct trial *t,
+			 struct arena *a)
+{
+	const char *pointer = arch_host()->reg_name(arch_host()->arg_regs[0]);
+	struct err ignored;
+
+	for (size_t i = 0; i < COUNT(functions); i++) {
+		struct out args = { 0 };
+
+		for (unsigned word = 0; word < N_WORDS; word++)
+			out_printf(&args, functions[i] == probed_reading ? " +0(%%%s)" : " %%%s",
+				   pointer);
+
+		struct tracefs_probe line = {
+			.group = scratch->group,
+			.name = name,
+			.path = OWN_FILE,
+			.offset = proc_own_file_offset((uintptr_t)functions[i]),
+			.args = out_take(&args, a) + 1,
+		};
+		t->page_offset = line.offset & -(uint64_t)sysconf(_SC_PAGESIZE);
+		if (!tracefs_add(scratch->tracefs, &line, t->file, &ignored))
+			return false;
+	}
+	return tracefs_event_id(scratch->tracefs, scratch->group, name, &t->attr.config, &ignored);
+}
+
+/* Samples go to a ring that never fills. Unmapped, it leaves an event that only counts. */
+static struct ring open_sampling(struct perf_event_attr attr)
+{
+	struct ring ring = { 0 };
+
+	attr.flags &= ~(uint64_t)PERF_ATTR_DISABLED;
+	attr.sample_period = 1;
+	attr.sample_type |= MERGE_SAMPLE_TYPE;
+
+	int fd = perf_open(&attr, 0, -1, -1, false);
+	if (fd >= 0 && !ring_map_read_only(&ring, fd, RING_BYTES))
+		close(fd);
+	return ring;
+}
+
+/* A run samples the faults of its fetches, which adds to their cost. */
+static double time_of_faults(void)
+{
+	struct perf_event_attr attr = perf_dummy_attr();
+
+	attr.config = PERF_SOFTWARE_PAGE_FAULTS;
+	attr.flags = 0;
+
+	struct ring ring = open_sampling(attr);
+	double time = time_of(probed_reading, NULL);
+	ring_close(&ring);
+	return time;
+}
+
+static double time_with_stack(struct perf_event_attr attr)
+{
+	volatile uint8_t stack[STACK_BYTES];
+
+	for (size_t i = 0; i < sizeof(stack); i += 64)
+		stack[i] = 0;
+	attr.sample_type = PERF_SAMPLE_CALLCHAIN | PERF_SAMPLE_STACK_USER;
+	attr.sample_stack_user = STACK_BYTES;
+
+	struct ring ring = open_sampling(attr);
+	double time = time_of(probed_plain, NULL);
+	ring_close(&ring);
+	return time;
+}
+
+/* Events that wait for an exec put no breakpoint into the parent. */
+static void measure_other_events(struct perf_event_attr attr, struct guard_costs *out)
+{
+	int fds[N_OTHER_EVENTS];
+	size_t n = 0;
+	uint64_t start = clock_now_ns();
+
+	attr.flags |= PERF_ATTR_ENABLE_ON_EXEC;
+	while (n < N_OTHER_EVENTS && (fds[n] = perf_open(&attr, getppid(), 0, -1, false)) >= 0)
+		n++;
+	if (!n)
+		return;
+	out->inherit = excess((double)clock_now_ns(), (double)start, n);
+	out->walk = excess(time_of(probed_plain, NULL), out->trap, n);
+	while (n)
+		close(fds[--n]);
+}
+
+static bool measure(struct trial *t, struct costs_probe *probe, struct guard_costs *out)
+{
+	double bare_load = time_of(load_functions, t);
+	struct ring ring = open_sampling(t->attr);
+
+	if (!ring.control)
+		return false;
+	probe->fd = perf_open(&t->attr, 0, -1, -1, false);
+	probe->is_open = probe->fd >= 0;
+
+	double reading = time_of(probed_reading, t);
+	out->trap = time_of(probed_plain, NULL);
+	out->step = excess(time_of(probed_stepped, NULL), out->trap, 1);
+	out->word = excess(reading, out->trap, N_WORDS);
+	out->fault = excess(time_of_faults(), reading, N_WORDS);
+	out->stack_byte = excess(time_with_stack(t->attr), out->trap, STACK_BYTES);
+	out->insertion = excess(time_of(load_functions, t), bare_load, COUNT(functions));
+	measure_other_events(t->attr, out);
+	ring_close(&ring);
+	return true;
+}
+
+bool costs_measure(struct janitor *scratch, struct costs_probe *probe, struct arena *a,
+		   struct guard_costs *out)
+{
+	struct trial t = { .attr = perf_dummy_attr(),
+			   .file = open(OWN_FILE, O_RDONLY | O_CLOEXEC) };
+
+	t.attr.type = PERF_TYPE_TRACEPOINT;
+	t.attr.sample_type = PERF_SAMPLE_RAW;
+	*probe = (struct costs_probe){ .name = "vartap_costs" };
+	*out = slow_host;
+	if (t.file < 0)
+		return false;
+
+	bool ok = define_sites(scratch, probe->name, &t, a) && measure(&t, probe, out);
+	close(t.file);
+	return ok;
+}
+
+void costs_remove_probe(struct janitor *scratch, struct costs_probe *probe)
+{
+	if (!probe->is_open)
+		return;
+	close(probe->fd);
+	probe->is_open = false;
+	tracefs_try_delete(scratch->tracefs, scratch->group, probe->name);
+}

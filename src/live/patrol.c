@@ -1,0 +1,557 @@
+/* patrol.c - the guard's rounds, which the supervisor makes.
+ *
+ * A round reads uprobe_profile, which counts the traps of each site, also those that a filter
+ * drops or a ring loses. A site cannot leave an open event, and only the main process can define
+ * a new one without it. So a verdict goes to the main process first, which swaps the events
+ * without missing a hit of the other probes. If that takes too long, the whole event is disarmed,
+ * and the main process arms the rest again when it can. */
+#include "live/patrol.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "host/proc.h"
+#include "live/costs.h"
+
+#define BUSY_ROUND_NS (10 * NS_PER_MS)
+#define IDLE_ROUND_NS (20 * NS_PER_MS)
+#define LONGEST_REST_NS (60 * NS_PER_MS)
+#define GRACE_IN_STALL_NS (70 * NS_PER_MS)
+#define GRACE_NS (150 * NS_PER_MS)
+#define UNATTENDED_AFTER_NS (80 * NS_PER_MS)
+#define SETTLED_NS (500 * NS_PER_MS)
+#define SMOOTHING_NS 30e6
+#define THREAD_BUCKETS 61
+
+/* Fewer traps than this could matter only at a millisecond each, so nothing is measured yet. */
+#define TRAPS_A_SECOND_TO_MEASURE 200
+/* Below this share of one thread's time, the meters are not worth reading. */
+#define SHARE_TO_METER 0.02
+#define SHARE_TO_SPREAD 0.1
+#define LEAST_RUNNING_PART 0.1
+#define DEAR_WALK_OF_TRAP 0.25
+
+/* The shared memory. */
+struct patrol_board {
+	/* The main process writes these. */
+	_Atomic uint64_t read_until, inherited, events_walked;
+	_Atomic uint32_t noted[THREAD_BUCKETS];
+
+	/* The supervisor writes these. */
+	_Atomic uint32_t n_judgements;
+	_Atomic uint64_t calm_since;
+	_Atomic bool wants_threads, finds_walk_dear, has_costs;
+	struct guard_costs costs;
+};
+
+struct patrolled_site {
+	struct guard_site site;
+	uint64_t traps, counted; /* as of this round, and of the last */
+};
+
+struct patrolled_event {
+	uint64_t config;
+	bool is_foreign, is_armed, was_read;
+	struct patrolled_event *namesake; /* the listing gives no groups */
+	uint64_t condemned_at;            /* when one of its probes was; or 0 */
+	size_t n_sites, n_read;
+	struct patrolled_site *sites;
+};
+
+/* The window's sums over all armed sites. */
+struct traffic {
+	double traps, words, n_sites;
+	double shared_traps;
+};
+
+/* Each process has a copy. */
+struct patrol {
+	struct patrol_options options;
+	struct janitor *scratch;
+	struct patrol_board *board;
+	_Atomic uint64_t *mappings;     /* shared: by file */
+	struct guard_verdict *verdicts; /* shared: by probe */
+	size_t shared_bytes;
+
+	/* Only the supervisor uses the rest. */
+	struct arena arena;
+	struct guard guard;
+	struct hash by_name;
+	struct {
+		struct patrolled_event **at;
+		size_t n, cap;
+	} events;
+	size_t n_unread; /* armed events that this round's listing has yet to complete */
+	uint64_t window_start, busy_at;
+	struct costs_probe measured;
+	double recent_traps;
+
+	struct guard_conditions conditions;
+	struct guard_window window;
+	struct meter_reading meter;
+	uint64_t metered_at, waited_ns;
+	double words_since_meter;
+	uint32_t noted[THREAD_BUCKETS];
+	double traps_since_spread;
+
+	double *mappings_charged, *fresh_mappings, inherited_charged;
+	uint64_t machine_forks;
+	double unattended_debt_ns;
+};
+
+/* ---- Counting traps ---- */
+
+static void receive_event(void *context, const void *message)
+{
+	struct patrol *p = context;
+	const struct patrol_event *sent = message;
+	struct patrolled_event *event = ARENA_NEW(&p->arena, struct patrolled_event);
+
+	*event = (struct patrolled_event){
+		.config = sent->config,
+		.is_foreign = sent->is_foreign,
+		.namesake = hash_get_str(&p->by_name, sent->name),
+		.n_sites = sent->n_sites,
+		.sites = arena_array(&p->arena, sent->n_sites, sizeof(*event->sites)),
+	};
+	for (size_t i = 0; i < event->n_sites; i++)
+		event->sites[i].site = sent->sites[i];
+	*hash_put_str(&p->by_name, sent->name) = *ARENA_PUSH(&p->arena, &p->events) = event;
+	if (p->window_start)
+		return;
+	p->guard = guard_new(p->options.limits, p->options.n_probes, p->verdicts, &p->arena);
+	p->mappings_charged = arena_array(&p->arena, p->options.n_files, sizeof(double));
+	p->fresh_mappings = arena_array(&p->arena, p->options.n_files, sizeof(double));
+	p->window_start = clock_now_ns();
+}
+
+/* The kernel's time for the listing grows with the square of its length, so it is left as soon as
+ * the armed events are through. A foreign event may have further lines anywhere. */
+static bool count_line(void *context, const char *name, uint64_t traps)
+{
+	struct patrol *p = context;
+
+	for (struct patrolled_event *event = hash_get_str(&p->by_name, name); event;
+	     event = event->namesake) {
+		if (event->is_foreign) {
+			event->sites->traps = traps + (event->n_read++ ? event->sites->traps : 0);
+		} else if (event->is_armed && event->n_read < event->n_sites) {
+			event->sites[event->n_read++].traps = traps;
+			p->n_unread -= event->n_read == event->n_sites;
+		}
+	}
+	return p->n_unread != 0;
+}
+
+static double fresh_traps(const struct patrolled_site *s)
+{
+	return (double)(s->traps - MIN(s->counted, s->traps));
+}
+
+/* Another tool's event may have been hit long before the run. A listing that lacks lines, because
+ * a deletion moved them while it was read, would put counts on the wrong sites. */
+static void discard_unsound_counts(struct patrolled_event *event)
+{
+	for (struct patrolled_site *s = event->sites; s < event->sites + event->n_sites; s++) {
+		if (event->n_read < event->n_sites)
+			s->traps = s->counted;
+		else if (event->is_foreign && !event->was_read)
+			s->counted = s->traps;
+	}
+	event->was_read = true;
+}
+
+static struct traffic count_traps(struct patrol *p, const struct supervisor *s)
+{
+	struct traffic sum = { 0 };
+
+	p->n_unread = 0;
+	for (size_t i = 0; i < p->events.n; i++) {
+		p->events.at[i]->is_armed = supervisor_is_armed(s, p->events.at[i]->config);
+		p->events.at[i]->n_read = 0;
+		p->n_unread += p->events.at[i]->is_armed;
+	}
+	if (p->n_unread)
+		tracefs_profile(p->scratch->tracefs, count_line, p);
+	for (size_t i = 0; i < p->events.n; i++) {
+		struct patrolled_event *event = p->events.at[i];
+
+		if (!event->is_armed)
+			continue;
+		discard_unsound_counts(event);
+		sum.n_sites += (double)event->n_sites;
+		for (size_t j = 0; j < event->n_sites; j++) {
+			sum.traps += fresh_traps(&event->sites[j]);
+			sum.shared_traps +=
+				event->sites[j].site.is_shared ? fresh_traps(&event->sites[j]) : 0;
+			sum.words += fresh_traps(&event->sites[j]) * event->sites[j].site.n_words;
+		}
+	}
+	return sum;
+}
+
+/* ---- What the traps cost ---- */
+
+static bool main_is_behind(const struct patrol *p, uint64_t now)
+{
+	return now > p->board->read_until + UNATTENDED_AFTER_NS;
+}
+
+static bool needs_costs(struct patrol *p, const struct traffic *traffic, double span_ns)
+{
+	const double memory_ns = 100e6;
+	bool is_loaded = false;
+
+	p->recent_traps = p->recent_traps * memory_ns / (memory_ns + span_ns) + traffic->traps;
+	if (!p->options.limits.by_cost && !p->board->events_walked)
+		return false;
+	for (size_t i = 0; i < p->options.n_files; i++)
+		is_loaded |= p->mappings[i] > 2;
+	return p->recent_traps > TRAPS_A_SECOND_TO_MEASURE * memory_ns / 1e9 ||
+	       (p->options.limits.by_cost &&
+		(is_loaded || p->board->inherited > TRAPS_A_SECOND_TO_MEASURE ||
+		 (p->board->read_until && main_is_behind(p, clock_now_ns()))));
+}
+
+static double smoothed(double old, double fresh, double span_ns)
+{
+	return old + (fresh - old) * span_ns / (span_ns + SMOOTHING_NS);
+}
+
+/* A program that gets a tenth of a CPU is stalled by probes that take a tenth of a CPU. */
+static void measure_waiting(struct patrol *p, uint32_t tid, double span_ns)
+{
+	uint64_t waited_ns = tid ? proc_waited_ns(tid) : 0;
+
+	if (tid == p->meter.busiest_tid) {
+		double running = 1 - (double)(waited_ns - MIN(p->waited_ns, waited_ns)) / span_ns;
+
+		p->window.running_part =
+			MAX(smoothed(p->window.running_part, running, span_ns), LEAST_RUNNING_PART);
+	}
+	p->waited_ns = waited_ns;
+}
+
+/* Faults that the program causes itself are counted too, but a word faults only once. */
+static void read_meters(struct patrol *p, struct supervisor *s, uint64_t now)
+{
+	struct meter_reading meter = supervisor_meter(s);
+	double faults = (double)(meter.faults - MIN(p->meter.faults, meter.faults));
+	double span_ns = (double)(now - p->metered_at);
+
+	if (p->words_since_meter > 0)
+		p->conditions.faults_per_word =
+			meter.has_faults ? MIN(faults / p->words_since_meter, 1) : 1;
+	p->window.cpus_used = (double)(meter.cpu_ns - MIN(p->meter.cpu_ns, meter.cpu_ns)) / span_ns;
+	meter.busiest_tid = meter.busiest_tid ? meter.busiest_tid : p->meter.busiest_tid;
+	measure_waiting(p, meter.busiest_tid, span_ns);
+	p->meter = meter;
+	p->metered_at = now;
+	p->words_since_meter = 0;
+}
+
+/* Traps are taken to be spread over the threads as the hits that the main process read. If it
+ * reads few of them, all are taken to be one thread's. */
+static void measure_spread(struct patrol *p, double traps, uint64_t now)
+{
+	const double enough = 64;
+	uint32_t noted[THREAD_BUCKETS];
+	double all = 0, most = 0;
+
+	p->traps_since_spread += traps;
+	for (size_t i = 0; i < THREAD_BUCKETS; i++) {
+		noted[i] = p->board->noted[i];
+		all += noted[i] - p->noted[i];
+		most = MAX(most, noted[i] - p->noted[i]);
+	}
+	if (all >= enough)
+		p->window.busiest_part = all * 8 < p->traps_since_spread ? 1 : most / all;
+	else if (main_is_behind(p, now) || p->traps_since_spread < 16 * traps)
+		return;
+	else
+		p->window.busiest_part = 1;
+	memcpy(p->noted, noted, sizeof(noted));
+	p->traps_since_spread = 0;
+}
+
+static void measure_conditions(struct patrol *p, struct supervisor *s,
+			       const struct traffic *traffic, uint64_t now)
+{
+	const struct guard_costs *costs = &p->board->costs;
+	struct guard_site stepped = { .trap = GUARD_STEPPED };
+	double most_ns = traffic->traps * guard_hit_cost(costs, &stepped, &p->conditions) +
+			 traffic->words * (costs->word + costs->fault);
+
+	p->words_since_meter += traffic->words;
+	p->board->wants_threads = most_ns > SHARE_TO_SPREAD * p->window.span_ns;
+	if (most_ns > SHARE_TO_METER * p->window.span_ns || p->guard.share > SHARE_TO_METER)
+		read_meters(p, s, now);
+	measure_spread(p, traffic->traps, now);
+}
+
+/* The main process reports in bursts, which are spread over the next few windows. */
+static double take_fresh(uint64_t total, double *charged, double span_ns)
+{
+	double before = *charged;
+
+	*charged = smoothed(before, (double)total, span_ns);
+	return *charged - before;
+}
+
+/* A shared exit cannot say whose call it ends. But each such call has trapped at its entry too,
+ * so those traps pay for it, and the probe that has the line pays only for what is left. */
+static double traps_to_pay_for(const struct patrolled_site *s, const struct traffic *traffic)
+{
+	double own = traffic->traps - traffic->shared_traps,
+	       moved = MIN(own, traffic->shared_traps);
+
+	if (moved <= 0)
+		return fresh_traps(s);
+	return fresh_traps(s) *
+	       (s->site.is_shared ? 1 - moved / traffic->shared_traps : 1 + moved / own);
+}
+
+static void charge_probes(struct patrol *p, const struct traffic *traffic)
+{
+	const struct guard_costs *costs = &p->board->costs;
+	double span_ns = p->window.span_ns;
+	double inherit_ns = take_fresh(p->board->inherited, &p->inherited_charged, span_ns) *
+			    costs->inherit / MAX(traffic->n_sites, 1);
+
+	for (size_t i = 0; i < p->options.n_files; i++)
+		p->fresh_mappings[i] = take_fresh(p->mappings[i], &p->mappings_charged[i], span_ns);
+	for (size_t i = 0; i < p->events.n; i++) {
+		struct patrolled_event *event = p->events.at[i];
+
+		for (size_t j = 0; event->is_armed && j < event->n_sites; j++) {
+			struct patrolled_site *s = &event->sites[j];
+			double traps = traps_to_pay_for(s, traffic);
+
+			guard_charge(&p->guard, s->site.probe, s->site.is_hit ? fresh_traps(s) : 0,
+				     traps * guard_hit_cost(costs, &s->site, &p->conditions),
+				     p->fresh_mappings[s->site.file] * costs->insertion +
+					     inherit_ns);
+			s->counted = s->traps;
+		}
+	}
+}
+
+/* ---- Acting ---- */
+
+/* While the main process reads nothing, nobody sees the target start programs. Any new task on
+ * the machine might then be one, as far as the target has used the CPU time for it. */
+static bool may_be_too_dear_unseen(struct patrol *p, struct supervisor *s,
+				   const struct traffic *traffic, uint64_t now)
+{
+	uint64_t before = p->machine_forks;
+
+	p->machine_forks = p->board->read_until && main_is_behind(p, now) ? proc_forks() : 0;
+	if (!before || !p->machine_forks) {
+		p->unattended_debt_ns = 0;
+		return false;
+	}
+
+	double most_ns =
+		(double)(p->machine_forks - before) * traffic->n_sites * p->board->costs.insertion;
+	if (most_ns > SHARE_TO_METER * p->window.span_ns && p->metered_at != now)
+		read_meters(p, s, now);
+	p->unattended_debt_ns =
+		guard_owe(p->unattended_debt_ns,
+			  MIN(most_ns / p->window.span_ns, p->window.cpus_used), p->window.span_ns);
+	return p->unattended_debt_ns > GUARD_DEBT_LIMIT_NS;
+}
+
+static size_t count_condemned(const struct patrol *p, const struct patrolled_event *event)
+{
+	size_t n = 0;
+
+	for (size_t i = 0; i < event->n_sites; i++)
+		n += p->verdicts[event->sites[i].site.probe].reason != GUARD_KEPT;
+	return n;
+}
+
+/* Gives whether any condemned probe is still armed. */
+static bool enforce(struct patrol *p, struct supervisor *s)
+{
+	uint64_t grace = guard_sees_stall(&p->guard) ? GRACE_IN_STALL_NS : GRACE_NS;
+	bool is_waiting = false;
+
+	for (size_t i = 0; p->board->n_judgements && i < p->events.n; i++) {
+		struct patrolled_event *event = p->events.at[i];
+		size_t n_condemned = event->is_armed ? count_condemned(p, event) : 0;
+		uint64_t now = clock_now_ns();
+
+		if (!n_condemned)
+			continue;
+		event->condemned_at = event->condemned_at ? event->condemned_at : now;
+		/* The main process takes longer over a large event than the target can wait. */
+		if (n_condemned == event->n_sites || now - event->condemned_at >= grace ||
+		    (guard_sees_stall(&p->guard) && event->n_sites > PACK_MAX_SITES / 4))
+			supervisor_disarm(s, event->config, DISARM_COST);
+		else
+			is_waiting = true;
+	}
+	return is_waiting;
+}
+
+static void judge_window(struct patrol *p, struct supervisor *s, const struct traffic *traffic,
+			 uint64_t now)
+{
+	const struct guard_costs *costs = &p->board->costs;
+
+	p->conditions.events_walked = (double)p->board->events_walked;
+	p->board->finds_walk_dear =
+		p->conditions.events_walked * costs->walk > DEAR_WALK_OF_TRAP * costs->trap;
+	if (p->options.limits.by_cost && p->board->has_costs) {
+		measure_conditions(p, s, traffic, now);
+		if (may_be_too_dear_unseen(p, s, traffic, now))
+			for (size_t i = 0; i < p->events.n; i++)
+				supervisor_disarm(s, p->events.at[i]->config, DISARM_UNATTENDED);
+	}
+	charge_probes(p, traffic);
+	if (guard_judge(&p->guard, &p->window))
+		p->board->n_judgements++;
+}
+
+static uint64_t make_round(void *context, struct supervisor *s)
+{
+	struct patrol *p = context;
+	const struct guard_limits *limits = &p->options.limits;
+	bool has_work = limits->by_cost || limits->max_rate ||
+			(p->board->events_walked && !p->board->finds_walk_dear);
+	uint64_t start = clock_now_ns();
+
+	if (!p->window_start || !has_work)
+		return IDLE_ROUND_NS;
+
+	struct traffic traffic = count_traps(p, s);
+	uint64_t now = clock_now_ns();
+	p->window.span_ns = (double)(now - p->window_start);
+	p->metered_at = p->metered_at ? p->metered_at : p->window_start;
+	p->window_start = now;
+	if (!p->board->has_costs && needs_costs(p, &traffic, p->window.span_ns)) {
+		costs_measure(p->scratch, &p->measured, &p->arena, &p->board->costs);
+		p->board->has_costs = true;
+		p->busy_at = now;
+	}
+	judge_window(p, s, &traffic, now);
+
+	bool is_calm = !enforce(p, s) && p->guard.strain_ns == 0;
+	if (is_calm)
+		p->board->calm_since = start;
+	else
+		p->busy_at = now;
+	/* No round is made during that slow close, so it waits for things to settle. */
+	if (now > p->busy_at + SETTLED_NS)
+		costs_remove_probe(p->scratch, &p->measured);
+	if (!is_calm || traffic.traps > 0)
+		return BUSY_ROUND_NS;
+	return MAX(MIN(2 * (now - start), LONGEST_REST_NS), IDLE_ROUND_NS);
+}
+
+static void finish(void *context, bool is_orphaned)
+{
+	struct patrol *p = context;
+
+	(void)is_orphaned;
+	costs_remove_probe(p->scratch, &p->measured);
+}
+
+struct supervisor_duty patrol_duty(struct patrol *p)
+{
+	return (struct supervisor_duty){
+		.context = p, .patrol = make_round, .receive = receive_event, .finish = finish
+	};
+}
+
+/* ---- The main process ---- */
+
+struct patrol *patrol_new(const struct patrol_options *options, struct janitor *scratch,
+			  struct arena *a)
+{
+	struct patrol *p = ARENA_NEW(a, struct patrol);
+	size_t bytes = sizeof(*p->board) + options->n_files * sizeof(*p->mappings) +
+		       options->n_probes * sizeof(*p->verdicts);
+	struct patrol_board *board =
+		mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	if (board == MAP_FAILED)
+		return NULL;
+	*p = (struct patrol){
+		.options = *options,
+		.scratch = scratch,
+		.board = board,
+		.mappings = (_Atomic uint64_t *)(board + 1),
+		.shared_bytes = bytes,
+		.conditions = { .stack_bytes = options->stack_bytes },
+		.window = { .cpus_used = 1, .busiest_part = 1, .running_part = 1 },
+	};
+	p->verdicts = (struct guard_verdict *)(p->mappings + options->n_files);
+	return p;
+}
+
+void patrol_free(struct patrol *p)
+{
+	if (p)
+		munmap(p->board, p->shared_bytes);
+}
+
+_Static_assert(sizeof(struct patrol_event) <= SUPERVISOR_MESSAGE_BYTES, "it is one message");
+
+void patrol_add(struct supervisor *s, const struct patrol_event *event)
+{
+	supervisor_send(s, event,
+			offsetof(struct patrol_event, sites) +
+				event->n_sites * sizeof(*event->sites));
+}
+
+void patrol_report(struct patrol *p, const struct patrol_activity *activity)
+{
+	p->board->read_until = activity->read_until;
+	p->board->inherited = activity->inherited;
+	p->board->events_walked = activity->events_walked;
+	for (size_t i = 0; i < p->options.n_files; i++)
+		p->mappings[i] = activity->mappings[i];
+}
+
+/* There is one writer, so each hit is spared a locked instruction. */
+void patrol_note_thread(struct patrol *p, uint32_t tid)
+{
+	_Atomic uint32_t *noted = &p->board->noted[tid % THREAD_BUCKETS];
+
+	atomic_store_explicit(noted, atomic_load_explicit(noted, memory_order_relaxed) + 1,
+			      memory_order_relaxed);
+}
+
+uint32_t patrol_n_judgements(const struct patrol *p)
+{
+	return p->board->n_judgements;
+}
+
+struct guard_verdict patrol_verdict(const struct patrol *p, uint32_t probe)
+{
+	return p->verdicts[probe];
+}
+
+bool patrol_is_calm_since(const struct patrol *p, uint64_t time)
+{
+	return !p->options.limits.by_cost || p->board->calm_since >= time;
+}
+
+bool patrol_wants_threads(const struct patrol *p)
+{
+	return p->board->wants_threads;
+}
+
+bool patrol_finds_walk_dear(const struct patrol *p)
+{
+	return p->board->finds_walk_dear;
+}
+
+const struct guard_costs *patrol_costs(const struct patrol *p)
+{
+	return p->board->has_costs ? &p->board->costs : NULL;
+}

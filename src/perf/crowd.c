@@ -1,0 +1,164 @@
+/* crowd.c - what many tasks cost a probe, and the remedy.
+ *
+ * At each hit the kernel asks whether the process is watched, by walking the probe's list of perf
+ * events until it finds one of that process. The list has one for each task and CPU, so a hit
+ * beside 2,000 idle children takes fifty times as long. Opening an event walks every process that
+ * maps the file, too.
+ *
+ * One event on every task, even a disabled one, answers both questions at once. But then every
+ * process that runs the file traps, so it is used only while all of those are watched anyway. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/notice.h"
+#include "perf/private.h"
+
+/* Beyond this many events, the walk costs more than the trap on any host. Below it, the guard's
+ * measurement decides. */
+#define LONG_WALK 512
+#define RETRY_NS NS_PER_SECOND
+
+static size_t file_number(const struct tap *t, const struct mapping *m)
+{
+	size_t i = 0;
+
+	while (i < t->options.files.n &&
+	       !(m->prot & PROT_EXEC && mapping_has_inode(m, t->options.files.at[i])))
+		i++;
+	return i;
+}
+
+static bool runs_probed_file(const struct tap *t, uint32_t pid)
+{
+	struct arena a = { 0 };
+	struct mapping_list mappings = { 0 };
+	struct err gone;
+	bool found = false;
+
+	proc_mappings(pid, &a, &mappings, &gone);
+	for (size_t i = 0; i < mappings.n && !found; i++)
+		found = file_number(t, &mappings.at[i]) < t->options.files.n;
+	arena_free(&a);
+	return found;
+}
+
+static bool has_outsider(struct tap *t)
+{
+	struct arena a = { 0 };
+	struct id_list all = { 0 };
+	struct tap_task_list tasks = { 0 };
+	struct hash watched = { 0 };
+	bool found = false;
+
+	/* In this order, a child that is born meanwhile is not taken for an outsider. */
+	proc_all(&a, &all);
+	watched_scan(t, &a, &tasks);
+	for (size_t i = 0; i < tasks.n; i++)
+		*hash_put_u64(&watched, tasks.at[i].pid) = t;
+	for (size_t i = 0; i < all.n && !found; i++)
+		found = !hash_get_u64(&watched, all.at[i]) && runs_probed_file(t, all.at[i]);
+	hash_free(&watched);
+	arena_free(&a);
+	return found;
+}
+
+static bool may_arm_everywhere(struct tap *t)
+{
+	struct perf_event_attr trial = perf_dummy_attr();
+	int fd = perf_open(&trial, TAP_EVERY_TASK, t->cpus.at[0].number, -1, false);
+
+	if (fd < 0)
+		return false;
+	close(fd);
+	return proc_sees_every_process() && !has_outsider(t);
+}
+
+static bool is_open_uprobe(const struct channel *c)
+{
+	return c->event.is_uprobe && c->handles.n && c->handles.at[0]->fd >= 0;
+}
+
+void tap_shorten_walk(struct tap *t)
+{
+	bool can_gain = false;
+
+	for (size_t i = 0; i < t->events.n; i++)
+		can_gain |= t->events.at[i]->event.is_uprobe && t->events.at[i]->keeper < 0 &&
+			    !t->events.at[i]->event.target_only;
+	if (t->crowd.is_everywhere || !can_gain || !t->options.files.n ||
+	    tap_now(t) < t->crowd.next_try)
+		return;
+	t->crowd.next_try = tap_now(t) + RETRY_NS;
+	if (!may_arm_everywhere(t))
+		return;
+	t->crowd.is_everywhere = true;
+	for (size_t i = 0; i < t->events.n; i++)
+		if (is_open_uprobe(t->events.at[i]))
+			channel_open_keeper(t, t->events.at[i]);
+	notice("hits are slow among this many processes, so the probes are now set in every "
+	       "process "
+	       "that runs their file; no other one does now, and its hits would be left out");
+}
+
+void crowd_survey(struct tap *t)
+{
+	struct arena a = { 0 };
+	struct tap_task_list tasks = { 0 };
+
+	t->crowd.mappings = arena_array(&t->arena, t->options.files.n, sizeof(uint64_t));
+	if (t->watches_all)
+		return;
+	watched_scan(t, &a, &tasks);
+	for (size_t i = 0; i < tasks.n; i++) {
+		t->crowd.has_processes |= tasks.at[i].pid != tasks.at[0].pid;
+		supervisor_watch(t->supervisor, tasks.at[i].pid);
+	}
+	if (t->crowd.has_processes && tasks.n * t->cpus.n > LONG_WALK)
+		tap_shorten_walk(t);
+	arena_free(&a);
+}
+
+static uint64_t events_walked(const struct tap *t)
+{
+	for (size_t i = 0; t->crowd.has_processes && i < t->events.n; i++)
+		if (is_open_uprobe(t->events.at[i]) && t->events.at[i]->keeper < 0)
+			return t->family.n * (channel_is_sampled(t->events.at[i]) ? t->cpus.n : 1);
+	return 0;
+}
+
+static void follow_fork(struct tap *t, const struct record *r)
+{
+	for (size_t i = 0; i < t->channels.n; i++) {
+		const struct channel *c = t->channels.at[i];
+
+		if (c->handles.n && c->handles.at[0]->fd >= 0 && !c->machine_wide)
+			t->crowd.inherited += channel_is_on_any_cpu(t, c) ? 1 : t->cpus.n;
+	}
+	if (r->pid != r->tid)
+		return;
+	t->crowd.has_processes = true;
+	supervisor_watch(t->supervisor, r->pid);
+	if (events_walked(t) > LONG_WALK)
+		tap_shorten_walk(t);
+}
+
+void crowd_follow(struct tap *t, const struct record *r)
+{
+	if (r->type == PERF_RECORD_FORK && hash_get_u64(&t->family, r->tid))
+		follow_fork(t, r);
+	if (r->type != PERF_RECORD_MMAP2)
+		return;
+
+	size_t file = file_number(t, &r->mapping);
+	/* The loader maps all of a library before it maps the code again, and both get probes. */
+	if (file < t->options.files.n)
+		t->crowd.mappings[file] += strstr(path_base(r->mapping.path), ".so") ? 2 : 1;
+}
+
+struct tap_activity tap_activity(const struct tap *t)
+{
+	return (struct tap_activity){ .inherited = t->crowd.inherited,
+				      .events_walked = events_walked(t),
+				      .mappings = t->crowd.mappings,
+				      .is_everywhere = t->crowd.is_everywhere };
+}
