@@ -135,6 +135,11 @@ bool address_is_go(struct module *m, uint64_t vaddr)
 {
 	if (!address_file_is_go(m))
 		return false;
+
+	const struct go_table *table = module_go_table(m);
+	if (table)
+		return vaddr >= table->text_start && vaddr < table->text_end;
+
 	uint64_t start = address_named(m, "runtime.text"), end = address_named(m, "runtime.etext");
 	if (start && end)
 		return vaddr >= start && vaddr < end;

@@ -21,6 +21,7 @@ struct inflate_index {
 		struct inflate_piece *at;
 		size_t n, cap;
 	} pieces;
+	struct inflate_piece next; /* the first that has not been read */
 };
 
 /* A piece ends with a block, and a block may be of any size. So each worker has room for the
@@ -85,42 +86,57 @@ static void keep(const struct sparse_source *source, struct inflate_piece *piece
 	piece->is_kept = true;
 }
 
-static bool sweep(struct inflate_index *s, const struct workspace *w, struct sparse_visitor visitor)
+static bool read_next(struct inflate_index *s, const struct workspace *w,
+		      struct sparse_visitor visitor)
 {
-	struct inflate_piece next = { .history = (const uint8_t *)"" };
+	struct inflate_piece piece = s->next;
+	const uint8_t *own = unpack(&s->source, &piece, w, &piece.end);
 
-	if (!inflate_begin(s->source.packed, &next.start))
+	if (!own)
 		return false;
-	while (!next.start.is_end) {
-		struct inflate_piece *piece = ARENA_PUSH(&s->arena, &s->pieces);
 
-		*piece = next;
-		const uint8_t *own = unpack(&s->source, piece, w, &piece->end);
-		if (!own)
-			return false;
+	size_t n = piece.end.size - piece.start.size;
+	size_t overlap = MIN(piece.start.size, SPARSE_OVERLAP);
+	if (visitor.visit(visitor.context, piece.start.size - overlap,
+			  (struct bytes){ own - overlap, overlap + n }))
+		keep(&s->source, &piece, own);
+	*ARENA_PUSH(&s->arena, &s->pieces) = piece;
+	s->next.start = piece.end;
+	s->next.history =
+		arena_copy(&s->arena, own + n - history_size(&s->next), history_size(&s->next));
+	return true;
+}
 
-		size_t n = piece->end.size - piece->start.size;
-		size_t overlap = MIN(piece->start.size, SPARSE_OVERLAP);
-		if (visitor.visit(visitor.context, piece->start.size - overlap,
-				  (struct bytes){ own - overlap, overlap + n }))
-			keep(&s->source, piece, own);
-		next.start = piece->end;
-		next.history =
-			arena_copy(&s->arena, own + n - history_size(&next), history_size(&next));
-	}
-	return next.start.size == s->source.size;
+static bool read_up_to(struct inflate_index *s, uint64_t end, struct sparse_visitor visitor)
+{
+	struct workspace w = { 0 };
+	bool is_sound = true;
+
+	while (is_sound && !s->next.start.is_end && s->next.start.size < end)
+		is_sound =
+			(w.at || open_workspace(&w, s->source.size)) && read_next(s, &w, visitor);
+	close_workspace(&w);
+	return is_sound && (!s->next.start.is_end || s->next.start.size == s->source.size);
+}
+
+struct inflate_index *inflate_index_open(struct sparse_source source)
+{
+	struct inflate_index *s = heap_alloc(sizeof(*s));
+
+	s->source = source;
+	s->next.history = (const uint8_t *)"";
+	if (inflate_begin(source.packed, &s->next.start))
+		return s;
+	inflate_index_free(s);
+	return NULL;
 }
 
 struct inflate_index *inflate_index_sweep(struct sparse_source source,
 					  struct sparse_visitor visitor)
 {
-	struct inflate_index *s = heap_alloc(sizeof(*s));
-	struct workspace w;
+	struct inflate_index *s = inflate_index_open(source);
 
-	s->source = source;
-	bool is_whole = open_workspace(&w, source.size) && sweep(s, &w, visitor);
-	close_workspace(&w);
-	if (is_whole)
+	if (s && read_up_to(s, UINT64_MAX, visitor))
 		return s;
 	inflate_index_free(s);
 	return NULL;
@@ -154,11 +170,16 @@ static size_t first_ending_after(const struct inflate_index *s, uint64_t offset)
 	return SORT_COUNT_BEFORE(i, s->pieces.n, s->pieces.at[i].end.size <= offset);
 }
 
+static bool reaches_start(void *start, uint64_t offset, struct bytes bytes)
+{
+	return offset + bytes.n > *(const uint64_t *)start;
+}
+
 bool inflate_index_fill(struct inflate_index *s, uint64_t start, uint64_t end)
 {
 	struct refill r = { s };
 	struct arena scratch = { 0 };
-	bool is_whole = true;
+	bool is_whole = read_up_to(s, end, (struct sparse_visitor){ reaches_start, &start });
 
 	for (size_t i = first_ending_after(s, start);
 	     i < s->pieces.n && s->pieces.at[i].start.size < end; i++)

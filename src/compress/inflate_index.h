@@ -23,7 +23,11 @@ struct sparse_source {
 /* NULL if the stream is damaged, which may show only after the last visit. */
 struct inflate_index *inflate_index_sweep(struct sparse_source source,
 					  struct sparse_visitor visitor);
-/* Unpacks what is missing from `start` up to `end`. False if the stream has changed. */
+/* The same with no first pass. The stream is then read only as far as inflate_index_fill() needs.
+ * NULL if its header is damaged. */
+struct inflate_index *inflate_index_open(struct sparse_source source);
+/* Unpacks what is missing from `start` up to `end`. False if the stream is damaged or has changed.
+ */
 bool inflate_index_fill(struct inflate_index *s, uint64_t start, uint64_t end);
 void inflate_index_free(struct inflate_index *s);
 

@@ -8,6 +8,7 @@
 #include "base/progress.h"
 #include "base/sort.h"
 #include "dwarf/private.h"
+#include "elf/go_runtime.h"
 
 /* Opening and closing, and the way from an address to its unit. */
 
@@ -143,6 +144,31 @@ static const struct span_list *aranges(struct dwarf *dw)
 	return &dw->aranges;
 }
 
+static void read_bases(struct dwarf_unit *unit);
+
+/* Spares unpacking the unit. False if there is no copy, or it does not hold the whole root. */
+static bool add_ranges_from_copy(struct dwarf *dw, struct dwarf_unit *unit)
+{
+	const struct dwarf_unit_private *p = unit->private;
+	struct dwarf_unit_private copy = { .file = p->file, .data = p->root_copy, .type = p->type };
+	struct dwarf_unit view = *unit;
+	const char *damage = dw->damage;
+
+	if (!copy.data.n || units_is_type(unit) || !(copy.abbrevs = abbrev_table_of(unit)))
+		return false;
+	view.private = &copy;
+	dw->damage = NULL;
+	if (tree_entry_at(&view, 0, &copy.root)) {
+		read_bases(&view);
+		if (!dw->damage && copy.root.tag == DW_TAG_compile_unit)
+			spans_add_entry(&dw->unit_ranges, &dw->arena, &copy.root, p->start);
+	}
+
+	bool is_whole = copy.root.unit && !dw->damage;
+	dw->damage = damage;
+	return is_whole;
+}
+
 /* clang, rustc and Go may leave their units out of .debug_aranges. */
 static const struct span_list *unit_ranges(struct dwarf *dw)
 {
@@ -153,7 +179,8 @@ static const struct span_list *unit_ranges(struct dwarf *dw)
 		struct dwarf_unit *unit = dw->main->info.at[i];
 		const struct dwarf_unit_private *p = unit->private;
 
-		if (!p->is_in_aranges && units_load_compiled(unit))
+		if (!p->is_in_aranges && !add_ranges_from_copy(dw, unit) &&
+		    units_load_compiled(unit))
 			spans_add_entry(&dw->unit_ranges, &dw->arena, &p->root, p->start);
 	}
 	spans_sort(&dw->unit_ranges);
@@ -310,6 +337,24 @@ struct bytes units_section(const struct dwarf_unit *unit, enum dwarf_section whi
 		return whole;
 	struct cursor c = cursor_at(whole, parts[which].start);
 	return cursor_bytes(&c, parts[which].end - parts[which].start);
+}
+
+struct bytes units_section_part(const struct dwarf_unit *unit, enum dwarf_section which,
+				uint64_t offset, uint64_t size)
+{
+	struct dwarf_file *file = unit->private->file;
+	struct bytes room = file->sections[which];
+	struct err e;
+
+	if (!file->is_lazy[which] || file->is_read[which])
+		return units_section(unit, which);
+	offset = MIN(offset, room.n);
+	room.n = offset + MIN(size, room.n - offset);
+	if (elf_section_part(file->elf, elf_section(file->elf, section_names[which]), offset,
+			     room.n, &e))
+		return room;
+	dwarf_note_damage(file->dwarf, "%s", e.cause);
+	return (struct bytes){ 0 };
 }
 
 static uint64_t take_length(struct cursor *c, uint8_t *offset_size)
@@ -497,6 +542,46 @@ void units_sweep(struct dwarf_file *file, struct unit_marker marker)
 	note_info_section(file, 0);
 }
 
+#define ROOT_COPY_SIZE 512
+
+/* Keeps the first bytes of each unit, and none of the section. A part that starts too near the end
+ * of a piece comes again with the next. */
+static bool copy_root(const void *context, struct dwarf_unit *unit, struct bytes part)
+{
+	struct dwarf_unit_private *p = unit->private;
+	size_t size = MIN(ROOT_COPY_SIZE, p->data.n - p->root_offset);
+
+	(void)context;
+	if (!p->root_copy.n && part.n >= size)
+		p->root_copy =
+			(struct bytes){ arena_copy(&unit->dwarf->arena, part.at, size), size };
+	return false;
+}
+
+/* A Go program is one large compressed file, of which a question needs a unit or two and the types.
+ * It has no .debug_aranges, so one pass keeps each unit's root, which leads to its ranges. */
+static bool sweep_if_go(struct dwarf_file *file)
+{
+	static const enum dwarf_section lists[] = { DEBUG_LINE, DEBUG_LOC, DEBUG_LOCLISTS };
+	const struct elf_section *info = only_unit_section(file);
+	struct go_module module;
+	struct bytes room;
+
+	if (file != file->dwarf->main || !info || !go_runtime_module(file->elf, &module) ||
+	    !elf_can_sweep(file->elf, info, &room))
+		return false;
+	for (size_t i = 0; i < COUNT(lists); i++) {
+		const struct elf_section *section = elf_section(file->elf, section_names[lists[i]]);
+
+		file->is_lazy[lists[i]] =
+			section && elf_can_sweep(file->elf, section, &file->sections[lists[i]]);
+		if (file->is_lazy[lists[i]])
+			elf_unpack_lazily(file->elf, section);
+	}
+	units_sweep(file, (struct unit_marker){ .is_wanted = copy_root });
+	return true;
+}
+
 bool units_fetch(struct dwarf_file *file, uint64_t start, uint64_t end)
 {
 	struct err e;
@@ -509,7 +594,7 @@ bool units_fetch(struct dwarf_file *file, uint64_t start, uint64_t end)
 
 const struct unit_list *units_of(struct dwarf_file *file)
 {
-	if (file->is_listed)
+	if (file->is_listed || sweep_if_go(file))
 		return &file->units;
 	file->is_listed = true;
 	if (!file->is_split)

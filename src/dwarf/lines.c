@@ -128,7 +128,12 @@ static bool read_header(struct line_program *p)
 
 	if (!die_own_attr(&p->unit->private->root, DW_AT_stmt_list, &offset))
 		return false;
-	struct cursor section = cursor_at(units_section(offset.unit, DEBUG_LINE), offset.number);
+	struct cursor length = cursor_at(
+		units_section_part(offset.unit, DEBUG_LINE, offset.number, 4), offset.number);
+	/* The escape to a 64-bit length is itself so large that it asks for all the rest. */
+	uint64_t size = UINT64_C(4) + cursor_u32(&length);
+	struct cursor section = cursor_at(
+		units_section_part(offset.unit, DEBUG_LINE, offset.number, size), offset.number);
 	p->code = units_take_contribution(&section, &format.offset_size);
 	p->version = cursor_u16(&p->code);
 	if (p->version >= 5)
@@ -343,7 +348,10 @@ static void keep_rows(struct line_program *p, struct arena *a, struct line_table
 /* Units can share a table and files a folder, so a small file could ask for any amount. */
 static bool take_memory(struct dwarf_unit *unit, size_t size)
 {
-	size_t allowed = units_file_section(unit->dwarf->main, DEBUG_LINE).n * 64 + (1 << 29);
+	struct dwarf_file *main = unit->dwarf->main;
+	struct bytes section = main->is_lazy[DEBUG_LINE] ? main->sections[DEBUG_LINE]
+							 : units_file_section(main, DEBUG_LINE);
+	size_t allowed = section.n * 64 + (1 << 29);
 
 	unit->dwarf->line_table_bytes += size;
 	return unit->dwarf->line_table_bytes <= allowed ||

@@ -41,6 +41,7 @@ struct dwarf_file {
 	bool is_origins_tried, has_far_origins;
 	struct bytes sections[DEBUG_SECTIONS];
 	bool is_read[DEBUG_SECTIONS];
+	bool is_lazy[DEBUG_SECTIONS]; /* `sections` has only its room, of which parts are filled */
 	struct unit_list units;
 	struct unit_list info; /* those of `units` that a section offset can name, in order */
 	struct hash abbrev_tables, signatures;
@@ -74,6 +75,7 @@ struct dwarf_unit_private {
 	bool is_marked, names_scope; /* by the latest search for bytes */
 	const struct abbrev_table *abbrevs;
 	struct die root;
+	struct bytes root_copy; /* from a sweep that kept nothing else of the unit; or empty */
 	struct dwarf_unit *skeleton, *split;
 	uint64_t base_address, addr_base, str_offsets_base, rnglists_base, loclists_base;
 	uint64_t gnu_ranges_base;
@@ -129,6 +131,9 @@ struct dwarf_file *units_alternate(struct dwarf *dw); /* or NULL */
 struct bytes units_file_section(struct dwarf_file *file, enum dwarf_section which);
 /* In a package, the unit's share of it. */
 struct bytes units_section(const struct dwarf_unit *unit, enum dwarf_section which);
+/* The same, for a reader of no more than the `size` bytes at `offset`. It may end after them. */
+struct bytes units_section_part(const struct dwarf_unit *unit, enum dwarf_section which,
+				uint64_t offset, uint64_t size);
 const struct unit_list *units_of(struct dwarf_file *file);
 
 struct unit_marker {

@@ -293,6 +293,19 @@ static void read_locations(struct list_reader *list, struct arena *a, struct loc
 		*ARENA_PUSH(a, out) = fallback;
 }
 
+#define MAX_GO_LOCATIONS_BYTES (1 << 20)
+
+/* Nothing states a list's length. Other compilers than Go's also use tables that lie elsewhere. */
+static struct bytes section_for_locations(const struct attr *attr)
+{
+	const struct dwarf_unit *unit = attr->unit;
+	enum dwarf_section which = unit->version >= 5 ? DEBUG_LOCLISTS : DEBUG_LOC;
+
+	if (unit->language != DW_LANG_Go || attr->form == DW_FORM_loclistx)
+		return units_section(unit, which);
+	return units_section_part(unit, which, attr->number, MAX_GO_LOCATIONS_BYTES);
+}
+
 bool ranges_locations(const struct die *die, unsigned attr_name, struct arena *a,
 		      struct location_list *out)
 {
@@ -311,7 +324,7 @@ bool ranges_locations(const struct die *die, unsigned attr_name, struct arena *a
 		return false;
 
 	const struct dwarf_unit *unit = attr.unit;
-	struct bytes section = units_section(unit, unit->version >= 5 ? DEBUG_LOCLISTS : DEBUG_LOC);
+	struct bytes section = section_for_locations(&attr);
 	struct list_reader list = open_list(&attr, section, unit->private->loclists_base);
 	list.has_expressions = true;
 	list.has_kinds |= unit->private->file->is_split;

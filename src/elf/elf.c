@@ -741,7 +741,7 @@ bool elf_section_part(struct elf *elf, const struct elf_section *section, uint64
 	if (prepare(elf, section))
 		unpack(elf, c, true);
 	if (!c->damage && c->sparse && !inflate_index_fill(c->sparse, start, end))
-		c->damage = "it changed while it was read, or memory ran out";
+		c->damage = "it is damaged or changed while it was read, or memory ran out";
 	if (!c->damage && c->relocations && c->data.n)
 		c->damage = relocate(elf, c);
 	if (!c->damage)
@@ -771,6 +771,15 @@ struct unpack_queue {
 	struct sparse_visitor visitor;
 };
 
+static struct sparse_source source_of(const struct elf *elf, const struct elf_contents *c)
+{
+	return (struct sparse_source){ .packed = c->packed,
+				       .is_mapped_file = elf->private->is_mapped,
+				       .to = c->mapping,
+				       .size = c->data.n,
+				       .piece_size = PIECE_SIZE };
+}
+
 static void run_unpacking(void *context, size_t job, size_t worker)
 {
 	struct unpack_queue *queue = context;
@@ -780,9 +789,7 @@ static void run_unpacking(void *context, size_t job, size_t worker)
 		unpack(queue->elf, c, worker == 0);
 		return;
 	}
-	struct sparse_source source = { c->packed, queue->elf->private->is_mapped, c->mapping,
-					c->data.n, PIECE_SIZE };
-	c->sparse = inflate_index_sweep(source, queue->visitor);
+	c->sparse = inflate_index_sweep(source_of(queue->elf, c), queue->visitor);
 	finish_unpacking(queue->elf, c, c->sparse);
 }
 
@@ -843,6 +850,20 @@ void elf_sweep(struct elf *elf, const struct elf_section *section, struct sparse
 
 	*ARENA_PUSH(&elf->private->arena, &queue) = queue.swept;
 	unpack_together(&queue, names, n);
+}
+
+void elf_unpack_lazily(struct elf *elf, const struct elf_section *section)
+{
+	struct elf_contents *c = contents_of(elf, section);
+
+	c->sparse = inflate_index_open(source_of(elf, c));
+	finish_unpacking(elf, c, c->sparse);
+}
+
+void elf_release_pages(const struct elf *elf, struct bytes part)
+{
+	if (elf->private->is_mapped)
+		inflate_index_release_pages(part);
 }
 
 static void elf_data_release(struct elf *elf)

@@ -74,9 +74,14 @@ bool elf_can_sweep(struct elf *elf, const struct elf_section *section, struct by
  * Meanwhile other threads preload `names`. */
 void elf_sweep(struct elf *elf, const struct elf_section *section, struct sparse_visitor visitor,
 	       const char *const *names, size_t n);
+/* For such a section: from now on it is unpacked only as far as elf_section_part() asks. */
+void elf_unpack_lazily(struct elf *elf, const struct elf_section *section);
 /* Makes sure that a part of the contents is there. */
 bool elf_section_part(struct elf *elf, const struct elf_section *section, uint64_t start,
 		      uint64_t end, struct err *e);
+
+/* For a large part of the file that has been read through. Its pages come back if they are used. */
+void elf_release_pages(const struct elf *elf, struct bytes part);
 
 /* False where no PT_LOAD segment has file contents. Where two segments share file bytes, the
  * executable one is meant. */

@@ -316,7 +316,9 @@ static struct named match_symbol(struct function_lookup *l, const struct symbol 
 					       ? demangled.name
 					       : name };
 	if (l->file_is_go && strchr(name, '.') && !is_mangled(name))
-		return symbol->size ? match_go(l, name, a) : (struct named){ 0 };
+		return symbol->size && (l->wanted.is_glob || holds_needle(l, symbol))
+			       ? match_go(l, name, a)
+			       : (struct named){ 0 };
 	if (!l->wanted.is_glob && !holds_needle(l, symbol))
 		return (struct named){ 0 };
 
@@ -528,13 +530,42 @@ static const char *scope_of(const struct name_pattern *wanted, struct arena *a)
 	return n && (!part[n] || part[n] == '<') ? arena_strndup(a, part, n) : NULL;
 }
 
+/* Without a dot it may name C code. The function table may spell type arguments otherwise. */
+static bool is_plain_go_name(const struct function_lookup *l)
+{
+	const struct go_table *table = module_go_table(l->m);
+
+	return table && table->function_data.n && !l->wanted.is_glob &&
+	       strchr(l->wanted.name, '.') && !strchr(l->wanted.name, '[');
+}
+
+/* The table says which functions have inlined the name, and symbols give the other copies. So no
+ * other unit of the debug info is read. */
+static void find_go_inlined_entries(struct function_lookup *l, struct dwarf *dw,
+				    struct die_list *out)
+{
+	struct go_host_list hosts = site_go_hosts(l->m, &l->wanted, l->scratch);
+
+	for (size_t i = 0; i < hosts.n; i++) {
+		struct die_list scopes = { 0 }, inside = { 0 };
+
+		if (scopes_at(dw, hosts.at[i].entry, l->scratch, &scopes))
+			scopes_unit_functions(&scopes.at[0], l->scratch, &inside);
+		for (size_t k = 0; k < inside.n; k++)
+			if (inside.at[k].tag == DW_TAG_inlined_subroutine)
+				*ARENA_PUSH(l->scratch, out) = inside.at[k];
+	}
+}
+
 /* DWARF names a C++ or Rust function by its last part alone, which a wildcard may not stop at. */
 static void find_entries(struct function_lookup *l, struct dwarf *dw, struct die_list *out)
 {
 	const struct name_pattern *wanted = &l->wanted;
 	const char *star = strrchr(wanted->base, '*'), *scope = scope_of(wanted, l->scratch);
 
-	if (l->file_is_go)
+	if (is_plain_go_name(l))
+		find_go_inlined_entries(l, dw, out);
+	else if (l->file_is_go)
 		search_function_entries(dw, "*", true, l->scratch, out);
 	else if (str_starts(wanted->base, "operator") && strpbrk(wanted->base, " <"))
 		search_methods(dw, scope, "operator*", true, l->scratch, out);

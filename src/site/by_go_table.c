@@ -3,6 +3,7 @@
  * The function table gives each instruction its line and its inlined call, but marks no entries
  * and no statements. So a site is the first such instruction that control can reach. */
 #include "base/hash.h"
+#include "base/scan.h"
 #include "site/private.h"
 
 #define MAX_INLINED_CALLS (1 << 16) /* in one function */
@@ -176,43 +177,89 @@ uint64_t site_go_copy_entry(const struct body *b, uint64_t vaddr, const char *na
 	return 0;
 }
 
+/* The table's names that match, by their address. Each ends with the last part of what is wanted.
+ */
+static struct hash matching_names(const struct go_table *t, const struct name_pattern *wanted)
+{
+	const char *dot = strrchr(wanted->name, '.'), *last = dot ? dot + 1 : wanted->name;
+	struct bytes needle = { (const uint8_t *)last, wanted->is_glob ? 0 : strcspn(last, "[]/") };
+	struct hash names = { 0 };
+
+	for (size_t at = 0; (at = needle.n ? scan_for(t->names, at, needle) : at) < t->names.n;) {
+		struct arena scratch = { 0 };
+
+		while (at && t->names.at[at - 1])
+			at--;
+
+		const char *name = (const char *)t->names.at + at;
+		if (name_match_go(wanted, name, &scratch))
+			*hash_put_u64(&names, (uintptr_t)name) = (void *)name;
+		arena_free(&scratch);
+		at += strlen(name) + 1;
+	}
+	return names;
+}
+
+static bool has_inlined(const struct go_table *t, const struct go_function *function,
+			const struct hash *names)
+{
+	size_t n_calls = count_inlined_calls(t, function);
+	struct go_inlined_call call;
+
+	for (int32_t i = 0; (size_t)i < n_calls; i++)
+		if (go_table_inlined_call(t, function, i, &call) &&
+		    hash_get_u64(names, (uintptr_t)call.name))
+			return true;
+	return false;
+}
+
+struct go_host_list site_go_hosts(struct module *m, const struct name_pattern *wanted,
+				  struct arena *a)
+{
+	const struct go_table *t = module_go_table(m);
+	struct hash names = matching_names(t, wanted);
+	struct go_host_list hosts = { 0 };
+	struct go_function function;
+
+	elf_release_pages(m->elf, t->names);
+	for (size_t i = 0; names.n && i < t->n_functions; i++)
+		if (go_table_function(t, i, &function) && has_inlined(t, &function, &names))
+			*ARENA_PUSH(a, &hosts) = function;
+	elf_release_pages(m->elf, t->runs);
+	elf_release_pages(m->elf, t->functions);
+	elf_release_pages(m->elf, t->function_data);
+	hash_free(&names);
+	return hosts;
+}
+
 void site_go_inlined_copies(struct module *m, const struct name_pattern *wanted, const char *source,
 			    struct arena *a, struct copy_list *out)
 {
 	const struct go_table *t = module_go_table(m);
-	struct hash strangers = { 0 }; /* names that do not match, by their address */
-	struct go_function function;
+	struct go_host_list hosts = site_go_hosts(m, wanted, a);
 	struct go_inlined_call call;
 	struct err ignored;
 
-	for (size_t i = 0; i < t->n_functions; i++) {
-		size_t n_calls =
-			go_table_function(t, i, &function) ? count_inlined_calls(t, &function) : 0;
+	for (size_t k = 0; k < hosts.n; k++) {
+		const struct go_function *host = &hosts.at[k];
 		struct bodies bodies = { 0 };
+		const struct body *b = body_around(&bodies, m, host->entry, &ignored);
+		size_t n_calls = b && b->n ? count_inlined_calls(t, host) : 0;
 
-		for (int32_t k = 0; (size_t)k < n_calls; k++) {
-			if (!go_table_inlined_call(t, &function, k, &call) ||
-			    hash_get_u64(&strangers, (uintptr_t)call.name))
-				continue;
-
+		for (int32_t i = 0; (size_t)i < n_calls && go_table_inlined_call(t, host, i, &call);
+		     i++) {
 			struct arena scratch = { 0 };
 			struct copy copy = { .func = call.name,
 					     .match = name_match_go(wanted, call.name, &scratch),
 					     .is_inlined = true };
-			const struct body *b =
-				copy.match ? body_around(&bodies, m, function.entry, &ignored)
-					   : NULL;
 
-			if (!copy.match)
-				*hash_put_u64(&strangers, (uintptr_t)call.name) = m;
-			if (b && b->n &&
-			    (copy.entry = entry_of_copy(b, &function, k, source, &scratch)))
+			if (copy.match &&
+			    (copy.entry = entry_of_copy(b, host, i, source, &scratch)))
 				*ARENA_PUSH(a, out) = copy;
 			arena_free(&scratch);
 		}
 		bodies_free(&bodies);
 	}
-	hash_free(&strangers);
 }
 
 /* Source lines */

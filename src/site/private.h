@@ -69,6 +69,15 @@ void site_add_entry(struct site_search *s, const struct copy *copy);
 
 /* The innermost function or inlined copy at an address; zeroed if the table has none there. */
 struct go_frame site_go_frame_at(struct module *m, uint64_t vaddr);
+
+struct go_host_list {
+	struct go_function *at;
+	size_t n, cap;
+};
+
+/* The functions into which the name has been inlined. */
+struct go_host_list site_go_hosts(struct module *m, const struct name_pattern *wanted,
+				  struct arena *a);
 /* `source`, unless NULL, names the file that they must come from. */
 void site_go_inlined_copies(struct module *m, const struct name_pattern *wanted, const char *source,
 			    struct arena *a, struct copy_list *out);
