@@ -13,6 +13,7 @@
 
 #define MAX_CALLS 64
 #define MAX_SLOTS 128
+#define MAX_STRAIGHT_STEPS 200
 
 enum age {
 	AGE_OTHER, /* computed since the call */
@@ -162,4 +163,72 @@ bool go_append_is_unfinished(const struct body *b, uint64_t vaddr, struct go_hom
 			return true;
 	}
 	return false;
+}
+
+/* Whether control goes from `at` to `goal` with no choice and no call on the way. */
+static bool runs_straight_to(const struct body *b, const struct body_insn *at,
+			     const struct body_insn *goal)
+{
+	for (int steps = 0; at && at != goal && steps < MAX_STRAIGHT_STEPS; steps++) {
+		if (at->insn.kind == INSN_JUMP)
+			at = body_jump_target(b, at);
+		else if (at->insn.kind == INSN_PLAIN || at->insn.kind == INSN_NOP)
+			at = body_fall_through(b, at);
+		else
+			return false;
+	}
+	return at == goal;
+}
+
+/* Whether the ways from `at` lead to `goal` and not back to `test`, and one calls growslice. */
+static bool grows_on_the_way(const struct body *b, const struct body_insn *test,
+			     const struct body_insn *at, const struct body_insn *goal,
+			     struct arena *a)
+{
+	struct flow flow = flow_over(b, a);
+	bool grows = false;
+	int steps = 0;
+
+	flow_add(&flow, at);
+	while ((at = flow_next(&flow))) {
+		if (at == goal)
+			continue;
+		if (++steps > MAX_STRAIGHT_STEPS || at == test || at->insn.kind == INSN_RETURN)
+			return false;
+		grows |= grows_slice(b, at);
+		flow_add_successors(&flow, at);
+	}
+	return grows;
+}
+
+static bool is_on_every_way(const struct body *b, const struct body_insn *test,
+			    const struct body_insn *goal, struct arena *a)
+{
+	struct flow flow = flow_over(b, a);
+
+	flow_add(&flow, body_insn_at(b, b->entry));
+	for (const struct body_insn *at; (at = flow_next(&flow));) {
+		if (at == goal)
+			return false;
+		if (at != test)
+			flow_add_successors(&flow, at);
+	}
+	return true;
+}
+
+const struct body_insn *go_append_start(const struct body *b, uint64_t vaddr, struct arena *a)
+{
+	const struct body_insn *goal = body_insn_at(b, vaddr);
+
+	for (const struct body_insn *at = b->at; goal && at < b->at + b->n; at++) {
+		const struct body_insn *ways[] = { body_fall_through(b, at),
+						   body_jump_target(b, at) };
+
+		for (size_t i = 0; at->insn.kind == INSN_BRANCH && i < COUNT(ways); i++)
+			if (runs_straight_to(b, ways[i], goal) &&
+			    grows_on_the_way(b, at, ways[!i], goal, a) &&
+			    is_on_every_way(b, at, goal, a))
+				return at;
+	}
+	return NULL;
 }

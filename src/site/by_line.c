@@ -3,6 +3,7 @@
 #include "base/sort.h"
 #include "base/suggest.h"
 #include "code/body.h"
+#include "code/go_append.h"
 #include "dwarf/expr.h"
 #include "dwarf/scopes.h"
 #include "site/private.h"
@@ -718,6 +719,19 @@ static bool choose_turns(const struct die_list *scopes, uint32_t line, struct li
 	return n;
 }
 
+static void add_site(struct unit_query *u, const struct body *b, const struct placed_row *placed)
+{
+	struct site_search *s = u->query->search;
+	struct site site = site_of_row(s->m, u->table, placed->row, placed->scopes, s->a);
+	const struct body_insn *append =
+		b && b->is_go ? go_append_start(b, site.vaddr, &u->owners.arena) : NULL;
+	const struct line_row *row = append ? lines_at(u->table, append->vaddr) : NULL;
+
+	if (row && row->line == placed->row->line && row->file == placed->row->file)
+		site.vaddr = append->vaddr;
+	*ARENA_PUSH(&s->scratch, &s->found) = site;
+}
+
 static void add_copy_rows(struct unit_query *u, const struct placed_row *placed, size_t n)
 {
 	struct site_search *s = u->query->search;
@@ -742,8 +756,7 @@ static void add_copy_rows(struct unit_query *u, const struct placed_row *placed,
 	for (size_t k = 0; k < rows.n; k++)
 		for (size_t i = 0; i < n; i++)
 			if (placed[i].row == rows.at[k])
-				*ARENA_PUSH(&s->scratch, &s->found) = site_of_row(
-					s->m, u->table, placed[i].row, placed[i].scopes, s->a);
+				add_site(u, b, &placed[i]);
 }
 
 static void search_line(struct unit_query *u, uint32_t line)
