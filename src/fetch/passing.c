@@ -343,6 +343,12 @@ static bool is_plain_float(struct passer *p, struct ctype type)
 	return ctype_kind(type) == CTYPE_SCALAR && leaf->is_float && !is_complex(leaf);
 }
 
+/* The compilers do not agree on these, nor on empty structs. */
+static bool is_short_vector(const struct leaves *leaves, struct ctype type, uint64_t size)
+{
+	return ctype_kind(type) == CTYPE_ARRAY && is_vector(leaves->at) && size != 16;
+}
+
 static struct passing ms_word(struct passer *p, bool is_float)
 {
 	static const uint8_t regs[] = { RCX, RDX, R8, R9 };
@@ -358,7 +364,8 @@ static struct passing ms_result(struct passer *p, struct ctype type, uint64_t si
 	const struct leaves *leaves = leaves_of(type, p->arena);
 	bool is_wide_number = size == 16 && ctype_kind(type) != CTYPE_STRUCT;
 
-	if (!leaves->n || (is_wide_number && is_plain_float(p, type)))
+	if (!leaves->n || is_short_vector(leaves, type, size) ||
+	    (is_wide_number && is_plain_float(p, type)))
 		return lost(p);
 	if (is_plain_float(p, type) || (is_wide_number && !is_complex(leaves->at)))
 		return in_register(p->arch->first_vector_reg, size);
@@ -367,7 +374,9 @@ static struct passing ms_result(struct passer *p, struct ctype type, uint64_t si
 
 static struct passing ms_argument(struct passer *p, struct ctype type, uint64_t size)
 {
-	if (!leaves_of(type, p->arena)->n)
+	const struct leaves *leaves = leaves_of(type, p->arena);
+
+	if (!leaves->n || is_short_vector(leaves, type, size))
 		return lost(p);
 	return fits_ms_word(size) ? ms_word(p, is_plain_float(p, type))
 				  : indirect(ms_word(p, false));

@@ -452,8 +452,11 @@ static bool is_not_stored(struct locator *l, const struct die *variable, struct 
 
 	uint64_t end = prologue_of(l)->end;
 	if (variable_is_plain(l)) {
+		/* With variable arguments, clang's line table can end the prologue too soon. */
+		if (stored_at && is_whole && size <= 16)
+			end = MAX(end, stored_at);
 		propose(l, end);
-		return is_before(l, stored_at && is_whole && size <= 8 ? MIN(stored_at, end) : end);
+		return is_before(l, stored_at && is_whole && size <= 8 ? stored_at : end);
 	}
 	if (stored_at)
 		propose(l, stored_at);
@@ -544,35 +547,62 @@ static bool is_untracked(struct locator *l)
 	return l->is_untracked;
 }
 
-/* The general registers in which the expression's pieces lie. */
-static uint64_t piece_registers(const struct location *location)
-{
-	struct cursor code = cursor_at(location->expression, 0);
-	uint64_t regs = 0;
-
-	for (struct expr_op op, last = { 0 }; expr_next(&code, location->unit, &op); last = op)
-		if (op.code == DW_OP_bit_piece && last.code == DW_OP_regx &&
-		    last.reg < ARCH_MAX_REGS)
-			regs |= UINT64_C(1) << last.reg;
-	return regs;
-}
-
 static bool changes_any(const struct locator *l, uint64_t regs)
 {
 	const struct arch *arch = l->site->module->elf->arch;
 
-	for (size_t i = 0; regs && i < l->body->n; i++)
+	for (size_t i = 0; i < l->body->n; i++)
 		if (origins_changed(arch, &l->body->at[i].insn) & regs)
 			return true;
 	return false;
 }
 
-/* gcc does not track some variables that fill several registers, 128-bit integers among them. It
- * names the registers that they have at some point, as if for their whole life. */
-static bool has_untracked_pieces(struct locator *l, const struct location *location)
+static bool are_successive_arguments(const struct arch *arch, unsigned first, unsigned second)
 {
-	return str_starts(function_of(l)->unit->producer, "GNU") &&
-	       changes_any(l, piece_registers(location)) && !variable_is_plain(l);
+	for (size_t i = 1; i < arch->n_arg_regs; i++)
+		if (arch->arg_regs[i - 1] == first && arch->arg_regs[i] == second)
+			return true;
+	return false;
+}
+
+/* gcc does not track some variables that fill several registers, 128-bit integers among them. It
+ * names the registers that it once meant them to have, as if for their whole life. Those are right
+ * only if the value arrives in them and they never change. */
+static bool has_untracked_pieces(struct locator *l, const struct die *variable,
+				 const struct location *location)
+{
+	struct cursor code = cursor_at(location->expression, 0);
+	unsigned previous = ARCH_NO_REG;
+	bool is_in_order = true;
+	uint64_t regs = 0;
+
+	for (struct expr_op op, last = { 0 }; expr_next(&code, location->unit, &op); last = op) {
+		if (op.code != DW_OP_bit_piece || last.code != DW_OP_regx ||
+		    last.reg >= ARCH_MAX_REGS)
+			continue;
+		is_in_order &= !regs || are_successive_arguments(l->site->module->elf->arch,
+								 previous, last.reg);
+		regs |= UINT64_C(1) << last.reg;
+		previous = last.reg;
+	}
+	if (!regs || !str_starts(function_of(l)->unit->producer, "GNU") || variable_is_plain(l))
+		return false;
+
+	const struct signature_parameter *p = signature_find(signature_of(l), variable);
+	return !is_in_order || changes_any(l, regs) ||
+	       (p && p->verdict == VERDICT_DISAGREES && signature_of(l)->trust == TRUST_ALL);
+}
+
+/* LLVM names one register for the whole function even if the first instructions load it. */
+static bool is_yet_to_be_loaded(struct locator *l, unsigned reg)
+{
+	struct arena *a = builder_of(l)->arena;
+	bool is_loaded = false;
+
+	for (const struct body_insn *at = l->body->at; at < l->body->at + l->body->n; at++)
+		is_loaded |= at->insn.regs_written == UINT64_C(1) << reg;
+	return is_loaded && !l->site->is_go && prologue_keeps(l->body, l->vaddr, reg, a) &&
+	       !origins_uses(l->body, reg, a) && !str_starts(function_of(l)->unit->producer, "GNU");
 }
 
 /* A parameter is still where it arrived so long as nothing has written to those registers. */
@@ -656,8 +686,11 @@ struct place variable_described(struct locator *l, const struct die *variable)
 	    (arrival_register(l, variable) != reg ||
 	     !prologue_keeps(l->body, l->vaddr, reg, b->arena)))
 		return place_missing(b, VALUE_OPTIMIZED_OUT);
-	if (is_single(&list) && l->site->scopes.n && has_untracked_pieces(l, location))
+	if (is_single(&list) && l->site->scopes.n && has_untracked_pieces(l, variable, location))
 		return as_it_arrived(l, variable);
+	if (is_single(&list) && l->site->scopes.n && reg != ARCH_NO_REG &&
+	    is_yet_to_be_loaded(l, reg))
+		return place_missing(b, VALUE_NOT_STORED_YET);
 	if (is_single(&list) && l->site->scopes.n &&
 	    is_not_stored(l, variable, location->expression, &instead))
 		return instead;

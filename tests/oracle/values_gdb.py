@@ -11,6 +11,7 @@ import re
 
 import gdb
 
+POISON = b"\xa7"
 WORD = 2**64 - 1
 MOST_TEXT, MOST_ELEMENTS = 256, 32
 MADE_UP = re.compile(r"__(func|FUNCTION|PRETTY_FUNCTION)__$|__(for_)?(range|begin|end)\d*$|__vla_")
@@ -214,13 +215,29 @@ def from_word(word, symbol):
 
 
 class Entry(gdb.Breakpoint):
-    """Keeps the registers and arguments of each call, by its frame."""
+    """Keeps the registers and arguments of each call, by its frame, and poisons the free stack."""
     calls = {}
 
     def stop(self):
         frame = gdb.newest_frame()
         now = registers(frame)
         self.calls[frame.pc(), now["rsp"] + 8] = now
+        poison_free_stack()
+
+
+def poison_free_stack():
+    with contextlib.suppress(gdb.error):
+        top = int(gdb.newest_frame().read_register("rsp"))
+        gdb.selected_inferior().write_memory(top - 4096, POISON * 4096)
+
+
+def is_poisoned(symbol, frame):
+    """Whether its slot is as the call's entry left it, so that nothing has been stored there."""
+    try:
+        data = text_at(int(symbol.value(frame).address), symbol.type.sizeof, False)
+    except (gdb.error, TypeError):
+        return False
+    return bool(data) and set(bytes.fromhex(data)) == set(POISON)
 
 
 def argument_words(name, block):
@@ -300,6 +317,7 @@ def variables_here(with_proofs):
     symbols = symbols_at(frame.pc())
     return {name: {"value": describe(lambda: symbol.value(frame)),
                    "is_leftover": is_leftover(symbol, frame),
+                   "is_unwritten": is_poisoned(symbol, frame),
                    "proofs": proofs(name, symbol, frame) if with_proofs else []}
             for name, symbol in symbols.items()} | expressions(symbols, frame)
 
@@ -318,6 +336,8 @@ def main():
     bias = min(int(row.split()[0], 16) for row in maps if row.endswith(job["file"]))
     bias -= job["first_address"]
 
+    if job["prove"]:
+        poison_free_stack()
     waiting, answer = {}, {}
     for address in job["addresses"]:
         block = gdb.block_for_pc(address + bias)

@@ -252,6 +252,8 @@ def judge(subject, name, first, second, hit):
         return "beyond gdb"
     if first["is_leftover"]:
         return "leftovers" if verdict == MISSED else "unproven"
+    if verdict == MISSED and second.get("is_unwritten"):
+        return "unwritten"
     if verdict == WRONG and subject.verdict(steady_part(first["value"], second["value"]), name,
                                             hit) != WRONG:
         return "unsteady"
@@ -264,6 +266,7 @@ def compare(subject, label, theirs, hits, options):
     assert not unseen, f"gdb saw hits that vartap did not: {unseen} {subject.refusals}"
     doubtful = [at for at, hit in firsts.items()
                 if any(subject.verdict(variable["value"], name, hit) in (WRONG, EXTRA)
+                       or hit.get("missing", {}).get(name) == "not stored yet"
                        for name, variable in theirs[at].items())]
     again = {**theirs, **(subject.gdb(doubtful, True) if doubtful else {})}
     counts, notes = collections.Counter(), []
@@ -282,7 +285,7 @@ def compare(subject, label, theirs, hits, options):
                              f"{hit['values'].get(name)!s:.{options.width}} {why or ''}")
     total = counts[AGREES] + counts[MISSED] + counts[WRONG]
     rest = ", ".join(f"{counts[kind]} {kind}" for kind in
-                     (WRONG, "beyond gdb", "unproven", "leftovers", "unsteady"))
+                     (WRONG, "beyond gdb", "unproven", "leftovers", "unwritten", "unsteady"))
     print(f"  {label}: {len(firsts)} sites, {counts[AGREES]} of {total} values "
           f"({counts[AGREES] / max(total, 1):.1%}; with leftovers as misses "
           f"{counts[AGREES] / max(total + counts['leftovers'], 1):.1%}), {rest}",
