@@ -10,7 +10,11 @@
  *
  * Each sample has the thread's user-mode instruction pointer. During a fetch that is the probe's
  * address, which tells these faults from the ones in the program's own system calls. They have a
- * ring of their own, so that a flood of them costs no hit. */
+ * ring of their own, so that a flood of them costs no hit.
+ *
+ * The kernel cannot leave those out, and two samples make such a fault 70% dearer. So while a
+ * running program makes a flood of them, the events are switched off for longer and longer pauses,
+ * which count as gaps. */
 #include <stdlib.h>
 
 #include "arch/arch.h"
@@ -20,6 +24,14 @@
 
 /* No hit makes more. Older ones are left from hits that the kernel filtered out. */
 #define MOST_KEPT 2048
+
+/* 100,000 a second cost a CPU about a seventh of its time. */
+#define FLOOD_WINDOW (200 * NS_PER_MS)
+#define FLOOD_FAULTS 20000
+#define FIRST_PAUSE (200 * NS_PER_MS)
+#define LONGEST_PAUSE (1600 * NS_PER_MS)
+/* A task that is being forked may copy the old state, and needs enabling again. */
+#define SETTLING (10 * NS_PER_MS)
 
 #define X86_64_IP_REGISTER 8
 #define ARM64_PC_REGISTER 32
@@ -33,7 +45,8 @@ struct fault_list {
 struct pending_faults {
 	uint64_t user_ip;
 	struct fault_list failed, served;
-	uint64_t last_hit; /* its time */
+	uint64_t last_fault;   /* its time */
+	uint64_t elsewhere_at; /* the latest time at which it was not fetching for its next hit */
 };
 
 void faults_add_channels(struct tap *t)
@@ -87,15 +100,63 @@ static void append(struct fault_list *list, struct fault fault)
 	list->at[list->n++] = fault;
 }
 
-void faults_note(struct tap *t, const struct channel *c, const struct record *r)
+static void enable_channels(const struct tap *t, bool on)
 {
+	for (size_t i = 0; i < t->channels.n; i++)
+		if (t->channels.at[i]->role == CHANNEL_FAULTS)
+			channel_enable(t->channels.at[i], on);
+}
+
+static void pause_sampling(struct tap *t, uint64_t flood_time)
+{
+	bool goes_on = flood_time < t->faults.gap_until + 2 * FLOOD_WINDOW;
+
+	if (!t->faults.pause)
+		notice("the program makes too many page faults to watch, so some zeros are marked");
+	t->faults.pause =
+		goes_on ? MIN(MAX(2 * t->faults.pause, FIRST_PAUSE), LONGEST_PAUSE) : FIRST_PAUSE;
+	t->faults.paused_from = tap_now(t);
+	t->faults.resume_at = t->faults.paused_from + t->faults.pause;
+	enable_channels(t, false);
+}
+
+/* The overhead guard answers for the faults of fetches. */
+static void count_toward_flood(struct tap *t, struct tap_cpu *cpu, uint64_t time)
+{
+	if (t->watches_command || t->faults.resume_at || time < t->faults.gap_until)
+		return;
+	if (time > cpu->faults_since + FLOOD_WINDOW) {
+		cpu->faults_since = time;
+		cpu->n_own_faults = 0;
+	}
+	if (++cpu->n_own_faults > FLOOD_FAULTS)
+		pause_sampling(t, time);
+}
+
+void faults_keep_schedule(struct tap *t, uint64_t time)
+{
+	if (!t->faults.resume_at || time < t->faults.resume_at)
+		return;
+	enable_channels(t, true);
+	t->faults.is_settling = !t->faults.is_settling;
+	t->faults.resume_at = t->faults.is_settling ? time + SETTLING : 0;
+	t->faults.gap_until = tap_now(t);
+}
+
+void faults_note(struct tap *t, const struct tap_handle *h, const struct record *r)
+{
+	const struct channel *c = h->channel;
 	struct pending_faults *p = pending_of(t, r->tid);
 
 	if (c->attr.config == PERF_SOFTWARE_PAGE_FAULTS) {
 		uint64_t user_ip = r->regs.n ? load_le(r->regs.at, 8) : 0;
 
-		if (user_ip != p->user_ip)
+		count_toward_flood(t, &t->cpus.at[h->cpu_index], r->time);
+		if (user_ip != p->user_ip) {
 			p->failed.n = p->served.n = 0;
+			p->elsewhere_at = MAX(p->elsewhere_at, p->last_fault);
+		}
+		p->last_fault = r->time;
 		p->user_ip = user_ip;
 		append(&p->failed, (struct fault){ .address = r->address, .kernel_ip = r->ip });
 	} else if (p->failed.n && p->failed.at[p->failed.n - 1].address == r->address) {
@@ -129,21 +190,26 @@ static void drop_retries(struct fault_list *list)
 	list->n = n;
 }
 
-void faults_attach(struct tap *t, struct record *hit)
+void faults_attach(struct tap *t, const struct tap_handle *h, struct record *hit)
 {
+	struct tap_cpu *cpu = &t->cpus.at[h->cpu_index];
 	struct pending_faults *p = t->faults.gap_until
 					   ? pending_of(t, hit->tid)
 					   : hash_get_u64(&t->faults.by_thread, hit->tid);
 
 	hit->faults.are_observed = true;
 	/* Threads outside our pid namespace are all 0, so their faults cannot be told apart. */
-	hit->faults.are_complete = hit->tid != 0;
+	hit->faults.are_complete =
+		hit->tid && !(t->faults.resume_at && hit->time >= t->faults.paused_from);
 	if (!p)
 		return;
-	/* A fault can come any time before its hit, but not before the thread's previous hit. */
-	hit->faults.are_complete &= p->last_hit >= t->faults.gap_until;
-	p->last_hit = hit->time;
+	if (p->user_ip != hit->ip)
+		p->elsewhere_at = MAX(p->elsewhere_at, p->last_fault);
+	/* A thread can wait for any length of time between a fault and its hit. */
+	hit->faults.are_complete &= p->elsewhere_at >= t->faults.gap_until;
+	p->elsewhere_at = hit->time;
 	if (p->user_ip == hit->ip) {
+		cpu->n_own_faults -= MIN(cpu->n_own_faults, p->failed.n + p->served.n);
 		drop_retries(&p->failed);
 		hit->faults.failed = p->failed.at;
 		hit->faults.n_failed = p->failed.n;
@@ -167,7 +233,7 @@ void faults_follow(struct tap *t, const struct record *r)
 	if (r->type == PERF_RECORD_EXIT)
 		pending_free(hash_remove_u64(&t->faults.by_thread, r->tid));
 	else if (r->type == PERF_RECORD_FORK && t->faults.gap_until)
-		pending_of(t, r->tid)->last_hit = r->time;
+		pending_of(t, r->tid)->elsewhere_at = r->time;
 }
 
 void faults_free(struct tap *t)

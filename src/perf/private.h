@@ -93,6 +93,7 @@ struct channel_list {
 
 struct tap_cpu {
 	int number;
+	uint64_t n_own_faults, faults_since; /* in kernel mode, and not of a fetch */
 	bool watched;
 	int leader; /* of the counters' group on the task being attached */
 	uint64_t counters[COUNT((struct record){ 0 }.counters)]; /* its last machine-wide reading */
@@ -162,6 +163,8 @@ struct tap {
 	struct {
 		struct hash by_thread;
 		uint64_t gap_until; /* up to here, some may have been lost; 0 if none was */
+		uint64_t pause, paused_from, resume_at; /* resume_at is 0 outside a pause */
+		bool is_settling;
 	} faults;
 	struct pollfd *polled;
 	const struct tap_handle *last_handle;
@@ -254,10 +257,12 @@ void counters_forget(struct tap *t, uint32_t tid);
 /* Clears options.observes_faults where that is not permitted. */
 void faults_add_channels(struct tap *t);
 void faults_describe(struct perf_event_attr *attr);
-void faults_note(struct tap *t, const struct channel *c, const struct record *sample);
+/* Ends a pause that a flood of faults began. */
+void faults_keep_schedule(struct tap *t, uint64_t time);
+void faults_note(struct tap *t, const struct tap_handle *h, const struct record *sample);
 void faults_note_gap(struct tap *t, uint64_t until);
 /* Hands the thread's faults over to its hit. They hold until the next record. */
-void faults_attach(struct tap *t, struct record *hit);
+void faults_attach(struct tap *t, const struct tap_handle *h, struct record *hit);
 void faults_follow(struct tap *t, const struct record *side_band);
 void faults_free(struct tap *t);
 

@@ -178,7 +178,8 @@ static void disarm(struct supervisor *s, struct supervised *o, enum disarm_cause
 static void disarm_all(struct supervisor *s, enum disarm_cause cause)
 {
 	s->board->ban = cause;
-	for (size_t i = 0; cause == DISARM_END && i < s->owners.n; i++)
+	/* The first owners give what a hit needs to be understood, so they stop last. */
+	for (size_t i = s->owners.n; cause == DISARM_END && i--;)
 		disable(&s->owners.at[i]);
 	for (size_t i = 0; i < s->owners.n; i++)
 		if (is_armed(&s->owners.at[i]))

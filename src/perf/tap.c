@@ -72,9 +72,9 @@ static bool admit_sample(struct tap *t, const struct tap_handle *h, struct recor
 	struct channel *c = h->channel;
 
 	if (c->role == CHANNEL_FAULTS)
-		faults_note(t, c, r);
+		faults_note(t, h, r);
 	else if (t->options.observes_faults && c->event.is_uprobe && !channel_is_on_demand(c))
-		faults_attach(t, r);
+		faults_attach(t, h, r);
 	if (c->in_group)
 		counters_account(t, h, r);
 	if (c->role != CHANNEL_EVENT || r->time < c->from_time || r->time > t->deadline ||
@@ -499,6 +499,7 @@ static void keep_schedule(struct tap *t, uint64_t time)
 {
 	if (t->phase != TAP_RUNNING)
 		return;
+	faults_keep_schedule(t, time);
 	if (should_end(t, time)) {
 		stop_events(t);
 	} else if (time >= t->enable_at && t->is_delayed) {

@@ -126,6 +126,19 @@ until_seen() {
 	wait "$tracer"
 }
 
+a_flood_of_faults_is_not_sampled() {
+	build
+	start_gated nice -n -20 ./reads gated flood
+	start_trace -p "$target" --max-rate 0 'walk i v=branch->leaf->value'
+	touch go
+	wait_until grep -q 'too many page faults' err
+	wait_until grep -q '<zero or unreadable>' out
+	touch calm
+	wait_until sh -c 'tail -n 1 out | grep -q "v=<unreadable>"'
+	until_seen out 'v=0'
+	same "$(grep -c '[02468] v=0$' out) $(grep -c '[13579] v=<unreadable>' out)" '0 0'
+}
+
 untouched_pages_are_left_alone() {
 	build
 	launch 'text s' -- ./reads untouched
@@ -155,8 +168,8 @@ a_pager_is_not_read() {
 	fixture pager values/pager.c "$1" -g "$2" -pthread
 	need_root
 	[ -z "${VARTAP_TEST_VM:-}" ] && mode=user || mode=kernel
-	./pager $mode 2>/dev/null || skip 'needs userfaultfd'
-	run 0 vartap trace 'fill missing size' -- ./pager $mode
+	./pager "$mode" 2>/dev/null || skip 'needs userfaultfd'
+	run 0 vartap trace 'fill missing size' -- ./pager "$mode"
 	matches out 'missing=<not read: userfaultfd> size=[1-9]'
 	has err 'has code that sets up a userfaultfd'
 	run 0 vartap trace --follow-pointers 'fill missing' -- ./pager user
@@ -217,6 +230,7 @@ check a_racing_pointer_gives_no_false_value 5000
 check a_thread_may_change_cpu
 check lost_faults_leave_zeros_marked
 check unobserved_zeros_are_marked
+check a_flood_of_faults_is_not_sampled
 check untouched_pages_are_left_alone
 check touched_pages_are_read_again
 check some_pages_are_always_read 'text s' -- ./reads private
