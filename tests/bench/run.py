@@ -150,6 +150,22 @@ def hit():
             *(best(runs, lambda run: int(run.out) / 1000) for runs in (ours, perf)), unit="us")
 
 
+def returns() -> None:
+    """perf needs a probe at the entry too, to give what one spec gives here: a duration."""
+    for function in "called_by_name", "emulated":
+        load = f"./load {function} 1 100000"
+        leaving = f"-a '{GROUP}:out={function}%return $retval'"
+        record = f"perf record -o perf.data -e '{GROUP}:*' {load}"
+        runs = by_turns(
+            5,
+            f"{VARTAP} record --probe '{function}%return $retval' {load}",
+            with_perf_probe(f"-x ./load -a '{GROUP}:in={function}' {leaving}", record),
+            with_perf_probe(f"-x ./load {leaving}", record))
+        ours, timed, untimed = (best(each, lambda run: int(run.out) / 1000) for each in runs)
+        row(f"a timed return of '{function}'", ours, timed, unit="us")
+        row(f"a return of '{function}'", ours, untimed, peer="perf with no entry", unit="us")
+
+
 def flood():
     for command in "trace -o hits.txt", "record":
         run = Run(f"{VARTAP} {command} -v --probe 'emulated {VALUES}' -- ./load emulated 2 1000000")
@@ -211,7 +227,7 @@ def size():
 
 
 def main():
-    benchmarks = {f.__name__: f for f in (start, glob, lookup, large, hit, flood, report, scale,
+    benchmarks = {f.__name__: f for f in (start, glob, lookup, large, hit, returns, flood, report, scale,
                                           mappings, faults, size)}
     names = sys.argv[1:] or [name for name in benchmarks if name != "large"]
     if os.geteuid() or set(names) - set(benchmarks):

@@ -33,10 +33,11 @@ exits_follow_parts_and_tail_calls() {
 	has out 'sum 834'
 	same "$(values a r)" '300 450 '
 	same "$(values b r)" '-1 203 '
-	case $(values c r) in
-	'0 41 0 43 ') ;;
-	*'0 43 ') has err 'inlined' ;;
-	*) fail "inspect returned $(values c r)" ;;
+	# An inlined copy has a return too, but no result.
+	results=$(values c r | sed 's/<optimized[^ ]* \(out> \)*/- /g')
+	case $results in
+	'0 41 0 43 ' | '- - 0 43 ') ;;
+	*) fail "inspect returned $results" ;;
 	esac
 }
 
