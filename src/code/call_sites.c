@@ -93,16 +93,19 @@ static void scan_x86_64(struct references_private *r, struct bytes code, uint64_
 /* Instructions of one length can be decoded without knowing where functions start. */
 static void scan_words(struct references_private *r, struct bytes code, uint64_t vaddr)
 {
+	const struct arch *arch = r->module->elf->arch;
+	/* To address_step(), the page at 0 would be an unknown one. */
+	const uint64_t shift = UINT64_C(1) << 40;
 	struct code_constants known = { 0 };
 	struct insn insn;
 
 	for (size_t i = 0; i + 4 <= code.n; i += 4) {
-		if (!r->module->elf->arch->decode((struct bytes){ code.at + i, 4 }, vaddr + i,
-						  &insn))
+		if (!arch->decode((struct bytes){ code.at + i, 4 }, shift + vaddr + i, &insn))
 			continue;
 
 		struct code_reference reference = address_step(&known, &insn);
-		note(r, insn.target ? insn.target : reference.value | reference.operand, vaddr + i);
+		uint64_t to = insn.target ? insn.target : reference.value | reference.operand;
+		note(r, to - shift, vaddr + i);
 		if ((insn.kind == INSN_INDIRECT_CALL || insn.kind == INSN_INDIRECT_JUMP) &&
 		    !address_is_plt(r->module, vaddr + i))
 			*ARENA_PUSH(r->arena, &r->pointer_hints) = vaddr + i;

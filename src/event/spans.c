@@ -307,10 +307,25 @@ static bool ends_spans(const struct spans *s, const struct record *record)
 	return record->type == PERF_RECORD_EXIT || (is_exec && !s->role);
 }
 
+/* While a ring is full, a hit's partner may be lost with no word of that yet. Processes outside the
+ * pid namespace all have tid 0, so a hit's partner may be another's. */
+static void take_hit_or_doubt(struct spans *s, const struct event *event)
+{
+	if (event->record && event->record->is_in_gap) {
+		forget_all(s);
+		take_hit(s, event);
+		forget_all(s);
+		return;
+	}
+	take_hit(s, event);
+	if (!event->tid && event->desc->class == EVENT_PROBE)
+		forget_tracks(s, hash_remove_u64(&s->threads, thread_key(0, event->cpu)));
+}
+
 static void take(struct spans *s, const struct event *event)
 {
 	if (event->kind == EVENT_HIT) {
-		take_hit(s, event);
+		take_hit_or_doubt(s, event);
 		return;
 	}
 	if (event->kind == EVENT_LOST || event->kind == EVENT_END)

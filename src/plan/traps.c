@@ -533,8 +533,7 @@ bool traps_renew(struct plan *plan, const struct plan_options *options, struct e
 
 	if (!request.body)
 		return false;
-	if (!plan_has_role(plan, TRAP_ENTRY) ||
-	    (plan_has_uretprobe(plan) && options->wants_uretprobes))
+	if (plan_has_uretprobe(plan) && options->wants_uretprobes)
 		return true;
 	if (!plan_has_uretprobe(plan)) {
 		choose_witness(request.body, plan);

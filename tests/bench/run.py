@@ -159,7 +159,7 @@ def returns() -> None:
         runs = by_turns(
             5,
             f"{VARTAP} record --probe '{function}%return $retval' {load}",
-            with_perf_probe(f"-x ./load -a '{GROUP}:in={function}' {leaving}", record),
+            with_perf_probe(f"-x ./load -a '{GROUP}:in={function} %di' {leaving}", record),
             with_perf_probe(f"-x ./load {leaving}", record))
         ours, timed, untimed = (best(each, lambda run: int(run.out) / 1000) for each in runs)
         row(f"a timed return of '{function}'", ours, timed, unit="us")
@@ -227,8 +227,8 @@ def size():
 
 
 def main():
-    benchmarks = {f.__name__: f for f in (start, glob, lookup, large, hit, returns, flood, report, scale,
-                                          mappings, faults, size)}
+    benchmarks = {f.__name__: f for f in (start, glob, lookup, large, hit, returns, flood,
+                                          report, scale, mappings, faults, size)}
     names = sys.argv[1:] or [name for name in benchmarks if name != "large"]
     if os.geteuid() or set(names) - set(benchmarks):
         sys.exit(f"{__doc__}\nNames: {' '.join(benchmarks)}")

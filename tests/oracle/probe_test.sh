@@ -10,11 +10,11 @@ perf() {
 	command perf --no-pager --buildid-dir "$PWD/cache" "$@"
 }
 
-# agree ARGUMENT...: on standard output.
+# agree ARGUMENT...: on standard output. perf's returns are uretprobes.
 agree() {
 	perf probe -x ./ledger "$@" >wanted
 	[ -s wanted ] || fail "perf printed nothing for: $*"
-	same "$(vartap probe -x ./ledger "$@")" "$(cat wanted)"
+	same "$(vartap probe --return-mode kernel -x ./ledger "$@")" "$(cat wanted)"
 }
 
 start() {
@@ -71,7 +71,8 @@ start_live() {
 # add_with TOOL: the lines of its report, and then of each tool's list.
 # perf wants an event's name to be unique among all groups.
 add_with() {
-	"$1" probe -x ./ledger -a "$GROUP:a$$=post amount account->id memo:string" \
+	[ "$1" = perf ] && mode='' || mode=--return-mode=kernel
+	"$1" probe $mode -x ./ledger -a "$GROUP:a$$=post amount account->id memo:string" \
 		-a "$GROUP:b$$=post@ledger.c:9" -a "$GROUP:c$$=post%return \$retval" 2>&1 | head -n 4
 	perf probe -l "$GROUP:*"
 	vartap probe -l "$GROUP:*"
