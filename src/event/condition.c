@@ -1,34 +1,43 @@
+/* One walk over the tree serves two ends. Given an event, it computes. Given only a description of
+ * events, every value is missing but has its type, and what makes no sense is reported. */
 #include "event/condition.h"
 
 #include "base/glob.h"
 #include "base/suggest.h"
-
-/* In this order, "and" is the lesser of two and "or" the greater. */
-enum truth {
-	NO,
-	UNKNOWN,
-	YES,
-};
-
-struct operand {
-	const struct expr *expr;
-	struct spec_type cast;
-	struct event_key key;
-	struct event_key uncast_key; /* for an event that has `a` but not `a:s32` */
-};
+#include "fetch/arithmetic.h"
+#include "fetch/ctype.h"
 
 struct condition {
-	enum cond_kind kind;
-	struct condition *left, *right;
-	struct operand *a, *b;
+	const struct expr *expr;
+	struct condition *first, *second, *third; /* the parts of `expr` */
+	struct event_key key;
+	struct event_key *text_key, *constant_key; /* see spec_text_key(); each may be NULL */
+	const struct vtype *cast;                  /* of a cast to one of C's own types */
+	bool is_test;                              /* a comparison, &&, || or ! */
+	uint8_t room[16];                          /* for a value that is computed */
+};
+
+struct walk {
+	const struct event *event; /* or NULL, to check */
+	const struct event_desc *desc;
+	const struct strings *other_keys;
+	struct err *error; /* takes the first mistake, when checking */
+	bool has_failed;
+};
+
+enum term_kind {
+	TERM_VALUE,
+	TERM_CONSTANT,
+	TERM_UNTOLD, /* when checking: a context value, whose type only an event tells */
+	TERM_ABSENT, /* the event has no such value */
 };
 
 /* An operand at one event. */
 struct term {
-	const struct expr *expr;
-	const struct vtype *type; /* NULL for a constant, or if the event has no such value */
+	enum term_kind kind;
+	struct condition *source; /* for an absent one, the part that is absent */
+	const struct vtype *type; /* NULL unless it is a value */
 	struct value value;
-	unsigned __int128 room; /* for a value after its cast */
 };
 
 struct text {
@@ -36,112 +45,485 @@ struct text {
 	bool is_cut;
 };
 
-static struct operand *operand_new(const struct spec_value *value, struct arena *a)
-{
-	if (!value->expr)
-		return NULL;
+static const struct value not_known = { .status = VALUE_UNKNOWN };
 
-	struct operand *operand = ARENA_NEW(a, struct operand);
-	operand->expr = value->expr;
-	operand->cast = value->type;
-	event_key_init(&operand->key, spec_operand_key(value, a));
-	event_key_init(&operand->uncast_key, value->expr->text);
-	return operand;
+static struct event_key *key_new(const char *name, struct arena *a)
+{
+	struct event_key *key = ARENA_NEW(a, struct event_key);
+
+	event_key_init(key, name);
+	return key;
 }
 
-struct condition *condition_new(const struct cond *condition, struct arena *a)
+struct condition *condition_new(const struct expr *expr, struct arena *a)
 {
-	if (!condition)
+	if (!expr)
 		return NULL;
 
 	struct condition *f = ARENA_NEW(a, struct condition);
-	*f = (struct condition){ condition->kind, condition_new(condition->left, a),
-				 condition_new(condition->right, a), operand_new(&condition->a, a),
-				 operand_new(&condition->b, a) };
+	struct ctype type = { 0 };
+	bool is_builtin_cast =
+		expr->kind == EXPR_CAST && ctype_builtin(expr->name, arch_host(), &type);
+
+	f->expr = expr;
+	event_key_init(&f->key, expr->text);
+	if (expr->otherwise && !is_builtin_cast)
+		f->expr = expr = expr->otherwise;
+	f->first = condition_new(expr->of, a);
+	f->second = condition_new(expr->right, a);
+	f->third = condition_new(expr->if_not, a);
+	f->cast = is_builtin_cast && !expr->number ? type.scalar : NULL;
+	f->is_test = spec_is_comparison(expr) || spec_is_logic(expr);
+	if (spec_may_be_constant(expr))
+		f->constant_key = key_new(spec_constant_key(expr, a), a);
+	if (spec_is_comparison(expr) && expr->right->kind == EXPR_STRING)
+		f->first->text_key = key_new(spec_text_key(expr->of, a), a);
+	if (spec_is_comparison(expr) && expr->of->kind == EXPR_STRING)
+		f->second->text_key = key_new(spec_text_key(expr->right, a), a);
 	return f;
 }
 
-static bool is_integer_type(const struct vtype *type)
+/* Whether a mistake should now be worded in `walk->error`. */
+static bool is_first_mistake(struct walk *w)
 {
-	return type->kind <= VT_ENUM && type->kind != VT_FLOAT;
+	bool is_first = w->error && !w->has_failed;
+
+	w->has_failed = true;
+	return is_first;
+}
+
+static struct term refuse(struct walk *w, struct condition *f, const char *why, const char *remedy)
+{
+	if (is_first_mistake(w)) {
+		err_format(w->error, ERR_USAGE, "cannot compute %s in %s: %s", f->expr->text,
+			   w->desc->name, why);
+		err_format_remedy(w->error, "%s", remedy);
+	}
+	return (struct term){ .kind = TERM_ABSENT, .source = f };
+}
+
+/* Values by their keys. */
+
+static bool find_key(struct walk *w, struct event_key *key, struct term *term)
+{
+	term->kind = TERM_VALUE;
+	if (w->event)
+		return event_key_get(key, w->event, &term->type, &term->value);
+
+	size_t index = event_desc_find(w->desc, key->name);
+	term->value = not_known;
+	term->type = index < w->desc->n_fields ? w->desc->fields[index].type : NULL;
+	for (size_t i = 0; !term->type && w->other_keys && i < w->other_keys->n; i++) {
+		if (str_equal(w->other_keys->at[i], key->name)) {
+			term->kind = TERM_UNTOLD;
+			return true;
+		}
+	}
+	if (!term->type)
+		term->type = event_builtin_type(key->name);
+	return term->type != NULL;
+}
+
+static struct term held(struct condition *f, const struct vtype *type, uint64_t bits,
+			enum value_status status)
+{
+	memcpy(f->room, &bits, sizeof(bits));
+	return (struct term){ .source = f,
+			      .type = type,
+			      .value = { .status = status, .bytes = f->room } };
+}
+
+static bool is_bytes(const struct vtype *type)
+{
+	return (type->kind == VT_SLICE || type->kind == VT_ARRAY) && type->element->size == 1 &&
+	       value_type_is_integer(type->element);
 }
 
 static bool is_text_type(const struct vtype *type)
 {
-	return type->kind == VT_TEXT || type->kind == VT_STRING || type->kind == VT_CODE;
+	return type->kind == VT_TEXT || type->kind == VT_STRING || type->kind == VT_CODE ||
+	       is_bytes(type);
 }
 
-/* What a finished value becomes under :TYPE; NULL if that needs more than the value holds. */
-static const struct vtype *cast_type(const struct vtype *type, const struct spec_type *cast)
+static bool is_text(const struct term *term)
 {
-	static const enum vtype_kind kinds[] = {
-		[SPEC_TYPE_UNSIGNED] = VT_UNSIGNED, [SPEC_TYPE_SIGNED] = VT_SIGNED,
-		[SPEC_TYPE_HEX] = VT_HEX,           [SPEC_TYPE_FLOAT] = VT_FLOAT,
-		[SPEC_TYPE_CHAR] = VT_CHAR,         [SPEC_TYPE_BITS] = VT_UNSIGNED,
-	};
-	unsigned size = cast->size ? cast->size : type->size;
-
-	if (cast->count)
-		return NULL;
-	if (cast->kind == SPEC_TYPE_STRING)
-		return is_text_type(type) ? type : NULL;
-	if (type->kind > VT_ENUM ||
-	    ((type->kind == VT_FLOAT || cast->kind == SPEC_TYPE_FLOAT) && size != type->size))
-		return NULL;
-	return value_scalar_type(kinds[cast->kind], size);
+	return term->type ? is_text_type(term->type) : term->source->expr->kind == EXPR_STRING;
 }
 
-static void apply_cast(struct term *term, const struct spec_type *cast)
+static bool text_of(const struct term *term, struct text *text)
 {
-	const struct vtype *from = term->type;
+	const struct expr *expr = term->source->expr;
+	const struct vtype *type = term->type;
 
-	term->type = cast_type(from, cast);
-	if (!term->type || cast->kind == SPEC_TYPE_STRING)
+	if (expr->kind == EXPR_STRING) {
+		*text = (struct text){ .bytes = { (const uint8_t *)expr->name,
+						  (size_t)expr->number } };
+		return true;
+	}
+	if (!type)
+		return false;
+	if (is_bytes(type) && !value_has_missing(type, &term->value))
+		text->bytes = (struct bytes){ value_element(type, &term->value, 0).bytes,
+					      value_count(type, &term->value) };
+	else if (!value_text(type, &term->value, &text->bytes))
+		return false;
+	text->is_cut = value_ends_early(type, &term->value);
+
+	/* An array has no length but its NUL. */
+	const uint8_t *nul =
+		type->kind == VT_ARRAY ? memchr(text->bytes.at, 0, text->bytes.n) : NULL;
+	if (nul)
+		*text = (struct text){ .bytes = { text->bytes.at,
+						  (size_t)(nul - text->bytes.at) } };
+	return true;
+}
+
+static bool find_member(struct condition *f, struct term whole, const char *name, struct term *out)
+{
+	for (uint32_t i = 0; whole.type && whole.type->kind == VT_STRUCT && i < whole.type->count;
+	     i++) {
+		const struct vtype_member *member = &whole.type->members[i];
+		bool is_named = str_equal(member->name, name);
+		struct term part = { .source = f, .type = member->type, .value = whole.value };
+
+		if (!is_named && !value_member_is_flattened(member))
+			continue;
+		if (!whole.value.status)
+			part.value = value_member(member, &whole.value, f->room);
+		if (is_named)
+			*out = part;
+		if (is_named || find_member(f, part, name, out))
+			return true;
+	}
+	return false;
+}
+
+/* What the types of other languages are in a comparison. */
+
+/* A Rust enum compares as the name of its live variant. */
+static void take_variant(struct term *term)
+{
+	if (term->type && term->type->kind == VT_STRUCT && term->type->count &&
+	    term->type->members[0].type->kind == VT_ENUM)
+		find_member(term->source, *term, "variant", term);
+}
+
+/* A Go interface is nil if it has no type, and a slice if it has no array. */
+static void take_handle(struct term *term)
+{
+	if (term->type && term->type->kind == VT_SLICE) {
+		term->type =
+			value_scalar_type(VT_POINTER, sizeof(((struct value_head *)0)->address));
 		return;
-	term->value.status = value_shown_status(from, &term->value);
-	if (term->value.status != VALUE_OK)
-		return;
-	term->room = value_bits(from, term->value.bytes);
-	if (cast->kind == SPEC_TYPE_BITS)
-		term->room = bits_low((uint64_t)(term->room >> cast->bit_shift), cast->bit_width);
-	term->value = (struct value){ VALUE_OK, (const uint8_t *)&term->room, NULL };
+	}
+	if (!find_member(term->source, *term, "tab", term))
+		find_member(term->source, *term, "_type", term);
 }
 
-static void look_up(struct operand *operand, const struct event *event, struct term *term)
+static bool is_nil(const struct term *term)
 {
-	term->expr = operand->expr;
-	if (spec_is_constant(operand->expr)) {
-		term->type = NULL;
-	} else if (!event_key_get(&operand->key, event, &term->type, &term->value)) {
-		if (operand->cast.text &&
-		    event_key_get(&operand->uncast_key, event, &term->type, &term->value))
-			apply_cast(term, &operand->cast);
+	return term->kind == TERM_ABSENT && str_equal(term->source->expr->text, "nil");
+}
+
+/* Names that are no values. */
+
+static void report_absent(struct walk *w, const struct term *term, const struct vtype *other)
+{
+	struct suggest near = { .wanted = term->source->expr->text };
+	bool is_enum = other && other->kind == VT_ENUM;
+	struct arena a = { 0 };
+
+	if (!is_first_mistake(w))
+		return;
+	for (size_t i = 0; i < w->desc->n_fields; i++)
+		suggest_offer(&near, w->desc->fields[i].key);
+	for (size_t i = 0; w->other_keys && i < w->other_keys->n; i++)
+		suggest_offer(&near, w->other_keys->at[i]);
+	for (uint32_t i = 0; is_enum && i < other->count; i++)
+		suggest_offer(&near, other->enumerators[i].name);
+	for (size_t i = 0; event_builtin_name(i); i++)
+		suggest_offer(&near, event_builtin_name(i));
+
+	const char *hint = suggest_text(&near, &a);
+	if (!hint && other && is_text_type(other))
+		hint = "put a string in double quotes";
+	err_format(w->error, ERR_NOT_FOUND, "the condition names '%s', which is no %s of %s",
+		   term->source->expr->text, is_enum ? "enumerator or value" : "value",
+		   w->desc->name);
+	err_format_remedy(
+		w->error, "%s",
+		hint ? hint
+		     : "name it among the probe's values, to see whether it can be read there");
+	arena_free(&a);
+}
+
+/* Gives a meaning to a name that is no value, or to a string that stands for an enumerator, by what
+ * is on the `other` side of its operator. */
+static void settle(struct walk *w, struct term *term, const struct term *other)
+{
+	struct condition *f = term->source;
+	bool is_string = term->kind == TERM_CONSTANT && f->expr->kind == EXPR_STRING;
+	bool is_name = term->kind == TERM_ABSENT && f->constant_key;
+	struct term constant = { .source = f };
+
+	if (!is_name && !is_string)
+		return;
+
+	const struct vtype_enumerator *enumerator =
+		other->type ? value_enumerator_named(other->type,
+						     is_string ? f->expr->name : f->expr->text)
+			    : NULL;
+	if (enumerator)
+		*term = held(f, other->type, enumerator->value, VALUE_OK);
+	else if (is_nil(term))
+		*term = held(f, value_scalar_type(VT_SIGNED, 4), 0, VALUE_OK);
+	else if (is_name && find_key(w, f->constant_key, &constant))
+		*term = constant;
+	else if (is_name && other->kind == TERM_UNTOLD)
+		term->kind = TERM_UNTOLD;
+}
+
+/* Arithmetic. */
+
+static struct term evaluate(struct walk *w, struct condition *f);
+static enum condition_truth test(struct walk *w, struct condition *f);
+
+static bool is_address(const struct vtype *type)
+{
+	return type &&
+	       (type->kind == VT_POINTER || type->kind == VT_STRING || type->kind == VT_CODE);
+}
+
+/* False if it is no number of at most a word. If it is missing, the calculator takes its status. */
+static bool number_for(struct calculator *c, const struct term *term, struct number *out)
+{
+	const struct vtype *type =
+		is_address(term->type) ? value_scalar_type(VT_POINTER, 8) : term->type;
+	struct value_number number;
+
+	if (term->kind == TERM_CONSTANT && term->source->expr->kind != EXPR_STRING) {
+		*out = arithmetic_constant(c, term->source->expr);
+		return true;
+	}
+	if (!arithmetic_takes(type))
+		return false;
+
+	bool is_there = value_number(term->type, &term->value, &number);
+	if (!is_there && !c->status)
+		c->status = value_shown_status(term->type, &term->value);
+	*out = arithmetic_number(c, type, is_there ? load_le(term->value.bytes, type->size) : 0);
+	return true;
+}
+
+static struct term result_of(struct condition *f, struct calculator *c, struct number x)
+{
+	uint64_t bits = arithmetic_cast(c, x, x.type);
+
+	return held(f, x.type, bits, c->status);
+}
+
+/* Under a mask that fits a word, the upper half of a 128-bit integer cannot matter. */
+static void narrow_for_mask(struct term *term, const struct expr *mask)
+{
+	if (term->type && value_type_is_integer(term->type) && term->type->size > 8 &&
+	    mask->kind == EXPR_INTEGER && !mask->is_negative)
+		term->type = value_scalar_type(VT_UNSIGNED, 8);
+}
+
+/* The operands of `f` as numbers. Otherwise false, with what `f` then is in `*instead`. */
+static bool take_numbers(struct walk *w, struct condition *f, struct calculator *c,
+			 struct term *terms, struct number *numbers, size_t n, struct term *instead)
+{
+	enum expr_operator op = f->expr->op;
+
+	for (size_t i = 0; i < n; i++)
+		settle(w, &terms[i], &terms[n - 1 - i]);
+	for (size_t i = 0; i < n; i++) {
+		*instead = terms[i];
+		if (terms[i].kind == TERM_ABSENT)
+			report_absent(w, &terms[i], terms[n - 1 - i].type);
+		if (terms[i].kind == TERM_ABSENT || terms[i].kind == TERM_UNTOLD) {
+			instead->source = f;
+			return false;
+		}
+		if (!number_for(c, &terms[i], &numbers[i]))
+			*instead = refuse(w, f, "operators take numbers of up to 64 bits",
+					  "take a member or an element, or a len()");
+		else if (numbers[i].type->kind == VT_FLOAT && arithmetic_needs_integers(op))
+			*instead = refuse(w, f, "the operator needs integers",
+					  "convert with a cast: (long)x");
+		else if (is_address(terms[i].type) && (op == OPERATOR_ADD || op == OPERATOR_SUB))
+			*instead = refuse(
+				w, f, "the size of what the pointer points to is not known here",
+				"cast it to (long) to compute with its address");
 		else
-			term->type = NULL;
+			continue;
+		return false;
+	}
+	return true;
+}
+
+static struct term evaluate_operator(struct walk *w, struct condition *f)
+{
+	struct term terms[2] = { evaluate(w, f->first) }, instead;
+	struct calculator c = { 0 };
+	struct number x[2];
+
+	if (f->second)
+		terms[1] = evaluate(w, f->second);
+	if (f->expr->op == OPERATOR_BIT_AND)
+		narrow_for_mask(&terms[0], f->expr->right);
+	if (!take_numbers(w, f, &c, terms, x, f->second ? 2 : 1, &instead))
+		return instead;
+	if (f->expr->kind == EXPR_CAST) {
+		uint64_t bits = arithmetic_cast(&c, x[0], f->cast);
+
+		return held(f, f->cast, bits, c.status);
+	}
+	return result_of(f, &c,
+			 f->second ? arithmetic_binary(&c, f->expr->op, x[0], x[1])
+				   : arithmetic_unary(&c, f->expr->op, x[0]));
+}
+
+static struct term evaluate_choice(struct walk *w, struct condition *f)
+{
+	enum condition_truth truth = test(w, f->first);
+	struct term terms[2] = { evaluate(w, f->second), evaluate(w, f->third) }, instead;
+	struct calculator c = { 0 };
+	struct number x[2], chosen;
+
+	if (!take_numbers(w, f, &c, terms, x, 2, &instead))
+		return instead;
+	/* Only the side that is taken can make it missing. */
+	c.status = truth == CONDITION_UNKNOWN ? VALUE_UNKNOWN : VALUE_OK;
+	number_for(&c, &terms[truth != CONDITION_TRUE], &chosen);
+	return result_of(f, &c,
+			 arithmetic_choice(&c,
+					   arithmetic_number(&c, value_scalar_type(VT_BOOL, 1),
+							     truth == CONDITION_TRUE),
+					   x[0], x[1]));
+}
+
+static struct term evaluate_view(struct walk *w, struct condition *f, struct term of)
+{
+	const struct spec_type *view = &f->expr->type;
+	const struct vtype *to = view->count ? NULL : arithmetic_view_type(view, of.type->size);
+	struct calculator c = { 0 };
+
+	if (view->kind == SPEC_TYPE_STRING ? is_text_type(of.type) && !view->count
+					   : view->kind == SPEC_TYPE_HEX_BYTES && of.type->is_hex)
+		return of;
+	if (!to || !value_type_is_number(of.type) ||
+	    (of.type->kind == VT_FLOAT && of.type->size > 8))
+		return refuse(w, f, "that type needs more than the value holds",
+			      "give the type where the probe names the value");
+
+	enum value_status status = value_shown_status(of.type, &of.value);
+	if (status || (to->size > 8 && view->kind != SPEC_TYPE_BITS))
+		return (struct term){ .source = f,
+				      .type = to,
+				      .value = { .status = status, .bytes = of.value.bytes } };
+	const struct vtype *from = of.type->size > 8 ? to : of.type;
+	return held(f, to, arithmetic_view(&c, view, from, load_le(of.value.bytes, from->size)),
+		    VALUE_OK);
+}
+
+static struct term evaluate_length(struct walk *w, struct condition *f, struct term of)
+{
+	const struct vtype *type = value_scalar_type(VT_SIGNED, 8);
+	bool is_list = of.type->kind == VT_SLICE || of.type->kind == VT_ARRAY;
+	enum value_status status = value_shown_status(of.type, &of.value);
+	struct bytes text = { 0 };
+
+	if (!is_list && of.type->kind != VT_STRING && of.type->kind != VT_TEXT)
+		return refuse(w, f, "it has no length",
+			      "len() takes a string, an array, a range or a container");
+	/* What was cut has lost its length. */
+	if (status || value_ends_early(of.type, &of.value))
+		return held(f, type, 0, status ? status : VALUE_TOO_LARGE);
+	value_text(of.type, &of.value, &text);
+	return held(f, type, is_list ? value_count(of.type, &of.value) : text.n >> of.type->is_hex,
+		    VALUE_OK);
+}
+
+static struct term evaluate_element(struct walk *w, struct condition *f, struct term of)
+{
+	struct term index = evaluate(w, f->second), instead;
+	bool is_list = of.type->kind == VT_SLICE || of.type->kind == VT_ARRAY;
+	const struct vtype *type = is_list ? of.type->element : value_scalar_type(VT_CHAR, 1);
+	struct calculator c = { .status = value_shown_status(of.type, &of.value) };
+	struct bytes text = { 0 };
+	struct number x;
+
+	if (!is_list &&
+	    (of.type->is_hex || (of.type->kind != VT_STRING && of.type->kind != VT_TEXT)))
+		return (struct term){ .kind = TERM_ABSENT, .source = f };
+	if (!take_numbers(w, f, &c, &index, &x, 1, &instead))
+		return instead;
+	if (x.type->kind == VT_FLOAT)
+		return refuse(w, f, "an index must be an integer", "convert with a cast: (long)x");
+	if (c.status)
+		return held(f, type, 0, c.status);
+	if (is_list && x.word < value_count(of.type, &of.value))
+		return (struct term){ .source = f,
+				      .type = type,
+				      .value = value_element(of.type, &of.value, x.word) };
+	if (!is_list && value_text(of.type, &of.value, &text) && x.word < text.n)
+		return held(f, type, text.at[x.word], VALUE_OK);
+	return held(f, type, 0, VALUE_OUTSIDE_WINDOW);
+}
+
+/* A view, a length, an element or a member of a value that the event has. */
+static struct term evaluate_part(struct walk *w, struct condition *f)
+{
+	struct term of = evaluate(w, f->first), part = { .kind = TERM_ABSENT, .source = f };
+
+	if (of.kind == TERM_UNTOLD)
+		part.kind = TERM_UNTOLD;
+	else if (of.kind != TERM_VALUE)
+		return part;
+	else if (f->expr->kind == EXPR_TYPED)
+		return evaluate_view(w, f, of);
+	else if (f->expr->kind == EXPR_LENGTH)
+		return evaluate_length(w, f, of);
+	else if (f->expr->kind == EXPR_INDEX)
+		return evaluate_element(w, f, of);
+	else
+		find_member(f, of, f->expr->name, &part);
+	return part;
+}
+
+static struct term evaluate(struct walk *w, struct condition *f)
+{
+	struct term term = { .kind = TERM_CONSTANT, .source = f };
+
+	if (spec_is_constant(f->expr))
+		return term;
+	if (f->is_test) {
+		enum condition_truth truth = test(w, f);
+
+		return held(f, value_scalar_type(VT_SIGNED, 4), truth == CONDITION_TRUE,
+			    truth == CONDITION_UNKNOWN ? VALUE_UNKNOWN : VALUE_OK);
+	}
+	if ((f->text_key && find_key(w, f->text_key, &term)) || find_key(w, &f->key, &term))
+		return term;
+	if (f->expr->kind == EXPR_UNARY || f->expr->kind == EXPR_BINARY || f->cast)
+		return evaluate_operator(w, f);
+	switch (f->expr->kind) {
+	case EXPR_CHOICE:
+		return evaluate_choice(w, f);
+	case EXPR_TYPED:
+	case EXPR_LENGTH:
+	case EXPR_INDEX:
+	case EXPR_MEMBER:
+	case EXPR_ARROW:
+		return evaluate_part(w, f);
+	default:
+		return (struct term){ .kind = TERM_ABSENT, .source = f };
 	}
 }
 
-static const char *unqualified(const char *name)
-{
-	const char *colon = strrchr(name, ':');
-
-	return colon ? colon + 1 : name;
-}
-
-/* The enumerator of `type` that a bare name or a string stands for, or NULL. */
-static const struct vtype_enumerator *enumerator_of(const struct expr *expr,
-						    const struct vtype *type)
-{
-	if (!type || type->kind != VT_ENUM ||
-	    (expr->kind != EXPR_NAME && expr->kind != EXPR_STRING))
-		return NULL;
-
-	const char *wanted = unqualified(expr->name);
-	for (uint32_t i = 0; i < type->count; i++)
-		if (str_equal(unqualified(type->enumerators[i].name), wanted))
-			return &type->enumerators[i];
-	return NULL;
-}
+/* Comparisons. */
 
 static __int128 fit_to(const struct vtype *type, uint64_t bits)
 {
@@ -153,7 +535,7 @@ static __int128 fit_to(const struct vtype *type, uint64_t bits)
 /* As in C, -1 equals an unsigned value of all ones, and 0xffffffff an int of -1. */
 static bool wraps_to(const struct vtype *type, __int128 constant)
 {
-	if (!type || !is_integer_type(type) || type->size > 8 ||
+	if (!type || !value_type_is_integer(type) || type->size > 8 ||
 	    (type->size < 4 && type->kind != VT_CHAR))
 		return false;
 
@@ -161,39 +543,31 @@ static bool wraps_to(const struct vtype *type, __int128 constant)
 	return constant >= -span / 2 && constant < span;
 }
 
-/* `other` is the type on the other side, or NULL; it gives constants and bare names a meaning. */
-static bool number_of(const struct term *term, const struct vtype *other, enum cond_kind kind,
-		      struct value_number *number)
+/* Its exact value. `other` is the type on the other side, or NULL. */
+static bool exact_number(const struct term *term, const struct vtype *other, enum expr_operator op,
+			 struct value_number *number)
 {
-	const struct expr *expr = term->expr;
-	const struct vtype_enumerator *enumerator;
+	const struct expr *expr = term->source->expr;
 
-	if (term->type)
-		return value_number(term->type, &term->value, number);
+	if (term->kind != TERM_CONSTANT || expr->kind == EXPR_STRING)
+		return term->type && value_number(term->type, &term->value, number);
 	*number = (struct value_number){ .is_float = expr->kind == EXPR_REAL, .real = expr->real };
-	if (expr->kind == EXPR_REAL) {
-		/* A float that prints as 0.1 should equal 0.1. */
-		if (other && other->kind == VT_FLOAT && other->size == sizeof(float))
-			number->real = (float)expr->real;
-	} else if (expr->kind == EXPR_INTEGER) {
-		number->integer = expr->name ? (__int128)expr->number : (uint64_t)expr->number;
-		if ((kind == COND_EQ || kind == COND_NE) && wraps_to(other, number->integer))
-			number->integer = fit_to(other, (uint64_t)expr->number);
-	} else if (other && (enumerator = enumerator_of(expr, other))) {
-		number->integer = fit_to(other, enumerator->value);
-	} else {
-		return false;
-	}
+	/* A float that prints as 0.1 should equal 0.1. */
+	if (other && other->kind == VT_FLOAT && other->size == sizeof(float))
+		number->real = (float)expr->real;
+	number->integer = expr->is_negative ? (__int128)expr->number : (uint64_t)expr->number;
+	if ((op == OPERATOR_EQ || op == OPERATOR_NE) && wraps_to(other, number->integer))
+		number->integer = fit_to(other, (uint64_t)expr->number);
 	return true;
 }
 
-static enum truth truth_of(bool holds)
+static enum condition_truth truth_of(bool holds)
 {
-	return holds ? YES : NO;
+	return holds ? CONDITION_TRUE : CONDITION_FALSE;
 }
 
-static enum truth compare_numbers(enum cond_kind kind, const struct value_number *a,
-				  const struct value_number *b)
+static enum condition_truth compare_numbers(enum expr_operator op, const struct value_number *a,
+					    const struct value_number *b)
 {
 	int order = COMPARE(a->integer, b->integer);
 
@@ -201,253 +575,248 @@ static enum truth compare_numbers(enum cond_kind kind, const struct value_number
 		long double x = a->is_float ? a->real : (long double)a->integer;
 		long double y = b->is_float ? b->real : (long double)b->integer;
 
-		if (kind == COND_BITS)
-			return UNKNOWN;
+		if (op == OPERATOR_BIT_AND)
+			return CONDITION_UNKNOWN;
 		if (__builtin_isunordered(x, y))
-			return truth_of(kind == COND_NE);
+			return truth_of(op == OPERATOR_NE);
 		order = COMPARE(x, y);
 	}
-	switch (kind) {
-	case COND_EQ:
+	switch (op) {
+	case OPERATOR_EQ:
 		return truth_of(order == 0);
-	case COND_NE:
+	case OPERATOR_NE:
 		return truth_of(order != 0);
-	case COND_LT:
+	case OPERATOR_LT:
 		return truth_of(order < 0);
-	case COND_LE:
+	case OPERATOR_LE:
 		return truth_of(order <= 0);
-	case COND_GT:
+	case OPERATOR_GT:
 		return truth_of(order > 0);
-	case COND_GE:
+	case OPERATOR_GE:
 		return truth_of(order >= 0);
 	default:
 		return truth_of(a->integer & b->integer);
 	}
 }
 
-static bool text_of(const struct term *term, struct text *text)
-{
-	if (term->expr->kind == EXPR_STRING) {
-		*text = (struct text){ { (const uint8_t *)term->expr->name, term->expr->number } };
-		return true;
-	}
-	if (!term->type || !value_text(term->type, &term->value, &text->bytes))
-		return false;
-	text->is_cut = value_ends_early(term->type, &term->value);
-	return true;
-}
-
 /* What was cut off could be anything, so only the part that is there can settle it. */
-static enum truth texts_equal(const struct text *a, const struct text *b)
+static enum condition_truth texts_equal(const struct text *a, const struct text *b)
 {
 	const struct text *shorter = a->bytes.n < b->bytes.n ? a : b;
 
 	if ((a->bytes.n != b->bytes.n && !shorter->is_cut) ||
 	    memcmp(a->bytes.at, b->bytes.at, shorter->bytes.n) != 0)
-		return NO;
-	return a->is_cut || b->is_cut ? UNKNOWN : YES;
+		return CONDITION_FALSE;
+	return a->is_cut || b->is_cut ? CONDITION_UNKNOWN : CONDITION_TRUE;
 }
 
-static enum truth text_matches(const struct text *text, const char *pattern)
+static enum condition_truth text_matches(const struct text *text, const char *pattern)
 {
 	bool matches = glob_match_bytes(pattern, (const char *)text->bytes.at, text->bytes.n);
 
 	if (!text->is_cut)
 		return truth_of(matches);
 	if (matches && str_ends(pattern, "*") && !str_ends(pattern, "\\*"))
-		return YES;
+		return CONDITION_TRUE;
 
 	size_t literal = MIN(strcspn(pattern, "*?[\\"), text->bytes.n);
-	return memcmp(pattern, text->bytes.at, literal) != 0 ? NO : UNKNOWN;
+	return memcmp(pattern, text->bytes.at, literal) != 0 ? CONDITION_FALSE : CONDITION_UNKNOWN;
 }
 
-static bool is_text(const struct expr *expr, const struct vtype *type)
+/* Why `term` cannot be one side of a comparison of numbers, or NULL. */
+static const char *number_fault(enum expr_operator op, const struct term *term,
+				const struct term *other, const char **remedy)
 {
-	return type ? is_text_type(type) : expr->kind == EXPR_STRING;
+	const struct vtype *type = term->type;
+	enum expr_kind kind = term->source->expr->kind;
+
+	if (term->kind == TERM_UNTOLD || (other->kind == TERM_UNTOLD && is_text(term)))
+		return NULL;
+	*remedy = "compare it with a number; a pointer to text can be given :string";
+	if (!type && kind == EXPR_STRING)
+		return "a string cannot be compared with a number";
+	*remedy = "put the string in double quotes, or compare its len()";
+	if (type && type->kind == VT_TEXT)
+		return "text can be compared only with a string";
+	*remedy = "compare a member or an element of it";
+	if (type && !value_type_is_number(type) && !is_address(type))
+		return "a struct or array cannot be compared as a whole";
+	*remedy = "convert with a cast: (long)x";
+	if (op == OPERATOR_BIT_AND && (type ? type->kind == VT_FLOAT : kind == EXPR_REAL))
+		return "'&' needs integers";
+	return NULL;
 }
 
 /* Two function pointers are compared by address, since their names may be unknown. */
 static bool compares_texts(const struct term *a, const struct term *b)
 {
-	return is_text(a->expr, a->type) && is_text(b->expr, b->type) &&
+	return is_text(a) && is_text(b) &&
 	       !(a->type && b->type && a->type->kind == VT_CODE && b->type->kind == VT_CODE);
 }
 
-static enum truth compare(enum cond_kind kind, const struct term *a, const struct term *b)
+static const char *comparison_fault(enum expr_operator op, const struct term *a,
+				    const struct term *b, const char **remedy)
 {
-	struct value_number x, y;
-	struct text s, t;
-
-	if (kind == COND_GLOB)
-		return b->expr->kind == EXPR_STRING && text_of(a, &s)
-			       ? text_matches(&s, b->expr->name)
-			       : UNKNOWN;
-	if (compares_texts(a, b)) {
-		if ((kind != COND_EQ && kind != COND_NE) || !text_of(a, &s) || !text_of(b, &t))
-			return UNKNOWN;
-		return kind == COND_EQ ? texts_equal(&s, &t) : YES - texts_equal(&s, &t);
-	}
-	if (!number_of(a, b->type, kind, &x) || !number_of(b, a->type, kind, &y))
-		return UNKNOWN;
-	return compare_numbers(kind, &x, &y);
-}
-
-static const struct expr zero = { .kind = EXPR_INTEGER, .text = "0" };
-
-static enum truth evaluate(struct condition *f, const struct event *event)
-{
-	struct term a, b = { .expr = &zero };
-	enum truth left, right;
-
-	if (f->left) {
-		left = evaluate(f->left, event);
-		if (f->kind == COND_NOT)
-			return YES - left;
-		if (left == (f->kind == COND_AND ? NO : YES))
-			return left;
-		right = evaluate(f->right, event);
-		return f->kind == COND_AND ? MIN(left, right) : MAX(left, right);
-	}
-	look_up(f->a, event, &a);
-	if (f->b)
-		look_up(f->b, event, &b);
-	return compare(f->b ? f->kind : COND_NE, &a, &b);
-}
-
-bool condition_matches(struct condition *f, const struct event *event)
-{
-	return !f || evaluate(f, event) == YES;
-}
-
-/* What a condition may name. */
-struct condition_scope {
-	const struct event_desc *desc;
-	const struct strings *other_keys;
-};
-
-/* False if there is no such value. `type` is NULL if only the event will tell. */
-static bool find_type(const struct condition_scope *scope, const char *key,
-		      const struct vtype **type)
-{
-	size_t index = event_desc_find(scope->desc, key);
-
-	*type = index < scope->desc->n_fields ? scope->desc->fields[index].type : NULL;
-	for (size_t i = 0; !*type && scope->other_keys && i < scope->other_keys->n; i++)
-		if (str_equal(scope->other_keys->at[i], key))
-			return true;
-	if (!*type)
-		*type = event_builtin_type(key);
-	return *type != NULL;
-}
-
-static bool resolve(const struct condition_scope *scope, const struct operand *operand,
-		    struct term *term)
-{
-	*term = (struct term){ .expr = operand ? operand->expr : &zero };
-	if (!operand || spec_is_constant(term->expr) ||
-	    find_type(scope, operand->key.name, &term->type))
-		return true;
-	if (!operand->cast.text || !find_type(scope, operand->uncast_key.name, &term->type))
-		return false;
-	return !term->type || (term->type = cast_type(term->type, &operand->cast));
-}
-
-static bool fail_unknown(const struct condition_scope *scope, const struct operand *operand,
-			 const struct vtype *other, struct err *e)
-{
-	struct suggest near = { .wanted = operand->expr->text };
-	bool is_enum = other && other->kind == VT_ENUM;
-	struct arena a = { 0 };
-
-	for (size_t i = 0; i < scope->desc->n_fields; i++)
-		suggest_offer(&near, scope->desc->fields[i].key);
-	for (size_t i = 0; scope->other_keys && i < scope->other_keys->n; i++)
-		suggest_offer(&near, scope->other_keys->at[i]);
-	for (uint32_t i = 0; is_enum && i < other->count; i++)
-		suggest_offer(&near, other->enumerators[i].name);
-	for (size_t i = 0; event_builtin_name(i); i++)
-		suggest_offer(&near, event_builtin_name(i));
-
-	const char *hint = suggest_text(&near, &a);
-	if (!hint && other && is_text_type(other))
-		hint = "put a string in double quotes";
-	err_format(e, ERR_NOT_FOUND, "the condition names '%s', which is no %s of %s",
-		   operand->key.name, is_enum ? "enumerator or value" : "value", scope->desc->name);
-	err_format_remedy(e, "%s", hint ? hint : "add it to the probe's values");
-	arena_free(&a);
-	return false;
-}
-
-static bool is_untold(const struct term *term)
-{
-	return !term->type && !spec_is_constant(term->expr);
-}
-
-/* Why `term` cannot be one side of a comparison of numbers, or NULL. */
-static const char *number_fault(enum cond_kind kind, const struct term *term,
-				const struct term *other)
-{
-	if (term->expr->kind == EXPR_STRING)
-		return is_untold(other) || enumerator_of(term->expr, other->type)
-			       ? NULL
-			       : "a string cannot be compared with a number";
-	if (term->type && term->type->kind == VT_TEXT)
-		return is_untold(other) ? NULL : "text can be compared only with a string";
-	if (term->type && term->type->kind > VT_CODE)
-		return "a struct or array cannot be compared as a whole";
-	if (kind == COND_BITS &&
-	    (term->type ? term->type->kind == VT_FLOAT : term->expr->kind == EXPR_REAL))
-		return "'&' needs integers";
-	return NULL;
-}
-
-static const char *comparison_fault(enum cond_kind kind, const struct term *a, const struct term *b)
-{
-	if (kind == COND_GLOB)
-		return b->expr->kind == EXPR_STRING && (is_untold(a) || is_text(a->expr, a->type))
+	*remedy = "for example: name ~ \"a*\"; a pointer to text can be given :string";
+	if (op == OPERATOR_GLOB)
+		return b->source->expr->kind == EXPR_STRING &&
+				       (a->kind == TERM_UNTOLD || is_text(a))
 			       ? NULL
 			       : "'~' needs a string on its left and a quoted pattern on its right";
 	if (compares_texts(a, b))
-		return kind == COND_EQ || kind == COND_NE ? NULL
-							  : "strings take only '==', '!=' and '~'";
+		return op == OPERATOR_EQ || op == OPERATOR_NE
+			       ? NULL
+			       : "strings take only '==', '!=' and '~'";
 
-	const char *fault = number_fault(kind, a, b);
-	return fault ? fault : number_fault(kind, b, a);
+	const struct term *first = b->type && !value_type_is_number(b->type) ? b : a,
+			  *second = first == a ? b : a;
+	const char *fault = number_fault(op, first, second, remedy);
+	return fault ? fault : number_fault(op, second, first, remedy);
 }
 
-/* A bare name that is not a value may be an enumerator of the other side. */
-static bool may_be_enumerator(const struct term *term, const struct term *other, bool other_found)
+static void check_comparison(struct walk *w, enum expr_operator op, const struct term *a,
+			     const struct term *b)
 {
-	return term->expr->kind == EXPR_NAME && other_found &&
-	       (is_untold(other) || enumerator_of(term->expr, other->type));
+	const char *fault, *remedy;
+
+	if (a->kind == TERM_ABSENT || b->kind == TERM_ABSENT) {
+		report_absent(w, a->kind == TERM_ABSENT ? a : b,
+			      a->kind == TERM_ABSENT ? b->type : a->type);
+	} else if ((fault = comparison_fault(op, a, b, &remedy)) && is_first_mistake(w)) {
+		err_format(w->error, ERR_USAGE, "cannot compare %s with %s in %s: %s",
+			   a->source->expr->text, b->source->expr->text, w->desc->name, fault);
+		err_format_remedy(w->error, "%s", remedy);
+	}
 }
 
-static bool check(const struct condition *f, const struct condition_scope *scope, struct err *e)
+/* A recording has no symbols, and a function may lie in another file, so its name must do. */
+static bool names_function(enum expr_operator op, const struct term *name,
+			   const struct term *pointer)
 {
-	struct term a, b;
-
-	if (!f)
-		return true;
-	if (f->left)
-		return check(f->left, scope, e) && check(f->right, scope, e);
-
-	bool has_a = resolve(scope, f->a, &a), has_b = resolve(scope, f->b, &b);
-	if (!has_a && !may_be_enumerator(&a, &b, has_b))
-		return fail_unknown(scope, f->a, b.type, e);
-	if (f->b && !has_b && !may_be_enumerator(&b, &a, has_a))
-		return fail_unknown(scope, f->b, a.type, e);
-
-	const char *fault = comparison_fault(f->kind, &a, &b);
-	if (!fault)
-		return true;
-	err_format(e, ERR_USAGE, "cannot compare %s with %s in %s: %s", a.expr->text, b.expr->text,
-		   scope->desc->name, fault);
-	return err_remedy(e,
-			  "compare a member or an element, or give a type such as :string or :s32");
+	return (op == OPERATOR_EQ || op == OPERATOR_NE) && name->kind == TERM_ABSENT &&
+	       name->source->constant_key && pointer->type && pointer->type->kind == VT_CODE;
 }
 
-bool condition_check(const struct condition *f, const struct event_desc *desc,
+static enum condition_truth points_to_function(const struct term *pointer, const char *name)
+{
+	struct value_number address;
+	struct bytes own;
+
+	if (!value_text(pointer->type, &pointer->value, &own))
+		return value_number(pointer->type, &pointer->value, &address) && !address.integer
+			       ? CONDITION_FALSE
+			       : CONDITION_UNKNOWN;
+
+	size_t n = strlen(name);
+	return truth_of(own.n >= n && !memcmp(own.at, name, n) && (own.n == n || own.at[n] == '('));
+}
+
+static enum condition_truth or_opposite(enum expr_operator op, enum condition_truth is_equal)
+{
+	return op == OPERATOR_EQ ? is_equal : CONDITION_TRUE - is_equal;
+}
+
+static enum condition_truth compare(struct walk *w, enum expr_operator op, struct term a,
+				    struct term b)
+{
+	struct calculator c = { 0 };
+	struct value_number exact[2];
+	struct number x, y;
+	struct text s, t;
+
+	if (is_nil(&a) || is_nil(&b))
+		take_handle(is_nil(&a) ? &b : &a);
+	take_variant(&a);
+	take_variant(&b);
+	settle(w, &a, &b);
+	settle(w, &b, &a);
+	if (names_function(op, &a, &b))
+		return or_opposite(op, points_to_function(&b, a.source->expr->text));
+	if (names_function(op, &b, &a))
+		return or_opposite(op, points_to_function(&a, b.source->expr->text));
+	if (!w->event) {
+		check_comparison(w, op, &a, &b);
+		return CONDITION_UNKNOWN;
+	}
+
+	if (op == OPERATOR_GLOB)
+		return b.source->expr->kind == EXPR_STRING && text_of(&a, &s)
+			       ? text_matches(&s, b.source->expr->name)
+			       : CONDITION_UNKNOWN;
+	if (compares_texts(&a, &b))
+		return (op == OPERATOR_EQ || op == OPERATOR_NE) && text_of(&a, &s) &&
+				       text_of(&b, &t)
+			       ? or_opposite(op, texts_equal(&s, &t))
+			       : CONDITION_UNKNOWN;
+	/* Plain values compare by what they are worth. Once there is arithmetic, all of it is C's.
+	 */
+	if ((spec_is_computed(a.source->expr) || spec_is_computed(b.source->expr)) &&
+	    number_for(&c, &a, &x) && number_for(&c, &b, &y))
+		return c.status ? CONDITION_UNKNOWN
+				: truth_of(arithmetic_binary(&c, op, x, y).word);
+	if (!exact_number(&a, b.type, op, &exact[0]) || !exact_number(&b, a.type, op, &exact[1]))
+		return CONDITION_UNKNOWN;
+	return compare_numbers(op, &exact[0], &exact[1]);
+}
+
+static enum condition_truth test(struct walk *w, struct condition *f)
+{
+	static const struct expr zero_constant = { .kind = EXPR_INTEGER, .text = "0", .size = 4 };
+	static struct condition zero = { .expr = &zero_constant };
+	enum expr_operator op = f->expr->op;
+
+	if (op == OPERATOR_NOT)
+		return CONDITION_TRUE - test(w, f->first);
+	if (op == OPERATOR_AND || op == OPERATOR_OR) {
+		enum condition_truth left = test(w, f->first);
+
+		if (w->event && left == (op == OPERATOR_AND ? CONDITION_FALSE : CONDITION_TRUE))
+			return left;
+
+		enum condition_truth right = test(w, f->second);
+		return op == OPERATOR_AND ? MIN(left, right) : MAX(left, right);
+	}
+	if (!f->is_test && op != OPERATOR_BIT_AND)
+		return compare(w, OPERATOR_NE, evaluate(w, f), evaluate(w, &zero));
+
+	struct term a = evaluate(w, f->first);
+	return compare(w, op, a, evaluate(w, f->second));
+}
+
+enum condition_truth condition_test(struct condition *f, const struct event *event)
+{
+	return f ? test(&(struct walk){ .event = event }, f) : CONDITION_TRUE;
+}
+
+bool condition_check(struct condition *f, const struct event_desc *desc,
 		     const struct strings *other_keys, struct err *e)
 {
-	return check(f, &(struct condition_scope){ desc, other_keys }, e);
+	struct walk w = { .desc = desc, .other_keys = other_keys, .error = e };
+
+	if (f)
+		test(&w, f);
+	return !w.has_failed;
+}
+
+bool condition_check_value(struct condition *f, const struct event_desc *desc,
+			   const struct strings *other_keys, const struct vtype **type,
+			   struct err *e)
+{
+	struct walk w = { .desc = desc, .other_keys = other_keys, .error = e };
+	struct term term = evaluate(&w, f);
+
+	if (term.kind == TERM_ABSENT || term.kind == TERM_CONSTANT)
+		report_absent(&w, &term, NULL);
+	*type = term.type;
+	return !w.has_failed;
+}
+
+bool condition_value(struct condition *f, const struct event *event, const struct vtype **type,
+		     struct value *value)
+{
+	struct term term = evaluate(&(struct walk){ .event = event }, f);
+
+	*type = term.type;
+	*value = term.value;
+	return term.kind == TERM_VALUE;
 }

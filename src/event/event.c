@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "base/glob.h"
+#include "event/condition.h"
 
 /* The one event type. */
 
@@ -161,6 +162,8 @@ bool event_key_get(struct event_key *key, const struct event *event, const struc
 			return true;
 		}
 	}
+	if (key->formula)
+		return condition_value(key->formula, event, type, value);
 	*type = hold_builtin(key, event);
 	*value = (struct value){ VALUE_OK, key->bytes, NULL };
 	return *type != NULL;

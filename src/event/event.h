@@ -100,6 +100,8 @@ struct event_key {
 	int builtin;
 	const struct event_desc *last_desc; /* the latest lookup, kept for the next */
 	size_t last_field;
+	struct condition
+		*formula;   /* computes it for an event that has no value of this name; or NULL */
 	uint8_t bytes[272]; /* holds a built-in's value */
 };
 

@@ -71,7 +71,7 @@ static bool fits_another_event(const struct selection *s, const struct verdict *
 static bool check_filter(struct selection *s, struct verdict *verdict,
 			 const struct event_desc *desc, struct err *e)
 {
-	const struct cond *tree;
+	const struct expr *tree;
 
 	verdict->has_checked_filter = true;
 	if (!verdict->request || !verdict->request->filter)

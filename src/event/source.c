@@ -2,6 +2,7 @@
 
 #include "base/out.h"
 #include "base/suggest.h"
+#include "event/condition.h"
 #include "event/spans.h"
 #include "spec/spec.h"
 
@@ -115,16 +116,49 @@ static bool no_such_key(struct key_search *s, struct err *e)
 	return err_remedy(e, "these can be used: %s", out_take(&known, s->arena));
 }
 
+/* An expression over the values that events do have. If it suits none, `e` says why. */
+static struct condition *find_formula(const struct source_info *info, struct key_search *s,
+				      const struct spec_value *value, struct err *e)
+{
+	struct expr typed = { .kind = EXPR_TYPED,
+			      .text = spec_operand_key(value, s->arena),
+			      .type = value->type,
+			      .of = value->expr };
+	struct condition *formula = condition_new(
+		value->type.text ? arena_copy(s->arena, &typed, sizeof(typed)) : value->expr,
+		s->arena);
+	const struct source_key_query *query = s->query;
+	const struct vtype *type;
+
+	for (size_t i = 0; i < info->n_descs; i++) {
+		if ((query->is_searched && !query->is_searched(query->context, info->descs[i])) ||
+		    !condition_check_value(formula, info->descs[i], &info->context_keys, &type, e))
+			continue;
+		s->is_found = true;
+		s->is_number |= !type || (query->is_number && query->is_number(type));
+	}
+	return formula;
+}
+
 bool source_find_key(const struct source_info *info, const struct source_key_query *query,
 		     const char *name, struct event_key *key, struct arena *a, struct err *e)
 {
 	struct key_search s = search_key(info, query, name, a);
 	struct spec_value value;
-	struct err ignored;
+	struct condition *formula = NULL;
+	struct err why = { 0 };
 
 	/* NAME=VALUE goes by its name, and VALUE:TYPE by its value. */
-	if (!s.is_found && spec_parse_value(name, a, &value, &ignored))
+	if (!s.is_found && spec_parse_key(name, a, &value, &why)) {
 		s = search_key(info, query, value.alias ? value.alias : value.expr->text, a);
+		why.kind = ERR_NONE;
+		if (!s.is_found && value.expr->kind != EXPR_NAME)
+			formula = find_formula(info, &s, &value, &why);
+	}
+	if (!s.is_found && why.kind && (!formula || spec_is_computed(value.expr))) {
+		err_set(e, why.kind, "%s: %s", query->option, why.cause);
+		return err_remedy(e, "%s", why.remedy);
+	}
 	if (!s.is_found)
 		return no_such_key(&s, e);
 	if (query->is_number && !s.is_number) {
@@ -133,5 +167,6 @@ bool source_find_key(const struct source_info *info, const struct source_key_que
 		return err_remedy(e, "--by %s counts the hits for each of its values", s.name);
 	}
 	event_key_init(key, s.name);
+	key->formula = formula;
 	return true;
 }

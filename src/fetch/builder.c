@@ -159,7 +159,7 @@ node builder_compute(struct builder *b, enum op_code code, node x, node y, uint6
 	if (builder_is_constant(b, x, &x_value) && y_is_known)
 		return program_compute(code, x_value, y_value, number, &result)
 			       ? builder_constant(b, result)
-			       : builder_missing(b, VALUE_UNREADABLE);
+			       : builder_missing(b, program_failure(code));
 	if (code == OP_ADD)
 		return add(b, x, y);
 	if (y != PROGRAM_NONE && y_is_known) {
@@ -289,6 +289,8 @@ struct program_value builder_value(const struct builder *b, size_t first_step,
 	struct program_value value = { .first_step = (uint32_t)first_step,
 				       .n_steps = (uint32_t)(b->steps.n - first_step) };
 	bool has_parts = field->type->kind == VT_STRUCT || field->type->kind == VT_ARRAY;
+	bool is_list =
+		field->type->kind == VT_SLICE && !step_status(b, &b->steps.at[first_step], false);
 	size_t n_missing = 0;
 
 	for (size_t i = first_step; i < b->steps.n; i++) {
@@ -297,8 +299,9 @@ struct program_value builder_value(const struct builder *b, size_t first_step,
 		n_missing += status != VALUE_OK;
 		value.never = value.never ? value.never : status;
 	}
-	/* A null pointer is an answer, even where it is known beforehand. */
-	if ((has_parts && n_missing < value.n_steps) || value.never == VALUE_NULL)
+	/* A null pointer or a division by zero is an answer, even where it is known beforehand. */
+	if ((has_parts && n_missing < value.n_steps) || value.never == VALUE_NULL ||
+	    value.never == VALUE_DIVISION_BY_ZERO || (is_list && n_missing + 1 < value.n_steps))
 		value.never = VALUE_OK;
 	return value;
 }
@@ -472,6 +475,13 @@ bool place_address(struct builder *b, struct place place, uint64_t size, node *a
 		return false;
 	*address = builder_with(b, OP_ADD, place.at->word, place.at->skip / 8);
 	return true;
+}
+
+node place_missing_reason(struct builder *b, struct place place)
+{
+	node word = place_word(b, place, 8);
+
+	return builder_status(b, word) ? word : builder_missing(b, VALUE_OPTIMIZED_OUT);
 }
 
 void place_copy(struct builder *b, struct place place, uint32_t offset, uint32_t size)

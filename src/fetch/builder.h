@@ -132,5 +132,8 @@ node place_word(struct builder *b, struct place place, unsigned bits);
 /* Whether its first `size` bytes lie together in memory. */
 bool place_address(struct builder *b, struct place place, uint64_t size, node *address);
 
+/* The missing value that stands for the address of what is not in memory. */
+node place_missing_reason(struct builder *b, struct place place);
+
 /* Adds the steps that copy its first `size` bytes to `offset` of the value. */
 void place_copy(struct builder *b, struct place place, uint32_t offset, uint32_t size);

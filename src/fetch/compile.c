@@ -1,24 +1,58 @@
+/* The fetch-argument compiler. It turns the values of a spec, at one site, into a program: what the
+ * kernel fetches at each hit, and the steps that make typed values of it. Take
+ *
+ *     int charge(struct order *order)        vartap trace 'charge order->items[2].price*100'
+ *
+ * 1. expression.c walks the tree and gives each part a type and a place. lookup.c finds `order` in
+ *    the debug info; variable.c and dwarf_location.c say that it is in rdi here. Members and
+ *    indexes add offsets, and arithmetic.c applies C's rules. Each makes nodes of one graph, in
+ *    builder.c:
+ *
+ *        sign_extend(load(load(rdi + 16) + 56, 4 bytes), 32) * 100
+ *
+ * 2. layout.c decides how an object of that type is shown, and adds steps that copy nodes into the
+ *    value: here one step of 4 bytes. A struct gets steps for each member, and a string a step that
+ *    looks for its NUL. containers.c knows the types of libraries, such as std::vector.
+ *
+ * 3. lower.c replaces the loads with fetches that a uprobe can do, and marks those that it cannot:
+ *
+ *        +56(+16(%di))      the price
+ *        +16(%di), %di      the pointers on the way, so that a null one is seen
+ *
+ * 4. If the fetches do not fit the kernel's record, all of this runs again with shorter strings.
+ *
+ * tracefs/packed.c writes the fetches to the kernel. At each hit, finish.c runs the operations that
+ * are left, here the multiplication, and then the steps. A reader that can follow any pointer, such
+ * as one with the thread stopped, skips 3 and 4: see compile_plain().
+ *
+ * This file runs those stages for each value, names the fields, and applies :TYPE and ranges. */
 #include "fetch/compile.h"
 
 #include <ctype.h>
 
-#include "fetch/containers.h"
+#include "fetch/arithmetic.h"
 #include "fetch/convention.h"
 #include "fetch/expression.h"
+#include "fetch/lookup.h"
 #include "fetch/stand_ins.h"
 
 #define MAX_FIELDS 256
 #define MAX_NAME ((int)kernel_limits_usual.arg_name)
 #define COMM_SIZE 16
+/* Each pointer that is followed in vain costs the program a page fault for each word. */
+#define USUAL_ELEMENTS 8
+#define MAX_LIST_ELEMENTS 64
+#define LEAST_STRING 32
 
 struct compiler {
 	const struct compile_request *request;
 	struct arena *arena;
 	struct builder builder;
-	struct lowering lowering;
+	struct lowering *lowering; /* NULL for compile_plain() */
 	struct resolver resolver;
 	struct shape_limits limits;
 	size_t fields_that_fit;
+	struct strings left_out;
 	struct {
 		struct field *at;
 		size_t n, cap;
@@ -41,7 +75,8 @@ static const struct field *find_field(const struct compiler *c, const char *text
 static const char *natural_name(const struct compiler *c, const struct expr *expr)
 {
 	while (expr->of && expr->kind != EXPR_MEMBER && expr->kind != EXPR_ARROW &&
-	       expr->kind != EXPR_MEMORY)
+	       expr->kind != EXPR_MEMORY && expr->kind != EXPR_LENGTH &&
+	       expr->kind != EXPR_SIZEOF && !spec_is_computed(expr))
 		expr = expr->of;
 	if (expr->kind == EXPR_NAME || expr->kind == EXPR_MEMBER || expr->kind == EXPR_ARROW)
 		return expr->name;
@@ -65,70 +100,45 @@ static const char *unique_name(const struct compiler *c, const char *wanted)
 	return name;
 }
 
-static const struct vtype *forced_scalar(const struct spec_type *type, struct object object)
-{
-	static const enum vtype_kind kinds[] = {
-		[SPEC_TYPE_UNSIGNED] = VT_UNSIGNED, [SPEC_TYPE_SIGNED] = VT_SIGNED,
-		[SPEC_TYPE_HEX] = VT_HEX,           [SPEC_TYPE_FLOAT] = VT_FLOAT,
-		[SPEC_TYPE_CHAR] = VT_CHAR,         [SPEC_TYPE_BITS] = VT_UNSIGNED,
-	};
-	uint64_t size = type->kind == SPEC_TYPE_CHAR ? 1 : type->size;
+/* :TYPE and ranges. Each of these gives NULL if the object cannot be shown in that way. */
 
-	if (!size && (!ctype_size(object.type, &size) || size > 16))
-		return NULL;
-	return value_scalar_type(kinds[type->kind], (unsigned)size);
+static bool is_byte(struct ctype type)
+{
+	return ctype_is_char(type, true);
 }
 
-/* A wider type must not take in the bytes that happen to follow a narrower value. */
-static struct place widened(struct builder *b, struct object object, const struct vtype *to)
+/* The bytes of a range, a container or an array of one-byte elements. */
+static bool open_bytes(struct builder *b, struct object object, struct container *out)
 {
-	const struct vtype *from = ctype_kind(object.type) == CTYPE_SCALAR
-					   ? ctype_scalar(object.type, b->arena)
-					   : NULL;
-
-	if (!from || (object.is_untyped && !object.is_symbol) || from->size > 8 ||
-	    from->size == to->size)
-		return object.place;
-
-	node word = place_word(b, object.place, from->size * 8);
-	if (from->kind == VT_FLOAT && to->kind == VT_FLOAT)
-		return place_in_word(
-			b, builder_unary(b, to->size > from->size ? OP_REAL_WIDEN : OP_REAL_NARROW,
-					 word));
-	if (from->size > to->size)
-		return object.place;
-
-	bool is_signed = object.is_symbol ? to->kind == VT_SIGNED : ctype_is_signed(object.type);
-	return place_in_word(b, builder_extend(b, word, from->size * 8, is_signed));
+	*out = (struct container){ .element = object.type, .count = object.count };
+	if (!object.range && container_open(b, object.type, object.place, out))
+		return is_byte(out->element);
+	if (!object.range && ctype_kind(object.type) == CTYPE_ARRAY &&
+	    ctype_count(object.type) != TYPE_UNKNOWN_COUNT) {
+		out->element = ctype_target(object.type);
+		out->count = builder_constant(b, ctype_count(object.type));
+	} else if (!object.range) {
+		return false;
+	}
+	if (!place_address(b, object.place, 0, &out->data))
+		out->data = place_missing_reason(b, object.place);
+	return is_byte(out->element);
 }
 
-static bool holds_pointer(struct builder *b, struct object object)
+static const struct vtype *shape_as_string(struct compiler *c, struct shaper *s,
+					   struct object object)
 {
-	uint64_t size;
-	node address;
-
-	if (object.is_symbol)
-		return object.symbol_size == 8;
-	/* To the kernel +0(%di):string is the text at that address, not a pointer found there. */
-	if (object.is_untyped)
-		return !place_address(b, object.place, 0, &address);
-	return ctype_kind(object.type) == CTYPE_POINTER ||
-	       (ctype_kind(object.type) == CTYPE_SCALAR && ctype_size(object.type, &size) &&
-		size == 8);
-}
-
-static const struct vtype *shape_as_string(struct shaper *s, struct object object)
-{
-	struct builder *b = s->locator->evaluator.builder;
-	struct container container;
+	bool is_array = ctype_kind(object.type) == CTYPE_ARRAY;
+	struct container bytes;
 	uint64_t size = TYPE_UNKNOWN_COUNT;
 
-	if (holds_pointer(b, object))
+	if (!is_array && open_bytes(&c->builder, object, &bytes)) {
+		bytes.is_text = true;
+		return layout_container(s, &bytes);
+	}
+	if (resolve_holds_pointer(&c->resolver, object))
 		return layout_string(s, object.place, false);
-	if (container_open(b, object.type, object.place, &container) && container.is_text)
-		return layout_object(s, object.type, object.place);
-	if (!object.is_untyped && (ctype_kind(object.type) != CTYPE_ARRAY ||
-				   !ctype_is_char(ctype_target(object.type), true)))
+	if (!object.is_untyped && (!is_array || !is_byte(ctype_target(object.type))))
 		return NULL;
 	if (!object.is_untyped)
 		size = ctype_count(object.type);
@@ -137,43 +147,47 @@ static const struct vtype *shape_as_string(struct shaper *s, struct object objec
 	return layout_text(s, object.place, size > 1 ? size : TYPE_UNKNOWN_COUNT);
 }
 
-static const struct vtype *shape_as(struct shaper *s, struct object object,
-				    const struct spec_type *type)
+/* :TYPE[N] */
+static const struct vtype *shape_as_array(struct compiler *c, struct shaper *s,
+					  struct object object, const struct spec_type *view)
 {
-	struct builder *b = s->locator->evaluator.builder;
+	bool has_strings = view->kind == SPEC_TYPE_STRING;
+	uint64_t size = 0;
 
-	if (ctype_kind(object.type) == CTYPE_REFERENCE)
-		object = (struct object){ ctype_target(object.type),
-					  layout_pointee(s->locator, object.place) };
-	if (type->kind == SPEC_TYPE_STRING && !type->count)
-		return shape_as_string(s, object);
+	ctype_size(object.type, &size);
 
-	const struct vtype *scalar = type->kind == SPEC_TYPE_STRING ? value_scalar_type(VT_CHAR, 1)
-								    : forced_scalar(type, object);
+	const struct vtype *scalar =
+		has_strings ? value_scalar_type(VT_CHAR, 1) : arithmetic_view_type(view, size);
 	if (!scalar)
 		return NULL;
-	if (type->count) {
-		struct ctype element = { .scalar = scalar,
-					 .stars = type->kind == SPEC_TYPE_STRING };
+	if (!has_strings)
+		s->limits.string = MAX(s->limits.string, view->count * scalar->size);
+	if (resolve_holds_pointer(&c->resolver, object) && !object.is_symbol)
+		object.place = layout_pointee(s->locator, object.place);
+	return layout_array(s, (struct ctype){ .scalar = scalar, .stars = has_strings },
+			    object.place, view->count);
+}
 
-		s->limits.string =
-			MAX(s->limits.string,
-			    type->kind == SPEC_TYPE_STRING ? 0 : type->count * scalar->size);
-		return layout_array(s, element,
-				    holds_pointer(b, object) && !object.is_symbol
-					    ? layout_pointee(s->locator, object.place)
-					    : object.place,
-				    type->count);
-	}
+static const struct vtype *shape_as(struct compiler *c, struct shaper *s, struct object object,
+				    const struct spec_type *view)
+{
+	struct container bytes;
 
-	struct place place = widened(b, object, scalar);
-	if (type->kind == SPEC_TYPE_BITS) {
-		node shifted = builder_with(
-			b, OP_SHIFT_RIGHT, place_word(b, place, scalar->size * 8), type->bit_shift);
-
-		place = place_in_word(b, builder_extend(b, shifted, type->bit_width, false));
-	}
-	return layout_scalar(s, scalar, place);
+	if (ctype_kind(object.type) == CTYPE_REFERENCE)
+		object = (struct object){ .type = ctype_target(object.type),
+					  .place = layout_pointee(s->locator, object.place) };
+	if (view->count)
+		return shape_as_array(c, s, object, view);
+	if (view->kind == SPEC_TYPE_STRING)
+		return shape_as_string(c, s, object);
+	if (view->kind == SPEC_TYPE_HEX_BYTES && open_bytes(&c->builder, object, &bytes))
+		return layout_hex(s, bytes.data, bytes.count);
+	if (view->kind == SPEC_TYPE_HEX_BYTES &&
+	    (ctype_kind(object.type) == CTYPE_ARRAY || ctype_kind(object.type) == CTYPE_STRUCT))
+		return NULL;
+	return resolve_view(&c->resolver, object, view, &object)
+		       ? layout_scalar(s, object.type.scalar, object.place)
+		       : NULL;
 }
 
 static struct shaper shaper_of(struct compiler *c)
@@ -181,63 +195,205 @@ static struct shaper shaper_of(struct compiler *c)
 	return (struct shaper){ .locator = c->resolver.current,
 				.types = c->arena,
 				.limits = c->limits,
-				.lowering = &c->lowering,
+				.lowering = c->lowering,
 				.guesses = LOWER_EACH_ELEMENT };
 }
 
-static const struct vtype *shape_value(struct compiler *c, struct object object,
-				       const struct spec_type *type)
+static const struct vtype *shape_object(struct compiler *c, struct shaper *s, struct object object,
+					const struct spec_type *view)
 {
-	struct shaper s = shaper_of(c);
+	struct container elements;
 
-	if (c->fields.n >= c->fields_that_fit)
-		return layout_scalar(&s, value_scalar_type(VT_HEX, 1),
-				     place_missing(&c->builder, VALUE_TOO_LARGE));
-	if (type->kind != SPEC_TYPE_NONE)
-		return shape_as(&s, object, type);
+	s->locator = c->resolver.current;
+	if (view->kind != SPEC_TYPE_NONE)
+		return shape_as(c, s, object, view);
+	if (object.range) {
+		open_bytes(&c->builder, object, &elements);
+		elements.is_text = object.is_text;
+		return layout_container(s, &elements);
+	}
 	if (object.is_symbol && !object.type.scalar)
-		return layout_array(&s, ctype_plain(VT_HEX, 1), object.place, object.symbol_size);
-	return layout_object(&s, object.type, object.place);
+		return layout_array(s, ctype_plain(VT_HEX, 1), object.place, object.symbol_size);
+	return layout_object(s, object.type, object.place);
+}
+
+/* Whether a range can be copied in one piece, and needs no steps for each element. */
+static bool is_one_piece(struct object range, const struct spec_type *view)
+{
+	if (view->kind == SPEC_TYPE_NONE)
+		return ctype_kind(range.type) == CTYPE_SCALAR;
+	return is_byte(range.type) && !view->count &&
+	       (view->kind == SPEC_TYPE_STRING || view->kind == SPEC_TYPE_HEX_BYTES);
+}
+
+/* How many elements of a range to lay out. */
+static uint64_t list_room(const struct compiler *c, const struct range_binding *range)
+{
+	uint64_t known, most = c->limits.elements * (uint64_t)(MAX_LIST_ELEMENTS / USUAL_ELEMENTS);
+
+	if (builder_is_constant(&c->builder, range->count, &known))
+		return MIN(known, most);
+	return ctype_kind(range->element_type) == CTYPE_SCALAR ? most / 2 : c->limits.elements;
+}
+
+static const struct vtype *shape_expr(struct compiler *c, struct shaper *s, const struct expr *expr,
+				      const struct spec_type *view, struct err *e);
+
+/* The list of what `expr` is for each element of `range`. */
+static const struct vtype *shape_each(struct compiler *c, struct shaper *s, const struct expr *expr,
+				      const struct spec_type *view, const struct expr *range,
+				      struct err *e)
+{
+	struct range_binding binding = { .range = range, .outer = c->resolver.bindings };
+	struct shape_limits limits = s->limits;
+	const struct vtype *first = NULL, *type;
+	size_t head = layout_begin_list(s);
+
+	s->limits.string = MAX(limits.string / 4, MIN(limits.string, LEAST_STRING / 2));
+	s->limits.inner_string = MIN(limits.inner_string, s->limits.string);
+	c->resolver.bindings = &binding;
+	do {
+		struct shaper before = *s;
+		size_t n_steps = c->builder.steps.n;
+
+		type = shape_expr(c, s, expr, view, e);
+		first = first ? first : type;
+		/* Once the limits of a value are reached, the list is cut there. */
+		if (type && !value_types_equal(first, type)) {
+			*s = before;
+			c->builder.steps.n = n_steps;
+			break;
+		}
+	} while (type && ++binding.element < list_room(c, &binding));
+	c->resolver.bindings = binding.outer;
+	s->limits = limits;
+	return type ? layout_end_list(s, head, builder_constant(&c->builder, 0), binding.count,
+				      first)
+		    : NULL;
+}
+
+static const struct vtype *fail_view(struct compiler *c, const struct expr *expr,
+				     struct object object, const struct spec_type *view,
+				     struct err *e)
+{
+	err_format(e, ERR_NOT_FOUND, "'%s' is %s, which cannot be shown as :%s", expr->text,
+		   ctype_name(object.type, c->builder.arena), view->text);
+	if (view->kind == SPEC_TYPE_HEX_BYTES)
+		err_format_remedy(e, "take its bytes: ((char *)&%s)[0..sizeof(%s)]:hex", expr->text,
+				  expr->text);
+	else
+		err_format_remedy(e, "leave the type out, and it is shown by its own");
+	return NULL;
+}
+
+static const struct vtype *shape_expr(struct compiler *c, struct shaper *s, const struct expr *expr,
+				      const struct spec_type *view, struct err *e)
+{
+	const struct expr *range = resolve_open_range(&c->resolver, expr);
+	struct object object;
+
+	if (range)
+		return shape_each(c, s, expr, view, range, e);
+	if (!resolve_expr(&c->resolver, expr, &object, e))
+		return NULL;
+
+	const struct spec_type *used =
+		view->kind == SPEC_TYPE_NONE && object.view ? object.view : view;
+	if (object.range && !is_one_piece(object, used))
+		return shape_each(c, s, expr, view, object.range, e);
+
+	const struct vtype *type = shape_object(c, s, object, used);
+	return type ? type : fail_view(c, expr, object, used, e);
+}
+
+/* Fields. */
+
+static const struct vtype *shape_missing(struct compiler *c, enum value_status status)
+{
+	builder_copy(&c->builder, 0, 1, builder_missing(&c->builder, status));
+	return value_scalar_type(VT_HEX, 1);
 }
 
 static enum value_status add_field(struct compiler *c, const char *key, const char *name,
 				   const struct vtype *type, bool is_typed, size_t first_step)
 {
-	struct field field = { arena_strdup(c->arena, key), unique_name(c, name), type, is_typed };
+	if (c->fields.n >= c->fields_that_fit) {
+		c->builder.steps.n = first_step;
+		type = shape_missing(c, VALUE_TOO_LARGE);
+	}
 
+	struct field field = { .key = arena_strdup(c->arena, key),
+			       .name = unique_name(c, name),
+			       .type = type,
+			       .is_typed = is_typed };
 	*ARENA_PUSH(c->arena, &c->fields) = field;
-	*ARENA_PUSH(c->arena, &c->values) = lower_value(&c->lowering, first_step, &field);
+	*ARENA_PUSH(c->arena, &c->values) =
+		c->lowering ? lower_value(c->lowering, first_step, &field)
+			    : builder_value(&c->builder, first_step, &field);
 	return c->values.at[c->values.n - 1].never;
 }
 
-static void add_object(struct compiler *c, const char *key, const char *name, struct object object)
+static enum value_status add_object(struct compiler *c, const char *key, const char *name,
+				    struct object object)
 {
 	size_t first_step = c->builder.steps.n;
+	struct shaper s = shaper_of(c);
 
-	if (!find_field(c, key, false) && c->fields.n < MAX_FIELDS)
-		add_field(c, key, name, shape_value(c, object, &(struct spec_type){ 0 }), false,
-			  first_step);
+	return add_field(c, key, name, shape_object(c, &s, object, &(struct spec_type){ 0 }), false,
+			 first_step);
+}
+
+static void leave_out(struct compiler *c, const char *name, const char *why)
+{
+	*ARENA_PUSH(c->arena, &c->left_out) = arena_printf(c->arena, "%s (%s)", name, why);
+}
+
+/* Whether the spec gives this name to something else, as in n=count. */
+static bool is_alias(const struct compiler *c, const char *name)
+{
+	const struct wanted_list *all = c->request->wanted;
+
+	for (size_t i = 0; i < all->n; i++)
+		if (all->at[i].value.alias && str_equal(all->at[i].value.alias, name))
+			return !str_equal(all->at[i].value.expr->text, name);
+	return false;
+}
+
+/* One of $params or $vars. */
+static void add_listed(struct compiler *c, const char *name, struct object object)
+{
+	const char *key = is_alias(c, name) ? arena_printf(c->builder.arena, "(%s)", name) : name;
+
+	if (find_field(c, key, false))
+		return;
+	if (c->fields.n < MAX_FIELDS)
+		add_object(c, key, name + (*name == '$'), object);
+	else
+		leave_out(c, name,
+			  arena_printf(c->arena, "an event has at most %d values", MAX_FIELDS));
 }
 
 static struct outcome failed(struct compiler *c, const struct err *e)
 {
-	return (struct outcome){ VALUE_NOT_IN_SCOPE, arena_copy(c->arena, e, sizeof(*e)) };
+	return (struct outcome){ .never = VALUE_NOT_IN_SCOPE,
+				 .failure = arena_copy(c->arena, e, sizeof(*e)) };
 }
 
 static struct outcome add_all(struct compiler *c, bool locals)
 {
 	const struct site *site = c->request->site;
 	struct arena *a = c->builder.arena;
-	struct die_list variables = { 0 };
+	struct die_list variables = { 0 }, shadowed = { 0 };
 	struct object object;
 	struct err e;
 
 	for (size_t i = 0; site->marker && i < site->marker->n_args; i++) {
-		struct expr arg = { EXPR_ARG, arena_printf(a, "$arg%zu", i + 1),
+		struct expr arg = { .kind = EXPR_ARG,
+				    .text = arena_printf(a, "$arg%zu", i + 1),
 				    .number = (int64_t)i + 1 };
 
 		if (resolve_expr(&c->resolver, &arg, &object, &e))
-			add_object(c, arg.text, arg.text + 1, object);
+			add_listed(c, arg.text, object);
 	}
 	if (site->marker && !locals)
 		return (struct outcome){ 0 };
@@ -250,13 +406,21 @@ static struct outcome add_all(struct compiler *c, bool locals)
 		return failed(c, &e);
 	}
 
-	resolve_visible(site, locals && !c->request->is_return, a, &variables);
+	resolve_visible(site, locals, a, &variables);
 	for (size_t i = 0; i < variables.n; i++) {
-		const char *name = die_name(&variables.at[i]);
+		const struct die *variable = &variables.at[i];
+		const char *name = die_name(variable) + (*die_name(variable) == '&');
 
-		name += *name == '&';
-		add_object(c, name, name, resolve_variable(&c->resolver, &variables.at[i]));
+		if (c->request->is_return && !resolve_is_parameter(variable))
+			leave_out(c, name, "a return has only the parameters");
+		else
+			add_listed(c, name, resolve_variable(&c->resolver, variable));
 	}
+	lookup_locals(site, a, &shadowed);
+	for (size_t i = 0; i < shadowed.n; i++)
+		if (locals || resolve_is_parameter(&shadowed.at[i]))
+			leave_out(c, die_name(&shadowed.at[i]),
+				  "an inner variable of that name hides it");
 	return (struct outcome){ 0 };
 }
 
@@ -266,7 +430,7 @@ static const struct vtype *shape_go_results(struct compiler *c)
 	const struct site *site = c->request->site;
 	struct die_list results = { 0 };
 
-	if (site->is_go && site->scopes.n && c->fields.n < c->fields_that_fit)
+	if (site->is_go && site->scopes.n && !site->is_inlined)
 		results = convention_go_results(&site->scopes.at[0], c->builder.arena);
 	if (results.n < 2)
 		return NULL;
@@ -285,28 +449,57 @@ static const struct vtype *shape_go_results(struct compiler *c)
 static const struct vtype *shape_wanted(struct compiler *c, const struct spec_value *value,
 					struct err *e)
 {
-	static const struct vtype comm = { VT_TEXT, COMM_SIZE };
+	static const struct vtype comm = { .kind = VT_TEXT, .size = COMM_SIZE };
+	struct shaper s = shaper_of(c);
 	struct object object;
 
 	if (value->expr->kind == EXPR_COMM) {
-		builder_step(&c->builder, (struct step){ STEP_COMM, 0, COMM_SIZE, PROGRAM_NONE,
-							 PROGRAM_NONE, PROGRAM_NONE });
+		builder_step(&c->builder, (struct step){ .kind = STEP_COMM,
+							 .size = COMM_SIZE,
+							 .op = PROGRAM_NONE,
+							 .address = PROGRAM_NONE,
+							 .count = PROGRAM_NONE });
 		return &comm;
 	}
-	if (!resolve_expr(&c->resolver, value->expr, &object, e))
-		return NULL;
 
-	const struct vtype *type =
-		value->expr->kind == EXPR_RETVAL && !value->type.text ? shape_go_results(c) : NULL;
-	if (!type)
-		type = shape_value(c, object, &value->type);
-	if (!type) {
-		err_set(e, ERR_NOT_FOUND, "'%s' is %s, which cannot be shown as :%s",
-			value->expr->text, ctype_name(object.type, c->builder.arena),
-			value->type.text);
-		err_remedy(e, "leave the type out, and it is shown by its own");
+	const struct vtype *results =
+		value->expr->kind == EXPR_RETVAL && !value->type.text &&
+				resolve_expr(&c->resolver, value->expr, &object, e)
+			? shape_go_results(c)
+			: NULL;
+	if (spec_any_part(value->expr, spec_is_after))
+		s.guesses = LOWER_ANY_GUESS;
+	return results ? results : shape_expr(c, &s, value->expr, &value->type, e);
+}
+
+/* A pointer to bytes, or a word with no type, that is compared with a string. */
+static void add_as_text(struct compiler *c, const struct expr *expr)
+{
+	const char *key = spec_text_key(expr, c->builder.arena);
+	size_t first_step = c->builder.steps.n;
+	struct object object;
+	struct err ignored;
+
+	if (find_field(c, key, false) || resolve_open_range(&c->resolver, expr) ||
+	    !resolve_expr(&c->resolver, expr, &object, &ignored) || object.range || object.view)
+		return;
+
+	struct ctype target = ctype_target(object.type);
+	if (object.is_untyped || (ctype_kind(object.type) == CTYPE_POINTER && is_byte(target) &&
+				  !ctype_is_char(target, false))) {
+		struct shaper s = shaper_of(c);
+
+		add_field(c, key, "text", shape_as_string(c, &s, object), true, first_step);
 	}
-	return type;
+}
+
+static void add_as_constant(struct compiler *c, const struct expr *name)
+{
+	const char *key = spec_constant_key(name, c->builder.arena);
+	struct object object;
+
+	if (!find_field(c, key, false) && resolve_constant(&c->resolver, name->text, &object))
+		add_object(c, key, "constant", object);
 }
 
 static struct outcome add_wanted(struct compiler *c, const struct wanted *wanted)
@@ -322,6 +515,10 @@ static struct outcome add_wanted(struct compiler *c, const struct wanted *wanted
 
 	if (value->expr->kind == EXPR_PARAMS || value->expr->kind == EXPR_VARS)
 		return add_all(c, value->expr->kind == EXPR_VARS);
+	if (wanted->kind == WANTED_AS_TEXT || wanted->kind == WANTED_AS_CONSTANT) {
+		(wanted->kind == WANTED_AS_TEXT ? add_as_text : add_as_constant)(c, value->expr);
+		return outcome;
+	}
 
 	const struct field *twin = find_field(c, key, false);
 	if (twin && !wanted->is_hidden && !value->alias && value->type.text) {
@@ -329,15 +526,15 @@ static struct outcome add_wanted(struct compiler *c, const struct wanted *wanted
 		twin = find_field(c, key, false);
 	}
 	if (twin)
-		return (struct outcome){ c->values.at[twin - c->fields.at].never };
+		return (struct outcome){ .never = c->values.at[twin - c->fields.at].never };
 
 	const struct vtype *type = shape_wanted(c, value, &e);
 	if (!type) {
+		c->builder.steps.n = first_step;
 		outcome = failed(c, &e);
 		if (wanted->kind == WANTED_IF_THERE)
 			return outcome;
-		type = value_scalar_type(VT_HEX, 1);
-		builder_copy(&c->builder, 0, 1, builder_missing(&c->builder, VALUE_NOT_IN_SCOPE));
+		type = shape_missing(c, VALUE_NOT_IN_SCOPE);
 	}
 	outcome.never =
 		add_field(c, key, value->alias ? value->alias : natural_name(c, value->expr), type,
@@ -345,104 +542,163 @@ static struct outcome add_wanted(struct compiler *c, const struct wanted *wanted
 	return outcome;
 }
 
-static struct outcome add_variable(struct compiler *c, const struct die *variable)
+static struct outcome add_any(struct compiler *c, const struct wanted *wanted,
+			      const struct outcome *earlier)
 {
-	add_object(c, "", "", resolve_variable(&c->resolver, variable));
-	return (struct outcome){ c->values.at[c->values.n - 1].never };
+	if (wanted->variable)
+		return (struct outcome){ .never = add_object(c, "", "",
+							     resolve_variable(&c->resolver,
+									      wanted->variable)) };
+	if (wanted->is_fallback && !earlier[wanted->whole].failure)
+		return (struct outcome){ 0 };
+	return add_wanted(c, wanted);
 }
 
+static size_t count_missing_parts(const struct builder *b)
+{
+	size_t n = 0;
+
+	for (size_t i = 0; i < b->steps.n; i++) {
+		const struct step *step = &b->steps.at[i];
+		node part = step->kind == STEP_COPY ? step->op : step->address;
+
+		n += part != PROGRAM_NONE && builder_status(b, part);
+	}
+	return n;
+}
+
+/* What one try at compiling may use. */
+struct allowance {
+	struct shape_limits limits;
+	size_t fields_that_fit;
+	bool is_lowered;
+};
+
 static struct compiled compile_within(const struct compile_request *request,
-				      struct shape_limits limits, size_t fields_that_fit,
-				      struct arena *a)
+				      struct allowance allowance, struct arena *a)
 {
 	const struct wanted_list *wanted = request->wanted;
 	struct arena scratch = { 0 };
 	struct compiler *c = ARENA_NEW(&scratch, struct compiler);
 	struct resolver *r = &c->resolver;
+	struct lowering lowering = { .builder = &c->builder,
+				     .window = MIN(allowance.limits.string * 4, 1024),
+				     .most_followed = allowance.limits.elements * 2 };
 	struct compiled out = { .outcomes = arena_array(a, wanted->n, sizeof(*out.outcomes)) };
 
 	*c = (struct compiler){ .request = request,
 				.arena = a,
 				.builder = { .arena = &scratch, .elf = request->site->module->elf },
-				.lowering = { .builder = &c->builder,
-					      .window = MIN(limits.string * 4, 1024),
-					      .most_followed = 8 },
-				.limits = limits,
-				.fields_that_fit = fields_that_fit };
+				.lowering = allowance.is_lowered ? &lowering : NULL,
+				.limits = allowance.limits,
+				.fields_that_fit = allowance.fields_that_fit };
 	*r = (struct resolver){ .is_return = request->is_return,
 				.has_lost_result = request->has_lost_result,
 				.lacks_second_word = request->lacks_second_word,
 				.types = request->types,
+				.kept = a,
+				.string_size = c->limits.string,
+				.lowering = c->lowering,
+				.calls = request->calls,
+				.takes_any_stand_in = c->limits.has_stand_ins,
 				.current = &r->hit };
 	variable_init(&r->hit, &c->builder, request->site, request->body, request->vaddr);
-	if (limits.has_stand_ins && !request->is_return)
-		stand_ins_offer(&c->lowering, &r->hit);
+	if (c->lowering && c->limits.has_stand_ins && !request->is_return)
+		stand_ins_offer(c->lowering, &r->hit);
 	r->entry = r->hit;
 	/* An argument that is read after the prologue has no second companion to ask. */
 	if (r->entry.evaluator.entry == ENTRY_BY_COMPANION)
 		r->entry.evaluator.entry = ENTRY_UNKNOWN;
 
 	for (size_t i = 0; i < wanted->n; i++) {
-		out.outcomes[i] = wanted->at[i].variable ? add_variable(c, wanted->at[i].variable)
-							 : add_wanted(c, &wanted->at[i]);
+		out.outcomes[i] = add_any(c, &wanted->at[i], out.outcomes);
 		if (!wanted->at[i].is_hidden)
 			out.n_shown = c->fields.n;
 	}
-	for (size_t i = 0; i < c->builder.steps.n; i++) {
-		const struct step *step = &c->builder.steps.at[i];
-		node part = step->kind == STEP_COPY ? step->op : step->address;
-
-		out.n_missing_parts += part != PROGRAM_NONE && builder_status(&c->builder, part);
-	}
 
 	struct locator *moving = request->is_return ? &r->entry : &r->hit;
+	out.n_missing_parts = count_missing_parts(&c->builder);
+	out.left_out = c->left_out;
+	out.uses_guesses = lowering.has_guessed;
 	out.better_vaddr = moving->better_vaddr;
 	out.is_plain = out.better_vaddr && variable_is_plain(moving);
 	out.program = (struct program){ .fields = c->fields.at,
 					.values = c->values.at,
 					.n_fields = c->fields.n };
-	lower_emit(&c->lowering, a, &out.program);
+	if (c->lowering)
+		lower_emit(c->lowering, a, &out.program);
+	else
+		builder_emit(&c->builder, a, &out.program);
+	if (c->lowering && request->is_return)
+		program_label_entry_values(&out.program, &scratch);
 	builder_free(&c->builder);
 	arena_free(&scratch);
 	return out;
 }
 
-/* Gives up the least useful first: the text inside structs, then the ends of long values. */
-static bool shrink(struct shape_limits *limits)
+/* Gives up the least useful first: the text inside structs, then the ends of long values. One that
+ * is cut short is worth more than one that is lost, so the ways to reach a value go last. */
+static bool shrink(struct shape_limits *limits, bool uses_guesses)
 {
-	if (limits->inner_string > 32)
+	if (limits->inner_string > LEAST_STRING)
 		limits->inner_string /= 2;
-	else if (limits->has_stand_ins)
-		limits->has_stand_ins = false;
+	else if (uses_guesses && limits->string > 2 * LEAST_STRING)
+		limits->string = limits->string * 3 / 4;
 	else if (limits->inner_string)
 		limits->inner_string = 0;
+	else if (uses_guesses && limits->has_stand_ins)
+		limits->has_stand_ins = false;
 	else if (limits->aggregate > MAX(limits->string * 2, 64))
 		limits->aggregate /= 2;
-	else if (limits->string > 32)
+	else if (limits->string > LEAST_STRING)
 		limits->string = limits->string * 3 / 4;
+	else if (limits->elements > 1)
+		limits->elements /= 2;
 	else
 		return false;
 	return true;
+}
+
+static bool fits_a_record(const struct compile_request *request, const struct compiled *out)
+{
+	return kernel_limits_hold_program(request->limits ? request->limits : &kernel_limits_usual,
+					  &out->program, request->site->module->elf->arch);
 }
 
 struct compiled compile(const struct compile_request *request, struct arena *a)
 {
 	const struct kernel_limits *kernel =
 		request->limits ? request->limits : &kernel_limits_usual;
-	struct shape_limits limits = { .string = request->string_size,
-				       .inner_string = request->string_size,
-				       .aggregate = (uint32_t)kernel_limits_program_bytes(kernel),
-				       .has_stand_ins = true };
-	size_t fields_that_fit = SIZE_MAX;
+	struct allowance allowance = {
+		.limits = { .string = request->string_size,
+			    .inner_string = request->string_size,
+			    .aggregate = (uint32_t)kernel_limits_program_bytes(kernel),
+			    .elements = MIN(MAX(request->string_size / 32, USUAL_ELEMENTS),
+					    MAX_LIST_ELEMENTS / 2),
+			    .has_stand_ins = true },
+		.fields_that_fit = SIZE_MAX,
+		.is_lowered = true,
+	};
 
 	for (bool was_shrunk = false;; was_shrunk = true) {
-		struct compiled out = compile_within(request, limits, fields_that_fit, a);
+		struct compiled out = compile_within(request, allowance, a);
 
 		out.was_shrunk = was_shrunk;
-		if (kernel_limits_hold_program(kernel, &out.program,
-					       request->site->module->elf->arch))
+		if (fits_a_record(request, &out))
 			return out;
-		if (!shrink(&limits))
-			fields_that_fit = MIN(fields_that_fit, out.program.n_fields) * 7 / 8;
+		if (!shrink(&allowance.limits, out.uses_guesses))
+			allowance.fields_that_fit =
+				MIN(allowance.fields_that_fit, out.program.n_fields) * 7 / 8;
 	}
+}
+
+struct compiled compile_plain(const struct compile_request *request, struct arena *a)
+{
+	struct shape_limits limits = { .string = request->string_size,
+				       .inner_string = request->string_size,
+				       .aggregate = UINT32_MAX,
+				       .elements = MAX_LIST_ELEMENTS };
+
+	return compile_within(
+		request, (struct allowance){ .limits = limits, .fields_that_fit = SIZE_MAX }, a);
 }

@@ -1,13 +1,18 @@
-/* compile.h - the fetch-argument compiler: a spec's values at one site become a value plan. */
+/* compile.h - the fetch-argument compiler: a spec's values at one site become a program.
+ * compile.c opens with a worked example. */
 #pragma once
 
-#include "code/body.h"
+#include "code/call_arguments.h"
 #include "fetch/kernel_limits.h"
 #include "site/site.h"
 
 enum wanted_kind {
 	WANTED_BY_NAME,  /* a field at every site, marked where it does not exist */
 	WANTED_IF_THERE, /* a field only where it exists */
+	/* For conditions, and only where they apply: see spec_text_key() and spec_constant_key().
+	 */
+	WANTED_AS_TEXT,
+	WANTED_AS_CONSTANT,
 };
 
 struct wanted {
@@ -15,6 +20,10 @@ struct wanted {
 	enum wanted_kind kind;
 	bool is_hidden;             /* it serves the condition; these come last */
 	const struct die *variable; /* if set, it stands in for `value` */
+	/* It is wanted only at the sites where the earlier one at index `whole` does not compile.
+	 */
+	bool is_fallback;
+	size_t whole;
 };
 
 struct wanted_list {
@@ -31,6 +40,7 @@ struct compile_request {
 	const struct kernel_limits *limits; /* NULL is the usual ones */
 	uint32_t string_size;
 	struct module *types;
+	const struct call_arguments *calls; /* for after(); or NULL */
 };
 
 struct outcome {
@@ -44,9 +54,16 @@ struct compiled {
 	struct outcome *outcomes; /* one for each that was wanted */
 	size_t n_missing_parts;
 	uint64_t better_vaddr; /* see struct locator */
-	bool is_plain;
+	bool is_plain;         /* the function is unoptimised */
+	bool uses_guesses;
+	struct strings left_out; /* "NAME (why)" for each variable that $params or $vars omits */
 	bool was_shrunk; /* strings or structs were cut shorter than asked, to fit a record */
 };
 
 /* Never fails: what goes wrong with one value is in its outcome. */
 struct compiled compile(const struct compile_request *request, struct arena *a);
+
+/* The same graph without lowering, for a reader of live memory: the program has no fetches, and its
+ * loads, registers and thread-locals are plain operations. Run it by finish_run(), with a
+ * finish_input.reader. No record bounds it, and no plan file can hold it. */
+struct compiled compile_plain(const struct compile_request *request, struct arena *a);

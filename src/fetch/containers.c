@@ -1,6 +1,7 @@
 #include "fetch/containers.h"
 
 #define MAX_WRAPPERS 32
+#define GO_KIND_INTERFACE 20
 #define GO_KIND_SLICE 23
 #define GO_KIND_STRING 24
 
@@ -142,4 +143,20 @@ bool container_open(struct builder *b, struct ctype type, struct place place, st
 			return open_as(b, &layouts[i], die, place, out) ||
 			       open_plain_string(b, name, place, out);
 	return false;
+}
+
+bool container_handle(struct builder *b, struct ctype type, struct place place, node *word)
+{
+	struct die die = type.die;
+	uint64_t go_kind = 0;
+
+	/* An interface is a typedef of a struct that starts with its type, a slice with its data.
+	 */
+	for (unsigned i = 0; i < MAX_WRAPPERS && die.unit && !go_kind; i++, die = types_of(&die))
+		die_number(&die, DW_AT_go_kind, &go_kind);
+	if (ctype_kind(type) != CTYPE_STRUCT ||
+	    (go_kind != GO_KIND_INTERFACE && go_kind != GO_KIND_SLICE))
+		return false;
+	*word = place_word(b, place, 64);
+	return true;
 }

@@ -13,3 +13,6 @@ struct container {
 /* False if `type` is no container that we know, laid out as we know it. */
 bool container_open(struct builder *b, struct ctype type, struct place place,
 		    struct container *out);
+
+/* The word that is zero exactly when the object is nil. False if it cannot be compared with nil. */
+bool container_handle(struct builder *b, struct ctype type, struct place place, node *word);

@@ -2,304 +2,15 @@
 
 #include <inttypes.h>
 
-#include "base/file.h"
-#include "base/suggest.h"
-#include "dwarf/expr.h"
-#include "dwarf/lines.h"
-#include "dwarf/scopes.h"
-#include "dwarf/search.h"
+#include "fetch/arithmetic.h"
+#include "fetch/classes.h"
 #include "fetch/containers.h"
 #include "fetch/convention.h"
 #include "fetch/convention_rust.h"
-#include "fetch/ctype.h"
-#include "fetch/variable.h"
-#include "site/site.h"
+#include "fetch/lookup.h"
+#include "fetch/stand_ins.h"
 
-/* Finds what a name means at one site: a variable, a symbol or a type. */
-
-#define MAX_TYPE_CANDIDATES 64
-
-static bool is_function(const struct die *scope)
-{
-	return scope->tag == DW_TAG_subprogram || scope->tag == DW_TAG_inlined_subroutine;
-}
-
-static bool is_listed(const struct die_list *list, const char *name)
-{
-	for (size_t i = 0; i < list->n; i++)
-		if (str_equal(die_name(&list->at[i]), name))
-			return true;
-	return false;
-}
-
-/* A function's entry may also be the start of a block, as of a loop with its counter. */
-static struct die_list scopes_of(const struct site *site, struct arena *a)
-{
-	struct die_list all = { 0 };
-	size_t n = 1;
-
-	if (!site->is_entry || site->scopes.n != 1 ||
-	    !scopes_at(site->scopes.at[0].unit->dwarf, site->vaddr, a, &all) ||
-	    !die_same(&all.at[0], &site->scopes.at[0]) || !site->is_exact)
-		return site->scopes;
-	while (n < all.n && !is_function(&all.at[n]))
-		n++;
-	all.n = n;
-	return all;
-}
-
-/* Innermost first, up to the function: an inlined copy does not see its caller's variables. */
-static struct die_list lookup_locals(const struct site *site, struct arena *a)
-{
-	struct die_list scopes = scopes_of(site, a), found = { 0 };
-
-	for (size_t i = scopes.n; i--;) {
-		struct die_list declared = { 0 };
-
-		scopes_variables(&scopes.at[i], a, &declared);
-		for (size_t j = 0; j < declared.n; j++)
-			if (die_name(&declared.at[j]) &&
-			    !is_listed(&found, die_name(&declared.at[j])))
-				*ARENA_PUSH(a, &found) = declared.at[j];
-		if (is_function(&scopes.at[i]))
-			break;
-	}
-	return found;
-}
-
-/* Whether it has one address for the program's whole life. */
-static bool lookup_is_static(const struct die *variable)
-{
-	struct attr location;
-	struct expr_op op;
-
-	return die_attr(variable, DW_AT_location, &location) && location.class == ATTR_BLOCK &&
-	       expr_first(location.block, location.unit, &op, NULL) && op.code == DW_OP_addr;
-}
-
-static const char *last_part(const char *name)
-{
-	for (const char *colons; (colons = strstr(name, "::"));)
-		name = colons + 2;
-	return name;
-}
-
-/* 0 if `wanted` does not name the entry. Higher is better: the name as seen from the probed
- * function, then from the top level, then the end of some longer name. */
-static size_t name_rank(const struct site *site, struct arena *a, const struct die *die,
-			const char *wanted)
-{
-	const char *full = die_name(die) && str_equal(die_name(die), last_part(wanted))
-				   ? die_qualified_name(die, a)
-				   : NULL;
-	const char *func = site->func;
-
-	if (!full || !str_ends(full, wanted))
-		return 0;
-
-	size_t prefix = strlen(full) - strlen(wanted);
-	if (prefix && full[prefix - 1] != ':')
-		return 0;
-	return !prefix || (func && !strncmp(func, full, prefix)) ? 2 + prefix : 1;
-}
-
-static uint64_t fixed_address(const struct die *variable)
-{
-	struct attr location;
-
-	return die_attr(variable, DW_AT_location, &location) && location.block.n == 9
-		       ? load_le(location.block.at + 1, 8)
-		       : variable->offset;
-}
-
-static bool are_distinct(const struct die *one, const struct die *other, struct arena *a)
-{
-	if (lookup_is_static(one) && lookup_is_static(other))
-		return fixed_address(one) != fixed_address(other);
-	return !str_equal(die_qualified_name(one, a), die_qualified_name(other, a));
-}
-
-/* Statics of one name in several other files or classes are ambiguous, and none is picked. */
-static const struct die *best_global(const struct site *site, struct arena *a,
-				     const struct die_list *list, const char *name,
-				     bool *is_ambiguous)
-{
-	const struct die *best = NULL;
-	size_t best_rank = 0;
-
-	for (size_t i = 0; i < list->n; i++) {
-		size_t rank = name_rank(site, a, &list->at[i], name);
-
-		rank = rank ? rank * 2 + die_flag(&list->at[i], DW_AT_external) : 0;
-		if (rank > best_rank) {
-			best = &list->at[i];
-			best_rank = rank;
-			*is_ambiguous = false;
-		} else if (best && rank == best_rank && are_distinct(best, &list->at[i], a)) {
-			*is_ambiguous = true;
-		}
-	}
-	return best;
-}
-
-static struct die root_of(struct die die)
-{
-	while (die_parent(&die, &die))
-		continue;
-	return die;
-}
-
-/* The unit whose statics the site's code can name. A header's function says nothing of that: dwz
- * and link-time optimisation keep one description of it for all the units that use it. */
-static struct die home_of(const struct site *site)
-{
-	for (size_t i = site->scopes.n; i--;) {
-		if (!is_function(&site->scopes.at[i]))
-			continue;
-		struct die root = root_of(die_origin(&site->scopes.at[i]));
-		const char *file = lines_file_of(&site->scopes.at[i], DW_AT_decl_file);
-
-		if (!i)
-			return root.tag == DW_TAG_partial_unit ? root_of(site->scopes.at[0]) : root;
-		if (file && str_equal(path_base(file), path_base(root.unit->name)))
-			return root;
-	}
-	return (struct die){ 0 };
-}
-
-/* After link-time optimisation a source file's unit only describes its variables: the entry that
- * places one lies in another unit, and refers back to it. */
-static const struct die *placed_copy(const struct die_list *everywhere, const struct die *described)
-{
-	for (size_t i = 0; i < everywhere->n; i++) {
-		struct die origin = die_origin(&everywhere->at[i]);
-
-		if (die_same(&origin, described))
-			return &everywhere->at[i];
-	}
-	return NULL;
-}
-
-/* Each gives NULL if there is none. Statics of one name in other files are ambiguous. */
-static const struct die *lookup_global(const struct site *site, const char *name, struct arena *a,
-				       struct suggest *near, bool *is_ambiguous)
-{
-	struct dwarf *dw = module_dwarf(site->module, NULL);
-	struct die_list in_unit = { 0 }, everywhere = { 0 };
-	struct attr attr;
-
-	if (!dw)
-		return NULL;
-	struct die home = home_of(site);
-	if (home.unit)
-		scopes_unit_variables(&home, a, &in_unit);
-	for (size_t i = 0; i < in_unit.n; i++)
-		if (die_name(&in_unit.at[i]))
-			suggest_offer(near, die_name(&in_unit.at[i]));
-
-	const struct die *own = best_global(site, a, &in_unit, name, is_ambiguous);
-	if (own &&
-	    (die_attr(own, DW_AT_location, &attr) || die_attr(own, DW_AT_const_value, &attr)))
-		return own;
-
-	search_globals(dw, last_part(name), a, &everywhere);
-	const struct die *placed = own ? placed_copy(&everywhere, own) : NULL;
-	if (placed || (own && !die_flag(own, DW_AT_external)))
-		return placed ? placed : own;
-
-	const struct die *other = best_global(site, a, &everywhere, name, is_ambiguous);
-	if (own && (!other || !die_flag(other, DW_AT_external))) {
-		*is_ambiguous = false;
-		return own;
-	}
-	return other;
-}
-
-static const struct symbol *lookup_symbol(const struct site *site, const char *name,
-					  struct arena *a, bool *is_ambiguous)
-{
-	struct symbol_list named = { 0 };
-	const struct symbol *best = NULL;
-
-	symbols_named(module_symbols(site->module), name, a, &named);
-	for (size_t i = 0; i < named.n; i++) {
-		const struct symbol *s = named.at[i];
-
-		if ((s->kind != SYMBOL_DATA && s->kind != SYMBOL_TLS) ||
-		    (best && s->is_old_version))
-			continue;
-		if (!best || s->is_global) {
-			best = s;
-			*is_ambiguous = false;
-		} else if (!best->is_global && best->vaddr != s->vaddr) {
-			*is_ambiguous = true;
-		}
-	}
-	return best;
-}
-
-static bool find_type_in(const struct site *site, struct arena *a, struct module *m,
-			 const char *name, unsigned tag, struct ctype *out)
-{
-	struct dwarf *dw = m ? module_dwarf(m, NULL) : NULL;
-	struct die_list found = { 0 };
-	size_t best_rank = 0;
-
-	if (dw)
-		search_types(dw, last_part(name), MAX_TYPE_CANDIDATES, a, &found);
-	for (size_t i = 0; i < found.n; i++) {
-		const struct die *die = &found.at[i];
-		bool is_class = die->tag == DW_TAG_structure_type || die->tag == DW_TAG_class_type;
-		size_t rank = !tag || tag == die->tag || (tag == DW_TAG_structure_type && is_class)
-				      ? name_rank(site, a, die, name)
-				      : 0;
-
-		rank = rank ? rank * 2 + (site->scopes.n && site->scopes.at[0].unit == die->unit)
-			    : 0;
-		if (rank > best_rank) {
-			best_rank = rank;
-			*out = ctype_from_die(*die);
-		}
-	}
-	return best_rank > 0;
-}
-
-/* `text` is as a cast has it, without stars. `types`, unless NULL, is searched first. */
-static bool lookup_type(const struct site *site, struct module *types, const char *text,
-			struct arena *a, struct ctype *out, struct err *e)
-{
-	static const struct {
-		const char *word;
-		unsigned tag;
-	} keywords[] = {
-		{ "const ", 0 },
-		{ "volatile ", 0 },
-		{ "struct ", DW_TAG_structure_type },
-		{ "class ", DW_TAG_structure_type },
-		{ "union ", DW_TAG_union_type },
-		{ "enum ", DW_TAG_enumeration_type },
-	};
-	const char *name = text;
-	unsigned tag = 0;
-
-	for (size_t i = 0; i < COUNT(keywords); i++) {
-		if (str_starts(name, keywords[i].word)) {
-			name += strlen(keywords[i].word);
-			tag = keywords[i].tag;
-		}
-	}
-	if (ctype_builtin(name, site->module->elf->arch, out) ||
-	    find_type_in(site, a, types, name, tag, out) ||
-	    find_type_in(site, a, site->module, name, tag, out))
-		return true;
-	err_set(e, ERR_NOT_FOUND, "no type '%s' in %s", text,
-		types ? types->path : site->module->path);
-	return err_remedy(e, "--types FILE borrows types from any ELF file with debug info, such "
-			     "as one made by 'cc -g -fno-eliminate-unused-debug-types -c'");
-}
-
-/* Gives an expression of a spec its type and place at one site. */
-
+#define MAX_FROZEN_BYTES 512
 #define MAX_OFFERED_TYPES 200
 
 static struct builder *builder_of(const struct resolver *r)
@@ -314,7 +25,9 @@ static const struct site *site_of(const struct resolver *r)
 
 static struct object untyped(struct place place)
 {
-	return (struct object){ ctype_plain(VT_HEX, 8), place, .is_untyped = true };
+	return (struct object){ .type = ctype_plain(VT_HEX, 8),
+				.place = place,
+				.is_untyped = true };
 }
 
 static void read_at_entry(struct resolver *r, bool at_entry)
@@ -323,43 +36,95 @@ static void read_at_entry(struct resolver *r, bool at_entry)
 	builder_of(r)->at_entry = at_entry && r->is_return;
 }
 
+/* The machine's state at the site, although the probe has moved on past the prologue. */
+static void read_at_site(struct resolver *r)
+{
+	read_at_entry(r, false);
+	builder_of(r)->at_entry = !r->is_return && r->hit.vaddr != site_of(r)->vaddr &&
+				  r->hit.evaluator.entry == ENTRY_BY_COMPANION;
+}
+
+/* When the memory behind an operand is read. It must outlast the resolving of other operands. */
+struct moment {
+	struct locator *locator;
+	bool at_entry;
+};
+
+static struct moment moment_of(const struct resolver *r)
+{
+	return (struct moment){ .locator = r->current, .at_entry = builder_of(r)->at_entry };
+}
+
+static void go_back_to(struct resolver *r, struct moment moment)
+{
+	r->current = moment.locator;
+	builder_of(r)->at_entry = moment.at_entry;
+}
+
+/* Inside after(), a parameter keeps the words that it had at the entry, and what is read through it
+ * is read at the return. */
+static struct object carry_to_return(struct resolver *r, struct object parameter)
+{
+	struct builder *b = builder_of(r);
+	struct place words = { 0 };
+	uint64_t size = 0;
+
+	ctype_size(parameter.type, &size);
+	for (uint64_t bit = 0; bit < MIN(size, MAX_FROZEN_BYTES) * 8;) {
+		struct place rest = place_after(b, parameter.place, bit);
+		unsigned bits = (unsigned)MIN(MIN(size * 8 - bit, rest.at->bits), 64);
+
+		place_append(b, &words, place_in_word(b, place_word(b, rest, bits)), bits);
+		bit += bits;
+	}
+	place_append(b, &words, place_missing(b, VALUE_TOO_LARGE), PLACE_UNBOUNDED);
+	if (r->lowering && size == 8)
+		stand_ins_offer_for_parameter(r->lowering, &r->entry, parameter.place, r->calls);
+	read_at_entry(r, false);
+	parameter.place = words;
+	return parameter;
+}
+
 static bool is_go_result(const struct die *variable)
 {
 	return variable->unit->language == DW_LANG_Go &&
 	       die_flag(variable, DW_AT_variable_parameter);
 }
 
-static bool is_parameter(const struct die *variable)
+bool resolve_is_parameter(const struct die *variable)
 {
 	return variable->tag == DW_TAG_formal_parameter && !is_go_result(variable);
 }
 
 void resolve_visible(const struct site *site, bool locals, struct arena *a, struct die_list *out)
 {
-	struct die_list all = lookup_locals(site, a);
+	struct die_list all = lookup_locals(site, a, NULL);
 
 	/* What the compiler made up, such as __func__ or Go's .dict, is no variable of the user's.
 	 */
 	for (size_t i = 0; i < all.n; i++)
-		if (is_parameter(&all.at[i]) && *die_name(&all.at[i]) != '.')
+		if (resolve_is_parameter(&all.at[i]) && *die_name(&all.at[i]) != '.')
 			*ARENA_PUSH(a, out) = all.at[i];
 	for (size_t i = 0; locals && i < all.n; i++)
-		if (!is_parameter(&all.at[i]) && !die_flag(&all.at[i], DW_AT_artificial) &&
+		if (!resolve_is_parameter(&all.at[i]) && !die_flag(&all.at[i], DW_AT_artificial) &&
 		    !strchr("~.", *die_name(&all.at[i])))
 			*ARENA_PUSH(a, out) = all.at[i];
 }
 
 static struct object dereference(struct resolver *r, struct object pointer)
 {
-	return (struct object){ ctype_target(pointer.type),
-				layout_pointee(r->current, pointer.place) };
+	return (struct object){ .type = ctype_target(pointer.type),
+				.place = layout_pointee(r->current, pointer.place) };
 }
 
 static struct object locate(struct resolver *r, const struct die *variable, bool at_entry)
 {
 	read_at_entry(r, at_entry);
 
-	struct object object = { ctype_of(variable), variable_locate(r->current, variable) };
+	struct object object = { .type = ctype_of(variable),
+				 .place = variable_locate(r->current, variable) };
+	if (at_entry && r->is_after)
+		object = carry_to_return(r, object);
 	/* Go describes a variable that lives on the heap as a pointer named &NAME. */
 	if (die_name(variable) && *die_name(variable) == '&' &&
 	    ctype_kind(object.type) == CTYPE_POINTER)
@@ -371,14 +136,15 @@ struct object resolve_variable(struct resolver *r, const struct die *variable)
 {
 	struct builder *b = builder_of(r);
 
-	if (!r->is_return || is_parameter(variable) || lookup_is_static(variable))
-		return locate(r, variable, is_parameter(variable));
+	if (!r->is_return || resolve_is_parameter(variable) || lookup_is_static(variable))
+		return locate(r, variable, resolve_is_parameter(variable));
 
 	read_at_entry(r, false);
 	if (is_go_result(variable))
-		return (struct object){ ctype_of(variable),
-					convention_go_result(b, site_of(r), variable) };
-	return (struct object){ ctype_of(variable), place_missing(b, VALUE_NOT_IN_SCOPE) };
+		return (struct object){ .type = ctype_of(variable),
+					.place = convention_go_result(b, site_of(r), variable) };
+	return (struct object){ .type = ctype_of(variable),
+				.place = place_missing(b, VALUE_NOT_IN_SCOPE) };
 }
 
 static struct object without_reference(struct resolver *r, struct object object)
@@ -386,11 +152,25 @@ static struct object without_reference(struct resolver *r, struct object object)
 	return ctype_kind(object.type) == CTYPE_REFERENCE ? dereference(r, object) : object;
 }
 
-static struct object member_of(struct resolver *r, struct object whole,
-			       const struct type_member *member)
+static struct object part_of(struct resolver *r, struct object whole, const struct class_path *path)
 {
-	return (struct object){ ctype_from_die(member->type),
-				layout_member(builder_of(r), whole.place, member) };
+	for (size_t i = 0; i < path->n; i++)
+		whole = (struct object){ .type = ctype_from_die(path->steps[i].type),
+					 .place = layout_member(builder_of(r), whole.place,
+								&path->steps[i]),
+					 .bit_size = path->steps[i].bit_size };
+	return whole;
+}
+
+static bool fail_ambiguous(struct resolver *r, struct ctype type, const char *name,
+			   const struct class_path *first, struct err *e)
+{
+	const char *colon = strrchr(name, ':');
+
+	err_set(e, ERR_NOT_FOUND, "'%s' is ambiguous in %s: several of its base classes have it",
+		name, ctype_name(type, builder_of(r)->arena));
+	return err_remedy(e, "name the base that you mean, as in %s::%s", first->steps[0].name,
+			  colon ? colon + 1 : name);
 }
 
 /* A constant of a class may be described nowhere else. */
@@ -411,11 +191,12 @@ static bool find_class_constant(struct resolver *r, struct ctype type, const cha
 	return false;
 }
 
-static bool find_local(struct resolver *r, const char *name, struct suggest *near,
-		       struct object *out)
+/* Only for an ambiguous member of `this` is `e` set. */
+static enum class_match find_local(struct resolver *r, const char *name, struct suggest *near,
+				   struct object *out, struct err *e)
 {
-	struct die_list all = lookup_locals(site_of(r), builder_of(r)->arena);
-	struct type_member member;
+	struct die_list all = lookup_locals(site_of(r), builder_of(r)->arena, NULL);
+	struct class_path path;
 
 	for (size_t i = 0; i < all.n; i++) {
 		const char *own = die_name(&all.at[i]);
@@ -423,7 +204,7 @@ static bool find_local(struct resolver *r, const char *name, struct suggest *nea
 		suggest_offer(near, own + (*own == '&'));
 		if (str_equal(own + (*own == '&'), name)) {
 			*out = resolve_variable(r, &all.at[i]);
-			return true;
+			return CLASS_MATCH;
 		}
 	}
 	for (size_t i = 0; i < all.n; i++) {
@@ -432,16 +213,21 @@ static bool find_local(struct resolver *r, const char *name, struct suggest *nea
 		if (!str_equal(die_name(&all.at[i]), "this") || ctype_kind(type) != CTYPE_POINTER)
 			continue;
 		type = ctype_target(type);
-		if (ctype_kind(type) == CTYPE_STRUCT &&
-		    types_find_member(&type.die, name, &member)) {
-			*out = member_of(r, dereference(r, resolve_variable(r, &all.at[i])),
-					 &member);
-			return true;
-		}
-		if (ctype_kind(type) == CTYPE_STRUCT && find_class_constant(r, type, name, out))
-			return true;
+		if (ctype_kind(type) != CTYPE_STRUCT)
+			continue;
+
+		enum class_match match =
+			classes_find_member(&type.die, name, builder_of(r)->arena, &path);
+		if (match == CLASS_MATCH)
+			*out = part_of(r, dereference(r, resolve_variable(r, &all.at[i])), &path);
+		if (match == CLASS_AMBIGUOUS)
+			fail_ambiguous(r, type, name, &path, e);
+		if (match)
+			return match;
+		if (find_class_constant(r, type, name, out))
+			return CLASS_MATCH;
 	}
-	return false;
+	return CLASS_NO_MATCH;
 }
 
 static bool find_symbol(struct resolver *r, const char *name, struct object *out,
@@ -483,8 +269,9 @@ static bool resolve_name(struct resolver *r, const char *name, struct object *ou
 	bool is_ambiguous = false;
 	struct err why;
 
-	if (find_local(r, name, &near, out))
-		return true;
+	enum class_match local = find_local(r, name, &near, out, e);
+	if (local)
+		return local == CLASS_MATCH;
 
 	const struct die *global = lookup_global(site, name, a, &near, &is_ambiguous);
 	if (!global && site->is_go && site->func && !strchr(name, '.')) {
@@ -511,6 +298,12 @@ static bool resolve_name(struct resolver *r, const char *name, struct object *ou
 		return err_remedy(e, "%s; or use $arg1, $arg2... and $retval, which need none",
 				  why.remedy);
 	}
+	if (!site->scopes.n) {
+		err_set(e, ERR_NOT_FOUND,
+			"cannot find '%s': %s has no debug info, though other code in %s has", name,
+			place_name(r), site->module->path);
+		return err_remedy(e, "use $arg1, $arg2... and $retval, which need none");
+	}
 	err_set(e, ERR_NOT_FOUND, "no variable '%s' in %s", name, place_name(r));
 	if (near.n)
 		return err_remedy(e, "%s", suggest_text(&near, a));
@@ -526,6 +319,8 @@ static bool wrong_type(struct resolver *r, const struct expr *expr, struct ctype
 {
 	err_set(e, ERR_NOT_FOUND, "'%s' is %s, not %s", expr->text,
 		ctype_name(type, builder_of(r)->arena), wanted);
+	if (ctype_kind(type) == CTYPE_STRUCT)
+		return err_remedy(e, "take one of its members; '%s' alone shows them", expr->text);
 	return err_remedy(e, "a cast gives it another type: ((struct NAME *)%s)->MEMBER",
 			  expr->text);
 }
@@ -547,13 +342,39 @@ static void offer_members(const struct die *type, struct suggest *near, unsigned
 	}
 }
 
+/* What `*` and `->` lead to. False if the object is no pointer. */
+static bool follow(struct resolver *r, struct object pointer, struct object *out)
+{
+	if (ctype_kind(pointer.type) != CTYPE_POINTER)
+		return false;
+	*out = dereference(r, pointer);
+	return true;
+}
+
+static bool has_variants(struct ctype type)
+{
+	return ctype_kind(type) == CTYPE_STRUCT && types_has_variants(&type.die);
+}
+
+static bool find_variant(struct resolver *r, struct object whole, const char *name,
+			 struct suggest *near, struct object *out)
+{
+	struct shape_part part;
+
+	if (!has_variants(whole.type) ||
+	    !layout_variant(builder_of(r), whole.type, whole.place, name, near, r->kept, &part))
+		return false;
+	*out = (struct object){ .type = part.type, .place = part.place };
+	return true;
+}
+
 /* As in gdb, . and -> each work on a struct and on a pointer to one. */
 static bool resolve_member(struct resolver *r, const struct expr *expr, struct object *out,
 			   struct err *e)
 {
 	struct arena *a = builder_of(r)->arena;
 	struct suggest near = { .wanted = expr->name };
-	struct type_member member;
+	struct class_path path;
 	struct object of;
 	struct err ignored;
 
@@ -569,17 +390,27 @@ static bool resolve_member(struct resolver *r, const struct expr *expr, struct o
 		       resolve_name(r, expr->text, out, &ignored);
 
 	struct object whole = without_reference(r, of);
-	if (ctype_kind(whole.type) == CTYPE_POINTER)
-		whole = dereference(r, whole);
-	else if (ctype_kind(whole.type) == CTYPE_ARRAY && expr->kind == EXPR_ARROW)
+	if (!follow(r, whole, &whole) && ctype_kind(whole.type) == CTYPE_ARRAY &&
+	    expr->kind == EXPR_ARROW)
 		whole.type = ctype_target(whole.type);
 	if (ctype_kind(whole.type) != CTYPE_STRUCT)
 		return wrong_type(r, expr->of, of.type, "a struct or a pointer to one", e);
 
-	if (types_find_member(&whole.type.die, expr->name, &member)) {
-		*out = member_of(r, whole, &member);
+	enum class_match match = classes_find_member(&whole.type.die, expr->name, a, &path);
+	if (match == CLASS_AMBIGUOUS)
+		return fail_ambiguous(r, whole.type, expr->name, &path, e);
+	if (match) {
+		*out = part_of(r, whole, &path);
 		return true;
 	}
+	/* Rust writes t.0 for the member that its debug info calls __0. */
+	if (classes_find_member(&whole.type.die, arena_printf(a, "__%s", expr->name), a, &path) &&
+	    *expr->name <= '9') {
+		*out = part_of(r, whole, &path);
+		return true;
+	}
+	if (find_variant(r, whole, expr->name, &near, out))
+		return true;
 
 	struct die definition = types_complete(&whole.type.die);
 	if (die_flag(&definition, DW_AT_declaration)) {
@@ -595,25 +426,161 @@ static bool resolve_member(struct resolver *r, const struct expr *expr, struct o
 		      : err_remedy(e, "ask for the whole struct to see its members");
 }
 
-static bool resolve_integer(struct resolver *r, const struct expr *expr, node *word, struct err *e)
+static struct calculator calculator_of(const struct resolver *r)
+{
+	return (struct calculator){ .builder = builder_of(r) };
+}
+
+static struct object object_of(struct resolver *r, struct number x)
+{
+	struct calculator c = calculator_of(r);
+
+	return (struct object){ .type = { .scalar = x.type },
+				.place = place_in_word(c.builder,
+						       (node)arithmetic_cast(&c, x, x.type)) };
+}
+
+static struct object word_object(struct resolver *r, struct ctype type, node word)
+{
+	return (struct object){ .type = type, .place = place_in_word(builder_of(r), word) };
+}
+
+static bool is_byte_array_symbol(struct object object)
+{
+	return object.is_symbol && !object.type.scalar;
+}
+
+/* As in C, an array stands for the address of its first element. */
+static struct object decayed(struct resolver *r, struct object object)
+{
+	struct ctype element = is_byte_array_symbol(object) ? ctype_plain(VT_UNSIGNED, 1)
+							    : ctype_target(object.type);
+	node address;
+
+	if ((ctype_kind(object.type) == CTYPE_ARRAY || is_byte_array_symbol(object)) &&
+	    place_address(builder_of(r), object.place, 0, &address))
+		return word_object(r, ctype_pointer_to(element), address);
+	return object;
+}
+
+/* Its type as a number or a pointer; NULL if it is neither. */
+static const struct vtype *scalar_of(const struct resolver *r, struct object object)
+{
+	enum ctype_kind kind = ctype_kind(object.type);
+
+	return kind == CTYPE_SCALAR || kind == CTYPE_POINTER
+		       ? ctype_scalar(object.type, builder_of(r)->arena)
+		       : NULL;
+}
+
+/* A name that is no variable. `beside` is the type on the other side of its operator, or NULL. */
+static bool find_constant(struct resolver *r, const char *name, const struct vtype *beside,
+			  bool takes_function, struct object *out)
 {
 	struct builder *b = builder_of(r);
-	bool was_at_entry = b->at_entry;
-	struct object object;
-	uint64_t size;
+	const struct vtype_enumerator *enumerator =
+		beside ? value_enumerator_named(beside, name) : NULL;
+	uint64_t value = 0;
 
-	if (!resolve_expr(r, expr, &object, e))
+	if (enumerator)
+		*out = word_object(r, (struct ctype){ .scalar = beside },
+				   builder_constant(b, enumerator->value));
+	else if (str_equal(name, "nil") || lookup_constant(site_of(r), name, b->arena, &value))
+		*out = word_object(
+			r, ctype_plain(VT_SIGNED, bits_signed(value, 32) == (int64_t)value ? 4 : 8),
+			builder_constant(b, value));
+	else if (takes_function && lookup_function(site_of(r), name, b->arena, &value))
+		*out = word_object(r, ctype_pointer_to((struct ctype){ 0 }),
+				   builder_address(b, value));
+	else
 		return false;
-	object = without_reference(r, object);
+	return true;
+}
 
-	const struct vtype *scalar = ctype_kind(object.type) == CTYPE_SCALAR
-					     ? ctype_scalar(object.type, b->arena)
-					     : NULL;
-	if (!scalar || scalar->kind == VT_FLOAT || !ctype_size(object.type, &size) || size > 8)
-		return wrong_type(r, expr, object.type, "an integer", e);
-	*word = builder_extend(b, place_word(b, object.place, (unsigned)size * 8),
-			       (unsigned)size * 8, ctype_is_signed(object.type));
-	read_at_entry(r, was_at_entry);
+bool resolve_constant(struct resolver *r, const char *name, struct object *out)
+{
+	return find_constant(r, name, NULL, true, out);
+}
+
+/* An operand, read as a number. */
+struct operand {
+	struct object object;
+	const struct vtype *own_type; /* before C's promotions */
+	struct number number;
+	struct moment moment;
+};
+
+static bool is_pointer(const struct operand *x)
+{
+	return ctype_kind(x->object.type) == CTYPE_POINTER;
+}
+
+static bool fail_no_number(struct resolver *r, const struct expr *expr, struct object object,
+			   struct err *e)
+{
+	err_set(e, ERR_NOT_FOUND, "cannot compute with '%s', which is %s", expr->text,
+		ctype_name(object.type, builder_of(r)->arena));
+	if (ctype_kind(object.type) == CTYPE_SCALAR)
+		return err_remedy(
+			e, "operators take numbers of up to 64 bits; :u64 gives the low ones");
+	return err_remedy(e, "take a member or an element of it, or its len()");
+}
+
+/* `outer` is the expression that it is an operand of, and `beside` an earlier operand or NULL. */
+static bool resolve_operand(struct resolver *r, const struct expr *expr, const struct expr *outer,
+			    const struct operand *beside, struct operand *out, struct err *e)
+{
+	struct calculator c = calculator_of(r);
+	bool is_compared = spec_is_comparison(outer);
+	struct object object;
+	node handle;
+
+	if (!resolve_expr(r, expr, &object, e) &&
+	    ((expr->kind != EXPR_NAME && !(site_of(r)->is_go && expr->kind == EXPR_MEMBER)) ||
+	     !find_constant(r, expr->text, beside ? beside->own_type : NULL, is_compared, &object)))
+		return false;
+	object = decayed(r, without_reference(r, object));
+	if (is_compared && !find_variant(r, object, LAYOUT_VARIANT, NULL, &object) &&
+	    (str_equal(outer->of->text, "nil") || str_equal(outer->right->text, "nil")) &&
+	    container_handle(c.builder, object.type, object.place, &handle))
+		object = word_object(r, ctype_plain(VT_HEX, 8), handle);
+
+	const struct vtype *type = scalar_of(r, object);
+	if (!arithmetic_takes(type))
+		return fail_no_number(r, expr, object, e);
+	*out = (struct operand){ .object = object,
+				 .own_type = type,
+				 .number = arithmetic_number(
+					 &c, type,
+					 place_word(c.builder, object.place, type->size * 8)),
+				 .moment = moment_of(r) };
+	/* C promotes a bit field by its width, and not by its type. */
+	if (object.bit_size && object.bit_size < 32)
+		out->number.type = value_scalar_type(VT_SIGNED, 4);
+	if (type->kind != VT_FLOAT || !(arithmetic_needs_integers(outer->op) ||
+					outer->kind == EXPR_INDEX || outer->kind == EXPR_RANGE))
+		return true;
+	err_set(e, ERR_NOT_FOUND, "'%s' needs an integer, and '%s' is a floating-point number",
+		outer->text, expr->text);
+	return err_remedy(e, "convert it with a cast: (long)%s", expr->text);
+}
+
+/* An index of `outer`. It does not change when the array is read. */
+static bool resolve_integer(struct resolver *r, const struct expr *expr, const struct expr *outer,
+			    node *word, struct err *e)
+{
+	struct moment before = moment_of(r);
+	struct operand index;
+
+	if (!resolve_operand(r, expr, outer, NULL, &index, e))
+		return false;
+	if (is_pointer(&index)) {
+		err_set(e, ERR_NOT_FOUND, "'%s' is a pointer, and an index must be an integer",
+			expr->text);
+		return err_remedy(e, "for the elements between two pointers, write p[0..end-p]");
+	}
+	*word = (node)index.number.word;
+	go_back_to(r, before);
 	return true;
 }
 
@@ -647,49 +614,419 @@ static struct place only_if(struct builder *b, node is_inside, struct place elem
 		b, builder_select(b, is_inside, address, builder_missing(b, VALUE_OUTSIDE_WINDOW)));
 }
 
+/* Something that can be indexed. */
+struct elements {
+	struct object first;
+	uint64_t declared; /* an array's length, or TYPE_UNKNOWN_COUNT */
+	node length;       /* a container's, or PROGRAM_NONE */
+	bool is_text;
+};
+
+/* With `as_bytes`, a pointer that says nothing of its target points to bytes. */
+static bool resolve_elements(struct resolver *r, const struct expr *expr, bool as_bytes,
+			     struct elements *out, struct err *e)
+{
+	struct builder *b = builder_of(r);
+	struct container container;
+	struct object of;
+	uint64_t size;
+
+	if (!resolve_expr(r, expr, &of, e))
+		return false;
+	of = without_reference(r, of);
+	*out = (struct elements){ .declared = TYPE_UNKNOWN_COUNT, .length = PROGRAM_NONE };
+	if (is_byte_array_symbol(of))
+		of = decayed(r, of);
+
+	if (ctype_kind(of.type) == CTYPE_ARRAY) {
+		out->first = (struct object){ .type = ctype_target(of.type), .place = of.place };
+		out->declared = ctype_count(of.type);
+	} else if (container_open(b, of.type, of.place, &container)) {
+		out->first = (struct object){ .type = container.element,
+					      .place = place_in_memory(b, container.data) };
+		out->length = container.count;
+		out->is_text = container.is_text;
+	} else if (of.is_untyped ||
+		   (as_bytes && of.is_marker_argument && ctype_size(of.type, &size) && size == 8)) {
+		out->first = untyped(layout_pointee(r->current, of.place));
+	} else if (!follow(r, of, &out->first)) {
+		return wrong_type(r, expr, of.type, "a pointer or an array", e);
+	}
+
+	bool is_void = ctype_kind(out->first.type) == CTYPE_VOID;
+	if (as_bytes && (is_void || out->first.is_untyped))
+		out->first = (struct object){ .type = ctype_plain(VT_UNSIGNED, 1),
+					      .place = out->first.place };
+	else if (is_void)
+		return wrong_type(r, expr, of.type, "a pointer to something of known size", e);
+	return true;
+}
+
+static bool pick_element(struct resolver *r, const struct expr *expr, const struct elements *all,
+			 node index, struct object *out, struct err *e)
+{
+	struct builder *b = builder_of(r);
+	uint64_t stride;
+
+	*out = all->first;
+	if (ctype_size(out->type, &stride)) {
+		out->place = element_at(b, out->place, index, stride, all->declared);
+	} else if (ctype_kind(out->type) == CTYPE_ARRAY) {
+		out->place = element_at(
+			b, out->place,
+			builder_binary(b, OP_MUL, index, variable_size(r->current, out->type)), 1,
+			TYPE_UNKNOWN_COUNT);
+	} else {
+		return wrong_type(r, expr->of, ctype_pointer_to(out->type),
+				  "a pointer to something of known size", e);
+	}
+	if (all->length != PROGRAM_NONE)
+		out->place = only_if(b, builder_binary(b, OP_LESS_UNSIGNED, index, all->length),
+				     out->place);
+	return true;
+}
+
 static bool resolve_element(struct resolver *r, const struct expr *expr, struct object *out,
 			    struct err *e)
 {
-	struct builder *b = builder_of(r);
-	uint64_t stride = 0, count = TYPE_UNKNOWN_COUNT;
-	node index = builder_constant(b, 0);
-	struct container container = { .count = PROGRAM_NONE };
-	struct object of, first;
+	struct elements all;
+	node index;
 
-	if (!resolve_expr(r, expr->of, &of, e) ||
-	    (expr->index && !resolve_integer(r, expr->index, &index, e)))
+	if (!resolve_elements(r, expr->of, expr->kind == EXPR_INDEX, &all, e))
 		return false;
-	of = without_reference(r, of);
+	if (expr->kind == EXPR_INDEX)
+		return resolve_integer(r, expr->index, expr, &index, e) &&
+		       pick_element(r, expr, &all, index, out, e);
+	*out = all.first;
+	return all.length == PROGRAM_NONE ||
+	       pick_element(r, expr, &all, builder_constant(builder_of(r), 0), out, e);
+}
 
-	if (ctype_kind(of.type) == CTYPE_ARRAY) {
-		first = (struct object){ ctype_target(of.type), of.place };
-		count = ctype_count(of.type);
-	} else if (ctype_kind(of.type) == CTYPE_POINTER) {
-		first = dereference(r, of);
-	} else if (expr->index && container_open(b, of.type, of.place, &container)) {
-		first = (struct object){ container.element, place_in_memory(b, container.data) };
-	} else if (of.is_untyped && !expr->index) {
-		*out = untyped(layout_pointee(r->current, of.place));
+static struct range_binding *binding_of(const struct resolver *r, const struct expr *range)
+{
+	struct range_binding *binding = r->bindings;
+
+	while (binding && binding->range != range)
+		binding = binding->outer;
+	return binding;
+}
+
+static const struct expr *open_range(const struct resolver *r, const struct expr *expr,
+				     bool is_whole)
+{
+	if (!expr)
+		return NULL;
+	if (expr->kind == EXPR_AFTER || expr->kind == EXPR_TYPED || expr->kind == EXPR_LENGTH)
+		return open_range(r, expr->of, is_whole || expr->kind == EXPR_LENGTH);
+
+	const struct expr *parts[] = { expr->of, expr->index, expr->end };
+	for (size_t i = 0; i < COUNT(parts); i++) {
+		const struct expr *inner = open_range(r, parts[i], false);
+
+		if (inner)
+			return inner;
+	}
+	return expr->kind == EXPR_RANGE && !is_whole && !binding_of(r, expr) ? expr : NULL;
+}
+
+const struct expr *resolve_open_range(const struct resolver *r, const struct expr *expr)
+{
+	return open_range(r, expr, true);
+}
+
+static bool resolve_range(struct resolver *r, const struct expr *expr, struct object *out,
+			  struct err *e)
+{
+	struct builder *b = builder_of(r);
+	struct range_binding *binding = binding_of(r, expr);
+	struct elements all;
+	node from, to;
+
+	if (!resolve_elements(r, expr->of, true, &all, e) ||
+	    !resolve_integer(r, expr->index, expr, &from, e) ||
+	    !resolve_integer(r, expr->end, expr, &to, e))
+		return false;
+	/* A range ends where its container does, and is empty if it ends before it starts. */
+	if (all.length != PROGRAM_NONE)
+		to = builder_select(b, builder_binary(b, OP_LESS, all.length, to), all.length, to);
+	all.length = PROGRAM_NONE;
+
+	node count = builder_select(b, builder_binary(b, OP_LESS, to, from), builder_constant(b, 0),
+				    builder_binary(b, OP_SUB, to, from));
+	if (!pick_element(r, expr, &all,
+			  builder_with(b, OP_ADD, from, binding ? binding->element : 0), out, e))
+		return false;
+	if (binding) {
+		binding->count = count;
+		binding->element_type = out->type;
 		return true;
-	} else {
-		return wrong_type(r, expr->of, of.type, "a pointer or an array", e);
 	}
+	out->range = expr;
+	out->count = count;
+	out->is_text = all.is_text || ctype_is_char(out->type, false);
+	return true;
+}
 
-	if (expr->index && ctype_kind(first.type) == CTYPE_ARRAY &&
-	    !ctype_size(first.type, &stride)) {
-		index = builder_binary(b, OP_MUL, index, variable_size(r->current, first.type));
-		stride = 1;
-		count = TYPE_UNKNOWN_COUNT;
-	} else if (ctype_kind(first.type) == CTYPE_VOID ||
-		   (expr->index && !ctype_size(first.type, &stride))) {
-		return wrong_type(r, expr->of, of.type, "a pointer to something of known size", e);
+/* The bytes up to a NUL. `size` is that of an array, or TYPE_UNKNOWN_COUNT. */
+static node text_length(struct resolver *r, node address, uint64_t size)
+{
+	struct builder *b = builder_of(r);
+	uint32_t seen = (uint32_t)MIN(size, r->string_size + 1);
+
+	return builder_compute(b, OP_TEXT_LENGTH, builder_peek(b, address, seen), PROGRAM_NONE,
+			       seen == size);
+}
+
+static bool resolve_length(struct resolver *r, const struct expr *expr, struct object *out,
+			   struct err *e)
+{
+	struct builder *b = builder_of(r);
+	struct container container;
+	struct object of;
+	node length;
+
+	if (!resolve_expr(r, expr->of, &of, e))
+		return false;
+	of = of.range ? of : without_reference(r, of);
+
+	enum ctype_kind kind = ctype_kind(of.type);
+	bool is_text = (of.view && of.view->kind == SPEC_TYPE_STRING) ||
+		       ((kind == CTYPE_ARRAY || kind == CTYPE_POINTER) &&
+			ctype_is_char(ctype_target(of.type), kind == CTYPE_POINTER));
+	if (of.range)
+		length = of.count;
+	else if (container_open(b, of.type, of.place, &container))
+		length = container.count;
+	else if (kind == CTYPE_ARRAY && is_text && place_address(b, of.place, 0, &length))
+		length = text_length(r, length,
+				     ctype_count(of.type) > 1 ? ctype_count(of.type)
+							      : TYPE_UNKNOWN_COUNT);
+	else if (kind == CTYPE_ARRAY)
+		length = is_text ? builder_missing(b, VALUE_OPTIMIZED_OUT)
+				 : variable_array_count(r->current, of.type);
+	else if (resolve_holds_pointer(r, of) && (is_text || of.is_untyped))
+		length = text_length(r, place_word(b, of.place, 64), TYPE_UNKNOWN_COUNT);
+	else {
+		err_set(e, ERR_NOT_FOUND, "'%s' is %s, which has no length", expr->of->text,
+			ctype_name(of.type, b->arena));
+		return err_remedy(e, "len() takes a string, an array, a range or a container; "
+				     "sizeof gives a size in bytes");
 	}
-	*out = first;
-	if (expr->index)
-		out->place = element_at(b, first.place, index, stride, count);
-	if (container.count != PROGRAM_NONE)
-		out->place = only_if(b, builder_binary(b, OP_LESS_UNSIGNED, index, container.count),
-				     out->place);
+	/* Signed, so that len(x)-1 of an empty one is less than 0. */
+	*out = word_object(r, ctype_plain(VT_SIGNED, 8), length);
+	return true;
+}
+
+static bool resolve_type(struct resolver *r, const char *name, int64_t stars, struct ctype *type,
+			 struct err *e)
+{
+	if (!lookup_type(site_of(r), r->types, name, builder_of(r)->arena, type, e))
+		return false;
+	type->stars = (uint8_t)MIN(stars, UINT8_MAX / 2);
+	return true;
+}
+
+static bool resolve_sizeof(struct resolver *r, const struct expr *expr, struct object *out,
+			   struct err *e)
+{
+	struct builder *b = builder_of(r);
+	struct object of = { 0 };
+	struct err ignored;
+
+	if (!expr->of ? !resolve_type(r, expr->name, expr->number, &of.type, e)
+		      : !resolve_expr(r, expr->of, &of, e) &&
+				(expr->of->kind != EXPR_NAME ||
+				 !resolve_type(r, expr->of->name, 0, &of.type, &ignored)))
+		return false;
+
+	node size = of.is_symbol ? builder_constant(b, of.symbol_size)
+				 : variable_size(r->current, without_reference(r, of).type);
+	*out = word_object(r, ctype_plain(VT_UNSIGNED, 8), size);
+	return true;
+}
+
+static bool resolve_after(struct resolver *r, const struct expr *expr, struct object *out,
+			  struct err *e)
+{
+	bool was_after = r->is_after;
+
+	if (!r->is_return) {
+		err_set(e, ERR_USAGE, "after() reads memory where a function returns");
+		return err_remedy(e, "probe %s%%return",
+				  site_of(r)->func ? site_of(r)->func : "FUNCTION");
+	}
+	if (r->lowering && !r->has_after)
+		stand_ins_offer_at_return(r->lowering, r->takes_any_stand_in);
+	r->is_after = r->has_after = true;
+
+	bool ok = resolve_expr(r, expr->of, out, e);
+	r->is_after = was_after;
+	return ok;
+}
+
+bool resolve_holds_pointer(struct resolver *r, struct object object)
+{
+	uint64_t size;
+	node address;
+
+	if (object.is_symbol)
+		return object.symbol_size == 8;
+	/* To the kernel +0(%di):string is the text at that address, not a pointer found there. */
+	if (object.is_untyped)
+		return !place_address(builder_of(r), object.place, 0, &address);
+	return ctype_kind(object.type) == CTYPE_POINTER ||
+	       (ctype_kind(object.type) == CTYPE_SCALAR && ctype_size(object.type, &size) &&
+		size == 8);
+}
+
+bool resolve_view(struct resolver *r, struct object of, const struct spec_type *view,
+		  struct object *out)
+{
+	struct calculator c = calculator_of(r);
+	uint64_t size = 0;
+
+	of = without_reference(r, of);
+	ctype_size(of.type, &size);
+
+	const struct vtype *to = arithmetic_view_type(view, size), *from = scalar_of(r, of);
+	if (!to)
+		return false;
+	/* Raw memory and aggregates have no width of their own to keep to, and a symbol no sign. */
+	if (!arithmetic_takes(from) || (of.is_untyped && !of.is_symbol))
+		from = to;
+	else if (of.is_symbol)
+		from = value_scalar_type(to->kind == VT_SIGNED ? VT_SIGNED : VT_UNSIGNED,
+					 from->size);
+	*out = (struct object){ .type = { .scalar = to }, .place = of.place };
+	if (view->kind == SPEC_TYPE_BITS || from->size < to->size ||
+	    (from->kind == VT_FLOAT && to->kind == VT_FLOAT && from != to))
+		out->place = place_in_word(
+			c.builder,
+			(node)arithmetic_view(&c, view, from,
+					      place_word(c.builder, of.place, from->size * 8)));
+	return true;
+}
+
+static bool resolve_typed(struct resolver *r, const struct expr *expr, struct object *out,
+			  struct err *e)
+{
+	if (!resolve_expr(r, expr->of, out, e))
+		return false;
+	if (out->range || expr->type.count || expr->type.kind == SPEC_TYPE_HEX_BYTES ||
+	    !resolve_view(r, *out, &expr->type, out))
+		out->view = &expr->type;
+	return true;
+}
+
+/* The size of what a pointer steps over; as in GNU C, a byte for void. */
+static bool resolve_stride(struct resolver *r, const struct expr *expr,
+			   const struct operand *pointer, uint64_t *stride, struct err *e)
+{
+	struct ctype target = ctype_target(pointer->object.type);
+
+	*stride = 1;
+	return ctype_kind(target) == CTYPE_VOID || (ctype_size(target, stride) && *stride) ||
+	       wrong_type(r, expr, pointer->object.type, "a pointer to something of known size", e);
+}
+
+/* + or -, with a pointer on at least one side. */
+static bool resolve_pointer_sum(struct resolver *r, const struct expr *expr,
+				const struct operand *x, const struct operand *y,
+				struct object *out, struct err *e)
+{
+	struct builder *b = builder_of(r);
+	const struct operand *pointer = is_pointer(x) ? x : y, *other = is_pointer(x) ? y : x;
+	bool subtracts = expr->op == OPERATOR_SUB;
+	node address = (node)pointer->number.word, steps = (node)other->number.word;
+	uint64_t stride, other_stride;
+
+	if (!resolve_stride(r, is_pointer(x) ? expr->of : expr->right, pointer, &stride, e))
+		return false;
+	if (subtracts && is_pointer(other) &&
+	    resolve_stride(r, expr->right, other, &other_stride, e) && other_stride == stride) {
+		*out = word_object(
+			r, ctype_plain(VT_SIGNED, 8),
+			builder_with(b, OP_DIV, builder_binary(b, OP_SUB, address, steps), stride));
+		return true;
+	}
+	if (is_pointer(other) || other->number.type->kind == VT_FLOAT ||
+	    (subtracts && pointer == y)) {
+		err_set(e, ERR_NOT_FOUND, "'%s' is no arithmetic that C allows on pointers",
+			expr->text);
+		return err_remedy(e, "cast a pointer to (long) to compute with its address");
+	}
+	if (subtracts)
+		steps = builder_binary(b, OP_SUB, builder_constant(b, 0), steps);
+	go_back_to(r, pointer->moment);
+	*out = word_object(r, pointer->object.type, builder_index(b, address, steps, stride, 0));
+	return true;
+}
+
+static bool is_raw_word(const struct operand *x)
+{
+	return x->object.is_untyped && !x->object.is_symbol;
+}
+
+static bool resolve_binary(struct resolver *r, const struct expr *expr, struct object *out,
+			   struct err *e)
+{
+	struct calculator c = calculator_of(r);
+	struct operand x, y;
+
+	if (expr->op == OPERATOR_GLOB || expr->right->kind == EXPR_STRING ||
+	    expr->of->kind == EXPR_STRING) {
+		err_set(e, ERR_NOT_FOUND, "'%s' compares strings, which a value cannot do",
+			expr->text);
+		return err_remedy(e, "compare them in the condition, after 'if', or in --by");
+	}
+	if (!resolve_operand(r, expr->of, expr, NULL, &x, e) ||
+	    !resolve_operand(r, expr->right, expr, &x, &y, e))
+		return false;
+	if ((expr->op == OPERATOR_ADD || expr->op == OPERATOR_SUB) &&
+	    (is_pointer(&x) || is_pointer(&y)))
+		return resolve_pointer_sum(r, expr, &x, &y, out, e);
+
+	struct number result = arithmetic_binary(&c, expr->op, x.number, y.number);
+	*out = object_of(r, result);
+	/* $arg1+8 may well be an address. */
+	if ((is_raw_word(&x) || is_raw_word(&y)) &&
+	    result.type == value_scalar_type(VT_UNSIGNED, 8))
+		*out = untyped(out->place);
+	if (x.moment.at_entry || is_raw_word(&x))
+		go_back_to(r, x.moment);
+	return true;
+}
+
+static bool resolve_unary(struct resolver *r, const struct expr *expr, struct object *out,
+			  struct err *e)
+{
+	struct calculator c = calculator_of(r);
+	struct operand x;
+
+	if (!resolve_operand(r, expr->of, expr, NULL, &x, e))
+		return false;
+	*out = object_of(r, arithmetic_unary(&c, expr->op, x.number));
+	return true;
+}
+
+static bool resolve_choice(struct resolver *r, const struct expr *expr, struct object *out,
+			   struct err *e)
+{
+	struct calculator c = calculator_of(r);
+	struct operand test, x, y;
+
+	if (!resolve_operand(r, expr->of, expr, NULL, &test, e) ||
+	    !resolve_operand(r, expr->if_so, expr, NULL, &x, e) ||
+	    !resolve_operand(r, expr->if_not, expr, &x, &y, e))
+		return false;
+
+	struct number result = arithmetic_choice(&c, test.number, x.number, y.number);
+	const struct operand *pointer = is_pointer(&x) ? &x : &y;
+	*out = object_of(r, result);
+	if (is_pointer(pointer) && result.type->kind != VT_FLOAT) {
+		out->type = pointer->object.type;
+		go_back_to(r, is_pointer(&y) && y.moment.at_entry ? y.moment : pointer->moment);
+	}
 	return true;
 }
 
@@ -700,54 +1037,136 @@ static bool resolve_address(struct resolver *r, const struct expr *expr, struct 
 	struct object of;
 	node address;
 
-	if (!resolve_expr(r, expr->of, &of, e))
-		return false;
-	of = without_reference(r, of);
-	if (!place_address(b, of.place, 0, &address)) {
-		address = place_word(b, of.place, 8);
-		if (!builder_status(b, address))
-			address = builder_missing(b, VALUE_OPTIMIZED_OUT);
+	if (!resolve_expr(r, expr->of, &of, e)) {
+		uint64_t vaddr;
+
+		if (expr->of->kind != EXPR_NAME ||
+		    !lookup_function(site_of(r), expr->of->name, b->arena, &vaddr))
+			return false;
+		of = (struct object){ .place = place_in_memory(b, builder_address(b, vaddr)) };
 	}
+	of = without_reference(r, of);
+	if (!place_address(b, of.place, 0, &address))
+		address = place_missing_reason(b, of.place);
 	/* As a plain address: `&c` of a char is not the start of a string. */
-	*out = (struct object){ ctype_pointer_to(ctype_is_char(of.type, false)
-							 ? ctype_plain(VT_UNSIGNED, 1)
-							 : of.type),
-				place_in_word(b, address) };
+	*out = (struct object){ .type = ctype_pointer_to(ctype_is_char(of.type, false)
+								 ? ctype_plain(VT_UNSIGNED, 1)
+								 : of.type),
+				.place = place_in_word(b, address) };
+	return true;
+}
+
+static bool fail_class_cast(const struct expr *expr, const char *why, struct err *e)
+{
+	err_set(e, ERR_NOT_FOUND, "cannot make the cast '%s': the base class is %s", expr->text,
+		why);
+	return err_remedy(
+		e, "cast one class at a time; a cast to (void *) first keeps the address as it is");
+}
+
+/* A base class may lie anywhere inside a derived one. Between other types `object` stays put. */
+static bool move_to_class(struct resolver *r, const struct expr *expr, struct ctype to,
+			  struct object *object, struct err *e)
+{
+	struct builder *b = builder_of(r);
+	struct class_path path;
+	uint64_t offset = 0;
+	node address;
+
+	if (ctype_kind(to) != CTYPE_STRUCT || ctype_kind(object->type) != CTYPE_STRUCT)
+		return true;
+
+	enum class_match match = classes_find_base(&object->type.die, &to.die, b->arena, &path);
+	if (match == CLASS_MATCH) {
+		*object = part_of(r, *object, &path);
+		return true;
+	}
+	if (!match)
+		match = classes_find_base(&to.die, &object->type.die, b->arena, &path);
+	if (match == CLASS_AMBIGUOUS)
+		return fail_class_cast(expr, "there more than once", e);
+	for (size_t i = 0; match && i < path.n; i++) {
+		if (path.steps[i].is_virtual_base)
+			return fail_class_cast(expr, "virtual", e);
+		offset += path.steps[i].bit_offset / 8;
+	}
+	if (offset)
+		object->place =
+			place_address(b, object->place, 0, &address)
+				? place_in_memory(b, builder_with(b, OP_SUB, address, offset))
+				: place_missing(b, VALUE_OPTIMIZED_OUT);
+	return true;
+}
+
+static bool cast_pointer(struct resolver *r, const struct expr *expr, struct object of,
+			 struct object *out, struct err *e)
+{
+	struct builder *b = builder_of(r);
+	node pointer = place_word(b, of.place, 64), moved;
+	struct object target = { .type = ctype_target(of.type),
+				 .place = place_in_memory(b, pointer) };
+
+	if (!move_to_class(r, expr, ctype_target(out->type), &target, e))
+		return false;
+	if (!place_address(b, target.place, 0, &moved))
+		moved = place_word(b, target.place, 64);
+	/* A null pointer stays null. */
+	if (moved != pointer)
+		out->place =
+			place_in_word(b, builder_select(b, pointer, moved, builder_constant(b, 0)));
 	return true;
 }
 
 static bool resolve_cast(struct resolver *r, const struct expr *expr, struct object *out,
 			 struct err *e)
 {
-	struct builder *b = builder_of(r);
+	struct calculator c = calculator_of(r);
 	struct object of;
 	struct ctype type;
-	uint64_t size;
-	node word;
+	struct err ignored;
 
-	if (!lookup_type(site_of(r), r->types, expr->name, b->arena, &type, e) ||
-	    !resolve_expr(r, expr->of, &of, e))
-		return false;
-	type.stars = (uint8_t)MIN(expr->number, FETCH_MAX_DEPTH + 1);
-	of = without_reference(r, of);
-	*out = (struct object){ type, of.place };
-
-	bool is_array = ctype_kind(of.type) == CTYPE_ARRAY || (of.is_symbol && !of.type.scalar);
-	if (is_array && ctype_kind(type) == CTYPE_POINTER && place_address(b, of.place, 0, &word))
-		out->place = place_in_word(b, word);
-	if (of.is_untyped || ctype_kind(of.type) != CTYPE_SCALAR || !ctype_size(of.type, &size) ||
-	    size > 8)
+	if (expr->otherwise && resolve_expr(r, expr->otherwise->of, &of, &ignored) &&
+	    resolve_expr(r, expr->otherwise, out, &ignored))
 		return true;
+	if (!resolve_type(r, expr->name, expr->number, &type, e) ||
+	    (!resolve_expr(r, expr->of, &of, e) &&
+	     (expr->of->kind != EXPR_NAME || !find_constant(r, expr->of->name, NULL, false, &of))))
+		return false;
+	of = without_reference(r, of);
+	if (ctype_kind(type) == CTYPE_POINTER)
+		of = decayed(r, of);
+	*out = (struct object){ .type = type, .place = of.place };
+	if (ctype_kind(type) == CTYPE_POINTER && ctype_kind(of.type) == CTYPE_POINTER)
+		return cast_pointer(r, expr, of, out, e);
+	if (ctype_kind(of.type) == CTYPE_STRUCT) {
+		bool ok = move_to_class(r, expr, type, &of, e);
 
-	const struct vtype *from = ctype_scalar(of.type, b->arena),
-			   *to = ctype_scalar(type, b->arena);
-	if (!from || !to || from->kind == VT_FLOAT || to->kind == VT_FLOAT) {
-		err_set(e, ERR_NOT_FOUND, "'%s' would convert a floating-point number", expr->text);
-		return err_remedy(e, "leave the cast out, or see the bits with :x64, :f32 or :f64");
+		out->place = of.place;
+		return ok;
 	}
-	out->place = place_in_word(b, builder_extend(b, place_word(b, of.place, (unsigned)size * 8),
-						     (unsigned)size * 8, ctype_is_signed(of.type)));
-	return true;
+
+	/* What has no type is seen as the new one, bit for bit. */
+	const struct vtype *from = scalar_of(r, of), *to = scalar_of(r, *out);
+	if (of.is_untyped || !from)
+		return true;
+	if (arithmetic_takes(from)) {
+		struct number x = arithmetic_number(
+			&c, from, place_word(c.builder, of.place, from->size * 8));
+
+		if (arithmetic_takes(to)) {
+			bool only_cuts = from->kind != VT_FLOAT && to->kind != VT_FLOAT &&
+					 to->kind != VT_BOOL;
+
+			out->place = place_in_word(
+				c.builder, (node)(only_cuts ? x.word : arithmetic_cast(&c, x, to)));
+			return true;
+		}
+		out->place = place_in_word(c.builder, (node)x.word);
+	}
+	if (from->kind != VT_FLOAT && (!to || to->kind != VT_FLOAT))
+		return true;
+	err_set(e, ERR_NOT_FOUND, "'%s' would convert a number of more than 64 bits", expr->text);
+	return err_remedy(e, "leave the cast out");
 }
 
 static bool resolve_argument(struct resolver *r, const struct expr *expr, struct object *out,
@@ -764,24 +1183,36 @@ static bool resolve_argument(struct resolver *r, const struct expr *expr, struct
 				  site_of(r)->module->path);
 	}
 	if (marker) {
-		*out = (struct object){ 0 };
+		*out = (struct object){ .is_marker_argument = true };
 		out->place =
 			marker_argument(r->current, &marker->args[expr->number - 1], &out->type);
 		return true;
 	}
 
-	bool was_at_entry = b->at_entry, is_inlined = false;
+	bool is_inlined = false, is_known = r->current->evaluator.entry != ENTRY_UNKNOWN;
 	for (size_t i = 0; i < site_of(r)->scopes.n; i++)
 		is_inlined |= site_of(r)->scopes.at[i].tag == DW_TAG_inlined_subroutine;
+	if (!r->is_return)
+		read_at_site(r);
+
+	struct moment moment = moment_of(r);
 	b->at_entry |= r->current->evaluator.entry == ENTRY_BY_COMPANION;
 	*out = untyped(site_of(r)->is_go
 			       ? convention_go_argument(b, site_of(r), (uint64_t)expr->number)
 			       : convention_argument(r->current, (uint64_t)expr->number));
-	b->at_entry = was_at_entry;
+	go_back_to(r, moment);
+
+	/* Past the prologue, the register may still hold it. */
+	unsigned reg;
+	int64_t addend;
+	if (!is_known && site_of(r)->is_entry &&
+	    builder_as_register(b, out->place.at->word, &reg, &addend))
+		is_known = prologue_keeps(r->current->body, r->current->vaddr, reg, b->arena);
 	/* Nothing was passed to an inlined copy, and a clone takes what the compiler chose. */
-	if (is_inlined || r->current->evaluator.entry == ENTRY_UNKNOWN ||
-	    variable_is_clone(r->current))
+	if (is_inlined || !is_known || variable_is_clone(r->current))
 		out->place = place_missing(b, VALUE_OPTIMIZED_OUT);
+	if (r->is_after)
+		*out = carry_to_return(r, *out);
 	return true;
 }
 
@@ -836,8 +1267,14 @@ static bool resolve_register(struct resolver *r, const struct expr *expr, struct
 			       size * 8, false);
 	*out = untyped(place_in_word(b, word));
 	if (size < 8)
-		*out = (struct object){ ctype_plain(VT_HEX, size), out->place };
+		*out = (struct object){ .type = ctype_plain(VT_HEX, size), .place = out->place };
 	return true;
+}
+
+bool resolve_names_machine_state(const struct expr *expr)
+{
+	return expr->kind == EXPR_REGISTER || expr->kind == EXPR_STACK ||
+	       expr->kind == EXPR_STACK_SLOT || expr->kind == EXPR_ARG;
 }
 
 static bool resolve_kernel_form(struct resolver *r, const struct expr *expr, struct object *out,
@@ -845,9 +1282,13 @@ static bool resolve_kernel_form(struct resolver *r, const struct expr *expr, str
 {
 	struct builder *b = builder_of(r);
 	uint64_t number = (uint64_t)expr->number, file_offset = 0;
+	struct calculator c = calculator_of(r);
 	node address;
 
-	read_at_entry(r, false);
+	if (resolve_names_machine_state(expr))
+		read_at_site(r);
+	else
+		read_at_entry(r, false);
 	switch (expr->kind) {
 	case EXPR_REGISTER:
 		return resolve_register(r, expr, out, e);
@@ -855,8 +1296,8 @@ static bool resolve_kernel_form(struct resolver *r, const struct expr *expr, str
 		*out = untyped(place_in_word(b, builder_register(b, b->elf->arch->sp)));
 		return true;
 	case EXPR_INTEGER:
-		*out = (struct object){ ctype_plain(VT_SIGNED, 8),
-					place_in_word(b, builder_constant(b, number)) };
+	case EXPR_REAL:
+		*out = object_of(r, arithmetic_constant(&c, expr));
 		return true;
 	case EXPR_MEMORY:
 		if (!resolve_expr(r, expr->of, out, e))
@@ -876,7 +1317,9 @@ static bool resolve_kernel_form(struct resolver *r, const struct expr *expr, str
 		break;
 	default:
 		err_set(e, ERR_USAGE, "'%s' cannot stand inside an expression", expr->text);
-		return err_remedy(e, "name it as a value of its own");
+		return err_remedy(e, expr->kind == EXPR_STRING
+					     ? "a string can only be compared, after 'if'"
+					     : "name it as a value of its own");
 	}
 	*out = untyped(place_in_memory(b, address));
 	return true;
@@ -893,6 +1336,22 @@ bool resolve_expr(struct resolver *r, const struct expr *expr, struct object *ou
 	case EXPR_INDEX:
 	case EXPR_DEREF:
 		return resolve_element(r, expr, out, e);
+	case EXPR_RANGE:
+		return resolve_range(r, expr, out, e);
+	case EXPR_LENGTH:
+		return resolve_length(r, expr, out, e);
+	case EXPR_SIZEOF:
+		return resolve_sizeof(r, expr, out, e);
+	case EXPR_AFTER:
+		return resolve_after(r, expr, out, e);
+	case EXPR_TYPED:
+		return resolve_typed(r, expr, out, e);
+	case EXPR_UNARY:
+		return resolve_unary(r, expr, out, e);
+	case EXPR_BINARY:
+		return resolve_binary(r, expr, out, e);
+	case EXPR_CHOICE:
+		return resolve_choice(r, expr, out, e);
 	case EXPR_ADDRESS:
 		return resolve_address(r, expr, out, e);
 	case EXPR_CAST:

@@ -22,6 +22,7 @@ struct finish {
 	const struct finish_input *input;
 	struct result *results;
 	struct storage *storage;
+	struct storage *loaded; /* by operation, for the plain loads */
 	struct value *values;
 };
 
@@ -36,6 +37,14 @@ struct finish *finish_new(const struct program *p, struct arena *a)
 	for (size_t i = 0; i < p->n_fields; i++) {
 		f->storage[i].bytes = arena_alloc(a, p->fields[i].type->size);
 		f->storage[i].marks = arena_alloc(a, p->fields[i].type->size);
+	}
+	for (size_t i = 0; i < p->n_ops; i++) {
+		if (p->ops[i].code != OP_LOAD && p->ops[i].code != OP_LOAD_SOME)
+			continue;
+		if (!f->loaded)
+			f->loaded = arena_array(a, p->n_ops, sizeof(*f->loaded));
+		f->loaded[i].bytes = arena_alloc(a, p->ops[i].size);
+		f->loaded[i].marks = arena_alloc(a, p->ops[i].size);
 	}
 	return f;
 }
@@ -94,6 +103,64 @@ static struct result run_read(const struct finish *f, const struct op *op)
 	return read;
 }
 
+static struct result run_load(const struct finish *f, const struct op *op, uint64_t address)
+{
+	const struct finish_reader *reader = f->input->reader;
+	struct storage to = f->loaded[op - f->program->ops];
+
+	if (address < PAGE)
+		return missing(VALUE_NULL);
+
+	size_t n_good = reader->read_memory(f->input->process, address, to.bytes, op->size);
+	struct result read = { .word = load_le(to.bytes, op->size),
+			       .bytes = to.bytes,
+			       .size = op->size };
+	if (n_good == op->size)
+		return read;
+	if (op->code == OP_LOAD && op->size <= 8)
+		return missing(VALUE_UNREADABLE);
+	memset(to.bytes + n_good, 0, op->size - n_good);
+	memset(to.marks, VALUE_OK, n_good);
+	memset(to.marks + n_good, VALUE_UNREADABLE, op->size - n_good);
+	read.marks = to.marks;
+	return read;
+}
+
+static struct result run_plain(const struct finish *f, const struct op *op)
+{
+	const struct finish_reader *reader = f->input->reader;
+	const struct result *a = operand(f, op->a);
+	struct result result = { 0 };
+
+	if (a->status)
+		return *a;
+	if (op->at_entry && op->code != OP_REGISTER)
+		return missing(VALUE_ENTRY_NOT_SEEN);
+	if (op->code == OP_REGISTER)
+		result.status = reader->read_register(f->input->process, op, &result.word);
+	else if (op->code == OP_THREAD_LOCAL)
+		result.status = reader->find_thread_local(f->input->process, a->word, &result.word);
+	else
+		return run_load(f, op, a->word);
+	return result;
+}
+
+static struct result text_length(const struct result *peek, bool is_whole)
+{
+	size_t n_good = peek->status || !peek->bytes ? 0 : count_good(peek, peek->size);
+
+	if (!n_good)
+		return missing(peek->status  ? peek->status
+			       : peek->marks ? (enum value_status)peek->marks[0]
+					     : VALUE_UNSUPPORTED);
+
+	size_t length = scan_for_nul_or((struct bytes){ peek->bytes, n_good }, 0);
+	if (length == n_good && (n_good < peek->size || !is_whole))
+		return missing(n_good < peek->size ? (enum value_status)peek->marks[n_good]
+						   : VALUE_TOO_LARGE);
+	return (struct result){ .word = length };
+}
+
 static struct result run_op(const struct finish *f, const struct op *op)
 {
 	const struct result *a = operand(f, op->a), *b = operand(f, op->b);
@@ -103,6 +170,13 @@ static struct result run_op(const struct finish *f, const struct op *op)
 	case OP_READ:
 	case OP_PEEK:
 		return run_read(f, op);
+	case OP_REGISTER:
+	case OP_LOAD:
+	case OP_LOAD_SOME:
+	case OP_THREAD_LOCAL:
+		return run_plain(f, op);
+	case OP_TEXT_LENGTH:
+		return text_length(a, op->number);
 	case OP_MISSING:
 		return missing((enum value_status)op->number);
 	case OP_BIAS:
@@ -113,7 +187,7 @@ static struct result run_op(const struct finish *f, const struct op *op)
 		if (a->status || b->status)
 			return a->status ? *a : *b;
 		if (!program_compute(op->code, a->word, b->word, op->number, &result.word))
-			result.status = VALUE_UNREADABLE;
+			result.status = program_failure(op->code);
 		return result;
 	}
 }
@@ -133,16 +207,25 @@ static void take_string(const struct result *peek, size_t room, struct value_hea
 	head->status = n_good ? VALUE_OK : peek->marks[0];
 }
 
+static void spell_in_hex(uint8_t *digits, const uint8_t *bytes, size_t n)
+{
+	for (size_t i = 0; i < n; i++) {
+		digits[2 * i] = (uint8_t) "0123456789abcdef"[bytes[i] >> 4];
+		digits[2 * i + 1] = (uint8_t) "0123456789abcdef"[bytes[i] & 15];
+	}
+}
+
 static enum value_status run_counted(const struct finish *f, const struct step *step,
 				     struct value_head *head, uint8_t *content)
 {
 	const struct result *count = &f->results[step->count];
 	size_t fits = (step->size - sizeof(*head)) / step->stride;
-	size_t length = MIN(count->word, fits), size = length * step->stride;
+	size_t length = MIN(count->word, fits),
+	       size = step->kind == STEP_HEX ? length : length * step->stride;
 
 	if (count->status || !count->word)
 		return count->status;
-	if (step->kind == STEP_SEQUENCE) {
+	if (step->kind != STEP_LENGTH) {
 		const struct result *peek = &f->results[step->op];
 
 		head->status = (uint8_t)status_of_bytes(peek, size);
@@ -150,9 +233,12 @@ static enum value_status run_counted(const struct finish *f, const struct step *
 			head->status = peek->marks[count_good(peek, size)];
 		if (head->status)
 			return VALUE_OK;
-		memcpy(content, peek->bytes, size);
+		if (step->kind == STEP_HEX)
+			spell_in_hex(content, peek->bytes, size);
+		else
+			memcpy(content, peek->bytes, size);
 	}
-	head->length = (uint32_t)length;
+	head->length = (uint32_t)(step->kind == STEP_HEX ? 2 * length : length);
 	head->is_cut = count->word > fits;
 	return VALUE_OK;
 }
@@ -167,7 +253,7 @@ static enum value_status run_headed(const struct finish *f, const struct step *s
 
 	if (status)
 		return status;
-	if (step->kind == STEP_SEQUENCE || step->kind == STEP_LENGTH) {
+	if (step->kind == STEP_SEQUENCE || step->kind == STEP_HEX || step->kind == STEP_LENGTH) {
 		status = run_counted(f, step, &head, content);
 	} else if (step->kind == STEP_CODE) {
 		const char *name = f->input->function_at(f->input->process, head.address);
@@ -259,7 +345,10 @@ static struct value run_value(const struct finish *f, size_t index)
 	}
 	if (!first)
 		return (struct value){ VALUE_OK, to.bytes, NULL };
-	if (n_alike == plan->n_steps || (type->kind != VT_STRUCT && type->kind != VT_ARRAY))
+
+	bool has_parts = type->kind == VT_STRUCT || type->kind == VT_ARRAY ||
+			 (type->kind == VT_SLICE && !to.marks[0]);
+	if (n_alike == plan->n_steps || !has_parts)
 		return (struct value){ .status = first };
 	return (struct value){ VALUE_OK, to.bytes, to.marks };
 }

@@ -11,15 +11,26 @@ struct fetched {
 	const uint8_t *marks; /* a value_status for each byte of `raw`; NULL if all were read */
 };
 
+/* Supplies the plain operations of a program from compile_plain(). Memory as it was at a call's
+ * entry is beyond it. Each takes finish_input.process. */
+struct finish_reader {
+	/* Gives how many of the first bytes could be read. */
+	size_t (*read_memory)(void *process, uint64_t address, uint8_t *to, size_t size);
+	/* Each gives VALUE_OK, or the mark. See OP_REGISTER and OP_THREAD_LOCAL. */
+	enum value_status (*read_register)(void *process, const struct op *op, uint64_t *word);
+	enum value_status (*find_thread_local)(void *process, uint64_t offset, uint64_t *address);
+};
+
 struct finish_input {
 	struct fetched hit, entry;
 	uint64_t bias;
 	const char *comm;
 	void *process;
 	const char *(*function_at)(void *process, uint64_t address); /* or NULL if unknown */
+	const struct finish_reader *reader; /* in place of `hit` and `entry`; or NULL */
 };
 
-/* `p` must be sound, and outlive the result. */
+/* `p` must be sound or from compile_plain(), and outlive the result. */
 struct finish *finish_new(const struct program *p, struct arena *a);
 
 /* A value for each field. They hold until the next run. */

@@ -1,7 +1,5 @@
 #include "fetch/layout.h"
 
-#include "fetch/containers.h"
-
 #define MAX_DEPTH 8
 #define MAX_PARTS 600
 #define MAX_VISITS 20000
@@ -234,8 +232,7 @@ static const struct vtype *shape_nested(struct shaper *s, const struct container
 	if (s->is_in_sequence || !s->limits.inner_string || !ctype_size(c->element, &stride) ||
 	    !container_open(b, c->element, first, &inner))
 		return NULL;
-	builder_step(
-		b, (struct step){ STEP_LENGTH, take(s, HEAD), 0, PROGRAM_NONE, c->data, c->count });
+	layout_begin_list(s);
 	s->is_in_sequence = true;
 	s->limits.inner_string = MIN(s->limits.inner_string, ELEMENT_STRING_BYTES);
 
@@ -246,13 +243,60 @@ static const struct vtype *shape_nested(struct shaper *s, const struct container
 	}
 	s->is_in_sequence = false;
 	s->limits = before.limits;
-	b->steps.at[head].size = s->used - before.used;
-	b->steps.at[head].stride = element->size;
-	return keep(s, (struct vtype){ VT_SLICE, s->used - before.used, .count = MAX_RICH_ELEMENTS,
+	return layout_end_list(s, head, c->data, c->count, element);
+}
+
+/* As many elements as the limit allows, and no more than there are. */
+static uint32_t room_for(const struct shaper *s, node count, uint32_t stride)
+{
+	uint32_t fits = MAX(MAX(string_limit(s), 16) / stride, 1);
+	uint64_t known;
+
+	return builder_is_constant(builder_of(s), count, &known)
+		       ? (uint32_t)MIN(MAX(known, 1), fits)
+		       : fits;
+}
+
+const struct vtype *layout_hex(struct shaper *s, node data, node count)
+{
+	struct builder *b = builder_of(s);
+	uint32_t room = room_for(s, count, 1), size = HEAD + 2 * room;
+
+	builder_step(b, (struct step){ .kind = STEP_HEX,
+				       .offset = take(s, size),
+				       .size = size,
+				       .op = builder_peek(b, data, room),
+				       .address = data,
+				       .count = count,
+				       .stride = 2 });
+	return keep(s, (struct vtype){ .kind = VT_STRING, .size = size, .is_hex = true });
+}
+
+size_t layout_begin_list(struct shaper *s)
+{
+	struct builder *b = builder_of(s);
+
+	builder_step(b, (struct step){
+				.kind = STEP_LENGTH, .offset = take(s, HEAD), .op = PROGRAM_NONE });
+	return b->steps.n - 1;
+}
+
+const struct vtype *layout_end_list(struct shaper *s, size_t head, node address, node count,
+				    const struct vtype *element)
+{
+	struct step *step = &builder_of(s)->steps.at[head];
+
+	step->address = address;
+	step->count = count;
+	step->size = s->used - step->offset;
+	step->stride = element->size;
+	return keep(s, (struct vtype){ .kind = VT_SLICE,
+				       .size = step->size,
+				       .count = (step->size - HEAD) / element->size,
 				       .element = element });
 }
 
-static const struct vtype *shape_container(struct shaper *s, const struct container *c)
+const struct vtype *layout_container(struct shaper *s, const struct container *c)
 {
 	struct builder *b = builder_of(s);
 	const struct vtype *nested = c->is_text ? NULL : shape_nested(s, c);
@@ -261,8 +305,7 @@ static const struct vtype *shape_container(struct shaper *s, const struct contai
 		return nested;
 
 	const struct vtype *element = c->is_text ? NULL : as_laid_out(s, c->element, s->depth + 1);
-	uint32_t stride = element ? element->size : 1,
-		 count = MAX(MAX(string_limit(s), 16) / stride, 1);
+	uint32_t stride = element ? element->size : 1, count = room_for(s, c->count, stride);
 	uint32_t size = HEAD + count * stride;
 
 	if (!c->is_text && !element)
@@ -420,6 +463,74 @@ static void guard_steps(struct builder *b, size_t first, node is_live)
 	}
 }
 
+/* Names the variants by their index. */
+static const struct vtype *variant_names(const struct type_variants *variants, struct arena *a)
+{
+	struct vtype_enumerator *names = arena_array(a, variants->n, sizeof(*names));
+	struct vtype type = {
+		.kind = VT_ENUM, .size = 1, .count = (uint32_t)variants->n, .enumerators = names
+	};
+
+	for (size_t i = 0; i < variants->n; i++)
+		names[i] = (struct vtype_enumerator){
+			.name = arena_strdup(a, variants->at[i].member.name), .value = i
+		};
+	return arena_copy(a, &type, sizeof(type));
+}
+
+/* `place`, at the hits where `is_live` holds. */
+static struct place guard_place(struct builder *b, struct place place, node is_live)
+{
+	struct place guarded = { 0 };
+	node gone = builder_missing(b, VALUE_NOT_IN_SCOPE);
+
+	for (size_t i = 0; i < place.n; i++) {
+		struct piece piece = place.at[i];
+
+		if (piece.kind != PIECE_MEMORY && piece.kind != PIECE_WORD)
+			piece = (struct piece){
+				.kind = PIECE_WORD,
+				.bits = piece.bits,
+				.word = piece.bits <= 64 ? place_word(b, place_of(b, piece),
+								      (unsigned)piece.bits)
+							 : builder_missing(b, VALUE_UNSUPPORTED)
+			};
+		piece.word = builder_select(b, is_live, piece.word, gone);
+		*ARENA_PUSH(b->arena, &guarded) = piece;
+	}
+	return guarded;
+}
+
+bool layout_variant(struct builder *b, struct ctype type, struct place place, const char *name,
+		    struct suggest *near, struct arena *types, struct shape_part *out)
+{
+	struct type_variants variants = { 0 };
+
+	if (!types_variants(&type.die, b->arena, &variants) || variants.n > MAX_VARIANTS)
+		return false;
+
+	node live = live_variant(b, &variants, place);
+	if (str_equal(name, LAYOUT_VARIANT)) {
+		*out = (struct shape_part){ .type.scalar = variant_names(&variants, types),
+					    .place = place_in_word(b, live) };
+		return true;
+	}
+	suggest_offer(near, LAYOUT_VARIANT);
+	for (size_t i = 0; i < variants.n; i++) {
+		const struct type_member *variant = &variants.at[i].member;
+
+		suggest_offer(near, variant->name);
+		if (!str_equal(variant->name, name))
+			continue;
+		*out = (struct shape_part){ .type = ctype_from_die(variant->type),
+					    .place = guard_place(
+						    b, layout_member(b, place, variant),
+						    builder_with(b, OP_EQUAL, live, i)) };
+		return true;
+	}
+	return false;
+}
+
 /* A Rust enum: the live variant's name, then the fields of each variant that has any. */
 static const struct vtype *shape_variants(struct shaper *s, const struct die *die,
 					  struct place place)
@@ -430,26 +541,24 @@ static const struct vtype *shape_variants(struct shaper *s, const struct die *di
 	if (!types_variants(die, b->arena, &variants) || variants.n > MAX_VARIANTS)
 		return shape_missing(s, VALUE_UNSUPPORTED);
 
-	struct vtype_enumerator *names = arena_array(s->types, variants.n, sizeof(*names));
+	const struct vtype *names = variant_names(&variants, s->types);
 	struct vtype_member *out = arena_array(s->types, variants.n + 1, sizeof(*out));
-	struct vtype name_type = { VT_ENUM, 1, .count = (uint32_t)variants.n,
-				   .enumerators = names };
 	node live = live_variant(b, &variants, place);
 	uint32_t start = s->used, n = 1;
 
-	out[0] = (struct vtype_member){ "variant", layout_scalar(s, keep(s, name_type),
-								 place_in_word(b, live)) };
+	out[0] = (struct vtype_member){ .name = LAYOUT_VARIANT,
+					.type = layout_scalar(s, names, place_in_word(b, live)) };
 	s->depth++;
 	for (size_t i = 0; i < variants.n; i++) {
 		const struct type_member *variant = &variants.at[i].member;
 		struct type_member_list fields = { 0 };
 		size_t first_step = b->steps.n;
 
-		names[i] = (struct vtype_enumerator){ arena_strdup(s->types, variant->name), i };
 		types_members(&variant->type, b->arena, &fields);
 		if (!fields.n)
 			continue;
-		out[n] = (struct vtype_member){ names[i].name, .offset = s->used - start };
+		out[n] = (struct vtype_member){ .name = names->enumerators[i].name,
+						.offset = s->used - start };
 		out[n++].type = layout_object(s, ctype_from_die(variant->type),
 					      layout_member(b, place, variant));
 		guard_steps(b, first_step, builder_with(b, OP_EQUAL, live, i));
@@ -524,7 +633,7 @@ static const struct vtype *shape_declared_array(struct shaper *s, struct ctype t
 		elements.count = variable_array_count(s->locator, type);
 		if (!reader_status(s, elements.count, LOWER_ANY_GUESS) &&
 		    !reader_status(s, builder_peek(b, elements.data, 1), LOWER_ANY_GUESS))
-			return shape_container(s, &elements);
+			return layout_container(s, &elements);
 	}
 	return layout_array(s, elements.element, place, ctype_count(type));
 }
@@ -566,7 +675,7 @@ const struct vtype *layout_object(struct shaper *s, struct ctype type, struct pl
 		break;
 	case CTYPE_STRUCT:
 		if (container_open(builder_of(s), type, place, &container))
-			return shape_container(s, &container);
+			return layout_container(s, &container);
 		return shape_struct(s, type, place);
 	default:
 		return shape_member_pointer(s, type, place);

@@ -3,7 +3,8 @@
  * its pointer does in the program. */
 #pragma once
 
-#include "fetch/ctype.h"
+#include "base/suggest.h"
+#include "fetch/containers.h"
 #include "fetch/lower.h"
 #include "fetch/variable.h"
 
@@ -12,6 +13,7 @@ struct shape_limits {
 	uint32_t string;       /* arrays too */
 	uint32_t inner_string; /* one inside a struct or array; with 0, only its pointer is shown */
 	uint32_t aggregate;
+	uint32_t elements; /* not in bytes: how many pointers of a range or an array are followed */
 	bool has_stand_ins; /* see lower.h */
 };
 
@@ -45,6 +47,20 @@ const struct vtype *layout_string(struct shaper *s, struct place pointer, bool o
 const struct vtype *layout_text(struct shaper *s, struct place place, uint64_t size);
 const struct vtype *layout_array(struct shaper *s, struct ctype element, struct place place,
 				 uint64_t count);
+const struct vtype *layout_container(struct shaper *s, const struct container *c);
+const struct vtype *layout_hex(struct shaper *s, node data, node count);
+
+/* A list of `count` elements. Between these two, lay out as many as it is to have room for. */
+size_t layout_begin_list(struct shaper *s);
+const struct vtype *layout_end_list(struct shaper *s, size_t head, node address, node count,
+				    const struct vtype *element);
+
+#define LAYOUT_VARIANT "variant"
+
+/* A member of a Rust enum, as it is shown: LAYOUT_VARIANT, which names the live variant, or a
+ * variant, which is missing unless it is live. If there is none, `near` has the likely names. */
+bool layout_variant(struct builder *b, struct ctype type, struct place place, const char *name,
+		    struct suggest *near, struct arena *types, struct shape_part *out);
 
 /* What a pointer in `place` points to, even if the pointer itself was optimised away. */
 struct place layout_pointee(struct locator *l, struct place place);

@@ -37,6 +37,7 @@ struct reading {
 	bool at_entry;
 	enum lower_guesses guesses;
 	unsigned choices_left;
+	bool has_guessed;
 };
 
 /* The addresses that these three give hold only until the next node is made. */
@@ -314,6 +315,7 @@ static node read_memory(struct lowering *l, struct reading *r, node address)
 	}
 	if (op.code != OP_READ || op.size != 8)
 		return read;
+	r->has_guessed = true;
 	if (op.at_entry && !r->at_entry && r->guesses & LOWER_BY_STAND_IN)
 		return read_by_stand_in(l, r, base, rest);
 	if (op.at_entry == r->at_entry && op.b != PROGRAM_NONE && r->guesses & LOWER_EACH_ELEMENT)
@@ -329,7 +331,10 @@ static node lower_load(struct lowering *l, struct op load, enum lower_guesses gu
 			     .guesses = guesses,
 			     .choices_left = MAX_CHOICES };
 
-	return read_memory(l, &r, lower(l, load.a));
+	node read = read_memory(l, &r, lower(l, load.a));
+
+	l->has_guessed |= op_of(l, read)->code == OP_SELECT && r.has_guessed;
+	return read;
 }
 
 static node lower_register(struct lowering *l, node x)

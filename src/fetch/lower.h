@@ -29,6 +29,7 @@ struct lowering {
 		size_t n, cap;
 	} stack_areas;
 
+	bool has_guessed; /* some value is fetched in several ways; see enum lower_guesses */
 	struct lowered_node *notes; /* by node */
 	size_t n_notes;
 };

@@ -17,7 +17,8 @@ static uint64_t bits_of(double real)
 	return load_le(&real, sizeof(real));
 }
 
-static bool compute_real(enum op_code code, uint64_t a, uint64_t b, uint64_t *result)
+static bool compute_real(enum op_code code, uint64_t a, uint64_t b, uint64_t number,
+			 uint64_t *result)
 {
 	double x = real_of(a), y = real_of(b);
 	float narrow;
@@ -50,10 +51,10 @@ static bool compute_real(enum op_code code, uint64_t a, uint64_t b, uint64_t *re
 		*result = load_le(&narrow, sizeof(narrow));
 		return true;
 	case OP_REAL_FROM_SIGNED:
-		*result = bits_of((double)(int64_t)a);
+		*result = bits_of(number == sizeof(float) ? (float)(int64_t)a : (double)(int64_t)a);
 		return true;
 	case OP_REAL_FROM_UNSIGNED:
-		*result = bits_of((double)a);
+		*result = bits_of(number == sizeof(float) ? (float)a : (double)a);
 		return true;
 	case OP_REAL_TO_INTEGER:
 		if (!(x >= -0x1p63 && x < 0x1p64))
@@ -136,8 +137,18 @@ bool program_compute(enum op_code code, uint64_t a, uint64_t b, uint64_t number,
 		*result = bits_low(a, (unsigned)number);
 		return true;
 	default:
-		return compute_real(code, a, b, result);
+		return compute_real(code, a, b, number, result);
 	}
+}
+
+enum value_status program_failure(enum op_code code)
+{
+	bool divides = code == OP_DIV || code == OP_DIV_UNSIGNED || code == OP_MOD ||
+		       code == OP_MOD_UNSIGNED;
+
+	return divides                      ? VALUE_DIVISION_BY_ZERO
+	       : code == OP_REAL_TO_INTEGER ? VALUE_TOO_LARGE
+					    : VALUE_UNSUPPORTED;
 }
 
 bool program_fetch_is_sound(const struct fetch *f, const struct arch *arch)
@@ -179,6 +190,10 @@ static bool step_is_sound(const struct program *p, const struct step *step, uint
 	if (step->offset > value_size || step->size > value_size - step->offset)
 		return false;
 
+	if (!is_earlier(step->op, p->n_ops) || !is_earlier(step->address, p->n_ops) ||
+	    !is_earlier(step->count, p->n_ops))
+		return false;
+
 	const struct op *op = step->op < p->n_ops ? &p->ops[step->op] : NULL;
 	/* What a choice holds is checked at each hit. */
 	bool needs_no_room = op && (op->code == OP_MISSING || op->code == OP_SELECT);
@@ -194,6 +209,9 @@ static bool step_is_sound(const struct program *p, const struct step *step, uint
 	case STEP_SEQUENCE:
 		return has_head && op && (needs_no_room || readable >= room) &&
 		       step->count < p->n_ops && step->stride;
+	case STEP_HEX:
+		return has_head && op && (needs_no_room || readable >= room / 2) &&
+		       step->count < p->n_ops && step->stride == 2;
 	case STEP_LENGTH:
 		return has_head && step->count < p->n_ops && step->stride;
 	case STEP_CODE:
@@ -250,6 +268,33 @@ static void print_global(struct out *o, uint64_t address, const struct arch *arc
 		out_printf(o, "@+0x%" PRIx64, address - file_shift);
 	else
 		out_printf(o, "@+-0x%" PRIx64, file_shift - address);
+}
+
+static bool any_is_set(const bool *flags, uint32_t x, uint32_t y, uint32_t z)
+{
+	return (x != PROGRAM_NONE && flags[x]) || (y != PROGRAM_NONE && flags[y]) ||
+	       (z != PROGRAM_NONE && flags[z]);
+}
+
+void program_label_entry_values(struct program *p, struct arena *scratch)
+{
+	bool *is_old = arena_array(scratch, p->n_ops, sizeof(*is_old));
+
+	for (size_t i = 0; i < p->n_ops; i++) {
+		const struct op *op = &p->ops[i];
+		bool is_read = op->code == OP_READ || op->code == OP_PEEK;
+
+		/* Only a read of a register or of the function's own frame has no address. */
+		is_old[i] = (is_read && p->fetches[op->fetch].at_entry && op->a != PROGRAM_NONE) ||
+			    any_is_set(is_old, op->a, op->b, op->c);
+	}
+	for (size_t i = 0; i < p->n_fields; i++) {
+		const struct step *steps = p->steps + p->values[i].first_step;
+
+		for (size_t j = 0; j < p->values[i].n_steps; j++)
+			p->fields[i].is_on_entry |=
+				any_is_set(is_old, steps[j].op, steps[j].address, steps[j].count);
+	}
 }
 
 void program_print_fetch(struct out *o, const struct fetch *f, const struct arch *arch,

@@ -69,9 +69,12 @@ enum op_code {
 	OP_REAL_LESS,
 	OP_REAL_WIDEN,
 	OP_REAL_NARROW,
-	OP_REAL_FROM_SIGNED,
+	OP_REAL_FROM_SIGNED, /* where `number` is 4, rounded as a float */
 	OP_REAL_FROM_UNSIGNED,
 	OP_REAL_TO_INTEGER,
+	/* The bytes before a NUL in the peek `a`. Without one it is missing, unless `number` says
+	 * that the peek holds a whole array. */
+	OP_TEXT_LENGTH,
 	/* The rest are the plain operations, which lowering replaces and no plan file holds. */
 	OP_REGISTER,     /* the word that starts `size` bytes into DWARF register `number` */
 	OP_LOAD,         /* `size` bytes at the address `a` */
@@ -99,6 +102,7 @@ enum step_kind {
 	STEP_COMM,     /* the thread's name */
 	/* Only the value_head of a sequence. Later steps fill its elements, as far as it goes. */
 	STEP_LENGTH,
+	STEP_HEX, /* a sequence of bytes, each as the two digits that `stride` counts */
 	STEP_KIND_COUNT,
 };
 
@@ -136,11 +140,17 @@ struct program {
 /* The result of an operation that reads nothing; false where it has none, as for x / 0. */
 bool program_compute(enum op_code code, uint64_t a, uint64_t b, uint64_t number, uint64_t *result);
 
+enum value_status program_failure(enum op_code code); /* the mark that such a result gets */
+
 /* Whether every index, offset and size is in bounds. One from a file must pass before it runs. */
 bool program_is_sound(const struct program *p, const struct arch *arch);
 bool program_fetch_is_sound(const struct fetch *f, const struct arch *arch);
 
 bool program_needs_entry(const struct program *p);
+
+/* Sets `is_on_entry` in the fields that hold memory as it was at the call's entry, for a return. A
+ * parameter itself does not count, but what is read through it does. */
+void program_label_entry_values(struct program *p, struct arena *scratch);
 
 /* The probe that a fetch is spelled for. */
 struct fetch_origin {

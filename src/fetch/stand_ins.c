@@ -1,6 +1,7 @@
 #include "fetch/stand_ins.h"
 
 #define CALLERS_STACK_BYTES 512
+#define NEAR_FRAME_POINTER 128 /* where unoptimised code has its scalars */
 
 static bool is_callee_saved(const struct arch *arch, unsigned reg)
 {
@@ -27,4 +28,92 @@ void stand_ins_offer(struct lowering *l, struct locator *at)
 		lower_offer_stand_in(l, word, PROGRAM_NONE);
 	}
 	lower_offer_stack_area(l, cfa, CALLERS_STACK_BYTES);
+}
+
+/* A probe on a return instruction sees the return address still on the stack, and a uretprobe does
+ * not. Which one is used is decided later, so an address in the stack is offered for both. */
+static void offer_source(struct lowering *l, struct argument_source source, node pointer)
+{
+	struct builder *b = l->builder;
+	const struct arch *arch = b->elf->arch;
+	uint64_t most_shift = source.base == arch->sp ? arch->entry_cfa_offset : 0;
+
+	for (uint64_t shift = 0; shift <= most_shift; shift += 8) {
+		node base = source.base == ARCH_NO_REG ? builder_address(b, 0)
+						       : builder_register(b, source.base);
+		node address = builder_with(b, OP_ADD, base, (uint64_t)source.offset + shift);
+
+		lower_offer_stand_in(l, source.is_loaded ? builder_read(b, address, 8) : address,
+				     pointer);
+	}
+}
+
+void stand_ins_offer_at_return(struct lowering *l, bool with_registers)
+{
+	struct builder *b = l->builder;
+	const struct arch *arch = b->elf->arch;
+	bool was_at_entry = b->at_entry;
+
+	b->at_entry = false;
+	lower_offer_stack_area(l, builder_register(b, arch->sp), CALLERS_STACK_BYTES);
+	for (unsigned reg = 0; with_registers && reg < ARCH_MAX_REGS; reg++)
+		if (is_callee_saved(arch, reg))
+			lower_offer_stand_in(l, builder_register(b, reg), PROGRAM_NONE);
+	if (with_registers)
+		lower_offer_stack_area(
+			l,
+			builder_with(b, OP_SUB, builder_register(b, arch->fp), NEAR_FRAME_POINTER),
+			NEAR_FRAME_POINTER);
+	b->at_entry = was_at_entry;
+}
+
+/* Where the function keeps what came in `reg`, or what lies at `place`, counted from the CFA. */
+static bool find_own_slot(struct locator *entry, struct place place, unsigned reg, int64_t *offset)
+{
+	struct builder *b = entry->evaluator.builder;
+	uint64_t slot, cfa;
+	node address;
+
+	if (place_address(b, place, 8, &address) &&
+	    builder_split(b, address, &slot) == builder_split(b, variable_cfa(entry), &cfa)) {
+		*offset = (int64_t)(slot - cfa);
+		return true;
+	}
+	if (reg == ARCH_NO_REG || !entry->site->scopes.n)
+		return false;
+
+	struct prologue prologue = prologue_read(entry->body, &entry->site->scopes.at[0],
+						 entry->body->entry, b->arena);
+	for (size_t i = 0; i < prologue.stores.n; i++) {
+		*offset = prologue.stores.at[i].cfa_offset;
+		if (prologue.stores.at[i].entry_reg == reg && prologue.stores.at[i].has_cfa_offset)
+			return true;
+	}
+	return false;
+}
+
+void stand_ins_offer_for_parameter(struct lowering *l, struct locator *entry, struct place place,
+				   const struct call_arguments *calls)
+{
+	struct builder *b = l->builder;
+	struct argument_source slot = { .base = b->elf->arch->sp, .is_loaded = true };
+	node pointer = place_word(b, place, 64);
+	unsigned reg = ARCH_NO_REG;
+	int64_t addend;
+
+	if (builder_status(b, pointer))
+		return;
+	if (place.n && place.at->kind == PIECE_WORD)
+		builder_as_register(b, place.at->word, &reg, &addend);
+
+	bool has_slot = find_own_slot(entry, place, reg, &slot.offset), was_at_entry = b->at_entry;
+	b->at_entry = false;
+	if (has_slot)
+		offer_source(l, slot, pointer);
+	if (reg < ARCH_MAX_REGS) {
+		lower_offer_stand_in(l, builder_register(b, reg), pointer);
+		for (size_t i = 0; calls && i < calls->by_register[reg].n; i++)
+			offer_source(l, calls->by_register[reg].at[i], pointer);
+	}
+	b->at_entry = was_at_entry;
 }

@@ -715,17 +715,21 @@ static void list_context_keys(struct requests *r)
 
 static bool attach_filters(struct requests *r, struct live_probe *probe, struct err *e)
 {
-	const char *texts[] = { probe->plan ? probe->plan->condition : NULL,
-				probe->request->filter };
+	probe->conditions[0] = probe->plan ? probe->plan->condition_tree : NULL;
+	if (probe->request->filter &&
+	    !spec_parse_condition(probe->request->filter, r->arena, &probe->conditions[1], e))
+		return false;
+	for (size_t i = 0; i < COUNT(probe->conditions); i++) {
+		struct expr opposite = { .kind = EXPR_UNARY,
+					 .op = OPERATOR_NOT,
+					 .text = "",
+					 .of = probe->conditions[i] };
 
-	for (size_t i = 0; i < COUNT(texts); i++) {
-		if (!texts[i])
+		if (!probe->conditions[i])
 			continue;
-		if (!spec_parse_condition(texts[i], r->arena, &probe->conditions[i], e))
-			return false;
 		probe->filters[i] = condition_new(probe->conditions[i], r->arena);
-		probe->opposites[i] = condition_new(
-			&(struct cond){ .kind = COND_NOT, .left = probe->conditions[i] }, r->arena);
+		probe->opposites[i] =
+			condition_new(arena_copy(r->arena, &opposite, sizeof(opposite)), r->arena);
 		if (!condition_check(probe->filters[i], &probe->full_desc, &r->info->context_keys,
 				     e))
 			return false;

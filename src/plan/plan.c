@@ -18,6 +18,7 @@
 #define DEFAULT_MAX_SITES 20000
 #define MAX_EVENT_NAME (kernel_limits_usual.event_name - strlen("_100000"))
 #define MAX_LISTED 8
+#define NO_WHOLE SIZE_MAX
 
 struct planner {
 	struct module *module;
@@ -29,27 +30,89 @@ struct planner {
 	struct site_list sites;
 	struct wanted_list wanted;
 	struct outcome *best; /* of each wanted value, over the sites so far */
-	bool is_pinned; /* a value names a register or a stack slot, so the site must not move */
-	bool was_shrunk;
-	struct strings refused; /* "NAME (why)" */
+	bool is_pinned;       /* a value names a register, the stack or $argN */
+	bool has_after, was_shrunk;
+	struct strings refused, left_out; /* "NAME (why)" */
 	struct err first_refusal;
 };
 
-static bool names_machine_state(const struct expr *expr)
+/* Gives its index. With a `whole`, it is a fallback for that one; see struct wanted. */
+static size_t want(struct planner *p, struct spec_value value, enum wanted_kind kind,
+		   bool is_hidden, size_t whole)
 {
-	for (; expr; expr = expr->of)
-		if (expr->kind == EXPR_REGISTER || expr->kind == EXPR_STACK ||
-		    expr->kind == EXPR_STACK_SLOT || expr->kind == EXPR_ARG ||
-		    names_machine_state(expr->index))
-			return true;
-	return false;
+	*ARENA_PUSH(p->arena, &p->wanted) = (struct wanted){ .value = value,
+							     .kind = kind,
+							     .is_hidden = is_hidden,
+							     .is_fallback = whole != NO_WHOLE,
+							     .whole = whole };
+	p->has_after |= spec_any_part(value.expr, spec_is_after);
+	p->is_pinned |= spec_any_part(value.expr, resolve_names_machine_state);
+	return p->wanted.n - 1;
 }
 
-static void want(struct planner *p, const struct spec_value *value, enum wanted_kind kind,
-		 bool is_hidden)
+/* Whether event/condition.c can compute it from its parts. */
+static bool has_parts(const struct expr *expr)
 {
-	*ARENA_PUSH(p->arena, &p->wanted) = (struct wanted){ *value, kind, is_hidden };
-	p->is_pinned |= names_machine_state(value->expr);
+	struct ctype ignored;
+
+	if (expr->kind == EXPR_CAST)
+		return expr->otherwise ||
+		       (!expr->number && ctype_builtin(expr->name, arch_host(), &ignored));
+	return spec_is_computed(expr) || expr->kind == EXPR_LENGTH ||
+	       (expr->kind == EXPR_TYPED && has_parts(expr->of));
+}
+
+static bool names_alias(const struct spec *spec, const struct expr *expr)
+{
+	for (size_t i = 0; expr && expr->kind == EXPR_NAME && i < spec->values.n; i++)
+		if (spec->values.at[i].alias && str_equal(spec->values.at[i].alias, expr->name))
+			return true;
+	return expr && (names_alias(spec, expr->of) || names_alias(spec, expr->right) ||
+			names_alias(spec, expr->if_not));
+}
+
+static void want_operand(struct planner *p, const struct expr *expr, bool is_hidden, size_t whole);
+
+static void want_parts(struct planner *p, const struct expr *expr, bool is_hidden, size_t whole)
+{
+	if (expr->otherwise)
+		expr = expr->otherwise;
+	want_operand(p, expr->of, is_hidden, whole);
+	want_operand(p, expr->right, is_hidden, whole);
+	want_operand(p, expr->if_not, is_hidden, whole);
+	if (is_hidden && spec_is_comparison(expr) &&
+	    (expr->of->kind == EXPR_STRING) != (expr->right->kind == EXPR_STRING))
+		want(p,
+		     (struct spec_value){ .expr = expr->of->kind == EXPR_STRING ? expr->right
+										: expr->of },
+		     WANTED_AS_TEXT, true, whole);
+}
+
+/* A part of a condition. The compiler takes as much of it as it can, since it knows the program's
+ * types. What also names something that only a hit has, such as duration_ns, a context value or the
+ * NAME of a value, is computed from its parts after the hit. So are comparisons, && and ||, which
+ * may be unknown, and tests of bits, which the kernel's filter can do. */
+static void want_operand(struct planner *p, const struct expr *expr, bool is_hidden, size_t whole)
+{
+	if (!expr || spec_is_constant(expr))
+		return;
+	if (spec_is_logic(expr) || spec_is_comparison(expr) || expr->op == OPERATOR_BIT_AND ||
+	    (has_parts(expr) && names_alias(p->spec, expr))) {
+		want_parts(p, expr, is_hidden, whole);
+		return;
+	}
+
+	struct spec_value value = { .expr = expr->kind == EXPR_TYPED ? expr->of : expr,
+				    .type = expr->type };
+	bool is_name = value.expr->kind == EXPR_NAME,
+	     is_optional = is_name || has_parts(expr) || !is_hidden || names_alias(p->spec, expr);
+	size_t index =
+		want(p, value, is_optional ? WANTED_IF_THERE : WANTED_BY_NAME, is_hidden, whole);
+
+	if (has_parts(expr))
+		want_parts(p, expr, is_hidden, index);
+	else if (is_hidden && expr->kind == EXPR_NAME)
+		want(p, value, WANTED_AS_CONSTANT, true, index);
 }
 
 /* A text that is no value, such as a --by key that names something else, is passed over. */
@@ -58,25 +121,16 @@ static void want_if_there(struct planner *p, const char *text)
 	struct spec_value value;
 	struct err ignored;
 
-	if (spec_parse_value(text, p->arena, &value, &ignored))
-		want(p, &value, WANTED_IF_THERE, false);
-}
-
-/* A bare name in a condition may also be an enumerator, a context value or a built-in. */
-static void want_operands(struct planner *p, const struct cond *cond)
-{
-	if (!cond)
+	if (!spec_parse_key(text, p->arena, &value, &ignored))
 		return;
+	if (has_parts(value.expr) && names_alias(p->spec, value.expr)) {
+		want_parts(p, value.expr, false, NO_WHOLE);
+		return;
+	}
 
-	const struct spec_value *operands[] = { &cond->a, &cond->b };
-	for (size_t i = 0; i < COUNT(operands); i++)
-		if (operands[i]->expr && !spec_is_constant(operands[i]->expr))
-			want(p, operands[i],
-			     operands[i]->expr->kind == EXPR_NAME ? WANTED_IF_THERE
-								  : WANTED_BY_NAME,
-			     true);
-	want_operands(p, cond->left);
-	want_operands(p, cond->right);
+	size_t index = want(p, value, WANTED_IF_THERE, false, NO_WHOLE);
+	if (has_parts(value.expr))
+		want_parts(p, value.expr, false, index);
 }
 
 static void list_wanted(struct planner *p)
@@ -85,28 +139,41 @@ static void list_wanted(struct planner *p)
 	const char *defaults = spec->place == SPEC_MARKER ? "$params" : p->options->default_values;
 
 	for (size_t i = 0; i < spec->values.n; i++)
-		want(p, &spec->values.at[i], WANTED_BY_NAME, false);
+		want(p, spec->values.at[i], WANTED_BY_NAME, false, NO_WHOLE);
 	if (!spec->values.n && defaults)
 		for (char *rest = arena_strdup(p->arena, defaults), *word;
 		     (word = strsep(&rest, " "));)
 			want_if_there(p, word);
 	for (size_t i = 0; i < p->options->extra_values.n; i++)
 		want_if_there(p, p->options->extra_values.at[i]);
-	want_operands(p, spec->condition);
+	want_operand(p, spec->condition, true, NO_WHOLE);
 	p->best = arena_array(p->arena, p->wanted.n, sizeof(*p->best));
+}
+
+static bool is_result(const struct expr *expr)
+{
+	return expr->kind == EXPR_RETVAL;
 }
 
 static bool uses_result(const struct wanted_list *wanted)
 {
 	for (size_t i = 0; i < wanted->n; i++)
-		for (const struct expr *expr = wanted->at[i].value.expr; expr; expr = expr->of)
-			if (expr->kind == EXPR_RETVAL)
-				return true;
+		if (spec_any_part(wanted->at[i].value.expr, is_result))
+			return true;
+	return false;
+}
+
+static bool loses_a_value(const struct compiled *before, const struct compiled *after, size_t n)
+{
+	for (size_t i = 0; i < n; i++)
+		if (after->outcomes[i].never && !before->outcomes[i].never)
+			return true;
 	return false;
 }
 
 /* Compiles for the site, or for a later address that stands for it if more can be read there. */
-static struct compiled compile_best(struct compile_request *request, bool may_move, struct arena *a)
+static struct compiled compile_best(struct compile_request *request, bool may_move, bool is_pinned,
+				    struct arena *a)
 {
 	struct compiled here = compile(request, a);
 	uint64_t site_vaddr = request->vaddr;
@@ -116,8 +183,11 @@ static struct compiled compile_best(struct compile_request *request, bool may_mo
 
 	request->vaddr = here.better_vaddr;
 	struct compiled later = compile(request, a);
-	/* Unoptimised code is probed where gdb and perf put their breakpoints. */
-	if (later.n_missing_parts < here.n_missing_parts + here.is_plain)
+	/* Unoptimised code is probed where gdb and perf put their breakpoints. A register or $argN
+	 * then needs a second probe at the entry, which must pay for itself. */
+	if (is_pinned ? later.n_missing_parts < here.n_missing_parts &&
+				!loses_a_value(&here, &later, request->wanted->n)
+		      : later.n_missing_parts < here.n_missing_parts + here.is_plain)
 		return later;
 	request->vaddr = site_vaddr;
 	return here;
@@ -247,8 +317,11 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 		.string_size = (uint32_t)(options->string_size ? options->string_size
 							       : DEFAULT_STRING_SIZE),
 		.types = options->types,
+		.calls = is_return && p->has_after && !site.is_inlined
+				 ? call_arguments_find(&p->references, &p->bodies, body, p->arena)
+				 : NULL,
 	};
-	struct compiled compiled = compile_best(&request, may_move && !p->is_pinned, p->arena);
+	struct compiled compiled = compile_best(&request, may_move, p->is_pinned, p->arena);
 	struct traps_request traps = {
 		.site = &site,
 		.all_sites = &p->sites,
@@ -278,6 +351,7 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 		.program = compiled.program,
 		.n_shown = compiled.n_shown,
 		.condition = p->spec->condition_text,
+		.condition_tree = p->spec->condition,
 	};
 	if (!traps_make(&traps, plan, p->arena, e))
 		return may_move && !is_return && !p->is_pinned &&
@@ -286,6 +360,8 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 		sidestep_plan(plan, &p->bodies);
 
 	p->was_shrunk |= compiled.was_shrunk;
+	if (!p->left_out.n)
+		p->left_out = compiled.left_out;
 	*outcomes = compiled.outcomes;
 	return true;
 }
@@ -303,7 +379,8 @@ static const char *listing(const struct strings *list, struct arena *a)
 
 static bool can_read(struct planner *p, const struct site *site, const struct wanted *wanted)
 {
-	struct wanted_list one = { arena_copy(p->arena, wanted, sizeof(*wanted)), 1, 1 };
+	struct wanted alone = { .value = wanted->value, .kind = wanted->kind };
+	struct wanted_list one = { .at = &alone, .n = 1 };
 	struct err ignored;
 	struct compile_request request = { site,
 					   body_around(&p->bodies, p->module, site->vaddr,
@@ -314,7 +391,7 @@ static bool can_read(struct planner *p, const struct site *site, const struct wa
 					   .types = p->options->types };
 	struct arena scratch = { 0 };
 	bool is_readable =
-		request.body && !compile_best(&request, true, &scratch).outcomes[0].never;
+		request.body && !compile_best(&request, true, false, &scratch).outcomes[0].never;
 
 	arena_free(&scratch);
 	return is_readable;
@@ -441,6 +518,9 @@ static void report_gaps(struct planner *p)
 	if (p->refused.n)
 		notice_warning("%s: %zu of %zu sites cannot be probed safely and are left out: %s",
 			       point, p->refused.n, p->sites.n, listing(&p->refused, p->arena));
+	if (p->left_out.n)
+		notice_warning("%s: the list of variables leaves out %s", point,
+			       listing(&p->left_out, p->arena));
 	if (p->was_shrunk)
 		notice_verbose(
 			"%s: long values are cut shorter than usual, to fit the kernel's record",
@@ -548,7 +628,7 @@ enum value_status plan_variable_status(const struct site *site, const struct die
 					   .string_size = DEFAULT_STRING_SIZE };
 	struct arena scratch = { 0 };
 	enum value_status status =
-		compile_best(&request, !site->is_exact, &scratch).outcomes[0].never;
+		compile_best(&request, !site->is_exact, false, &scratch).outcomes[0].never;
 
 	arena_free(&scratch);
 	return status;

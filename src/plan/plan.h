@@ -1,4 +1,5 @@
-/* plan.h - all that is needed to probe one site: its addresses and its value plan. */
+/* plan.h - all that is needed to probe one site: the addresses that get a uprobe, and the
+ * program that gives its values. */
 #pragma once
 
 #include "code/body.h"
@@ -7,18 +8,20 @@
 
 #define PLAN_MAX_STRING_SIZE 2800
 
-/* Plan files store these. One address may have several roles. */
+/* A trap is one address with a uprobe on it. Its roles say what a hit there means; it may have
+ * several. Plan files store these numbers. */
 enum trap_role {
-	TRAP_CALLEE = 1,      /* the entry of a function that ours jumps to */
+	TRAP_CALLEE = 1,      /* the entry of a function that ours tail-calls */
 	TRAP_ENTRY = 2,       /* a call starts: the fetches `at_entry` are taken and kept */
-	TRAP_TAIL = 4,        /* a jump that hands the call to another function */
-	TRAP_HIT = 8,         /* the event itself */
-	TRAP_CALLEE_HIT = 16, /* the event, if the call was handed to this function */
-	/* Where a loop comes back to the function's first instruction. */
-	TRAP_ENTRY_ONCE = 32, /* TRAP_ENTRY is passed over in a further turn */
-	TRAP_HIT_ONCE = 64,   /* and so is TRAP_HIT */
-	TRAP_STRAIGHT = 128,  /* control is not on its way back to the entry */
-	TRAP_TURN = 256,      /* a jump back to the entry, which may not be taken */
+	TRAP_TAIL = 4,        /* a tail call, which hands our call on to another function */
+	TRAP_HIT = 8,         /* the event that the user asked for */
+	TRAP_CALLEE_HIT = 16, /* a return of the tail-called function, and so of our call */
+	/* If a loop starts at the function's first instruction, each turn looks like a new call.
+	 * The jump back is probed too, and the turn that follows it is ignored. */
+	TRAP_ENTRY_ONCE = 32, /* TRAP_ENTRY does not count after such a jump */
+	TRAP_HIT_ONCE = 64,   /* nor does TRAP_HIT */
+	TRAP_STRAIGHT = 128,  /* the jump is over, or was not taken */
+	TRAP_TURN = 256,      /* the jump back, which may be conditional */
 	TRAP_RETURNED = 512,  /* the event, if a call is open in this frame: control has left it */
 	TRAP_OUTSIDE = 1024,  /* a call that is still open in this frame was abandoned */
 	TRAP_ALL_ROLES = 2047,
@@ -30,8 +33,8 @@ struct trap {
 	uint64_t semaphore_offset; /* or 0 */
 	unsigned roles;
 	bool is_kernel_return;
-	/* In a plan with an entry: this word plus `frame_addend` is the call's CFA, which pairs it.
-	 */
+	/* A hit is paired with its call's entry by the canonical frame address (CFA), which stays
+	 * the same throughout a call. It is this word plus `frame_addend`. */
 	struct fetch frame;
 	int64_t frame_addend;
 };
@@ -39,7 +42,7 @@ struct trap {
 struct plan {
 	struct module *module;    /* only its ELF file is used once the plan is made */
 	const char *spec;         /* the text that it came from */
-	const char *group, *name; /* perf's, but with no _1 for further sites */
+	const char *group, *name; /* as perf names them, but the same for all sites */
 	const char *func, *file;  /* each may be NULL */
 	uint32_t line;
 	uint64_t func_vaddr;
@@ -52,15 +55,18 @@ struct plan {
 	 * among that, these are the same at the entry's trap and at the exits. */
 	bool has_witness;
 	uint64_t kept_regs;
-	/* A starting program could have the wrong word raised as its semaphore. */
+	/* While the program is being loaded, the kernel would increment the wrong word for this
+	 * USDT semaphore; see marker_semaphore_is_shared(). So the probe waits until it has
+	 * started. */
 	bool semaphore_needs_started;
 	struct {
 		struct trap *at;
 		size_t n, cap;
 	} traps;
 	struct program program;
-	size_t n_shown;             /* the fields after these serve the condition alone */
-	const char *condition;      /* or NULL */
+	size_t n_shown;        /* the fields after these serve the condition alone */
+	const char *condition; /* as typed, or NULL */
+	const struct expr *condition_tree;
 	struct strings shared_with; /* the other functions whose calls hit it: see code/folded.h */
 };
 
@@ -105,7 +111,7 @@ struct plan_options {
 	size_t max_sites;     /* 0 is the default */
 	size_t string_size;   /* 0 is the default */
 	struct module *types; /* --types, or NULL */
-	bool may_slide;       /* to a cheaper instruction, where nothing changes by it */
+	bool may_slide;       /* a probe may move on to an instruction that is cheaper to trap */
 	const struct kernel_limits *limits; /* NULL is the usual ones */
 	bool wants_uretprobes;              /* --return-mode kernel */
 	bool may_return_in_callers;         /* for speed; a backtrace would lack the function */

@@ -1,6 +1,7 @@
-/* Version 1, as lines of words. "-" stands for no operation, and "" for no text.
+/* Version 2, which only adds to version 1, as lines of words. "-" stands for no operation, and ""
+ * for no text.
  *
- *   vartap-plan 1
+ *   vartap-plan 2
  *   binary PATH ARCH BUILD_ID CHECKSUM       for the probes after it
  *   probe GROUP NAME SPEC                    the lines after it describe this one site
  *   place FUNC FILE LINE FUNC_VADDR VADDR
@@ -530,7 +531,6 @@ static bool fit_and_check(struct plan *plan, struct bodies *cache, struct err *e
 static bool check_plan(struct plan *plan, const char *name, struct bodies *cache, struct arena *a,
 		       struct err *e)
 {
-	const struct cond *condition;
 	const char *part = NULL;
 
 	if (!plan->traps.n)
@@ -538,7 +538,8 @@ static bool check_plan(struct plan *plan, const char *name, struct bodies *cache
 	else if (!fields_are_sound(&plan->program) ||
 		 !program_is_sound(&plan->program, plan->module->elf->arch))
 		part = "values";
-	else if (plan->condition && !spec_parse_condition(plan->condition, a, &condition, e))
+	else if (plan->condition &&
+		 !spec_parse_condition(plan->condition, a, &plan->condition_tree, e))
 		part = "condition";
 	if (part)
 		err_set(e, ERR_BAD_FILE, "the plan %s is damaged, in the %s of %s:%s", name, part,
@@ -566,6 +567,9 @@ bool planfile_read(struct bytes text, const char *name, planfile_opener *open, v
 		for (size_t j = binary->first_plan; ok && j < end; j++) {
 			r.plans.at[j].module = m;
 			ok = check_plan(&r.plans.at[j], name, &cache, a, e);
+			/* Version 1 did not say which values are from the entry. */
+			if (ok && r.plans.at[j].is_return)
+				program_label_entry_values(&r.plans.at[j].program, a);
 		}
 	}
 	for (size_t i = 0; ok && i < r.plans.n; i++)

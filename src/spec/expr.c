@@ -1,157 +1,81 @@
-/* expr.c - parses the values and the condition of a spec. */
-#include <stdlib.h>
-
-#include "spec/private.h"
-
-/* Constants, as C writes them. */
-
-static const struct {
-	const char *word;
-	int number;
-} named[] = { { "true", 1 }, { "false", 0 }, { "NULL", 0 }, { "nullptr", 0 } };
-
-static bool is_sign(char c)
-{
-	return c == '-' || c == '+';
-}
-
-static bool spec_starts_constant(const char *at)
-{
-	for (size_t i = 0; i < COUNT(named); i++)
-		if (spec_has_word(at, named[i].word))
-			return true;
-	if (*at == '"' || *at == '\'')
-		return true;
-
-	const char *digits = at + is_sign(*at);
-	/* -8(%sp) is a read of memory. */
-	if (digits > at && *spec_after_name(digits) == '(')
-		return false;
-	return spec_is_digit(digits[*digits == '.']);
-}
-
-static void set_integer(struct expr *expr, uint64_t magnitude, bool is_negative)
-{
-	expr->kind = EXPR_INTEGER;
-	expr->number = (int64_t)(is_negative ? -magnitude : magnitude);
-	expr->name = is_negative && magnitude ? "-" : NULL;
-}
-
-static bool rule_number_end(struct spec_parser *p, const char *suffixes)
-{
-	p->at += strspn(p->at, suffixes);
-	return !spec_is_name_char(*p->at) || spec_fail(p, p->at, "expected the end of the number");
-}
-
-static bool spec_rule_integer(struct spec_parser *p, struct expr *expr)
-{
-	const char *start = p->at;
-	uint64_t magnitude;
-
-	p->at += is_sign(*start);
-	if (!spec_rule_number(p, 0, "a number", &magnitude))
-		return false;
-	if (*start == '-' && magnitude > UINT64_C(1) << 63)
-		return spec_fail(p, start, "this number does not fit in 64 bits");
-	set_integer(expr, magnitude, *start == '-');
-	return rule_number_end(p, "uUlL");
-}
-
-static bool rule_number(struct spec_parser *p, struct expr *expr)
-{
-	const char *after = p->at + is_sign(*p->at);
-	char *end;
-
-	after += strspn(after, "0123456789");
-	if (*after != '.' && *after != 'e' && *after != 'E')
-		return spec_rule_integer(p, expr);
-	expr->kind = EXPR_REAL;
-	expr->real = strtod(p->at, &end);
-	p->at = end;
-	return rule_number_end(p, "fF");
-}
-
-static bool rule_escape_digits(struct spec_parser *p, const char *digits, size_t most, int base,
-			       char *byte)
-{
-	char text[4] = "";
-	size_t n = MIN(strspn(p->at, digits), most);
-
-	memcpy(text, p->at, n);
-
-	unsigned long code = strtoul(text, NULL, base);
-	if (!n || code > UINT8_MAX)
-		return spec_fail(p, p->at, "expected an escape such as \\n, \\\" or \\x1b");
-	p->at += n;
-	*byte = (char)code;
-	return true;
-}
-
-/* What follows a backslash. */
-static bool rule_escape(struct spec_parser *p, char *byte)
-{
-	static const char letters[] = "abefnrtv\\\"'", meanings[] = "\a\b\033\f\n\r\t\v\\\"'";
-	const char *letter = *p->at ? strchr(letters, *p->at) : NULL;
-
-	if (letter) {
-		*byte = meanings[letter - letters];
-		p->at++;
-		return true;
-	}
-	if (spec_take(p, "x"))
-		return rule_escape_digits(p, "0123456789abcdefABCDEF", 2, 16, byte);
-	return rule_escape_digits(p, "01234567", 3, 8, byte);
-}
-
-/* As in the kernel's filters, single quotes may hold a string too. */
-static bool rule_quoted(struct spec_parser *p, struct expr *expr)
-{
-	const char *opening = p->at++;
-	char *text = arena_alloc(p->arena, strlen(opening));
-	size_t n = 0;
-
-	for (; *p->at != *opening; n++) {
-		if (!*p->at)
-			return spec_fail(p, opening, "this quote is never closed");
-		text[n] = *p->at++;
-		if (text[n] != '\\')
-			continue;
-		/* This backslash is a glob's. */
-		if (*p->at && strchr("*?[]", *p->at))
-			continue;
-		if (!rule_escape(p, &text[n]))
-			return false;
-	}
-	p->at++;
-	if (*opening == '\'' && n == 1)
-		set_integer(expr, (uint8_t)*text, false);
-	else
-		*expr = (struct expr){ .kind = EXPR_STRING, .name = text, .number = (int64_t)n };
-	return true;
-}
-
-static bool spec_rule_constant(struct spec_parser *p, struct expr *expr)
-{
-	for (size_t i = 0; i < COUNT(named); i++) {
-		if (spec_take_word(p, named[i].word)) {
-			set_integer(expr, named[i].number, false);
-			return true;
-		}
-	}
-	return *p->at == '"' || *p->at == '\'' ? rule_quoted(p, expr) : rule_number(p, expr);
-}
-
-/* VALUE[:TYPE].
+/* expr.c - parses an expression, be it a value or a condition.
  *
- *   unary   = '*' unary | '&' unary | '(' type-name ')' unary | postfix
- *   postfix = primary { '.' member | '->' member | '[' unary ']' }
- *   primary = name | $word | kernel form | constant | '(' unary ')'
- */
+ *   choice  = binary [ '?' choice ':' choice ]
+ *   binary  = operand { operator operand }                      with C's precedence
+ *   operand = unary [ ':' TYPE ]
+ *   unary   = ('*' | '&' | '-' | '+' | '~' | '!' | 'sizeof' | '(' type-name ')') unary | postfix
+ *   postfix = primary { '.' member | '->' member | '[' choice [ '..' choice ] ']' }
+ *   primary = name | $word | kernel form | constant | ['after' | 'len'] '(' choice ')'
+ *
+ * Outside brackets a space ends a value, a value takes no comparison, and its :TYPE is that of the
+ * whole value. */
+#include "spec/private.h"
 
 #define ANONYMOUS_NAMESPACE "(anonymous namespace)"
 #define MAX_ARGUMENT 128
 #define MAX_STACK_SLOT (1 << 20)
 #define MAX_ELEMENTS 4096
+#define MAX_OPERATORS 512
+
+/* How tightly operators bind, loosest first. */
+enum precedence {
+	BINDS_OR,
+	BINDS_AND,
+	BINDS_BIT_OR,
+	BINDS_BIT_XOR,
+	BINDS_BIT_AND,
+	BINDS_EQUALITY,
+	BINDS_ORDER,
+	BINDS_SHIFT,
+	BINDS_SUM,
+	BINDS_PRODUCT,
+	BINDS_UNARY,
+};
+
+/* Longer ones first. */
+static const struct binary_operator {
+	const char *token;
+	enum expr_operator op;
+	enum precedence binds;
+	bool is_test; /* it gives true or false */
+} binary_operators[] = {
+	{ "||", OPERATOR_OR, BINDS_OR, true },
+	{ "&&", OPERATOR_AND, BINDS_AND, true },
+	{ "==", OPERATOR_EQ, BINDS_EQUALITY, true },
+	{ "!=", OPERATOR_NE, BINDS_EQUALITY, true },
+	{ "<=", OPERATOR_LE, BINDS_ORDER, true },
+	{ ">=", OPERATOR_GE, BINDS_ORDER, true },
+	{ "<<", OPERATOR_SHIFT_LEFT, BINDS_SHIFT },
+	{ ">>", OPERATOR_SHIFT_RIGHT, BINDS_SHIFT },
+	{ "<", OPERATOR_LT, BINDS_ORDER, true },
+	{ ">", OPERATOR_GT, BINDS_ORDER, true },
+	{ "~", OPERATOR_GLOB, BINDS_EQUALITY, true },
+	{ "|", OPERATOR_BIT_OR, BINDS_BIT_OR },
+	{ "^", OPERATOR_BIT_XOR, BINDS_BIT_XOR },
+	{ "&", OPERATOR_BIT_AND, BINDS_BIT_AND },
+	{ "+", OPERATOR_ADD, BINDS_SUM },
+	{ "-", OPERATOR_SUB, BINDS_SUM },
+	{ "*", OPERATOR_MUL, BINDS_PRODUCT },
+	{ "/", OPERATOR_DIV, BINDS_PRODUCT },
+	{ "%", OPERATOR_MOD, BINDS_PRODUCT },
+};
+
+static const struct {
+	const char *token;
+	enum expr_kind kind;
+	enum expr_operator op;
+} prefixes[] = {
+	{ "*", EXPR_DEREF },
+	{ "&", EXPR_ADDRESS },
+	{ "-", EXPR_UNARY, OPERATOR_NEGATE },
+	{ "+", EXPR_UNARY, OPERATOR_PLUS },
+	{ "~", EXPR_UNARY, OPERATOR_BIT_NOT },
+	{ "!", EXPR_UNARY, OPERATOR_NOT },
+};
+
+static const char *const c_type_words[] = {
+	"char", "short", "int", "long", "signed", "unsigned", "float", "double", "bool", "_Bool",
+};
 
 static const struct {
 	const char *word;
@@ -176,9 +100,11 @@ static const struct {
 	{ "x64", SPEC_TYPE_HEX, 8 },       { "f32", SPEC_TYPE_FLOAT, 4 },
 	{ "f64", SPEC_TYPE_FLOAT, 8 },     { "char", SPEC_TYPE_CHAR, 1 },
 	{ "string", SPEC_TYPE_STRING, 0 }, { "ustring", SPEC_TYPE_STRING, 0 },
+	{ "hex", SPEC_TYPE_HEX_BYTES, 0 },
 };
 
-static const struct expr *rule_unary(struct spec_parser *p);
+static const struct expr *rule_unary(struct spec_parser *p, enum precedence least);
+static const struct expr *rule_choice(struct spec_parser *p);
 
 static const char *next_token(const struct spec_parser *p, const char *at)
 {
@@ -212,31 +138,30 @@ static bool check_part(struct spec_parser *p, const char *start, const struct ex
 {
 	if (!expr)
 		return false;
-	if (is_list(expr))
-		return spec_fail(p, start, "$params and $vars must stand alone");
-	return (expr->kind != EXPR_REAL && expr->kind != EXPR_STRING) ||
-	       spec_fail(p, start, "expected a variable or an integer");
+	return !is_list(expr) || spec_fail(p, start, "$params and $vars must stand alone");
 }
 
-static const struct expr *rule_part(struct spec_parser *p)
+/* An expression inside brackets, and the spaces after it. */
+static const struct expr *rule_inside(struct spec_parser *p)
 {
-	const char *start = p->at;
-	const struct expr *expr = rule_unary(p);
+	bool was_enclosed = p->is_enclosed, wanted_colon = p->wants_colon;
+	const char *start = p->at = spec_after_spaces(p->at);
 
+	p->is_enclosed = true;
+	p->wants_colon = false;
+
+	const struct expr *expr = rule_choice(p);
+	p->is_enclosed = was_enclosed;
+	p->wants_colon = wanted_colon;
+	p->at = spec_after_spaces(p->at);
 	return check_part(p, start, expr) ? expr : NULL;
 }
 
 /* What follows an opening bracket, and the closing one. */
 static const struct expr *rule_enclosed(struct spec_parser *p, const char *closing)
 {
-	bool was_enclosed = p->is_enclosed;
+	const struct expr *expr = rule_inside(p);
 
-	p->is_enclosed = true;
-	p->at = spec_after_spaces(p->at);
-
-	const struct expr *expr = rule_part(p);
-	p->is_enclosed = was_enclosed;
-	p->at = spec_after_spaces(p->at);
 	return expr && spec_expect(p, closing) ? expr : NULL;
 }
 
@@ -245,6 +170,8 @@ static const char *after_template(const char *at)
 {
 	size_t depth = 0;
 
+	if (str_starts(at, "<<"))
+		return at;
 	for (const char *end = at; *at == '<' && *end && !strchr("|=\"", *end); end++) {
 		depth += *end == '<';
 		if (*end == '>' && !--depth)
@@ -353,24 +280,52 @@ static bool rule_location(struct spec_parser *p, struct expr *expr)
 	return true;
 }
 
+static bool starts_memory(const char *at)
+{
+	return (*at == '+' || *at == '-') && spec_is_digit(at[1 + (at[1] == 'u')]) &&
+	       *spec_after_name(at + 1) == '(';
+}
+
+/* Without a bracket after it, `len` or `after` is a variable. */
+static bool take_call(struct spec_parser *p, const char *word)
+{
+	return spec_has_word(p->at, word) && *next_token(p, p->at + strlen(word)) == '(' &&
+	       spec_take(p, word) && take_token(p, "(");
+}
+
 static bool rule_atom(struct spec_parser *p, struct expr *expr)
 {
-	if (p->is_enclosed && spec_starts_constant(p->at))
-		return spec_rule_constant(p, expr);
-	if (*p->at == '+' || *p->at == '-')
+	if (constant_starts(p->at) || (p->is_enclosed && constant_is_named(p->at)))
+		return constant_rule(p, expr);
+	if (starts_memory(p->at))
 		return rule_memory(p, expr);
+	if (take_call(p, "after")) {
+		expr->kind = EXPR_AFTER;
+		return (expr->of = rule_enclosed(p, ")"));
+	}
+	if (take_call(p, "len")) {
+		expr->kind = EXPR_LENGTH;
+		return (expr->of = rule_enclosed(p, ")"));
+	}
 	if (spec_take(p, "$"))
 		return rule_dollar(p, expr);
 	if (spec_take(p, "@"))
 		return rule_location(p, expr);
-	if (spec_take(p, "\\"))
-		return spec_rule_integer(p, expr);
+	if (spec_take(p, "\\")) {
+		bool ok = constant_rule_integer(p, expr);
+
+		/* The kernel's constants are signed words. */
+		expr->size = 8;
+		expr->is_unsigned = false;
+		return ok;
+	}
 	if (spec_take(p, "%")) {
 		expr->kind = EXPR_REGISTER;
 		return rule_name(p, spec_after_name(p->at), "expected a register's name", expr);
 	}
-	if (spec_is_digit(*p->at))
-		return spec_advise(p, p->at, "expected a value", "write a constant as \\5");
+	if (!p->is_enclosed && (spec_is_space(*p->at) || (*p->at && strchr("/|^?", *p->at))))
+		return spec_advise(p, p->at, "expected a value",
+				   "spaces separate values, so write a+b or (a + b)");
 	expr->kind = EXPR_NAME;
 	return rule_name(p, after_qualified_name(p->at), "expected a value", expr);
 }
@@ -384,9 +339,34 @@ static const struct expr *rule_primary(struct spec_parser *p)
 		const struct expr *inside = rule_enclosed(p, ")");
 
 		/* A key is the value as typed; in a condition, brackets only group. */
-		return inside && !p->is_enclosed ? make(p, start, *inside) : inside;
+		return p->bracketed = inside && !p->is_enclosed ? make(p, start, *inside) : inside;
 	}
 	return rule_atom(p, &expr) ? make(p, start, expr) : NULL;
+}
+
+/* After '['. */
+static bool rule_subscript(struct spec_parser *p, struct expr *outer)
+{
+	static const struct expr zero = { .kind = EXPR_INTEGER, .text = "0", .size = 4 };
+
+	p->at = spec_after_spaces(p->at);
+	outer->index = str_starts(p->at, "..") ? &zero : rule_inside(p);
+	if (!outer->index)
+		return false;
+	if (!spec_take(p, ".."))
+		return (*p->at != ':' ||
+			spec_advise(p, p->at, "expected ']'", "write a range as [FROM..TO]")) &&
+		       spec_expect(p, "]");
+	outer->kind = EXPR_RANGE;
+	return (outer->end = rule_enclosed(p, "]"));
+}
+
+/* Rust's tuples have members such as 0. */
+static bool rule_member(struct spec_parser *p, struct expr *outer)
+{
+	const char *end = spec_after_name(p->at), *qualified = after_qualified_name(p->at);
+
+	return rule_name(p, MAX(end, qualified), "expected a member's name", outer);
 }
 
 static const struct expr *rule_postfix(struct spec_parser *p)
@@ -397,7 +377,7 @@ static const struct expr *rule_postfix(struct spec_parser *p)
 	while (expr) {
 		struct expr outer = { .of = expr };
 
-		if (take_token(p, "."))
+		if (!str_starts(next_token(p, p->at), "..") && take_token(p, "."))
 			outer.kind = EXPR_MEMBER;
 		else if (take_token(p, "->"))
 			outer.kind = EXPR_ARROW;
@@ -407,14 +387,8 @@ static const struct expr *rule_postfix(struct spec_parser *p)
 			break;
 		if (!check_part(p, start, expr) || !spec_descend(p))
 			return NULL;
-		if (outer.kind == EXPR_INDEX) {
-			outer.index = rule_enclosed(p, "]");
-			if (!outer.index)
-				return NULL;
-		} else if (!rule_name(p, spec_after_name(p->at), "expected a member's name",
-				      &outer)) {
+		if (!(outer.kind == EXPR_INDEX ? rule_subscript : rule_member)(p, &outer))
 			return NULL;
-		}
 		expr = make(p, start, outer);
 	}
 	return expr;
@@ -426,18 +400,15 @@ static bool is_qualifier(const char *at)
 	       spec_has_word(at, "restrict");
 }
 
-/* Takes "(TYPE *)" if it is there. With one word and no star, only what follows tells it from a
- * name in brackets. */
-static bool take_cast(struct spec_parser *p, struct expr *cast)
+/* Reads "(TYPE *)" into `cast`, and gives what follows it; NULL if no type could stand there. */
+static const char *after_type_name(struct spec_parser *p, const char *at, struct expr *cast)
 {
 	unsigned words = 0;
 
-	if (*p->at != '(' || str_starts(p->at, ANONYMOUS_NAMESPACE))
-		return false;
-	*cast = (struct expr){ .kind = EXPR_CAST, .name = "" };
-
-	const char *at = p->at + 1;
-	while (*(at = spec_after_spaces(at)) != ')') {
+	if (*at != '(' || str_starts(at, ANONYMOUS_NAMESPACE))
+		return NULL;
+	cast->name = "";
+	for (at++; *(at = spec_after_spaces(at)) != ')';) {
 		const char *end = after_qualified_name(at);
 
 		if (*at == '*' && words) {
@@ -445,45 +416,160 @@ static bool take_cast(struct spec_parser *p, struct expr *cast)
 			at++;
 		} else if (is_qualifier(at)) {
 			at = end;
-		} else if (end > at && !cast->number && words < 8) {
+		} else if (end > at && !cast->number && words < 8 && !str_ends(cast->name, ">") &&
+			   !spec_has_word(at, "sizeof")) {
 			end = after_template(end);
 			cast->name = arena_printf(p->arena, "%s%s%.*s", cast->name,
 						  words ? " " : "", (int)(end - at), at);
 			words++;
 			at = end;
 		} else {
-			return false;
+			return NULL;
 		}
 	}
+	return words ? at + 1 : NULL;
+}
 
-	const char *next = next_token(p, at + 1);
-	bool has_operand = spec_is_name_char(*next) ||
-			   (*next && strchr("(*%@\\+-", *next) && !str_starts(next, "->"));
-	if (!cast->number && words < 2 && !(words && has_operand))
+static bool is_surely_type(const struct expr *cast)
+{
+	for (size_t i = 0; i < COUNT(c_type_words); i++)
+		if (str_equal(cast->name, c_type_words[i]))
+			return true;
+	return cast->number || strchr(cast->name, ' ');
+}
+
+static const struct binary_operator *binary_operator_at(const char *at)
+{
+	for (size_t i = 0; i < COUNT(binary_operators); i++)
+		if (str_starts(at, binary_operators[i].token))
+			return &binary_operators[i];
+	return NULL;
+}
+
+/* Whether (NAME) is a cast, to judge by what is `next`. Before an operator that could be binary it
+ * seldom is, except in (T)*p and (T)-1. */
+static bool is_cast_by_context(const struct spec_parser *p, const char *next, enum precedence least)
+{
+	if (spec_is_name_char(*next) || starts_memory(next))
+		return true;
+	if (*next == '*')
+		return !spec_is_space(next[1]) && !constant_starts(next + 1);
+	if (*next == '-') {
+		const struct binary_operator *then =
+			binary_operator_at(next_token(p, spec_after_name(next + 1)));
+
+		return spec_is_digit(next[1]) && least <= BINDS_SUM &&
+		       *spec_after_name(next + 1) != '.' && (!then || then->binds <= BINDS_SUM);
+	}
+	if (*next == '%')
+		return isalpha((unsigned char)next[1]);
+	if (*next == '~')
+		return !constant_starts(spec_after_spaces(next + 1)) || spec_is_digit(next[1]);
+	return *next && strchr("(@\\'!", *next) && !str_starts(next, "!=");
+}
+
+static bool take_cast(struct spec_parser *p, enum precedence least, struct expr *out)
+{
+	struct expr cast = { .kind = EXPR_CAST };
+	const char *end = after_type_name(p, p->at, &cast);
+
+	if (!end)
 		return false;
-	p->at = spec_after_spaces(at + 1);
+
+	const char *next = next_token(p, end);
+	bool is_named_as_type = str_ends(cast.name, "_t") && *next && strchr("+-~&", *next) &&
+				!str_starts(next, "->") && !str_starts(next, "&&");
+	if (!is_surely_type(&cast) && !is_named_as_type && !is_cast_by_context(p, next, least))
+		return false;
+	*out = cast;
+	p->at = spec_after_spaces(end);
 	return true;
 }
 
-static const struct expr *rule_prefixed(struct spec_parser *p)
+/* What a cast that began at `start` means if its type turns out to be a variable, or NULL. */
+static const struct expr *other_reading(struct spec_parser *p, const char *start,
+					const struct expr *cast, enum precedence least)
+{
+	struct expr name = { .kind = EXPR_NAME, .text = cast->name, .name = cast->name };
+	struct expr binary = { .kind = EXPR_BINARY, .op = OPERATOR_MUL, .right = cast->of->of };
+	const struct expr *of = cast->of;
+
+	if (is_surely_type(cast) || of == p->bracketed)
+		return NULL;
+	if (of->kind == EXPR_INTEGER && of->is_negative && least <= BINDS_SUM) {
+		struct expr magnitude = *of;
+
+		magnitude.number = (int64_t) - (uint64_t)of->number;
+		magnitude.is_negative = false;
+		binary.op = OPERATOR_SUB;
+		binary.right = arena_copy(p->arena, &magnitude, sizeof(magnitude));
+	} else if (of->kind == EXPR_REGISTER && least <= BINDS_PRODUCT) {
+		struct expr divisor = { .kind = EXPR_NAME, .text = of->name, .name = of->name };
+
+		binary.op = OPERATOR_MOD;
+		binary.right = arena_copy(p->arena, &divisor, sizeof(divisor));
+	} else if (*of->text != '*' || of->kind != EXPR_DEREF || least > BINDS_PRODUCT) {
+		return NULL;
+	}
+	binary.of = arena_copy(p->arena, &name, sizeof(name));
+	return make(p, start, binary);
+}
+
+/* After "sizeof". A single name in brackets may be a variable or a type. */
+static const struct expr *rule_sizeof(struct spec_parser *p, const char *start)
+{
+	struct expr outer = { .kind = EXPR_SIZEOF };
+	const char *end = after_type_name(p, p->at = spec_after_spaces(p->at), &outer);
+
+	if (end && (is_surely_type(&outer) || strchr(outer.name, '<'))) {
+		p->at = end;
+		return make(p, start, outer);
+	}
+	outer = (struct expr){ .kind = EXPR_SIZEOF,
+			       .of = *p->at == '(' ? rule_postfix(p) : rule_unary(p, BINDS_UNARY) };
+	return check_part(p, start, outer.of) ? make(p, start, outer) : NULL;
+}
+
+static bool take_prefix(struct spec_parser *p, struct expr *outer)
+{
+	if (constant_starts(p->at) || starts_memory(p->at))
+		return false;
+	for (size_t i = 0; i < COUNT(prefixes); i++) {
+		if (take_token(p, prefixes[i].token)) {
+			*outer = (struct expr){ .kind = prefixes[i].kind, .op = prefixes[i].op };
+			return true;
+		}
+	}
+	return false;
+}
+
+static const struct expr *rule_operand(struct spec_parser *p, enum precedence least);
+
+static const struct expr *rule_prefixed(struct spec_parser *p, enum precedence least)
 {
 	const char *start = p->at;
 	struct expr outer = { 0 };
 
-	if (take_token(p, "*"))
-		outer.kind = EXPR_DEREF;
-	else if (take_token(p, "&"))
-		outer.kind = EXPR_ADDRESS;
-	else if (!take_cast(p, &outer))
+	if (spec_take_word(p, "sizeof"))
+		return rule_sizeof(p, start);
+	if (!take_prefix(p, &outer) && !take_cast(p, least, &outer))
 		return rule_postfix(p);
-	outer.of = rule_part(p);
-	return outer.of ? make(p, start, outer) : NULL;
+
+	const char *inner = p->at;
+	/* !a:u8 tests a:u8, but *p:u8 is a view of *p. */
+	outer.of = (outer.op == OPERATOR_NOT ? rule_operand : rule_unary)(p, BINDS_UNARY);
+	if (!check_part(p, inner, outer.of))
+		return NULL;
+	if (outer.kind == EXPR_CAST)
+		outer.otherwise = other_reading(p, start, &outer, least);
+	return make(p, start, outer);
 }
 
-static const struct expr *rule_unary(struct spec_parser *p)
+/* `least` is the loosest binary operator that could take it as its left side. */
+static const struct expr *rule_unary(struct spec_parser *p, enum precedence least)
 {
 	unsigned depth = p->depth;
-	const struct expr *expr = spec_descend(p) ? rule_prefixed(p) : NULL;
+	const struct expr *expr = spec_descend(p) ? rule_prefixed(p, least) : NULL;
 
 	p->depth = depth;
 	return expr;
@@ -506,7 +592,9 @@ static bool rule_bits(struct spec_parser *p, struct spec_type *type)
 		return spec_fail(p, size_at, "expected a size of 8, 16, 32 or 64 bits");
 	if (width + shift > size)
 		return spec_fail(p, start, "the width and the shift add up to more than the size");
-	*type = (struct spec_type){ SPEC_TYPE_BITS, NULL, size / 8, width, shift };
+	*type = (struct spec_type){
+		.kind = SPEC_TYPE_BITS, .size = size / 8, .bit_width = width, .bit_shift = shift
+	};
 	return true;
 }
 
@@ -521,7 +609,7 @@ static bool rule_element_type(struct spec_parser *p, struct spec_type *type)
 		}
 	}
 	return spec_advise(p, p->at, "expected a type",
-			   "use u8..u64, s8..s64, x8..x64, u, s, x, f32, f64, char, string or "
+			   "use u8..u64, s8..s64, x8..x64, u, s, x, f32, f64, char, string, hex or "
 			   "bWIDTH@SHIFT/SIZE");
 }
 
@@ -540,212 +628,140 @@ static bool rule_type(struct spec_parser *p, struct spec_type *type)
 	return true;
 }
 
+static const struct expr *rule_operand(struct spec_parser *p, enum precedence least)
+{
+	const char *start = p->at;
+	struct expr typed = { .kind = EXPR_TYPED, .of = rule_unary(p, least) };
+
+	/* In p[a:b] the colon is a mistake that has a better message elsewhere. */
+	if (!typed.of || !p->is_enclosed || p->wants_colon || *p->at != ':' ||
+	    spec_is_digit(p->at[1]))
+		return typed.of;
+	if (!check_part(p, start, typed.of) || !spec_take(p, ":") || !rule_type(p, &typed.type))
+		return NULL;
+	typed.text = arena_printf(p->arena, "%s:%s", typed.of->text, typed.type.text);
+	return arena_copy(p->arena, &typed, sizeof(typed));
+}
+
+bool spec_is_comparison(const struct expr *expr)
+{
+	for (size_t i = 0; i < COUNT(binary_operators); i++)
+		if (binary_operators[i].op == expr->op)
+			return binary_operators[i].is_test && !spec_is_logic(expr);
+	return false;
+}
+
+bool spec_any_part(const struct expr *expr, bool (*holds)(const struct expr *part))
+{
+	return expr && (holds(expr) || spec_any_part(expr->of, holds) ||
+			spec_any_part(expr->index, holds) || spec_any_part(expr->end, holds));
+}
+
+static bool is_bitwise(enum expr_operator op)
+{
+	return op == OPERATOR_BIT_AND || op == OPERATOR_BIT_OR || op == OPERATOR_BIT_XOR;
+}
+
+/* C reads a & 4 == 4 as a & (4 == 4), !a == b as (!a) == b, and a < b < c as (a < b) < c. Nobody
+ * means those. `outer` is the operator on the left of `left`. */
+static bool misleads(const struct spec_parser *p, enum expr_operator outer, const struct expr *left,
+		     enum expr_operator op)
+{
+	bool is_bare = left != p->bracketed,
+	     compares = spec_is_comparison(&(struct expr){ .op = op });
+
+	if (compares && is_bitwise(outer))
+		return true;
+	if (is_bare && (compares || is_bitwise(op)) && spec_is_comparison(left))
+		return true;
+	return is_bare && left->op == OPERATOR_NOT && (compares || op == OPERATOR_BIT_AND);
+}
+
+static bool count_operator(struct spec_parser *p)
+{
+	return ++p->operators <= MAX_OPERATORS ||
+	       spec_fail(p, p->at, "this expression is too long");
+}
+
+/* Operators that bind at least as tightly as `least`. It is the right side of `outer`, if any. */
+static const struct expr *rule_binary(struct spec_parser *p, enum precedence least,
+				      enum expr_operator outer)
+{
+	const char *start = p->at;
+	const struct expr *left = rule_operand(p, least);
+
+	while (left) {
+		const char *at = next_token(p, p->at);
+		const struct binary_operator *found = binary_operator_at(at);
+
+		if (!found && *at == '=' && p->is_enclosed) {
+			spec_fail(p, at, "expected '==' to compare");
+			return NULL;
+		}
+		if (!found || found->binds < least || (found->is_test && !p->is_enclosed))
+			break;
+		if (misleads(p, outer, left, found->op)) {
+			spec_advise(p, at, "expected '&&' or '||' before another comparison",
+				    "use brackets, as in (flags & 4) == 4 or !(a == b)");
+			return NULL;
+		}
+		if (!check_part(p, start, left) || !count_operator(p) ||
+		    !take_token(p, found->token))
+			return NULL;
+
+		const char *right_start = p->at;
+		struct expr binary = { .kind = EXPR_BINARY, .op = found->op, .of = left };
+		binary.right = rule_binary(p, found->binds + 1, found->op);
+		left = check_part(p, right_start, binary.right) ? make(p, start, binary) : NULL;
+	}
+	return left;
+}
+
+static const struct expr *rule_branch(struct spec_parser *p, bool wants_colon)
+{
+	const char *start = p->at;
+	bool wanted_colon = p->wants_colon;
+	unsigned depth = p->depth;
+
+	p->wants_colon |= wants_colon;
+	const struct expr *branch = spec_descend(p) ? rule_choice(p) : NULL;
+	p->wants_colon = wanted_colon;
+	p->depth = depth;
+	return check_part(p, start, branch) ? branch : NULL;
+}
+
+static const struct expr *rule_choice(struct spec_parser *p)
+{
+	const char *start = p->at;
+	struct expr choice = { .kind = EXPR_CHOICE, .of = rule_binary(p, BINDS_OR, OPERATOR_NONE) };
+
+	if (!choice.of || !p->is_enclosed || !take_token(p, "?"))
+		return choice.of;
+	if (!check_part(p, start, choice.of) || !count_operator(p) ||
+	    !(choice.if_so = rule_branch(p, true)))
+		return NULL;
+	if (!take_token(p, ":")) {
+		spec_fail(p, spec_after_spaces(p->at), "expected ':'");
+		return NULL;
+	}
+	choice.if_not = rule_branch(p, false);
+	return choice.if_not ? make(p, start, choice) : NULL;
+}
+
 bool spec_rule_typed_value(struct spec_parser *p, struct spec_value *value)
 {
 	const char *start = p->at;
 
-	*value = (struct spec_value){ .alias = value->alias, .expr = rule_unary(p) };
-	if (!value->expr)
-		return false;
-	if (*p->at != ':' && !(p->is_enclosed && is_list(value->expr)))
-		return true;
+	p->operators = 0;
+	*value = (struct spec_value){ .alias = value->alias, .expr = rule_choice(p) };
+	if (!value->expr || *p->at != ':')
+		return value->expr;
 	return check_part(p, start, value->expr) && spec_expect(p, ":") &&
 	       rule_type(p, &value->type);
 }
 
-/* CONDITION.
- *
- *   any  = all { '||' all }
- *   all  = term { '&&' term }
- *   term = '!' term | value [ relation value ] | '(' any ')' [ ('==' | '!=') integer ]
- */
-
-#define MAX_TERMS 256
-
-/* Longer ones first. */
-static const struct relation {
-	const char *token;
-	enum cond_kind kind;
-} relations[] = {
-	{ "==", COND_EQ }, { "!=", COND_NE }, { "<=", COND_LE },  { ">=", COND_GE },
-	{ "<", COND_LT },  { ">", COND_GT },  { "&", COND_BITS }, { "~", COND_GLOB },
-};
-
-static const struct cond *rule_any(struct spec_parser *p);
-
-static const struct cond *make_cond(struct spec_parser *p, struct cond cond)
+const struct expr *spec_rule_condition(struct spec_parser *p)
 {
-	if (++p->terms <= MAX_TERMS)
-		return arena_copy(p->arena, &cond, sizeof(cond));
-	spec_fail(p, p->at, "this condition is too long");
-	return NULL;
-}
-
-static const struct cond *negate(struct spec_parser *p, const struct cond *cond)
-{
-	return cond ? make_cond(p, (struct cond){ COND_NOT, cond }) : NULL;
-}
-
-static const struct cond *join(struct spec_parser *p, enum cond_kind kind, const struct cond *left,
-			       const struct cond *right)
-{
-	return left && right ? make_cond(p, (struct cond){ kind, left, right }) : NULL;
-}
-
-static bool take_operator(struct spec_parser *p, const char *token)
-{
-	p->at = spec_after_spaces(p->at);
-	return spec_take(p, token);
-}
-
-/* Moves past spaces only. */
-static const struct relation *peek_relation(struct spec_parser *p)
-{
-	p->at = spec_after_spaces(p->at);
-	for (size_t i = 0; i < COUNT(relations) && !str_starts(p->at, "&&"); i++)
-		if (str_starts(p->at, relations[i].token))
-			return &relations[i];
-	return NULL;
-}
-
-static bool rule_operand(struct spec_parser *p, struct spec_value *operand)
-{
-	p->at = spec_after_spaces(p->at);
-	return spec_rule_typed_value(p, operand);
-}
-
-/* C would read a & 4 == 4 as a & (4 == 4), and !a == b as (!a) == b, which nobody means. */
-static const struct cond *refuse_chain(struct spec_parser *p)
-{
-	spec_advise(p, p->at, "expected '&&' or '||' before another comparison",
-		    "use brackets, as in (flags & 4) == 4 or !(a == b)");
-	return NULL;
-}
-
-/* What follows a first operand. */
-static const struct cond *rule_comparison(struct spec_parser *p, struct spec_value first,
-					  bool is_negated)
-{
-	struct cond cond = { .kind = COND_TRUE, .a = first };
-	const struct relation *relation = peek_relation(p);
-
-	if (*p->at == '=' && !relation) {
-		spec_fail(p, p->at, "expected '==' to compare");
-		return NULL;
-	}
-	if (!relation)
-		return make_cond(p, cond);
-	if (is_negated)
-		return refuse_chain(p);
-	cond.kind = relation->kind;
-	if (!spec_expect(p, relation->token) || !rule_operand(p, &cond.b))
-		return NULL;
-	return peek_relation(p) ? refuse_chain(p) : make_cond(p, cond);
-}
-
-static const struct cond *any_of_bits(struct spec_parser *p, struct spec_value of, uint64_t bits)
-{
-	struct expr *mask = ARENA_NEW(p->arena, struct expr);
-
-	mask->kind = EXPR_INTEGER;
-	mask->number = (int64_t)bits;
-	mask->text = arena_printf(p->arena, "0x%llx", (unsigned long long)bits);
-	return make_cond(p, (struct cond){ .kind = COND_BITS, .a = of, .b.expr = mask });
-}
-
-/* (a & mask) == wanted, from tests that the kernel's filters have too. */
-static const struct cond *masked_equals(struct spec_parser *p, const struct cond *test,
-					uint64_t wanted)
-{
-	uint64_t clear = (uint64_t)test->b.expr->number & ~wanted, lowest = wanted & -wanted;
-	const struct cond *all = any_of_bits(p, test->a, lowest);
-
-	for (wanted ^= lowest; wanted; wanted &= wanted - 1)
-		all = join(p, COND_AND, all, any_of_bits(p, test->a, wanted & -wanted));
-	return clear ? join(p, COND_AND, all, negate(p, any_of_bits(p, test->a, clear))) : all;
-}
-
-/* What follows "(a & mask)". */
-static const struct cond *rule_masked(struct spec_parser *p, const struct cond *test)
-{
-	bool is_equal = spec_take(p, "==");
-	struct spec_value operand = { 0 };
-
-	if (!is_equal && !spec_take(p, "!=")) {
-		spec_fail(p, p->at, "expected '==' or '!=' after a test of bits");
-		return NULL;
-	}
-
-	const char *start = spec_after_spaces(p->at);
-	if (!rule_operand(p, &operand))
-		return NULL;
-
-	const struct expr *mask = test->b.expr, *wanted = operand.expr;
-	if (wanted->kind == EXPR_INTEGER && !wanted->number)
-		return is_equal ? negate(p, test) : test;
-	if (wanted->kind != EXPR_INTEGER || mask->kind != EXPR_INTEGER ||
-	    wanted->number & ~mask->number) {
-		spec_fail(p, start, "expected 0, or a number made of a constant mask's bits");
-		return NULL;
-	}
-	test = masked_equals(p, test, (uint64_t)wanted->number);
-	return is_equal ? test : negate(p, test);
-}
-
-/* After '('. */
-static const struct cond *rule_group(struct spec_parser *p, bool is_negated)
-{
-	const struct cond *inside = rule_any(p);
-
-	if (!inside || !spec_expect(p, ")"))
-		return NULL;
-	if (!peek_relation(p))
-		return inside;
-	return inside->kind == COND_BITS && !is_negated ? rule_masked(p, inside) : refuse_chain(p);
-}
-
-static const struct cond *rule_term(struct spec_parser *p, bool is_negated)
-{
-	const char *start = p->at = spec_after_spaces(p->at);
-	const struct cond *term = NULL;
-	struct spec_value first = { 0 };
-
-	if (!spec_descend(p))
-		return NULL;
-	if (spec_take(p, "!")) {
-		term = negate(p, rule_term(p, true));
-	} else if (rule_operand(p, &first)) {
-		p->mistake = NULL;
-		term = rule_comparison(p, first, is_negated);
-	} else if (*start == '(') {
-		/* It was neither a cast nor a value in brackets. */
-		p->at = start + 1;
-		term = rule_group(p, is_negated);
-	}
-	p->depth--;
-	return term;
-}
-
-static const struct cond *rule_all(struct spec_parser *p)
-{
-	const struct cond *all = rule_term(p, false);
-
-	while (all && take_operator(p, "&&"))
-		all = join(p, COND_AND, all, rule_term(p, false));
-	return all;
-}
-
-static const struct cond *rule_any(struct spec_parser *p)
-{
-	const struct cond *any = rule_all(p);
-
-	while (any && take_operator(p, "||"))
-		any = join(p, COND_OR, any, rule_all(p));
-	return any;
-}
-
-const struct cond *spec_rule_condition(struct spec_parser *p)
-{
-	p->is_enclosed = true;
-	return rule_any(p);
+	p->operators = 0;
+	return rule_inside(p);
 }

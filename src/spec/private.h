@@ -10,8 +10,10 @@ struct spec_parser {
 	const char *text, *at;
 	struct arena *arena;
 	unsigned depth;
-	unsigned terms;   /* of the condition so far */
-	bool is_enclosed; /* in brackets or a condition: spaces end nothing, constants are bare */
+	unsigned operators; /* of the expression so far */
+	bool is_enclosed;   /* in brackets or a condition, where spaces end nothing */
+	bool wants_colon;   /* between the '?' and ':' of a choice, where ':' starts no type */
+	const struct expr *bracketed; /* the latest expression that stood in brackets of its own */
 	const char *mistake_at, *mistake, *remedy;
 };
 
@@ -72,5 +74,10 @@ const char *spec_text_from(struct spec_parser *p, const char *start);
 /* `base` is 10, or 0 for any of C's. `what` is for the message. */
 bool spec_rule_number(struct spec_parser *p, int base, const char *what, uint64_t *number);
 
+bool constant_starts(const char *at);
+bool constant_is_named(const char *at); /* true, NULL... */
+bool constant_rule(struct spec_parser *p, struct expr *expr);
+bool constant_rule_integer(struct spec_parser *p, struct expr *expr);
+
 bool spec_rule_typed_value(struct spec_parser *p, struct spec_value *value);
-const struct cond *spec_rule_condition(struct spec_parser *p);
+const struct expr *spec_rule_condition(struct spec_parser *p);

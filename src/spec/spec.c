@@ -6,8 +6,7 @@
 #include "base/out.h"
 #include "spec/private.h"
 
-/* The outline of a spec, and the reporting of mistakes. Points, values, constants and conditions
- * each have a file of their own. */
+/* The outline of a spec, and the reporting of mistakes. Expressions are in expr.c. */
 
 #define MAX_DEPTH 64
 #define MAX_EVENT_NAME 63
@@ -187,9 +186,10 @@ static bool rule_named_value(struct spec_parser *p, struct spec_value *value)
 	if (spec_ends_word(*p->at))
 		return true;
 	return spec_advise(p, p->at, "expected the end of the value",
-			   strchr("<>&~", *p->at)
-				   ? "write 'if' before a condition"
-				   : "put spaces between values; they take no arithmetic");
+			   strchr("<>&|~", *p->at) ? "write 'if' before a condition"
+			   : *p->at == '?'         ? "put a choice in brackets: (x ? a : b)"
+			   : *p->at == '(' ? "nothing can be called but len(), after() and sizeof()"
+					   : "put spaces between values");
 }
 
 static bool is_alias_taken(const struct spec *spec, const char *alias)
@@ -206,10 +206,10 @@ static bool rule_end(struct spec_parser *p, const char *mistake)
 	return !*p->at || spec_fail(p, p->at, mistake);
 }
 
-static bool rule_whole_condition(struct spec_parser *p, const struct cond **condition)
+static bool rule_whole_condition(struct spec_parser *p, const struct expr **condition)
 {
 	*condition = spec_rule_condition(p);
-	return *condition && rule_end(p, "expected '&&', '||' or the end of the condition");
+	return *condition && rule_end(p, "expected an operator or the end of the condition");
 }
 
 static const char *trimmed(const char *text, struct arena *a)
@@ -244,6 +244,72 @@ static bool rule_spec(struct spec_parser *p, struct spec *spec)
 	return true;
 }
 
+/* What comes along when a spec is copied from a web page or a terminal. It cannot be seen, or looks
+ * like something else, and would pass for part of a name. */
+static const char *pasted_character(const char *at)
+{
+	static const struct {
+		const char *bytes, *name;
+	} strangers[] = {
+		{ "\033", "a terminal's colour code (ESC)" },
+		{ "\u00a0", "a no-break space (U+00A0)" },
+		{ "\u202f", "a narrow no-break space (U+202F)" },
+		{ "\u2007", "a no-break figure space (U+2007)" },
+		{ "\u2009", "a thin space (U+2009)" },
+		{ "\u3000", "an ideographic space (U+3000)" },
+		{ "\u200b", "a zero-width space (U+200B)" },
+		{ "\ufeff", "a byte order mark (U+FEFF)" },
+		{ "\u00ad", "a soft hyphen (U+00AD)" },
+		{ "\u2013", "a dash (U+2013), not '-'" },
+		{ "\u2014", "a dash (U+2014), not '-'" },
+		{ "\u2212", "a minus sign (U+2212), not '-'" },
+		{ "\u2018", "a curly quote (U+2018)" },
+		{ "\u2019", "a curly quote (U+2019)" },
+		{ "\u201c", "a curly quote (U+201C)" },
+		{ "\u201d", "a curly quote (U+201D)" },
+	};
+
+	for (size_t i = 0; i < COUNT(strangers); i++)
+		if (str_starts(at, strangers[i].bytes))
+			return strangers[i].name;
+	return NULL;
+}
+
+/* In quotes, in a source pattern or in a file's name, any character may be meant. */
+static bool rule_plain_text(struct spec_parser *p, const char *from, const char *to)
+{
+	char quote = 0;
+
+	for (const char *at = from; *at && at != to; at++) {
+		const char *name = quote ? NULL : pasted_character(at);
+
+		if (name) {
+			p->mistake = NULL;
+			return spec_advise(
+				p, at, arena_printf(p->arena, "this is %s", name),
+				"it was probably pasted in; delete it, and type that part again");
+		}
+		if (*at == '\\' && at[1] && at + 1 != to)
+			at++;
+		else if (quote ? *at == quote : *at == '"' || *at == '\'')
+			quote = (char)(quote ? 0 : *at);
+	}
+	return true;
+}
+
+/* Such a character is the likelier cause of any other mistake, so it is looked for in any case. */
+static bool rule_plain_spec(struct spec_parser *p, struct spec *spec)
+{
+	bool ok = rule_spec(p, spec);
+	const char *point =
+		ok && (spec->pattern || spec->source) ? strstr(p->text, spec->point) : NULL;
+
+	if (!point)
+		return rule_plain_text(p, p->text, NULL) && ok;
+	return rule_plain_text(p, p->text, point + (pasted_character(point) != NULL)) &&
+	       rule_plain_text(p, point + strlen(spec->point), NULL);
+}
+
 static struct spec_parser parser_over(const char *text, struct arena *a)
 {
 	return (struct spec_parser){ .text = text, .at = spec_after_spaces(text), .arena = a };
@@ -254,7 +320,7 @@ bool spec_parse(const char *text, struct arena *a, struct spec *out, struct err 
 	struct spec_parser p = parser_over(text, a);
 
 	*out = (struct spec){ .text = arena_strdup(a, text) };
-	return rule_spec(&p, out) || report(&p, e);
+	return rule_plain_spec(&p, out) || report(&p, e);
 }
 
 bool spec_parse_value(const char *text, struct arena *a, struct spec_value *out, struct err *e)
@@ -262,15 +328,24 @@ bool spec_parse_value(const char *text, struct arena *a, struct spec_value *out,
 	struct spec_parser p = parser_over(text, a);
 
 	*out = (struct spec_value){ 0 };
-	return (rule_named_value(&p, out) && rule_end(&p, "expected only one value")) ||
+	return (rule_plain_text(&p, text, NULL) && rule_named_value(&p, out) &&
+		rule_end(&p, "expected only one value")) ||
 	       report(&p, e);
 }
 
-bool spec_parse_condition(const char *text, struct arena *a, const struct cond **out, struct err *e)
+bool spec_parse_condition(const char *text, struct arena *a, const struct expr **out, struct err *e)
 {
 	struct spec_parser p = parser_over(text, a);
 
-	return rule_whole_condition(&p, out) || report(&p, e);
+	return (rule_plain_text(&p, text, NULL) && rule_whole_condition(&p, out)) || report(&p, e);
+}
+
+bool spec_parse_key(const char *text, struct arena *a, struct spec_value *out, struct err *e)
+{
+	if (spec_parse_value(text, a, out, e))
+		return true;
+	*out = (struct spec_value){ 0 };
+	return spec_parse_condition(text, a, &out->expr, e);
 }
 
 const char *spec_operand_key(const struct spec_value *operand, struct arena *a)

@@ -187,7 +187,20 @@ static bool set_operand(struct named_layout *l, struct column *c, const struct f
 
 static bool is_kernel_form(const struct expr *expr)
 {
-	return expr->kind == EXPR_RETVAL || (expr->kind >= EXPR_COMM && expr->kind <= EXPR_INTEGER);
+	switch (expr->kind) {
+	case EXPR_RETVAL:
+	case EXPR_COMM:
+	case EXPR_REGISTER:
+	case EXPR_MEMORY:
+	case EXPR_STACK:
+	case EXPR_STACK_SLOT:
+	case EXPR_ABSOLUTE:
+	case EXPR_FILE_RELATIVE:
+	case EXPR_INTEGER:
+		return true;
+	default:
+		return false;
+	}
 }
 
 static bool is_name_taken(const struct named_layout *l, const char *name)

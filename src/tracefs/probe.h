@@ -28,7 +28,7 @@ struct live_probe {
 	const struct request *request;
 	const struct event_desc *desc; /* shared by the sites that look alike */
 	struct event_desc full_desc;   /* its own, with the fields that only the condition uses */
-	const struct cond *conditions[2]; /* the spec's and --filter's; each may be NULL */
+	const struct expr *conditions[2]; /* the spec's and --filter's; each may be NULL */
 	struct condition *filters[2];
 	struct condition *opposites[2]; /* each matches where its filter is known to fail */
 

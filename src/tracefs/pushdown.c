@@ -20,36 +20,15 @@ const char *pushdown_type_name(unsigned type)
 	return names[type];
 }
 
-static bool is_integer(const struct vtype *type)
-{
-	switch (type->kind) {
-	case VT_SIGNED:
-	case VT_UNSIGNED:
-	case VT_HEX:
-	case VT_BOOL:
-	case VT_CHAR:
-	case VT_POINTER:
-	case VT_ENUM:
-		return type->size <= 8;
-	default:
-		return false;
-	}
-}
-
 static bool states_its_sign(const struct vtype *type)
 {
 	return type->kind == VT_SIGNED || type->kind == VT_UNSIGNED;
 }
 
-static bool is_equality(const struct cond *cond)
-{
-	return cond->kind == COND_TRUE || cond->kind == COND_EQ || cond->kind == COND_NE;
-}
-
 /* The kernel would cut a constant to the field's size, and so compare with another number. */
 static bool fits(const struct expr *constant, unsigned size, bool is_signed)
 {
-	bool is_negative = constant->name && *constant->name == '-';
+	bool is_negative = constant->is_negative;
 
 	if (is_signed)
 		return is_negative == (constant->number < 0) &&
@@ -84,38 +63,31 @@ static const char *field_name(struct translation *t, size_t index, bool is_signe
 	return arena_printf(t->arena, "f%u_%u", type, out->fields[i].position);
 }
 
-static const char *comparison(struct translation *t, const struct cond *cond, bool negated)
+/* `value` `op` `constant`, where `op` may also be a test of bits. */
+static const char *comparison(struct translation *t, const struct expr *value,
+			      enum expr_operator op, const struct expr *constant, bool negated)
 {
-	/* By whether it is negated, and whether the constant stands on the left. */
-	static const char *const operators[][2][2] = {
-		[COND_TRUE] = { { "!=" }, { "==" } },
-		[COND_EQ] = { { "==", "==" }, { "!=", "!=" } },
-		[COND_NE] = { { "!=", "!=" }, { "==", "==" } },
-		[COND_LT] = { { "<", ">" }, { ">=", "<=" } },
-		[COND_LE] = { { "<=", ">=" }, { ">", "<" } },
-		[COND_GT] = { { ">", "<" }, { "<=", ">=" } },
-		[COND_GE] = { { ">=", "<=" }, { "<", ">" } },
-		[COND_BITS] = { { "&", "&" } },
-		[COND_GLOB] = { { NULL } },
+	/* By whether it is negated. */
+	static const char *const relations[][2] = {
+		[OPERATOR_EQ] = { "==", "!=" }, [OPERATOR_NE] = { "!=", "==" },
+		[OPERATOR_LT] = { "<", ">=" },  [OPERATOR_LE] = { "<=", ">" },
+		[OPERATOR_GT] = { ">", "<=" },  [OPERATOR_GE] = { ">=", "<" },
+		[OPERATOR_BIT_AND] = { "&" },
 	};
-	static const struct expr zero = { .kind = EXPR_INTEGER };
-	bool swapped = cond->kind != COND_TRUE && cond->a.expr->kind == EXPR_INTEGER;
-	const struct spec_value *value = swapped ? &cond->b : &cond->a;
-	const struct expr *constant = cond->kind == COND_TRUE ? &zero
-				      : swapped               ? cond->a.expr
-							      : cond->b.expr;
-	const char *relation = operators[cond->kind][negated][swapped];
+	const char *relation = relations[op][negated];
 	const struct event_desc *desc = &t->probe->full_desc;
-	size_t index = event_desc_find(desc, spec_operand_key(value, t->arena));
+	size_t index = event_desc_find(desc, value->text);
 
-	if (!relation || constant->kind != EXPR_INTEGER || index == desc->n_fields ||
-	    !is_integer(desc->fields[index].type))
+	if (!relation || constant->kind != EXPR_INTEGER || spec_is_computed(value) ||
+	    index == desc->n_fields || !value_type_is_integer(desc->fields[index].type) ||
+	    desc->fields[index].type->size > 8)
 		return NULL;
 
 	const struct vtype *type = desc->fields[index].type;
 	bool is_signed = type->kind == VT_SIGNED || type->is_signed;
 	/* A format's hex field may be signed to the kernel, which only equality does not notice. */
-	bool is_sure = t->probe->plan || states_its_sign(type) || is_equality(cond);
+	bool is_sure =
+		t->probe->plan || states_its_sign(type) || op == OPERATOR_EQ || op == OPERATOR_NE;
 	const char *name = is_sure && fits(constant, type->size, is_signed)
 				   ? field_name(t, index, is_signed)
 				   : NULL;
@@ -133,22 +105,66 @@ static const char *join(struct translation *t, const char *left, bool needs_both
 	return !needs_both ? NULL : left ? left : right;
 }
 
+/* (a & MASK) == BITS. The kernel can test that each of the bits is set, but not that the others are
+ * clear. */
+static const char *masked_equals(struct translation *t, const struct expr *masked, uint64_t bits)
+{
+	const char *all = NULL;
+
+	for (; bits; bits &= bits - 1) {
+		struct expr bit = { .kind = EXPR_INTEGER, .number = (int64_t)(bits & -bits) };
+
+		all = join(t, all, true, comparison(t, masked->of, OPERATOR_BIT_AND, &bit, false));
+	}
+	t->out.is_partial = true;
+	return all;
+}
+
+static enum expr_operator mirrored(enum expr_operator op)
+{
+	return op == OPERATOR_LT   ? OPERATOR_GT
+	       : op == OPERATOR_GT ? OPERATOR_LT
+	       : op == OPERATOR_LE ? OPERATOR_GE
+	       : op == OPERATOR_GE ? OPERATOR_LE
+				   : op;
+}
+
+static const char *translate_test(struct translation *t, const struct expr *test, bool negated)
+{
+	static const struct expr zero = { .kind = EXPR_INTEGER };
+
+	if (!spec_is_comparison(test) && test->op != OPERATOR_BIT_AND)
+		return comparison(t, test, OPERATOR_NE, &zero, negated);
+	if (test->of->kind == EXPR_INTEGER)
+		return comparison(t, test->right, mirrored(test->op), test->of, negated);
+	if (test->of->op != OPERATOR_BIT_AND || test->right->kind != EXPR_INTEGER ||
+	    (test->op != OPERATOR_EQ && test->op != OPERATOR_NE))
+		return comparison(t, test->of, test->op, test->right, negated);
+
+	bool wants_equal = (test->op == OPERATOR_EQ) != negated;
+	if (!test->right->number)
+		return translate_test(t, test->of, wants_equal);
+	return wants_equal && !test->right->is_negative
+		       ? masked_equals(t, test->of, (uint64_t)test->right->number)
+		       : NULL;
+}
+
 /* NULL stands for a test that everything passes. */
-static const char *translate(struct translation *t, const struct cond *cond, bool negated)
+static const char *translate(struct translation *t, const struct expr *cond, bool negated)
 {
 	if (!cond)
 		return NULL;
-	if (cond->kind == COND_NOT)
-		return translate(t, cond->left, !negated);
-	if (cond->kind != COND_AND && cond->kind != COND_OR) {
-		const char *test = comparison(t, cond, negated);
+	if (cond->op == OPERATOR_NOT)
+		return translate(t, cond->of, !negated);
+	if (!spec_is_logic(cond)) {
+		const char *test = translate_test(t, cond, negated);
 
 		t->out.is_partial |= !test;
 		return test;
 	}
 
-	const char *left = translate(t, cond->left, negated);
-	return join(t, left, (cond->kind == COND_AND) != negated,
+	const char *left = translate(t, cond->of, negated);
+	return join(t, left, (cond->op == OPERATOR_AND) != negated,
 		    translate(t, cond->right, negated));
 }
 

@@ -505,7 +505,7 @@ static void put_text(struct out *o, enum syntax syntax, const struct vtype *type
 		put_address(o, syntax, value_head_at(v->bytes).address);
 		return;
 	}
-	if (type->kind == VT_CODE && syntax == AS_TEXT)
+	if ((type->kind == VT_CODE || (type->is_hex && text.n)) && syntax == AS_TEXT)
 		put_name(o, syntax, text);
 	else
 		put_quoted(o, syntax, text, '"');

@@ -24,6 +24,7 @@ const char *value_reason(enum value_status status)
 		[VALUE_SYNTHETIC_POINTER] = "synthetic pointer",
 		[VALUE_UNKNOWN] = "unknown",
 		[VALUE_OUT_OF_REACH] = "out of reach",
+		[VALUE_DIVISION_BY_ZERO] = "division by zero",
 		[VALUE_ZERO_OR_UNREADABLE] = "zero or unreadable",
 		[VALUE_SPARED_USERFAULTFD] = "not read: userfaultfd",
 		[VALUE_SPARED_DEVICE] = "not read: device mapping",
@@ -306,6 +307,21 @@ const struct vtype *value_scalar_type(enum vtype_kind kind, unsigned size)
 	return NULL;
 }
 
+static const char *unqualified(const char *name)
+{
+	const char *colon = strrchr(name, ':');
+
+	return colon ? colon + 1 : name;
+}
+
+const struct vtype_enumerator *value_enumerator_named(const struct vtype *type, const char *name)
+{
+	for (uint32_t i = 0; type->kind == VT_ENUM && i < type->count; i++)
+		if (str_equal(unqualified(type->enumerators[i].name), unqualified(name)))
+			return &type->enumerators[i];
+	return NULL;
+}
+
 static bool members_equal(const struct vtype_member *a, const struct vtype_member *b, size_t n)
 {
 	for (; n--; a++, b++)
@@ -329,7 +345,7 @@ bool value_types_equal(const struct vtype *a, const struct vtype *b)
 {
 	if (a == b)
 		return true;
-	if (a->kind != b->kind || a->size != b->size ||
+	if (a->kind != b->kind || a->size != b->size || a->is_hex != b->is_hex ||
 	    value_type_is_signed(a) != value_type_is_signed(b))
 		return false;
 	switch (a->kind) {

@@ -26,6 +26,7 @@ enum value_status {
 	VALUE_SPARED_USERFAULTFD,
 	VALUE_SPARED_DEVICE,
 	VALUE_SPARED_UNTOUCHED,
+	VALUE_DIVISION_BY_ZERO,
 	VALUE_STATUS_COUNT,
 };
 
@@ -78,6 +79,7 @@ struct vtype {
 	const struct vtype *element;
 	const struct vtype_member *members;
 	const struct vtype_enumerator *enumerators;
+	bool is_hex; /* VT_STRING: its text is two hex digits for each byte of the program's */
 };
 
 struct field {
@@ -86,6 +88,7 @@ struct field {
 	const struct vtype *type;
 	/* :TYPE was given. Without it, perf's text has unsigned numbers and `char *` in hex. */
 	bool is_typed;
+	bool is_on_entry; /* at a return: it holds memory as it was when the call began */
 };
 
 struct value {
@@ -131,6 +134,10 @@ bool value_is_cut(const struct vtype *type, const struct value *v);
  * Its VT_CHAR is unsigned. */
 const struct vtype *value_scalar_type(enum vtype_kind kind, unsigned size);
 
+/* Either name may be qualified, as in State::OPEN. NULL if the type has none such, or is no enum.
+ */
+const struct vtype_enumerator *value_enumerator_named(const struct vtype *type, const char *name);
+
 bool value_types_equal(const struct vtype *a, const struct vtype *b);
 
 /* Whether it, or any part of it, is missing. */
@@ -156,6 +163,19 @@ static inline bool value_type_is_signed(const struct vtype *type)
 {
 	return type->kind == VT_SIGNED ||
 	       (type->is_signed && (type->kind == VT_CHAR || type->kind == VT_ENUM));
+}
+
+/* Characters, enums and pointers count. */
+static inline bool value_type_is_integer(const struct vtype *type)
+{
+	return type->kind == VT_SIGNED || type->kind == VT_UNSIGNED || type->kind == VT_HEX ||
+	       type->kind == VT_BOOL || type->kind == VT_CHAR || type->kind == VT_POINTER ||
+	       type->kind == VT_ENUM;
+}
+
+static inline bool value_type_is_number(const struct vtype *type)
+{
+	return type->kind == VT_FLOAT || value_type_is_integer(type);
 }
 
 static inline bool value_member_is_flattened(const struct vtype_member *member)

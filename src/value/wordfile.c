@@ -3,6 +3,8 @@
  *
  *   char SIGNED | text CUT | array CUT COUNT TYPE | slice CUT COUNT TYPE
  *   enum SIGNED COUNT (NAME VALUE)... | struct COUNT (NAME OFFSET SHIFT BITS TYPE)...
+ *
+ * A field is KEY NAME FLAGS TYPE.
  */
 #include "value/wordfile.h"
 
@@ -17,6 +19,13 @@
 #define MAX_SIZE (1u << 20)
 /* Unions and empty structs let a small type have any number of parts to print. */
 #define MAX_PARTS (1u << 21)
+
+#define HEX_STRING "digits" /* the kind of a string with `is_hex` */
+
+enum field_flags {
+	FIELD_TYPED = 1,
+	FIELD_ON_ENTRY = 2,
+};
 
 static const struct {
 	const char *name;
@@ -94,7 +103,7 @@ static bool has_count(enum vtype_kind kind)
 /* Several words each. */
 static void wordfile_put_type(struct out *o, const struct vtype *type)
 {
-	wordfile_put(o, kinds[type->kind].name);
+	wordfile_put(o, type->is_hex ? HEX_STRING : kinds[type->kind].name);
 	wordfile_put_number(o, type->size);
 	if (has_sign(type->kind))
 		wordfile_put_number(o, type->is_signed);
@@ -116,7 +125,8 @@ void wordfile_put_field(struct out *o, const struct field *field)
 {
 	wordfile_put(o, field->key);
 	wordfile_put(o, field->name);
-	wordfile_put_number(o, field->is_typed);
+	wordfile_put_number(o, (field->is_typed ? FIELD_TYPED : 0) |
+				       (field->is_on_entry ? FIELD_ON_ENTRY : 0));
 	wordfile_put_type(o, field->type);
 }
 
@@ -285,6 +295,9 @@ static bool get_kind_and_size(struct words *w, struct vtype *type)
 {
 	const char *name = wordfile_get(w);
 
+	type->is_hex = str_equal(name, HEX_STRING);
+	if (type->is_hex)
+		name = kinds[VT_STRING].name;
 	while (type->kind < VT_KIND_COUNT && !str_equal(name, kinds[type->kind].name))
 		type->kind++;
 	if (!require(w, type->kind < VT_KIND_COUNT))
@@ -331,6 +344,9 @@ void wordfile_get_field(struct words *w, struct field *field)
 {
 	field->key = wordfile_get(w);
 	field->name = wordfile_get(w);
-	field->is_typed = wordfile_get_number(w, 1);
+
+	uint64_t flags = wordfile_get_number(w, FIELD_TYPED | FIELD_ON_ENTRY);
+	field->is_typed = flags & FIELD_TYPED;
+	field->is_on_entry = flags & FIELD_ON_ENTRY;
 	field->type = wordfile_get_type(w);
 }

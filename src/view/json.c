@@ -129,11 +129,16 @@ static void add_each(struct json_list *list, const struct event *event,
 static void put_notes(struct out *o, const struct event *event)
 {
 	struct json_list missing = { o, ",\"missing\":{" }, truncated = { o, ",\"truncated\":[" };
+	struct json_list on_entry = { .out = o, .opening = ",\"on_entry\":[" };
 
 	add_each(&missing, event, add_missing);
 	list_close(&missing, '}');
 	add_each(&truncated, event, add_cut);
 	list_close(&truncated, ']');
+	for (size_t i = 0; i < event->desc->n_fields; i++)
+		if (event->desc->fields[i].is_on_entry)
+			add_path(&on_entry, &(struct path){ .name = event->desc->fields[i].key });
+	list_close(&on_entry, ']');
 }
 
 static void put_field(struct out *o, const struct field *field, const struct value *v)

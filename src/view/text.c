@@ -117,13 +117,32 @@ static void put_frame(struct out *o, const struct text_style *style,
 	out_char(o, '\n');
 }
 
+static bool has_entry_values(const struct event_desc *desc)
+{
+	for (size_t i = 0; i < desc->n_fields; i++)
+		if (desc->fields[i].is_on_entry)
+			return true;
+	return false;
+}
+
+static void put_fields(struct out *o, const struct text_style *style, const struct event *event,
+		       bool on_entry)
+{
+	for (size_t i = 0; i < event->desc->n_fields; i++)
+		if (event->desc->fields[i].is_on_entry == on_entry)
+			put_field(o, style, &event->desc->fields[i], &event->values[i]);
+}
+
 void text_event(struct out *o, const struct text_style *style, const struct event *event)
 {
 	put_heading(o, style, event);
-	for (size_t i = 0; i < event->desc->n_fields; i++)
-		put_field(o, style, &event->desc->fields[i], &event->values[i]);
+	put_fields(o, style, event, false);
 	for (size_t i = 0; i < event->n_context; i++)
 		put_field(o, style, event->context[i].field, &event->context[i].value);
+	if (has_entry_values(event->desc)) {
+		out_str(o, " on entry:");
+		put_fields(o, style, event, true);
+	}
 	if (event->has_duration) {
 		out_str(o, " (");
 		print_duration(o, event->duration);

@@ -95,7 +95,7 @@ void fuzz_spec(struct bytes input, struct arena *a)
 	struct plan_options options = { 0 };
 	struct plan_list plans = { 0 };
 	char *text = fuzz_text(input);
-	const struct cond *condition;
+	const struct expr *condition;
 	struct spec_value value;
 	struct spec spec;
 	struct err e;

@@ -55,7 +55,7 @@ go_values() {
 	shows 'main.(*Till).Add *t note prices tags prices[1] prices[3] opened' \
 		'*t={name="front", total=100} note="note" prices=[3, -1, 4] tags=["a", "bc"] prices[1]=-1 prices[3]=<outside the window> opened=10'
 	run 0 vartap trace 'main.(*Till).Add%return note $retval' -- ./program
-	has out 'note="note" $retval={r0=119, r1="ote"}'
+	has out '$retval={r0=119, r1="ote"} on entry: note="note"'
 	shows 'main.weigh g' 'g={tiny=1, middle=2, short=3, wide=4, last=5}'
 }
 

@@ -128,7 +128,7 @@ TEST(places)
 		{ "an entry pointer that nothing holds", "a30154", 0, VALUE_OUT_OF_REACH },
 		{ "a vector register", "61", 0, VALUE_VECTOR_REGISTER },
 		{ "thread-local", "30 9b", 0, VALUE_THREAD_LOCAL },
-		{ "division by zero", "7000 7400 1b 9f", 0, VALUE_UNREADABLE },
+		{ "division by zero", "7000 7400 1b 9f", 0, VALUE_DIVISION_BY_ZERO },
 		{ "an endless loop", "2ffdff", 0, VALUE_UNSUPPORTED },
 		{ "an endless choice", "7000 28fbff", 0, VALUE_UNSUPPORTED },
 		{ "an empty stack", "22", 0, VALUE_UNSUPPORTED },

@@ -33,7 +33,7 @@ static struct event sample_event(struct test *t)
 
 static struct condition *compile(struct test *t, const char *text)
 {
-	const struct cond *condition = NULL;
+	const struct expr *condition = NULL;
 	struct err e;
 
 	CHECK(t, text, spec_parse_condition(text, &t->arena, &condition, &e));
@@ -68,6 +68,11 @@ TEST(yes_no_and_unknown)
 		{ "wild != NULL", 'y' },
 		{ "comm == \"db\" && $comm ~ \"d*\" && common_pid == 83", 'y' },
 		{ "duration_ns > 5", '?' },
+		{ "units * 2 + 8 == 0 && -units % 3 == 1 && len(name) == 3 && name[1] == 'b'",
+		  'y' },
+		{ "units + 0u > 0 && (units ? 1 : gone) && pair[1] == 2", 'y' },
+		{ "1 / (units + 4)", '?' },
+		{ "len(cut) == 2", '?' },
 	};
 	struct event event = sample_event(t);
 
@@ -90,7 +95,8 @@ TEST(senseless_conditions_are_refused)
 		{ "usr == 1", "user" },           { "name == zzzzzz", "quotes" },
 		{ "units == \"a\"", "a number" }, { "name < \"a\"", "only '=='" },
 		{ "units ~ \"a\"", "'~'" },       { "rate & 1", "integers" },
-		{ "user && pair", "as a whole" },
+		{ "user && pair", "as a whole" }, { "name + 1", "(long)" },
+		{ "pair * 2", "numbers" },        { "1 + unit", "units" },
 	};
 	const char *other = "user";
 	struct strings others = { &other, 1 };

@@ -16,12 +16,18 @@ static void put_part(struct out *o, const char *label, const char *text)
 static void put_expr(struct out *o, const struct expr *x)
 {
 	static const char *const kinds[] = {
-		"",      "dot",    "arrow",  "index", "deref", "addr", "cast",
-		"arg",   "retval", "params", "vars",  "comm",  "reg",  "mem",
-		"stack", "slot",   "abs",    "rel",   "int",   "real", "str",
+		"",       "dot",    "arrow", "index", "deref",  "addr",  "cast",  "arg",
+		"retval", "params", "vars",  "comm",  "reg",    "mem",   "stack", "slot",
+		"abs",    "rel",    "int",   "real",  "str",    "typed", "range", "after",
+		"len",    "sizeof", "",      "",      "choice",
+	};
+	static const char *const operators[] = {
+		"",    "or",  "and",  "not",   "eq",  "ne",   "lt",     "le",
+		"gt",  "ge",  "glob", "bitor", "xor", "bits", "bitnot", "shl",
+		"shr", "add", "sub",  "mul",   "div", "mod",  "neg",    "plus",
 	};
 
-	out_str(o, kinds[x->kind]);
+	out_printf(o, "%s%s%s", kinds[x->kind], operators[x->op], x->is_negative ? "<->" : "");
 	if (x->name)
 		out_printf(o, x->kind == EXPR_NAME ? "%s" : "<%s>", x->name);
 	if (x->number || x->kind == EXPR_INTEGER)
@@ -36,6 +42,10 @@ static void put_expr(struct out *o, const struct expr *x)
 		out_char(o, ',');
 		put_expr(o, x->index);
 	}
+	if (x->end) {
+		out_char(o, ',');
+		put_expr(o, x->end);
+	}
 	out_char(o, ')');
 }
 
@@ -47,30 +57,11 @@ static void put_value(struct out *o, const struct spec_value *v)
 		out_printf(o, "%s=", v->alias);
 	put_expr(o, v->expr);
 	if (type->text)
-		out_printf(o, ":%c%u", "-usxfctb"[type->kind], type -> size);
+		out_printf(o, ":%c%u", "-usxfcthb"[type->kind], type -> size);
 	if (type->bit_width)
 		out_printf(o, "/%u@%u", type->bit_width, type->bit_shift);
 	if (type->count)
 		out_printf(o, "*%u", type->count);
-}
-
-static void put_cond(struct out *o, const struct cond *c)
-{
-	static const char *const kinds[] = { "or", "and", "not", "true", "eq",   "ne",
-					     "lt", "le",  "gt",  "ge",   "bits", "glob" };
-
-	out_printf(o, "%s(", kinds[c->kind]);
-	if (c->left)
-		put_cond(o, c->left);
-	else
-		put_value(o, &c->a);
-	if (c->right || c->b.expr)
-		out_char(o, ',');
-	if (c->right)
-		put_cond(o, c->right);
-	else if (c->b.expr)
-		put_value(o, &c->b);
-	out_char(o, ')');
 }
 
 /* The parts of a spec, each after a space. */
@@ -97,7 +88,7 @@ static void put_spec(struct out *o, const struct spec *s)
 	}
 	if (s->condition) {
 		out_char(o, ' ');
-		put_cond(o, s->condition);
+		put_expr(o, s->condition);
 	}
 }
 
@@ -191,27 +182,37 @@ static const struct row values[] = {
 	{ "+8(-0x10(%si)):s32 +u0(%di)", "mem#8(mem#-16(reg<si>)):s4 mem(reg<di>)" },
 	{ "$stack $stack2 \\5 \\-5 @0x10 @+16", "stack slot#2 int#5 int<->#-5 abs#16 rel#16" },
 	{ "n=x:u32[4] x:string[2] x:x", "n=x:u4*4 x:t0*2 x:x0" },
+	{ "end-start n=(a + b)*8 -x", "sub(end,start) n=mul(add(a,b),int#8) neg(x)" },
+	{ "v[0..n]->p:string v[..2]:hex", "arrow<p>(range(v,int#0,n)):t0 range(v,int#0,int#2):h0" },
+	{ "after(*p) len(s) len after", "after(deref(p)) len(s) len after" },
+	{ "sizeof(long) sizeof(*p)", "sizeof<long> sizeof(deref(p))" },
+	{ "p->Base::m a%b %di", "arrow<Base::m>(p) mod(a,b) reg<di>" },
 	{ "x:b4@3/32 y:f32", "x:b4/4@3 y:f4" },
 	{ "ns::v:u8 A<int>::v ::g t.0 iffy", "ns::v:u1 A<int>::v ::g dot<0>(t) iffy" },
 };
 
 static const struct row conditions[] = {
-	{ "a||b&&!c", "or(true(a),and(true(b),not(true(c))))" },
-	{ "(a||b)&&(c)", "and(or(true(a),true(b)),true(c))" },
+	{ "a||b&&!c", "or(a,and(b,not(c)))" },
+	{ "(a||b)&&(c)", "and(or(a,b),c)" },
 	{ "!(a == b)", "not(eq(a,b))" },
-	{ "a:s32<0", "lt(a:s4,int#0)" },
+	{ "a:s32<0", "lt(typed(a),int#0)" },
 	{ "a<-1&&p->n>=0x10", "and(lt(a,int<->#-1),ge(arrow<n>(p),int#16))" },
 	{ "a<b&&c>d", "and(lt(a,b),gt(c,d))" },
 	{ "(char)a == '\\n'", "eq(cast<char>(a),int#10)" },
 	{ "(((s *)p)->x > -1.5e1)", "gt(arrow<x>(cast<s>#1(p)),real#-15)" },
 	{ "(a)&4", "bits(a,int#4)" },
-	{ "(a) -> b", "true(arrow<b>(a))" },
+	{ "(a) -> b", "arrow<b>(a)" },
 	{ "-8(%sp) != 010", "ne(mem#-8(reg<sp>),int#8)" },
 	{ "s ~ \"a\\x41\\\"\\**\"", "glob(s,str<aA\"\\**>#6)" },
 	{ "p != NULL && b == true", "and(ne(p,int#0),eq(b,int#1))" },
 	{ "a == 0xffffffffffffffffULL", "eq(a,int#-1)" },
-	{ "(a & m) == 0", "not(bits(a,m))" },
-	{ "(a & 7) == 5", "and(and(bits(a,int#1),bits(a,int#4)),not(bits(a,int#2)))" },
+	{ "(a & m) == 0", "eq(bits(a,m),int#0)" },
+	{ "(a & 7) == 5", "eq(bits(a,int#7),int#5)" },
+	{ "t > 1.5ms || n < 64K", "or(gt(t,int#1500000),lt(n,int#65536))" },
+	{ "a + b*c << 1 >= d", "ge(shl(add(a,mul(b,c)),int#1),d)" },
+	{ "a ? b:c ? d : e", "choice(a,b,choice(c,d,e))" },
+	{ "(a) - b == (int)-c", "eq(sub(a,b),cast<int>(neg(c)))" },
+	{ "(a<<1>>b)", "shr(shl(a,int#1),b)" },
 };
 
 TEST(points)
@@ -239,7 +240,7 @@ TEST(texts_are_as_typed)
 	CHECK_STR(t, "point", s.point, "f:2");
 	CHECK_STR(t, "value", s.values.at[0].expr->text, "(T *)p");
 	CHECK_STR(t, "condition", s.condition_text, "p->a:s8 < 0");
-	CHECK_STR(t, "key", spec_operand_key(&s.condition->a, &t->arena), "p->a:s8");
+	CHECK_STR(t, "key", s.condition->of->text, "p->a:s8");
 }
 
 TEST(mistakes_get_a_caret)
@@ -261,7 +262,9 @@ TEST(mistakes_get_a_caret)
 		{ "%prov", "", "marker's name" },
 		{ "f é->", "", "member's name" },
 		{ "f a[1", "", "']'" },
-		{ "f a", "+1", "end of the value" },
+		{ "f a", ">1", "end of the value" },
+		{ "f a[0", ":1]", "']'" },
+		{ "f if t > 5", "min", "end of the number" },
 		{ "f a:", "int", "a type" },
 		{ "f a:b", "30@3/32", "more than the size" },
 		{ "f $arg", "0", "from 1" },
