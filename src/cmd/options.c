@@ -475,6 +475,8 @@ static const struct opt debug_opts[] = {
 };
 
 static const struct opt compile_opts[] = {
+	{ 0, "code-stays", NULL, OPT_FLAG, RUN(code_stays),
+	  "probe a program that can move its code, as it will not" },
 	{ 0, "target-ns", "PID", OPT_NUMBER, RUN(target_ns),
 	  "look for files in this process's mount namespace" },
 	{ 0, "types", "FILE", OPT_TEXT, RUN(types_file),

@@ -12,6 +12,7 @@
 #include "dwarf/lines.h"
 #include "host/features.h"
 #include "live/lasting.h"
+#include "live/moving_code.h"
 #include "tracefs/janitor.h"
 #include "tracefs/named.h"
 
@@ -29,6 +30,7 @@ struct probe_batch {
 		size_t n, cap;
 	} events;
 	size_t n_added;
+	const struct module *checked; /* the latest that was found not to move its code */
 };
 
 static const char *full_name(struct probe_batch *b, const char *group, const char *name)
@@ -219,6 +221,10 @@ static bool check_event(struct probe_batch *b, const struct named_event *event, 
 			plan->module->path, plan->module->elf->arch->name);
 		return err_remedy(e, "--export writes a plan for a host where it can");
 	}
+	if (plan->module != b->checked && !b->context->args->run.code_stays &&
+	    !moving_code_check_file(plan->module, e))
+		return false;
+	b->checked = plan->module;
 	if (plan->semaphore_needs_started) {
 		err_set(e, ERR_UNSAFE,
 			"%s cannot be a lasting probe: in a starting %s, the kernel would raise "

@@ -504,6 +504,14 @@ static void stop_if_nothing_is_left(struct arming *a)
 	a->has_stopped = true;
 }
 
+bool arming_drop_removed(struct arming *a, struct err *e)
+{
+	if (!arming_renew(a, e))
+		return false;
+	stop_if_nothing_is_left(a);
+	return true;
+}
+
 /* The events are renewed before anything is printed, which could block. */
 static bool take_verdicts(struct arming *a, struct err *e)
 {
@@ -599,6 +607,12 @@ bool arming_tick(struct arming *a, uint64_t time, struct err *e)
 	if (a->retired.n)
 		delete_one_retired(a);
 	return true;
+}
+
+bool arming_is_whole(struct arming *a)
+{
+	return !a->was_disturbed && may_arm(a) && !has_pending(a) &&
+	       !supervisor_news(a->supervisor);
 }
 
 bool arming_was_disturbed(const struct arming *a)

@@ -20,9 +20,13 @@ bool arming_keep_up(struct arming *a, struct err *e);
 bool arming_tick(struct arming *a, uint64_t time, struct err *e);
 /* Defines anew the events that have a stale or a removed probe. */
 bool arming_renew(struct arming *a, struct err *e);
+/* The same after probes were marked as removed; it ends a run that has none left. */
+bool arming_drop_removed(struct arming *a, struct err *e);
 /* At the end of the run: says what has not been said yet. */
 void arming_end(struct arming *a);
 
+/* Whether every stage is armed, and nothing was ever disarmed. */
+bool arming_is_whole(struct arming *a);
 /* Whether any event was replaced or off for a while. */
 bool arming_was_disturbed(const struct arming *a);
 

@@ -175,6 +175,17 @@ static struct module *open_mapped(struct binaries *f, uint32_t pid, const struct
 	return adopt(f, elf, path, proc_root(pid, &f->arena), false, e);
 }
 
+/* Where a program has moved all its code to other memory, that lies right after its header. */
+static bool holds_code(const struct mapping_list *mappings, size_t i)
+{
+	const struct mapping *m = &mappings->at[i];
+
+	return m->prot & PROT_EXEC ||
+	       (!m->offset && m->flags == MAP_PRIVATE && !(m->prot & PROT_WRITE) &&
+		i + 2 < mappings->n && m[1].prot & PROT_EXEC &&
+		m[1].start == m->start + m->length && m[2].inode == m->inode);
+}
+
 static void list_process(struct binaries *f, uint32_t pid)
 {
 	struct arena scratch = { 0 };
@@ -188,7 +199,7 @@ static void list_process(struct binaries *f, uint32_t pid)
 		uint64_t key[] = { (uint64_t)mapping->major << 32 | mapping->minor,
 				   mapping->inode };
 
-		if (!(mapping->prot & PROT_EXEC) || !mapping->inode ||
+		if (!holds_code(&mappings, i) || !mapping->inode ||
 		    hash_get(&f->by_mapping, key, sizeof(key)))
 			continue;
 		*hash_put(&f->by_mapping, key, sizeof(key)) = f;

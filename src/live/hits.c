@@ -451,6 +451,12 @@ static void tell_missed_returns(const struct run *run)
 	arena_free(&scratch);
 }
 
+static bool follow_drift(struct run *run, struct err *e)
+{
+	return (!drift_look(run->drift) || arming_drop_removed(run->arming, e)) &&
+	       (!arming_is_whole(run->arming) || drift_confirm(run->drift, e));
+}
+
 static void end_run(struct run *run)
 {
 	struct tap_totals totals = tap_totals(run->tap);
@@ -464,6 +470,7 @@ static void end_run(struct run *run)
 		settle_losses(run, &totals);
 	tell_missed_returns(run);
 	run->info.exit_status = totals.has_status ? totals.status : 0;
+	drift_end(run->drift, run->info.exit_status);
 	if (totals.target_exited && !run->options->target.command)
 		notice("the target has exited");
 	if (!run->info.hits && !run->info.lost && !run->untold_loss && !run->info.undecided &&
@@ -566,7 +573,8 @@ bool hits_next(struct source *source, struct event *event, struct err *e)
 			if (run->spare)
 				spare_tick(run->spare, run->record.time);
 			*event = (struct event){ .kind = EVENT_TICK, .time = run->record.time };
-			return arming_tick(run->arming, run->record.time, e);
+			return arming_tick(run->arming, run->record.time, e) &&
+			       follow_drift(run, e);
 		case TAP_END:
 			end_run(run);
 			break;

@@ -6,6 +6,7 @@
 #include "event/context.h"
 #include "live/arming.h"
 #include "live/calls.h"
+#include "live/drift.h"
 #include "live/losses.h"
 #include "live/requests.h"
 #include "live/spare.h"
@@ -41,6 +42,7 @@ struct run {
 		size_t n, cap;
 	} channels;
 	struct tap *tap;
+	struct drift *drift;
 
 	struct calls calls;
 	struct context *context;     /* or NULL */

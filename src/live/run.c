@@ -259,6 +259,7 @@ static void close_run(struct source *source)
 	if (run->tap)
 		tap_close(run->tap);
 	arming_close(run->arming);
+	drift_close(run->drift);
 	if (run->requests.has_tracefs)
 		tracefs_close(&run->tracefs);
 	if (run->symbolizer)
@@ -312,8 +313,10 @@ struct source *run_source(struct run *run)
 
 bool run_start(struct run *run, struct err *e)
 {
-	run->arming = arming_open(run, e);
-	return run->arming && define_probes(run, e) && start_tap(run, e);
+	run->drift = drift_open(&run->requests, e);
+	run->arming = run->drift ? arming_open(run, e) : NULL;
+	return run->arming && define_probes(run, e) && start_tap(run, e) &&
+	       (!arming_is_whole(run->arming) || drift_confirm(run->drift, e));
 }
 
 /* True also where that cannot be told. */

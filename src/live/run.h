@@ -20,6 +20,7 @@ struct run_options {
 	uint64_t max_rate;
 	bool follows_pointers; /* even where that can do harm */
 	bool exact_site;
+	bool code_stays; /* the user vouches that no program moves its code */
 	uint64_t sample_frequency, sample_period; /* for counters that are sampled */
 
 	/* What the command wants of every shown spec. */

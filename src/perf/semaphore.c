@@ -47,9 +47,9 @@ static enum semaphore_state semaphore_state_in(const struct semaphore *s, uint32
  * soon as that maps the file. So the event is opened only where loading is over, and an exec takes
  * it off. A fork is safe: the child is a copy, semaphore and all.
  *
- * One case is out of reach. The kernel goes on setting probes in a process that an event was opened
- * on directly, until the descriptor is closed. If that very process loads the file again, a word of
- * the padding after the earlier segment is raised, and the kernel logs that it cannot lower it. */
+ * The kernel goes on setting probes in a process that an event was opened on directly, until the
+ * descriptor is closed. If that very process loads the file again, live/drift.c holds it back until
+ * the probe is out. */
 
 #define RELINK "link it with -Wl,-z,separate-loadable-segments"
 

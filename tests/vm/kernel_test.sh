@@ -93,6 +93,30 @@ globals_are_right_or_refused() {
 	esac
 }
 
+# The command brings the second CPU online, and runs there.
+a_cpu_that_comes_online_is_followed_or_said() {
+	in_machine
+	online=/sys/devices/system/cpu/cpu1/online
+	on_exit "echo 1 >$online"
+	echo 0 >$online
+	run 0 vartap trace -x ./probed step -- sh -c "echo 1 >$online; taskset 2 ./probed 3"
+	same "$(grep -c ' step' out)" 3
+	lacks err Warning
+	echo 0 >$online
+	run 0 vartap trace -a -x ./probed step -- sh -c "echo 1 >$online; taskset 2 ./probed 3"
+	has err 'CPU 1 came online'
+}
+
+# Without the gate this leaks a uprobe, which is why it runs only in a machine.
+a_reloaded_lld_file_gets_no_stray_semaphore() {
+	fixture gated markers/gated.c gcc -O2 -fuse-ld=lld
+	in_machine
+	run 0 vartap trace -o hits %vtgate:pass -- ./gated hit exec report
+	same "$(cat out)" 'semaphore=down strays=0'
+	has err 'anew'
+	same "$(wc -l <hits)" 2
+}
+
 # A kernel looks at a site's instruction only where the file is mapped, and one refusal fails them all.
 the_kernel_takes_every_site_of_a_c_library() {
 	fixture whole hosts/probed.c gcc -g -O2 -static
@@ -122,6 +146,8 @@ check tracepoints_watch_every_process
 check samples_cover_every_process
 check long_strings_stay_within_the_kernels_buffer
 check globals_are_right_or_refused
+check a_cpu_that_comes_online_is_followed_or_said
+check a_reloaded_lld_file_gets_no_stray_semaphore
 check large_values_fit_this_kernels_records
 check the_kernel_takes_every_site_of_a_c_library
 check a_plan_from_the_build_machine_gives_typed_values

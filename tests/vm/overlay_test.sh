@@ -37,9 +37,18 @@ the_running_file_is_probed() {
 a_copied_up_file_is_reached_through_its_layer() {
 	enter "$1"
 	chmod 700 "/proc/$target/root/probed"
+	run 1 vartap trace -p "$target" --duration 5s step
+	has err 'before overlayfs copied it up'
 	sees_a_stack -p "$target" -x "$PWD/lower/probed"
+}
+
+a_copy_up_during_the_run_is_said() {
+	enter "$1"
+	run 0 vartap trace -a --target-ns "$target" -x /probed step -- chmod 700 "/proc/$target/root/probed"
+	has err 'changed on overlayfs'
 }
 
 check the_running_file_is_probed xino=off
 check the_running_file_is_probed xino=on
+check a_copy_up_during_the_run_is_said xino=off
 check a_copied_up_file_is_reached_through_its_layer xino=off

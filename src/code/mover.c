@@ -1,0 +1,252 @@
+/* mover.c - recognise a program that can move its code, by the system calls that this takes.
+ *
+ * However it finds its text and copies it, it must end in one of these:
+ *
+ *     mremap(copy, n, n, MREMAP_FIXED | ..., text)     with the copy made executable
+ *     mmap(text, n, prot, MAP_FIXED | ..., ...)        made executable then or afterwards
+ *
+ * Allocators replace mappings too, and JIT compilers make memory executable, but code that does
+ * both within a few functions of each other is rare. So we find the calls of mmap, mremap, mprotect
+ * and syscall, and read the constants that they are given. */
+#include "code/mover.h"
+
+#include <sys/mman.h>
+
+#include "code/address.h"
+
+#define NEARBY_BYTES 2048
+#define MAX_SETUP_INSNS 24
+#define MAX_CALLS 4096
+#define UNKNOWN UINT64_MAX
+#define REMAP_FIXED 2
+#define MAP_EXACTLY (MAP_FIXED | 0x100000 /* MAP_FIXED_NOREPLACE */)
+
+enum mapping_call {
+	CALLS_MMAP,
+	CALLS_MREMAP,
+	CALLS_MPROTECT,
+	CALLS_SYSCALL,
+};
+
+static const struct {
+	const char *name;
+	enum mapping_call call;
+	uint64_t x86_64_number, arm64_number;
+} functions[] = {
+	{ "mmap", CALLS_MMAP, 9, 222 },
+	{ "mmap64", CALLS_MMAP, 9, 222 },
+	{ "mremap", CALLS_MREMAP, 25, 216 },
+	{ "mprotect", CALLS_MPROTECT, 10, 226 },
+	{ "syscall", CALLS_SYSCALL, UNKNOWN - 1, UNKNOWN - 1 },
+};
+
+struct mover_search {
+	struct module *module;
+	struct arena arena;
+	struct bodies bodies;
+	struct {
+		struct mover_callee {
+			uint64_t vaddr; /* of the function, its PLT stub or its GOT slot */
+			enum mapping_call call;
+		} * at;
+		size_t n, cap;
+	} callees;
+	uint64_t lowest, highest; /* of those addresses */
+	struct {
+		uint64_t *at;
+		size_t n, cap;
+	} replaces, makes_executable;
+	size_t n_calls;
+};
+
+static void add_callee(struct mover_search *s, const char *name, uint64_t vaddr)
+{
+	for (size_t i = 0; name && i < COUNT(functions); i++) {
+		if (!str_equal(name, functions[i].name))
+			continue;
+		*ARENA_PUSH(&s->arena, &s->callees) =
+			(struct mover_callee){ .vaddr = vaddr, .call = functions[i].call };
+		s->lowest = MIN(s->lowest, vaddr);
+		s->highest = MAX(s->highest, vaddr);
+	}
+}
+
+static void find_imported(struct mover_search *s)
+{
+	struct elf *elf = s->module->elf;
+	size_t n;
+	const struct elf_reloc *relocs = elf_relocs(elf, &n);
+
+	for (size_t i = 0; i < n; i++)
+		if (relocs[i].kind == ELF_RELOC_GOT)
+			add_callee(s, relocs[i].symbol, relocs[i].vaddr);
+	for (size_t i = 0; i < elf->n_sections; i++) {
+		const struct elf_section *plt = &elf->sections[i];
+		size_t size = MIN(plt->size, address_at(s->module, plt->vaddr).n);
+
+		for (size_t at = 0; str_starts(plt->name, ".plt") && at < size; at += 8)
+			add_callee(s, address_callee_name(s->module, plt->vaddr + at),
+				   plt->vaddr + at);
+	}
+}
+
+static void find_defined(struct mover_search *s)
+{
+	for (size_t i = 0; i < COUNT(functions); i++) {
+		struct symbol_list found = { 0 };
+
+		symbols_named(module_symbols(s->module), functions[i].name, &s->arena, &found);
+		for (size_t j = 0; j < found.n; j++)
+			add_callee(s, functions[i].name, found.at[j]->vaddr);
+	}
+}
+
+/* The decoder gives only constants that may be addresses, so not those of xor and movz. */
+static uint64_t constant_of(struct module *m, const struct body_insn *at, unsigned reg)
+{
+	uint64_t word = load_le(address_at(m, at->vaddr).at, MIN(at->insn.length, 4));
+	bool is_xor_with_itself =
+		(word & 0xffffc0fd) == 0xc031 && (word >> 8 & 7) == (word >> 11 & 7);
+
+	if (m->elf->arch != &arch_arm64 && is_xor_with_itself)
+		return 0;
+	if (m->elf->arch != &arch_arm64)
+		return at->insn.constant_to == reg ? at->insn.constant : UNKNOWN;
+	return (word & 0x7fe00000) == 0x52800000 ? word >> 5 & 0xffff : UNKNOWN;
+}
+
+static uint64_t argument(const struct body *b, const struct body_insn *call, unsigned index)
+{
+	unsigned reg = b->module->elf->arch->arg_regs[index];
+
+	for (const struct body_insn *at = call; at > b->at && call - at < MAX_SETUP_INSNS;)
+		if ((--at)->insn.regs_written >> reg & 1)
+			return constant_of(b->module, at, reg);
+	return UNKNOWN;
+}
+
+static bool surely_has(uint64_t value, uint64_t bits)
+{
+	return value != UNKNOWN && value & bits;
+}
+
+/* Empty memory that is then filled, or a file that was filled before. */
+static bool maps_a_copy(uint64_t prot, uint64_t flags)
+{
+	if (prot == UNKNOWN || !surely_has(flags, MAP_EXACTLY))
+		return false;
+	return flags & MAP_ANONYMOUS ? prot & PROT_WRITE : !(prot & PROT_WRITE);
+}
+
+static enum mapping_call system_call(const struct arch *arch, uint64_t number)
+{
+	for (size_t i = 0; i < COUNT(functions); i++)
+		if (number ==
+		    (arch == &arch_arm64 ? functions[i].arm64_number : functions[i].x86_64_number))
+			return functions[i].call;
+	return CALLS_SYSCALL;
+}
+
+static void note_call(struct mover_search *s, uint64_t vaddr, enum mapping_call call)
+{
+	struct err ignored;
+	const struct body *b = s->n_calls++ < MAX_CALLS
+				       ? body_around(&s->bodies, s->module, vaddr, &ignored)
+				       : NULL;
+	const struct body_insn *at = b ? body_insn_at(b, vaddr) : NULL;
+	unsigned first = call == CALLS_SYSCALL;
+
+	if (!at || address_is_plt(s->module, vaddr))
+		return;
+	if (call == CALLS_SYSCALL)
+		call = system_call(s->module->elf->arch, argument(b, at, 0));
+
+	uint64_t prot = argument(b, at, first + 2), flags = argument(b, at, first + 3);
+	/* With an old size of 0, mremap makes a second view of shared memory. */
+	if ((call == CALLS_MREMAP && flags & REMAP_FIXED && argument(b, at, first + 1)) ||
+	    (call == CALLS_MMAP && maps_a_copy(prot, flags)))
+		*ARENA_PUSH(&s->arena, &s->replaces) = vaddr;
+	if ((call == CALLS_MMAP || call == CALLS_MPROTECT) && surely_has(prot, PROT_EXEC))
+		*ARENA_PUSH(&s->arena, &s->makes_executable) = vaddr;
+}
+
+static void note_branch(struct mover_search *s, uint64_t from, uint64_t to)
+{
+	for (size_t i = 0; to >= s->lowest && to <= s->highest && i < s->callees.n; i++)
+		if (s->callees.at[i].vaddr == to)
+			note_call(s, from, s->callees.at[i].call);
+}
+
+/* Bytes that only look like a call are dropped later, when the function is decoded. */
+static void scan_x86_64(struct mover_search *s, struct bytes code, uint64_t vaddr, uint8_t opcode)
+{
+	const uint8_t *end = code.at + code.n - MIN(code.n, 5);
+
+	for (const uint8_t *at = code.at; (at = memchr(at, opcode, (size_t)(end - at))); at++) {
+		size_t length = opcode == 0xff ? 6 : 5;
+		uint64_t from = vaddr + (uint64_t)(at - code.at);
+
+		if (opcode != 0xff || at[1] == 0x15 || at[1] == 0x25)
+			note_branch(s, from,
+				    from + length +
+					    (uint64_t)bits_signed(load_le(at + length - 4, 4), 32));
+	}
+}
+
+static void scan_arm64(struct mover_search *s, struct bytes code, uint64_t vaddr)
+{
+	for (size_t at = 0; at + 4 <= code.n; at += 4) {
+		uint64_t word = load_le(code.at + at, 4);
+
+		if ((word & 0x7c000000) == 0x14000000) /* b and bl */
+			note_branch(s, vaddr + at,
+				    vaddr + at + 4 * (uint64_t)bits_signed(word, 26));
+	}
+}
+
+static void scan(struct mover_search *s, const struct elf_segment *segment)
+{
+	struct bytes code = address_at(s->module, segment->vaddr);
+	bool calls_by_slot = !address_at(s->module, s->highest).n;
+
+	if (segment->type != PT_LOAD || !code.n)
+		return;
+	if (s->module->elf->arch == &arch_arm64) {
+		scan_arm64(s, code, segment->vaddr);
+		return;
+	}
+	scan_x86_64(s, code, segment->vaddr, 0xe8);
+	scan_x86_64(s, code, segment->vaddr, 0xe9);
+	if (calls_by_slot)
+		scan_x86_64(s, code, segment->vaddr, 0xff);
+}
+
+static bool imports(struct bytes names, const char *ending)
+{
+	return names.n && memmem(names.at, names.n, ending, strlen(ending) + 1);
+}
+
+const char *mover_find(struct module *m, struct arena *a)
+{
+	struct mover_search s = { .module = m, .lowest = UINT64_MAX };
+	struct bytes names = elf_dynamic_symbols(m->elf).names;
+	const char *found = NULL;
+
+	if (address_file_is_go(m))
+		return NULL;
+	if (!m->elf->needed.n)
+		find_defined(&s);
+	else if (imports(names, "mmap") || imports(names, "mmap64") || imports(names, "mremap"))
+		find_imported(&s);
+	for (size_t i = 0; s.callees.n && i < m->elf->n_segments; i++)
+		scan(&s, &m->elf->segments[i]);
+	for (size_t i = 0; i < s.replaces.n && !found; i++)
+		for (size_t j = 0; j < s.makes_executable.n && !found; j++)
+			if (s.replaces.at[i] + NEARBY_BYTES - s.makes_executable.at[j] <=
+			    2 * (uint64_t)NEARBY_BYTES)
+				found = arena_strdup(a,
+						     address_label(m, s.replaces.at[i], &s.arena));
+	bodies_free(&s.bodies);
+	arena_free(&s.arena);
+	return found;
+}
