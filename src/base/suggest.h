@@ -5,7 +5,7 @@
 
 #define SUGGEST_MAX 5
 
-/* Set `wanted`, zero the rest. Offered names are borrowed. */
+/* Ready with `wanted` alone. Offered names are borrowed. */
 struct suggest {
 	const char *wanted;
 	const char *names[SUGGEST_MAX];

@@ -2,7 +2,7 @@
 #include "base/hash.h"
 #include "cmd/cmd.h"
 #include "event/kernel_format.h"
-#include "perfdata/read.h"
+#include "perfdata/reader.h"
 #include "perfdata/sample.h"
 #include "view/perf_script.h"
 
@@ -95,8 +95,7 @@ static bool evlist_run(struct cmd_call *call, struct err *e)
 		return err_remedy(e, "name a recording with -i");
 	}
 
-	struct source *source =
-		perfdata_open(args->input ? args->input : perfdata_default_path(), e);
+	struct source *source = reader_open(args->input ? args->input : reader_default_path(), e);
 	if (!source)
 		return false;
 	out_open(&o, NULL, e);

@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 #include "base/notice.h"
-#include "perfdata/read.h"
+#include "perfdata/reader.h"
 #include "stack/stage.h"
 #include "stats/distribution.h"
 
@@ -159,7 +159,7 @@ static bool settle_times(struct input_args *args, struct arena *a, struct err *e
 		return err_remedy(e, "name one with -i, or give the times in seconds");
 	}
 
-	struct source *source = perfdata_open(path, e);
+	struct source *source = reader_open(path, e);
 	if (!source)
 		return false;
 
@@ -222,7 +222,7 @@ static bool open_recording(struct input *in, struct cmd_call *call, struct err *
 	if (!check_recording_options(args, call, e) || !settle_times(args, in->arena, e))
 		return false;
 	settle_selection(args, in->arena);
-	in->source = in->recording = perfdata_open(args->recording, e);
+	in->source = in->recording = reader_open(args->recording, e);
 	return in->source;
 }
 
@@ -421,9 +421,9 @@ bool input_show(struct input *in, const struct view_options *options, struct out
 		return false;
 	/* A recording that is piped in may be live. */
 	if (in->recording)
-		perfdata_before_waiting(in->recording, flush_view, view);
+		reader_before_waiting(in->recording, flush_view, view);
 	if (in->recording && options->format != VIEW_PYTHON && leaves_terminal_alone(o))
-		perfdata_show_progress(in->recording);
+		reader_show_progress(in->recording);
 
 	bool ok = show_events(in, view, e);
 	*status = view_close(view);

@@ -389,15 +389,6 @@ struct module *probe_open_file(struct probe_context *c, const char *file, struct
 	return NULL;
 }
 
-const struct die *probe_site_function(const struct site *site)
-{
-	for (size_t i = site->scopes.n; i--;)
-		if (site->scopes.at[i].tag == DW_TAG_subprogram ||
-		    site->scopes.at[i].tag == DW_TAG_inlined_subroutine)
-			return &site->scopes.at[i];
-	return NULL;
-}
-
 typedef bool operation(struct probe_context *c, struct err *e);
 
 /* NULL on failure. */

@@ -26,9 +26,6 @@ struct probe_context {
 /* `file` is an -x, or NULL, which is refused. NULL on failure. */
 struct module *probe_open_file(struct probe_context *c, const char *file, struct err *e);
 
-/* The function or inlined copy among a site's scopes that is innermost; NULL without debug info. */
-const struct die *probe_site_function(const struct site *site);
-
 /* Every plan that -a, -D, plain words, --specs and --plan ask for. */
 bool probe_compile(struct probe_context *c, struct plan_list *out, struct err *e);
 
@@ -43,3 +40,8 @@ bool probe_vars(struct probe_context *c, struct err *e);
 bool probe_filter_check(const char *filter, struct err *e);
 /* A glob holds if it matches any of `names`, which end with a NULL. "" matches everything. */
 bool probe_filter_matches(const char *filter, const char *const *names);
+
+static inline const struct die *probe_site_function(const struct site *site)
+{
+	return site_innermost_function(&site->scopes);
+}

@@ -9,9 +9,11 @@
 #include "cmd/probe.h"
 #include "code/address.h"
 #include "demangle/demangle.h"
-#include "dwarf/lines.h"
+#include "dwarf/ranges.h"
 #include "dwarf/scopes.h"
 #include "dwarf/types.h"
+#include "plan/readable.h"
+#include "site/listing.h"
 #include "site/source_text.h"
 
 /* Vartap probe -F: the functions that a file's symbols name. */
@@ -97,21 +99,6 @@ struct line_range {
 	uint32_t first, last;
 };
 
-/* One function, or one file. */
-struct line_listing {
-	const char *path, *function;
-	uint32_t base; /* the line that counts as 0 */
-	struct {
-		uint64_t *at;
-		size_t n, cap;
-	} lines; /* with code */
-};
-
-struct listings {
-	struct line_listing *at;
-	size_t n, cap;
-};
-
 static bool take_number(const char **at, uint32_t *number)
 {
 	char *end;
@@ -130,7 +117,7 @@ static bool parse_range(const char *text, struct arena *a, struct line_range *ou
 {
 	const char *colon = strrchr(text, ':');
 
-	*out = (struct line_range){ text, 0, NO_END };
+	*out = (struct line_range){ .place = text, .last = NO_END };
 	if (!colon || !isdigit((uint8_t)colon[1]))
 		return true;
 	out->place = arena_strndup(a, text, (size_t)(colon - text));
@@ -150,108 +137,6 @@ static bool parse_range(const char *text, struct arena *a, struct line_range *ou
 	return err_remedy(e, "write FIRST, FIRST+COUNT or FIRST-LAST, with the lower number first");
 }
 
-static struct line_listing *listing_for(struct listings *all, const char *path, uint32_t base,
-					struct arena *a)
-{
-	for (size_t i = 0; i < all->n; i++)
-		if (all->at[i].base == base && str_equal(all->at[i].path, path))
-			return &all->at[i];
-
-	struct line_listing *listing = ARENA_PUSH(a, all);
-	*listing = (struct line_listing){ .path = path, .base = base };
-	return listing;
-}
-
-/* A function's copies share one listing; functions that only share a name each get theirs. */
-static void add_copy(struct listings *all, const struct site *site, struct arena *a)
-{
-	const struct die *function = probe_site_function(site);
-	const char *path = function ? lines_file_of(function, DW_AT_decl_file) : NULL;
-	struct site_list statements = { 0 };
-	struct arena scratch = { 0 };
-	uint64_t base;
-
-	if (!path || !die_number(function, DW_AT_decl_line, &base) || base > INT32_MAX)
-		return;
-
-	struct line_listing *listing = listing_for(all, path, (uint32_t)base, a);
-	listing->function = site->func ? site->func : "";
-	*ARENA_PUSH(a, &listing->lines) = base;
-	site_statements(site, &scratch, &statements);
-	for (size_t i = 0; i < statements.n; i++)
-		if (statements.at[i].file && str_equal(statements.at[i].file, path))
-			*ARENA_PUSH(a, &listing->lines) = statements.at[i].line;
-	arena_free(&scratch);
-}
-
-static bool find_functions(struct probe_context *c, struct module *m, const char *place,
-			   struct listings *all, struct err *e)
-{
-	struct site_options options = c->args->run.plan.sites;
-	struct site_list sites = { 0 };
-	struct spec spec;
-
-	if (!spec_parse(place, c->arena, &spec, e) ||
-	    !site_find(m, &spec, &options, c->arena, &sites, e))
-		return false;
-	for (size_t i = 0; i < sites.n; i++)
-		add_copy(all, &sites.at[i], c->arena);
-	if (all->n)
-		return true;
-	err_set(e, ERR_NOT_FOUND, "the debug info of %s has no lines for %s", m->path, place);
-	return err_remedy(e, "compile its source with -g");
-}
-
-static void add_unit_file(struct listings *all, const struct die *root, size_t file,
-			  struct arena *a)
-{
-	const struct line_table *table = lines_of(root->unit);
-	const char *path = table->files[file].path;
-	struct line_listing *listing = NULL;
-	struct die_list functions = { 0 };
-	struct arena scratch = { 0 };
-
-	for (size_t i = 0; i < table->n_rows; i++) {
-		const struct line_row *row = &table->rows[i];
-
-		if (row->file != file || !row->is_statement || row->end_sequence || !row->line)
-			continue;
-		if (!listing)
-			listing = listing_for(all, path, 0, a);
-		*ARENA_PUSH(a, &listing->lines) = row->line;
-	}
-	if (listing)
-		scopes_unit_functions(root, &scratch, &functions);
-	for (size_t i = 0; listing && i < functions.n; i++) {
-		const char *declared_in = lines_file_of(&functions.at[i], DW_AT_decl_file);
-		uint64_t line;
-
-		if (declared_in && str_equal(declared_in, path) &&
-		    die_number(&functions.at[i], DW_AT_decl_line, &line))
-			*ARENA_PUSH(a, &listing->lines) = line;
-	}
-	arena_free(&scratch);
-}
-
-static bool find_files(struct probe_context *c, struct module *m, const char *wanted,
-		       struct listings *all, struct err *e)
-{
-	struct die_list units = { 0 };
-
-	lines_units_using(module_dwarf(m, NULL), wanted, c->arena, &units);
-	for (size_t i = 0; i < units.n; i++) {
-		const struct line_table *table = lines_of(units.at[i].unit);
-
-		for (size_t file = 0; file < table->n_files; file++)
-			if (lines_path_matches(wanted, table->files[file].path))
-				add_unit_file(all, &units.at[i], file, c->arena);
-	}
-	if (all->n)
-		return true;
-	err_set(e, ERR_NOT_FOUND, "%s has no code from a source file %s", m->path, wanted);
-	return err_remedy(e, "-L FUNCTION shows which file a function is in");
-}
-
 static void print_text(struct out *o, const char *text, struct arena *a)
 {
 	char *rest = arena_strdup(a, text);
@@ -262,7 +147,7 @@ static void print_text(struct out *o, const char *text, struct arena *a)
 	}
 }
 
-static void print_heading(struct out *o, const struct line_listing *listing, const char *path,
+static void print_heading(struct out *o, const struct listing *listing, const char *path,
 			  uint32_t first)
 {
 	out_char(o, '<');
@@ -275,8 +160,8 @@ static void print_heading(struct out *o, const struct line_listing *listing, con
 }
 
 /* False if the range holds no line with code. */
-static bool print_listing(struct probe_context *c, const struct module *m,
-			  struct line_listing *listing, const struct line_range *range)
+static bool print_listing(struct probe_context *c, const struct module *m, struct listing *listing,
+			  const struct line_range *range)
 {
 	uint64_t line = (uint64_t)listing->base + range->first;
 	uint64_t last = (uint64_t)listing->base + range->last;
@@ -317,7 +202,7 @@ static bool print_listing(struct probe_context *c, const struct module *m,
 
 static bool print_range(struct probe_context *c, const struct request *request, struct err *e)
 {
-	struct listings all = { 0 };
+	struct listing_list all = { 0 };
 	struct line_range range;
 	struct spec spec;
 	bool any = false;
@@ -334,8 +219,9 @@ static bool print_range(struct probe_context *c, const struct request *request, 
 
 	struct module *m = probe_open_file(c, request->file, e);
 	if (!m || !module_dwarf(m, e) ||
-	    !(spec.function ? find_functions(c, m, range.place, &all, e)
-			    : find_files(c, m, spec.source, &all, e)))
+	    !(spec.function ? listing_of_functions(m, range.place, &c->args->run.plan.sites,
+						   c->arena, &all, e)
+			    : listing_of_files(m, spec.source, c->arena, &all, e)))
 		return false;
 	for (size_t i = 0; i < all.n; i++)
 		any |= print_listing(c, m, &all.at[i], &range);
@@ -355,8 +241,6 @@ bool probe_lines(struct probe_context *c, struct err *e)
 
 /* Vartap probe -V: the variables at a point, and whether each can be read. */
 
-#define MAX_OTHER_LINES 3
-#define MAX_LINES_TRIED 200
 #define MAX_TYPE_DEPTH 16
 
 struct variable_listing {
@@ -364,9 +248,10 @@ struct variable_listing {
 	struct bodies *bodies;
 	struct arena arena;
 	struct site site;
-	const char *function;        /* out of line, around it */
-	struct site_list statements; /* by distance, once they are needed */
-	bool has_statements, is_return;
+	const char *function; /* out of line, around it */
+	struct readable_search other_lines;
+	const struct die *sought; /* the variable that they are searched for */
+	bool is_return;
 	struct hash seen; /* names: an inner variable hides an outer one */
 	struct strings rows;
 };
@@ -390,51 +275,11 @@ static const char *type_text(const struct die *variable, struct arena *a)
 	return arena_printf(a, "%s%s", types_name(&type, a), stars);
 }
 
-static int by_line(const void *a, const void *b)
-{
-	return COMPARE(((const struct site *)a)->line, ((const struct site *)b)->line);
-}
-
-/* The first statement of each other line of the site's file, which is where a probe would go. */
-static struct site_list other_lines(struct variable_listing *v)
-{
-	struct site_list all = { 0 }, lines = { 0 };
-
-	site_statements(&v->site, &v->arena, &all);
-	SORT_LIST(&all, by_line);
-	for (size_t i = 0; i < all.n; i++) {
-		const struct site *next = &all.at[i];
-
-		if (next->file && str_equal(next->file, v->site.file) &&
-		    next->line != v->site.line &&
-		    (!lines.n || lines.at[lines.n - 1].line != next->line))
-			*ARENA_PUSH(&v->arena, &lines) = *next;
-	}
-	return lines;
-}
-
-static void find_statements(struct variable_listing *v)
-{
-	struct site_list all = other_lines(v);
-	uint32_t here = v->site.line;
-	size_t after = 0;
-
-	v->has_statements = true;
-	while (after < all.n && all.at[after].line < here)
-		after++;
-	for (size_t before = after; before || after < all.n;) {
-		bool onward = !before || (after < all.n && all.at[after].line - here <=
-								   here - all.at[before - 1].line);
-
-		*ARENA_PUSH(&v->arena, &v->statements) = all.at[onward ? after++ : --before];
-	}
-}
-
 /* The variable is looked for anew: gcc puts an inlined copy's locals in a block of their own. */
-static bool is_readable_at(struct variable_listing *v, const struct site *other,
-			   const struct die *variable)
+static bool is_readable_at(void *listing, const struct site *other)
 {
-	struct die origin = die_origin(variable);
+	struct variable_listing *v = listing;
+	struct die origin = die_origin(v->sought);
 	struct die_list visible = { 0 };
 	struct arena scratch = { 0 };
 	bool is_readable = false;
@@ -454,19 +299,13 @@ static bool is_readable_at(struct variable_listing *v, const struct site *other,
 static void print_other_lines(struct variable_listing *v, struct out *o, const struct die *variable,
 			      const struct die *scope)
 {
-	uint64_t lines[MAX_OTHER_LINES];
-	size_t n = 0;
+	uint64_t lines[READABLE_MAX_LINES];
 
-	if (!scope || !v->site.file)
+	if (!scope)
 		return;
-	if (!v->has_statements)
-		find_statements(v);
-	for (size_t i = 0; i < MIN(v->statements.n, MAX_LINES_TRIED) && n < COUNT(lines); i++) {
-		const struct site *other = &v->statements.at[i];
+	v->sought = variable;
 
-		if (is_readable_at(v, other, variable))
-			lines[n++] = other->line;
-	}
+	size_t n = readable_lines(&v->other_lines, is_readable_at, v, lines);
 	sort(lines, n, sizeof(*lines), sort_by_u64);
 	for (size_t i = 0; i < n; i++) {
 		out_str(o, i ? ", " : " readable at ");
@@ -551,7 +390,7 @@ static void add_variable(struct variable_listing *v, const struct die *variable,
 
 static void add_variables(struct variable_listing *v)
 {
-	const struct die *function = probe_site_function(&v->site);
+	const struct die *function = site_innermost_function(&v->site.scopes);
 	struct die_list variables = { 0 };
 	struct die root;
 
@@ -611,6 +450,9 @@ static void print_site(struct probe_context *c, const struct site *site, bool is
 		.context = c, .bodies = bodies, .site = *site, .is_return = is_return
 	};
 
+	v.other_lines = (struct readable_search){ .from = &v.site,
+						  .arena = &v.arena,
+						  .skips_own_line = true };
 	v.function = function_around(&v);
 	add_marker_arguments(&v);
 	add_variables(&v);

@@ -13,7 +13,8 @@
 #include "cmd/input.h"
 #include "host/signals.h"
 #include "perfdata/rotate.h"
-#include "perfdata/write.h"
+#include "perfdata/stamps.h"
+#include "perfdata/writer.h"
 
 #define STATUS_INTERVAL_NS (200 * NS_PER_MS)
 #define USUAL_HOLD_BYTES (8 << 20)
@@ -30,8 +31,8 @@ struct recorder {
 	struct arena *arena;
 	struct input input;
 	struct source *history; /* the hits that the kernel keeps, or NULL */
-	struct perfwrite *writer;
-	struct perfwrite_options file;
+	struct writer *writer;
+	struct writer_options file;
 	struct rotation dumps; /* with `has_timestamps` */
 	size_t hold_bytes;     /* with `overwrites` */
 	bool is_writing;
@@ -190,7 +191,7 @@ static bool check_switching(const struct record_args *args, struct err *e)
 }
 
 /* The command must not write into the recording, so its standard output becomes standard error. */
-static bool take_standard_output(struct perfwrite_options *file, struct err *e)
+static bool take_standard_output(struct writer_options *file, struct err *e)
 {
 	if (isatty(STDOUT_FILENO)) {
 		err_set(e, ERR_USAGE, "-o - would write a recording to the terminal");
@@ -200,13 +201,13 @@ static bool take_standard_output(struct perfwrite_options *file, struct err *e)
 	file->is_stream = file->has_magic = true;
 	file->fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
 	return (file->fd >= 0 && dup2(STDERR_FILENO, STDOUT_FILENO) >= 0 &&
-		perfwrite_magic(file->fd)) ||
+		writer_magic(file->fd)) ||
 	       err_errno(e, errno, "cannot write to standard output");
 }
 
 /* Finds out that the file can be written before anything is started, but leaves an earlier
  * recording alone until the run is under way. Only a device or a FIFO stays open. */
-static bool try_output(struct perfwrite_options *file, struct err *e)
+static bool try_output(struct writer_options *file, struct err *e)
 {
 	struct stat st;
 
@@ -227,7 +228,7 @@ static bool try_output(struct perfwrite_options *file, struct err *e)
 	return true;
 }
 
-static bool create_output(struct perfwrite_options *file, struct arena *a, struct err *e)
+static bool create_output(struct writer_options *file, struct arena *a, struct err *e)
 {
 	const char *old = arena_printf(a, "%s.old", file->name);
 	struct stat st;
@@ -251,7 +252,7 @@ static double megabytes(uint64_t size)
 static void show_status(struct recorder *r)
 {
 	const struct source_info *info = r->input.source->info;
-	struct perfwrite_totals totals = perfwrite_totals(r->writer);
+	struct writer_totals totals = writer_totals(r->writer);
 
 	if (clock_now_ns() - r->status_shown_at < STATUS_INTERVAL_NS)
 		return;
@@ -276,14 +277,14 @@ static bool begin_file(struct recorder *r, struct err *e)
 	} else if (!create_output(&r->file, r->arena, e)) {
 		return false;
 	}
-	r->is_writing = r->file.fd >= 0 && perfwrite_begin(r->writer, &r->file, e);
+	r->is_writing = r->file.fd >= 0 && writer_begin(r->writer, &r->file, e);
 	return r->is_writing;
 }
 
 static bool end_file(struct recorder *r, struct err *e)
 {
-	struct perfwrite_totals totals;
-	bool ok = perfwrite_end(r->writer, &totals, e);
+	struct writer_totals totals;
+	bool ok = writer_end(r->writer, &totals, e);
 
 	notice_progress_end();
 	if (close(r->file.fd) != 0 && ok)
@@ -304,7 +305,7 @@ static bool dump(struct recorder *r, uint64_t time, struct err *e)
 {
 	if (r->history) {
 		run_recall(r->input.run, time);
-		if (!perfwrite_merge(r->writer, r->history, e))
+		if (!writer_merge(r->writer, r->history, e))
 			return false;
 	}
 	return (r->is_writing || begin_file(r, e)) && end_file(r, e);
@@ -322,9 +323,9 @@ static bool add_event(struct recorder *r, const struct event *event, struct err 
 	if (rotate_is_due_before(triggers, r->input.source->info, event) &&
 	    !switch_output(r, event->time, e))
 		return false;
-	if (!perfwrite_add(r->writer, event, e))
+	if (!writer_add(r->writer, event, e))
 		return false;
-	return !rotate_is_due_after(triggers, event, perfwrite_totals(r->writer).size) ||
+	return !rotate_is_due_after(triggers, event, writer_totals(r->writer).size) ||
 	       switch_output(r, event->time, e);
 }
 
@@ -343,7 +344,7 @@ static bool copy_events(struct recorder *r, struct err *e)
 			return false;
 		if (event.kind == EVENT_TICK)
 			show_status(r);
-		if (!is_stopping && perfwrite_totals(r->writer).is_full) {
+		if (!is_stopping && writer_totals(r->writer).is_full) {
 			run_stop(r->input.run);
 			is_stopping = true;
 		}
@@ -360,7 +361,7 @@ static struct source *open_history(const struct recorder *r)
 
 static bool record_source(struct recorder *r, struct err *e)
 {
-	r->writer = perfwrite_new(r->input.source->info, r->hold_bytes, e);
+	r->writer = writer_new(r->input.source->info, r->hold_bytes, e);
 	if (!r->writer)
 		return false;
 	r->history = open_history(r);
@@ -369,7 +370,7 @@ static bool record_source(struct recorder *r, struct err *e)
 	notice_progress_end();
 	if (r->history)
 		r->history->close(r->history);
-	perfwrite_free(r->writer);
+	writer_free(r->writer);
 	return ok;
 }
 
@@ -389,7 +390,7 @@ static bool start_run(struct recorder *r, struct err *e)
 	const struct source_info *info = r->input.source->info;
 	const struct tap_options *tap = &args->input.run.tap;
 
-	if (r->file.max_size && !perfwrite_has_room(&r->file, info, e))
+	if (r->file.max_size && !writer_has_room(&r->file, info, e))
 		return false;
 	if (!rotate_prepare(&args->triggers, info, tap->has_clock ? tap->clock : CLOCK_MONOTONIC,
 			    r->arena, e))

@@ -4,7 +4,7 @@
 
 #include "base/notice.h"
 #include "cmd/input.h"
-#include "perfdata/read.h"
+#include "perfdata/reader.h"
 #include "stack/stage.h"
 #include "view/flame.h"
 #include "view/report.h"
@@ -24,7 +24,7 @@ struct report_args {
 	bool folded, inlines, lines_in_tree;
 	struct strings keys, dsos, symbols;
 	enum tree_order order;
-	struct overhead_style table;
+	struct report_style table;
 	struct flame_style graph;
 };
 
@@ -63,7 +63,7 @@ static bool read_percent(const char *text, double *percent)
 
 static bool set_limit(void *field, const char *arg, struct arena *a, struct err *e)
 {
-	struct overhead_style *table = field;
+	struct report_style *table = field;
 
 	(void)a;
 	if (!read_percent(arg, &table->min_percent))
@@ -321,7 +321,7 @@ static bool draw_flame(struct report *r, struct err *e)
 static bool show(struct report *r, struct err *e)
 {
 	struct report_args *args = r->args;
-	struct overhead_style *table = &args->table;
+	struct report_style *table = &args->table;
 	struct out o;
 
 	table->lost = r->input.source->info->lost;
@@ -360,11 +360,11 @@ static bool report_run(struct cmd_call *call, struct err *e)
 	r->arena = call->arena;
 	r->input = (struct input){ .args = &args->input, .unknown_is_usage = true };
 	if (!args->input.recording)
-		args->input.recording = perfdata_default_path();
+		args->input.recording = reader_default_path();
 	if (!cmd_spares_recording(args->input.recording, "--flame", args->flame, e) ||
 	    !input_open(&r->input, call, e))
 		return false;
-	perfdata_show_progress(r->input.recording);
+	reader_show_progress(r->input.recording);
 
 	bool ok = prepare(r, e);
 	if (ok) {

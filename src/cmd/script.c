@@ -1,7 +1,7 @@
 /* script.c - prints a recording's hits, or hands them to a Python script. */
 #include "base/notice.h"
 #include "cmd/input.h"
-#include "perfdata/read.h"
+#include "perfdata/reader.h"
 #include "view/python.h"
 
 #define STARTER "perf-script.py"
@@ -89,13 +89,11 @@ static bool write_starter(const struct source_info *info, struct cmd_call *call,
 {
 	const struct script_args *args = call->args;
 	const char *path = args->input.output ? args->input.output : STARTER;
-	struct python_handlers handlers;
 	struct out o;
 
 	if (!out_open(&o, path, e))
 		return false;
-	python_handlers_init(&handlers, info, call->arena);
-	python_handlers_put_starter(&handlers, &o, call->arena);
+	python_put_starter(info, &o, call->arena);
 	if (!out_close(&o, e))
 		return false;
 	notice("generated Python script: %s", path);
@@ -165,7 +163,7 @@ static bool script_run(struct cmd_call *call, struct err *e)
 	while (*call->rest)
 		call->rest++;
 	if (!args->input.recording)
-		args->input.recording = perfdata_default_path();
+		args->input.recording = reader_default_path();
 	if (!input_open(&in, call, e))
 		return false;
 

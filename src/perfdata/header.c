@@ -17,7 +17,7 @@
 #define SIGNATURE "vartap-recording"
 #define MAX_FORMAT_FIELDS 16384 /* each may need a buffer of its own */
 
-bool perfdata_meta_keeps_format(const struct source_info *info, const struct event_desc *desc)
+bool header_meta_keeps_format(const struct source_info *info, const struct event_desc *desc)
 {
 	return desc->format && !(desc->class == EVENT_PROBE && info->context_keys.n);
 }
@@ -42,7 +42,7 @@ static void write_desc(struct out *o, const struct source_info *info, const stru
 		wordfile_put_number(o, desc->counter_type);
 		wordfile_put_number(o, desc->counter_config);
 	}
-	if (perfdata_meta_keeps_format(info, desc)) {
+	if (header_meta_keeps_format(info, desc)) {
 		out_str(o, "\nformat");
 		wordfile_put(o, desc->format);
 		return;
@@ -53,7 +53,7 @@ static void write_desc(struct out *o, const struct source_info *info, const stru
 	}
 }
 
-static void perfdata_meta_write(struct out *o, const struct source_info *info)
+static void header_meta_write(struct out *o, const struct source_info *info)
 {
 	out_str(o, SIGNATURE);
 	wordfile_put_number(o, PERFDATA_VERSION);
@@ -72,14 +72,14 @@ static void perfdata_meta_write(struct out *o, const struct source_info *info)
 }
 
 /* perf keeps other text in the same place. */
-static bool perfdata_meta_is_ours(struct bytes text)
+static bool header_meta_is_ours(struct bytes text)
 {
 	return text.n > strlen(SIGNATURE) && memcmp(text.at, SIGNATURE, strlen(SIGNATURE)) == 0;
 }
 
 struct meta_parser {
 	struct words words;
-	struct perfdata_meta *meta;
+	struct header_meta *meta;
 	struct {
 		struct field *at;
 		size_t n, cap;
@@ -100,7 +100,7 @@ static void read_event(struct meta_parser *p)
 	memset(&p->fields, 0, sizeof(p->fields));
 }
 
-static bool read_format(struct meta_parser *p, struct perfdata_kind *kind)
+static bool read_format(struct meta_parser *p, struct header_kind *kind)
 {
 	struct err ignored;
 
@@ -116,7 +116,7 @@ static bool read_format(struct meta_parser *p, struct perfdata_kind *kind)
 }
 
 /* A line that tells more of the latest event. */
-static bool read_detail(struct meta_parser *p, const char *word, struct perfdata_kind *kind)
+static bool read_detail(struct meta_parser *p, const char *word, struct header_kind *kind)
 {
 	struct words *w = &p->words;
 
@@ -140,7 +140,7 @@ static bool read_detail(struct meta_parser *p, const char *word, struct perfdata
 static bool read_line(struct meta_parser *p, const char *word)
 {
 	struct words *w = &p->words;
-	struct perfdata_meta *meta = p->meta;
+	struct header_meta *meta = p->meta;
 
 	if (str_equal(word, "context")) {
 		struct field *field = ARENA_NEW(w->arena, struct field);
@@ -159,8 +159,8 @@ static bool read_line(struct meta_parser *p, const char *word)
 }
 
 /* `meta` starts zeroed. Fails on damage, and on a version that is newer than ours. */
-static bool perfdata_meta_read(struct bytes text, struct arena *a, struct perfdata_meta *meta,
-			       struct err *e)
+static bool header_meta_read(struct bytes text, struct arena *a, struct header_meta *meta,
+			     struct err *e)
 {
 	struct meta_parser p = { .words = { .rest = text, .arena = a }, .meta = meta };
 
@@ -187,7 +187,7 @@ static bool perfdata_meta_read(struct bytes text, struct arena *a, struct perfda
 #define MISC_GUEST 4 /* this mode and the next */
 
 /* Each entry is a record's header, a pid, 24 bytes for the id and its size, and a path. */
-void perfdata_builds_read(struct bytes section, struct arena *a, struct hash *by_path)
+void header_builds_read(struct bytes section, struct arena *a, struct hash *by_path)
 {
 	struct cursor c = cursor_at(section, 0);
 
@@ -212,7 +212,7 @@ void perfdata_builds_read(struct bytes section, struct arena *a, struct hash *by
 	}
 }
 
-void perfdata_builds_apply(const struct hash *by_path, struct mapping *m)
+void header_builds_apply(const struct hash *by_path, struct mapping *m)
 {
 	if (!m->path || m->build_id.n)
 		return;
@@ -237,15 +237,14 @@ struct format_text {
 	const char *group, *text;
 };
 
-bool perfdata_events_add(struct perfdata_events *ev, struct bytes attr, struct bytes ids,
-			 struct err *e)
+bool header_events_add(struct header_events *ev, struct bytes attr, struct bytes ids, struct err *e)
 {
 	if (ev->attrs.n == MAX_ATTRS || ev->attr_by_id.n + ids.n / 8 > MAX_IDS)
 		return err_set(e, ERR_BAD_FILE, "it lists too many events");
 	if (attr.n < offsetof(struct perf_event_attr, config2))
 		return err_set(e, ERR_BAD_FILE, "an event's attributes are cut short");
 
-	struct perfdata_attr *entry = ARENA_NEW(&ev->arena, struct perfdata_attr);
+	struct header_attr *entry = ARENA_NEW(&ev->arena, struct header_attr);
 	memcpy(&entry->attr, attr.at, MIN(attr.n, sizeof(entry->attr)));
 	*ARENA_PUSH(&ev->arena, &ev->attrs) = entry;
 	for (size_t at = 0; at + 8 <= ids.n; at += 8)
@@ -258,7 +257,7 @@ static struct bytes sized_bytes(struct cursor *c)
 	return cursor_bytes(c, cursor_u64(c));
 }
 
-static void read_group(struct perfdata_events *ev, struct cursor *c, const char *name)
+static void read_group(struct header_events *ev, struct cursor *c, const char *name)
 {
 	const char *group = arena_strdup(&ev->arena, name);
 
@@ -280,13 +279,13 @@ static void read_group(struct perfdata_events *ev, struct cursor *c, const char 
 	}
 }
 
-static bool read_meta(struct perfdata_events *ev, struct bytes text, struct err *e)
+static bool read_meta(struct header_events *ev, struct bytes text, struct err *e)
 {
 	if (ev->is_ours || ev->n_described)
 		return err_set(e, ERR_BAD_FILE, "it describes its events twice");
-	if (!perfdata_meta_read(text, &ev->arena, &ev->meta, e))
+	if (!header_meta_read(text, &ev->arena, &ev->meta, e))
 		return false;
-	if (!perfdata_hit_init(&ev->hit, &ev->meta, &ev->arena))
+	if (!sample_reader_init(&ev->hit, &ev->meta, &ev->arena))
 		return err_set(e, ERR_BAD_FILE, "its types are too large");
 	for (size_t i = 0; i < ev->meta.kinds.n; i++)
 		*ARENA_PUSH(&ev->arena, &ev->descs) = &ev->meta.kinds.at[i].desc;
@@ -294,7 +293,7 @@ static bool read_meta(struct perfdata_events *ev, struct bytes text, struct err 
 	return true;
 }
 
-bool perfdata_events_read_tracing(struct perfdata_events *ev, struct bytes data, struct err *e)
+bool header_events_read_tracing(struct header_events *ev, struct bytes data, struct err *e)
 {
 	struct cursor c = cursor_at(data, 0);
 	const uint8_t *magic = cursor_take(&c, strlen(PERFDATA_TRACING_MAGIC));
@@ -307,7 +306,7 @@ bool perfdata_events_read_tracing(struct perfdata_events *ev, struct bytes data,
 	c.bad |= !str_equal(cursor_string(&c), "header_event");
 
 	struct bytes header_event = sized_bytes(&c);
-	if (perfdata_meta_is_ours(header_event))
+	if (header_meta_is_ours(header_event))
 		return read_meta(ev, header_event, e);
 	read_group(ev, &c, "ftrace");
 	for (uint32_t n = cursor_u32(&c); n && !c.bad; n--)
@@ -315,15 +314,15 @@ bool perfdata_events_read_tracing(struct perfdata_events *ev, struct bytes data,
 	return !c.bad || err_set(e, ERR_BAD_FILE, "the formats of its events are damaged");
 }
 
-static void set_name(struct perfdata_events *ev, uint64_t id, struct bytes name)
+static void set_name(struct header_events *ev, uint64_t id, struct bytes name)
 {
-	struct perfdata_attr *entry = hash_get_u64(&ev->attr_by_id, id);
+	struct header_attr *entry = hash_get_u64(&ev->attr_by_id, id);
 
 	if (entry && !entry->name && name.n)
 		entry->name = arena_strndup(&ev->arena, (const char *)name.at, name.n);
 }
 
-void perfdata_events_read_names(struct perfdata_events *ev, struct bytes section)
+void header_events_read_names(struct header_events *ev, struct bytes section)
 {
 	struct cursor c = cursor_at(section, 0);
 	uint32_t n = cursor_u32(&c), attr_size = cursor_u32(&c);
@@ -339,7 +338,7 @@ void perfdata_events_read_names(struct perfdata_events *ev, struct bytes section
 	}
 }
 
-void perfdata_events_read_update(struct perfdata_events *ev, struct bytes body)
+void header_events_read_update(struct header_events *ev, struct bytes body)
 {
 	struct cursor c = cursor_at(body, 0);
 	uint64_t what = cursor_u64(&c), id = cursor_u64(&c);
@@ -348,8 +347,7 @@ void perfdata_events_read_update(struct perfdata_events *ev, struct bytes body)
 		set_name(ev, id, cursor_bytes(&c, cursor_left(&c)));
 }
 
-static bool describe_tracepoint(struct perfdata_events *ev, struct perfdata_attr *entry,
-				struct err *e)
+static bool describe_tracepoint(struct header_events *ev, struct header_attr *entry, struct err *e)
 {
 	const struct format_text *found = hash_get_u64(&ev->format_by_id, entry->attr.config);
 
@@ -364,7 +362,7 @@ static bool describe_tracepoint(struct perfdata_events *ev, struct perfdata_attr
 	return ev->n_fields <= MAX_FIELDS || err_set(e, ERR_BAD_FILE, "it lists too many fields");
 }
 
-static void describe_counter(struct perfdata_events *ev, struct perfdata_attr *entry)
+static void describe_counter(struct header_events *ev, struct header_attr *entry)
 {
 	const struct perf_event_attr *attr = &entry->attr;
 
@@ -390,10 +388,10 @@ static void note_stack(struct source_info *info, const struct perf_event_attr *a
 		info->stack_bytes = attr->sample_stack_user;
 }
 
-bool perfdata_events_describe(struct perfdata_events *ev, struct source_info *info, struct err *e)
+bool header_events_describe(struct header_events *ev, struct source_info *info, struct err *e)
 {
 	for (; ev->n_described < ev->attrs.n; ev->n_described++) {
-		struct perfdata_attr *entry = ev->attrs.at[ev->n_described];
+		struct header_attr *entry = ev->attrs.at[ev->n_described];
 
 		note_stack(info, &entry->attr);
 		if (ev->is_ours)
@@ -413,24 +411,23 @@ bool perfdata_events_describe(struct perfdata_events *ev, struct source_info *in
 	return true;
 }
 
-const struct perfdata_attr *perfdata_events_find(const struct perfdata_events *ev,
-						 struct bytes record)
+const struct header_attr *header_events_find(const struct header_events *ev, struct bytes record)
 {
 	uint64_t id;
 
 	if (!ev->attrs.n)
 		return NULL;
 
-	const struct perfdata_attr *first = ev->attrs.at[0];
+	const struct header_attr *first = ev->attrs.at[0];
 	if (ev->attrs.n == 1 || !record_peek_id(&first->attr, record, &id))
 		return first;
 
 	/* The records that perf makes up for running processes carry no real id. */
-	const struct perfdata_attr *found = hash_get_u64(&ev->attr_by_id, id);
+	const struct header_attr *found = hash_get_u64(&ev->attr_by_id, id);
 	return found || load_le(record.at, 4) == PERF_RECORD_SAMPLE ? found : first;
 }
 
-void perfdata_events_free(struct perfdata_events *ev)
+void header_events_free(struct header_events *ev)
 {
 	hash_free(&ev->attr_by_id);
 	hash_free(&ev->format_by_id);
@@ -459,16 +456,16 @@ static const char header_page[] = "\tfield: u64 timestamp;\toffset:0;\tsize:8;\t
 static const struct {
 	const char *type, *conversion;
 } slots[] = {
-	[PERFDATA_SIGNED] = { "s64", "%Ld" },
-	[PERFDATA_UNSIGNED] = { "u64", "%Lu" },
-	[PERFDATA_HEX] = { "u64", "0x%Lx" },
-	[PERFDATA_ADDRESS] = { "u64", "0x%Lx" },
-	[PERFDATA_QUOTED] = { "__data_loc char[]", "\\\"%s\\\"" },
-	[PERFDATA_TEXT] = { "__data_loc char[]", "%s" },
+	[SAMPLE_SIGNED] = { "s64", "%Ld" },
+	[SAMPLE_UNSIGNED] = { "u64", "%Lu" },
+	[SAMPLE_HEX] = { "u64", "0x%Lx" },
+	[SAMPLE_ADDRESS] = { "u64", "0x%Lx" },
+	[SAMPLE_QUOTED] = { "__data_loc char[]", "\\\"%s\\\"" },
+	[SAMPLE_TEXT] = { "__data_loc char[]", "%s" },
 };
 
 struct header_builder {
-	struct perfhead *head;
+	struct header *head;
 	const struct source_info *info;
 	struct arena *arena;
 	struct hash by_format, taken_ids;
@@ -489,7 +486,7 @@ static void declare(struct out *o, const char *type, const char *name, size_t of
 
 static void add_slot(struct format_draft *f, const char *type, const char *name, bool is_number)
 {
-	size_t size = is_number ? PERFDATA_NUMBER_SLOT : PERFDATA_TEXT_SLOT;
+	size_t size = is_number ? SAMPLE_NUMBER_SLOT : SAMPLE_TEXT_SLOT;
 
 	declare(&f->fields, type, name, f->offset, size);
 	out_printf(&f->arguments, is_number ? ", REC->%s" : ", __get_str(%s)", name);
@@ -513,10 +510,9 @@ static void add_slots(struct format_draft *f, const struct event_desc *desc, boo
 		add_slot(f, "unsigned long", "__probe_ret_ip", true);
 	for (size_t i = 0; i < desc->n_fields; i++) {
 		const char *name = identifier(desc->fields[i].name, a);
-		enum perfdata_shape shape =
-			is_twin ? PERFDATA_TEXT : perfdata_hit_shape(&desc->fields[i]);
+		enum sample_shape shape = is_twin ? SAMPLE_TEXT : sample_shape(&desc->fields[i]);
 
-		add_slot(f, slots[shape].type, name, perfdata_hit_is_number(shape));
+		add_slot(f, slots[shape].type, name, sample_is_number(shape));
 		out_printf(&f->template, " %s=%s", name, slots[shape].conversion);
 	}
 	sample_print_shared(&f->template, desc);
@@ -526,7 +522,7 @@ static void add_slots(struct format_draft *f, const struct event_desc *desc, boo
 static const char *format_body(const struct header_builder *b, const struct event_desc *desc,
 			       bool is_twin)
 {
-	struct format_draft f = { .offset = PERFDATA_COMMON_SIZE };
+	struct format_draft f = { .offset = SAMPLE_COMMON_SIZE };
 	struct arena *a = b->arena;
 	struct out text = { 0 };
 
@@ -538,8 +534,8 @@ static const char *format_body(const struct header_builder *b, const struct even
 	declare(&text, "int", "common_pid", 4, 4);
 	if (b->info->context_keys.n) {
 		/* perf prints a common field, but passes none to a handler. */
-		declare(&text, slots[PERFDATA_TEXT].type, "common_context", f.offset,
-			PERFDATA_TEXT_SLOT);
+		declare(&text, slots[SAMPLE_TEXT].type, "common_context", f.offset,
+			SAMPLE_TEXT_SLOT);
 		out_str(&f.template, "%s");
 		out_str(&f.arguments, ", __get_str(common_context)");
 	}
@@ -548,10 +544,10 @@ static const char *format_body(const struct header_builder *b, const struct even
 	return out_take(&text, a);
 }
 
-static struct perfhead_event *add_event(struct header_builder *b, uint32_t type, uint64_t config)
+static struct header_event *add_event(struct header_builder *b, uint32_t type, uint64_t config)
 {
 	const struct source_info *info = b->info;
-	struct perfhead_event *event = ARENA_NEW(b->arena, struct perfhead_event);
+	struct header_event *event = ARENA_NEW(b->arena, struct header_event);
 
 	event->attr = (struct perf_event_attr){
 		.type = type,
@@ -572,8 +568,8 @@ static struct perfhead_event *add_event(struct header_builder *b, uint32_t type,
 	return event;
 }
 
-static struct perfhead_event *own_event(struct header_builder *b, const struct event_desc *desc,
-					bool is_twin)
+static struct header_event *own_event(struct header_builder *b, const struct event_desc *desc,
+				      bool is_twin)
 {
 	const char *group = identifier(desc->group, b->arena);
 	const char *name = identifier(desc->name, b->arena), *body = format_body(b, desc, is_twin);
@@ -585,14 +581,14 @@ static struct perfhead_event *own_event(struct header_builder *b, const struct e
 	while (hash_get_u64(&b->taken_ids, ++b->last_id))
 		;
 
-	struct perfhead_event *event = add_event(b, PERF_TYPE_TRACEPOINT, b->last_id);
+	struct header_event *event = add_event(b, PERF_TYPE_TRACEPOINT, b->last_id);
 	event->group = group;
 	event->format = arena_printf(b->arena, "name: %s\nID: %llu\n%s", name,
 				     (unsigned long long)b->last_id, body);
 	return *known = event;
 }
 
-static struct perfhead_event *kernel_event(struct header_builder *b, const struct event_desc *desc)
+static struct header_event *kernel_event(struct header_builder *b, const struct event_desc *desc)
 {
 	const char *line = strstr(desc->format, "ID: ");
 	uint64_t id = line ? strtoull(line + strlen("ID: "), NULL, 10) : 0;
@@ -601,27 +597,26 @@ static struct perfhead_event *kernel_event(struct header_builder *b, const struc
 	if (*known)
 		return *known;
 
-	struct perfhead_event *event = add_event(b, PERF_TYPE_TRACEPOINT, id);
+	struct header_event *event = add_event(b, PERF_TYPE_TRACEPOINT, id);
 	event->group = desc->group;
 	event->format = desc->format;
 	return *known = event;
 }
 
-bool perfhead_init(struct perfhead *h, const struct source_info *info, struct arena *a,
-		   struct err *e)
+bool header_init(struct header *h, const struct source_info *info, struct arena *a, struct err *e)
 {
-	struct header_builder b = { h, info, a };
+	struct header_builder b = { .head = h, .info = info, .arena = a };
 	struct out meta = { 0 };
 
-	*h = (struct perfhead){ .wall_offset = info->wall_offset,
-				.pairs = arena_array(a, info->n_descs, sizeof(*h->pairs)) };
+	*h = (struct header){ .wall_offset = info->wall_offset,
+			      .pairs = arena_array(a, info->n_descs, sizeof(*h->pairs)) };
 	/* The kernel's formats keep their IDs, so they choose first. */
 	for (size_t i = 0; i < info->n_descs; i++)
-		if (perfdata_meta_keeps_format(info, info->descs[i]))
+		if (header_meta_keeps_format(info, info->descs[i]))
 			h->pairs[i].usual = kernel_event(&b, info->descs[i]);
 	for (size_t i = 0; i < info->n_descs; i++) {
 		const struct event_desc *desc = info->descs[i];
-		struct perfhead_pair *pair = &h->pairs[i];
+		struct header_pair *pair = &h->pairs[i];
 
 		if (desc->class == EVENT_COUNTER) {
 			pair->usual = add_event(&b, desc->counter_type, desc->counter_config);
@@ -631,7 +626,7 @@ bool perfhead_init(struct perfhead *h, const struct source_info *info, struct ar
 		}
 		pair->usual->is_listed = true;
 	}
-	perfdata_meta_write(&meta, info);
+	header_meta_write(&meta, info);
 	h->meta = out_take(&meta, a);
 	hash_free(&b.by_format);
 	hash_free(&b.taken_ids);
@@ -648,12 +643,12 @@ static void put_with_nul(struct out *o, const char *text)
 
 static void put_sized(struct out *o, const char *text)
 {
-	perfhead_put_u64(o, strlen(text));
+	header_put_u64(o, strlen(text));
 	out_str(o, text);
 }
 
 /* Padded to a multiple of 8 bytes; the caller frees the buffer. */
-static struct out tracing_data(const struct perfhead *h, bool listed_only)
+static struct out tracing_data(const struct header *h, bool listed_only)
 {
 	struct out o = { 0 };
 	uint32_t n = 0;
@@ -661,22 +656,22 @@ static struct out tracing_data(const struct perfhead *h, bool listed_only)
 	put_with_nul(&o, PERFDATA_TRACING_MAGIC "0.6");
 	out_char(&o, 0); /* little-endian */
 	out_char(&o, 8); /* the size of a long */
-	perfhead_put_u32(&o, 4096);
+	header_put_u32(&o, 4096);
 	put_with_nul(&o, "header_page");
 	put_sized(&o, header_page);
 	put_with_nul(&o, "header_event");
 	put_sized(&o, h->meta);
-	perfhead_put_u32(&o, 0); /* ftrace's own formats */
+	header_put_u32(&o, 0); /* ftrace's own formats */
 
 	size_t count_at = o.len;
-	perfhead_put_u32(&o, 0);
+	header_put_u32(&o, 0);
 	for (size_t i = 0; i < h->events.n; i++) {
-		const struct perfhead_event *event = h->events.at[i];
+		const struct header_event *event = h->events.at[i];
 
 		if (!event->format || (listed_only && !event->is_listed))
 			continue;
 		put_with_nul(&o, event->group);
-		perfhead_put_u32(&o, 1);
+		header_put_u32(&o, 1);
 		put_sized(&o, event->format);
 		n++;
 	}
@@ -695,7 +690,7 @@ static void put_record_header(struct out *o, uint32_t type, size_t body_size)
 
 static void put_arch(struct out *o)
 {
-	perfhead_put_u32(o, ARCH_NAME_ROOM - 4);
+	header_put_u32(o, ARCH_NAME_ROOM - 4);
 	out_str(o, arch_host()->name);
 	out_repeat(o, 0, ARCH_NAME_ROOM - 4 - strlen(arch_host()->name));
 }
@@ -712,8 +707,8 @@ static void put_cpu_counts(struct out *o)
 
 		n = MAX(n, cpu + 1);
 	}
-	perfhead_put_u32(o, n);
-	perfhead_put_u32(o, online);
+	header_put_u32(o, n);
+	header_put_u32(o, online);
 	arena_free(&a);
 }
 
@@ -729,7 +724,7 @@ static void put_note(struct out *o, uint32_t kind, uint64_t value)
 	out_bytes(o, &note, sizeof(note));
 }
 
-void perfhead_put_lead(const struct perfhead *h, struct out *o)
+void header_put_lead(const struct header *h, struct out *o)
 {
 	size_t room = sizeof(struct perfdata_header) - PERFDATA_PIPE_HEADER_SIZE -
 		      sizeof(struct perf_record_header);
@@ -740,29 +735,26 @@ void perfhead_put_lead(const struct perfhead *h, struct out *o)
 	out_repeat(o, 0, room);
 	put_note(o, PERFDATA_NOTE_START, 0);
 	put_note(o, PERFDATA_NOTE_WALL, h->wall_offset);
-	put_record_header(o, PERFDATA_FEATURE, 8 + CPU_COUNTS_SIZE);
-	perfhead_put_u64(o, PERFDATA_FEATURE_CPUS);
-	put_cpu_counts(o);
 	for (size_t i = 0; i < h->events.n; i++) {
 		put_record_header(o, PERFDATA_ATTR, sizeof(struct perf_event_attr) + 8);
 		out_bytes(o, &h->events.at[i]->attr, sizeof(struct perf_event_attr));
-		perfhead_put_u64(o, h->events.at[i]->id);
+		header_put_u64(o, h->events.at[i]->id);
 	}
 	put_record_header(o, PERFDATA_TRACING, 8);
-	perfhead_put_u64(o, tracing.len);
+	header_put_u64(o, tracing.len);
 	out_bytes(o, tracing.buffer, tracing.len);
 	free(tracing.buffer);
 }
 
 static void put_section(struct out *o, uint64_t offset, uint64_t size)
 {
-	perfhead_put_u64(o, offset);
-	perfhead_put_u64(o, size);
+	header_put_u64(o, offset);
+	header_put_u64(o, size);
 }
 
 /* In order: the table of features, the features, the ids, the attrs. */
-void perfhead_put_sections(const struct perfhead *h, uint64_t data_start, uint64_t position,
-			   struct out *o, struct perfdata_header *header)
+void header_put_sections(const struct header *h, uint64_t data_start, uint64_t position,
+			 struct out *o, struct perfdata_header *header)
 {
 	struct out tracing = tracing_data(h, true);
 	uint64_t tracing_at = position + N_FEATURES * sizeof(struct perfdata_section);
@@ -785,7 +777,7 @@ void perfhead_put_sections(const struct perfhead *h, uint64_t data_start, uint64
 	put_arch(o);
 	put_cpu_counts(o);
 	for (size_t i = 0; i < h->events.n; i++)
-		perfhead_put_u64(o, h->events.at[i]->id);
+		header_put_u64(o, h->events.at[i]->id);
 	for (size_t i = 0; i < h->events.n; i++) {
 		if (!h->events.at[i]->is_listed)
 			continue;

@@ -15,14 +15,14 @@
 
 #define PERFDATA_VERSION 2
 
-struct perfdata_kind {
+struct header_kind {
 	struct event_desc desc;
 	struct format *format; /* for an event that is stored as the kernel gave it */
 };
 
-struct perfdata_meta {
+struct header_meta {
 	struct {
-		struct perfdata_kind *at;
+		struct header_kind *at;
 		size_t n, cap;
 	} kinds;
 	struct {
@@ -34,22 +34,22 @@ struct perfdata_meta {
 
 /* Whether hits keep the kernel's format and bytes. A probe gets a format of ours when there is
  * context to show with it. */
-bool perfdata_meta_keeps_format(const struct source_info *info, const struct event_desc *desc);
+bool header_meta_keeps_format(const struct source_info *info, const struct event_desc *desc);
 
 /* The build-ids that perf lists at the end of a recording, by path. */
 
 #define PERFDATA_FEATURE_BUILD_IDS 2
 
 /* Fills `by_path` from that feature's section, as far as it is whole. The ids are kept in `a`. */
-void perfdata_builds_read(struct bytes section, struct arena *a, struct hash *by_path);
+void header_builds_read(struct bytes section, struct arena *a, struct hash *by_path);
 
 /* Gives a mapping that has no build-id the one that is listed for its file. */
-void perfdata_builds_apply(const struct hash *by_path, struct mapping *m);
+void header_builds_apply(const struct hash *by_path, struct mapping *m);
 
 /* Which events a perf.data file holds: their attrs, ids, formats and names.
  * The file form has these in sections and the pipe form in records; all of it is untrusted. */
 
-struct perfdata_attr {
+struct header_attr {
 	struct perf_event_attr attr;
 	const char *name;        /* as perf recorded it, or NULL */
 	struct event_desc *desc; /* in perf's own files, once described */
@@ -57,10 +57,10 @@ struct perfdata_attr {
 };
 
 /* Ready when zeroed. */
-struct perfdata_events {
+struct header_events {
 	struct arena arena;
 	struct {
-		struct perfdata_attr **at;
+		struct header_attr **at;
 		size_t n, cap;
 	} attrs;
 	struct hash attr_by_id, format_by_id;
@@ -71,68 +71,66 @@ struct perfdata_events {
 	} descs;
 
 	bool is_ours; /* then `meta` describes the events, and `hit` decodes them */
-	struct perfdata_meta meta;
-	struct perfdata_hit hit;
+	struct header_meta meta;
+	struct sample_reader hit;
 };
 
 /* Each error's cause reads on from "cannot read FILE: ". */
-bool perfdata_events_add(struct perfdata_events *ev, struct bytes attr, struct bytes ids,
-			 struct err *e);
-bool perfdata_events_read_tracing(struct perfdata_events *ev, struct bytes data, struct err *e);
+bool header_events_add(struct header_events *ev, struct bytes attr, struct bytes ids,
+		       struct err *e);
+bool header_events_read_tracing(struct header_events *ev, struct bytes data, struct err *e);
 
 /* Names are a nicety: damage to them is passed over. */
-void perfdata_events_read_names(struct perfdata_events *ev, struct bytes section);
-void perfdata_events_read_update(struct perfdata_events *ev, struct bytes body);
+void header_events_read_names(struct header_events *ev, struct bytes section);
+void header_events_read_update(struct header_events *ev, struct bytes body);
 
 /* Makes a desc for each attr that has none yet, and brings `info` up to date. */
-bool perfdata_events_describe(struct perfdata_events *ev, struct source_info *info, struct err *e);
+bool header_events_describe(struct header_events *ev, struct source_info *info, struct err *e);
 
 /* Whose the kernel's record is; NULL for a sample that is no event's. */
-const struct perfdata_attr *perfdata_events_find(const struct perfdata_events *ev,
-						 struct bytes record);
+const struct header_attr *header_events_find(const struct header_events *ev, struct bytes record);
 
-void perfdata_events_free(struct perfdata_events *ev);
+void header_events_free(struct header_events *ev);
 
 /* How a recording tells perf of its events: an attr and a format for each, in the
  * records of the pipe form and in the sections of the file form. */
 
 /* An event as perf knows it. Descs that would have the same format share one. */
-struct perfhead_event {
+struct header_event {
 	struct perf_event_attr attr;
 	uint64_t id;                /* in its samples */
 	const char *group, *format; /* NULL for a counter */
 	bool is_listed;             /* in the file form; a twin is only once it has been used */
 };
 
-struct perfhead {
+struct header {
 	struct {
-		struct perfhead_event **at;
+		struct header_event **at;
 		size_t n, cap;
 	} events;
 	/* By a desc's index. `twin` is NULL unless the format is ours. */
-	struct perfhead_pair {
-		struct perfhead_event *usual, *twin;
+	struct header_pair {
+		struct header_event *usual, *twin;
 	} * pairs;
 	const char *meta;
 	uint64_t wall_offset;
 };
 
-bool perfhead_init(struct perfhead *h, const struct source_info *info, struct arena *a,
-		   struct err *e);
+bool header_init(struct header *h, const struct source_info *info, struct arena *a, struct err *e);
 
 /* What comes between the pipe form's header and its data. */
-void perfhead_put_lead(const struct perfhead *h, struct out *o);
+void header_put_lead(const struct header *h, struct out *o);
 
 /* What follows data that ends at `position`, and the header that goes with it. */
-void perfhead_put_sections(const struct perfhead *h, uint64_t data_start, uint64_t position,
-			   struct out *o, struct perfdata_header *header);
+void header_put_sections(const struct header *h, uint64_t data_start, uint64_t position,
+			 struct out *o, struct perfdata_header *header);
 
-static inline void perfhead_put_u32(struct out *o, uint32_t number)
+static inline void header_put_u32(struct out *o, uint32_t number)
 {
 	out_bytes(o, &number, sizeof(number));
 }
 
-static inline void perfhead_put_u64(struct out *o, uint64_t number)
+static inline void header_put_u64(struct out *o, uint64_t number)
 {
 	out_bytes(o, &number, sizeof(number));
 }

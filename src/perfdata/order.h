@@ -19,7 +19,7 @@ struct order_chain_id {
 struct order_entry {
 	uint64_t time, position; /* in the file */
 	uint32_t at, size;
-	const struct perfdata_attr *attr;
+	const struct header_attr *attr;
 	struct order_chain_id awaited;
 };
 

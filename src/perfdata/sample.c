@@ -1,8 +1,8 @@
 #include "perfdata/sample.h"
 
-#include "base/cursor.h"
 #include <ctype.h>
 
+#include "base/cursor.h"
 #include "perfdata/header.h"
 #include "value/print.h"
 
@@ -29,62 +29,61 @@ enum {
 	HAS_MARKS = 0x80,
 };
 
-enum perfdata_shape perfdata_hit_shape(const struct field *field)
+enum sample_shape sample_shape(const struct field *field)
 {
 	const struct vtype *type = field->type;
 
 	switch (type->kind) {
 	case VT_TEXT:
-		return PERFDATA_QUOTED;
+		return SAMPLE_QUOTED;
 	case VT_STRING:
-		return field->is_typed ? PERFDATA_QUOTED : PERFDATA_ADDRESS;
+		return field->is_typed ? SAMPLE_QUOTED : SAMPLE_ADDRESS;
 	case VT_CODE:
-		return PERFDATA_ADDRESS;
+		return SAMPLE_ADDRESS;
 	case VT_FLOAT:
 	case VT_ARRAY:
 	case VT_SLICE:
 	case VT_STRUCT:
-		return PERFDATA_TEXT;
+		return SAMPLE_TEXT;
 	default:
 		break;
 	}
-	if (type->size > PERFDATA_NUMBER_SLOT || (type->kind == VT_CHAR && field->is_typed))
-		return PERFDATA_TEXT;
+	if (type->size > SAMPLE_NUMBER_SLOT || (type->kind == VT_CHAR && field->is_typed))
+		return SAMPLE_TEXT;
 	if (value_type_is_signed(type))
-		return PERFDATA_SIGNED;
-	return type->kind == VT_UNSIGNED && field->is_typed ? PERFDATA_UNSIGNED : PERFDATA_HEX;
+		return SAMPLE_SIGNED;
+	return type->kind == VT_UNSIGNED && field->is_typed ? SAMPLE_UNSIGNED : SAMPLE_HEX;
 }
 
-uint64_t perfdata_hit_number(const struct field *field, enum perfdata_shape shape,
-			     const struct value *v)
+uint64_t sample_number(const struct field *field, enum sample_shape shape, const struct value *v)
 {
 	uint64_t number = load_le(v->bytes, field->type->size);
 
-	return shape == PERFDATA_SIGNED ? (uint64_t)bits_signed(number, field->type->size * 8)
-					: number;
+	return shape == SAMPLE_SIGNED ? (uint64_t)bits_signed(number, field->type->size * 8)
+				      : number;
 }
 
-enum value_status perfdata_hit_status(const struct field *field, enum perfdata_shape shape,
-				      const struct value *v)
+enum value_status sample_status(const struct field *field, enum sample_shape shape,
+				const struct value *v)
 {
 	struct value_number address;
 
-	if (v->status != VALUE_OK || (perfdata_hit_is_number(shape) && !v->marks))
+	if (v->status != VALUE_OK || (sample_is_number(shape) && !v->marks))
 		return v->status;
-	if (shape == PERFDATA_ADDRESS && value_number(field->type, v, &address))
+	if (shape == SAMPLE_ADDRESS && value_number(field->type, v, &address))
 		return VALUE_OK;
 	return value_shown_status(field->type, v);
 }
 
 /* Whether a value is missing that the event's usual format would show as a number or in quotes.
  * Such a hit takes the twin format, whose slots are all text. */
-static bool perfdata_hit_needs_twin(const struct event *event)
+static bool sample_needs_twin(const struct event *event)
 {
 	for (size_t i = 0; i < event->desc->n_fields; i++) {
 		const struct field *field = &event->desc->fields[i];
-		enum perfdata_shape shape = perfdata_hit_shape(field);
+		enum sample_shape shape = sample_shape(field);
 
-		if (shape != PERFDATA_TEXT && perfdata_hit_status(field, shape, &event->values[i]))
+		if (shape != SAMPLE_TEXT && sample_status(field, shape, &event->values[i]))
 			return true;
 	}
 	return false;
@@ -98,7 +97,7 @@ static bool is_printable_ascii(uint64_t word)
 	return !((word | ~(word + 0x60 * ones) | (word + ones)) & 0x80 * ones);
 }
 
-size_t perfdata_hit_plain_length(struct bytes text)
+size_t sample_plain_length(struct bytes text)
 {
 	size_t i = 0, length = 1;
 
@@ -210,7 +209,7 @@ static bool slot_holds_text(const struct vtype *type, const struct value *v)
 	struct bytes text;
 
 	return !v->marks && value_text(type, v, &text) && !value_is_cut(type, v) &&
-	       perfdata_hit_plain_length(text) == text.n;
+	       sample_plain_length(text) == text.n;
 }
 
 static void put_values(struct out *o, const struct event *event, bool is_twin)
@@ -218,13 +217,13 @@ static void put_values(struct out *o, const struct event *event, bool is_twin)
 	for (size_t i = 0; i < event->desc->n_fields; i++) {
 		const struct field *field = &event->desc->fields[i];
 		const struct value *v = &event->values[i];
-		enum perfdata_shape shape = is_twin ? PERFDATA_TEXT : perfdata_hit_shape(field);
+		enum sample_shape shape = is_twin ? SAMPLE_TEXT : sample_shape(field);
 
-		if (shape == PERFDATA_QUOTED && slot_holds_text(field->type, v)) {
+		if (shape == SAMPLE_QUOTED && slot_holds_text(field->type, v)) {
 			out_char(o, TEXT_IN_SLOT);
 			if (field->type->kind == VT_STRING)
 				put_number(o, value_head_at(v->bytes).address);
-		} else if (shape >= PERFDATA_ADDRESS) {
+		} else if (shape >= SAMPLE_ADDRESS) {
 			put_value(o, field->type, v);
 		}
 	}
@@ -246,8 +245,8 @@ static void put_context(struct out *o, const struct source_info *info,
 	put_value(o, type, fits ? &context->value : &other_type);
 }
 
-static void perfdata_hit_put_tail(struct out *o, const struct source_info *info,
-				  const struct event *event, bool is_twin)
+static void sample_put_tail(struct out *o, const struct source_info *info,
+			    const struct event *event, bool is_twin)
 {
 	size_t n_counters = MIN(event->n_counters, info->counter_names.n);
 	size_t n_context = MIN(event->n_context, info->context_keys.n);
@@ -261,7 +260,7 @@ static void perfdata_hit_put_tail(struct out *o, const struct source_info *info,
 		put_number(o, n_counters);
 	for (size_t i = 0; i < n_counters; i++)
 		put_number(o, event->counters[i]);
-	if (!perfdata_meta_keeps_format(info, event->desc))
+	if (!header_meta_keeps_format(info, event->desc))
 		put_values(o, event, is_twin);
 	if (n_context)
 		put_number(o, n_context);
@@ -269,7 +268,7 @@ static void perfdata_hit_put_tail(struct out *o, const struct source_info *info,
 		put_context(o, info, &event->context[i]);
 }
 
-bool perfdata_hit_init(struct perfdata_hit *h, const struct perfdata_meta *meta, struct arena *a)
+bool sample_reader_init(struct sample_reader *h, const struct header_meta *meta, struct arena *a)
 {
 	size_t most_fields = 0, most_size = 0, context_size = 0;
 
@@ -288,7 +287,7 @@ bool perfdata_hit_init(struct perfdata_hit *h, const struct perfdata_meta *meta,
 	size_t room = 2 * (most_size + context_size * meta->context_fields.n); /* with marks */
 	if (room > MAX_ROOM)
 		return false;
-	*h = (struct perfdata_hit){
+	*h = (struct sample_reader){
 		.meta = meta,
 		.values = arena_array(a, most_fields, sizeof(*h->values)),
 		.context = arena_array(a, meta->context_fields.n, sizeof(*h->context)),
@@ -390,28 +389,27 @@ static void get_values(struct tail_decoder *d, bool is_twin, struct value *value
 	const struct event_desc *desc = event->desc;
 
 	if (desc->class != EVENT_COUNTER) {
-		cursor_take(&d->slots, PERFDATA_COMMON_SIZE);
+		cursor_take(&d->slots, SAMPLE_COMMON_SIZE);
 		event->ip = cursor_u64(&d->slots);
 		event->caller = desc->is_return ? cursor_u64(&d->slots) : 0;
 	}
 	for (size_t i = 0; i < desc->n_fields; i++) {
 		const struct field *field = &desc->fields[i];
-		enum perfdata_shape shape = is_twin ? PERFDATA_TEXT : perfdata_hit_shape(field);
+		enum sample_shape shape = is_twin ? SAMPLE_TEXT : sample_shape(field);
 		uint32_t locator = 0;
 
-		if (perfdata_hit_is_number(shape))
+		if (sample_is_number(shape))
 			values[i] = (struct value){ .bytes = cursor_take(&d->slots,
-									 PERFDATA_NUMBER_SLOT) };
+									 SAMPLE_NUMBER_SLOT) };
 		else
 			locator = cursor_u32(&d->slots);
-		if (shape >= PERFDATA_ADDRESS)
-			values[i] =
-				get_value(d, field->type, shape == PERFDATA_QUOTED ? locator : 0);
+		if (shape >= SAMPLE_ADDRESS)
+			values[i] = get_value(d, field->type, shape == SAMPLE_QUOTED ? locator : 0);
 	}
 	event->values = values;
 }
 
-static void get_context(struct tail_decoder *d, struct perfdata_hit *h, struct event *event)
+static void get_context(struct tail_decoder *d, struct sample_reader *h, struct event *event)
 {
 	size_t n_keys = h->meta->context_fields.n;
 
@@ -425,7 +423,7 @@ static void get_context(struct tail_decoder *d, struct perfdata_hit *h, struct e
 	}
 }
 
-static void get_counters(struct tail_decoder *d, struct perfdata_hit *h, struct event *event)
+static void get_counters(struct tail_decoder *d, struct sample_reader *h, struct event *event)
 {
 	event->counters = h->counters;
 	event->counter_names = h->meta->counter_names.at;
@@ -434,7 +432,7 @@ static void get_counters(struct tail_decoder *d, struct perfdata_hit *h, struct 
 		h->counters[i] = cursor_uleb(&d->tail);
 }
 
-bool perfdata_hit_get(struct perfdata_hit *h, struct bytes *raw, struct event *event)
+bool sample_read(struct sample_reader *h, struct bytes *raw, struct event *event)
 {
 	if (raw->n < 2)
 		return false;
@@ -446,7 +444,7 @@ bool perfdata_hit_get(struct perfdata_hit *h, struct bytes *raw, struct event *e
 	if (d.tail.bad || index >= h->meta->kinds.n)
 		return false;
 
-	const struct perfdata_kind *kind = &h->meta->kinds.at[index];
+	const struct header_kind *kind = &h->meta->kinds.at[index];
 	raw->n = tail_at;
 	d.slots = cursor_at(*raw, 0);
 	event->has_duration = flags & HAS_DURATION;
@@ -467,7 +465,7 @@ bool perfdata_hit_get(struct perfdata_hit *h, struct bytes *raw, struct event *e
 void sample_print_escaped(struct out *o, struct bytes text)
 {
 	while (text.n) {
-		size_t plain = perfdata_hit_plain_length(text);
+		size_t plain = sample_plain_length(text);
 
 		out_bytes(o, text.at, plain);
 		if (plain == text.n)
@@ -497,21 +495,21 @@ static void sample_print_between_quotes(struct out *o, const struct vtype *type,
 
 void sample_print_value(struct out *o, const struct field *field, const struct value *v)
 {
-	enum perfdata_shape shape = perfdata_hit_shape(field);
+	enum sample_shape shape = sample_shape(field);
 
-	if (shape == PERFDATA_TEXT || perfdata_hit_status(field, shape, v) != VALUE_OK) {
+	if (shape == SAMPLE_TEXT || sample_status(field, shape, v) != VALUE_OK) {
 		print_value(o, field->type, v);
-	} else if (shape == PERFDATA_QUOTED) {
+	} else if (shape == SAMPLE_QUOTED) {
 		out_char(o, '"');
 		sample_print_between_quotes(o, field->type, v);
 		out_char(o, '"');
-	} else if (shape == PERFDATA_SIGNED) {
-		out_i64(o, (int64_t)perfdata_hit_number(field, shape, v));
-	} else if (shape == PERFDATA_UNSIGNED) {
-		out_u64(o, perfdata_hit_number(field, shape, v));
+	} else if (shape == SAMPLE_SIGNED) {
+		out_i64(o, (int64_t)sample_number(field, shape, v));
+	} else if (shape == SAMPLE_UNSIGNED) {
+		out_u64(o, sample_number(field, shape, v));
 	} else {
 		out_bytes(o, "0x", 2);
-		out_hex(o, perfdata_hit_number(field, shape, v));
+		out_hex(o, sample_number(field, shape, v));
 	}
 }
 
@@ -548,26 +546,26 @@ void sample_print_context(struct out *o, const struct event *event)
 #define MAX_RAW 56000 /* leaves a record room for a callchain and registers */
 
 struct raw_writer {
-	const struct perfhead *head;
+	const struct header *head;
 	const struct source_info *info;
 	struct out *raw;
 };
 
-static enum perfdata_shape slot_shape(const struct field *field, bool is_twin)
+static enum sample_shape slot_shape(const struct field *field, bool is_twin)
 {
-	return is_twin ? PERFDATA_TEXT : perfdata_hit_shape(field);
+	return is_twin ? SAMPLE_TEXT : sample_shape(field);
 }
 
 static void put_slots(struct out *o, const struct event *event, bool is_twin)
 {
 	for (size_t i = 0; i < event->desc->n_fields; i++) {
 		const struct field *field = &event->desc->fields[i];
-		enum perfdata_shape shape = slot_shape(field, is_twin);
+		enum sample_shape shape = slot_shape(field, is_twin);
 
-		if (perfdata_hit_is_number(shape))
-			perfhead_put_u64(o, perfdata_hit_number(field, shape, &event->values[i]));
+		if (sample_is_number(shape))
+			header_put_u64(o, sample_number(field, shape, &event->values[i]));
 		else
-			perfhead_put_u32(o, 0);
+			header_put_u32(o, 0);
 	}
 }
 
@@ -585,19 +583,19 @@ static size_t put_texts(struct out *o, size_t slot, const struct event *event, b
 {
 	for (size_t i = 0; i < event->desc->n_fields; i++) {
 		const struct field *field = &event->desc->fields[i];
-		enum perfdata_shape shape = slot_shape(field, is_twin);
+		enum sample_shape shape = slot_shape(field, is_twin);
 		size_t start = o->len;
 
-		if (perfdata_hit_is_number(shape)) {
-			slot += PERFDATA_NUMBER_SLOT;
+		if (sample_is_number(shape)) {
+			slot += SAMPLE_NUMBER_SLOT;
 			continue;
 		}
-		if (shape == PERFDATA_QUOTED)
+		if (shape == SAMPLE_QUOTED)
 			sample_print_between_quotes(o, field->type, &event->values[i]);
 		else
 			sample_print_value(o, field, &event->values[i]);
 		end_text(o, slot, start);
-		slot += PERFDATA_TEXT_SLOT;
+		slot += SAMPLE_TEXT_SLOT;
 	}
 	return slot;
 }
@@ -608,19 +606,19 @@ static size_t put_own_raw(const struct raw_writer *w, const struct event *event,
 {
 	struct out *o = w->raw;
 
-	perfhead_put_u32(o, (uint32_t)format_id);
-	perfhead_put_u32(o, event->tid);
-	perfhead_put_u64(o, event->ip);
+	header_put_u32(o, (uint32_t)format_id);
+	header_put_u32(o, event->tid);
+	header_put_u64(o, event->ip);
 	if (event->desc->is_return)
-		perfhead_put_u64(o, event->caller);
+		header_put_u64(o, event->caller);
 
 	size_t first_slot = o->len;
 	put_slots(o, event, is_twin);
 	if (w->info->context_keys.n)
-		perfhead_put_u32(o, 0);
+		header_put_u32(o, 0);
 
 	size_t tail = o->len;
-	perfdata_hit_put_tail(o, w->info, event, is_twin);
+	sample_put_tail(o, w->info, event, is_twin);
 
 	size_t context_slot = put_texts(o, first_slot, event, is_twin), start = o->len;
 	if (w->info->context_keys.n) {
@@ -631,11 +629,11 @@ static size_t put_own_raw(const struct raw_writer *w, const struct event *event,
 }
 
 /* Fills w->raw, and gives the event whose format it has. */
-static struct perfhead_event *make_raw(const struct raw_writer *w, const struct event *event)
+static struct header_event *make_raw(const struct raw_writer *w, const struct event *event)
 {
-	const struct perfhead_pair *pair = &w->head->pairs[event->desc->index];
-	bool is_twin = pair->twin && perfdata_hit_needs_twin(event);
-	struct perfhead_event *chosen = is_twin ? pair->twin : pair->usual;
+	const struct header_pair *pair = &w->head->pairs[event->desc->index];
+	bool is_twin = pair->twin && sample_needs_twin(event);
+	struct header_event *chosen = is_twin ? pair->twin : pair->usual;
 	struct out *o = w->raw;
 	uint16_t tail;
 
@@ -646,7 +644,7 @@ static struct perfhead_event *make_raw(const struct raw_writer *w, const struct 
 		if (chosen->format && event->record)
 			out_bytes(o, event->record->raw.at, event->record->raw.n);
 		tail = (uint16_t)o->len;
-		perfdata_hit_put_tail(o, w->info, event, false);
+		sample_put_tail(o, w->info, event, false);
 	}
 	/* With the u32 that states its size, raw data fills whole words. */
 	out_repeat(o, 0, round_up(4 + o->len + sizeof(tail), 8) - (4 + o->len + sizeof(tail)));
@@ -661,12 +659,11 @@ static void drop_if_larger(const struct vtype *type, struct value *v, size_t siz
 }
 
 /* A record's size has 16 bits. The largest values are given up until the rest fit. */
-static struct perfhead_event *make_smaller_raw(const struct raw_writer *w,
-					       const struct event *event)
+static struct header_event *make_smaller_raw(const struct raw_writer *w, const struct event *event)
 {
 	struct arena a = { 0 };
 	struct event smaller = *event;
-	struct perfhead_event *chosen = NULL;
+	struct header_event *chosen = NULL;
 	size_t n = event->desc->n_fields;
 	struct value *values = n ? arena_copy(&a, event->values, n * sizeof(*values)) : NULL;
 	struct event_context *context = arena_array(&a, event->n_context, sizeof(*context));
@@ -686,11 +683,11 @@ static struct perfhead_event *make_smaller_raw(const struct raw_writer *w,
 	return w->raw->len > MAX_RAW ? NULL : chosen;
 }
 
-struct perfhead_event *perfwrite_raw(const struct perfhead *head, const struct source_info *info,
-				     const struct event *event, struct out *raw)
+struct header_event *sample_write(const struct header *head, const struct source_info *info,
+				  const struct event *event, struct out *raw)
 {
 	struct raw_writer w = { head, info, raw };
-	struct perfhead_event *chosen = make_raw(&w, event);
+	struct header_event *chosen = make_raw(&w, event);
 
 	return raw->len > MAX_RAW ? make_smaller_raw(&w, event) : chosen;
 }

@@ -4,8 +4,8 @@
 #include "base/out.h"
 #include "event/source.h"
 
-struct perfdata_meta;
-struct perfhead;
+struct header_meta;
+struct header;
 
 /* A hit as the raw data of a sample:
  *
@@ -14,41 +14,40 @@ struct perfhead;
  * perf sees the slots. The tail, which no format declares, holds whatever else it takes to give the
  * event back. An event that keeps the kernel's format has the kernel's bytes before its tail. */
 
-#define PERFDATA_COMMON_SIZE 8
-#define PERFDATA_NUMBER_SLOT 8
-#define PERFDATA_TEXT_SLOT 4 /* u32 length << 16 | offset */
+#define SAMPLE_COMMON_SIZE 8
+#define SAMPLE_NUMBER_SLOT 8
+#define SAMPLE_TEXT_SLOT 4 /* u32 length << 16 | offset */
 
 /* How perf's text shows a value. */
-enum perfdata_shape {
-	PERFDATA_SIGNED,
-	PERFDATA_UNSIGNED,
-	PERFDATA_HEX,
-	PERFDATA_ADDRESS, /* in hex, with content behind it that perf does not see */
-	PERFDATA_QUOTED,
-	PERFDATA_TEXT, /* as print_value() has it */
+enum sample_shape {
+	SAMPLE_SIGNED,
+	SAMPLE_UNSIGNED,
+	SAMPLE_HEX,
+	SAMPLE_ADDRESS, /* in hex, with content behind it that perf does not see */
+	SAMPLE_QUOTED,
+	SAMPLE_TEXT, /* as print_value() has it */
 };
 
-enum perfdata_shape perfdata_hit_shape(const struct field *field);
+enum sample_shape sample_shape(const struct field *field);
 
-static inline bool perfdata_hit_is_number(enum perfdata_shape shape)
+static inline bool sample_is_number(enum sample_shape shape)
 {
-	return shape <= PERFDATA_ADDRESS;
+	return shape <= SAMPLE_ADDRESS;
 }
 
 /* As value_shown_status(), but an address is there even if its content is not. */
-enum value_status perfdata_hit_status(const struct field *field, enum perfdata_shape shape,
-				      const struct value *v);
+enum value_status sample_status(const struct field *field, enum sample_shape shape,
+				const struct value *v);
 
 /* What the slot of a value holds that is present and has a number's shape. */
-uint64_t perfdata_hit_number(const struct field *field, enum perfdata_shape shape,
-			     const struct value *v);
+uint64_t sample_number(const struct field *field, enum sample_shape shape, const struct value *v);
 
 /* How many bytes at the start of `text` perf's text shows as they are. */
-size_t perfdata_hit_plain_length(struct bytes text);
+size_t sample_plain_length(struct bytes text);
 
 /* Holds the values of the latest hit. */
-struct perfdata_hit {
-	const struct perfdata_meta *meta;
+struct sample_reader {
+	const struct header_meta *meta;
 	struct value *values;
 	struct event_context *context;
 	uint64_t *counters;
@@ -56,10 +55,10 @@ struct perfdata_hit {
 };
 
 /* False if the types are too large to be real. */
-bool perfdata_hit_init(struct perfdata_hit *h, const struct perfdata_meta *meta, struct arena *a);
+bool sample_reader_init(struct sample_reader *h, const struct header_meta *meta, struct arena *a);
 
 /* Fills what the record's other parts do not say, and cuts the tail off `raw`. False on damage. */
-bool perfdata_hit_get(struct perfdata_hit *h, struct bytes *raw, struct event *event);
+bool sample_read(struct sample_reader *h, struct bytes *raw, struct event *event);
 
 /* Values as perf's text has them. A recording stores these, so that perf prints the same. */
 void sample_print_escaped(struct out *o, struct bytes text);
@@ -76,5 +75,5 @@ void sample_print_identifier(struct out *o, const char *name);
 
 /* Replaces what `raw` holds, and gives the event whose format it has. NULL if the hit does not fit
  * a record even without its largest values. */
-struct perfhead_event *perfwrite_raw(const struct perfhead *head, const struct source_info *info,
-				     const struct event *event, struct out *raw);
+struct header_event *sample_write(const struct header *head, const struct source_info *info,
+				  const struct event *event, struct out *raw);

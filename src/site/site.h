@@ -53,6 +53,9 @@ bool site_find(struct module *m, const struct spec *spec, const struct site_opti
 /* Whether the file's symbols or markers have the point's name. Reads no debug info. */
 bool site_in_symbols(struct module *m, const struct spec *spec);
 
+/* The innermost function or inlined copy among `scopes`; NULL if there is none. */
+const struct die *site_innermost_function(const struct die_list *scopes);
+
 /* Describes any address of code. */
 void site_at(struct module *m, uint64_t vaddr, struct arena *a, struct site *out);
 

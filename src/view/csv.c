@@ -3,21 +3,7 @@
 #include <stdlib.h>
 
 #include "value/print.h"
-
-/* One list of names for events whose fields differ. */
-
-size_t columns_place(struct columns *c, const char *name, struct arena *a)
-{
-	void **known = hash_put_str(&c->places, name);
-
-	if (!*known) {
-		*known = arena_copy(a, &c->names.n, sizeof(c->names.n));
-		*ARENA_PUSH(a, &c->names) = name;
-	}
-	return *(size_t *)*known;
-}
-
-/* Hits as a table: a row for each, and a column for every value that any event has. */
+#include "view/columns.h"
 
 struct cell {
 	const struct vtype *type; /* NULL if the event has no such value */

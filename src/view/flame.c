@@ -1,6 +1,6 @@
 #include "view/flame.h"
 
-#include "view/report.h"
+#include "view/calltree.h"
 
 enum {
 	WIDTH = 1200,

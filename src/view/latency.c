@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "value/print.h"
+#include "view/chart.h"
 #include "view/table.h"
 
 /* With more functions than this, histograms would push the table off the screen. */

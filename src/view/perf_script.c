@@ -3,7 +3,7 @@
 #include <ctype.h>
 
 #include "event/kernel_format.h"
-#include "perfdata/read.h"
+#include "perfdata/reader.h"
 #include "perfdata/sample.h"
 #include "value/print.h"
 
@@ -204,7 +204,7 @@ static void put_heading(const struct perf_script *p, struct out *o, unsigned fie
 			 p->shows_stacks && fields & PERF_SCRIPT_IP ? 0 : COMM_WIDTH);
 	if (fields & (PERF_SCRIPT_PID | PERF_SCRIPT_TID))
 		put_ids(o, fields, event);
-	if (fields & PERF_SCRIPT_CPU && event->cpu != PERFDATA_NO_CPU) {
+	if (fields & PERF_SCRIPT_CPU && event->cpu != READER_NO_CPU) {
 		out_char(o, '[');
 		out_padded(o, event->cpu, 3, '0');
 		out_bytes(o, "] ", 2);

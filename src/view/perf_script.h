@@ -26,8 +26,8 @@ struct perf_script_fields {
 	unsigned added, removed;
 };
 
-/* Set the first group, and zero the rest. */
 struct perf_script {
+	/* For the caller to set. */
 	const struct source_info *info;
 	struct arena *arena;
 	struct perf_script_fields traced, counted; /* for probes and tracepoints; for counters */

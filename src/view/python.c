@@ -13,9 +13,33 @@
 #include "event/kernel_format.h"
 #include "perfdata/sample.h"
 #include "value/print.h"
+#include "view/columns.h"
 #include "view/perf_script.h"
 
 /* The handlers of a Python script, named and ordered as perf has them. */
+
+/* Events of one name share a handler, which takes the fields of them all. */
+struct python_handler {
+	size_t index;
+	const struct event_desc *desc; /* the first of its name */
+	const char *event_name;        /* GROUP:NAME */
+	const char *name;              /* GROUP__NAME */
+	size_t n_addresses;            /* the leading `fields`: __probe_ip and its kin */
+	struct columns fields;
+};
+
+struct python_handlers {
+	struct {
+		struct python_handler **at;
+		size_t n, cap;
+	} list;
+	/* By a desc's index: its handler, and the places of its fields. */
+	struct python_route {
+		struct python_handler *handler;
+		size_t *places;
+	} * routes;
+	size_t n_routes;
+};
 
 static const char *identifier(const char *first, const char *second, struct arena *a)
 {
@@ -49,8 +73,8 @@ static struct python_handler *new_handler(const struct event_desc *desc, const c
 	return handler;
 }
 
-void python_handlers_init(struct python_handlers *h, const struct source_info *info,
-			  struct arena *a)
+static void python_handlers_init(struct python_handlers *h, const struct source_info *info,
+				 struct arena *a)
 {
 	struct hash by_name = { 0 };
 
@@ -120,16 +144,19 @@ static void put_handler(const struct python_handler *handler, struct out *o, str
 	out_str(o, "    })\n\n\n");
 }
 
-void python_handlers_put_starter(const struct python_handlers *h, struct out *o, struct arena *a)
+void python_put_starter(const struct source_info *info, struct out *o, struct arena *a)
 {
+	struct python_handlers h;
+
+	python_handlers_init(&h, info, a);
 	out_str(o, "# Handlers for a recording's events. Run them with: vartap script -s FILE\n"
 		   "# A value that could not be read is None; perf_sample_dict[\"missing\"] says "
 		   "why.\n\n\n"
 		   "def trace_begin():\n    print(\"in trace_begin\")\n\n\n"
 		   "def trace_end():\n    print(\"in trace_end\")\n\n\n");
-	for (size_t i = 0; i < h->list.n; i++)
-		if (h->list.at[i]->desc->class != EVENT_COUNTER)
-			put_handler(h->list.at[i], o, a);
+	for (size_t i = 0; i < h.list.n; i++)
+		if (h.list.at[i]->desc->class != EVENT_COUNTER)
+			put_handler(h.list.at[i], o, a);
 	out_str(o,
 		"def trace_unhandled(event_name, context, event_fields_dict, perf_sample_dict):\n"
 		"    print(event_name, event_fields_dict)\n\n\n"
@@ -243,7 +270,7 @@ static void declare_all(struct python *p)
 static bool is_printable(struct bytes text)
 {
 	for (size_t i = 0; i < text.n; i++) {
-		i += perfdata_hit_plain_length((struct bytes){ text.at + i, text.n - i });
+		i += sample_plain_length((struct bytes){ text.at + i, text.n - i });
 		if (i < text.n && text.at[i] != '\n' && text.at[i] != '\r')
 			return false;
 	}
@@ -293,17 +320,17 @@ static void put_real(struct out *o, double real)
 
 static void put_value(struct out *o, const struct field *field, const struct value *v)
 {
-	enum perfdata_shape shape = perfdata_hit_shape(field);
+	enum sample_shape shape = sample_shape(field);
 	struct value_number number;
 	struct bytes text;
 
-	if (perfdata_hit_status(field, shape, v) != VALUE_OK)
+	if (sample_status(field, shape, v) != VALUE_OK)
 		out_str(o, "null");
-	else if (shape == PERFDATA_SIGNED)
-		out_i64(o, (int64_t)perfdata_hit_number(field, shape, v));
-	else if (perfdata_hit_is_number(shape))
-		out_u64(o, perfdata_hit_number(field, shape, v));
-	else if (shape == PERFDATA_QUOTED && value_text(field->type, v, &text))
+	else if (shape == SAMPLE_SIGNED)
+		out_i64(o, (int64_t)sample_number(field, shape, v));
+	else if (sample_is_number(shape))
+		out_u64(o, sample_number(field, shape, v));
+	else if (shape == SAMPLE_QUOTED && value_text(field->type, v, &text))
 		put_text(o, text);
 	else if (field->type->kind == VT_FLOAT && value_number(field->type, v, &number))
 		put_real(o, number.real);
@@ -394,7 +421,7 @@ static void put_extras(struct python *p, const struct event *event, const struct
 	for (size_t i = 0; i < event->desc->n_fields; i++) {
 		const struct field *field = &event->desc->fields[i];
 		enum value_status status =
-			perfdata_hit_status(field, perfdata_hit_shape(field), &event->values[i]);
+			sample_status(field, sample_shape(field), &event->values[i]);
 
 		if (status == VALUE_OK)
 			continue;

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 #include "value/print.h"
-#include "view/table.h"
+#include "view/chart.h"
 
 /* perf's column widths. */
 #define TIME_WIDTH 16

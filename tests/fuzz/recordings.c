@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "event/kernel_format.h"
 #include "fuzz.h"
-#include "perfdata/read.h"
+#include "perfdata/reader.h"
 #include "view/json.h"
 #include "view/perf_script.h"
 #include "view/text.h"
@@ -42,7 +42,7 @@ void fuzz_perfdata(struct bytes input, struct arena *a)
 
 	DEMAND(fd >= 0 && file_write_all(fd, input.at, input.n));
 
-	struct source *source = perfdata_open(arena_printf(a, "/proc/self/fd/%d", fd), &e);
+	struct source *source = reader_open(arena_printf(a, "/proc/self/fd/%d", fd), &e);
 	close(fd);
 	if (!source)
 		return;

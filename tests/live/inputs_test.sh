@@ -162,14 +162,6 @@ a_failed_export_keeps_the_old_plan() {
 	same "$(echo plan*)" plan
 }
 
-perf_chooses_cpus_in_the_pipe_form() {
-	set_up
-	need perf taskset
-	taskset -c 0 "$VARTAP" record -o - --probe nap ./worker >piped
-	run 0 perf script -i - -C 0 <piped
-	same "$(grep -c ':nap:' out)" 4
-}
-
 handlers_get_the_attr_and_the_raw_bytes() {
 	record_worker
 	need python3

@@ -3,9 +3,9 @@
 
 #include <math.h>
 
+#include "view/chart.h"
 #include "view/latency.h"
 #include "view/stat.h"
-#include "view/table.h"
 
 static const struct vtype s64 = { VT_SIGNED, 8 }, u8 = { VT_UNSIGNED, 1 }, text = { VT_TEXT, 8 };
 static const struct field fields[] = { { "n", "n", &s64 }, { "who", "who", &text } };

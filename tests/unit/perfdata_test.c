@@ -1,6 +1,6 @@
 /* Writes made-up events of every kind, reads them back, and damages the file in between. */
 #include "perfdata/order.h"
-#include "perfdata/read.h"
+#include "perfdata/reader.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -11,7 +11,7 @@
 #include "check.h"
 #include "event/kernel_format.h"
 #include "perfdata/abi.h"
-#include "perfdata/write.h"
+#include "perfdata/writer.h"
 #include "view/csv.h"
 #include "view/json.h"
 #include "view/perf_script.h"
@@ -194,8 +194,7 @@ struct recording {
 	const char *wanted;
 };
 
-static struct recording make_recording(struct test *t, struct perfwrite_options options,
-				       bool closes)
+static struct recording make_recording(struct test *t, struct writer_options options, bool closes)
 {
 	struct recording r = { 0 };
 	struct run_maker m;
@@ -207,20 +206,22 @@ static struct recording make_recording(struct test *t, struct perfwrite_options 
 	options.name = "test";
 	options.fd = memfd_create("recording", 0);
 
-	struct perfwrite *w = perfwrite_open(&options, &m.info, &e);
+	struct writer *w = writer_new(&m.info, 0, &e);
+	CHECK(t, "begin", writer_begin(w, &options, &e));
 	for (uint64_t time = 1; time <= N_EVENTS; time++) {
 		struct event event = random_event(&m, time);
 
-		CHECK(t, "add", perfwrite_add(w, &event, &e));
-		if (!perfwrite_totals(w).is_full)
+		CHECK(t, "add", writer_add(w, &event, &e));
+		if (!writer_totals(w).is_full)
 			describe_event(&wanted, &style, &event);
 	}
-	CHECK(t, "flush", perfwrite_flush(w, &e));
+	CHECK(t, "flush", writer_flush(w, &e));
 
 	const char *path = arena_printf(&t->arena, "/proc/self/fd/%d", options.fd);
 	if (!closes)
 		r.bytes = (uint8_t *)file_read(&t->arena, path, 1 << 24, &r.size);
-	CHECK(t, "close", perfwrite_close(w, NULL, &e));
+	CHECK(t, "close", writer_end(w, NULL, &e));
+	writer_free(w);
 	if (closes)
 		r.bytes = (uint8_t *)file_read(&t->arena, path, 1 << 24, &r.size);
 	close(options.fd);
@@ -260,7 +261,7 @@ static struct reading read_bytes(struct arena *a, const uint8_t *bytes, size_t s
 	file_write_all(fd, bytes, size);
 	dup2(notices, STDERR_FILENO);
 
-	struct source *source = perfdata_open(arena_printf(a, "/proc/self/fd/%d", fd), &r.err);
+	struct source *source = reader_open(arena_printf(a, "/proc/self/fd/%d", fd), &r.err);
 	if (source)
 		read_all(source, &o, a, &r.err);
 	dup2(standard_error, STDERR_FILENO);
@@ -274,7 +275,7 @@ static struct reading read_bytes(struct arena *a, const uint8_t *bytes, size_t s
 TEST(events_come_back_as_they_went_in)
 {
 	for (unsigned i = 0; i < 30; i++) {
-		struct perfwrite_options options = { .is_stream = i % 3 == 1 };
+		struct writer_options options = { .is_stream = i % 3 == 1 };
 		struct recording made = make_recording(t, options, i % 3 != 2);
 		struct reading got = read_bytes(&t->arena, made.bytes, made.size);
 
@@ -287,7 +288,7 @@ TEST(events_come_back_as_they_went_in)
 /* As after perf inject, which keeps the sections and drops what lies before the data. */
 TEST(the_sections_alone_describe_the_events)
 {
-	struct recording made = make_recording(t, (struct perfwrite_options){ 0 }, true);
+	struct recording made = make_recording(t, (struct writer_options){ 0 }, true);
 	struct perfdata_header header;
 
 	memcpy(&header, made.bytes, sizeof(header));
@@ -297,8 +298,8 @@ TEST(the_sections_alone_describe_the_events)
 
 TEST(a_size_limit_is_kept)
 {
-	size_t whole = make_recording(t, (struct perfwrite_options){ 0 }, true).size;
-	struct perfwrite_options options = { .max_size = whole - 8000 };
+	size_t whole = make_recording(t, (struct writer_options){ 0 }, true).size;
+	struct writer_options options = { .max_size = whole - 8000 };
 	struct recording made = make_recording(t, options, true);
 
 	CHECK(t, "size", made.size <= options.max_size && made.size > options.max_size - 4000);
@@ -308,7 +309,7 @@ TEST(a_size_limit_is_kept)
 TEST(a_cut_file_gives_what_is_whole)
 {
 	for (int closes = 0; closes < 2; closes++) {
-		struct recording made = make_recording(t, (struct perfwrite_options){ 0 }, closes);
+		struct recording made = make_recording(t, (struct writer_options){ 0 }, closes);
 		size_t longest = 0;
 
 		for (size_t size = 0; size < made.size; size += 1 + test_random(t) % 400) {
@@ -330,7 +331,7 @@ TEST(a_cut_file_gives_what_is_whole)
 TEST(a_newer_version_is_refused)
 {
 	static const char signature[] = "vartap-recording ";
-	struct recording made = make_recording(t, (struct perfwrite_options){ 0 }, true);
+	struct recording made = make_recording(t, (struct writer_options){ 0 }, true);
 	char *at = memmem(made.bytes, made.size, signature, strlen(signature));
 
 	at[strlen(signature)]++;
@@ -351,13 +352,15 @@ TEST(a_value_too_large_for_a_record_is_marked)
 	const uint8_t *letters = memset(arena_alloc(&t->arena, huge.size), 'a', huge.size);
 	const struct value values[] = { { 0, letters }, { 0, letters }, { 0, letters } };
 	struct source_info info = { descs, 1 };
-	struct perfwrite_options options = { "test", memfd_create("recording", 0) };
+	struct writer_options options = { "test", memfd_create("recording", 0) };
 	struct err e;
 	size_t size;
 
-	struct perfwrite *w = perfwrite_open(&options, &info, &e);
-	perfwrite_add(w, &(struct event){ EVENT_HIT, &desc, .values = values }, &e);
-	perfwrite_close(w, NULL, &e);
+	struct writer *w = writer_new(&info, 0, &e);
+	CHECK(t, "begin", writer_begin(w, &options, &e));
+	writer_add(w, &(struct event){ EVENT_HIT, &desc, .values = values }, &e);
+	writer_end(w, NULL, &e);
+	writer_free(w);
 	lseek(options.fd, 0, SEEK_SET);
 
 	const uint8_t *bytes = (uint8_t *)file_read_fd(&t->arena, options.fd, 1 << 20, &size);
@@ -381,7 +384,7 @@ TEST(damage_never_crashes_the_reader)
 	unsigned failures = 0, successes = 0;
 
 	for (unsigned form = 0; form < 4; form++) {
-		struct perfwrite_options options = { .is_stream = form & 1 };
+		struct writer_options options = { .is_stream = form & 1 };
 		struct recording made = make_recording(t, options, true);
 
 		if (form & 2)

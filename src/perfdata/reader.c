@@ -1,4 +1,4 @@
-#include "perfdata/read.h"
+#include "perfdata/reader.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -23,7 +23,7 @@
 
 /* The bytes of a recording, from a file or a pipe, through a window. */
 
-struct perfdata_input {
+struct reader_input {
 	int fd, error; /* the errno of a failed read */
 	bool is_file;
 	uint64_t size;     /* of a file */
@@ -35,16 +35,16 @@ struct perfdata_input {
 	struct progress progress; /* shown if it says what */
 };
 
-static const uint8_t *perfdata_input_fill(struct perfdata_input *in, size_t n);
+static const uint8_t *window_fill(struct reader_input *in, size_t n);
 
 /* The next `n` bytes, which hold until the next peek; NULL if the input ends first. */
-static inline const uint8_t *perfdata_input_peek(struct perfdata_input *in, size_t n)
+static inline const uint8_t *window_peek(struct reader_input *in, size_t n)
 {
-	return in->end - in->start >= n ? in->window + in->start : perfdata_input_fill(in, n);
+	return in->end - in->start >= n ? in->window + in->start : window_fill(in, n);
 }
 
 /* Moves past bytes that a peek gave. */
-static inline void perfdata_input_advance(struct perfdata_input *in, size_t n)
+static inline void window_advance(struct reader_input *in, size_t n)
 {
 	in->start += n;
 	in->position += n;
@@ -54,7 +54,7 @@ static inline void perfdata_input_advance(struct perfdata_input *in, size_t n)
  * pieces of one zstd stream, cut with no regard for blocks or for the records within. */
 
 /* Ready when zeroed. */
-struct perfdata_packed {
+struct reader_packed {
 	struct zstd_stream *stream;
 	struct out plain;
 	size_t given;      /* of `plain` */
@@ -65,11 +65,11 @@ struct perfdata_packed {
 #define WINDOW (256 << 10)
 
 /* "-" is standard input. */
-static bool perfdata_input_open(struct perfdata_input *in, const char *path, struct err *e)
+static bool window_open(struct reader_input *in, const char *path, struct err *e)
 {
 	struct stat st;
 
-	*in = (struct perfdata_input){
+	*in = (struct reader_input){
 		.fd = str_equal(path, "-") ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 3)
 					   : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY),
 	};
@@ -88,7 +88,7 @@ static bool perfdata_input_open(struct perfdata_input *in, const char *path, str
 	return true;
 }
 
-static void perfdata_input_close(struct perfdata_input *in)
+static void window_close(struct reader_input *in)
 {
 	progress_end(&in->progress);
 	if (in->fd >= 0)
@@ -96,7 +96,7 @@ static void perfdata_input_close(struct perfdata_input *in)
 	free(in->window);
 }
 
-static bool read_more(struct perfdata_input *in)
+static bool read_more(struct reader_input *in)
 {
 	if (in->is_file && in->progress.what)
 		progress_step(&in->progress, in->position, in->size);
@@ -121,7 +121,7 @@ static bool read_more(struct perfdata_input *in)
 	}
 }
 
-static const uint8_t *perfdata_input_fill(struct perfdata_input *in, size_t n)
+static const uint8_t *window_fill(struct reader_input *in, size_t n)
 {
 	if (in->cap < MAX(n, WINDOW)) {
 		in->cap = MAX(n, WINDOW);
@@ -137,19 +137,19 @@ static const uint8_t *perfdata_input_fill(struct perfdata_input *in, size_t n)
 }
 
 /* False if the input ends first. */
-static bool perfdata_input_skip(struct perfdata_input *in, uint64_t n)
+static bool window_skip(struct reader_input *in, uint64_t n)
 {
 	for (size_t step; n; n -= step) {
 		step = MIN(n, WINDOW);
-		if (!perfdata_input_peek(in, step))
+		if (!window_peek(in, step))
 			return false;
-		perfdata_input_advance(in, step);
+		window_advance(in, step);
 	}
 	return true;
 }
 
 /* Copies a pipe that has only been peeked at to a nameless file, so that the next two work. */
-static bool perfdata_input_make_file(struct perfdata_input *in, struct err *e)
+static bool window_make_file(struct reader_input *in, struct err *e)
 {
 	const char *folder = getenv("TMPDIR");
 	char path[PATH_MAX];
@@ -174,19 +174,19 @@ static bool perfdata_input_make_file(struct perfdata_input *in, struct err *e)
 	return ok;
 }
 
-static void perfdata_input_seek(struct perfdata_input *in, uint64_t position)
+static void window_seek(struct reader_input *in, uint64_t position)
 {
 	in->position = position;
 	in->start = in->end = 0;
 }
 
-static bool perfdata_input_read_at(struct perfdata_input *in, uint64_t position, void *to, size_t n)
+static bool window_read_at(struct reader_input *in, uint64_t position, void *to, size_t n)
 {
 	return position <= in->size && pread(in->fd, to, n, (off_t)position) == (ssize_t)n;
 }
 
-/* Takes a whole COMPRESSED or COMPRESSED2 record, once perfdata_packed_take() has no more. */
-static void perfdata_packed_add(struct perfdata_packed *p, struct bytes record, uint64_t position)
+/* Takes a whole COMPRESSED or COMPRESSED2 record, once packed_take() has no more. */
+static void packed_add(struct reader_packed *p, struct bytes record, uint64_t position)
 {
 	struct cursor c = cursor_at(record, sizeof(struct perf_record_header));
 	bool is_padded = load_le(record.at, 4) == PERFDATA_COMPRESSED2;
@@ -200,7 +200,7 @@ static void perfdata_packed_add(struct perfdata_packed *p, struct bytes record, 
 		zstd_stream_feed(p->stream, piece);
 }
 
-static bool unpack_block(struct perfdata_packed *p)
+static bool unpack_block(struct reader_packed *p)
 {
 	struct bytes block;
 	enum zstd_step step = zstd_stream_next(p->stream, &block);
@@ -216,7 +216,7 @@ static bool unpack_block(struct perfdata_packed *p)
 	return true;
 }
 
-static bool has_bytes(struct perfdata_packed *p, size_t n)
+static bool has_bytes(struct reader_packed *p, size_t n)
 {
 	while (p->plain.len - p->given < n)
 		if (!unpack_block(p))
@@ -226,7 +226,7 @@ static bool has_bytes(struct perfdata_packed *p, size_t n)
 
 /* The next record, which holds until the next call. False if it takes another piece, or on damage.
  */
-static bool perfdata_packed_take(struct perfdata_packed *p, struct bytes *record)
+static bool packed_take(struct reader_packed *p, struct bytes *record)
 {
 	struct perf_record_header header;
 
@@ -243,12 +243,12 @@ static bool perfdata_packed_take(struct perfdata_packed *p, struct bytes *record
 }
 
 /* Whether the pieces so far end in the middle of something. */
-static bool perfdata_packed_is_cut(const struct perfdata_packed *p)
+static bool packed_is_cut(const struct reader_packed *p)
 {
 	return p->stream && (p->given < p->plain.len || zstd_stream_has_input(p->stream));
 }
 
-static void perfdata_packed_free(struct perfdata_packed *p)
+static void packed_free(struct reader_packed *p)
 {
 	zstd_stream_free(p->stream);
 	free(p->plain.buffer);
@@ -263,13 +263,13 @@ static void perfdata_packed_free(struct perfdata_packed *p)
 #define PIPE_PATIENCE_MS 1000
 #define HEADER_SIZE sizeof(struct perf_record_header)
 
-struct perfdata_reader {
+struct reader {
 	struct source source; /* first, so that the two pointers convert */
 	struct source_info info;
 	const char *name;
-	struct perfdata_input input;
-	struct perfdata_events events;
-	struct perfdata_packed packed;
+	struct reader_input input;
+	struct header_events events;
+	struct reader_packed packed;
 	struct order queue;
 	struct record record;
 	struct hash builds;
@@ -282,7 +282,7 @@ struct perfdata_reader {
 	uint64_t lost_in_rings, lost_by_events; /* perf may report a loss in both ways */
 };
 
-static bool stop(struct perfdata_reader *r)
+static bool stop(struct reader *r)
 {
 	r->has_ended = true;
 	progress_end(&r->input.progress);
@@ -291,7 +291,7 @@ static bool stop(struct perfdata_reader *r)
 }
 
 /* The cause is in `failure`. */
-static bool fail(struct perfdata_reader *r)
+static bool fail(struct reader *r)
 {
 	struct err *e = &r->failure, inner = *e;
 
@@ -301,7 +301,7 @@ static bool fail(struct perfdata_reader *r)
 	return stop(r);
 }
 
-static bool damaged(struct perfdata_reader *r, uint64_t position, const char *what)
+static bool damaged(struct reader *r, uint64_t position, const char *what)
 {
 	if (r->input.error)
 		err_errno(&r->failure, r->input.error, "cannot read %s at byte %llu", r->name,
@@ -313,7 +313,7 @@ static bool damaged(struct perfdata_reader *r, uint64_t position, const char *wh
 	return stop(r);
 }
 
-static bool ran_out(struct perfdata_reader *r)
+static bool ran_out(struct reader *r)
 {
 	bool is_open_ended = r->data_end == UINT64_MAX && !r->input.error;
 
@@ -327,8 +327,7 @@ static bool ran_out(struct perfdata_reader *r)
 }
 
 /* The next whole record, not yet moved past. False at the end. */
-static bool peek_record(struct perfdata_reader *r, struct perf_record_header *header,
-			struct bytes *record)
+static bool peek_record(struct reader *r, struct perf_record_header *header, struct bytes *record)
 {
 	uint64_t left = r->data_end - r->input.position;
 
@@ -336,35 +335,35 @@ static bool peek_record(struct perfdata_reader *r, struct perf_record_header *he
 		return r->lacks_sections
 			       ? damaged(r, r->data_end, "what follows the events is cut short")
 			       : stop(r);
-	const uint8_t *at = perfdata_input_peek(&r->input, HEADER_SIZE);
+	const uint8_t *at = window_peek(&r->input, HEADER_SIZE);
 	if (!at)
 		return ran_out(r);
 	memcpy(header, at, HEADER_SIZE);
 	if (header->size < HEADER_SIZE || header->size > left)
 		return damaged(r, r->input.position, "a record has an impossible size");
-	*record = (struct bytes){ perfdata_input_peek(&r->input, header->size), header->size };
+	*record = (struct bytes){ window_peek(&r->input, header->size), header->size };
 	return record->at || ran_out(r);
 }
 
-static bool read_attr_record(struct perfdata_reader *r, struct cursor *body)
+static bool read_attr_record(struct reader *r, struct cursor *body)
 {
 	struct cursor ahead = *body;
 
 	cursor_u32(&ahead);
 	struct bytes attr = cursor_bytes(body, cursor_u32(&ahead));
-	return perfdata_events_add(&r->events, attr, cursor_bytes(body, cursor_left(body)),
-				   &r->failure) ||
+	return header_events_add(&r->events, attr, cursor_bytes(body, cursor_left(body)),
+				 &r->failure) ||
 	       fail(r);
 }
 
-static bool read_tracing_record(struct perfdata_reader *r, uint32_t size)
+static bool read_tracing_record(struct reader *r, uint32_t size)
 {
-	const uint8_t *at = size <= MAX_SECTION ? perfdata_input_peek(&r->input, size) : NULL;
+	const uint8_t *at = size <= MAX_SECTION ? window_peek(&r->input, size) : NULL;
 
 	if (!at)
 		return damaged(r, r->input.position, "the formats of its events are cut short");
-	perfdata_input_advance(&r->input, size);
-	return perfdata_events_read_tracing(&r->events, (struct bytes){ at, size }, &r->failure) ||
+	window_advance(&r->input, size);
+	return header_events_read_tracing(&r->events, (struct bytes){ at, size }, &r->failure) ||
 	       fail(r);
 }
 
@@ -382,7 +381,7 @@ static bool is_note(struct bytes record, struct perfdata_note *note)
 }
 
 /* A version and a clock's id, then the time of day and that clock at one moment. */
-static void read_clock(struct perfdata_reader *r, struct bytes section)
+static void read_clock(struct reader *r, struct bytes section)
 {
 	struct cursor c = cursor_at(section, 8);
 	uint64_t wall = cursor_u64(&c), clock = cursor_u64(&c);
@@ -391,19 +390,19 @@ static void read_clock(struct perfdata_reader *r, struct bytes section)
 		r->info.wall_offset = wall - clock;
 }
 
-static void read_feature_record(struct perfdata_reader *r, struct cursor *body)
+static void read_feature_record(struct reader *r, struct cursor *body)
 {
 	uint64_t feature = cursor_u64(body);
 	struct bytes rest = cursor_bytes(body, cursor_left(body));
 
 	if (feature == PERFDATA_FEATURE_EVENT_NAMES)
-		perfdata_events_read_names(&r->events, rest);
+		header_events_read_names(&r->events, rest);
 	else if (feature == PERFDATA_FEATURE_CLOCK)
 		read_clock(r, rest);
 }
 
 /* A record of perf's own making, already moved past. False if it ends the reading. */
-static bool read_own_record(struct perfdata_reader *r, uint32_t type, struct bytes record)
+static bool read_own_record(struct reader *r, uint32_t type, struct bytes record)
 {
 	struct cursor body = cursor_at(record, HEADER_SIZE);
 	struct perfdata_note note;
@@ -419,10 +418,10 @@ static bool read_own_record(struct perfdata_reader *r, uint32_t type, struct byt
 		order_end_round(&r->queue);
 		return true;
 	case PERFDATA_AUXTRACE:
-		return perfdata_input_skip(&r->input, cursor_u64(&body)) ||
+		return window_skip(&r->input, cursor_u64(&body)) ||
 		       damaged(r, r->input.position, "it is cut short");
 	case PERFDATA_EVENT_UPDATE:
-		perfdata_events_read_update(&r->events, cursor_bytes(&body, cursor_left(&body)));
+		header_events_read_update(&r->events, cursor_bytes(&body, cursor_left(&body)));
 		return true;
 	case PERFDATA_FEATURE:
 		read_feature_record(r, &body);
@@ -434,8 +433,7 @@ static bool read_own_record(struct perfdata_reader *r, uint32_t type, struct byt
 
 /* Each of these is true if it made an event. */
 
-static bool give_note(struct perfdata_reader *r, const struct perfdata_note *note,
-		      struct event *event)
+static bool give_note(struct reader *r, const struct perfdata_note *note, struct event *event)
 {
 	/* In the file form the sections follow, and they are still to be vouched for. */
 	if (note->kind == PERFDATA_NOTE_END && r->data_end == UINT64_MAX)
@@ -446,8 +444,7 @@ static bool give_note(struct perfdata_reader *r, const struct perfdata_note *not
 	return true;
 }
 
-static bool decode_sample(struct perfdata_reader *r, const struct perfdata_attr *entry,
-			  struct event *event)
+static bool decode_sample(struct reader *r, const struct header_attr *entry, struct event *event)
 {
 	event->ip = r->record.ip;
 	event->period = r->record.period;
@@ -455,23 +452,23 @@ static bool decode_sample(struct perfdata_reader *r, const struct perfdata_attr 
 	    !(entry->attr.flags & PERF_ATTR_FREQ))
 		event->period = entry->attr.sample_period;
 	if (r->events.is_ours)
-		return perfdata_hit_get(&r->events.hit, &r->record.raw, event);
+		return sample_read(&r->events.hit, &r->record.raw, event);
 	event->desc = entry->desc;
 	return !entry->format || kernel_format_decode(entry->format, r->record.raw, event);
 }
 
 /* Nothing that is queued behind a damaged record is given. */
-static bool reject(struct perfdata_reader *r, uint64_t position, const char *what)
+static bool reject(struct reader *r, uint64_t position, const char *what)
 {
 	damaged(r, position, what);
 	r->queue.given = r->queue.released;
 	return false;
 }
 
-static bool give_record(struct perfdata_reader *r, const struct order_entry *queued,
-			struct bytes bytes, struct event *event)
+static bool give_record(struct reader *r, const struct order_entry *queued, struct bytes bytes,
+			struct event *event)
 {
-	const struct perfdata_attr *entry = queued->attr;
+	const struct header_attr *entry = queued->attr;
 	const struct record *record = &r->record;
 
 	if (!record_parse(&entry->attr, bytes, &r->record))
@@ -480,7 +477,7 @@ static bool give_record(struct perfdata_reader *r, const struct order_entry *que
 		.time = record->time,
 		.pid = record->pid,
 		.tid = record->tid,
-		.cpu = entry->attr.sample_type & PERF_SAMPLE_CPU ? record->cpu : PERFDATA_NO_CPU,
+		.cpu = entry->attr.sample_type & PERF_SAMPLE_CPU ? record->cpu : READER_NO_CPU,
 		.record = record,
 		.attr = &entry->attr,
 	};
@@ -509,7 +506,7 @@ static bool give_record(struct perfdata_reader *r, const struct order_entry *que
 	case PERF_RECORD_EXIT:
 	case PERF_RECORD_MMAP2:
 		event->kind = EVENT_TASK;
-		perfdata_builds_apply(&r->builds, &r->record.mapping);
+		header_builds_apply(&r->builds, &r->record.mapping);
 		tasks_update(r->info.tasks, record);
 		break;
 	default:
@@ -519,9 +516,9 @@ static bool give_record(struct perfdata_reader *r, const struct order_entry *que
 	return true;
 }
 
-static bool describe(struct perfdata_reader *r)
+static bool describe(struct reader *r)
 {
-	return perfdata_events_describe(&r->events, &r->info, &r->failure) || fail(r);
+	return header_events_describe(&r->events, &r->info, &r->failure) || fail(r);
 }
 
 /* 0 if it has none. Samples are many, so theirs is picked out without parsing the rest. */
@@ -538,7 +535,7 @@ static uint64_t time_of(const struct perf_event_attr *attr, struct bytes bytes)
 	return record_parse(attr, bytes, &record) ? record.time : 0;
 }
 
-static void note_deferral(struct perfdata_reader *r, struct bytes bytes, struct order_entry *queued)
+static void note_deferral(struct reader *r, struct bytes bytes, struct order_entry *queued)
 {
 	const struct perf_event_attr *attr = &queued->attr->attr;
 	bool is_chain = load_le(bytes.at, 4) == PERF_RECORD_CALLCHAIN_DEFERRED;
@@ -553,13 +550,13 @@ static void note_deferral(struct perfdata_reader *r, struct bytes bytes, struct 
 	queued->awaited = order_chain_of(&record);
 }
 
-static bool read_kernel_record(struct perfdata_reader *r, struct bytes record, uint64_t position,
+static bool read_kernel_record(struct reader *r, struct bytes record, uint64_t position,
 			       struct event *event)
 {
 	if (r->events.n_described < r->events.attrs.n && !describe(r))
 		return false;
 
-	const struct perfdata_attr *entry = perfdata_events_find(&r->events, record);
+	const struct header_attr *entry = header_events_find(&r->events, record);
 	if (!entry)
 		return damaged(r, position, "a record belongs to none of its events");
 	if (!load_le(record.at, 4))
@@ -576,26 +573,26 @@ static bool read_kernel_record(struct perfdata_reader *r, struct bytes record, u
 	return false;
 }
 
-static bool read_record(struct perfdata_reader *r, struct event *event)
+static bool read_record(struct reader *r, struct event *event)
 {
 	uint64_t position = r->input.position;
 	struct perf_record_header header;
 	struct perfdata_note note;
 	struct bytes record;
 
-	if (perfdata_packed_take(&r->packed, &record))
+	if (packed_take(&r->packed, &record))
 		return read_kernel_record(r, record, r->packed.position, event);
 	if (r->packed.is_damaged)
 		return damaged(r, r->packed.position, "its compressed data is malformed");
 	if (!peek_record(r, &header, &record)) {
 		/* perf can leave the end of its last block unwritten. */
-		if (!r->has_failed && perfdata_packed_is_cut(&r->packed))
+		if (!r->has_failed && packed_is_cut(&r->packed))
 			notice_warning(
 				"%s ends inside compressed data: its last hits may be missing",
 				r->name);
 		return false;
 	}
-	perfdata_input_advance(&r->input, record.n);
+	window_advance(&r->input, record.n);
 	if (header.type < PERFDATA_ATTR)
 		return read_kernel_record(r, record, position, event);
 	if (r->events.is_ours && is_note(record, &note))
@@ -603,7 +600,7 @@ static bool read_record(struct perfdata_reader *r, struct event *event)
 	if (header.type > UINT8_MAX)
 		return damaged(r, position, "a record has an impossible type");
 	if (is_compressed(header.type))
-		perfdata_packed_add(&r->packed, record, position);
+		packed_add(&r->packed, record, position);
 	else
 		read_own_record(r, header.type, record);
 	return false;
@@ -611,7 +608,7 @@ static bool read_record(struct perfdata_reader *r, struct event *event)
 
 static bool reader_next(struct source *s, struct event *event, struct err *e)
 {
-	struct perfdata_reader *r = (struct perfdata_reader *)s;
+	struct reader *r = (struct reader *)s;
 
 	for (;;) {
 		struct bytes record;
@@ -633,7 +630,7 @@ static bool reader_next(struct source *s, struct event *event, struct err *e)
 }
 
 /* Reads as far as the kernel's first record, so that the events are known on opening. */
-static bool read_lead(struct perfdata_reader *r)
+static bool read_lead(struct reader *r)
 {
 	struct perf_record_header header = { 0 };
 	struct bytes record = { 0 };
@@ -641,7 +638,7 @@ static bool read_lead(struct perfdata_reader *r)
 	r->is_pipe_form = true;
 	while (!r->events.is_ours && peek_record(r, &header, &record) &&
 	       header.type >= PERFDATA_ATTR && !is_compressed(header.type)) {
-		perfdata_input_advance(&r->input, record.n);
+		window_advance(&r->input, record.n);
 		if (!read_own_record(r, header.type, record))
 			break;
 	}
@@ -650,25 +647,24 @@ static bool read_lead(struct perfdata_reader *r)
 	return r->events.attrs.n ? describe(r) : damaged(r, r->input.position, "it has no events");
 }
 
-static bool is_inside(const struct perfdata_reader *r, struct perfdata_section section)
+static bool is_inside(const struct reader *r, struct perfdata_section section)
 {
 	return section.offset <= r->input.size && section.size <= r->input.size - section.offset;
 }
 
 /* The bytes hold until the input is read again. */
-static bool read_section(struct perfdata_reader *r, struct perfdata_section section,
-			 struct bytes *bytes)
+static bool read_section(struct reader *r, struct perfdata_section section, struct bytes *bytes)
 {
 	*bytes = (struct bytes){ NULL, section.size };
 	if (is_inside(r, section) && section.size <= MAX_SECTION) {
-		perfdata_input_seek(&r->input, section.offset);
-		bytes->at = perfdata_input_fill(&r->input, section.size);
+		window_seek(&r->input, section.offset);
+		bytes->at = window_fill(&r->input, section.size);
 	}
 	return bytes->at ||
 	       damaged(r, MIN(section.offset, r->input.size), "a section lies beyond its end");
 }
 
-static bool read_attrs(struct perfdata_reader *r, const struct perfdata_header *header)
+static bool read_attrs(struct reader *r, const struct perfdata_header *header)
 {
 	uint64_t entry_size = header->attr_entry_size;
 	struct perfdata_section ids;
@@ -683,33 +679,32 @@ static bool read_attrs(struct perfdata_reader *r, const struct perfdata_header *
 	for (uint64_t i = 0; i < header->attrs.size / entry_size; i++) {
 		uint64_t at = header->attrs.offset + i * entry_size;
 
-		if (!perfdata_input_read_at(&r->input, at, &attr, attr_size) ||
-		    !perfdata_input_read_at(&r->input, at + entry_size - sizeof(ids), &ids,
-					    sizeof(ids)))
+		if (!window_read_at(&r->input, at, &attr, attr_size) ||
+		    !window_read_at(&r->input, at + entry_size - sizeof(ids), &ids, sizeof(ids)))
 			return damaged(r, at, "an event's attributes are cut short");
 		if (!read_section(r, ids, &bytes))
 			return false;
-		if (!perfdata_events_add(&r->events, (struct bytes){ (uint8_t *)&attr, attr_size },
-					 bytes, &r->failure))
+		if (!header_events_add(&r->events, (struct bytes){ (uint8_t *)&attr, attr_size },
+				       bytes, &r->failure))
 			return fail(r);
 	}
 	return true;
 }
 
 /* Where the table after the data says that a feature is. False if the table is cut short. */
-static bool find_feature(struct perfdata_reader *r, const struct perfdata_header *header,
-			 unsigned bit, struct perfdata_section *section)
+static bool find_feature(struct reader *r, const struct perfdata_header *header, unsigned bit,
+			 struct perfdata_section *section)
 {
 	uint64_t before = (uint64_t)__builtin_popcountll(bits_low(header->features[0], bit));
 
 	*section = (struct perfdata_section){ 0 };
 	return !(header->features[0] >> bit & 1) ||
-	       (perfdata_input_read_at(&r->input, r->data_end + before * sizeof(*section), section,
-				       sizeof(*section)) &&
+	       (window_read_at(&r->input, r->data_end + before * sizeof(*section), section,
+			       sizeof(*section)) &&
 		is_inside(r, *section));
 }
 
-static bool read_features(struct perfdata_reader *r, const struct perfdata_header *header)
+static bool read_features(struct reader *r, const struct perfdata_header *header)
 {
 	struct perfdata_section section;
 	struct bytes bytes;
@@ -719,32 +714,31 @@ static bool read_features(struct perfdata_reader *r, const struct perfdata_heade
 			       "it is cut short, and perf keeps its events' formats at the end");
 	if (section.size && !read_section(r, section, &bytes))
 		return false;
-	if (section.size && !perfdata_events_read_tracing(&r->events, bytes, &r->failure))
+	if (section.size && !header_events_read_tracing(&r->events, bytes, &r->failure))
 		return fail(r);
 	if (find_feature(r, header, PERFDATA_FEATURE_BUILD_IDS, &section) && section.size &&
 	    read_section(r, section, &bytes))
-		perfdata_builds_read(bytes, &r->events.arena, &r->builds);
+		header_builds_read(bytes, &r->events.arena, &r->builds);
 	if (find_feature(r, header, PERFDATA_FEATURE_CLOCK, &section) && section.size &&
 	    read_section(r, section, &bytes))
 		read_clock(r, bytes);
 	if (!find_feature(r, header, PERFDATA_FEATURE_EVENT_NAMES, &section))
 		r->lacks_sections = true;
 	else if (section.size && read_section(r, section, &bytes))
-		perfdata_events_read_names(&r->events, bytes);
+		header_events_read_names(&r->events, bytes);
 	return !r->has_failed;
 }
 
-static bool has_lead(struct perfdata_reader *r, const struct perfdata_header *header)
+static bool has_lead(struct reader *r, const struct perfdata_header *header)
 {
-	const uint8_t *at =
-		perfdata_input_peek(&r->input, sizeof(*header) + sizeof(struct perfdata_note));
+	const uint8_t *at = window_peek(&r->input, sizeof(*header) + sizeof(struct perfdata_note));
 	struct perfdata_note note;
 
 	return at && is_note((struct bytes){ at + sizeof(*header), sizeof(note) }, &note) &&
 	       note.kind == PERFDATA_NOTE_START;
 }
 
-static bool open_file_form(struct perfdata_reader *r, const struct perfdata_header *header)
+static bool open_file_form(struct reader *r, const struct perfdata_header *header)
 {
 	if (header->data.size > INT64_MAX || header->data.offset > INT64_MAX)
 		return damaged(r, offsetof(struct perfdata_header, data),
@@ -752,7 +746,7 @@ static bool open_file_form(struct perfdata_reader *r, const struct perfdata_head
 	r->data_end = header->data.offset + header->data.size;
 	if (has_lead(r, header)) {
 		r->lacks_sections = r->input.is_file && !is_inside(r, header->attrs);
-		perfdata_input_advance(&r->input, sizeof(*header));
+		window_advance(&r->input, sizeof(*header));
 		return read_lead(r);
 	}
 	if (!header->data.size) {
@@ -764,17 +758,17 @@ static bool open_file_form(struct perfdata_reader *r, const struct perfdata_head
 		err_set(&r->failure, ERR_UNSUPPORTED, "perf record --threads spread it over files");
 		return fail(r);
 	}
-	if (!perfdata_input_make_file(&r->input, &r->failure))
+	if (!window_make_file(&r->input, &r->failure))
 		return fail(r);
 	if (!read_attrs(r, header) || !read_features(r, header))
 		return false;
-	perfdata_input_seek(&r->input, header->data.offset);
+	window_seek(&r->input, header->data.offset);
 	return describe(r);
 }
 
-static bool read_header(struct perfdata_reader *r)
+static bool read_header(struct reader *r)
 {
-	const uint8_t *at = perfdata_input_peek(&r->input, PERFDATA_PIPE_HEADER_SIZE);
+	const uint8_t *at = window_peek(&r->input, PERFDATA_PIPE_HEADER_SIZE);
 	struct perfdata_header header;
 
 	if (r->input.error)
@@ -789,10 +783,10 @@ static bool read_header(struct perfdata_reader *r)
 	}
 	if (load_le(at + sizeof(header.magic), 8) == PERFDATA_PIPE_HEADER_SIZE) {
 		r->data_end = UINT64_MAX;
-		perfdata_input_advance(&r->input, PERFDATA_PIPE_HEADER_SIZE);
+		window_advance(&r->input, PERFDATA_PIPE_HEADER_SIZE);
 		return read_lead(r);
 	}
-	at = perfdata_input_peek(&r->input, sizeof(header));
+	at = window_peek(&r->input, sizeof(header));
 	if (!at)
 		return damaged(r, r->input.end, "its header is cut short");
 	memcpy(&header, at, sizeof(header));
@@ -801,47 +795,47 @@ static bool read_header(struct perfdata_reader *r)
 
 static void reader_close(struct source *s)
 {
-	struct perfdata_reader *r = (struct perfdata_reader *)s;
+	struct reader *r = (struct reader *)s;
 
 	tasks_free(r->info.tasks);
-	perfdata_packed_free(&r->packed);
+	packed_free(&r->packed);
 	hash_free(&r->builds);
 	order_free(&r->queue);
-	perfdata_events_free(&r->events);
-	perfdata_input_close(&r->input);
+	header_events_free(&r->events);
+	window_close(&r->input);
 	free(r);
 }
 
-struct source *perfdata_open(const char *path, struct err *e)
+struct source *reader_open(const char *path, struct err *e)
 {
-	struct perfdata_reader *r = heap_alloc(sizeof(*r));
+	struct reader *r = heap_alloc(sizeof(*r));
 
 	r->source = (struct source){ &r->info, reader_next, reader_close };
 	r->info.tasks = tasks_new(false);
 	r->name = str_equal(path, "-") ? "standard input" : arena_strdup(&r->events.arena, path);
-	if (perfdata_input_open(&r->input, path, &r->failure) && read_header(r))
+	if (window_open(&r->input, path, &r->failure) && read_header(r))
 		return &r->source;
 	*e = r->failure;
 	reader_close(&r->source);
 	return NULL;
 }
 
-void perfdata_before_waiting(struct source *recording, void (*call)(void *), void *context)
+void reader_before_waiting(struct source *recording, void (*call)(void *), void *context)
 {
-	struct perfdata_input *input = &((struct perfdata_reader *)recording)->input;
+	struct reader_input *input = &((struct reader *)recording)->input;
 
 	input->before_waiting = call;
 	input->context = context;
 }
 
-void perfdata_show_progress(struct source *recording)
+void reader_show_progress(struct source *recording)
 {
-	struct perfdata_reader *r = (struct perfdata_reader *)recording;
+	struct reader *r = (struct reader *)recording;
 
 	r->input.progress = (struct progress){ "reading", r->name };
 }
 
-const char *perfdata_default_path(void)
+const char *reader_default_path(void)
 {
 	static const char file[] = "perf.data";
 	struct pollfd input = { .fd = STDIN_FILENO, .events = POLLIN };
