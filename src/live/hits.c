@@ -260,6 +260,8 @@ static bool make_hit(struct run *run, struct live_probe *probe, struct live_trap
 	if ((trap && !finish_planned(run, trap, event)) ||
 	    (probe->format && !kernel_format_decode(probe->format, record->raw, event)))
 		return false;
+	if (probe->foreign_reads)
+		event->values = foreign_reads_check(probe->foreign_reads, event);
 
 	event->desc = &probe->full_desc;
 	if (run->context && record->time < run->context_known_from)

@@ -138,6 +138,7 @@ static bool add_existing(struct event_lookup *l, const char *group, const char *
 
 	struct live_probe *probe = requests_add(r, format->desc);
 	probe->format = format;
+	probe->foreign_reads = foreign_reads_new(&format->desc, &l->lines, l->arena);
 	probe->is_lasting = true;
 	probe->full_desc.func = line ? function_of(l, line) : NULL;
 	probe->counter = (struct tap_event){

@@ -206,6 +206,8 @@ static bool define_probes(struct run *run, struct err *e)
 	}
 	progress_end(&progress);
 	pack_probes(run);
+	for (size_t i = 0; i < probes->n && !run->tap_options.counts_only; i++)
+		run->tap_options.observes_faults |= probes->at[i]->foreign_reads != NULL;
 	if (!run->options->follows_pointers)
 		run->spare = spare_open(probes, &run->options->target, run->requests.files);
 	run->tap_options.data_mappings |= run->spare != NULL;

@@ -8,6 +8,7 @@
 #include "perf/tap.h"
 #include "plan/plan.h"
 #include "spec/request.h"
+#include "tracefs/foreign_reads.h"
 #include "tracefs/reads.h"
 
 /* The latest time in which some of a probe's sites were off, on the events' clock. */
@@ -46,6 +47,7 @@ struct live_probe {
 	bool has_missed_returns;
 
 	struct format *format;
+	struct foreign_reads *foreign_reads; /* if it is a uprobe that follows pointers */
 	struct {
 		uint64_t inode;
 		uint16_t n_words;

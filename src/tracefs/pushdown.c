@@ -172,9 +172,9 @@ struct pushdown pushdown_of(const struct live_probe *probe, struct arena *a)
 {
 	struct translation t = { .probe = probe, .arena = a };
 
-	/* A hit that the kernel drops leaves its page faults behind. They would pass for a race in
-	 * the next hit, and cost it its values. */
-	if (probe->plan && reads_can_race(&probe->plan->program))
+	/* A hit that the kernel drops has followed its pointers all the same. vartap must see it,
+	 * to tell which reads failed or did harm. */
+	if (probe->plan && reads_follows_any_pointer(&probe->plan->program))
 		return t.out;
 
 	const char *first = translate(&t, probe->conditions[0], false);

@@ -110,14 +110,6 @@ bool reads_can_fail(const struct program *p)
 	return reads_follows_any_pointer(p);
 }
 
-bool reads_can_race(const struct program *p)
-{
-	for (size_t i = 0; i < p->n_fetches; i++)
-		if (count_racy(p, &p->fetches[i]))
-			return true;
-	return false;
-}
-
 /* Where in `holder` lies the pointer that `f` reads through last; negative if it is not there. */
 static int64_t find_pointer(const struct fetch *f, const struct fetch *holder)
 {

@@ -28,8 +28,6 @@ bool reads_follows_pointer(const struct program *p, const struct fetch *fetch);
 bool reads_follows_any_pointer(const struct program *p);
 /* The same, or it reads a global. */
 bool reads_can_fail(const struct program *p);
-/* Whether it follows a pointer that lies where another thread could change it. */
-bool reads_can_race(const struct program *p);
 
 /* `start` is added to the arguments' offsets. */
 struct reads_checker *reads_new(const struct program *p, struct kernel_argument_list arguments,

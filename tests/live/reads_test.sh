@@ -48,6 +48,7 @@ a_condition_never_sees_a_false_zero() {
 	build
 	run 0 vartap trace 'number name if *p == 0' -- ./reads
 	same "$(hits out | cut -d'"' -f2 | tr '\n' ' ')" 'fresh moved file '
+	has err '5 dropped by a condition'
 	run 0 vartap trace 'walk v=branch->leaf->value if i == 9 || i == 10' -- ./reads alternate 20
 	same "$(hits out)" 'walk: v=0
 walk: v=<unreadable>'
@@ -66,6 +67,15 @@ a_lasting_probe_too() {
 	run 0 vartap probe -x ./reads "reads$$:number=number name *p"
 	run 0 vartap trace -e "reads$$:number" -- ./reads
 	same "$(hits out | sed 's/^reads[0-9]*://')" "$KINDS"
+}
+
+another_tools_probe_too() {
+	build
+	line=$(vartap probe -x ./reads -D "reads$$:other=number v=*p")
+	on_exit "echo '-:reads$$/other' >>$TRACEFS/uprobe_events"
+	echo "$line" >>$TRACEFS/uprobe_events
+	run 0 vartap trace -e "reads$$:other" --max-hits 5 -- ./reads
+	same "$(hits out | sed 's/<zero or unreadable>/?/; s/.*=//' | tr '\n' ' ')" '0 ? 3 0 ? '
 }
 
 every_process_of_a_file() {
@@ -172,6 +182,8 @@ a_pager_is_not_read() {
 	run 0 vartap trace 'fill missing size' -- ./pager "$mode"
 	matches out 'missing=<not read: userfaultfd> size=[1-9]'
 	has err 'has code that sets up a userfaultfd'
+	run 0 vartap trace 'fill size if missing[0] == 1' -- ./pager "$mode"
+	has err '0 hits, 0 lost, 1 dropped'
 	run 0 vartap trace --follow-pointers 'fill missing' -- ./pager user
 	has out 'missing=<unreadable>'
 }
@@ -225,6 +237,7 @@ check a_condition_never_sees_a_false_zero
 check recordings_keep_the_marks
 check recordings_keep_the_marks --overwrite
 check a_lasting_probe_too
+check another_tools_probe_too
 check every_process_of_a_file
 check a_racing_pointer_gives_no_false_value 5000
 check a_thread_may_change_cpu
