@@ -7,7 +7,10 @@
  *
  * Allocators replace mappings too, and JIT compilers make memory executable, but code that does
  * both within a few functions of each other is rare. So we find the calls of mmap, mremap, mprotect
- * and syscall, and read the constants that they are given. */
+ * and syscall, and read the constants that they are given.
+ *
+ * Wrappers hide constants, and can lie far apart. So in a file that has only a few such calls, and
+ * that looks up where its own code is, one sure half and a possible other half are enough. */
 #include "code/mover.h"
 
 #include <sys/mman.h>
@@ -17,6 +20,7 @@
 #define NEARBY_BYTES 2048
 #define MAX_SETUP_INSNS 24
 #define MAX_CALLS 4096
+#define FEW_CALLS 16
 #define UNKNOWN UINT64_MAX
 #define REMAP_FIXED 2
 #define MAP_EXACTLY (MAP_FIXED | 0x100000 /* MAP_FIXED_NOREPLACE */)
@@ -57,6 +61,8 @@ struct mover_search {
 		size_t n, cap;
 	} replaces, makes_executable;
 	size_t n_calls;
+	uint64_t may_replace; /* the latest such call, or 0 */
+	bool may_make_executable;
 };
 
 static void add_callee(struct mover_search *s, const char *name, uint64_t vaddr)
@@ -115,12 +121,23 @@ static uint64_t constant_of(struct module *m, const struct body_insn *at, unsign
 	return (word & 0x7fe00000) == 0x52800000 ? word >> 5 & 0xffff : UNKNOWN;
 }
 
-static uint64_t argument(const struct body *b, const struct body_insn *call, unsigned index)
+/* One of the instructions that can run just before `at`, or NULL. */
+static const struct body_insn *predecessor(const struct body *b, const struct body_insn *at)
+{
+	if (at > b->at && body_fall_through(b, at - 1) == at && at[-1].insn.kind != INSN_NOP)
+		return at - 1;
+	for (const struct body_insn *from = b->at; at->is_target && from < b->at + b->n; from++)
+		if (body_jump_target(b, from) == at)
+			return from;
+	return at > b->at ? at - 1 : NULL;
+}
+
+static uint64_t argument(const struct body *b, const struct body_insn *at, unsigned index)
 {
 	unsigned reg = b->module->elf->arch->arg_regs[index];
 
-	for (const struct body_insn *at = call; at > b->at && call - at < MAX_SETUP_INSNS;)
-		if ((--at)->insn.regs_written >> reg & 1)
+	for (int n = 0; n < MAX_SETUP_INSNS && (at = predecessor(b, at)); n++)
+		if (at->insn.regs_written >> reg & 1)
 			return constant_of(b->module, at, reg);
 	return UNKNOWN;
 }
@@ -168,6 +185,10 @@ static void note_call(struct mover_search *s, uint64_t vaddr, enum mapping_call 
 		*ARENA_PUSH(&s->arena, &s->replaces) = vaddr;
 	if ((call == CALLS_MMAP || call == CALLS_MPROTECT) && surely_has(prot, PROT_EXEC))
 		*ARENA_PUSH(&s->arena, &s->makes_executable) = vaddr;
+	if (call == CALLS_MMAP && argument(b, at, first) && prot && flags & MAP_EXACTLY)
+		s->may_replace = vaddr;
+	s->may_make_executable |=
+		(call == CALLS_MMAP || call == CALLS_MPROTECT) && prot & PROT_EXEC;
 }
 
 static void note_branch(struct mover_search *s, uint64_t from, uint64_t to)
@@ -226,11 +247,43 @@ static bool imports(struct bytes names, const char *ending)
 	return names.n && memmem(names.at, names.n, ending, strlen(ending) + 1);
 }
 
+static bool looks_for_own_code(struct mover_search *s, struct bytes names)
+{
+	static const char *const bounds[] = { "etext", "_etext", "__etext", "__executable_start" };
+	static const char maps[] = "/proc/self/maps";
+	const struct elf_section *constants = elf_section(s->module->elf, ".rodata");
+	struct bytes text =
+		constants ? elf_bytes_at(s->module->elf, constants->vaddr) : (struct bytes){ 0 };
+	struct symbol_list found = { 0 };
+
+	for (size_t i = 0; i < COUNT(bounds); i++)
+		symbols_named(module_symbols(s->module), bounds[i], &s->arena, &found);
+	return found.n || imports(names, "dl_iterate_phdr") ||
+	       (text.n && memmem(text.at, MIN(text.n, constants->size), maps, strlen(maps)));
+}
+
+/* The call that replaces the code, or 0. */
+static uint64_t judge(struct mover_search *s, struct bytes names)
+{
+	uint64_t possible = s->replaces.n && s->may_make_executable ? s->replaces.at[0]
+			    : s->makes_executable.n                 ? s->may_replace
+								    : 0;
+
+	for (size_t i = 0; i < s->replaces.n; i++)
+		for (size_t j = 0; j < s->makes_executable.n; j++)
+			if (s->replaces.at[i] + NEARBY_BYTES - s->makes_executable.at[j] <=
+			    2 * (uint64_t)NEARBY_BYTES)
+				return s->replaces.at[i];
+	/* A static C library would pass this test with its own loader. */
+	if (!s->module->elf->needed.n || s->n_calls > FEW_CALLS)
+		return 0;
+	return possible && looks_for_own_code(s, names) ? possible : 0;
+}
+
 const char *mover_find(struct module *m, struct arena *a)
 {
 	struct mover_search s = { .module = m, .lowest = UINT64_MAX };
 	struct bytes names = elf_dynamic_symbols(m->elf).names;
-	const char *found = NULL;
 
 	if (address_file_is_go(m))
 		return NULL;
@@ -240,12 +293,9 @@ const char *mover_find(struct module *m, struct arena *a)
 		find_imported(&s);
 	for (size_t i = 0; s.callees.n && i < m->elf->n_segments; i++)
 		scan(&s, &m->elf->segments[i]);
-	for (size_t i = 0; i < s.replaces.n && !found; i++)
-		for (size_t j = 0; j < s.makes_executable.n && !found; j++)
-			if (s.replaces.at[i] + NEARBY_BYTES - s.makes_executable.at[j] <=
-			    2 * (uint64_t)NEARBY_BYTES)
-				found = arena_strdup(a,
-						     address_label(m, s.replaces.at[i], &s.arena));
+
+	uint64_t call = judge(&s, names);
+	const char *found = call ? arena_strdup(a, address_label(m, call, &s.arena)) : NULL;
 	bodies_free(&s.bodies);
 	arena_free(&s.arena);
 	return found;

@@ -10,8 +10,9 @@
 #include "code/mover.h"
 #include "elf/loader.h"
 
-/* A library that moves programs is a small one, and reading all of LLVM would delay every run. */
-#define MAX_HELPER_BYTES (8 << 20)
+/* A library that moves programs is a small one, and reading the large ones would delay every run.
+ */
+#define MAX_HELPER_BYTES (1 << 20)
 
 /* What the running processes show of one file. */
 struct file_survey {

@@ -143,6 +143,7 @@ an_overwritten_file_loses_its_probes() {
 check a_mover_is_refused gcc -O0
 check a_mover_is_refused clang -O2 -DREFILL
 check a_mover_is_refused gcc -O2 -DREFILL -fno-plt
+check a_mover_is_refused gcc -O2 -DWRAPPED
 check a_mover_is_refused gcc -O2 -static
 check the_user_can_vouch_that_code_stays
 check a_preloaded_mover_is_refused
