@@ -240,10 +240,14 @@ static bool has_address(const struct checked_read *read)
 	return read->holder || (f->root != FETCH_REGISTER && !f->depth);
 }
 
-static void explain_one_fault(struct check *c, uint64_t word_address)
+/* The read of a word faults at its start, or where it runs into the next page. */
+static void explain_one_fault(struct check *c, uint64_t word)
 {
 	for (size_t i = 0; i < c->n_failed; i++) {
-		if (!c->is_explained[i] && c->failed[i].address - word_address < WORD) {
+		uint64_t fault = c->failed[i].address;
+
+		if (!c->is_explained[i] &&
+		    (fault == word || (fault - word < WORD && fault % PAGE == 0))) {
 			c->is_explained[i] = true;
 			c->n_explained++;
 			return;
@@ -285,18 +289,16 @@ static bool mark_failed_word(struct check *c, const struct checked_read *read, s
 
 static void mark_faults(struct check *c, const struct checked_read *read)
 {
-	size_t unexplained_from = 0;
+	uint64_t failed_words = 0; /* a bit each: the kernel allows an array of 64 */
 
 	for (size_t i = 0; i < c->n_failed; i++) {
-		uint64_t at = c->failed[i].address - read->address, from = at - at % WORD;
+		uint64_t at = c->failed[i].address - read->address, word = at / WORD;
 
-		if (at >= read->argument.fetch.size ||
-		    !mark_failed_word(c, read, from, c->failed[i].address) || c->is_explained[i] ||
-		    from < unexplained_from)
+		if (at >= read->argument.fetch.size || failed_words >> word & 1 ||
+		    !mark_failed_word(c, read, word * WORD, c->failed[i].address))
 			continue;
-		c->is_explained[i] = true;
-		c->n_explained++;
-		unexplained_from = from + WORD;
+		failed_words |= UINT64_C(1) << word;
+		explain_one_fault(c, read->address + word * WORD);
 	}
 }
 

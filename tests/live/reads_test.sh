@@ -38,6 +38,17 @@ walk: a=<unreadable> b="" c=<unreadable>
 walk: a=<unreadable> b=<unreadable> c=<unreadable>'
 }
 
+random_links() {
+	fixture maze values/maze.c "$1" -g "$2"
+	need_root
+	run 0 vartap trace -q 'enter t=root->text lv=root->left->value rt=root->right->text
+		lrv=root->left->right->value llt=root->left->left->text
+		rlrv=root->right->left->right->value rrlt=root->right->right->left->text' \
+		-- ./maze "$3" 500
+	has_lines 500 out
+	hits out | diff - err
+}
+
 a_return_has_the_marks_of_its_entry() {
 	build
 	run 0 vartap trace --json 'flip%return v=*p' -- ./reads
@@ -232,6 +243,8 @@ for build in 'gcc -O0' 'gcc -O2' 'clang -O0' 'clang -O2'; do
 		check a_pager_is_not_read $build
 	}
 done
+check random_links gcc -O2 1
+check random_links clang -O0 2
 check a_return_has_the_marks_of_its_entry
 check a_condition_never_sees_a_false_zero
 check recordings_keep_the_marks
