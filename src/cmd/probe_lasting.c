@@ -675,6 +675,16 @@ static const char *marker_at(struct module *m, uint64_t vaddr, struct arena *a)
 	return NULL;
 }
 
+static bool is_exit(const struct tracefs_probe *probe, struct module *m, uint64_t vaddr,
+		    struct arena *a)
+{
+	struct insn insn;
+
+	return return_spelling(probe->name, a) != probe->name &&
+	       m->elf->arch->decode(elf_bytes_at(m->elf, vaddr), vaddr, &insn) &&
+	       insn.kind == INSN_RETURN;
+}
+
 static void print_place(struct probe_context *c, struct out *o, const struct tracefs_probe *probe)
 {
 	const char *kind = probe->is_return ? "%return" : "";
@@ -686,6 +696,12 @@ static void print_place(struct probe_context *c, struct out *o, const struct tra
 
 	if (m && elf_offset_to_vaddr(m->elf, probe->offset, &vaddr)) {
 		site_at(m, vaddr, c->arena, &site);
+		/* A return instruction of the function is listed as perf lists a uretprobe. */
+		if (is_exit(probe, m, vaddr, c->arena) && site.func_vaddr) {
+			vaddr = site.func_vaddr;
+			kind = "%return";
+			site_at(m, vaddr, c->arena, &site);
+		}
 		if (print_source_place(o, &site, kind, c->arena))
 			return;
 		marker = site.func ? NULL : marker_at(m, vaddr, c->arena);

@@ -379,7 +379,7 @@ bool exits_in_callers(const struct exit_request *request, const struct body *b, 
 
 	call_sites_find(request->references, request->bodies, b, a, &sites);
 	exits_after_calls(request->bodies, b->module, &sites, a, out);
-	if (request->reads_stack || !each_pass_is_return(&sites, out))
+	if (!each_pass_is_return(&sites, out))
 		return false;
 	for (size_t i = 0; i < out->n; i++)
 		out->at[i].kinds |= EXIT_RETURN;

@@ -339,6 +339,9 @@ bool convention_go_parameter(struct builder *b, const struct site *site,
 struct place convention_go_result(struct builder *b, const struct site *site,
 				  const struct die *result)
 {
+	if (site->is_inlined)
+		return place_missing(b, VALUE_OPTIMIZED_OUT);
+
 	struct die_list results = convention_go_results(&site->scopes.at[0], b->arena);
 	struct assignment as = { 0 };
 	bool is_confirmed = false;

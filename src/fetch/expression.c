@@ -1235,14 +1235,22 @@ static bool resolve_result(struct resolver *r, struct object *out, struct err *e
 		return err_remedy(e, "probe %s%%return", site->func ? site->func : "FUNCTION");
 	}
 	*out = (struct object){ 0 };
-	if (site->is_go ? !convention_go_retval(builder_of(r), site, NULL, &out->type, &out->place)
-			: !convention_result(r->current, &out->type, &out->place)) {
+	/* No convention applies to an inlined copy. The outermost scope is its host's. */
+	if (site->is_inlined) {
+		out->type = site->is_go ? ctype_plain(VT_HEX, 8)
+					: ctype_of(&site->scopes.at[site->scopes.n - 1]);
+		out->place = place_missing(builder_of(r), VALUE_OPTIMIZED_OUT);
+	}
+	if (site->is_inlined ? ctype_kind(out->type) == CTYPE_VOID
+	    : site->is_go
+		    ? !convention_go_retval(builder_of(r), site, NULL, &out->type, &out->place)
+		    : !convention_result(r->current, &out->type, &out->place)) {
 		err_set(e, ERR_NOT_FOUND, "%s returns nothing, so it has no $retval",
 			place_name(r));
 		return err_remedy(e, "leave $retval out");
 	}
 	out->is_untyped = out->type.scalar != NULL;
-	if (convention_rust_is_checked(site, out->place))
+	if (site->is_inlined || convention_rust_is_checked(site, out->place))
 		return true;
 	if (r->has_lost_result || (r->lacks_second_word && is_in_two_registers(r, out->place)))
 		out->place = place_missing(builder_of(r), VALUE_OPTIMIZED_OUT);

@@ -467,6 +467,10 @@ static bool check_wanted(struct planner *p, size_t index, struct err *e)
 	} else {
 		err_set(e, ERR_UNREADABLE, "cannot read '%s' at %s: it is %s",
 			wanted->value.expr->text, p->spec->point, value_reason(best->never));
+		if (p->spec->place == SPEC_RETURN && p->sites.at[0].is_inlined &&
+		    uses_result(&(struct wanted_list){ .at = &p->wanted.at[index], .n = 1 }))
+			return err_remedy(e, "debug info does not say where an inlined copy leaves "
+					     "its result; probe the caller's next line");
 		err_remedy(e, "%s", advice(best->never));
 	}
 
@@ -600,8 +604,7 @@ bool plan_check(const struct plan *plan, struct bodies *cache, struct err *e)
 		 * address. */
 		if (!elf_vaddr_to_offset(elf, trap->vaddr, &offset) ||
 		    offset != trap->file_offset ||
-		    (trap->is_kernel_return &&
-		     (i || trap->vaddr != body->entry || !plan_has_role(plan, TRAP_ENTRY))) ||
+		    (trap->is_kernel_return && trap->vaddr != body->entry) ||
 		    (trap->semaphore_offset && !is_markers_semaphore(plan, trap)) ||
 		    (trap->frame.size &&
 		     (trap->frame.size != 8 || !program_fetch_is_sound(&trap->frame, elf->arch)))) {

@@ -85,7 +85,10 @@ static inline bool plan_has_role(const struct plan *plan, unsigned roles)
 
 static inline bool plan_has_uretprobe(const struct plan *plan)
 {
-	return plan->traps.n && plan->traps.at[0].is_kernel_return;
+	for (size_t i = 0; i < plan->traps.n; i++)
+		if (plan->traps.at[i].is_kernel_return)
+			return true;
+	return false;
 }
 
 /* Whether a trap can stand for an event only once its call's entry has been seen. */

@@ -14,7 +14,7 @@
 #include "fetch/variable.h"
 #include "plan/sidestep.h"
 
-/* Searching a file for a function's callers takes about 3 ms for each MB. */
+/* The search for a function's callers reads all of the file's code. */
 #define MAX_SEARCHED_FOR_SPEED (8 << 20)
 #define MAX_CALLERS_FOR_SPEED 32
 
@@ -332,10 +332,16 @@ static bool fetches_at_hit(const struct program *p, enum fetch_root root, uint64
 	return false;
 }
 
+static bool reads_stack_at_hit(const struct plan *plan)
+{
+	return fetches_at_hit(&plan->program, FETCH_REGISTER,
+			      UINT64_C(1) << plan->module->elf->arch->sp);
+}
+
+/* Go's results may lie on the stack. Otherwise it is only searched for a pointer that is known. */
 static struct exit_request search_for(const struct plan *plan, struct exit_request search)
 {
-	search.reads_stack = fetches_at_hit(&plan->program, FETCH_REGISTER,
-					    UINT64_C(1) << plan->module->elf->arch->sp);
+	search.reads_stack = plan->is_go && reads_stack_at_hit(plan);
 	return search;
 }
 
@@ -400,7 +406,7 @@ static bool add_cheaper_exits(const struct traps_request *request, const struct 
 	struct exits after;
 	struct err ignored;
 
-	if (!request->options->may_return_in_callers || plan->is_go ||
+	if (!request->options->may_return_in_callers || plan->is_go || reads_stack_at_hit(plan) ||
 	    elf_segment_at(elf, request->body->entry)->file_size > MAX_SEARCHED_FOR_SPEED ||
 	    !steps_over_any(request->body, own, entry_of(plan)->vaddr) ||
 	    !exits_in_callers(&search, request->body, a, &after) || after.n > MAX_CALLERS_FOR_SPEED)

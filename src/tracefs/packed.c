@@ -180,7 +180,7 @@ static struct needs needs_of(const struct packer *p, struct live_trap *trap, str
 			needs.shape.n_words += words;
 	}
 	/* A return that the kernel dropped would leave its call unpaired. */
-	if (roles == TRAP_HIT && !plan->is_return)
+	if (plan->is_return ? !plan_has_role(plan, TRAP_ENTRY) : roles == TRAP_HIT)
 		needs.pushdown = pushdown_of(trap->probe, a);
 	for (size_t i = 0; i < needs.pushdown.n_fields; i++) {
 		struct fetch word = *needs.pushdown.fields[i].fetch;

@@ -17,16 +17,16 @@ build_tails() {
 # The hits on one line, each of which must have a duration.
 timed_hits() {
 	grep -v '([0-9.]*[a-z]*)$' "$1" || true
-	hits "$1" | sed 's/__return//; s/\$retval=/-> /' | tr '\n' ';'
+	hits "$1" | sed 's/__return//; s/on entry: //; s/\$retval=/-> /' | tr '\n' ';'
 }
 
 tail_calls() {
 	build_tails "$@"
 	run 0 vartap trace -o traced 'by_pointer%return n $retval' 'by_plt%return $retval' \
-		'callback%return n $retval' 'exported%return text $retval' -- ./tails all
+		'callback%return n $retval' 'exported%return $retval' -- ./tails all
 	same "$(cat out)" "$(./tails all)"
 	same "$(timed_hits traced)" 'by_pointer: n=1 -> 10;by_pointer: n=2 -> 20;by_plt: -> 30;'\
-'callback: n=4 -> 40;exported: text="60" -> 60;'
+'callback: n=4 -> 40;exported: -> 60;'
 	lacks err warning
 }
 
@@ -91,7 +91,9 @@ inlined_copies_have_arguments_but_no_result() {
 	run 0 vartap trace -o traced 'rest%return ms' -- ./inlined
 	same "$(timed_hits traced)" 'rest: ms=0;rest: ms=1;rest: ms=2;rest: ms=3;'
 	run 1 vartap trace 'rest%return $retval' -- ./inlined
-	has err "cannot read '\$retval'"
+	has err 'an inlined copy leaves its result'
+	run 1 vartap trace 'check%return $retval' -- ./inlined
+	has err 'check returns nothing'
 }
 
 # paired_rightly LEAST: no return in ./traced has another call's argument.
@@ -131,6 +133,15 @@ processes_outside_the_pid_namespace() {
 	same "$(grep -c ' <unknown> 0/0 ' traced)" 2
 }
 
+counting_needs_no_entry() {
+	need_root
+	fixture strangers returns/strangers.c gcc -O0 -g
+	run 0 vartap stat -v -x, --probe 'echo%return if $retval >= 300' -- ./strangers stack
+	matches err '^9,,probe_strangers:echo__return'
+	same "$(grep -c ' p:vartap' err)" 1
+	has err 'the kernel keeps only'
+}
+
 missing_values_in_conditions_are_counted() {
 	need_root
 	fixture strangers returns/strangers.c gcc -O2 -g
@@ -154,6 +165,7 @@ check uncalled_functions_cost_nothing
 check functions_share_an_exit
 check stored_plans_see_tail_calls
 check inlined_copies_have_arguments_but_no_result
+check counting_needs_no_entry
 check hits_and_losses_add_up
 check processes_outside_the_pid_namespace
 check missing_values_in_conditions_are_counted
