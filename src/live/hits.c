@@ -216,25 +216,17 @@ static bool is_on_shown_cpu(const struct run *run, uint32_t cpu)
 	return !run->shown_cpus.n;
 }
 
-static bool is_known_to_fail(const struct live_probe *probe, const struct event *event)
+/* The spec's condition and --filter must both hold. */
+static enum condition_truth test_conditions(const struct live_probe *probe,
+					    const struct event *event)
 {
-	for (size_t i = 0; i < COUNT(probe->opposites); i++)
-		if (probe->opposites[i] && condition_matches(probe->opposites[i], event))
-			return true;
-	return false;
-}
+	enum condition_truth first = condition_test(probe->filters[0], event);
 
-static bool meets_conditions(struct run *run, const struct live_probe *probe,
-			     const struct event *event)
-{
-	for (size_t i = 0; i < COUNT(probe->filters); i++) {
-		if (probe->filters[i] && !condition_matches(probe->filters[i], event)) {
-			run->info.undecided += probe->request->role == REQUEST_SHOWN &&
-					       !is_known_to_fail(probe, event);
-			return false;
-		}
-	}
-	return true;
+	if (first == CONDITION_FALSE)
+		return first;
+
+	enum condition_truth second = condition_test(probe->filters[1], event);
+	return second == CONDITION_TRUE ? first : second;
 }
 
 /* False if that makes no hit that is shown. `trap` is NULL for a probe with no plan. */
@@ -268,7 +260,10 @@ static bool make_hit(struct run *run, struct live_probe *probe, struct live_trap
 		context_forget(run->context);
 	if (run->context)
 		context_attach(run->context, event);
-	if (!meets_conditions(run, probe, event))
+
+	enum condition_truth truth = test_conditions(probe, event);
+	run->info.undecided += truth == CONDITION_UNKNOWN && probe->request->role == REQUEST_SHOWN;
+	if (truth != CONDITION_TRUE)
 		return false;
 	event->desc = probe->desc;
 
@@ -528,7 +523,7 @@ static bool take_unpaired(struct run *run, struct event *event)
 	run->next_unpaired += calls_size(call);
 	if (run->next_unpaired == run->unpaired.len)
 		run->next_unpaired = run->unpaired.len = 0;
-	if (is_known_to_fail(probe, event))
+	if (test_conditions(probe, event) == CONDITION_FALSE)
 		return false;
 	event->desc = probe->desc;
 	event->time = run->record.time;

@@ -565,6 +565,17 @@ static bool make_return(struct spec *spec, struct err *e)
 	return err_remedy(e, "time the span between two points with --from SPEC --to SPEC");
 }
 
+/* A return shows its duration, unless it only sets a context or is only counted. */
+static bool needs_durations(const struct requests *r, const struct spec *spec)
+{
+	const char *filter = r->current->filter;
+
+	if (strstr(spec->text, "duration_ns") || (filter && strstr(filter, "duration_ns")))
+		return true;
+	return r->current->role == REQUEST_SHOWN &&
+	       (!r->options->tap.counts_only || spec->values.n);
+}
+
 static bool plan_in_file(struct requests *r, const char *file, const char *text,
 			 struct plan_list *plans, struct err *e)
 {
@@ -583,7 +594,7 @@ static bool plan_in_file(struct requests *r, const char *file, const char *text,
 	} else if (role == REQUEST_CONTEXT) {
 		plan_options.default_values = "$params";
 	}
-	plan_options.needs_no_durations |= role != REQUEST_SHOWN && !spec->condition;
+	plan_options.needs_no_durations = !needs_durations(r, spec);
 	return binaries_plan(r->files, file, spec, &plan_options, r->arena, plans, e);
 }
 
@@ -721,16 +732,9 @@ static bool attach_filters(struct requests *r, struct live_probe *probe, struct 
 	    !spec_parse_condition(probe->request->filter, r->arena, &probe->conditions[1], e))
 		return false;
 	for (size_t i = 0; i < COUNT(probe->conditions); i++) {
-		struct expr opposite = { .kind = EXPR_UNARY,
-					 .op = OPERATOR_NOT,
-					 .text = "",
-					 .of = probe->conditions[i] };
-
 		if (!probe->conditions[i])
 			continue;
 		probe->filters[i] = condition_new(probe->conditions[i], r->arena);
-		probe->opposites[i] =
-			condition_new(arena_copy(r->arena, &opposite, sizeof(opposite)), r->arena);
 		if (!condition_check(probe->filters[i], &probe->full_desc, &r->info->context_keys,
 				     e))
 			return false;

@@ -31,7 +31,6 @@ struct live_probe {
 	struct event_desc full_desc;   /* its own, with the fields that only the condition uses */
 	const struct expr *conditions[2]; /* the spec's and --filter's; each may be NULL */
 	struct condition *filters[2];
-	struct condition *opposites[2]; /* each matches where its filter is known to fail */
 
 	const struct plan *plan;
 	struct finish *finish;

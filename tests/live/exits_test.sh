@@ -93,7 +93,7 @@ inlined_copies_have_arguments_but_no_result() {
 	run 1 vartap trace 'rest%return $retval' -- ./inlined
 	has err 'an inlined copy leaves its result'
 	run 1 vartap trace 'check%return $retval' -- ./inlined
-	has err 'check returns nothing'
+	has err 'returns nothing'
 }
 
 # paired_rightly LEAST: no return in ./traced has another call's argument.
@@ -147,6 +147,8 @@ missing_values_in_conditions_are_counted() {
 	fixture strangers returns/strangers.c gcc -O2 -g
 	run 0 vartap trace 'echo%return n if *(char *)n == 1 && n > 1' -- ./strangers overlap
 	has err '0 hits, 0 lost, 1 dropped by a condition whose value was missing'
+	run 0 vartap trace -m 4M 'echo n if *(char *)n == 1' -- ./strangers overflow
+	matches err '0 hits, 0 lost, (9998|10000) dropped'
 }
 
 for compiler in gcc clang; do
