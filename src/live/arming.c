@@ -19,6 +19,7 @@
 #include "live/private.h"
 
 #define STAGE_PATIENCE_NS (150 * NS_PER_MS)
+#define FEW_RETIRED 3
 #define CAUGHT_UP_NS (50 * NS_PER_MS)
 /* If most of this many probes had to go, so would the rest of their spec, stall after stall. */
 #define TELLING_SAMPLE 256
@@ -157,7 +158,8 @@ static void tell_patrol(struct arming *a, struct armed_event *event)
 {
 	const struct live_probe *probe = event->probe;
 	struct patrol_event sent = { .config = tap_event_of(event)->config,
-				     .is_foreign = !event->pack };
+				     .is_foreign = !event->pack,
+				     .is_filtered = tap_event_of(event)->filter != NULL };
 
 	event->n_kept_users = count_kept(event);
 	if (!tap_event_of(event)->is_uprobe)
@@ -601,9 +603,11 @@ bool arming_tick(struct arming *a, uint64_t time, struct err *e)
 		tap_shorten_walk(run->tap);
 	if (!may_arm(a) || tap_now(run->tap) > time + CAUGHT_UP_NS)
 		return true;
-	if (has_pending(a))
+	/* The lines of many retired events would make the guard's every round slow. */
+	if (has_pending(a) && a->retired.n <= FEW_RETIRED)
 		return arm_stage(a, e);
-	tell_outages(a);
+	if (!has_pending(a))
+		tell_outages(a);
 	if (a->retired.n)
 		delete_one_retired(a);
 	return true;
@@ -611,7 +615,7 @@ bool arming_tick(struct arming *a, uint64_t time, struct err *e)
 
 bool arming_is_whole(struct arming *a)
 {
-	return !a->was_disturbed && may_arm(a) && !has_pending(a) &&
+	return a->patrol && !a->was_disturbed && may_arm(a) && !has_pending(a) &&
 	       !supervisor_news(a->supervisor);
 }
 

@@ -1,8 +1,8 @@
 /* guard.c - the guard's arithmetic.
  *
- * Probes may take a quarter of the target's time. What they take beyond that is a debt, which
+ * Probes may take 22% of the target's time. What they take beyond that is a debt, which
  * quiet time pays off. At 40 ms of debt the dearest probes go. So a probe that takes all of the
- * time goes after 53 ms, one that takes 35% after 400 ms, and a burst of 50 ms is let through.
+ * time goes after 51 ms, one that takes 35% after 300 ms, and a burst of 50 ms is let through.
  *
  * Removing a probe speeds the program up, and with it the other probes. Say three take 40%, 30%
  * and 10%. The program's own work is then 20%, so without the first two, the third would take
@@ -12,14 +12,12 @@
 #include "base/sort.h"
 
 /* The promise is 70% of the speed; the rest is for what the costs leave out, such as caches. */
-#define ALLOWED_SHARE 0.25
+#define ALLOWED_SHARE 0.22
 #define ALLOWED_OF_OWN_WORK 0.2
 #define MOST_STRAIN_NS 150e6
 #define MEMORY_NS 100e6
-#define STALL_SHARE 0.6
 /* The own work is what the probes leave. Near a stall that is lost in the estimate's error. */
 #define ESTIMATE_MARGIN 1.25
-#define LEAST_OWN_WORK 0.01
 /* A probe on a timer does not speed up with the program. So one that is this much cheaper than
  * the dearest stays, until a later window shows what it costs. */
 #define BYSTANDER_RATIO 12
@@ -98,7 +96,7 @@ static bool judge_rates(struct guard *g, double span_ns)
 }
 
 /* Threads may take turns at one job, so costs count as parallel only as far as the target is. */
-static double lost_per_cost(const struct guard_window *w)
+double guard_lost_per_cost(const struct guard_window *w)
 {
 	return MAX(w->busiest_part, 1 / MAX(w->cpus_used, 1)) / w->running_part;
 }
@@ -117,7 +115,7 @@ static void book_window(struct guard *g, const struct guard_window *w)
 		struct guard_account *account = &g->accounts[i];
 		/* Whoever starts a process or thread often waits for it. */
 		double by_starts = account->fresh_start_ns / w->running_part;
-		double lost = account->fresh_hit_ns * lost_per_cost(w) + by_starts;
+		double lost = account->fresh_hit_ns * guard_lost_per_cost(w) + by_starts;
 
 		account->hits = account->hits * fading + account->fresh_hits;
 		account->lost_ns = account->lost_ns * fading + lost;
@@ -163,8 +161,7 @@ static void condemn_dearest(struct guard *g)
 	}
 	sort(g->ranking, n, sizeof(*g->ranking), dearest_first);
 
-	double own_work_ns = MAX(g->memory_ns - ESTIMATE_MARGIN * all_ns,
-				 LEAST_OWN_WORK * MAX(g->memory_ns, all_ns));
+	double own_work_ns = g->memory_ns - ESTIMATE_MARGIN * MAX(all_ns, g->share * g->memory_ns);
 	for (size_t i = 0; i < n && (!i || kept_ns > ALLOWED_OF_OWN_WORK * own_work_ns); i++) {
 		if (g->ranking[i]->lost_ns * BYSTANDER_RATIO < g->ranking[0]->lost_ns)
 			break;
@@ -181,7 +178,7 @@ bool guard_judge(struct guard *g, const struct guard_window *window)
 
 	if (g->limits.by_cost)
 		book_window(g, window);
-	if (g->debt_ns >= GUARD_DEBT_LIMIT_NS) {
+	if (g->debt_ns >= GUARD_DEBT_LIMIT_NS || window->is_last_straw) {
 		condemn_dearest(g);
 		has_condemned = true;
 	}
@@ -189,9 +186,4 @@ bool guard_judge(struct guard *g, const struct guard_window *window)
 		g->accounts[i].fresh_hits = g->accounts[i].fresh_hit_ns =
 			g->accounts[i].fresh_start_ns = 0;
 	return has_condemned;
-}
-
-bool guard_sees_stall(const struct guard *g)
-{
-	return g->share >= STALL_SHARE;
 }

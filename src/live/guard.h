@@ -67,7 +67,11 @@ struct guard_window {
 	double cpus_used;    /* by the target */
 	double busiest_part; /* of the cost, that one thread paid */
 	double running_part; /* of the time, in which that thread was not waiting for a CPU */
+	bool is_last_straw;  /* it is already known that something must go */
 };
+
+/* How much of the target's time a nanosecond of cost takes. */
+double guard_lost_per_cost(const struct guard_window *w);
 
 struct guard {
 	struct guard_limits limits;
@@ -93,9 +97,7 @@ void guard_charge(struct guard *g, uint32_t probe, double hits, double hit_ns, d
 bool guard_judge(struct guard *g, const struct guard_window *window);
 
 #define GUARD_DEBT_LIMIT_NS 40e6
+#define GUARD_STALL_SHARE 0.6
 
 /* The debt after a window in which probes took that share of the time. */
 double guard_owe(double debt_ns, double share, double span_ns);
-
-/* Whether the latest window was a stall, or close to one. */
-bool guard_sees_stall(const struct guard *g);

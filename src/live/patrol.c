@@ -18,11 +18,14 @@
 
 #define BUSY_ROUND_NS (10 * NS_PER_MS)
 #define IDLE_ROUND_NS (20 * NS_PER_MS)
-#define LONGEST_REST_NS (60 * NS_PER_MS)
 #define GRACE_IN_STALL_NS (70 * NS_PER_MS)
 #define GRACE_NS (150 * NS_PER_MS)
 #define UNATTENDED_AFTER_NS (80 * NS_PER_MS)
+/* A cost near the limit counts as calm only once it has stayed under it for this long. */
+#define DOUBT_NS (60 * NS_PER_MS)
 #define SETTLED_NS (500 * NS_PER_MS)
+#define SLOW_LISTING_NS (10 * NS_PER_MS)
+#define UNLISTED_COST_NS 10e6
 #define SMOOTHING_NS 30e6
 #define THREAD_BUCKETS 61
 
@@ -54,7 +57,9 @@ struct patrolled_site {
 
 struct patrolled_event {
 	uint64_t config;
-	bool is_foreign, is_armed, was_read;
+	bool is_foreign, is_filtered, is_armed, was_read;
+	struct guard_site dearest;
+	uint64_t samples, fresh_samples;  /* as of the last glance, and since the one before */
 	struct patrolled_event *namesake; /* the listing gives no groups */
 	uint64_t condemned_at;            /* when one of its probes was; or 0 */
 	size_t n_sites, n_read;
@@ -86,6 +91,11 @@ struct patrol {
 	} events;
 	size_t n_unread; /* armed events that this round's listing has yet to complete */
 	uint64_t window_start, busy_at;
+	uint64_t listing_ns; /* what reading uprobe_profile has lately taken */
+	struct {
+		uint64_t at, calm_at, starts;
+		double cost_ns; /* since the last listing, at most */
+	} glance;
 	struct costs_probe measured;
 	double recent_traps;
 
@@ -113,12 +123,16 @@ static void receive_event(void *context, const void *message)
 	*event = (struct patrolled_event){
 		.config = sent->config,
 		.is_foreign = sent->is_foreign,
+		.is_filtered = sent->is_filtered,
+		.dearest = { .trap = GUARD_STEPPED },
 		.namesake = hash_get_str(&p->by_name, sent->name),
 		.n_sites = sent->n_sites,
 		.sites = arena_array(&p->arena, sent->n_sites, sizeof(*event->sites)),
 	};
-	for (size_t i = 0; i < event->n_sites; i++)
+	for (size_t i = 0; i < event->n_sites; i++) {
 		event->sites[i].site = sent->sites[i];
+		event->dearest.n_words = MAX(event->dearest.n_words, sent->sites[i].n_words);
+	}
 	*hash_put_str(&p->by_name, sent->name) = *ARENA_PUSH(&p->arena, &p->events) = event;
 	if (p->window_start)
 		return;
@@ -164,18 +178,24 @@ static void discard_unsound_counts(struct patrolled_event *event)
 	event->was_read = true;
 }
 
-static struct traffic count_traps(struct patrol *p, const struct supervisor *s)
+static void note_armed_events(struct patrol *p, const struct supervisor *s)
 {
-	struct traffic sum = { 0 };
-
 	p->n_unread = 0;
 	for (size_t i = 0; i < p->events.n; i++) {
 		p->events.at[i]->is_armed = supervisor_is_armed(s, p->events.at[i]->config);
 		p->events.at[i]->n_read = 0;
 		p->n_unread += p->events.at[i]->is_armed;
 	}
+}
+
+static struct traffic count_traps(struct patrol *p)
+{
+	struct traffic sum = { 0 };
+	uint64_t start = clock_now_ns();
+
 	if (p->n_unread)
 		tracefs_profile(p->scratch->tracefs, count_line, p);
+	p->listing_ns = MAX(clock_now_ns() - start, p->listing_ns / 4 * 3);
 	for (size_t i = 0; i < p->events.n; i++) {
 		struct patrolled_event *event = p->events.at[i];
 
@@ -212,7 +232,8 @@ static bool needs_costs(struct patrol *p, const struct traffic *traffic, double 
 		is_loaded |= p->mappings[i] > 2;
 	return p->recent_traps > TRAPS_A_SECOND_TO_MEASURE * memory_ns / 1e9 ||
 	       (p->options.limits.by_cost &&
-		(is_loaded || p->board->inherited > TRAPS_A_SECOND_TO_MEASURE ||
+		(is_loaded || p->listing_ns >= SLOW_LISTING_NS ||
+		 p->board->inherited > TRAPS_A_SECOND_TO_MEASURE ||
 		 (p->board->read_until && main_is_behind(p, clock_now_ns()))));
 }
 
@@ -376,7 +397,8 @@ static size_t count_condemned(const struct patrol *p, const struct patrolled_eve
 /* Gives whether any condemned probe is still armed. */
 static bool enforce(struct patrol *p, struct supervisor *s)
 {
-	uint64_t grace = guard_sees_stall(&p->guard) ? GRACE_IN_STALL_NS : GRACE_NS;
+	bool is_stall = p->guard.share >= GUARD_STALL_SHARE;
+	uint64_t grace = is_stall ? GRACE_IN_STALL_NS : GRACE_NS;
 	bool is_waiting = false;
 
 	for (size_t i = 0; p->board->n_judgements && i < p->events.n; i++) {
@@ -389,7 +411,7 @@ static bool enforce(struct patrol *p, struct supervisor *s)
 		event->condemned_at = event->condemned_at ? event->condemned_at : now;
 		/* The main process takes longer over a large event than the target can wait. */
 		if (n_condemned == event->n_sites || now - event->condemned_at >= grace ||
-		    (guard_sees_stall(&p->guard) && event->n_sites > PACK_MAX_SITES / 4))
+		    (is_stall && event->n_sites > PACK_MAX_SITES / 4))
 			supervisor_disarm(s, event->config, DISARM_COST);
 		else
 			is_waiting = true;
@@ -416,6 +438,59 @@ static void judge_window(struct patrol *p, struct supervisor *s, const struct tr
 		p->board->n_judgements++;
 }
 
+/* What the hits since the last glance cost at most. Negative if a glance cannot tell. */
+static double glance_at_counts(struct patrol *p, const struct supervisor *s)
+{
+	uint64_t starts = p->board->inherited;
+	double cost_ns = 0;
+
+	for (size_t i = 0; i < p->events.n; i++) {
+		struct patrolled_event *event = p->events.at[i];
+		uint64_t samples = event->is_armed ? supervisor_count(s, event->config) : 0;
+
+		if (event->is_armed && event->is_filtered)
+			return -1;
+		event->fresh_samples = samples - MIN(event->samples, samples);
+		event->samples = samples;
+		cost_ns += (double)event->fresh_samples *
+			   guard_hit_cost(&p->board->costs, &event->dearest, &p->conditions);
+	}
+	for (size_t i = 0; i < p->options.n_files; i++)
+		starts += p->mappings[i];
+	p->glance.cost_ns += starts != p->glance.starts ? UNLISTED_COST_NS : 0;
+	p->glance.starts = starts;
+	return cost_ns;
+}
+
+/* With 19,000 sites the listing takes 80 ms, and disarming them 120. So the events' own counts are
+ * watched instead. They cannot name a site: in a stall, the busy events are disarmed first, and
+ * the listing then says which probes must not come back. */
+static bool can_skip_listing(struct patrol *p, struct supervisor *s, uint64_t now)
+{
+	if (p->listing_ns < SLOW_LISTING_NS || !p->board->has_costs || !p->options.limits.by_cost)
+		return false;
+
+	double span_ns = (double)(now - p->glance.at), cost_ns = glance_at_counts(p, s);
+	double share = cost_ns * guard_lost_per_cost(&p->window) / span_ns;
+	uint64_t stalled_since = MAX(p->glance.calm_at, p->window_start);
+
+	p->glance.at = now;
+	p->glance.cost_ns += cost_ns;
+	if (share < GUARD_STALL_SHARE / 2) {
+		p->glance.calm_at = now;
+		return cost_ns >= 0 && p->glance.cost_ns < UNLISTED_COST_NS &&
+		       p->guard.strain_ns == 0 && !main_is_behind(p, now);
+	}
+	if ((double)(now - stalled_since) < GUARD_DEBT_LIMIT_NS)
+		return true;
+	for (size_t i = 0; i < p->events.n; i++)
+		if (p->events.at[i]->fresh_samples)
+			supervisor_disarm(s, p->events.at[i]->config, DISARM_COST);
+	p->window_start = stalled_since;
+	p->window.is_last_straw = true;
+	return false;
+}
+
 static uint64_t make_round(void *context, struct supervisor *s)
 {
 	struct patrol *p = context;
@@ -427,9 +502,20 @@ static uint64_t make_round(void *context, struct supervisor *s)
 	if (!p->window_start || !has_work)
 		return IDLE_ROUND_NS;
 
-	struct traffic traffic = count_traps(p, s);
+	note_armed_events(p, s);
+	if (can_skip_listing(p, s, start)) {
+		bool is_calm = p->glance.calm_at == start;
+
+		p->board->calm_since = is_calm ? start : p->board->calm_since;
+		return BUSY_ROUND_NS;
+	}
+
+	uint64_t disarmed_at = clock_now_ns();
+	struct traffic traffic = count_traps(p);
 	uint64_t now = clock_now_ns();
-	p->window.span_ns = (double)(now - p->window_start);
+	p->glance.cost_ns = 0;
+	p->window.span_ns =
+		(double)((p->window.is_last_straw ? disarmed_at : now) - p->window_start);
 	p->metered_at = p->metered_at ? p->metered_at : p->window_start;
 	p->window_start = now;
 	if (!p->board->has_costs && needs_costs(p, &traffic, p->window.span_ns)) {
@@ -438,18 +524,21 @@ static uint64_t make_round(void *context, struct supervisor *s)
 		p->busy_at = now;
 	}
 	judge_window(p, s, &traffic, now);
+	p->window.is_last_straw = false;
 
 	bool is_calm = !enforce(p, s) && p->guard.strain_ns == 0;
-	if (is_calm)
-		p->board->calm_since = start;
-	else
+	if (!is_calm)
 		p->busy_at = now;
+	else if (p->guard.share < SHARE_TO_SPREAD)
+		p->board->calm_since = start;
+	else if (now > p->busy_at + DOUBT_NS)
+		p->board->calm_since = start - DOUBT_NS;
 	/* No round is made during that slow close, so it waits for things to settle. */
 	if (now > p->busy_at + SETTLED_NS)
 		costs_remove_probe(p->scratch, &p->measured);
-	if (!is_calm || traffic.traps > 0)
+	if (!is_calm || traffic.traps > 0 || p->listing_ns >= SLOW_LISTING_NS)
 		return BUSY_ROUND_NS;
-	return MAX(MIN(2 * (now - start), LONGEST_REST_NS), IDLE_ROUND_NS);
+	return IDLE_ROUND_NS;
 }
 
 static void finish(void *context, bool is_orphaned)

@@ -17,6 +17,7 @@ struct patrol_event {
 	char name[64];
 	uint64_t config;
 	bool is_foreign; /* another tool defined it; all of its lines count as one site */
+	bool is_filtered;
 	uint32_t n_sites;
 	struct guard_site sites[PACK_MAX_SITES];
 };

@@ -161,16 +161,22 @@ static void disable(const struct supervised *o)
 		perf_enable(o->fds.at[i].fd, false);
 }
 
+static bool read_descriptor(const struct supervised *o, int fd, struct perf_reading *out)
+{
+	uint64_t id = 0;
+
+	return (!(o->attr.read_format & PERF_FORMAT_GROUP) || perf_id(fd, &id)) &&
+	       perf_read(fd, o->attr.read_format, id, out);
+}
+
 static void disarm(struct supervisor *s, struct supervised *o, enum disarm_cause cause)
 {
 	announce(s, o, cause);
 	disable(o);
 	for (size_t i = 0; i < o->fds.n; i++) {
 		struct supervised_fd *d = &o->fds.at[i];
-		uint64_t id = 0;
 
-		d->has_reading = perf_id(d->fd, &id) &&
-				 perf_read(d->fd, o->attr.read_format, id, &d->reading);
+		d->has_reading = read_descriptor(o, d->fd, &d->reading);
 	}
 	close_descriptors(o, s->placeholder);
 }
@@ -199,6 +205,17 @@ void supervisor_disarm(struct supervisor *s, uint64_t config, enum disarm_cause 
 	for (size_t i = 0; i < s->owners.n; i++)
 		if (is_armed(&s->owners.at[i]) && s->owners.at[i].attr.config == config)
 			disarm(s, &s->owners.at[i], cause);
+}
+
+uint64_t supervisor_count(const struct supervisor *s, uint64_t config)
+{
+	struct perf_reading reading;
+	uint64_t sum = 0;
+
+	for (const struct supervised *o = s->owners.at; o < s->owners.at + s->owners.n; o++)
+		for (size_t i = 0; is_armed(o) && o->attr.config == config && i < o->fds.n; i++)
+			sum += read_descriptor(o, o->fds.at[i].fd, &reading) ? reading.count : 0;
+	return sum;
 }
 
 struct holder {
@@ -253,7 +270,7 @@ static int open_supervised(struct supervisor *s, const struct supervised_open *r
 	struct supervised *o = owner_of(s, r->owner);
 
 	o->kind = r->kind;
-	o->attr = r->attr;
+	o->attr = r->attr.read_format || !o->fds.n ? r->attr : o->attr; /* a keeper has no format */
 	if (r->kind == SUPERVISED_UPROBE && s->board->ban && !o->disarming.cause)
 		announce(s, o, s->board->ban);
 	if (o->disarming.cause) {

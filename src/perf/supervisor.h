@@ -97,6 +97,9 @@ void supervisor_send(struct supervisor *s, const void *message, size_t size);
 bool supervisor_is_armed(const struct supervisor *s, uint64_t config);
 void supervisor_disarm(struct supervisor *s, uint64_t config, enum disarm_cause cause);
 
+/* The hits of an armed event that passed its filter. */
+uint64_t supervisor_count(const struct supervisor *s, uint64_t config);
+
 /* The sums of the meters: counts of kernel-mode page faults, with their running times. */
 struct meter_reading {
 	bool has_faults;
