@@ -123,7 +123,7 @@ static int64_t find_pointer(const struct fetch *f, const struct fetch *holder)
 	if (holder->depth) {
 		size_t last = holder->depth - 1u;
 
-		if (at || memcmp(f->offsets, holder->offsets, last * sizeof(*f->offsets)))
+		if (at || memcmp(f->offsets, holder->offsets, last * sizeof(*f->offsets)) != 0)
 			return -1;
 		at = (uint64_t)((int64_t)f->offsets[last] - holder->offsets[last]);
 	}

@@ -213,7 +213,7 @@ a_later_userfaultfd_is_noticed() {
 start_with_device() {
 	need unshare
 	spawn unshare -m sh -c 'mount -t tmpfs none /dev && mknod /dev/registers c 1 5 &&
-		DEVICE=/dev/registers exec ./reads gated device'
+		exec ./reads gated device'
 	target=$spawned
 	wait_until test -f waiting
 	touch go
