@@ -79,7 +79,7 @@ static void describe_event(const struct tap *t, struct channel *c)
 	if (t->options.counts_only || !(has_hits(event) || event->frequency || event->period)) {
 		if (event->type == PERF_TYPE_HARDWARE && !t->target.cpus.n)
 			c->attr.read_format = PERF_FORMAT_TIME_ENABLED | PERF_FORMAT_TIME_RUNNING;
-		if (t->options.per_thread || t->sifts_by_family)
+		if (t->options.per_thread || t->reader.sifts_by_family)
 			channel_count_by_samples(c);
 		return;
 	}
@@ -107,16 +107,16 @@ struct channel *channel_add(struct tap *t, enum channel_role role, const struct 
 
 	*c = (struct channel){
 		.role = role,
-		.owner = t->n_owners++,
+		.owner = t->attached.n_owners++,
 		.event = { .name = "a perf event" },
 		.attr = perf_dummy_attr(),
 		.keeper = -1,
-		.turns = arena_array(&t->arena, t->cpus.n, sizeof(*c->turns)),
+		.turns = arena_array(&t->arena, t->watched.cpus.n, sizeof(*c->turns)),
 	};
 	c->attr.sample_type = MERGE_SAMPLE_TYPE;
 	c->attr.flags |= PERF_ATTR_SAMPLE_ID_ALL | PERF_ATTR_USE_CLOCKID;
-	c->attr.clockid = t->options.clock;
-	*ARENA_PUSH(&t->arena, &t->channels) = c;
+	c->attr.clockid = t->schedule.clock;
+	*ARENA_PUSH(&t->arena, &t->attached.channels) = c;
 	if (role == CHANNEL_SIDE_BAND) {
 		describe_side_band(t, &c->attr);
 		return c;
@@ -146,15 +146,21 @@ struct channel *channel_add(struct tap *t, enum channel_role role, const struct 
 		c->attr.flags &= ~(uint64_t)PERF_ATTR_EXCLUDE_KERNEL;
 	} else if (role == CHANNEL_EVENT) {
 		describe_event(t, c);
-		c->number = t->events.n;
-		*ARENA_PUSH(&t->arena, &t->events) = c;
+		c->number = t->attached.events.n;
+		*ARENA_PUSH(&t->arena, &t->attached.events) = c;
 	}
 
 	/* A group that tasks have inherited can take no more members. */
-	bool reads_counters = t->options.counters.n && channel_is_sampled(c) && !t->start;
+	bool reads_counters = t->options.counters.n && channel_is_sampled(c) && !t->schedule.start;
 	if (role != CHANNEL_EVENT || reads_counters)
 		join_group(t, c);
 	return c;
+}
+
+void channel_drop_latest(struct tap *t)
+{
+	channel_close(t, t->attached.channels.at[--t->attached.channels.n]);
+	t->attached.events.n--;
 }
 
 bool channel_is_sampled(const struct channel *c)
@@ -235,7 +241,7 @@ static struct perf_event_attr attr_for(const struct tap *t, const struct channel
 		attr.flags |= PERF_ATTR_INHERIT;
 	if (task->inherits && t->target.no_inherit && perf_has(PERF_INHERIT_THREAD))
 		attr.flags |= PERF_ATTR_INHERIT_THREAD;
-	if (t->watches_command && t->command.held && !c->machine_wide && !waits_for_delay)
+	if (t->watched.is_command && t->command.held && !c->machine_wide && !waits_for_delay)
 		attr.flags |= PERF_ATTR_ENABLE_ON_EXEC;
 	if (c->role == CHANNEL_COUNTER) /* it runs whenever its leader does */
 		attr.flags &= ~(uint64_t)PERF_ATTR_DISABLED;
@@ -259,7 +265,7 @@ static bool connect_handle(struct tap *t, struct tap_handle *h, struct err *e)
 					   : tap_ring(t, h->cpu_index, channel_ring_kind(c))->fd;
 	if (!perf_id(h->fd, &h->id) || !perf_set_output(h->fd, ring))
 		return err_errno(e, errno, "cannot connect %s to its ring", c->event.name);
-	*hash_put_u64(&t->handles, h->id) = h;
+	*hash_put_u64(&t->attached.handles, h->id) = h;
 	return true;
 }
 
@@ -293,7 +299,7 @@ void channel_open_keeper(struct tap *t, struct channel *c)
 {
 	struct supervised_open request = { .attr = perf_dummy_attr(),
 					   .tid = TAP_EVERY_TASK,
-					   .cpu = t->cpus.at[0].number,
+					   .cpu = t->watched.cpus.at[0].number,
 					   .leader = -1 };
 
 	request.attr.type = c->attr.type;
@@ -305,7 +311,7 @@ void channel_open_keeper(struct tap *t, struct channel *c)
 bool channel_open(struct tap *t, struct channel *c, const struct tap_task *task, size_t cpu_index,
 		  struct err *e)
 {
-	struct tap_cpu *cpu = &t->cpus.at[cpu_index];
+	struct tap_cpu *cpu = &t->watched.cpus.at[cpu_index];
 	struct perf_event_attr attr = attr_for(t, c, task);
 	bool is_member = c->in_group && c->role != CHANNEL_SWITCHES;
 	bool on_any_cpu = channel_is_on_any_cpu(t, c) && task->tid != TAP_EVERY_TASK;
@@ -317,18 +323,19 @@ bool channel_open(struct tap *t, struct channel *c, const struct tap_task *task,
 	    (is_member && cpu->leader < 0) || !started_allows(c, task))
 		return true;
 
-	int fd = open_descriptor(t, c,
-				 (struct supervised_open){
-					 .attr = attr,
-					 .tid = t->cgroup >= 0 ? t->cgroup : task->tid,
-					 .cpu = on_any_cpu ? -1 : cpu->number,
-					 .leader = is_member ? cpu->leader : -1,
-					 .is_cgroup = t->cgroup >= 0,
-				 });
+	int fd = open_descriptor(
+		t, c,
+		(struct supervised_open){
+			.attr = attr,
+			.tid = t->watched.cgroup >= 0 ? t->watched.cgroup : task->tid,
+			.cpu = on_any_cpu ? -1 : cpu->number,
+			.leader = is_member ? cpu->leader : -1,
+			.is_cgroup = t->watched.cgroup >= 0,
+		});
 	int code = errno;
 	if (c->role == CHANNEL_SWITCHES)
 		cpu->leader = fd;
-	if (fd < 0 && t->cgroup >= 0 && c->role == CHANNEL_SIDE_BAND &&
+	if (fd < 0 && t->watched.cgroup >= 0 && c->role == CHANNEL_SIDE_BAND &&
 	    (code == ENOENT || code == EBADF || code == EINVAL)) {
 		err_set(e, ERR_UNSUPPORTED, "the cgroup %s has no perf_event controller",
 			t->target.cgroup);
@@ -397,9 +404,6 @@ void channel_close(struct tap *t, struct channel *c)
  * each record. Plain counts have no records, so they are opened anew until no task turns up. */
 
 #define KB ((size_t)1024)
-#define ALL_RINGS_BYTES (16384 * KB)
-#define MOST_RING_BYTES (8192 * KB)
-#define USUAL_LEAST_RING_BYTES (1024 * KB)
 #define LEAST_RING_BYTES (16 * KB)
 #define LARGEST_ASKED_BYTES (KB * KB * KB)
 #define RESERVED_RING_BYTES (256 * KB)
@@ -423,21 +427,21 @@ static int open_ring_owner(const struct tap *t, int cpu, size_t size)
 	struct perf_event_attr attr = perf_dummy_attr();
 
 	attr.flags |= PERF_ATTR_WATERMARK | PERF_ATTR_USE_CLOCKID;
-	attr.clockid = t->options.clock;
+	attr.clockid = t->schedule.clock;
 	attr.wakeup = (uint32_t)MIN(size / 4, MOST_WATERMARK);
 	return perf_open(&attr, 0, cpu, -1, false);
 }
 
 static void close_rings(struct tap *t, enum ring_kind kind)
 {
-	for (size_t i = 0; t->merge.n && i < t->cpus.n; i++)
+	for (size_t i = 0; t->merge.n && i < t->watched.cpus.n; i++)
 		ring_close(tap_ring(t, i, kind));
 }
 
 void attach_close(struct tap *t)
 {
-	for (size_t i = 0; i < t->anchors.n; i++)
-		close((int)t->anchors.at[i]);
+	for (size_t i = 0; i < t->attached.anchors.n; i++)
+		close((int)t->attached.anchors.at[i]);
 	for (enum ring_kind kind = 0; kind < RING_KIND_COUNT; kind++)
 		close_rings(t, kind);
 	history_close(t);
@@ -451,17 +455,17 @@ enum mapped {
 
 static enum mapped map_rings(struct tap *t, enum ring_kind kind, size_t size, struct err *e)
 {
-	for (size_t i = 0; i < t->cpus.n; i++) {
-		if (kind == RING_HITS && !t->cpus.at[i].watched)
+	for (size_t i = 0; i < t->watched.cpus.n; i++) {
+		if (kind == RING_HITS && !t->watched.cpus.at[i].watched)
 			continue;
 
-		int fd = open_ring_owner(t, t->cpus.at[i].number, size);
+		int fd = open_ring_owner(t, t->watched.cpus.at[i].number, size);
 		if (fd < 0) {
 			permission_explain_event(errno, "a perf event", 0, e);
 			return MAPPED_FAILED;
 		}
 		if (!ring_map(tap_ring(t, i, kind), fd, size)) {
-			permission_explain_ring(errno, size, t->cpus.n, e);
+			permission_explain_ring(errno, size, t->watched.cpus.n, e);
 			close(fd);
 			close_rings(t, kind);
 			return MAPPED_NO_ROOM;
@@ -484,32 +488,29 @@ static bool make_rings(struct tap *t, enum ring_kind kind, size_t size, size_t l
 	return outcome == MAPPED;
 }
 
+static struct ring_sizes usual_sizes(const struct tap *t)
+{
+	return ring_sizes_for(t->watched.cpus.n, permission_read().ipc_lock,
+			      t->options.counters.n || t->options.data_mappings);
+}
+
 static bool make_side_rings(struct tap *t, struct err *e)
 {
-	bool is_busy = t->options.counters.n || t->options.data_mappings;
-
-	t->merge.n = RING_KIND_COUNT * t->cpus.n;
+	t->merge.n = RING_KIND_COUNT * t->watched.cpus.n;
 	t->merge.rings = arena_array(&t->arena, t->merge.n, sizeof(*t->merge.rings));
 	t->merge.heap = arena_array(&t->arena, t->merge.n, sizeof(*t->merge.heap));
-	/* Every user may lock 516 KB for each CPU, and most of that should go to hits. */
-	if (!permission_read().ipc_lock)
-		return make_rings(t, RING_SIDE_BAND, 128 * KB, LEAST_RING_BYTES, e);
-	return make_rings(t, RING_SIDE_BAND, is_busy ? 1024 * KB : 256 * KB, LEAST_RING_BYTES, e);
+	return make_rings(t, RING_SIDE_BAND, usual_sizes(t).side_band, LEAST_RING_BYTES, e);
 }
 
 static bool make_fault_rings(struct tap *t, struct err *e)
 {
-	size_t share = power_of_two_above(ALL_RINGS_BYTES / 2 / t->cpus.n + 1) / 2;
-
-	return !t->options.observes_faults ||
-	       make_rings(t, RING_FAULTS, MAX(permission_read().ipc_lock ? share : 0, 64 * KB),
-			  LEAST_RING_BYTES, e);
+	return !t->faults.is_on ||
+	       make_rings(t, RING_FAULTS, usual_sizes(t).faults, LEAST_RING_BYTES, e);
 }
 
 static bool make_hit_rings(struct tap *t, struct err *e)
 {
 	size_t asked = t->options.ring_bytes, largest_record = t->options.stack_bytes;
-	size_t share = power_of_two_above(ALL_RINGS_BYTES / t->cpus.n + 1) / 2;
 
 	if (asked > LARGEST_ASKED_BYTES)
 		return err_set(e, ERR_USAGE, "a ring can have at most 1 GB");
@@ -518,10 +519,10 @@ static bool make_hit_rings(struct tap *t, struct err *e)
 			largest_record);
 		return err_remedy(e, "ask for larger rings with -m");
 	}
-	t->has_hit_rings = true;
+	t->attached.has_hit_rings = true;
 	if (asked)
 		return make_rings(t, RING_HITS, asked, asked, e);
-	return make_rings(t, RING_HITS, MAX(MIN(share, MOST_RING_BYTES), USUAL_LEAST_RING_BYTES),
+	return make_rings(t, RING_HITS, MAX(usual_sizes(t).hits, 2 * largest_record),
 			  MAX(LEAST_RING_BYTES, 2 * largest_record), e);
 }
 
@@ -531,13 +532,13 @@ static void make_history(struct tap *t)
 	size_t n_on_demand = 0;
 	struct err ignored;
 
-	for (size_t i = 0; i < t->events.n; i++)
-		n_on_demand += t->events.at[i]->event.reading == TAP_READ_ON_DEMAND;
+	for (size_t i = 0; i < t->attached.events.n; i++)
+		n_on_demand += t->attached.events.at[i]->event.reading == TAP_READ_ON_DEMAND;
 	if (!n_on_demand)
 		return;
-	if (n_on_demand < t->events.n)
+	if (n_on_demand < t->attached.events.n)
 		map_rings(t, RING_HITS, RESERVED_RING_BYTES, &ignored);
-	t->history_obstacle = history_open(t);
+	t->attached.history_obstacle = history_open(t);
 	close_rings(t, RING_HITS);
 }
 
@@ -547,7 +548,7 @@ static void settle_reading(struct tap *t, struct channel *c)
 		c->attr.flags |= PERF_ATTR_WRITE_BACKWARD;
 	if (t->history && c->event.reading == TAP_READ_AT_ONCE) {
 		c->attr.wakeup = 1;
-		t->wakes_at_once = true;
+		t->attached.wakes_at_once = true;
 	}
 }
 
@@ -560,13 +561,13 @@ static bool provide_rings(struct tap *t, struct err *e)
 			return false;
 		make_history(t);
 	}
-	for (size_t i = 0; i < t->events.n; i++) {
-		struct channel *c = t->events.at[i];
+	for (size_t i = 0; i < t->attached.events.n; i++) {
+		struct channel *c = t->attached.events.at[i];
 
 		settle_reading(t, c);
 		wanted |= channel_is_sampled(c) && !channel_is_on_demand(c);
 	}
-	return !wanted || t->has_hit_rings || make_hit_rings(t, e);
+	return !wanted || t->attached.has_hit_rings || make_hit_rings(t, e);
 }
 
 /* Kernels that swap the events of relatives take breakpoints out of the wrong process. They leave
@@ -578,18 +579,18 @@ static void keep_breakpoints(struct tap *t, struct channel *c)
 	channel_open_keeper(t, c);
 	if (c->keeper < 0 && supervisor_disarming(t->supervisor, c->owner).cause)
 		return;
-	if (c->keeper >= 0 && !t->told_of_fork_remedy)
+	if (c->keeper >= 0 && !t->attached.told_of_fork_remedy)
 		notice("on this kernel, other processes that run the probed code will trap too; "
 		       "their hits are left out");
-	if (c->keeper < 0 && !t->told_of_fork_risk)
+	if (c->keeper < 0 && !t->attached.told_of_fork_risk)
 		notice_warning(
 			"on this kernel, hits of %s may go missing, uncounted, if the program "
 			"forks or its main thread exits first: %s",
 			c->event.name,
 			c->event.target_only ? "the remedy is unsafe for other processes"
 					     : "run vartap as root to prevent that");
-	t->told_of_fork_remedy |= c->keeper >= 0;
-	t->told_of_fork_risk |= c->keeper < 0;
+	t->attached.told_of_fork_remedy |= c->keeper >= 0;
+	t->attached.told_of_fork_risk |= c->keeper < 0;
 }
 
 /* The lesser remedy, which anyone may use: a task with an event that is not inherited never swaps
@@ -598,18 +599,18 @@ static void anchor(struct tap *t, const struct tap_task *task)
 {
 	struct perf_event_attr attr = perf_dummy_attr();
 
-	if (t->start || !task->inherits || !tap_needs_machine_wide(&t->target))
+	if (t->schedule.start || !task->inherits || !tap_needs_machine_wide(&t->target))
 		return;
 
 	int fd = perf_open(&attr, task->tid, -1, -1, false);
 	if (fd >= 0)
-		*ARENA_PUSH(&t->arena, &t->anchors) = (uint32_t)fd;
+		*ARENA_PUSH(&t->arena, &t->attached.anchors) = (uint32_t)fd;
 }
 
 static bool open_on_task(struct tap *t, struct channel_list channels, const struct tap_task *task,
 			 bool machine_wide, struct err *e)
 {
-	for (size_t cpu = 0; cpu < t->cpus.n; cpu++)
+	for (size_t cpu = 0; cpu < t->watched.cpus.n; cpu++)
 		for (size_t i = 0; i < channels.n; i++)
 			if (channels.at[i]->machine_wide == machine_wide &&
 			    !channel_open(t, channels.at[i], task, cpu, e))
@@ -656,7 +657,7 @@ static bool open_on_new_tasks(struct tap *t, struct attempt *go, bool *found, st
 
 static bool open_everywhere(struct tap *t, struct attempt *go, struct err *e)
 {
-	bool can_grow = watched_inherits(&t->target) && !(t->watches_command && t->command.held);
+	bool can_grow = watched_inherits(&t->target) && !(t->watched.is_command && t->command.held);
 	bool found, ok = open_on_new_tasks(t, go, &found, e);
 
 	if (ok && can_grow)
@@ -716,12 +717,13 @@ static bool check_machine_wide(struct channel_list channels, struct err *e)
 
 bool attach_channels(struct tap *t, size_t first, struct err *e)
 {
-	struct channel_list channels = { t->channels.at + first, t->channels.n - first };
+	struct channel_list channels = { t->attached.channels.at + first,
+					 t->attached.channels.n - first };
 
 	if (!check_machine_wide(channels, e) || !open_without_double_counts(t, channels, e) ||
 	    !open_on_task(t, channels, &(struct tap_task){ TAP_EVERY_TASK }, true, e))
 		return false;
-	if (!t->channels.at[0]->handles.n) {
+	if (!t->attached.channels.at[0]->handles.n) {
 		err_set(e, ERR_NOT_FOUND, "nothing is left to watch: the target has exited%s",
 			t->target.user ? ", or is not this user's to watch" : "");
 		return err_remedy(e, "name a running process, or start one with -- COMMAND");

@@ -92,7 +92,7 @@ bool counters_add_channels(struct tap *t, struct err *e)
 		return true;
 	if (names->n > MAX_COUNTERS)
 		return err_set(e, ERR_USAGE, "at most %zu counters can be read", MAX_COUNTERS);
-	t->sifts_by_family |= channel_add(t, CHANNEL_SWITCHES, &counter)->machine_wide;
+	channel_add(t, CHANNEL_SWITCHES, &counter);
 	for (size_t i = 0; i < names->n; i++) {
 		if (!tap_counter_named(names->at[i], &counter))
 			return refuse_name(t, names->at[i], e);
@@ -116,7 +116,7 @@ static struct thread_counters *find_thread(struct tap *t, const struct tap_handl
 	if (thread || (shared && h->channel->role == CHANNEL_SWITCHES))
 		return thread;
 
-	size_t n_readings = shared ? 0 : t->cpus.n * t->options.counters.n;
+	size_t n_readings = shared ? 0 : t->watched.cpus.n * t->options.counters.n;
 	thread = heap_alloc(sizeof(*thread) + n_readings * sizeof(uint64_t));
 	thread->group_tid = h->task.tid;
 	*hash_put_u64(&t->thread_counters, tid) = thread;
@@ -126,7 +126,7 @@ static struct thread_counters *find_thread(struct tap *t, const struct tap_handl
 /* The channels begin with the side band and the leader. */
 static bool counts_switches(const struct tap *t, size_t counter)
 {
-	const struct tap_event *event = &t->channels.at[2 + counter]->event;
+	const struct tap_event *event = &t->attached.channels.at[2 + counter]->event;
 
 	return event->type == PERF_TYPE_SOFTWARE && event->config == PERF_SOFTWARE_SWITCHES;
 }
@@ -135,7 +135,7 @@ void counters_account(struct tap *t, const struct tap_handle *h, struct record *
 {
 	struct thread_counters *thread = find_thread(t, h, sample->tid);
 	size_t n = t->options.counters.n;
-	uint64_t *last = t->cpus.at[h->cpu_index].counters;
+	uint64_t *last = t->watched.cpus.at[h->cpu_index].counters;
 
 	if (sample->n_counters < n || (thread && thread->group_tid != h->task.tid)) {
 		sample->n_counters = 0;

@@ -65,7 +65,7 @@ static bool has_outsider(struct tap *t)
 static bool may_arm_everywhere(struct tap *t)
 {
 	struct perf_event_attr trial = perf_dummy_attr();
-	int fd = perf_open(&trial, TAP_EVERY_TASK, t->cpus.at[0].number, -1, false);
+	int fd = perf_open(&trial, TAP_EVERY_TASK, t->watched.cpus.at[0].number, -1, false);
 
 	if (fd < 0)
 		return false;
@@ -82,9 +82,10 @@ void tap_shorten_walk(struct tap *t)
 {
 	bool can_gain = false;
 
-	for (size_t i = 0; i < t->events.n; i++)
-		can_gain |= t->events.at[i]->event.is_uprobe && t->events.at[i]->keeper < 0 &&
-			    !t->events.at[i]->event.target_only;
+	for (size_t i = 0; i < t->attached.events.n; i++)
+		can_gain |= t->attached.events.at[i]->event.is_uprobe &&
+			    t->attached.events.at[i]->keeper < 0 &&
+			    !t->attached.events.at[i]->event.target_only;
 	if (t->crowd.is_everywhere || !can_gain || !t->options.files.n ||
 	    tap_now(t) < t->crowd.next_try)
 		return;
@@ -92,9 +93,9 @@ void tap_shorten_walk(struct tap *t)
 	if (!may_arm_everywhere(t))
 		return;
 	t->crowd.is_everywhere = true;
-	for (size_t i = 0; i < t->events.n; i++)
-		if (is_open_uprobe(t->events.at[i]))
-			channel_open_keeper(t, t->events.at[i]);
+	for (size_t i = 0; i < t->attached.events.n; i++)
+		if (is_open_uprobe(t->attached.events.at[i]))
+			channel_open_keeper(t, t->attached.events.at[i]);
 	notice("hits are slow among this many processes, so the probes are now set in every "
 	       "process "
 	       "that runs their file; no other one does now, and its hits would be left out");
@@ -106,33 +107,36 @@ void crowd_survey(struct tap *t)
 	struct tap_task_list tasks = { 0 };
 
 	t->crowd.mappings = arena_array(&t->arena, t->options.files.n, sizeof(uint64_t));
-	if (t->watches_all)
+	if (t->watched.is_all)
 		return;
 	watched_scan(t, &a, &tasks);
 	for (size_t i = 0; i < tasks.n; i++) {
 		t->crowd.has_processes |= tasks.at[i].pid != tasks.at[0].pid;
 		supervisor_watch(t->supervisor, tasks.at[i].pid);
 	}
-	if (t->crowd.has_processes && tasks.n * t->cpus.n > LONG_WALK)
+	if (t->crowd.has_processes && tasks.n * t->watched.cpus.n > LONG_WALK)
 		tap_shorten_walk(t);
 	arena_free(&a);
 }
 
 static uint64_t events_walked(const struct tap *t)
 {
-	for (size_t i = 0; t->crowd.has_processes && i < t->events.n; i++)
-		if (is_open_uprobe(t->events.at[i]) && t->events.at[i]->keeper < 0)
-			return t->family.n * (channel_is_sampled(t->events.at[i]) ? t->cpus.n : 1);
+	for (size_t i = 0; t->crowd.has_processes && i < t->attached.events.n; i++)
+		if (is_open_uprobe(t->attached.events.at[i]) &&
+		    t->attached.events.at[i]->keeper < 0)
+			return t->watched.family.n * (channel_is_sampled(t->attached.events.at[i])
+							      ? t->watched.cpus.n
+							      : 1);
 	return 0;
 }
 
 static void follow_fork(struct tap *t, const struct record *r)
 {
-	for (size_t i = 0; i < t->channels.n; i++) {
-		const struct channel *c = t->channels.at[i];
+	for (size_t i = 0; i < t->attached.channels.n; i++) {
+		const struct channel *c = t->attached.channels.at[i];
 
 		if (c->handles.n && c->handles.at[0]->fd >= 0 && !c->machine_wide)
-			t->crowd.inherited += channel_is_on_any_cpu(t, c) ? 1 : t->cpus.n;
+			t->crowd.inherited += channel_is_on_any_cpu(t, c) ? 1 : t->watched.cpus.n;
 	}
 	if (r->pid != r->tid)
 		return;
@@ -144,7 +148,7 @@ static void follow_fork(struct tap *t, const struct record *r)
 
 void crowd_follow(struct tap *t, const struct record *r)
 {
-	if (r->type == PERF_RECORD_FORK && hash_get_u64(&t->family, r->tid))
+	if (r->type == PERF_RECORD_FORK && hash_get_u64(&t->watched.family, r->tid))
 		follow_fork(t, r);
 	if (r->type != PERF_RECORD_MMAP2)
 		return;

@@ -56,9 +56,9 @@ void faults_add_channels(struct tap *t)
 	struct perf_event_attr trial = perf_dummy_attr();
 
 	trial.flags &= ~(uint64_t)PERF_ATTR_EXCLUDE_KERNEL;
-	t->options.observes_faults = t->options.observes_faults &&
-				     !features_is_disabled("page-faults") && perf_can_open(&trial);
-	for (size_t i = 0; t->options.observes_faults && i < COUNT(configs); i++)
+	t->faults.is_on = t->options.observes_faults && !features_is_disabled("page-faults") &&
+			  perf_can_open(&trial);
+	for (size_t i = 0; t->faults.is_on && i < COUNT(configs); i++)
 		channel_add(t, CHANNEL_FAULTS,
 			    &(struct tap_event){ .name = "page faults",
 						 .type = PERF_TYPE_SOFTWARE,
@@ -102,9 +102,9 @@ static void append(struct fault_list *list, struct fault fault)
 
 static void enable_channels(const struct tap *t, bool on)
 {
-	for (size_t i = 0; i < t->channels.n; i++)
-		if (t->channels.at[i]->role == CHANNEL_FAULTS)
-			channel_enable(t->channels.at[i], on);
+	for (size_t i = 0; i < t->attached.channels.n; i++)
+		if (t->attached.channels.at[i]->role == CHANNEL_FAULTS)
+			channel_enable(t->attached.channels.at[i], on);
 }
 
 static void pause_sampling(struct tap *t, uint64_t flood_time)
@@ -123,7 +123,7 @@ static void pause_sampling(struct tap *t, uint64_t flood_time)
 /* The overhead guard answers for the faults of fetches. */
 static void count_toward_flood(struct tap *t, struct tap_cpu *cpu, uint64_t time)
 {
-	if (t->watches_command || t->faults.resume_at || time < t->faults.gap_until)
+	if (t->watched.is_command || t->faults.resume_at || time < t->faults.gap_until)
 		return;
 	if (time > cpu->faults_since + FLOOD_WINDOW) {
 		cpu->faults_since = time;
@@ -151,7 +151,7 @@ void faults_note(struct tap *t, const struct tap_handle *h, const struct record 
 	if (c->attr.config == PERF_SOFTWARE_PAGE_FAULTS) {
 		uint64_t user_ip = r->regs.n ? load_le(r->regs.at, 8) : 0;
 
-		count_toward_flood(t, &t->cpus.at[h->cpu_index], r->time);
+		count_toward_flood(t, &t->watched.cpus.at[h->cpu_index], r->time);
 		if (user_ip != p->user_ip) {
 			p->failed.n = p->served.n = 0;
 			p->elsewhere_at = MAX(p->elsewhere_at, p->last_fault);
@@ -192,7 +192,7 @@ static void drop_retries(struct fault_list *list)
 
 void faults_attach(struct tap *t, const struct tap_handle *h, struct record *hit)
 {
-	struct tap_cpu *cpu = &t->cpus.at[h->cpu_index];
+	struct tap_cpu *cpu = &t->watched.cpus.at[h->cpu_index];
 	struct pending_faults *p = t->faults.gap_until
 					   ? pending_of(t, hit->tid)
 					   : hash_get_u64(&t->faults.by_thread, hit->tid);

@@ -37,7 +37,7 @@ struct history {
 
 static void close_rings(const struct tap *t, struct history *h)
 {
-	for (size_t i = 0; i < t->cpus.n; i++)
+	for (size_t i = 0; i < t->watched.cpus.n; i++)
 		ring_close(&h->rings[i]);
 }
 
@@ -46,12 +46,12 @@ static bool map_rings(const struct tap *t, struct history *h, size_t size)
 	struct perf_event_attr attr = perf_dummy_attr();
 
 	attr.flags |= PERF_ATTR_WRITE_BACKWARD | PERF_ATTR_USE_CLOCKID;
-	attr.clockid = t->options.clock;
-	for (size_t i = 0; i < t->cpus.n; i++) {
-		if (!t->cpus.at[i].watched)
+	attr.clockid = t->schedule.clock;
+	for (size_t i = 0; i < t->watched.cpus.n; i++) {
+		if (!t->watched.cpus.at[i].watched)
 			continue;
 
-		int fd = perf_open(&attr, 0, t->cpus.at[i].number, -1, false);
+		int fd = perf_open(&attr, 0, t->watched.cpus.at[i].number, -1, false);
 		if (fd >= 0 && ring_map_read_only(&h->rings[i], fd, size))
 			continue;
 		if (fd >= 0)
@@ -80,14 +80,14 @@ static uint64_t machine_bytes(void)
 const char *history_open(struct tap *t)
 {
 	uint64_t asked = MIN(t->options.history_bytes, MOST_RING_BYTES);
-	size_t n = t->cpus.n, n_watched = 0;
+	size_t n = t->watched.cpus.n, n_watched = 0;
 
 	if (!perf_has(PERF_WRITE_BACKWARD))
 		return "this kernel has no circular rings";
-	if (t->sifts_by_family)
+	if (t->reader.sifts_by_family)
 		return "on this kernel, vartap must sort out the hits of child processes";
 	for (size_t i = 0; i < n; i++)
-		n_watched += t->cpus.at[i].watched;
+		n_watched += t->watched.cpus.at[i].watched;
 	n_watched = MAX(n_watched, 1);
 
 	struct history *h = ARENA_NEW(&t->arena, struct history);
@@ -122,7 +122,7 @@ bool history_fills_fast(struct tap *t, uint64_t time)
 		return h->fills_fast;
 	h->fills_fast = false;
 	h->measured_at = time;
-	for (size_t i = 0; i < t->cpus.n; i++) {
+	for (size_t i = 0; i < t->watched.cpus.n; i++) {
 		if (!h->rings[i].control)
 			continue;
 
@@ -248,9 +248,9 @@ void tap_glance(struct tap *t, uint64_t span,
 	struct record record;
 
 	copy_rings(h, h->glanced, UINT64_MAX, MOST_GLANCE_BYTES);
-	h->whole_from = MAX(h->whole_from, t->reached - MIN(t->reached, span));
+	h->whole_from = MAX(h->whole_from, t->schedule.reached - MIN(t->schedule.reached, span));
 	while (next_copy(h, &raw)) {
-		const struct tap_handle *handle = hash_get_u64(&t->handles, raw.id);
+		const struct tap_handle *handle = hash_get_u64(&t->attached.handles, raw.id);
 
 		if (handle && record_parse(&handle->channel->attr, raw.bytes, &record))
 			visit(context, &record, handle->channel->number);
@@ -260,9 +260,9 @@ void tap_glance(struct tap *t, uint64_t span,
 struct tap_history tap_history(const struct tap *t)
 {
 	const struct history *h = t->history;
-	struct tap_history state = { h != NULL, t->history_obstacle, h && h->has_skipped };
+	struct tap_history state = { h != NULL, t->attached.history_obstacle, h && h->has_skipped };
 
-	for (size_t i = 0; h && i < t->cpus.n; i++)
+	for (size_t i = 0; h && i < t->watched.cpus.n; i++)
 		state.has_hits |= h->rings[i].control && ring_written_backward(&h->rings[i]);
 	return state;
 }

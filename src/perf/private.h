@@ -121,16 +121,9 @@ struct crowd {
 	bool is_everywhere; /* the probes are armed in every process */
 };
 
-struct tap {
-	struct arena arena;
-	struct target target;
-	struct tap_options options;
-
-	struct supervisor *supervisor;
-	struct crowd crowd;
-
-	/* Whom. */
-	bool watches_all, watches_command;
+/* watched.c writes it. */
+struct watched {
+	bool is_all, is_command;
 	int cgroup;           /* or -1 */
 	struct id_list roots; /* the processes that were asked for */
 	struct hash family;   /* the watched threads: tid -> struct tap_task, on the heap */
@@ -138,53 +131,83 @@ struct tap {
 		struct tap_cpu *at;
 		size_t n, cap;
 	} cpus;
-	struct launch command;
-	int command_fd; /* readable once it has ended; or -1 */
+	struct census census;
+	bool told_of_privilege;
+};
 
-	/* Events. */
+/* attach.c writes it. */
+struct attached {
 	struct channel_list channels; /* the side band comes first */
 	struct channel_list events;   /* those with CHANNEL_EVENT, by number */
 	struct hash handles;          /* by id */
-	struct hash thread_counters;  /* by tid */
-	struct hash thread_names;     /* by tid, with `per_thread` */
-	struct id_list anchors;       /* descriptors; see attach.c */
+	struct id_list anchors;       /* descriptors; see anchor() */
 	uint32_t n_owners;
-	bool has_hit_rings, sifts_by_family;
-	bool told_of_fork_remedy, told_of_fork_risk, told_of_side_loss, told_of_privilege;
-	bool told_of_late_load;
-
-	/* Reading. */
-	struct merge merge;      /* its rings are by kind, and then by CPU index */
-	struct history *history; /* or NULL */
-	const char *history_obstacle;
+	bool has_hit_rings;
 	bool wakes_at_once; /* for some event */
-	bool has_room;      /* at the last look, the rings could wait a little */
-	struct census census;
-	struct {
-		struct hash by_thread;
-		uint64_t gap_until; /* up to here, some may have been lost; 0 if none was */
-		uint64_t pause, paused_from, resume_at; /* resume_at is 0 outside a pause */
-		bool is_settling;
-	} faults;
+	const char *history_obstacle;
+	bool told_of_fork_remedy, told_of_fork_risk;
+};
+
+/* faults.c writes it. */
+struct fault_watch {
+	bool is_on;
+	struct hash by_thread;
+	uint64_t gap_until; /* up to here, some may have been lost; 0 if none was */
+	uint64_t pause, paused_from, resume_at; /* resume_at is 0 outside a pause */
+	bool is_settling;
+};
+
+/* tap.c writes it, as it gives records. */
+struct tap_reader {
+	bool sifts_by_family;     /* the events report other tasks too */
+	struct hash thread_names; /* by tid, with `per_thread` */
 	struct pollfd *polled;
 	const struct tap_handle *last_handle;
 	size_t first_alive; /* among the side band's handles */
-	enum tap_phase phase;
-	bool is_delayed, stop_wanted;
+	bool has_room;      /* at the last look, the rings could wait a little */
 	unsigned until_pause;
 	uint64_t reported_lost;
+	bool told_of_side_loss;
 	struct tap_totals totals;
+};
 
-	/* Times, on the events' clock; UINT64_MAX is never. */
+/* tap.c writes it. Times are on the events' clock, and UINT64_MAX is never. */
+struct tap_schedule {
+	enum tap_phase phase;
+	bool is_delayed, stop_wanted;
+	int clock;
 	int64_t clock_shift;
 	uint64_t start, end, enable_at, deadline, wake_at;
 	uint64_t horizon, reached, last_tick;
 	uint64_t gap_until; /* up to here, some ring may have been dropping hits */
 };
 
+/* Any file may read all of it, but each part has one writer. */
+struct tap {
+	struct arena arena;
+
+	/* Set by tap_open(), for good. */
+	struct target target;
+	struct tap_options options;
+	struct supervisor *supervisor;
+	int command_fd; /* readable once the command has ended; or -1 */
+
+	struct watched watched;
+	struct attached attached;
+	struct crowd crowd;
+	struct fault_watch faults;
+	struct tap_reader reader;
+	struct tap_schedule schedule;
+	struct hash thread_counters; /* counters.c; by tid */
+	struct history *history;     /* overwrite_ring.c; or NULL */
+	bool told_of_late_load;      /* semaphore.c */
+	struct launch command;       /* host/launch.c */
+	struct merge merge;          /* ring.c; its rings are by kind, and then by CPU index */
+};
+
 static inline struct ring *tap_ring(struct tap *t, size_t cpu_index, enum ring_kind kind)
 {
-	return &t->merge.rings[kind * t->cpus.n + cpu_index];
+	return &t->merge.rings[kind * t->watched.cpus.n + cpu_index];
 }
 
 static inline enum ring_kind channel_ring_kind(const struct channel *c)
@@ -211,6 +234,8 @@ void watched_free(struct tap *t);
 
 /* Appends one to the tap's. `event` is NULL for the side band. */
 struct channel *channel_add(struct tap *t, enum channel_role role, const struct tap_event *event);
+/* Closes the latest one, and forgets it. */
+void channel_drop_latest(struct tap *t);
 bool channel_is_sampled(const struct channel *c);
 /* A plain count on a task needs no ring, so one descriptor serves every CPU. */
 bool channel_is_on_any_cpu(const struct tap *t, const struct channel *c);
@@ -254,7 +279,7 @@ bool counters_add_channels(struct tap *t, struct err *e);
 void counters_account(struct tap *t, const struct tap_handle *h, struct record *sample);
 void counters_forget(struct tap *t, uint32_t tid);
 
-/* Clears options.observes_faults where that is not permitted. */
+/* Only if that is asked for, and permitted. */
 void faults_add_channels(struct tap *t);
 void faults_describe(struct perf_event_attr *attr);
 /* Ends a pause that a flood of faults began. */

@@ -14,6 +14,32 @@ struct ring_control {
 	uint64_t head, tail;
 };
 
+#define KB ((size_t)1024)
+#define MB (1024 * KB)
+
+/* A CPU's part of `total`, as a power of two. */
+static size_t share_of(size_t total, size_t n_cpus)
+{
+	size_t size = 16 * KB;
+
+	while (2 * size * n_cpus <= total)
+		size *= 2;
+	return size;
+}
+
+/* Rings are locked memory, so on a large host they shrink to stay under 128 MB together. */
+struct ring_sizes ring_sizes_for(size_t n_cpus, bool may_lock, bool side_band_is_busy)
+{
+	size_t hits = MAX(MIN(share_of(16 * MB, n_cpus), 8 * MB), MB);
+	/* Every user may lock 516 KB for each CPU, and most of that should go to hits. */
+	size_t side_band = !may_lock ? 128 * KB : side_band_is_busy ? MB : 256 * KB;
+	size_t faults = MAX(may_lock ? share_of(8 * MB, n_cpus) : 0, 64 * KB);
+
+	return (struct ring_sizes){ .hits = MIN(hits, share_of(64 * MB, n_cpus)),
+				    .side_band = MIN(side_band, share_of(32 * MB, n_cpus)),
+				    .faults = MIN(faults, share_of(16 * MB, n_cpus)) };
+}
+
 static size_t page_size(void)
 {
 	return (size_t)sysconf(_SC_PAGESIZE);

@@ -22,6 +22,14 @@ struct ring {
 
 #define RING_MAX_RECORD 65536
 
+/* Of each CPU's rings, in bytes. */
+struct ring_sizes {
+	size_t hits, side_band, faults;
+};
+
+/* The default. Without `may_lock`, the caller is held to the kernel's limit on locked memory. */
+struct ring_sizes ring_sizes_for(size_t n_cpus, bool may_lock, bool side_band_is_busy);
+
 /* Takes over `fd`, unless it fails (with errno set). */
 bool ring_map(struct ring *r, int fd, size_t size);
 /* The same, for one that the kernel overwrites when it is full. */

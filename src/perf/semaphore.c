@@ -55,9 +55,10 @@ static enum semaphore_state semaphore_state_in(const struct semaphore *s, uint32
 
 static const struct channel *first_waiting(const struct tap *t)
 {
-	for (size_t i = 0; i < t->events.n; i++)
-		if (t->events.at[i]->event.started_only && !t->events.at[i]->handles.n)
-			return t->events.at[i];
+	for (size_t i = 0; i < t->attached.events.n; i++)
+		if (t->attached.events.at[i]->event.started_only &&
+		    !t->attached.events.at[i]->handles.n)
+			return t->attached.events.at[i];
 	return NULL;
 }
 
@@ -74,7 +75,7 @@ bool started_check(const struct tap *t, struct err *e)
 {
 	const struct channel *c = first_waiting(t);
 
-	if (c && t->watches_all)
+	if (c && t->watched.is_all)
 		return refuse(c, "any process may start it during the run",
 			      "watch a command or -p PID", e);
 	if (c && !perf_has(PERF_REMOVE_ON_EXEC))
@@ -102,8 +103,8 @@ static bool command_is_ready(void *tap)
 {
 	const struct tap *t = tap;
 
-	for (size_t i = 0; i < t->events.n; i++) {
-		const struct tap_event *event = &t->events.at[i]->event;
+	for (size_t i = 0; i < t->attached.events.n; i++) {
+		const struct tap_event *event = &t->attached.events.at[i]->event;
 
 		if (event->started_only &&
 		    semaphore_state_in(&event->semaphore, (uint32_t)t->command.pid) !=
@@ -117,17 +118,17 @@ static bool open_on_command(struct tap *t, struct err *e)
 {
 	struct tap_task task = { t->command.pid, (uint32_t)t->command.pid, true };
 
-	for (size_t i = 0; i < t->events.n; i++) {
-		struct channel *c = t->events.at[i];
+	for (size_t i = 0; i < t->attached.events.n; i++) {
+		struct channel *c = t->attached.events.at[i];
 
 		if (!c->event.started_only)
 			continue;
 		c->checked_pid = 0;
-		for (size_t cpu = 0; cpu < t->cpus.n; cpu++)
+		for (size_t cpu = 0; cpu < t->watched.cpus.n; cpu++)
 			if (!channel_open(t, c, &task, cpu, e))
 				return false;
-		c->opened_at = clock_read_ns(t->options.clock) - (uint64_t)t->clock_shift;
-		if (!t->is_delayed)
+		c->opened_at = clock_read_ns(t->schedule.clock) - (uint64_t)t->schedule.clock_shift;
+		if (!t->schedule.is_delayed)
 			channel_enable(c, true);
 	}
 	return true;
@@ -160,7 +161,7 @@ bool started_release(struct tap *t, struct err *e)
 {
 	const struct channel *waiting = first_waiting(t);
 
-	if (waiting && t->watches_command)
+	if (waiting && t->watched.is_command)
 		return release_in_two_steps(t, waiting, e);
 	if (waiting)
 		return refuse(waiting, "no watched process has it loaded in a way that is safe",
@@ -170,8 +171,8 @@ bool started_release(struct tap *t, struct err *e)
 
 void started_note_mapping(struct tap *t, const struct record *r)
 {
-	for (size_t i = 0; i < t->events.n && !t->told_of_late_load; i++) {
-		const struct channel *c = t->events.at[i];
+	for (size_t i = 0; i < t->attached.events.n && !t->told_of_late_load; i++) {
+		const struct channel *c = t->attached.events.at[i];
 
 		if (!c->event.started_only || !c->handles.n || r->time <= c->opened_at ||
 		    !mapping_has_inode(&r->mapping, c->event.semaphore.inode))

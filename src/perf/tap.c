@@ -29,11 +29,11 @@ static bool is_second_copy(const struct tap_handle *h, const struct record *r)
 static void forget_thread(struct tap *t, uint32_t tid)
 {
 	counters_forget(t, tid);
-	for (size_t i = 1; i < t->channels.n; i++) {
-		struct channel *c = t->channels.at[i];
+	for (size_t i = 1; i < t->attached.channels.n; i++) {
+		struct channel *c = t->attached.channels.at[i];
 
 		hash_remove_u64(&c->taken_over, tid);
-		for (size_t cpu = 0; c->overlaps && cpu < t->cpus.n; cpu++)
+		for (size_t cpu = 0; c->overlaps && cpu < t->watched.cpus.n; cpu++)
 			if (c->turns[cpu].tid == tid)
 				c->turns[cpu].handle = NULL;
 	}
@@ -55,7 +55,7 @@ static void count_for_thread(struct tap *t, struct channel *c, const struct reco
 
 	if (!*slot) {
 		struct tap_count *first = heap_alloc(sizeof(*first));
-		const char *comm = hash_get_u64(&t->thread_names, r->tid);
+		const char *comm = hash_get_u64(&t->reader.thread_names, r->tid);
 
 		*first = (struct tap_count){ c->number, r->pid, r->tid };
 		if (comm)
@@ -73,19 +73,20 @@ static bool admit_sample(struct tap *t, const struct tap_handle *h, struct recor
 
 	if (c->role == CHANNEL_FAULTS)
 		faults_note(t, h, r);
-	else if (t->options.observes_faults && c->event.is_uprobe && !channel_is_on_demand(c))
+	else if (t->faults.is_on && c->event.is_uprobe && !channel_is_on_demand(c))
 		faults_attach(t, h, r);
 	if (c->in_group)
 		counters_account(t, h, r);
-	if (c->role != CHANNEL_EVENT || r->time < c->from_time || r->time > t->deadline ||
-	    (t->sifts_by_family && !hash_get_u64(&t->family, r->tid)) || is_superseded(c, r->tid))
+	if (c->role != CHANNEL_EVENT || r->time < c->from_time || r->time > t->schedule.deadline ||
+	    (t->reader.sifts_by_family && !hash_get_u64(&t->watched.family, r->tid)) ||
+	    is_superseded(c, r->tid))
 		return false;
 	if (c->replaces && r->time <= c->replaces_until)
 		*hash_put_u64(&c->taken_over, r->tid) = c;
 	if (!(c->attr.sample_type & PERF_SAMPLE_PERIOD))
 		r->period = c->attr.sample_period;
 	c->given += r->period;
-	if (t->watches_all && c->event.is_uprobe)
+	if (t->watched.is_all && c->event.is_uprobe)
 		supervisor_watch(t->supervisor, r->pid);
 	if (t->options.per_thread)
 		count_for_thread(t, c, r);
@@ -98,14 +99,14 @@ static void follow_name(struct tap *t, const struct record *r)
 	const char *name = r->comm;
 
 	if (r->type == PERF_RECORD_EXIT)
-		free(hash_remove_u64(&t->thread_names, r->tid));
+		free(hash_remove_u64(&t->reader.thread_names, r->tid));
 	if (r->type == PERF_RECORD_FORK)
-		name = hash_get_u64(&t->thread_names, r->parent_tid);
+		name = hash_get_u64(&t->reader.thread_names, r->parent_tid);
 	if (!name)
 		return;
 
 	char *copy = heap_alloc(16);
-	void **slot = hash_put_u64(&t->thread_names, r->tid);
+	void **slot = hash_put_u64(&t->reader.thread_names, r->tid);
 	memcpy(copy, name, strnlen(name, 15));
 	free(*slot);
 	*slot = copy;
@@ -127,35 +128,35 @@ static bool admit_side_band(struct tap *t, const struct record *r)
 static bool admit_loss(struct tap *t, const struct channel *c, const struct record *r)
 {
 	if (c->role == CHANNEL_EVENT) {
-		t->reported_lost += r->lost;
-		t->totals.lost = t->reported_lost;
+		t->reader.reported_lost += r->lost;
+		t->reader.totals.lost = t->reader.reported_lost;
 		return true;
 	}
 	if (c->role == CHANNEL_FAULTS) {
 		faults_note_gap(t, r->time);
 		return false;
 	}
-	if (!t->told_of_side_loss && (!t->options.counts_only || t->sifts_by_family))
+	if (!t->reader.told_of_side_loss && (!t->options.counts_only || t->reader.sifts_by_family))
 		notice_warning("some records of forks and mappings were lost: %s",
-			       t->options.counters.n ? "names and counters may be off"
-			       : t->sifts_by_family  ? "new threads may be missed"
-						     : "some names may be missing");
-	t->told_of_side_loss = true;
+			       t->options.counters.n       ? "names and counters may be off"
+			       : t->reader.sifts_by_family ? "new threads may be missed"
+							   : "some names may be missing");
+	t->reader.told_of_side_loss = true;
 	return false;
 }
 
 bool admit_record(struct tap *t, const struct merge_record *raw, struct record *r, size_t *event)
 {
-	const struct tap_handle *h = t->last_handle;
+	const struct tap_handle *h = t->reader.last_handle;
 
 	if (!h || h->id != raw->id)
-		h = t->last_handle = hash_get_u64(&t->handles, raw->id);
+		h = t->reader.last_handle = hash_get_u64(&t->attached.handles, raw->id);
 	if (!h || !record_parse(&h->channel->attr, raw->bytes, r))
 		return false;
 
 	struct channel *c = h->channel;
-	r->cpu = (uint32_t)t->cpus.at[h->cpu_index].number;
-	t->reached = MAX(t->reached, r->time);
+	r->cpu = (uint32_t)t->watched.cpus.at[h->cpu_index].number;
+	t->schedule.reached = MAX(t->schedule.reached, r->time);
 	*event = c->number;
 	if (r->type == PERF_RECORD_LOST)
 		return admit_loss(t, c, r);
@@ -176,8 +177,8 @@ static bool read_losses(const struct tap *t, const struct channel *c, uint64_t *
 	*lost = sum.lost;
 	if (c->attr.read_format & PERF_FORMAT_LOST)
 		return complete;
-	if (!complete || t->phase != TAP_DRAINED || !c->event.is_uprobe || c->event.frequency ||
-	    c->attr.sample_period != 1)
+	if (!complete || t->schedule.phase != TAP_DRAINED || !c->event.is_uprobe ||
+	    c->event.frequency || c->attr.sample_period != 1)
 		return false;
 	*lost = sum.count - MIN(sum.count, c->seen);
 	return true;
@@ -186,11 +187,11 @@ static bool read_losses(const struct tap *t, const struct channel *c, uint64_t *
 /* Works out totals.lost, once the rings are empty for good. */
 static void admit_settle_losses(struct tap *t)
 {
-	bool known = true, only_ours = !t->sifts_by_family;
+	bool known = true, only_ours = !t->reader.sifts_by_family;
 	uint64_t total = 0, lost;
 
-	for (size_t i = 0; i < t->events.n; i++) {
-		const struct channel *c = t->events.at[i];
+	for (size_t i = 0; i < t->attached.events.n; i++) {
+		const struct channel *c = t->attached.events.at[i];
 
 		if (!channel_is_sampled(c) || channel_is_on_demand(c))
 			continue;
@@ -198,8 +199,8 @@ static void admit_settle_losses(struct tap *t)
 		only_ours &= !c->overlaps && !c->replaces;
 		total += lost;
 	}
-	t->totals.lost = MAX(total, t->reported_lost);
-	t->totals.lost_is_exact = known && (only_ours || !t->totals.lost);
+	t->reader.totals.lost = MAX(total, t->reader.reported_lost);
+	t->reader.totals.lost_is_exact = known && (only_ours || !t->reader.totals.lost);
 }
 
 static void append_by_thread(const struct channel *c, struct arena *a, struct tap_count_list *out)
@@ -231,14 +232,15 @@ static void append_by_task(const struct channel *c, struct arena *a, struct tap_
 
 void tap_counts(struct tap *t, struct arena *a, struct tap_count_list *out)
 {
-	for (size_t i = 0; i < t->events.n; i++) {
-		const struct channel *c = t->events.at[i];
+	for (size_t i = 0; i < t->attached.events.n; i++) {
+		const struct channel *c = t->attached.events.at[i];
 		bool by_samples = c->attr.sample_period == 1 && !c->event.frequency;
 		struct perf_reading sum = { 0 };
 
 		if (by_samples) {
 			read_losses(t, c, &sum.lost);
-			sum.count = c->given + (c->overlaps || t->sifts_by_family ? 0 : sum.lost);
+			sum.count = c->given +
+				    (c->overlaps || t->reader.sifts_by_family ? 0 : sum.lost);
 		} else {
 			channel_read(t, c, &sum);
 		}
@@ -268,7 +270,7 @@ void tap_counts(struct tap *t, struct arena *a, struct tap_count_list *out)
 
 static uint64_t now(const struct tap *t)
 {
-	return clock_read_ns(t->options.clock) - (uint64_t)t->clock_shift;
+	return clock_read_ns(t->schedule.clock) - (uint64_t)t->schedule.clock_shift;
 }
 
 static uint64_t later(uint64_t time, uint64_t by)
@@ -292,10 +294,9 @@ bool tap_needs_machine_wide(const struct target *target)
 
 static bool choose_clock(struct tap *t, struct err *e)
 {
-	if (!t->options.has_clock)
-		t->options.clock = CLOCK_MONOTONIC;
-	t->clock_shift = proc_clock_shift_ns("monotonic");
-	if (t->options.clock == CLOCK_MONOTONIC || t->options.clock == CLOCK_MONOTONIC_RAW)
+	t->schedule.clock = t->options.has_clock ? t->options.clock : CLOCK_MONOTONIC;
+	t->schedule.clock_shift = proc_clock_shift_ns("monotonic");
+	if (t->schedule.clock == CLOCK_MONOTONIC || t->schedule.clock == CLOCK_MONOTONIC_RAW)
 		return true;
 	err_set(e, ERR_USAGE, "the kernel cannot time probe hits by that clock");
 	return err_remedy(e, "use CLOCK_MONOTONIC or CLOCK_MONOTONIC_RAW");
@@ -303,11 +304,13 @@ static bool choose_clock(struct tap *t, struct err *e)
 
 static bool add_channels(struct tap *t, const struct tap_event *events, size_t n, struct err *e)
 {
-	t->sifts_by_family = t->target.no_inherit && watched_inherits(&t->target) &&
-			     !perf_has(PERF_INHERIT_THREAD);
+	t->reader.sifts_by_family = t->target.no_inherit && watched_inherits(&t->target) &&
+				    !perf_has(PERF_INHERIT_THREAD);
 	channel_add(t, CHANNEL_SIDE_BAND, NULL);
 	if (!counters_add_channels(t, e))
 		return false;
+	t->reader.sifts_by_family |=
+		t->options.counters.n && t->attached.channels.at[1]->machine_wide;
 	if (t->options.is_metered)
 		channel_add(t, CHANNEL_METER,
 			    &(struct tap_event){ .name = "a count of page faults",
@@ -324,21 +327,21 @@ static bool add_channels(struct tap *t, const struct tap_event *events, size_t n
 static void enable_events(struct tap *t, size_t first)
 {
 	/* Leaders last: a member that is enabled under a running leader may never be scheduled. */
-	for (size_t i = t->channels.n; i-- > first;)
-		channel_enable(t->channels.at[i], true);
+	for (size_t i = t->attached.channels.n; i-- > first;)
+		channel_enable(t->attached.channels.at[i], true);
 
 	uint64_t time = now(t);
-	for (size_t i = first; i < t->channels.n; i++)
-		if (t->channels.at[i]->from_time == NEVER)
-			t->channels.at[i]->from_time = time;
+	for (size_t i = first; i < t->attached.channels.n; i++)
+		if (t->attached.channels.at[i]->from_time == NEVER)
+			t->attached.channels.at[i]->from_time = time;
 }
 
 static void enable_first_time(struct tap *t, size_t first)
 {
-	for (size_t i = first; i < t->channels.n; i++)
-		t->channels.at[i]->from_time = NEVER;
+	for (size_t i = first; i < t->attached.channels.n; i++)
+		t->attached.channels.at[i]->from_time = NEVER;
 	enable_events(t, first);
-	t->enable_at = now(t) + TICK_NS;
+	t->schedule.enable_at = now(t) + TICK_NS;
 }
 
 static void end_after(struct tap *t, uint64_t ns)
@@ -350,34 +353,35 @@ static void end_after(struct tap *t, uint64_t ns)
 
 static void begin(struct tap *t)
 {
-	bool by_exec = t->watches_command;
+	bool by_exec = t->watched.is_command;
 
 	/* No hit may come before the events that are needed to understand it. */
-	for (size_t i = 0; !by_exec && i < t->channels.n; i++)
-		if (t->channels.at[i]->role == CHANNEL_SIDE_BAND ||
-		    t->channels.at[i]->role == CHANNEL_FAULTS)
-			channel_enable(t->channels.at[i], true);
+	for (size_t i = 0; !by_exec && i < t->attached.channels.n; i++)
+		if (t->attached.channels.at[i]->role == CHANNEL_SIDE_BAND ||
+		    t->attached.channels.at[i]->role == CHANNEL_FAULTS)
+			channel_enable(t->attached.channels.at[i], true);
 	if (!t->options.counts_only)
 		watched_take_census(t);
 	if (!t->options.delay_ns && !by_exec)
 		enable_first_time(t, 1);
-	for (size_t i = t->channels.n; !t->options.delay_ns && by_exec && i-- > 0;)
-		if (t->channels.at[i]->machine_wide)
-			channel_enable(t->channels.at[i], true);
+	for (size_t i = t->attached.channels.n; !t->options.delay_ns && by_exec && i-- > 0;)
+		if (t->attached.channels.at[i]->machine_wide)
+			channel_enable(t->attached.channels.at[i], true);
 
-	t->start = t->last_tick = t->reached = now(t);
-	t->is_delayed = t->options.delay_ns != 0;
-	if (t->is_delayed)
-		t->enable_at = later(t->start, t->options.delay_ns);
+	t->schedule.start = t->schedule.last_tick = t->schedule.reached = now(t);
+	t->schedule.is_delayed = t->options.delay_ns != 0;
+	if (t->schedule.is_delayed)
+		t->schedule.enable_at = later(t->schedule.start, t->options.delay_ns);
 	if (t->options.duration_ns)
-		t->deadline = later(later(t->start, t->options.delay_ns), t->options.duration_ns);
+		t->schedule.deadline = later(later(t->schedule.start, t->options.delay_ns),
+					     t->options.duration_ns);
 	end_after(t, 0);
-	t->polled = arena_array(&t->arena, t->merge.n + 2, sizeof(*t->polled));
+	t->reader.polled = arena_array(&t->arena, t->merge.n + 2, sizeof(*t->reader.polled));
 }
 
 static bool start(struct tap *t, const struct tap_event *events, size_t n, struct err *e)
 {
-	if (!choose_clock(t, e) || !watched_resolve(t, e) || !add_channels(t, events, n, e) ||
+	if (!watched_resolve(t, e) || !choose_clock(t, e) || !add_channels(t, events, n, e) ||
 	    !started_check(t, e))
 		return false;
 	if (!t->supervisor && !(t->supervisor = supervisor_start((struct supervisor_duty){ 0 }, e)))
@@ -385,15 +389,16 @@ static bool start(struct tap *t, const struct tap_event *events, size_t n, struc
 	if (t->target.command && !launch_hold(&t->command, t->target.command, e))
 		return false;
 	/* A running target is probed from the first open on, however long the rest takes. */
-	if (t->watches_command)
+	if (t->watched.is_command)
 		supervisor_note_command(t->supervisor, (uint32_t)t->command.pid);
 	else
 		end_after(t, SET_UP_GRACE_NS);
 	crowd_survey(t);
+	/* Probes cost from the first open on, so the rest of the set-up must not be starved. */
+	if (!t->options.counts_only)
+		launch_raise_own_priority();
 	if (!attach_channels(t, 0, e))
 		return false;
-	if (t->has_hit_rings)
-		launch_raise_own_priority();
 	signals_catch();
 	begin(t);
 	if (t->command.pid)
@@ -409,8 +414,8 @@ struct tap *tap_open(const struct target *target, const struct tap_event *events
 	t->target = *target;
 	t->options = *options;
 	t->supervisor = options->supervisor;
-	t->cgroup = t->command_fd = -1;
-	t->enable_at = t->deadline = t->wake_at = NEVER;
+	t->command_fd = -1;
+	t->schedule.enable_at = t->schedule.deadline = t->schedule.wake_at = NEVER;
 	if (target->command && !target->command[0])
 		t->target.command = NULL;
 	if (options->counts_only)
@@ -425,10 +430,10 @@ struct tap *tap_open(const struct target *target, const struct tap_event *events
  * side-band descriptor that has not, or -1. */
 static int first_live_descriptor(struct tap *t)
 {
-	const struct channel *side = t->channels.at[0];
+	const struct channel *side = t->attached.channels.at[0];
 
-	for (; t->first_alive < side->handles.n; t->first_alive++) {
-		struct pollfd watch = { side->handles.at[t->first_alive]->fd };
+	for (; t->reader.first_alive < side->handles.n; t->reader.first_alive++) {
+		struct pollfd watch = { side->handles.at[t->reader.first_alive]->fd };
 
 		if (poll(&watch, 1, 0) <= 0 || !(watch.revents & POLLHUP))
 			return watch.fd;
@@ -438,14 +443,15 @@ static int first_live_descriptor(struct tap *t)
 
 static bool watches_running_tasks(const struct tap *t)
 {
-	return !t->watches_all && !t->watches_command;
+	return !t->watched.is_all && !t->watched.is_command;
 }
 
 static uint64_t next_due(const struct tap *t)
 {
-	uint64_t wake = later(t->wake_at, t->has_hit_rings ? SHORT_SLACK_NS : 0);
+	uint64_t wake = later(t->schedule.wake_at, t->attached.has_hit_rings ? SHORT_SLACK_NS : 0);
 
-	return MIN(MIN(t->last_tick + TICK_NS, wake), MIN(t->enable_at, t->deadline));
+	return MIN(MIN(t->schedule.last_tick + TICK_NS, wake),
+		   MIN(t->schedule.enable_at, t->schedule.deadline));
 }
 
 static bool awaits_trigger(const struct tap *t)
@@ -458,55 +464,57 @@ static void wait_for_work(struct tap *t)
 	uint64_t time = now(t), due = next_due(t);
 	size_t n = 0;
 
-	if (due <= time || t->stop_wanted || signals_received())
+	if (due <= time || t->schedule.stop_wanted || signals_received())
 		return;
 	/* A trigger may be waiting for the horizon. Further ones need not wake us meanwhile. */
-	bool naps = t->wakes_at_once && t->merge.n_waiting;
+	bool naps = t->attached.wakes_at_once && t->merge.n_waiting;
 	if (naps || (awaits_trigger(t) && history_fills_fast(t, time)))
 		due = MIN(due, time + SHORT_SLACK_NS);
-	for (size_t i = 0; i < t->merge.n && !(naps && t->has_room); i++)
+	for (size_t i = 0; i < t->merge.n && !(naps && t->reader.has_room); i++)
 		if (t->merge.rings[i].control)
-			t->polled[n++] = (struct pollfd){ t->merge.rings[i].fd, POLLIN };
-	t->polled[n++] = (struct pollfd){ t->command_fd, POLLIN };
+			t->reader.polled[n++] = (struct pollfd){ t->merge.rings[i].fd, POLLIN };
+	t->reader.polled[n++] = (struct pollfd){ t->command_fd, POLLIN };
 	if (watches_running_tasks(t))
-		t->polled[n++] =
-			(struct pollfd){ t->channels.at[0]->handles.at[t->first_alive]->fd };
-	ppoll(t->polled, n, &(struct timespec){ .tv_nsec = (long)MIN(due - time, TICK_NS) }, NULL);
+		t->reader.polled[n++] = (struct pollfd){
+			t->attached.channels.at[0]->handles.at[t->reader.first_alive]->fd
+		};
+	ppoll(t->reader.polled, n, &(struct timespec){ .tv_nsec = (long)MIN(due - time, TICK_NS) },
+	      NULL);
 }
 
 static bool should_end(struct tap *t, uint64_t time)
 {
-	t->totals.target_exited = watches_running_tasks(t) && first_live_descriptor(t) < 0;
-	return t->stop_wanted || signals_received() || time >= t->deadline ||
-	       supervisor_has_ended(t->supervisor) || t->totals.target_exited ||
+	t->reader.totals.target_exited = watches_running_tasks(t) && first_live_descriptor(t) < 0;
+	return t->schedule.stop_wanted || signals_received() || time >= t->schedule.deadline ||
+	       supervisor_has_ended(t->supervisor) || t->reader.totals.target_exited ||
 	       (t->command.pid && launch_has_ended(&t->command, 0));
 }
 
 static void stop_events(struct tap *t)
 {
-	for (size_t i = t->channels.n; i-- > 0;)
-		channel_enable(t->channels.at[i], false);
-	t->end = MIN(now(t), t->deadline);
-	t->phase = TAP_DRAINING;
+	for (size_t i = t->attached.channels.n; i-- > 0;)
+		channel_enable(t->attached.channels.at[i], false);
+	t->schedule.end = MIN(now(t), t->schedule.deadline);
+	t->schedule.phase = TAP_DRAINING;
 	supervisor_end_at(t->supervisor, 0);
 	poll(NULL, 0, 1); /* a sample may be half written */
 	merge_look(&t->merge);
-	t->horizon = NEVER;
+	t->schedule.horizon = NEVER;
 }
 
 /* What has to happen on time, however far behind the reading is. */
 static void keep_schedule(struct tap *t, uint64_t time)
 {
-	if (t->phase != TAP_RUNNING)
+	if (t->schedule.phase != TAP_RUNNING)
 		return;
 	faults_keep_schedule(t, time);
 	if (should_end(t, time)) {
 		stop_events(t);
-	} else if (time >= t->enable_at && t->is_delayed) {
-		t->is_delayed = false;
+	} else if (time >= t->schedule.enable_at && t->schedule.is_delayed) {
+		t->schedule.is_delayed = false;
 		enable_first_time(t, 1);
-	} else if (time >= t->enable_at) {
-		t->enable_at = NEVER;
+	} else if (time >= t->schedule.enable_at) {
+		t->schedule.enable_at = NEVER;
 		enable_events(t, 0);
 	}
 }
@@ -515,25 +523,25 @@ static void begin_round(struct tap *t)
 {
 	uint64_t time = now(t);
 	unsigned percent_full = merge_look(&t->merge);
-	uint64_t slack = percent_full >= 50 || !t->has_hit_rings   ? 0
-			 : percent_full >= 25 || awaits_trigger(t) ? SHORT_SLACK_NS
-								   : SLACK_NS;
+	uint64_t slack = percent_full >= 50 || !t->attached.has_hit_rings ? 0
+			 : percent_full >= 25 || awaits_trigger(t)        ? SHORT_SLACK_NS
+									  : SLACK_NS;
 
-	t->has_room = percent_full < 10;
-	t->horizon = MAX(t->horizon, time - slack);
-	if (t->wake_at <= time - MIN(slack, SHORT_SLACK_NS))
-		t->horizon = MAX(t->horizon, t->wake_at);
+	t->reader.has_room = percent_full < 10;
+	t->schedule.horizon = MAX(t->schedule.horizon, time - slack);
+	if (t->schedule.wake_at <= time - MIN(slack, SHORT_SLACK_NS))
+		t->schedule.horizon = MAX(t->schedule.horizon, t->schedule.wake_at);
 	keep_schedule(t, time);
 }
 
 static bool tick_if_due(struct tap *t, uint64_t time, struct record *record)
 {
-	if (time < t->last_tick + TICK_NS && t->reached < t->wake_at)
+	if (time < t->schedule.last_tick + TICK_NS && t->schedule.reached < t->schedule.wake_at)
 		return false;
-	if (t->reached >= t->wake_at)
-		t->wake_at = NEVER;
-	t->last_tick = time;
-	*record = (struct record){ .time = MIN(t->reached, t->deadline) };
+	if (t->schedule.reached >= t->schedule.wake_at)
+		t->schedule.wake_at = NEVER;
+	t->schedule.last_tick = time;
+	*record = (struct record){ .time = MIN(t->schedule.reached, t->schedule.deadline) };
 	return true;
 }
 
@@ -542,7 +550,7 @@ static bool pause_for_tick(struct tap *t, struct record *record)
 {
 	uint64_t time = now(t);
 
-	t->until_pause = RECORDS_PER_PAUSE;
+	t->reader.until_pause = RECORDS_PER_PAUSE;
 	merge_release(&t->merge);
 	if (!tick_if_due(t, time, record))
 		return false;
@@ -554,37 +562,37 @@ static void settle_command(struct tap *t)
 {
 	if (!t->command.pid)
 		return;
-	t->totals.has_status =
+	t->reader.totals.has_status =
 		launch_has_ended(&t->command, signals_received() ? COMMAND_GRACE_MS : 0);
-	t->totals.status = t->totals.has_status ? t->command.status : 0;
-	if (t->watches_command)
-		t->totals.target_exited = t->totals.has_status;
+	t->reader.totals.status = t->reader.totals.has_status ? t->command.status : 0;
+	if (t->watched.is_command)
+		t->reader.totals.target_exited = t->reader.totals.has_status;
 }
 
 /* The rings tell of a loss only with the next record that fits, so the last one is made up. */
 static enum tap_step finish(struct tap *t, struct record *record)
 {
-	*record = (struct record){ .time = t->end };
-	if (t->phase == TAP_DRAINED)
+	*record = (struct record){ .time = t->schedule.end };
+	if (t->schedule.phase == TAP_DRAINED)
 		return TAP_END;
-	t->phase = TAP_DRAINED;
+	t->schedule.phase = TAP_DRAINED;
 	merge_release(&t->merge);
 	admit_settle_losses(t);
 	settle_command(t);
-	if (t->options.counts_only || t->totals.lost == t->reported_lost)
+	if (t->options.counts_only || t->reader.totals.lost == t->reader.reported_lost)
 		return TAP_END;
 	record->type = PERF_RECORD_LOST;
-	record->time = MAX(t->end, t->reached);
-	record->lost = t->totals.lost - t->reported_lost;
+	record->time = MAX(t->schedule.end, t->schedule.reached);
+	record->lost = t->reader.totals.lost - t->reader.reported_lost;
 	return TAP_RECORD;
 }
 
 static void mark_gap(struct tap *t, const struct merge_record *raw, struct record *record)
 {
-	record->is_in_gap = record->time < t->gap_until;
-	if (raw->gap_until && raw->ring / t->cpus.n == RING_HITS)
-		t->gap_until = MAX(t->gap_until, MIN(raw->gap_until, now(t)));
-	if (raw->gap_until && raw->ring / t->cpus.n == RING_FAULTS)
+	record->is_in_gap = record->time < t->schedule.gap_until;
+	if (raw->gap_until && raw->ring / t->watched.cpus.n == RING_HITS)
+		t->schedule.gap_until = MAX(t->schedule.gap_until, MIN(raw->gap_until, now(t)));
+	if (raw->gap_until && raw->ring / t->watched.cpus.n == RING_FAULTS)
 		faults_note_gap(t, MIN(raw->gap_until, now(t)));
 }
 
@@ -603,12 +611,12 @@ enum tap_step tap_next(struct tap *t, struct record *record, size_t *event, stru
 
 	signals_note_progress();
 	*event = 0;
-	if (t->census.entries.n && census_next(&t->census, record))
+	if (t->watched.census.entries.n && census_next(&t->watched.census, record))
 		return TAP_RECORD;
 	for (;;) {
-		if (!t->until_pause-- && pause_for_tick(t, record))
+		if (!t->reader.until_pause-- && pause_for_tick(t, record))
 			return tick(t, e);
-		if (merge_next(&t->merge, t->horizon, &raw)) {
+		if (merge_next(&t->merge, t->schedule.horizon, &raw)) {
 			bool is_wanted = admit_record(t, &raw, record, event);
 
 			mark_gap(t, &raw, record);
@@ -616,10 +624,10 @@ enum tap_step tap_next(struct tap *t, struct record *record, size_t *event, stru
 				return TAP_RECORD;
 			continue;
 		}
-		if (t->phase != TAP_RUNNING)
+		if (t->schedule.phase != TAP_RUNNING)
 			return finish(t, record);
 		merge_release(&t->merge);
-		t->reached = MAX(t->reached, t->horizon);
+		t->schedule.reached = MAX(t->schedule.reached, t->schedule.horizon);
 		if (tick_if_due(t, now(t), record))
 			return tick(t, e);
 		wait_for_work(t);
@@ -629,12 +637,12 @@ enum tap_step tap_next(struct tap *t, struct record *record, size_t *event, stru
 
 void tap_wake_at(struct tap *t, uint64_t time)
 {
-	t->wake_at = MIN(t->wake_at, time);
+	t->schedule.wake_at = MIN(t->schedule.wake_at, time);
 }
 
 void tap_stop(struct tap *t)
 {
-	t->stop_wanted = true;
+	t->schedule.stop_wanted = true;
 	keep_schedule(t, now(t));
 }
 
@@ -649,21 +657,19 @@ static void retire(struct tap *t, struct channel *c)
 
 static struct channel *open_late(struct tap *t, const struct tap_event *event, struct err *e)
 {
-	size_t first = t->channels.n;
+	size_t first = t->attached.channels.n;
 	struct channel *c = channel_add(t, CHANNEL_EVENT, event);
 
 	if (attach_channels(t, first, e))
 		return c;
-	channel_close(t, c);
-	t->channels.n--;
-	t->events.n--;
+	channel_drop_latest(t);
 	return NULL;
 }
 
 static void enable_latest(struct tap *t)
 {
-	if (!t->is_delayed && t->phase == TAP_RUNNING)
-		enable_first_time(t, t->channels.n - 1);
+	if (!t->schedule.is_delayed && t->schedule.phase == TAP_RUNNING)
+		enable_first_time(t, t->attached.channels.n - 1);
 }
 
 bool tap_add(struct tap *t, const struct tap_event *event, struct err *e)
@@ -678,7 +684,8 @@ bool tap_add(struct tap *t, const struct tap_event *event, struct err *e)
 
 struct disarming tap_disarming(struct tap *t, size_t event)
 {
-	struct disarming found = supervisor_disarming(t->supervisor, t->events.at[event]->owner);
+	struct disarming found =
+		supervisor_disarming(t->supervisor, t->attached.events.at[event]->owner);
 	uint64_t time = now(t);
 
 	found.time = time - (clock_now_ns() - found.time);
@@ -706,10 +713,10 @@ static bool open_successor(struct tap *t, struct channel *old, const struct tap_
 
 bool tap_replace(struct tap *t, size_t event, const struct tap_event *with, struct err *e)
 {
-	if (event >= t->events.n)
+	if (event >= t->attached.events.n)
 		return err_set(e, ERR_SYSTEM, "there is no event number %zu to replace", event);
 
-	struct channel *old = t->events.at[event];
+	struct channel *old = t->attached.events.at[event];
 	if (with && !open_successor(t, old, with, e))
 		return false;
 	retire(t, old);
@@ -720,7 +727,7 @@ bool tap_replace(struct tap *t, size_t event, const struct tap_event *with, stru
 
 struct tap_totals tap_totals(const struct tap *t)
 {
-	return t->totals;
+	return t->reader.totals;
 }
 
 uint64_t tap_now(const struct tap *t)
@@ -730,13 +737,13 @@ uint64_t tap_now(const struct tap *t)
 
 uint64_t tap_start_time(const struct tap *t)
 {
-	return t->start;
+	return t->schedule.start;
 }
 
 static void close_command(struct tap *t)
 {
 	launch_close(&t->command);
-	if (t->command.pid && !launch_has_ended(&t->command, 0) && !t->watches_command) {
+	if (t->command.pid && !launch_has_ended(&t->command, 0) && !t->watched.is_command) {
 		kill(t->command.pid, SIGTERM);
 		launch_has_ended(&t->command, COMMAND_GRACE_MS);
 	}
@@ -749,24 +756,24 @@ void tap_close(struct tap *t)
 	if (!t)
 		return;
 	/* The last close of a tracepoint is slow, and no probe may stay armed meanwhile. */
-	for (size_t i = 0; i < t->events.n; i++)
-		if (t->events.at[i]->event.is_uprobe)
-			channel_close(t, t->events.at[i]);
-	for (size_t i = t->channels.n; i-- > 0;) {
-		channel_close(t, t->channels.at[i]);
-		hash_free(&t->channels.at[i]->taken_over);
-		tap_free_table(&t->channels.at[i]->by_thread);
+	for (size_t i = 0; i < t->attached.events.n; i++)
+		if (t->attached.events.at[i]->event.is_uprobe)
+			channel_close(t, t->attached.events.at[i]);
+	for (size_t i = t->attached.channels.n; i-- > 0;) {
+		channel_close(t, t->attached.channels.at[i]);
+		hash_free(&t->attached.channels.at[i]->taken_over);
+		tap_free_table(&t->attached.channels.at[i]->by_thread);
 	}
 	attach_close(t);
 	if (!t->options.supervisor)
 		supervisor_stop(t->supervisor);
 	close_command(t);
 	watched_free(t);
-	census_free(&t->census);
+	census_free(&t->watched.census);
 	faults_free(t);
-	hash_free(&t->handles);
+	hash_free(&t->attached.handles);
 	tap_free_table(&t->thread_counters);
-	tap_free_table(&t->thread_names);
+	tap_free_table(&t->reader.thread_names);
 	arena_free(&t->arena);
 	free(t);
 }

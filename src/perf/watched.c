@@ -109,18 +109,18 @@ static bool list_has(const struct id_list *list, uint32_t id)
 /* An event on a task can be opened for a CPU that is offline, and works once that comes online. */
 static bool find_cpus(struct tap *t, struct err *e)
 {
-	struct id_list cpus = proc_cpus(t->watches_all ? "online" : "present", &t->arena);
+	struct id_list cpus = proc_cpus(t->watched.is_all ? "online" : "present", &t->arena);
 
 	for (size_t i = 0; i < cpus.n; i++)
-		*ARENA_PUSH(&t->arena, &t->cpus) = (struct tap_cpu){
+		*ARENA_PUSH(&t->arena, &t->watched.cpus) = (struct tap_cpu){
 			.number = (int)cpus.at[i],
 			.watched = !t->target.cpus.n || list_has(&t->target.cpus, cpus.at[i]),
 		};
 	for (size_t i = 0; i < t->target.cpus.n; i++) {
 		bool found = false;
 
-		for (size_t j = 0; j < t->cpus.n; j++)
-			found |= (uint32_t)t->cpus.at[j].number == t->target.cpus.at[i];
+		for (size_t j = 0; j < t->watched.cpus.n; j++)
+			found |= (uint32_t)t->watched.cpus.at[j].number == t->target.cpus.at[i];
 		if (!found) {
 			err_set(e, ERR_USAGE, "CPU %u is not online", t->target.cpus.at[i]);
 			return err_remedy(e, "/sys/devices/system/cpu/online lists the CPUs");
@@ -136,13 +136,13 @@ static bool open_cgroup(struct tap *t, struct err *e)
 
 	if (names_tasks(&t->target))
 		return err_set(e, ERR_USAGE, "a cgroup cannot be combined with -p, -t or -u");
-	for (size_t i = 0; i < COUNT(places) && t->cgroup < 0; i++) {
+	for (size_t i = 0; i < COUNT(places) && t->watched.cgroup < 0; i++) {
 		const char *path = arena_printf(&t->arena, "%s%s", places[i], t->target.cgroup);
 
 		if (access(arena_printf(&t->arena, "%s/cgroup.procs", path), F_OK) == 0)
-			t->cgroup = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+			t->watched.cgroup = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	}
-	if (t->cgroup >= 0)
+	if (t->watched.cgroup >= 0)
 		return true;
 	err_errno(e, errno, "cannot open the cgroup %s", t->target.cgroup);
 	return err_remedy(e, "give its path below /sys/fs/cgroup, as in /proc/PID/cgroup");
@@ -177,8 +177,8 @@ static bool add_processes_of_user(struct tap *t, struct err *e)
 	for (size_t i = 0; i < all.n; i++)
 		if (proc_owner(all.at[i], &owner) && owner == uid &&
 		    all.at[i] != (uint32_t)getpid())
-			*ARENA_PUSH(&t->arena, &t->roots) = all.at[i];
-	if (t->roots.n)
+			*ARENA_PUSH(&t->arena, &t->watched.roots) = all.at[i];
+	if (t->watched.roots.n)
 		return true;
 	err_set(e, ERR_NOT_FOUND, "user %s has no processes", t->target.user);
 	return err_remedy(e, "start the program first, or watch every process with -a");
@@ -189,12 +189,13 @@ bool watched_resolve(struct tap *t, struct err *e)
 	const struct target *target = &t->target;
 	uint32_t pid;
 
-	t->watches_all = means_all(target);
-	t->watches_command = !t->watches_all && !names_tasks(target);
+	t->watched.cgroup = -1;
+	t->watched.is_all = means_all(target);
+	t->watched.is_command = !t->watched.is_all && !names_tasks(target);
 	for (size_t i = 0; i < target->pids.n; i++) {
 		if (!proc_of_thread(target->pids.at[i], &pid, e))
 			return false;
-		*ARENA_PUSH(&t->arena, &t->roots) = pid;
+		*ARENA_PUSH(&t->arena, &t->watched.roots) = pid;
 	}
 	for (size_t i = 0; i < target->tids.n; i++)
 		if (!proc_of_thread(target->tids.at[i], &pid, e))
@@ -210,7 +211,7 @@ static struct id_list family_processes(struct tap *t, struct arena *a, bool only
 	struct hash seen = { 0 };
 	const struct hash_entry *entry;
 
-	for (size_t position = 0; (entry = hash_next(&t->family, &position));) {
+	for (size_t position = 0; (entry = hash_next(&t->watched.family, &position));) {
 		const struct tap_task *task = entry->value;
 
 		if ((only_inheriting && !task->inherits) || hash_get_u64(&seen, task->pid))
@@ -245,17 +246,17 @@ void watched_scan(struct tap *t, struct arena *a, struct tap_task_list *out)
 	struct err gone;
 	uint32_t pid;
 
-	if (t->watches_all) {
+	if (t->watched.is_all) {
 		*ARENA_PUSH(a, out) = (struct tap_task){ TAP_EVERY_TASK };
 		return;
 	}
-	if (t->watches_command && t->command.held) {
+	if (t->watched.is_command && t->command.held) {
 		*ARENA_PUSH(a, out) =
 			(struct tap_task){ t->command.pid, (uint32_t)t->command.pid, true };
 		return;
 	}
 
-	struct id_list roots = t->start ? family_processes(t, a, true) : t->roots;
+	struct id_list roots = t->schedule.start ? family_processes(t, a, true) : t->watched.roots;
 	if (roots.n && !t->target.no_inherit)
 		proc_descendants_of_all(roots, a, &descendants);
 	add_threads(t, &roots, a, out);
@@ -270,7 +271,7 @@ void watched_adopt(struct tap *t, const struct tap_task *task)
 	if (task->tid == TAP_EVERY_TASK)
 		return;
 
-	void **slot = hash_put_u64(&t->family, (uint32_t)task->tid);
+	void **slot = hash_put_u64(&t->watched.family, (uint32_t)task->tid);
 	if (!*slot)
 		*slot = heap_alloc(sizeof(*task));
 	*(struct tap_task *)*slot = *task;
@@ -278,7 +279,7 @@ void watched_adopt(struct tap *t, const struct tap_task *task)
 
 static void follow_fork(struct tap *t, const struct record *r)
 {
-	const struct tap_task *parent = hash_get_u64(&t->family, r->parent_tid);
+	const struct tap_task *parent = hash_get_u64(&t->watched.family, r->parent_tid);
 
 	if (parent && parent->inherits && (r->pid == parent->pid || !t->target.no_inherit))
 		watched_adopt(t, &(struct tap_task){ (int)r->tid, r->pid, true });
@@ -287,23 +288,24 @@ static void follow_fork(struct tap *t, const struct record *r)
 /* A thread other than the first takes the first one's id when it execs. */
 static void follow_exec(struct tap *t, uint32_t pid)
 {
-	bool is_root = list_has(&t->roots, pid) || pid == (uint32_t)t->command.pid;
+	bool is_root = list_has(&t->watched.roots, pid) || pid == (uint32_t)t->command.pid;
 
-	if (!hash_get_u64(&t->family, pid) && (is_root || !t->target.no_inherit))
+	if (!hash_get_u64(&t->watched.family, pid) && (is_root || !t->target.no_inherit))
 		watched_adopt(t, &(struct tap_task){ (int)pid, pid, watched_inherits(&t->target) });
 }
 
 /* An exec that gains privilege ends the task's events there, which reads as an exit. */
 static void follow_exit(struct tap *t, uint32_t tid)
 {
-	struct tap_task *task = hash_remove_u64(&t->family, tid);
+	struct tap_task *task = hash_remove_u64(&t->watched.family, tid);
 
-	if (task && task->in_exec && !t->told_of_privilege && !t->told_of_side_loss) {
+	if (task && task->in_exec && !t->watched.told_of_privilege &&
+	    !t->reader.told_of_side_loss) {
 		notice_warning("process %u was not watched after its exec: the kernel takes perf "
 			       "events off a program that is setuid, setgid or given capabilities; "
 			       "attach to it with -p once it runs, or use -a",
 			       tid);
-		t->told_of_privilege = true;
+		t->watched.told_of_privilege = true;
 	}
 	free(task);
 }
@@ -312,7 +314,7 @@ void watched_follow(struct tap *t, const struct record *r)
 {
 	bool is_exec = r->type == PERF_RECORD_COMM && r->misc & PERF_MISC_COMM_EXEC;
 
-	if (t->watches_all)
+	if (t->watched.is_all)
 		return;
 	if (r->type == PERF_RECORD_FORK)
 		follow_fork(t, r);
@@ -321,7 +323,7 @@ void watched_follow(struct tap *t, const struct record *r)
 	else if (is_exec)
 		follow_exec(t, r->pid);
 
-	struct tap_task *task = hash_get_u64(&t->family, r->tid);
+	struct tap_task *task = hash_get_u64(&t->watched.family, r->tid);
 	if (r->type == PERF_RECORD_MMAP2)
 		started_note_mapping(t, r);
 	if (task)
@@ -333,18 +335,18 @@ void watched_take_census(struct tap *t)
 	struct arena a = { 0 };
 	struct id_list pids = { 0 };
 
-	if (t->watches_all)
+	if (t->watched.is_all)
 		proc_all(&a, &pids);
-	else if (!t->watches_command)
+	else if (!t->watched.is_command)
 		pids = family_processes(t, &a, false);
 	for (size_t i = 0; i < pids.n; i++)
-		census_add(&t->census, pids.at[i], t->options.data_mappings);
+		census_add(&t->watched.census, pids.at[i], t->options.data_mappings);
 	arena_free(&a);
 }
 
 void watched_free(struct tap *t)
 {
-	if (t->cgroup >= 0)
-		close(t->cgroup);
-	tap_free_table(&t->family);
+	if (t->watched.cgroup >= 0)
+		close(t->watched.cgroup);
+	tap_free_table(&t->watched.family);
 }

@@ -1,0 +1,259 @@
+#!/bin/sh
+# The supervisor and the guard: whatever happens to vartap, the breakpoints leave the program.
+# How soon they do is for tests/bench.
+# shellcheck disable=SC2016 # specs have dollar signs
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
+# shellcheck source=tests/lib/trace.sh
+. "$ROOT/tests/lib/trace.sh"
+
+start_mill() {
+	need_root
+	fixture mill guard/mill.c gcc -g -O2
+	start_gated ./mill "$@"
+}
+
+# Whether the target's code differs from its file.
+is_armed() {
+	# shellcheck disable=SC2046 # the start, the end and the offset
+	set -- $(awk '$2 == "r-xp" && /mill$/ { sub("-", " ", $1); print $1, $3 }' "/proc/$target/maps")
+	dd if="/proc/$target/mem" bs=4096 skip=$((0x$1 / 4096)) count=$(((0x$2 - 0x$1) / 4096)) \
+		of=code 2>/dev/null
+	! dd if=mill bs=4096 skip=$((0x$3 / 4096)) count=$(((0x$2 - 0x$1) / 4096)) 2>/dev/null |
+		cmp -s - code
+}
+
+is_clean() {
+	! is_armed
+}
+
+lines_beyond() {
+	[ "$(grep -c "$1" out)" -gt "$2" ]
+}
+
+more_of() {
+	wait_until lines_beyond "$1" $(($(grep -c "$1" out) + 20))
+}
+
+# start_blocked ARGUMENT...: a trace whose output nobody reads.
+start_blocked() {
+	mkfifo pipe
+	exec 8<>pipe
+	dd if=/dev/zero of=pipe bs=4096 count=16 2>/dev/null
+	spawn "$VARTAP" trace -p "$target" "$@" >pipe 2>err
+	tracer=$spawned
+	wait_until grep -q tracing err
+}
+
+the_deadline_holds_while_output_is_blocked() {
+	start_mill slow
+	start_blocked --duration 300ms 'pulse round'
+	wait_until is_clean
+	has_ended "$tracer" && fail "vartap was not blocked"
+	spawn cat pipe >/dev/null
+	wait "$tracer"
+}
+
+the_guard_acts_while_output_is_blocked() {
+	start_mill flat
+	start_blocked 'grind round' 'pulse round'
+	wait_until is_clean
+	spawn cat pipe >out
+	wait_until grep -q 'removed probe grind' err
+	more_of 'pulse: round'
+	lacks err 'removed probe pulse'
+}
+
+a_stopped_vartap_has_no_probes() {
+	start_mill slow
+	start_trace -p "$target" 'pulse%return round $retval'
+	more_of pulse
+	is_armed
+	kill -STOP "$tracer"
+	wait_until is_clean
+	kill -CONT "$tracer"
+	wait_until grep -q 'was off for .* while vartap was stopped' err
+	more_of pulse
+	touch stop
+	wait "$tracer"
+	same "$(grep -av 'round=\([0-9]*\) .*=\1 \|entry not seen' out)" ''
+}
+
+counts_go_on_after_a_stop() {
+	start_mill slow
+	spawn "$VARTAP" stat -p "$target" --probe pulse -x, -I 20 -o out 2>err
+	wait_until grep -qs '^ *[0-9.]*,[1-9]' out
+	kill -STOP "$spawned"
+	wait_until is_clean
+	kill -CONT "$spawned"
+	wait_until is_armed
+	more_of '^ *[0-9.]*,[1-9]'
+	touch stop
+	wait "$spawned"
+	same "$(awk -F, '$2 > 100000' out)" ''
+}
+
+a_command_that_stops_too_keeps_its_probes() {
+	need_root
+	fixture mill guard/mill.c gcc -g -O2
+	spawn "$VARTAP" trace -x ./mill 'pulse round' -- sh -c 'echo $$ >pid; exec ./mill slow' >out 2>err
+	tracer=$spawned
+	wait_until grep -q pulse out
+	target=$(cat pid)
+	kill -STOP "$target" "$tracer"
+	sleep 0.3
+	is_armed
+	kill -CONT "$tracer" "$target"
+	more_of pulse
+	touch stop
+	wait "$tracer"
+	lacks err ' off '
+}
+
+# killed SIGNAL PREFIX: of the process, or with - of its whole group.
+killed() {
+	start_mill slow
+	spawn setsid "$VARTAP" trace -p "$target" 'cog_*' pulse >out 2>err
+	tracer=$spawned
+	wait_until is_armed
+	kill "-$1" "$2$tracer"
+	wait_until is_clean
+	wait_until has_no_probes "$tracer"
+	touch stop
+	wait "$target"
+}
+
+a_killed_supervisor_ends_the_run() {
+	start_mill slow
+	start_trace -p "$target" pulse
+	kill -9 "$(supervisor_of "$tracer")"
+	wait "$tracer" && fail "the run went on"
+	has err 'the supervisor was killed'
+	is_clean
+	vartap clean >/dev/null
+	wait_until has_no_probes "$tracer"
+}
+
+a_killed_add_leaves_nothing() {
+	need_root
+	fixture mill guard/mill.c gcc -g -O2
+	cp mill "mill$$"
+	group=probe_mill$$
+	on_exit "'$VARTAP' probe -q -d '$group:*'"
+	spawn "$VARTAP" probe -q -x "./mill$$" --max-probes 3000 -a 'cog_10[0-3]*'
+	until grep -q "^p:$group/" $TRACEFS/uprobe_events; do
+		! has_ended "$spawned" || fail "nothing was added"
+	done
+	supervisor=$(supervisor_of "$spawned")
+	kill -9 "$spawned" || true
+	[ -z "$supervisor" ] || wait_until has_ended "$supervisor"
+	n=$(grep -c "^p:$group/" $TRACEFS/uprobe_events || true)
+	[ "$n" = 0 ] || same "$n" 400
+	same "$(find /run/vartap -name "$group*" 2>/dev/null | wc -l)" "$n"
+}
+
+a_debugger_finds_no_breakpoint() {
+	need gdb
+	start_mill slow
+	start_trace -p "$target" 'pulse round'
+	more_of pulse
+	spawn gdb -q -batch -nx -p "$target" -ex 'shell until [ -e leave ]; do sleep 0.02; done' >said 2>&1
+	wait_until is_clean
+	wait_until grep -q "a debugger has attached to process $target" err
+	touch leave
+	wait "$spawned"
+	more_of pulse
+	touch stop
+	wait "$target"
+}
+
+# 4,000 bare traps a second cost under 4%. The condition drops every hit.
+faults_of_fetches_count() {
+	start_mill nulls
+	run 0 vartap trace -p "$target" --duration 20s 'label *labels if labels == 1'
+	has err 'removed probe label'
+}
+
+breakpoints_at_each_exec_count() {
+	start_mill spawn
+	start_trace -p "$target" 'cog_*'
+	wait_until grep -q 'removed probes cog_.* each new process' err
+	touch stop
+	wait "$tracer"
+}
+
+a_busy_glob_is_given_up_in_a_few_lines() {
+	start_mill wide
+	start_trace -o /dev/null -p "$target" 'cog_*'
+	wait_until grep -q 'never armed\|no probe is left' err
+	touch stop
+	wait "$tracer"
+	matches err 'removed probes cog_[0-9]*, .* and [0-9]* more'
+	[ "$(wc -l <err)" -le 12 ] || fail "$(cat err)"
+}
+
+an_idle_glob_is_armed_in_full() {
+	start_mill slow
+	start_trace -p "$target" pulse 'cog_*'
+	more_of pulse
+	touch stop
+	wait "$tracer"
+	lacks err Warning
+}
+
+# lasting WHO: one that vartap added, or that another tool did.
+lasting_probes_are_guarded() {
+	start_mill flat
+	on_exit "'$VARTAP' probe -q -d 'mill_$$:*'"
+	if [ "$1" = vartap ]; then
+		vartap probe -q -x ./mill -a "mill_$$:grind_$$=grind round"
+	else
+		vartap probe -x ./mill -D "mill_$$:grind_$$=grind round" >>$TRACEFS/uprobe_events
+	fi
+	run 0 vartap trace -o /dev/null -p "$target" --duration 20s -e "mill_$$:grind_$$"
+	has err "removed probe grind_$$"
+	is_clean
+	grep -q "^p:mill_$$/" $TRACEFS/uprobe_events
+}
+
+many_children_are_armed_at_once() {
+	start_mill family 300
+	start_trace -p "$target" --max-rate 0 pulse
+	has err 'set in every process'
+	touch go
+	wait "$tracer"
+	has err ' 3000 hits, 0 lost'
+}
+
+an_outsider_is_never_made_to_trap() {
+	start_mill family 300
+	family=$target
+	rm waiting
+	start_gated ./mill slow
+	start_trace -p "$family" --max-rate 0 pulse
+	lacks err 'set in every process'
+	! grep -q '^vartap: on this kernel' err || skip "this kernel arms every process anyway"
+	is_clean
+	touch go
+	wait "$tracer"
+}
+
+check the_deadline_holds_while_output_is_blocked
+check the_guard_acts_while_output_is_blocked
+check a_stopped_vartap_has_no_probes
+check counts_go_on_after_a_stop
+check a_command_that_stops_too_keeps_its_probes
+check killed KILL ''
+check killed KILL -
+check killed HUP ''
+check a_killed_supervisor_ends_the_run
+check a_killed_add_leaves_nothing
+check a_debugger_finds_no_breakpoint
+check faults_of_fetches_count
+check breakpoints_at_each_exec_count
+check a_busy_glob_is_given_up_in_a_few_lines
+check an_idle_glob_is_armed_in_full
+check lasting_probes_are_guarded vartap
+check lasting_probes_are_guarded another
+check many_children_are_armed_at_once
+check an_outsider_is_never_made_to_trap
