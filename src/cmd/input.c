@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/notice.h"
 #include "perfdata/reader.h"
+#include "stack/globals.h"
 #include "stack/stage.h"
 #include "stats/distribution.h"
 
@@ -266,6 +267,9 @@ bool input_open(struct input *in, struct cmd_call *call, struct err *e)
 	in->arena = call->arena;
 	if (!(in->args->recording ? open_recording(in, call, e) : open_run(in, call, e)))
 		return false;
+
+	struct source_info *info = in->source->info;
+	info->globals = globals_new(info, &in->args->run.debug);
 	if (check_against_events(in, e))
 		return true;
 	input_close(in, false);
@@ -348,6 +352,7 @@ int input_close(struct input *in, bool has_run)
 	struct source_info info = *in->source->info;
 	bool was_counting = input_only_counts(in);
 
+	globals_free(info.globals);
 	in->source->close(in->source);
 	if (has_run && info.is_live)
 		tell_totals(&info, was_counting);
@@ -475,6 +480,7 @@ bool input_open_summary(struct input *in, struct summary_args *summary, struct c
 	fetch_keys(&summary->histograms.names, &in->args->run, call->arena);
 	if (!input_open(in, call, e))
 		return false;
+	summary->globals = in->source->info->globals;
 	if ((!summary->wall || wall_check(in->source->info, e)) &&
 	    find_keys(in, by, &summary->by, e) &&
 	    find_keys(in, histograms, &summary->histograms, e))
@@ -489,6 +495,7 @@ void input_set_up_groups(const struct summary_args *summary, struct groups *grou
 	groups->n_keys = summary->by.names.n;
 	groups->limit = summary->max_groups ? summary->max_groups : GROUPS_DEFAULT_LIMIT;
 	groups->top = summary->top;
+	groups->globals = summary->globals;
 }
 
 static void wake_run(void *run, uint64_t time)

@@ -449,6 +449,9 @@ bool options_settle_view(struct view_args *view, enum view_format usual, struct 
 		return err_set(e, ERR_USAGE, "choose one of --json, --csv and --chrome");
 	if (options->relative_time + options->delta_time + options->wall > 1)
 		return err_set(e, ERR_USAGE, "choose one of --reltime, --deltatime and --wall");
+	if (options->hexdump && (view->json || view->csv || view->chrome || usual != VIEW_TEXT))
+		return err_set(e, ERR_USAGE,
+			       "--hexdump goes only with the text of trace, or of script --pretty");
 	if (options->wall && (view->chrome || usual == VIEW_PYTHON))
 		return err_set(e, ERR_USAGE, "--wall does not go with --chrome or a script");
 	if (view->chrome && (options->relative_time || options->delta_time))
@@ -631,6 +634,8 @@ const struct opt options_view[] = {
 	{ 0, "chrome", NULL, OPT_FLAG, VIEW(chrome),
 	  "print Trace Event JSON, which Perfetto opens" },
 	{ 0, "ns", NULL, OPT_FLAG, VIEW(options.nanoseconds), "print times to the nanosecond" },
+	{ 0, "hexdump", NULL, OPT_FLAG, VIEW(options.hexdump),
+	  "dump strings and bytes in hex below each hit" },
 	{ 0, "wall", NULL, OPT_FLAG, VIEW(options.wall), "print times of day" },
 	{ 0, "reltime", NULL, OPT_FLAG, VIEW(options.relative_time),
 	  "count time from the first hit" },

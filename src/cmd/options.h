@@ -53,6 +53,7 @@ struct summary_args {
 	struct summary_keys by, histograms;
 	uint64_t max_groups, top, interval, interval_count;
 	bool json, wall;
+	struct global_names *globals; /* the input's, once that is open */
 };
 
 /* How hits are shown one by one. Ready when zeroed. */

@@ -3,6 +3,7 @@
 #include "event/condition.h"
 
 #include "base/glob.h"
+#include "base/notice.h"
 #include "base/suggest.h"
 #include "fetch/arithmetic.h"
 #include "fetch/ctype.h"
@@ -133,16 +134,10 @@ static struct term held(struct condition *f, const struct vtype *type, uint64_t 
 			      .value = { .status = status, .bytes = f->room } };
 }
 
-static bool is_bytes(const struct vtype *type)
-{
-	return (type->kind == VT_SLICE || type->kind == VT_ARRAY) && type->element->size == 1 &&
-	       value_type_is_integer(type->element);
-}
-
 static bool is_text_type(const struct vtype *type)
 {
 	return type->kind == VT_TEXT || type->kind == VT_STRING || type->kind == VT_CODE ||
-	       is_bytes(type);
+	       value_type_is_bytes(type);
 }
 
 static bool is_text(const struct term *term)
@@ -160,12 +155,8 @@ static bool text_of(const struct term *term, struct text *text)
 						  (size_t)expr->number } };
 		return true;
 	}
-	if (!type)
-		return false;
-	if (is_bytes(type) && !value_has_missing(type, &term->value))
-		text->bytes = (struct bytes){ value_element(type, &term->value, 0).bytes,
-					      value_count(type, &term->value) };
-	else if (!value_text(type, &term->value, &text->bytes))
+	if (!type || (!value_text(type, &term->value, &text->bytes) &&
+		      !value_bytes(type, &term->value, &text->bytes)))
 		return false;
 	text->is_cut = value_ends_early(type, &term->value);
 
@@ -697,11 +688,16 @@ static bool names_function(enum expr_operator op, const struct term *name,
 	       name->source->constant_key && pointer->type && pointer->type->kind == VT_CODE;
 }
 
-static enum condition_truth points_to_function(const struct term *pointer, const char *name)
+static enum condition_truth points_to_function(struct walk *w, const struct term *pointer,
+					       const char *name)
 {
 	struct value_number address;
 	struct bytes own;
 
+	/* It may be a slip of the keyboard, which would only ever be false. */
+	if (!w->event)
+		notice("taking '%s' for the name of a function, since it is no value of %s", name,
+		       w->desc->name);
 	if (!value_text(pointer->type, &pointer->value, &own))
 		return value_number(pointer->type, &pointer->value, &address) && !address.integer
 			       ? CONDITION_FALSE
@@ -731,9 +727,9 @@ static enum condition_truth compare(struct walk *w, enum expr_operator op, struc
 	settle(w, &a, &b);
 	settle(w, &b, &a);
 	if (names_function(op, &a, &b))
-		return or_opposite(op, points_to_function(&b, a.source->expr->text));
+		return or_opposite(op, points_to_function(w, &b, a.source->expr->text));
 	if (names_function(op, &b, &a))
-		return or_opposite(op, points_to_function(&a, b.source->expr->text));
+		return or_opposite(op, points_to_function(w, &a, b.source->expr->text));
 	if (!w->event) {
 		check_comparison(w, op, &a, &b);
 		return CONDITION_UNKNOWN;

@@ -14,6 +14,7 @@ struct source_info {
 	const struct field **context_fields; /* one for each key */
 	struct strings counter_names;
 	struct tasks *tasks;
+	struct global_names *globals; /* for showing addresses by name; or NULL */
 	bool is_live;
 	uint64_t start_time;  /* of a live run */
 	uint64_t wall_offset; /* from an event's time to nanoseconds since 1970; 0 if unknown */

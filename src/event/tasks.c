@@ -141,6 +141,7 @@ static void space_fill(struct space **space, const struct mapping *m)
 
 /* How long a process is left alone after /proc was read for an unknown address. */
 #define PAUSE_PER_COST 20
+#define MAX_DATA_MAPPINGS 8
 #define LEAST_PAUSE (100 * NS_PER_MS)
 
 struct process {
@@ -503,6 +504,22 @@ const struct mapping *tasks_mapping(struct tasks *t, uint32_t pid, uint64_t addr
 	if (m)
 		keep_names(m, true);
 	return m;
+}
+
+uint64_t tasks_code_before(struct tasks *t, uint32_t pid, uint64_t address)
+{
+	struct process *p = process_of(t, pid);
+
+	if (!p->space && may_read_mappings(t, p))
+		read_mappings(t, p);
+
+	const struct space *s = p->space;
+	size_t n = s ? SORT_COUNT_BEFORE(i, s->n, s->at[i].start <= address) : 0;
+	/* A recording may have a few mappings of data in between. */
+	for (size_t i = n; i && n - i < MAX_DATA_MAPPINGS; i--)
+		if (!s->at[i - 1].prot || s->at[i - 1].prot & PROT_EXEC)
+			return s->at[i - 1].start;
+	return 0;
 }
 
 void tasks_watch(struct tasks *t, uint32_t pid)

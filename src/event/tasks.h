@@ -19,6 +19,9 @@ const char *tasks_comm(struct tasks *t, uint32_t pid, uint32_t tid);
  * hold until tasks_free(), and equal paths are the same pointer. */
 const struct mapping *tasks_mapping(struct tasks *t, uint32_t pid, uint64_t address);
 
+/* The start of the nearest executable mapping that starts at or below `address`, or 0. */
+uint64_t tasks_code_before(struct tasks *t, uint32_t pid, uint64_t address);
+
 /* Gives a made-up COMM record for each thread and an MMAP2 for each executable mapping, whose
  * path and build-id hold only until the next update. */
 void tasks_each(struct tasks *t, void (*visit)(void *context, const struct record *),

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/sort.h"
+#include "stack/globals.h"
 #include "value/print.h"
 
 #define ABSENT "absent"
@@ -56,9 +57,10 @@ struct group *groups_bare(struct groups *g, const struct series *series)
 }
 
 /* `event` may be NULL. */
-static struct group_value describe(struct event_key *key, const struct event *event,
-				   struct arena *a)
+static struct group_value describe(struct groups *g, struct event_key *key,
+				   const struct event *event)
 {
+	struct arena *a = &g->arena;
 	struct group_value shown = { .text = "<" ABSENT ">", .json = "null", .missing = ABSENT };
 	const struct vtype *type;
 	struct value value;
@@ -67,8 +69,15 @@ static struct group_value describe(struct event_key *key, const struct event *ev
 
 	if (event && event_key_get(key, event, &type, &value)) {
 		enum value_status status = value_shown_status(type, &value);
+		const char *symbol = globals_name(g->globals, event->pid, type, &value);
 
 		print_value(&o, type, &value);
+		if (symbol) {
+			shown.symbol = arena_strdup(a, symbol);
+			out_char(&o, '<');
+			out_safe(&o, symbol);
+			out_char(&o, '>');
+		}
 		shown.text = out_take(&o, a);
 		print_json_value(&o, type, &value);
 		shown.json = out_take(&o, a);
@@ -80,7 +89,8 @@ static struct group_value describe(struct event_key *key, const struct event *ev
 			return shown;
 		}
 	}
-	shown.content = (struct bytes){ (const uint8_t *)shown.text, strlen(shown.text) };
+	shown.content = (struct bytes){ (const uint8_t *)shown.text,
+					strcspn(shown.text, shown.symbol ? "<" : "") };
 	return shown;
 }
 
@@ -91,7 +101,7 @@ static struct group *add_keyed_row(struct groups *g, const struct series *series
 	struct group_value *values = arena_array(&g->arena, g->n_keys, sizeof(*values));
 
 	for (size_t i = 0; i < g->n_keys; i++)
-		values[i] = describe(&g->keys[i], event, &g->arena);
+		values[i] = describe(g, &g->keys[i], event);
 	row->values = values;
 	g->n_limited++;
 	return row;
@@ -224,7 +234,8 @@ static void begin_member(struct out *o, size_t *n, const char *opening, const ch
 
 void groups_print_json(struct out *o, const struct groups *g, const struct group *row)
 {
-	size_t n_keys = row->values ? g->n_keys : 0, n_given = 0, n_missing = 0, n_cut = 0;
+	size_t n_keys = row->values ? g->n_keys : 0, n_given = 0, n_missing = 0, n_cut = 0,
+	       n_named = 0;
 
 	out_str(o, "\"by\":{");
 	for (size_t i = 0; i < n_keys; i++) {
@@ -245,5 +256,13 @@ void groups_print_json(struct out *o, const struct groups *g, const struct group
 		if (row->values[i].is_cut)
 			begin_member(o, &n_cut, ",\"truncated\":[", g->keys[i].name);
 	out_str(o, n_cut ? "]" : "");
+	for (size_t i = 0; i < n_keys; i++) {
+		if (!row->values[i].symbol)
+			continue;
+		begin_member(o, &n_named, ",\"symbols\":{", g->keys[i].name);
+		out_char(o, ':');
+		print_json_text(o, row->values[i].symbol);
+	}
+	out_str(o, n_named ? "}" : "");
 	out_str(o, row->is_other ? ",\"other\":true" : "");
 }

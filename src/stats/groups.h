@@ -11,7 +11,8 @@
 struct group_value {
 	const char *text, *json;
 	const char *missing;  /* the reason, or NULL */
-	struct bytes content; /* a string's own bytes; otherwise `text` */
+	struct bytes content; /* a string's own bytes; otherwise `text`, without `symbol` */
+	const char *symbol;   /* the global that it points into, or NULL */
 	bool is_cut;
 };
 
@@ -30,6 +31,7 @@ struct groups {
 	/* For the caller to set. */
 	struct event_key *keys;
 	size_t n_keys;
+	struct global_names *globals; /* or NULL */
 	bool per_thread;
 	uint64_t limit; /* on the rows that keys and threads make, over all series */
 	uint64_t top;   /* how many rows groups_keep_top() keeps; 0 for all */

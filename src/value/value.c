@@ -209,6 +209,14 @@ struct value value_element(const struct vtype *type, const struct value *v, size
 	return part_at(v, (type->kind == VT_SLICE ? HEAD : 0) + i * type->element->size);
 }
 
+bool value_bytes(const struct vtype *type, const struct value *v, struct bytes *out)
+{
+	if (!value_type_is_bytes(type) || value_has_missing(type, v))
+		return false;
+	*out = (struct bytes){ value_element(type, v, 0).bytes, value_count(type, v) };
+	return true;
+}
+
 struct value value_member(const struct vtype_member *member, const struct value *v,
 			  uint8_t room[16])
 {

@@ -127,6 +127,9 @@ bool value_number(const struct vtype *type, const struct value *v, struct value_
 /* The content of text or a string, or a function pointer's name. False if there is none. */
 bool value_text(const struct vtype *type, const struct value *v, struct bytes *out);
 
+/* The content of an array or slice of one-byte integers. False if it is none, or any is missing. */
+bool value_bytes(const struct vtype *type, const struct value *v, struct bytes *out);
+
 /* Whether it, or any part of it, was cut. */
 bool value_is_cut(const struct vtype *type, const struct value *v);
 
@@ -176,6 +179,12 @@ static inline bool value_type_is_integer(const struct vtype *type)
 static inline bool value_type_is_number(const struct vtype *type)
 {
 	return type->kind == VT_FLOAT || value_type_is_integer(type);
+}
+
+static inline bool value_type_is_bytes(const struct vtype *type)
+{
+	return (type->kind == VT_SLICE || type->kind == VT_ARRAY) && type->element->size == 1 &&
+	       value_type_is_integer(type->element);
 }
 
 static inline bool value_member_is_flattened(const struct vtype_member *member)

@@ -129,6 +129,7 @@ static void add_each(struct json_list *list, const struct event *event,
 static void put_notes(struct out *o, const struct event *event)
 {
 	struct json_list missing = { o, ",\"missing\":{" }, truncated = { o, ",\"truncated\":[" };
+	struct json_list symbols = { .out = o, .opening = ",\"symbols\":{" };
 	struct json_list on_entry = { .out = o, .opening = ",\"on_entry\":[" };
 
 	add_each(&missing, event, add_missing);
@@ -139,6 +140,14 @@ static void put_notes(struct out *o, const struct event *event)
 		if (event->desc->fields[i].is_on_entry)
 			add_path(&on_entry, &(struct path){ .name = event->desc->fields[i].key });
 	list_close(&on_entry, ']');
+	for (size_t i = 0; event->symbols && i < event->desc->n_fields; i++) {
+		if (!event->symbols[i])
+			continue;
+		add_path(&symbols, &(struct path){ .name = event->desc->fields[i].key });
+		out_char(o, ':');
+		print_json_text(o, event->symbols[i]);
+	}
+	list_close(&symbols, '}');
 }
 
 static void put_field(struct out *o, const struct field *field, const struct value *v)

@@ -1,7 +1,10 @@
 #include "view/text.h"
 
+#include <stdlib.h>
+
 #include "value/print.h"
 
+#define DUMP_COLUMNS 16
 #define LONGEST_WHOLE_PATH 60
 
 #define DIM "\033[2m"
@@ -128,9 +131,56 @@ static bool has_entry_values(const struct event_desc *desc)
 static void put_fields(struct out *o, const struct text_style *style, const struct event *event,
 		       bool on_entry)
 {
-	for (size_t i = 0; i < event->desc->n_fields; i++)
-		if (event->desc->fields[i].is_on_entry == on_entry)
-			put_field(o, style, &event->desc->fields[i], &event->values[i]);
+	for (size_t i = 0; i < event->desc->n_fields; i++) {
+		if (event->desc->fields[i].is_on_entry != on_entry)
+			continue;
+		put_field(o, style, &event->desc->fields[i], &event->values[i]);
+		if (event->symbols && event->symbols[i]) {
+			out_char(o, '<');
+			out_safe(o, event->symbols[i]);
+			out_char(o, '>');
+		}
+	}
+}
+
+static uint8_t byte_at(struct bytes content, bool is_hex, size_t i)
+{
+	if (!is_hex)
+		return content.at[i];
+
+	char digits[] = { (char)content.at[2 * i], (char)content.at[2 * i + 1], 0 };
+	return (uint8_t)strtoul(digits, NULL, 16);
+}
+
+/*     0000  47 45 54 20 2f 00                                 |GET /.| */
+static void put_dump(struct out *o, const struct field *field, const struct value *v)
+{
+	struct bytes content;
+
+	if (field->type->kind == VT_CODE ||
+	    (!value_text(field->type, v, &content) && !value_bytes(field->type, v, &content)))
+		return;
+
+	size_t n = content.n >> field->type->is_hex;
+	out_str(o, "    ");
+	out_safe(o, field->key);
+	out_printf(o, ": %zu byte%s%s\n", n, n == 1 ? "" : "s",
+		   value_ends_early(field->type, v) ? ", and more" : "");
+	for (size_t row = 0; row < n; row += DUMP_COLUMNS) {
+		size_t end = MIN(row + DUMP_COLUMNS, n);
+
+		out_printf(o, "    %04zx ", row);
+		for (size_t i = row; i < end; i++)
+			out_printf(o, " %02x", byte_at(content, field->type->is_hex, i));
+		out_repeat(o, ' ', (row + DUMP_COLUMNS - end) * 3 + 2);
+		out_char(o, '|');
+		for (size_t i = row; i < end; i++) {
+			uint8_t byte = byte_at(content, field->type->is_hex, i);
+
+			out_char(o, (char)(byte >= ' ' && byte <= '~' ? byte : '.'));
+		}
+		out_str(o, "|\n");
+	}
 }
 
 void text_event(struct out *o, const struct text_style *style, const struct event *event)
@@ -153,6 +203,8 @@ void text_event(struct out *o, const struct text_style *style, const struct even
 		out_u64(o, event->counters[i]);
 	}
 	out_char(o, '\n');
+	for (size_t i = 0; style->hexdump && i < event->desc->n_fields; i++)
+		put_dump(o, &event->desc->fields[i], &event->values[i]);
 	for (size_t i = 0; i < event->n_stack; i++)
 		put_frame(o, style, &event->stack[i]);
 	if (event->stack_is_cut)

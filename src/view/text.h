@@ -7,6 +7,7 @@
 struct text_style {
 	bool colour;
 	bool nanoseconds;
+	bool hexdump; /* of each value that is bytes, below the line */
 };
 
 /*   417634.233519 db 81/83 charge: units=4 q=0x7ffd1c state=OPEN

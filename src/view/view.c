@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <poll.h>
 
+#include "stack/globals.h"
 #include "stack/stage.h"
 #include "stack/symbolize.h"
 #include "view/chrome.h"
@@ -26,6 +27,8 @@ struct view {
 
 	struct symbolizer *symbolizer; /* made on first use */
 	struct event_frame place;
+	struct strings symbols;
+	struct arena *arena;
 	struct wall wall;
 	bool has_origin;
 	uint64_t origin; /* what a shown time counts from */
@@ -40,7 +43,10 @@ struct view *view_open(const struct view_options *options, const struct source_i
 		.options = options,
 		.info = info,
 		.out = o,
-		.text = { .colour = out_has_colour(o), .nanoseconds = options->nanoseconds },
+		.arena = a,
+		.text = { .colour = out_has_colour(o),
+			  .nanoseconds = options->nanoseconds,
+			  .hexdump = options->hexdump },
 		.perf_text = { .info = info,
 			       .arena = a,
 			       .traced = options->perf_text.traced,
@@ -98,11 +104,25 @@ static void show_as_perf(struct view *v, struct event *hit)
 	perf_script_event(&v->perf_text, v->out, hit);
 }
 
+static void name_globals(struct view *v, struct event *hit)
+{
+	v->symbols.n = 0;
+	for (size_t i = 0; i < hit->desc->n_fields; i++) {
+		const char *name = globals_name(v->info->globals, hit->pid,
+						hit->desc->fields[i].type, &hit->values[i]);
+
+		*ARENA_PUSH(v->arena, &v->symbols) = name;
+	}
+	hit->symbols = v->symbols.at;
+}
+
 static void show_hit(struct view *v, struct event hit)
 {
 	shift_time(v, &hit);
 	if (v->options->shows_stacks)
 		stack_stage_fill(&hit);
+	if (v->options->format == VIEW_TEXT || v->options->format == VIEW_JSON)
+		name_globals(v, &hit);
 	switch (v->options->format) {
 	case VIEW_TEXT:
 		text_event(v->out, &v->text, &hit);

@@ -15,7 +15,7 @@ enum view_format {
 
 struct view_options {
 	enum view_format format;
-	bool nanoseconds, relative_time, delta_time, wall, shows_lost;
+	bool nanoseconds, relative_time, delta_time, wall, shows_lost, hexdump;
 	bool shows_stacks; /* hits come through the stack stage */
 
 	/* For perf's text and Python, which name each hit's address. */

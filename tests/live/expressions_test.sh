@@ -107,7 +107,7 @@ expressions_work_on_recordings() {
 	run 0 vartap stat -i saved.data --json --by 'pick / 10'
 	has err '"by":{"pick / 10":0}'
 	has err '"by":{"pick / 10":1}'
-	run 0 vartap stat --json --by 'c->argc*2' --by '(pick + pid*0)' run -- ./program
+	run 0 vartap stat --json --by 'c->argc*2' --by '(pick + pid*0)' --probe run -- ./program
 	has err '"by":{"c->argc*2":40,"(pick + pid*0)":19}'
 }
 
@@ -130,6 +130,28 @@ a_register_costs_no_other_value() {
 		gcc -g -O0 -x c -o program -
 	gives 'twice x $arg1:s32' 'x=1.5 $arg1=2'
 	gives 'twice%return x $arg1:s32' 'x=1.5 $arg1=2'
+}
+
+bytes_are_dumped() {
+	build gcc -O2
+	run 0 vartap trace --hexdump --max-hits 1 'send_bytes b=bytes[0..n]:hex' -- ./program
+	same "$(tail -n 2 out)" '    b: 5 bytes
+    0000  61 62 00 63 64                                   |ab.cd|'
+}
+
+an_address_in_a_global_has_its_name() {
+	build "$@"
+	run 0 vartap trace 'receive buffer:x64' 'measure start' -- ./program
+	same "$(shown | sed -E 's/0x[0-9a-f]+//')" 'start=<squares+4>
+start=<squares>
+buffer=
+buffer=
+buffer=<shared_buffer>'
+	run 0 vartap record -o saved.data --probe 'measure start' -- ./program
+	run 0 vartap script -i saved.data --json
+	has out '"symbols":{"start":"squares+4"}'
+	run 0 vartap stat --by '$arg1' --probe receive -- ./program
+	has err '<shared_buffer>'
 }
 
 base_classes() {
@@ -184,6 +206,9 @@ check expressions_work_on_recordings
 check a_dropped_result_is_no_index
 check vars_says_what_it_leaves_out
 check a_register_costs_no_other_value
+check bytes_are_dumped
+check an_address_in_a_global_has_its_name gcc -O2
+check an_address_in_a_global_has_its_name clang -O0 -no-pie
 check base_classes g++ -O0
 check base_classes clang++ -O2
 check go_bytes_and_nil

@@ -1,0 +1,91 @@
+#include "stack/globals.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "demangle/demangle.h"
+
+/* How far past its code a file's data is looked for. It keeps the heap and the stacks from opening
+ * files in vain. */
+#define DATA_REACH (UINT64_C(1) << 32)
+/* Past this many, the offset into a variable is left out. */
+#define MAX_NAMES 65536
+
+struct global_names {
+	const struct source_info *info;
+	const struct debug_search *search;
+	struct mapped_files *files; /* made on first use: a run has no tasks before it starts */
+	struct hash names;          /* by symbol and offset */
+	struct arena arena;
+};
+
+struct global_names *globals_new(const struct source_info *info, const struct debug_search *search)
+{
+	struct global_names *g = heap_alloc(sizeof(*g));
+
+	g->info = info;
+	g->search = search;
+	return g;
+}
+
+void globals_free(struct global_names *g)
+{
+	if (!g)
+		return;
+	if (g->files)
+		mapped_files_free(g->files);
+	hash_free(&g->names);
+	arena_free(&g->arena);
+	free(g);
+}
+
+static const char *name_inside(struct global_names *g, const struct symbol *symbol, uint64_t offset)
+{
+	uint64_t key[] = { (uintptr_t)symbol, offset };
+	struct arena scratch = { 0 };
+	struct demangled d;
+
+	if (offset && g->names.n >= MAX_NAMES && !hash_get(&g->names, key, sizeof(key)))
+		key[1] = UINT64_MAX;
+
+	void **known = hash_put(&g->names, key, sizeof(key));
+	if (!*known) {
+		const char *name = demangle(symbol->name, &scratch, &d) ? d.name : symbol->name;
+
+		*known = !offset            ? arena_strdup(&g->arena, name)
+			 : key[1] == offset ? arena_printf(&g->arena, "%s+%" PRIu64, name, offset)
+					    : arena_printf(&g->arena, "%s+...", name);
+		arena_free(&scratch);
+	}
+	return *known;
+}
+
+/* Only the mappings of code are known, but a file's data lies a fixed way after its code. */
+const char *globals_name(struct global_names *g, uint32_t pid, const struct vtype *type,
+			 const struct value *v)
+{
+	struct image_address code;
+
+	if (!g || (type->kind != VT_POINTER && type->kind != VT_HEX) || type->size != 8 ||
+	    value_shown_status(type, v))
+		return NULL;
+	if (!g->files) {
+		g->files = mapped_files_new(g->info->tasks, g->search, g->info->is_live);
+		mapped_files_be_quiet(g->files);
+	}
+
+	uint64_t address = load_le(v->bytes, 8),
+		 start = tasks_code_before(g->info->tasks, pid, address);
+	if (!start || address - start > DATA_REACH ||
+	    !mapped_files_find(g->files, pid, start, &code) || !code.image->module)
+		return NULL;
+
+	uint64_t vaddr = code.vaddr + (address - start);
+	const struct symbol *symbol =
+		elf_segment_at(code.image->module->elf, vaddr)
+			? symbols_covering(module_symbols(code.image->module), vaddr)
+			: NULL;
+	if (!symbol || symbol->kind != SYMBOL_DATA || vaddr - symbol->vaddr >= symbol->size)
+		return NULL;
+	return name_inside(g, symbol, vaddr - symbol->vaddr);
+}
