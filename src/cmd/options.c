@@ -260,6 +260,10 @@ static bool add_counters(void *field, const char *list, struct arena *a, struct 
 
 	opt_split_list(list, a, names);
 	for (size_t i = 0; i < names->n; i++) {
+		for (size_t k = 0; k < i; k++)
+			if (str_equal(names->at[k], names->at[i]))
+				return err_set(e, ERR_USAGE, "the counter '%s' is given twice",
+					       names->at[i]);
 		if (!tap_counter_named(names->at[i], &counter)) {
 			err_set(e, ERR_USAGE, "there is no counter '%s'", names->at[i]);
 			return err_remedy(e,

@@ -6,14 +6,21 @@
 
 /* Lives in one allocation: this, a slot for each key, then each value's bytes and marks. */
 struct thread_context {
-	uint64_t unused;              /* C allows no struct of a flexible array alone */
+	uint64_t goroutine_id;
 	struct event_context slots[]; /* `field` is NULL where no value is set */
+};
+
+/* Goroutines end unseen. They are kept by their `g`, of which there are only as many as ever ran at
+ * once. */
+struct go_process {
+	struct hash goroutines;
+	bool is_key_set[]; /* by any goroutine */
 };
 
 struct context {
 	const struct source_info *info;
 	size_t n_keys, *offsets, thread_size;
-	struct hash threads;
+	struct hash threads, go_processes;
 	bool has_lost;
 	bool is_in_gap; /* a later hit of the thread may be lost, so nothing is worth remembering */
 	struct event_context *attached, *unknown;
@@ -40,13 +47,30 @@ struct context *context_new(const struct source_info *info)
 	return c;
 }
 
+static void free_contexts(struct hash *contexts)
+{
+	struct hash_entry *entry;
+
+	for (size_t position = 0; (entry = hash_next(contexts, &position));)
+		free(entry->value);
+	hash_free(contexts);
+}
+
+static void free_go_process(struct go_process *process)
+{
+	if (process)
+		free_contexts(&process->goroutines);
+	free(process);
+}
+
 void context_forget(struct context *c)
 {
 	struct hash_entry *entry;
 
-	for (size_t position = 0; (entry = hash_next(&c->threads, &position));)
-		free(entry->value);
-	hash_free(&c->threads);
+	free_contexts(&c->threads);
+	for (size_t position = 0; (entry = hash_next(&c->go_processes, &position));)
+		free_go_process(entry->value);
+	hash_free(&c->go_processes);
 	c->has_lost = true;
 }
 
@@ -59,17 +83,43 @@ void context_free(struct context *c)
 	free(c);
 }
 
-static struct thread_context *thread_of(struct context *c, uint32_t tid)
+static struct go_process *go_process_of(struct context *c, uint32_t pid)
 {
-	void **slot = hash_put_u64(&c->threads, tid);
+	void **slot = hash_put_u64(&c->go_processes, pid);
 
-	if (!*slot) {
-		struct thread_context *thread = *slot = heap_alloc(c->thread_size);
-
-		if (c->has_lost)
-			memcpy(thread->slots, c->unknown, c->n_keys * sizeof(*c->unknown));
-	}
+	if (!*slot)
+		*slot = heap_alloc(sizeof(struct go_process) + c->n_keys * sizeof(bool));
 	return *slot;
+}
+
+/* NULL if the hit's thread or goroutine has none yet. */
+static struct thread_context *find(const struct context *c, const struct event *hit)
+{
+	if (!hit->goroutine.address)
+		return hash_get_u64(&c->threads, hit->tid);
+
+	const struct go_process *process = hash_get_u64(&c->go_processes, hit->pid);
+	struct thread_context *found =
+		process ? hash_get_u64(&process->goroutines, hit->goroutine.address) : NULL;
+	return found && found->goroutine_id == hit->goroutine.id ? found : NULL;
+}
+
+static struct thread_context *find_or_add(struct context *c, const struct event *hit)
+{
+	struct thread_context *thread = find(c, hit);
+
+	if (thread)
+		return thread;
+
+	void **slot = hit->goroutine.address ? hash_put_u64(&go_process_of(c, hit->pid)->goroutines,
+							    hit->goroutine.address)
+					     : hash_put_u64(&c->threads, hit->tid);
+	free(*slot);
+	thread = *slot = heap_alloc(c->thread_size);
+	thread->goroutine_id = hit->goroutine.id;
+	if (c->has_lost)
+		memcpy(thread->slots, c->unknown, c->n_keys * sizeof(*c->unknown));
+	return thread;
 }
 
 void context_set(struct context *c, const struct event *hit)
@@ -77,7 +127,7 @@ void context_set(struct context *c, const struct event *hit)
 	if (c->is_in_gap)
 		return;
 
-	struct thread_context *thread = thread_of(c, hit->tid);
+	struct thread_context *thread = find_or_add(c, hit);
 	for (size_t i = 0; i < c->n_keys; i++) {
 		const struct field *field = c->info->context_fields[i];
 		size_t index = event_desc_find(hit->desc, field->key), size = field->type->size;
@@ -93,13 +143,15 @@ void context_set(struct context *c, const struct event *hit)
 		if (value.marks)
 			value.marks = memcpy(bytes + size, value.marks, size);
 		thread->slots[i] = (struct event_context){ field, value };
+		if (hit->goroutine.address)
+			go_process_of(c, hit->pid)->is_key_set[i] = true;
 	}
 }
 
-void context_clear(struct context *c, uint32_t tid)
+void context_clear(struct context *c, const struct event *hit)
 {
-	if (!c->is_in_gap && (c->has_lost || hash_get_u64(&c->threads, tid)))
-		memset(thread_of(c, tid)->slots, 0, c->n_keys * sizeof(struct event_context));
+	if (!c->is_in_gap && (c->has_lost || find(c, hit)))
+		memset(find_or_add(c, hit)->slots, 0, c->n_keys * sizeof(struct event_context));
 }
 
 static void note_gap(struct context *c, const struct record *record)
@@ -111,26 +163,47 @@ static void note_gap(struct context *c, const struct record *record)
 
 void context_follow(struct context *c, const struct record *record)
 {
+	bool is_exec = record->type == PERF_RECORD_COMM && record->misc & PERF_MISC_COMM_EXEC;
+	bool starts = record->type == PERF_RECORD_FORK || is_exec;
+
 	note_gap(c, record);
 	if (record->type == PERF_RECORD_EXIT)
 		free(hash_remove_u64(&c->threads, record->tid));
-	else if (record->type == PERF_RECORD_FORK ||
-		 (record->type == PERF_RECORD_COMM && record->misc & PERF_MISC_COMM_EXEC))
-		context_clear(c, record->tid);
+	else if (starts)
+		context_clear(c, &(struct event){ .tid = record->tid });
+	if ((starts || record->type == PERF_RECORD_EXIT) && record->pid == record->tid)
+		free_go_process(hash_remove_u64(&c->go_processes, record->pid));
+}
+
+/* A tracepoint or a C function in a Go program does not show which goroutine it serves. So what
+ * one kind of hit has set, the other kind can neither be given nor be denied. */
+static bool is_set_by_other_kind(const struct context *c, const struct event *event, size_t key)
+{
+	if (event->goroutine.address) {
+		const struct thread_context *thread = hash_get_u64(&c->threads, event->tid);
+
+		return thread && thread->slots[key].field;
+	}
+
+	const struct go_process *process = hash_get_u64(&c->go_processes, event->pid);
+	return process && process->is_key_set[key];
 }
 
 void context_attach(struct context *c, struct event *event)
 {
 	note_gap(c, event->record);
 
-	const struct thread_context *thread = hash_get_u64(&c->threads, event->tid);
-	const struct event_context *slots = thread        ? thread->slots
-					    : c->has_lost ? c->unknown
-							  : NULL;
+	const struct thread_context *thread = find(c, event);
+	const struct event_context *slots = thread ? thread->slots : NULL;
+	if (event->goroutine.address == EVENT_UNKNOWN_GOROUTINE || (!thread && c->has_lost))
+		slots = c->unknown;
 
 	event->context = c->attached;
 	event->n_context = 0;
-	for (size_t i = 0; slots && i < c->n_keys; i++)
-		if (slots[i].field)
+	for (size_t i = 0; i < c->n_keys; i++) {
+		if (slots && slots[i].field)
 			c->attached[event->n_context++] = slots[i];
+		else if (is_set_by_other_kind(c, event, i))
+			c->attached[event->n_context++] = c->unknown[i];
+	}
 }

@@ -45,6 +45,15 @@ struct event_context {
 	struct value value;
 };
 
+/* Go moves goroutines between threads, so there a goroutine takes the place of the thread. */
+struct event_goroutine {
+	uint64_t address; /* of its `g`, which a later goroutine reuses; 0 outside Go's code */
+	uint64_t id;
+};
+
+/* The address in Go before 1.17, which keeps the goroutine where no probe can read it. */
+#define EVENT_UNKNOWN_GOROUTINE 1
+
 enum event_kind {
 	EVENT_HIT,
 	/* An entry of `desc`'s function whose return never came. If `values` is set, so is the
@@ -62,6 +71,7 @@ struct event {
 	const struct event_desc *desc;
 	uint64_t time;
 	uint32_t pid, tid, cpu;
+	struct event_goroutine goroutine;
 	const char *comm;
 	uint64_t ip;     /* the probe's run-time address; for a return, the function's */
 	uint64_t caller; /* for a return, the address it returns to */

@@ -4,6 +4,7 @@
 
 #include "base/arena.h"
 #include "base/hash.h"
+#include "base/notice.h"
 #include "event/event.h"
 
 /* Two probes on one instruction stamp a hit at most about this far apart. */
@@ -22,6 +23,7 @@ struct queue {
 /* The unfinished spans of one kind in one thread. A held hit's owner is its kind. */
 struct track {
 	const struct event_desc *kind;
+	uint64_t thread, goroutine_id;
 	struct held *open;   /* innermost first */
 	struct queue closed; /* opening hits with their partners, while an outer one is open */
 	uint64_t untracked;  /* open calls that memory did not allow to hold */
@@ -35,16 +37,17 @@ struct spans {
 	struct event_desc only_kind;
 
 	struct arena arena;
-	struct hash parts;   /* by desc */
-	struct hash joined;  /* descs, by the two that they join */
-	struct hash threads; /* lists of tracks */
+	struct hash parts;        /* by desc */
+	struct hash joined;       /* descs, by the two that they join */
+	struct hash threads;      /* lists of tracks */
+	struct hash go_processes; /* the pids that have had goroutines among those */
 	struct track *spare_tracks;
 	struct held_pool pool;
 
 	struct queue ready;
 	struct held *given;
 	struct event passing; /* goes out after what is ready */
-	bool has_passing;
+	bool has_passing, has_told_of_old_go;
 	struct value *values;
 	size_t values_cap;
 	uint64_t counters[COUNT(((struct record *)NULL)->counters)];
@@ -109,10 +112,23 @@ static const struct part *part_of(struct spans *s, const struct event_desc *desc
 	return part;
 }
 
-/* Every CPU has an idle thread, and all of them are number 0. */
-static uint64_t thread_key(uint32_t tid, uint32_t cpu)
+/* A goroutine's key is a flag, its pid, and the address of its `g`, which is over 256 bytes long.
+ */
+#define GOROUTINE_FLAG (UINT64_C(1) << 63)
+#define GOROUTINE_ADDRESS_BITS 40
+
+static uint64_t first_goroutine_key(uint32_t pid)
 {
-	return tid ? tid : (uint64_t)(cpu + 1) << 32;
+	return GOROUTINE_FLAG | (uint64_t)pid << GOROUTINE_ADDRESS_BITS;
+}
+
+static uint64_t thread_key(const struct event *event)
+{
+	if (event->goroutine.address)
+		return first_goroutine_key(event->pid) |
+		       bits_low(event->goroutine.address >> 8, GOROUTINE_ADDRESS_BITS);
+	/* Every CPU has an idle thread, and all of them are number 0. */
+	return event->tid ? event->tid : (uint64_t)(event->cpu + 1) << 32;
 }
 
 static struct track *track_of(struct spans *s, uint64_t thread, const struct event_desc *kind)
@@ -128,7 +144,7 @@ static struct track *track_of(struct spans *s, uint64_t thread, const struct eve
 		s->spare_tracks = track->next;
 	else
 		track = ARENA_NEW(&s->arena, struct track);
-	*track = (struct track){ .kind = kind, .next = *first };
+	*track = (struct track){ .kind = kind, .thread = thread, .next = *first };
 	*first = track;
 	return track;
 }
@@ -207,6 +223,26 @@ static void forget_all(struct spans *s)
 	for (struct hash_entry *entry; (entry = hash_next(&s->threads, &position));)
 		forget_tracks(s, entry->value);
 	hash_free(&s->threads);
+	hash_free(&s->go_processes);
+}
+
+static void forget_goroutines(struct spans *s, uint32_t pid)
+{
+	struct hash others = { 0 };
+	size_t position = 0;
+
+	if (!hash_remove_u64(&s->go_processes, pid))
+		return;
+	for (struct hash_entry *entry; (entry = hash_next(&s->threads, &position));) {
+		const struct track *track = entry->value;
+
+		if ((track->thread ^ first_goroutine_key(pid)) >> GOROUTINE_ADDRESS_BITS)
+			*hash_put_u64(&others, track->thread) = entry->value;
+		else
+			forget_tracks(s, entry->value);
+	}
+	hash_free(&s->threads);
+	s->threads = others;
 }
 
 static void open_span(struct spans *s, struct track *track, const struct event *event)
@@ -286,11 +322,28 @@ static void close_span(struct spans *s, struct track *track, const struct event 
 static void take_hit(struct spans *s, const struct event *event)
 {
 	const struct part *part = part_of(s, event->desc);
-	uint64_t thread = thread_key(event->tid, event->cpu);
+	uint64_t thread = thread_key(event);
 
 	if (!part->kind)
 		return;
+	if (event->goroutine.address == EVENT_UNKNOWN_GOROUTINE) {
+		if (!s->has_told_of_old_go)
+			notice_warning("no span is paired in Go before 1.17, whose goroutines "
+				       "cannot be told apart");
+		s->has_told_of_old_go = true;
+		queue_add(&s->ready, hold(s, &(struct track){ .kind = part->kind }, event));
+		return;
+	}
+
 	struct track *track = track_of(s, thread, part->kind);
+	if (event->goroutine.address)
+		*hash_put_u64(&s->go_processes, event->pid) = s;
+	/* The goroutine that had this `g` before has ended with its spans open. */
+	if (track->goroutine_id != event->goroutine.id) {
+		give_up(s, track);
+		track->untracked = 0;
+		track->goroutine_id = event->goroutine.id;
+	}
 	if (!s->role && event->has_duration)
 		close_timed_call(s, track, event);
 	else if (part->role & SPANS_CLOSES && (track->open || !(part->role & SPANS_OPENS)))
@@ -300,11 +353,19 @@ static void take_hit(struct spans *s, const struct event *event)
 	drop_idle_tracks(s, thread);
 }
 
+static bool is_exec(const struct record *record)
+{
+	return record->type == PERF_RECORD_COMM && record->misc & PERF_MISC_COMM_EXEC;
+}
+
 static bool ends_spans(const struct spans *s, const struct record *record)
 {
-	bool is_exec = record->type == PERF_RECORD_COMM && record->misc & PERF_MISC_COMM_EXEC;
+	return record->type == PERF_RECORD_EXIT || (is_exec(record) && !s->role);
+}
 
-	return record->type == PERF_RECORD_EXIT || (is_exec && !s->role);
+static bool ends_goroutines(const struct record *record)
+{
+	return is_exec(record) || (record->type == PERF_RECORD_EXIT && record->pid == record->tid);
 }
 
 /* While a ring is full, a hit's partner may be lost with no word of that yet. Processes outside the
@@ -319,7 +380,8 @@ static void take_hit_or_doubt(struct spans *s, const struct event *event)
 	}
 	take_hit(s, event);
 	if (!event->tid && event->desc->class == EVENT_PROBE)
-		forget_tracks(s, hash_remove_u64(&s->threads, thread_key(0, event->cpu)));
+		forget_tracks(s, hash_remove_u64(&s->threads,
+						 thread_key(&(struct event){ .cpu = event->cpu })));
 }
 
 static void take(struct spans *s, const struct event *event)
@@ -330,8 +392,10 @@ static void take(struct spans *s, const struct event *event)
 	}
 	if (event->kind == EVENT_LOST || event->kind == EVENT_END)
 		forget_all(s);
-	else if (event->kind == EVENT_TASK && ends_spans(s, event->record))
+	if (event->kind == EVENT_TASK && ends_spans(s, event->record))
 		forget_tracks(s, hash_remove_u64(&s->threads, event->record->tid));
+	if (event->kind == EVENT_TASK && ends_goroutines(event->record))
+		forget_goroutines(s, event->record->pid);
 	if (event->kind != EVENT_UNPAIRED || !s->role)
 		pass(s, event);
 }
@@ -381,8 +445,9 @@ static void join_events(struct spans *s, const struct held *opening, struct even
 	span->has_duration = true;
 	span->duration = to->time - from->time;
 
-	bool has_totals =
-		from->n_counters == to->n_counters && to->n_counters <= COUNT(s->counters);
+	/* Counters are a thread's own, and say nothing of a goroutine that changed thread. */
+	bool has_totals = from->tid == to->tid && from->n_counters == to->n_counters &&
+			  to->n_counters <= COUNT(s->counters);
 	span->counters = s->counters;
 	span->n_counters = has_totals ? to->n_counters : 0;
 	for (size_t i = 0; i < span->n_counters; i++)

@@ -1,4 +1,4 @@
-/* spans.h - stages that time what lies between two hits of one thread.
+/* spans.h - stages that time what lies between two hits of one thread, or in Go of one goroutine.
  *
  * A span comes out as a return hit with a duration. It holds the values of both hits, the first
  * one's first; a key that both have is "to.KEY" for the second. A hit that has no partner comes out

@@ -1,5 +1,7 @@
 #include "fetch/layout.h"
 
+#include "value/member_names.h"
+
 #define MAX_DEPTH 8
 #define MAX_PARTS 600
 #define MAX_VISITS 20000
@@ -18,6 +20,16 @@ static struct builder *builder_of(const struct shaper *s)
 static const struct vtype *keep(struct shaper *s, struct vtype type)
 {
 	return arena_copy(s->types, &type, sizeof(type));
+}
+
+static const struct vtype *keep_struct(struct shaper *s, uint32_t size,
+				       struct vtype_member *members, size_t n)
+{
+	member_names_make_unique(members, n, s->types);
+	return keep(s, (struct vtype){ .kind = VT_STRUCT,
+				       .size = size,
+				       .count = (uint32_t)n,
+				       .members = members });
 }
 
 /* Gives the offset of the next `size` bytes of the value. */
@@ -176,7 +188,7 @@ static const struct vtype *struct_as_laid_out(struct shaper *s, const struct die
 				(uint32_t)offset, (uint8_t)(m->bit_offset % 8), (uint8_t)m->bit_size
 			};
 	}
-	return keep(s, (struct vtype){ VT_STRUCT, size, .count = n, .members = out });
+	return keep_struct(s, size, out, n);
 }
 
 /* The type in the program's own layout, for elements that are copied in bulk; or NULL. */
@@ -422,8 +434,7 @@ const struct vtype *layout_tuple(struct shaper *s, const struct shape_part *part
 		out[i].type = layout_object(s, parts[i].type, parts[i].place);
 	}
 	s->depth--;
-	return keep(s, (struct vtype){ VT_STRUCT, s->used - start, .count = (uint32_t)n,
-				       .members = out });
+	return keep_struct(s, s->used - start, out, n);
 }
 
 /* Which of the variants is the live one, counting from 0. */
@@ -564,7 +575,7 @@ static const struct vtype *shape_variants(struct shaper *s, const struct die *di
 		guard_steps(b, first_step, builder_with(b, OP_EQUAL, live, i));
 	}
 	s->depth--;
-	return keep(s, (struct vtype){ VT_STRUCT, s->used - start, .count = n, .members = out });
+	return keep_struct(s, s->used - start, out, n);
 }
 
 static const struct vtype *shape_struct(struct shaper *s, struct ctype type, struct place place)
@@ -603,7 +614,7 @@ static const struct vtype *shape_struct(struct shaper *s, struct ctype type, str
 	s->limits.inner_string = inner_string;
 	if (!n)
 		builder_copy(b, take(s, 1), 1, builder_constant(b, 0));
-	return keep(s, (struct vtype){ VT_STRUCT, s->used - start, .count = n, .members = out });
+	return keep_struct(s, s->used - start, out, n);
 }
 
 static const struct vtype *shape_number(struct shaper *s, struct ctype type, struct place place)

@@ -84,7 +84,7 @@ static struct call_key key_of(const struct run *run, const struct live_trap *tra
 		.probe = owner_of(trap)->number,
 	};
 
-	if (trap->goroutine_at)
+	if (trap->stack_top_at)
 		key.frame = word_at(run, trap->goroutine_at) * 0x9e3779b97f4a7c15u +
 			    word_at(run, trap->stack_top_at) - key.frame;
 	if (!key.pid)
@@ -201,6 +201,12 @@ static bool finish_planned(struct run *run, struct live_trap *trap, struct event
 	run->finishing = event;
 	event->values = finish_run(probe->finish, &input);
 	event->ip = input.bias + probe->plan->vaddr;
+	if (trap->goroutine_id_at)
+		event->goroutine =
+			(struct event_goroutine){ .address = load_le(raw + trap->goroutine_at, 8),
+						  .id = load_le(raw + trap->goroutine_id_at, 8) };
+	else if (probe->plan->is_go)
+		event->goroutine.address = EVENT_UNKNOWN_GOROUTINE;
 	if (probe->plan->is_return)
 		event->caller = caller_at(trap, raw);
 	if (probe->plan->is_return && call)
@@ -271,7 +277,7 @@ static bool make_hit(struct run *run, struct live_probe *probe, struct live_trap
 	if (probe->request->role == REQUEST_CONTEXT && run->context && !is_outsider)
 		context_set(run->context, event);
 	else if (probe->request->role == REQUEST_CONTEXT_END && run->context)
-		context_clear(run->context, event->tid);
+		context_clear(run->context, event);
 	return probe->request->role == REQUEST_SHOWN && is_on_shown_cpu(run, event->cpu);
 }
 

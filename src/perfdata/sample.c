@@ -8,7 +8,8 @@
 
 /* The tail, with numbers in LEB128:
  *
- *   desc's index, u8 flags, [duration], [count, counters], values, [count, (key, value)...]
+ *   desc's index, u8 flags, [duration], [count, counters], values, [count, (key, value)...],
+ *   [goroutine's address, id]
  *
  * A number in a slot is not repeated. Any other value starts with a byte: its status, and the flags
  * below. Its bytes come as runs of (length, bytes, length left out), which skip unused room. */
@@ -20,7 +21,8 @@ enum {
 	IS_TWIN = 1,
 	HAS_DURATION = 2,
 	HAS_COUNTERS = 4,
-	HAS_CONTEXT = 8
+	HAS_CONTEXT = 8,
+	HAS_GOROUTINE = 16,
 };
 
 enum {
@@ -253,7 +255,8 @@ static void sample_put_tail(struct out *o, const struct source_info *info,
 
 	put_number(o, event->desc->index);
 	out_char(o, (char)((is_twin ? IS_TWIN : 0) | (event->has_duration ? HAS_DURATION : 0) |
-			   (n_counters ? HAS_COUNTERS : 0) | (n_context ? HAS_CONTEXT : 0)));
+			   (n_counters ? HAS_COUNTERS : 0) | (n_context ? HAS_CONTEXT : 0) |
+			   (event->goroutine.address ? HAS_GOROUTINE : 0)));
 	if (event->has_duration)
 		put_number(o, event->duration);
 	if (n_counters)
@@ -266,6 +269,10 @@ static void sample_put_tail(struct out *o, const struct source_info *info,
 		put_number(o, n_context);
 	for (size_t i = 0; i < n_context; i++)
 		put_context(o, info, &event->context[i]);
+	if (event->goroutine.address) {
+		put_number(o, event->goroutine.address);
+		put_number(o, event->goroutine.id);
+	}
 }
 
 bool sample_reader_init(struct sample_reader *h, const struct header_meta *meta, struct arena *a)
@@ -459,6 +466,8 @@ bool sample_read(struct sample_reader *h, struct bytes *raw, struct event *event
 		get_values(&d, flags & IS_TWIN, h->values, event);
 	if (flags & HAS_CONTEXT)
 		get_context(&d, h, event);
+	event->goroutine.address = flags & HAS_GOROUTINE ? cursor_uleb(&d.tail) : 0;
+	event->goroutine.id = flags & HAS_GOROUTINE ? cursor_uleb(&d.tail) : 0;
 	return !d.tail.bad && !d.slots.bad;
 }
 

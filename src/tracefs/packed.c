@@ -96,6 +96,21 @@ static void need_witness(struct needs *needs, struct live_trap *trap, struct are
 			  a);
 }
 
+/* Its stack's top pairs a return with its call, and its number ties a hit to earlier ones. */
+static void need_goroutine(struct needs *needs, struct live_trap *trap, struct arena *a)
+{
+	struct module *m = trap->probe->plan->module;
+	unsigned reg = m->elf->arch->goroutine_reg;
+	uint32_t id_offset = trap->point->roles & TRAP_MAY_HIT ? module_goroutine_id_offset(m) : 0;
+
+	if (trap->point->frame.size || id_offset)
+		need_word(needs, reg, -1, &trap->goroutine_at, a);
+	if (trap->point->frame.size)
+		need_word(needs, reg, GO_STACK_TOP_OFFSET, &trap->stack_top_at, a);
+	if (id_offset)
+		need_word(needs, reg, (int)id_offset, &trap->goroutine_id_at, a);
+}
+
 static bool is_same_fetch(const struct fetch *a, const struct fetch *b)
 {
 	return a->root == b->root && a->reg == b->reg && a->depth == b->depth &&
@@ -157,10 +172,8 @@ static struct needs needs_of(const struct packer *p, struct live_trap *trap, str
 	if (trap->point->frame.size)
 		*ARENA_PUSH(a, &needs) =
 			(struct need){ .fetch = trap->point->frame, .offset = &trap->frame_at };
-	if (trap->point->frame.size && plan->is_go) {
-		need_word(&needs, arch->goroutine_reg, -1, &trap->goroutine_at, a);
-		need_word(&needs, arch->goroutine_reg, GO_STACK_TOP_OFFSET, &trap->stack_top_at, a);
-	}
+	if (plan->is_go)
+		need_goroutine(&needs, trap, a);
 	if (plan->is_return && is_hit && !trap->point->is_kernel_return && !plan->is_inlined)
 		need_caller(&needs, trap, a);
 	if (trap->point->frame.size && (is_hit || roles & TRAP_ENTRY))

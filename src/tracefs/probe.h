@@ -68,7 +68,8 @@ struct live_trap {
 	uint32_t number;
 	uint16_t *offsets;           /* for each fetch of the program that is taken here */
 	struct reads_checker *reads; /* NULL if none of them can fail */
-	uint16_t frame_at, caller_at, goroutine_at, stack_top_at;      /* each 0 if not fetched */
+	uint16_t frame_at, caller_at, goroutine_at, goroutine_id_at,
+		stack_top_at;                                          /* each 0 if not fetched */
 	uint16_t witness_regs_at[PLAN_WITNESS_REGS], witness_words_at; /* likewise */
 	uint16_t ip_at;
 	/* The next of those that have no line of their own, and read this one's records. */

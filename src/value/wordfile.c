@@ -11,6 +11,7 @@
 #include <ctype.h>
 
 #include "base/number.h"
+#include "value/member_names.h"
 
 #define EMPTY_WORD "\"\""
 #define BOM "\xef\xbb\xbf"
@@ -279,6 +280,8 @@ static void get_members(struct words *w, struct vtype *type, unsigned depth, uin
 		*parts += inside;
 		require(w, member_fits(member, type->size));
 	}
+	if (!w->bad)
+		member_names_make_unique(list.at, list.n, w->arena);
 	type->members = list.at;
 }
 

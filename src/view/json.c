@@ -1,5 +1,7 @@
 #include "view/json.h"
 
+#include <stdio.h>
+
 #include "value/print.h"
 
 /* An object or array that is written only if something goes into it. */
@@ -7,6 +9,7 @@ struct json_list {
 	struct out *out;
 	const char *opening;
 	bool is_open;
+	const struct event *event; /* for the notes on its values */
 };
 
 /* The way from a value down to one of its parts, linked from the part upwards. */
@@ -53,6 +56,36 @@ static void add_path(struct json_list *list, const struct path *path)
 	out_char(list->out, '"');
 }
 
+/* What follows `path` in `text`, or NULL if `text` does not start with it. */
+static const char *after_path(const struct path *path, const char *text)
+{
+	char index[24];
+
+	if (path->parent &&
+	    (!(text = after_path(path->parent, text)) || *text++ != (path->name ? '.' : '[')))
+		return NULL;
+	if (!path->name)
+		snprintf(index, sizeof(index), "%zu]", path->index);
+
+	const char *own = path->name ? path->name : index;
+	return str_starts(text, own) ? text + strlen(own) : NULL;
+}
+
+/* In `p p.x`, the second value's notes have the keys that the first's would. */
+static bool is_noted_elsewhere(const struct event *event, const struct path *path)
+{
+	for (; path->parent; path = path->parent) {
+		for (size_t i = 0; i < event->desc->n_fields; i++) {
+			const struct field *field = &event->desc->fields[i];
+			const char *rest = after_path(path, field->key);
+
+			if (rest && !*rest && value_has_missing(field->type, &event->values[i]))
+				return true;
+		}
+	}
+	return false;
+}
+
 static void add_missing(struct json_list *list, const struct path *path, const struct vtype *type,
 			const struct value *v);
 
@@ -78,6 +111,8 @@ static void add_missing(struct json_list *list, const struct path *path, const s
 	enum value_status status = value_shown_status(type, v);
 
 	if (status != VALUE_OK) {
+		if (is_noted_elsewhere(list->event, path))
+			return;
 		add_path(list, path);
 		out_char(list->out, ':');
 		print_json_text(list->out, value_reason(status));
@@ -128,7 +163,8 @@ static void add_each(struct json_list *list, const struct event *event,
 
 static void put_notes(struct out *o, const struct event *event)
 {
-	struct json_list missing = { o, ",\"missing\":{" }, truncated = { o, ",\"truncated\":[" };
+	struct json_list missing = { .out = o, .opening = ",\"missing\":{", .event = event },
+			 truncated = { o, ",\"truncated\":[" };
 	struct json_list symbols = { .out = o, .opening = ",\"symbols\":{" };
 	struct json_list on_entry = { .out = o, .opening = ",\"on_entry\":[" };
 
