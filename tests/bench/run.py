@@ -2,14 +2,18 @@
 
 Usage, as root: run.py [NAME...]. With no name it runs all but `large`, which downloads 700 MB
 of debug info. Probes go only on programs that are built here, in a temporary folder.
+$REDIS may name a redis-server with debug info, which adds a row to `guard`.
 """
 import os
 import re
 import shlex
 import shutil
+import socket
+import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -221,6 +225,122 @@ def faults():
     print(f"a hit with a null string: {best(runs[0], lambda run: int(run.out) / 1000):.0f} us")
 
 
+def report_progress(work, log, began, notices):
+    """`log` has pairs of a time and the work done by then, about 10 ms apart."""
+    steps = [(t0, t1, (n1 - n0) / (t1 - t0)) for (t0, n0), (t1, n1) in zip(log, log[1:])]
+    usual = statistics.median(rate for _, end, rate in steps if end < began)
+    stall = longest = 0
+    for start, end, rate in steps:
+        stall = stall + end - start if end > began and rate < usual / 4 else 0
+        longest = max(longest, stall)
+    late = statistics.median(rate for start, _, rate in steps if start > steps[-1][1] - 0.5)
+    print(f"{work}: longest stall {longest:.2f} s, then {late / usual:.0%} of its speed, "
+          f"{notices.count('Warning')} warnings", flush=True)
+
+
+def trace_for_a_while(pid, arguments, then=""):
+    """Gives the start and the tracer, which is still at work when `stop` is made."""
+    time.sleep(0.7)
+    began = time.monotonic()
+    with open("notices", "w") as notices:
+        tracer = subprocess.Popen(f"{VARTAP} trace -p {pid} {arguments} {then}", shell=True,
+                                  stdout=subprocess.DEVNULL, stderr=notices)
+    while "tracing" not in Path("notices").read_text():
+        if tracer.poll() is not None:
+            sys.exit(f"failed: {arguments}\n{Path('notices').read_text()}")
+        time.sleep(0.01)
+    time.sleep(2)
+    Path("stop").touch()
+    return began, tracer
+
+
+def guard_mill(work, command, arguments, then=""):
+    target = subprocess.Popen(command.split(), env={"MILL_LOG": "log"})
+    began, tracer = trace_for_a_while(target.pid, arguments, then)
+    target.wait()
+    tracer.wait()
+    Path("stop").unlink()
+    log = [tuple(map(float, line.split())) for line in Path("log").read_text().splitlines()]
+    report_progress(work, log, began, Path("notices").read_text())
+
+
+def ask_redis(log):
+    """Batches of 100 keep the server, and not this client, the busy side."""
+    with socket.socket(socket.AF_UNIX) as server:
+        while server.connect_ex("redis.socket"):
+            time.sleep(0.01)
+        done = 0
+        while not Path("stop").exists():
+            start = time.monotonic()
+            while time.monotonic() - start < 0.01:
+                server.sendall(b"SET key value\r\n" * 100)
+                server.recv(100 * len("+OK\r\n"), socket.MSG_WAITALL)
+                done += 1
+            log.append((time.monotonic(), done))
+
+
+def guard_redis(binary, spec):
+    Run(f"cp {binary} redis-server; rm -f redis.socket")
+    server = subprocess.Popen("./redis-server --port 0 --unixsocket redis.socket".split()
+                              + ["--save", ""], stdout=subprocess.DEVNULL)
+    log = []
+    client = threading.Thread(target=ask_redis, args=(log,), daemon=True)
+    client.start()
+    try:
+        began, tracer = trace_for_a_while(server.pid, shlex.quote(spec))
+        client.join()
+    finally:
+        server.kill()
+        server.wait()
+    tracer.wait()
+    Path("stop").unlink()
+    report_progress(f"redis, {spec}", log, began, Path("notices").read_text())
+
+
+def build_mill(name, n_functions):
+    Run(f"gcc -g -O2 -DN_COGS={n_functions} -o {name} {ROOT}/fixtures/guard/mill.c")
+
+
+def guard():
+    build_mill("mill", 1100)
+    build_mill("mill19000", 19000)
+    guard_mill("a hot function", "./mill flat", "'grind round' pulse")
+    guard_mill("the same, with blocked output", "./mill flat", "'grind round' pulse", "| sleep 4")
+    guard_mill("null strings behind a condition", "./mill nulls", "'label *labels if labels == 1'")
+    guard_mill("1,100 sites set at each exec", "./mill spawn", "'cog_*'")
+    for spec in "call", "*Command":
+        guard_redis(os.environ.get("REDIS", "/usr/bin/redis-server"), spec)
+    if "REDIS" in os.environ:
+        guard_redis(os.environ["REDIS"], "call *c if c->argc > 100")
+    guard_mill("19,000 busy functions", "./mill19000 wide", "'cog_*'")
+
+
+def crowd():
+    build_mill("mill", 1)
+    Path("go").touch()
+    for children in 0, 2000:
+        runs, = by_turns(3, f"{VARTAP} trace -o hits.txt pulse -- ./mill family {children}")
+        print(f"a hit beside {children} idle children: "
+              f"{best(runs, lambda run: float(run.out)):.1f} us", flush=True)
+    Run("rm go waiting")
+    target = subprocess.Popen("./mill family 499".split(), stdout=subprocess.DEVNULL)
+    while not Path("waiting").exists():
+        time.sleep(0.01)
+    seconds = min(bare_seconds(f"{VARTAP} trace -p {target.pid} --duration 1ms pulse")
+                  for _ in range(5))
+    print(f"one site in 500 processes, start to finish: {seconds:.2f} s", flush=True)
+    Path("go").touch()
+    target.wait()
+    Path("go").unlink()
+
+
+def sites():
+    for n in 1900, 19000:
+        build_mill("mill", n)
+        seconds = bare_seconds(f"{VARTAP} trace 'cog_*' -- ./mill exit")
+        print(f"{n} sites, start to finish: {seconds:.2f} s", flush=True)
+
+
 def size():
     Run(f"strip -o stripped {VARTAP}")
     print(f"the stripped binary: {os.path.getsize('stripped') / 1e6:.2f} MB")
@@ -228,7 +348,8 @@ def size():
 
 def main():
     benchmarks = {f.__name__: f for f in (start, glob, lookup, large, hit, returns, flood,
-                                          report, scale, mappings, faults, size)}
+                                          report, scale, mappings, faults, guard, crowd, sites,
+                                          size)}
     names = sys.argv[1:] or [name for name in benchmarks if name != "large"]
     if os.geteuid() or set(names) - set(benchmarks):
         sys.exit(f"{__doc__}\nNames: {' '.join(benchmarks)}")
