@@ -405,8 +405,14 @@ static void take_tail_calls(struct exit_search *s, const struct exit_request *re
 
 	if (!s->n_callees && !s->out->unseen)
 		return;
-	for (size_t i = 0; i < s->n_callees; i++)
+	/* Only the jumps tell a call that comes back to the function from a new one. */
+	bool comes_back = false;
+	for (size_t i = 0; i < s->n_callees; i++) {
 		scan(s, s->callees[i], EXIT_CALLEE_RETURN);
+		comes_back |= s->callees[i]->entry == b->entry;
+	}
+	if (comes_back && !s->out->unseen)
+		return;
 	if (request->reads_stack)
 		return;
 	call_sites_find(request->references, request->bodies, b, s->arena, &sites);
@@ -419,7 +425,8 @@ static void take_tail_calls(struct exit_search *s, const struct exit_request *re
 	if (!s->out->unseen && after.unseen)
 		return;
 	if (knows_callers && !after.unseen) {
-		drop_followed_jumps(s->out);
+		if (!comes_back)
+			drop_followed_jumps(s->out);
 		if (sites.by_table || sites.by_other_files)
 			miss(s, "it ends in a tail call");
 		else

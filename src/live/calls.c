@@ -16,7 +16,7 @@
 
 #define MAX_BYTES (64 << 20)
 #define MAX_LOOKED_BACK 256
-#define MAX_RIVALS 16
+#define MAX_RIVALS 64
 #define MAX_SHARING 1024
 
 static size_t size_for(const struct live_trap *entry)
@@ -138,35 +138,73 @@ static void note_shared(struct calls *c, struct call_key key)
 	*hash_put(&c->shared, &key, sizeof(key)) = c;
 }
 
+static struct call *running_in(const struct calls *c, struct call_key key)
+{
+	struct call *call = latest_in(c, key);
+
+	return call && !call->is_displaced ? call : NULL;
+}
+
+static void limit_rivals(struct calls *c, struct call *latest, size_t most)
+{
+	struct call *oldest = latest;
+	size_t n = 1;
+
+	for (; oldest->rival; n++)
+		oldest = oldest->rival;
+	if (n <= most)
+		return;
+	/* With no return since it began, all of them may be waiting. */
+	latest->has_lost_rival |= !oldest->is_outer && oldest->time > latest->returned_at;
+	abandon(c, oldest);
+}
+
+/* A rival that looks the same as a later one adds nothing. */
+static void drop_twin(struct calls *c, const struct call *latest)
+{
+	for (struct call *call = latest->rival; call; call = call->rival) {
+		if (memcmp(&call->witness, &latest->witness, sizeof(call->witness)) == 0) {
+			abandon(c, call);
+			return;
+		}
+	}
+}
+
 /* Something else uses the frame, so the call that had it is abandoned or suspended. */
 static void displace(struct calls *c, struct call_key key)
 {
-	struct call *latest = latest_in(c, key), *oldest = latest;
-	size_t n = 1;
+	struct call *latest = running_in(c, key);
 
-	if (!latest || latest->is_displaced)
+	if (!latest)
 		return;
+	while (latest->rival && latest->rival->is_outer)
+		abandon(c, latest->rival);
 	if (!latest->has_witness) {
 		abandon(c, latest);
 		return;
 	}
 	latest->is_displaced = true;
-	for (; oldest->rival; n++)
-		oldest = oldest->rival;
-	if (!is_shared(c, key))
+	if (!is_shared(c, key)) {
 		give_up(c, latest);
-	/* With no return in between, all of them may be waiting, and now one is forgotten. */
-	if (n > MAX_RIVALS && oldest->time > latest->returned_at)
-		note_shared(c, key);
-	if (n > (is_shared(c, key) ? MAX_SHARING : MAX_RIVALS))
-		abandon(c, oldest);
+		drop_twin(c, latest);
+	}
+	limit_rivals(c, latest,
+		     is_shared(c, key) || latest->has_lost_rival ? MAX_SHARING : MAX_RIVALS);
 }
 
 static struct call *enter(struct calls *c, const struct passage *p)
 {
 	const struct record *record = p->record;
+	/* Where tail calls can lead back to the function, TRAP_CALLEE has just displaced any call
+	 * that did not come that way. */
+	struct call *outer = p->trap->probe->plan->is_reentered ? running_in(c, p->key) : NULL;
 
-	displace(c, p->key);
+	if (outer) {
+		outer->is_outer = true;
+		limit_rivals(c, outer, MAX_SHARING);
+	} else {
+		displace(c, p->key);
+	}
 
 	struct call *call = allocate(c, size_for(p->trap));
 	void **slot = hash_put(&c->open, &p->key, sizeof(p->key));
@@ -179,6 +217,7 @@ static struct call *enter(struct calls *c, const struct passage *p)
 			       .returned_at = rival ? rival->returned_at : 0,
 			       .tid = record->tid,
 			       .cpu = record->cpu,
+			       .has_lost_rival = rival && rival->has_lost_rival,
 			       .has_marks = p->marks != NULL,
 			       .has_witness = p->witness != NULL };
 	if (p->witness)
@@ -208,7 +247,8 @@ static struct call *find_ending(struct calls *c, const struct passage *p, bool i
 {
 	struct call *latest = latest_in(c, p->key), *best = latest;
 
-	if (!latest || !latest->has_witness || !p->witness)
+	if (!latest || !latest->has_witness || !p->witness || latest->is_outer ||
+	    (latest->rival && latest->rival->is_outer))
 		return latest && !latest->is_displaced ? latest : NULL;
 
 	int most = likeness(latest, p->witness);
@@ -221,7 +261,7 @@ static struct call *find_ending(struct calls *c, const struct passage *p, bool i
 		most = MAX(most, n);
 	}
 	if (!is_shared(c, p->key) && most >= 0 && !best->is_displaced)
-		return best;
+		return most == PLAN_WITNESS_WORDS || !best->has_lost_rival ? best : NULL;
 	/* A call that was displaced goes on. After an ordinary return, a caller's trap follows in
 	 * the same frame, which shows nothing. */
 	if (!is_shared(c, p->key)) {
@@ -247,11 +287,11 @@ static unsigned follow_loop(struct calls *c, unsigned roles, struct call_key key
 	return roles;
 }
 
-static struct call *running_in(const struct calls *c, struct call_key key)
+bool calls_has_outer(const struct calls *c, struct call_key key)
 {
-	struct call *call = latest_in(c, key);
+	const struct call *call = latest_in(c, key);
 
-	return call && !call->is_displaced ? call : NULL;
+	return call && call->is_outer;
 }
 
 static bool follow_exit(struct calls *c, const struct passage *p, unsigned roles,
@@ -276,7 +316,7 @@ bool calls_follow(struct calls *c, const struct passage *p, struct call **call)
 	bool is_hit = roles & TRAP_HIT;
 
 	/* Entered without a jump from our call, so that call is not what uses the frame. */
-	if (running && running->state != CALL_JUMPING)
+	if (running && running->state != CALL_JUMPING && !running->is_outer)
 		displace(c, p->key);
 	else if (running)
 		running->state = CALL_HANDED_OVER;

@@ -35,8 +35,10 @@ struct call {
 	uint32_t tid, cpu;
 	enum call_state state;
 	bool has_marks, has_witness;
-	bool is_displaced; /* its frame has been used since */
-	bool is_given_up;  /* it was reported as abandoned, and stays only as a rival */
+	bool is_outer; /* tail calls have led from it to a further call, and both end at once */
+	bool has_lost_rival; /* one was forgotten that may be waiting */
+	bool is_displaced;   /* its frame has been used since */
+	bool is_given_up;    /* it was reported as abandoned, and stays only as a rival */
 	struct witness witness;
 	uint8_t raw[]; /* the entry's record, and then its marks */
 };
@@ -64,6 +66,9 @@ struct passage {
 /* Plays the trap's roles. True if that makes a hit. *call is then its call, or NULL if that is not
  * known, and holds until the next passage. */
 bool calls_follow(struct calls *c, const struct passage *passage, struct call **call);
+
+/* Whether the latest return ended a further call, which following it again gives. */
+bool calls_has_outer(const struct calls *c, struct call_key key);
 
 /* What the entry's trap fetched; nothing for NULL. */
 struct fetched calls_fetched(const struct call *call);

@@ -132,6 +132,8 @@ static bool follow_call(struct run *run, const struct live_trap *trap, const uin
 		*call = NULL;
 		return !trap->probe->plan->is_return;
 	}
+	run->has_outer_call = *call && owner_of(trap)->plan->is_reentered &&
+			      calls_has_outer(&run->calls, passage.key);
 	/* Such a call is among the lost already. */
 	return *call || !run->has_forgotten_calls || !owner_of(trap)->is_counted_at_entry;
 }
@@ -318,9 +320,13 @@ static bool take_sharer(struct run *run, struct event *event)
 {
 	struct live_trap *trap = run->next_sharer, *first = run->sharing;
 
-	run->next_sharer = trap == first ? NULL : trap->sharer ? trap->sharer : first;
-	return (!trap->probe->is_removed || !first->sharer) &&
-	       take_hit(run, owner_of(trap), trap, event);
+	run->has_outer_call = false;
+
+	bool is_shown = (!trap->probe->is_removed || !first->sharer) &&
+			take_hit(run, owner_of(trap), trap, event);
+	if (!run->has_outer_call)
+		run->next_sharer = trap == first ? NULL : trap->sharer ? trap->sharer : first;
+	return is_shown;
 }
 
 static bool take_sample(struct run *run, size_t channel, struct event *event)

@@ -59,6 +59,7 @@ struct run {
 	struct out unpaired_values;
 	const struct event *finishing;
 	struct live_trap *sharing, *next_sharer; /* the record's trap, and who has yet to see it */
+	bool has_outer_call;                     /* its return ends a further call too */
 	struct losses losses;
 	uint64_t untold_loss; /* hits that the end found to be lost */
 	bool is_losing, has_forgotten_calls;

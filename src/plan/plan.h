@@ -49,6 +49,7 @@ struct plan {
 	uint64_t vaddr; /* the address that hits report, wherever the probe has slid to */
 	bool is_return, is_go, is_marker;
 	bool is_inlined;             /* the return of an inlined copy */
+	bool is_reentered;           /* the tail calls that it follows can lead back to its entry */
 	bool misses_returns;         /* a call may end where no trap is */
 	bool returns_to_other_files; /* traps in its callers there would see more */
 	/* Its traps fetch what tells two calls in one frame apart (live/calls.h). Of the registers

@@ -387,6 +387,16 @@ static void choose_witness(const struct body *body, struct plan *plan)
 	arena_free(&scratch);
 }
 
+static void note_reentry(const struct body *body, struct plan *plan)
+{
+	const struct trap *entry = entry_of(plan);
+
+	for (const struct trap *at = plan->traps.at; entry && at < plan->traps.at + plan->traps.n;
+	     at++)
+		plan->is_reentered |= at->roles & TRAP_CALLEE && !plan->is_inlined &&
+				      at->vaddr >= body->entry && at->vaddr <= entry->vaddr;
+}
+
 static bool steps_over_any(const struct body *body, const struct exits *exits, uint64_t entry)
 {
 	for (size_t i = 0; i < exits->n; i++)
@@ -446,7 +456,10 @@ static bool add_exits(const struct traps_request *request, struct plan *plan, st
 		notice_verbose("%s: a return may go unseen: %s", plan->name, exits.unseen);
 	plan->misses_returns = exits.unseen != NULL;
 	plan->returns_to_other_files = exits.needs_other_files;
-	return add_places(request, &exits, plan, a, e);
+	if (!add_places(request, &exits, plan, a, e))
+		return false;
+	note_reentry(request->body, plan);
+	return true;
 }
 
 static bool add_uretprobe(const struct traps_request *request, struct plan *plan, struct arena *a,
@@ -543,6 +556,7 @@ bool traps_renew(struct plan *plan, const struct plan_options *options, struct e
 		return true;
 	if (!plan_has_uretprobe(plan)) {
 		choose_witness(request.body, plan);
+		note_reentry(request.body, plan);
 		return true;
 	}
 	notice_verbose("%s: its uretprobe gives way to probes on its exits", plan->name);

@@ -30,6 +30,12 @@ tail_calls() {
 	lacks err warning
 }
 
+tail_calls_that_come_back() {
+	build_tails "$@"
+	run 0 vartap trace -o traced --no-inlines 'is_even%return n $retval' -- ./tails all
+	same "$(timed_hits traced)" "$(printf 'is_even: n=%s -> %s;' 0 1 2 1 4 1 1 0 3 0)"
+}
+
 abandoned_tail_calls_get_no_return() {
 	build_tails "$@"
 	run 0 vartap trace -o traced 'by_pointer%return n' 'callback%return n' -- ./tails abandon
@@ -153,6 +159,7 @@ missing_values_in_conditions_are_counted() {
 
 for compiler in gcc clang; do
 	check tail_calls $compiler -O2
+	check tail_calls_that_come_back $compiler -O2
 	check abandoned_tail_calls_get_no_return $compiler -O2
 	for level in -O0 -O2; do
 		check inlined_copies $compiler $level

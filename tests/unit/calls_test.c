@@ -114,6 +114,7 @@ TEST(witnesses)
 		{ "an out parameter", "(a$1 )$2", "a " },
 		{ "an out parameter after longjmp", "(a$1 (b$2 )$3", "!a b " },
 		{ "alike in a shared frame", "(a%1 (b%2 )%1 (c%2 )%2", "!a a ? !b !c " },
+		{ "the same exception again", "(a (b (c (d ) (e )", "!a !b !c d e " },
 		{ "two returns in a row", "(a (b ) ) (c (d )", "!a b a ? !c !d " },
 	};
 
@@ -127,7 +128,7 @@ TEST(a_forgotten_rival_gets_no_other_call)
 
 	out_str(&script, "(a$1");
 	for (int i = 0; i < 2000; i++)
-		out_str(&script, " (b$2");
+		out_printf(&script, " (b$%c", '2' + i % 70);
 	out_str(&script, " )$1");
 	CHECK_HAS(t, "first of many", play(out_take(&script, &t->arena), true, &t->arena), "? ");
 }
