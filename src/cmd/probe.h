@@ -40,8 +40,3 @@ bool probe_vars(struct probe_context *c, struct err *e);
 bool probe_filter_check(const char *filter, struct err *e);
 /* A glob holds if it matches any of `names`, which end with a NULL. "" matches everything. */
 bool probe_filter_matches(const char *filter, const char *const *names);
-
-static inline const struct die *probe_site_function(const struct site *site)
-{
-	return site_innermost_function(&site->scopes);
-}

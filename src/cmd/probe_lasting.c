@@ -645,7 +645,7 @@ static bool print_source_place(struct out *o, struct site *site, const char *kin
 	if (site->vaddr == site->func_vaddr)
 		site->scopes.n = MIN(site->scopes.n, 1);
 
-	const struct die *function = probe_site_function(site);
+	const struct die *function = site_innermost_function(&site->scopes);
 	const char *name = function ? die_qualified_name(function, a) : NULL;
 	const char *file = function ? lines_file_of(function, DW_AT_decl_file) : NULL;
 	uint64_t first_line;

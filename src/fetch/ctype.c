@@ -140,14 +140,6 @@ bool ctype_size(struct ctype type, uint64_t *size)
 	       !__builtin_mul_overflow(*size, count, size);
 }
 
-bool ctype_is_signed(struct ctype type)
-{
-	if (ctype_kind(type) != CTYPE_SCALAR)
-		return false;
-	return type.scalar ? type.scalar->kind == VT_SIGNED || type.scalar->is_signed
-			   : types_is_signed(&type.die);
-}
-
 bool ctype_is_char(struct ctype type, bool or_byte)
 {
 	struct die base = types_peel(&type.die);

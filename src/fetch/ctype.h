@@ -44,6 +44,5 @@ const struct vtype *ctype_scalar(struct ctype type, struct arena *a);
 
 /* Plain `char`, whose arrays and pointers are text. With `or_byte`, any one-byte integer. */
 bool ctype_is_char(struct ctype type, bool or_byte);
-bool ctype_is_signed(struct ctype type);
 
 const char *ctype_name(struct ctype type, struct arena *a);

@@ -5,6 +5,7 @@
 #include "base/glob.h"
 #include "base/notice.h"
 #include "base/suggest.h"
+#include "code/folded.h"
 #include "fetch/trim.h"
 #include "fetch/variable.h"
 #include "host/features.h"
@@ -58,7 +59,8 @@ static struct module *module_of(const struct event_lookup *l, const struct trace
 	return path ? binaries_of_build(l->requests->files, path, "", &ignored) : NULL;
 }
 
-static const char *function_of(const struct event_lookup *l, const struct tracefs_probe *line)
+static void name_function(const struct event_lookup *l, const struct tracefs_probe *line,
+			  struct event_desc *desc)
 {
 	struct module *m = module_of(l, line);
 	const struct symbol *symbol = NULL;
@@ -66,7 +68,10 @@ static const char *function_of(const struct event_lookup *l, const struct tracef
 
 	if (m && elf_offset_to_vaddr(m->elf, line->offset, &vaddr))
 		symbol = symbols_covering(module_symbols(m), vaddr);
-	return symbol ? symbol->name : NULL;
+	if (!symbol)
+		return;
+	desc->func = symbol->name;
+	desc->shared_with = folded_others(m, symbol->vaddr, symbol->name, l->arena);
 }
 
 static void describe_foreign(const struct event_lookup *l, const struct tracefs_probe *line,
@@ -140,7 +145,8 @@ static bool add_existing(struct event_lookup *l, const char *group, const char *
 	probe->format = format;
 	probe->foreign_reads = foreign_reads_new(&format->desc, &l->lines, l->arena);
 	probe->is_lasting = true;
-	probe->full_desc.func = line ? function_of(l, line) : NULL;
+	if (line)
+		name_function(l, line, &probe->full_desc);
 	probe->counter = (struct tap_event){
 		arena_printf(l->arena, "%s:%s", group, name),
 		PERF_TYPE_TRACEPOINT,
@@ -551,6 +557,7 @@ static struct live_probe *requests_add_plan(struct requests *r, const struct pla
 		notice("this kernel's records are small, so long values of %s are cut", plan->name);
 	probe->plan = own;
 	probe->is_counted_at_entry = plan_needs_pairing(own);
+	probe->full_desc.shared_with = plan->shared_with;
 	probe->finish = finish_new(&probe->plan->program, r->arena);
 	return probe;
 }
@@ -772,6 +779,8 @@ static const char *signature(const struct live_probe *probe, struct arena *a)
 
 	out_printf(&text, "%p %d %s:%s %s", (const void *)probe->request, desc->is_return,
 		   desc->group, desc->name, desc->func ? desc->func : "");
+	for (size_t i = 0; i < desc->shared_with.n; i++)
+		wordfile_put(&text, desc->shared_with.at[i]);
 	for (size_t i = 0; i < n_shown(probe); i++)
 		wordfile_put_field(&text, &desc->fields[i]);
 	return out_take(&text, a);

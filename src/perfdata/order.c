@@ -97,13 +97,19 @@ const struct order_entry *order_take(struct order *q, struct bytes *record)
 	return entry;
 }
 
-void order_free(struct order *q)
+static void free_with_values(struct hash *h)
 {
 	size_t position = 0;
 
-	for (struct hash_entry *entry; (entry = hash_next(&q->chains, &position));)
+	for (struct hash_entry *entry; (entry = hash_next(h, &position));)
 		free(entry->value);
-	hash_free(&q->chains);
+	hash_free(h);
+}
+
+void order_free(struct order *q)
+{
+	free_with_values(&q->chains);
+	free_with_values(&q->passed);
 	free(q->joined.buffer);
 	free(q->entries);
 	free(q->bytes.buffer);
@@ -135,12 +141,19 @@ void order_keep_chain(struct order *q, uint32_t tid, struct bytes record)
 		memcpy(chain->frames, frames.at, frames.n);
 }
 
-void order_drop_chain(struct order *q, uint32_t tid, struct bytes record)
+void order_pass_chain(struct order *q, uint32_t tid, struct bytes record)
 {
 	struct bytes frames;
 	struct order_chain_id id = parse_chain(tid, record, &frames);
+	uint64_t **latest = (uint64_t **)hash_put_u64(&q->passed, tid);
 
-	free(hash_remove(&q->chains, &id, sizeof(id)));
+	if (!*latest)
+		*latest = heap_alloc(sizeof(**latest));
+
+	struct order_chain_id before = { .tid = tid, .cookie = **latest };
+	if (before.cookie != id.cookie)
+		free(hash_remove(&q->chains, &before, sizeof(before)));
+	**latest = id.cookie;
 }
 
 struct order_chain_id order_chain_of(const struct record *sample)

@@ -31,6 +31,7 @@ struct order {
 	struct out bytes, spare;
 	uint64_t newest, newest_of_last_round;
 	struct hash chains; /* by id */
+	struct hash passed; /* by thread: the cookie of its latest chain */
 	struct out joined;
 };
 
@@ -45,9 +46,11 @@ const struct order_entry *order_take(struct order *q, struct bytes *record);
 
 void order_free(struct order *q);
 
-/* Keeps the frames of a PERF_RECORD_CALLCHAIN_DEFERRED, until order_drop_chain(). */
+/* Keeps the frames of a PERF_RECORD_CALLCHAIN_DEFERRED. */
 void order_keep_chain(struct order *q, uint32_t tid, struct bytes record);
-void order_drop_chain(struct order *q, uint32_t tid, struct bytes record);
+/* Its turn in time has come, so the thread's chain before it is forgotten. This one is not: a
+ * sample taken while the kernel wrote it is later, and has its cookie. */
+void order_pass_chain(struct order *q, uint32_t tid, struct bytes record);
 
 /* What a parsed sample waits for; its cookie is 0 if it waits for nothing. */
 struct order_chain_id order_chain_of(const struct record *sample);

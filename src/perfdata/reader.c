@@ -495,7 +495,7 @@ static bool give_record(struct reader *r, const struct order_entry *queued, stru
 		r->info.lost = MAX(r->lost_in_rings, r->lost_by_events);
 		break;
 	case PERF_RECORD_CALLCHAIN_DEFERRED:
-		order_drop_chain(&r->queue, record->tid, bytes);
+		order_pass_chain(&r->queue, record->tid, bytes);
 		return false;
 	case PERF_RECORD_LOST_SAMPLES:
 		r->lost_by_events += record->misc & PERF_MISC_LOST_BY_FILTER ? 0 : record->lost;

@@ -5,12 +5,13 @@
 
 #include "base/notice.h"
 #include "base/progress.h"
-#include "base/sort.h"
 #include "code/dropped_result.h"
 #include "code/exits.h"
+#include "code/folded.h"
 #include "fetch/compile.h"
 #include "fetch/expression.h"
 #include "fetch/variable.h"
+#include "plan/readable.h"
 #include "plan/sidestep.h"
 #include "plan/traps.h"
 
@@ -219,10 +220,43 @@ static const char *group_name(const struct planner *p, const struct site *site)
 	return arena_printf(p->arena, "probe_%.*s", (int)MIN(length, MAX_EVENT_NAME), file);
 }
 
+/* An event's name is an identifier, so what C++ and Rust spell with signs is put in words. */
+static const char *in_words(const char *name, struct arena *a)
+{
+	static const char *const operators[][2] = {
+		{ "()", "call" },        { "[]", "index" },
+		{ "->", "arrow" },       { "=", "assign" },
+		{ "==", "eq" },          { "!=", "ne" },
+		{ "<", "lt" },           { ">", "gt" },
+		{ "<=", "le" },          { ">=", "ge" },
+		{ "<=>", "cmp" },        { "+", "plus" },
+		{ "-", "minus" },        { "*", "star" },
+		{ "/", "div" },          { "%", "mod" },
+		{ "++", "inc" },         { "--", "dec" },
+		{ "<<", "shl" },         { ">>", "shr" },
+		{ "!", "not" },          { "&", "and" },
+		{ "|", "or" },           { "^", "xor" },
+		{ "+=", "plus_assign" }, { "-=", "minus_assign" },
+	};
+	const char *tag = strstr(name, "[abi:");
+
+	if (tag)
+		name = arena_strndup(a, name, (size_t)(tag - name));
+	if (*name == '~')
+		return arena_printf(a, "%s_dtor", name + 1);
+	if (str_starts(name, "{closure") || str_starts(name, "{{closure"))
+		return "closure";
+	for (size_t i = 0; str_starts(name, "operator") && i < COUNT(operators); i++)
+		if (str_equal(name + strlen("operator"), operators[i][0]))
+			return arena_printf(a, "operator_%s", operators[i][1]);
+	return name;
+}
+
 static const char *event_name(const struct planner *p, const struct site *site)
 {
 	const struct spec *spec = p->spec;
-	const char *suffix = spec->place == SPEC_RETURN ? "__return" : "", *base = site->base_name;
+	const char *suffix = spec->place == SPEC_RETURN ? "__return" : "";
+	const char *base = site->base_name ? in_words(site->base_name, p->arena) : NULL;
 
 	if (spec->event)
 		base = spec->event;
@@ -342,6 +376,7 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 		.func = site.func,
 		.file = site.file,
 		.line = site.line,
+		.shared_with = folded_others(p->module, body->entry, site.func, p->arena),
 		.func_vaddr = body->entry,
 		.vaddr = is_return && !site.is_inlined ? body->entry : request.vaddr,
 		.is_inlined = is_return && site.is_inlined,
@@ -377,8 +412,15 @@ static const char *listing(const struct strings *list, struct arena *a)
 	return out_take(&text, a);
 }
 
-static bool can_read(struct planner *p, const struct site *site, const struct wanted *wanted)
+struct trial {
+	struct planner *planner;
+	const struct wanted *wanted;
+};
+
+static bool can_read(void *trial, const struct site *site)
 {
+	struct planner *p = ((struct trial *)trial)->planner;
+	const struct wanted *wanted = ((struct trial *)trial)->wanted;
 	struct wanted alone = { .value = wanted->value, .kind = wanted->kind };
 	struct wanted_list one = { .at = &alone, .n = 1 };
 	struct err ignored;
@@ -398,35 +440,18 @@ static bool can_read(struct planner *p, const struct site *site, const struct wa
 }
 
 /* The lines nearest to the first site at which the value can be read, or NULL. */
-static const char *readable_lines(struct planner *p, const struct wanted *wanted)
+static const char *where_readable(struct planner *p, const struct wanted *wanted)
 {
-	const struct site *from = &p->sites.at[0];
-	struct site_list statements = { 0 };
-	struct strings lines = { 0 };
-	struct hash seen = { 0 };
+	struct readable_search search = { .from = &p->sites.at[0], .arena = p->arena };
+	struct trial trial = { .planner = p, .wanted = wanted };
+	struct strings places = { 0 };
+	uint64_t lines[READABLE_MAX_LINES];
+	size_t n = readable_lines(&search, can_read, &trial, lines);
 
-	if (from->scopes.n && from->file)
-		site_statements(from, p->arena, &statements);
-
-	uint64_t *order = arena_array(p->arena, statements.n, sizeof(*order));
-	for (size_t i = 0; i < statements.n; i++)
-		order[i] = (uint64_t)(MAX(statements.at[i].line, from->line) -
-				      MIN(statements.at[i].line, from->line))
-				   << 32 |
-			   i;
-	sort(order, statements.n, sizeof(*order), sort_by_u64);
-	for (size_t i = 0; i < MIN(statements.n, 400) && lines.n < 3; i++) {
-		const struct site *site = &statements.at[(uint32_t)order[i]];
-		void **is_seen = hash_put_u64(&seen, site->line);
-
-		/* A probe on a line goes to its first address, so only that one counts. */
-		if (!*is_seen && site->file && can_read(p, site, wanted))
-			*ARENA_PUSH(p->arena, &lines) =
-				arena_printf(p->arena, "%s:%u", path_base(site->file), site->line);
-		*is_seen = p;
-	}
-	hash_free(&seen);
-	return lines.n ? listing(&lines, p->arena) : NULL;
+	for (size_t i = 0; i < n; i++)
+		*ARENA_PUSH(p->arena, &places) = arena_printf(
+			p->arena, "%s:%" PRIu64, path_base(search.from->file), lines[i]);
+	return n ? listing(&places, p->arena) : NULL;
 }
 
 static const char *advice(enum value_status status)
@@ -474,7 +499,7 @@ static bool check_wanted(struct planner *p, size_t index, struct err *e)
 		err_remedy(e, "%s", advice(best->never));
 	}
 
-	const char *lines = e->kind == ERR_UNREADABLE ? readable_lines(p, wanted) : NULL;
+	const char *lines = e->kind == ERR_UNREADABLE ? where_readable(p, wanted) : NULL;
 	return lines ? err_remedy(e, "it can be read at %s", lines) : false;
 }
 

@@ -50,9 +50,6 @@ static inline bool site_is_function(const struct die *scope)
 	return scope->tag == DW_TAG_subprogram || scope->tag == DW_TAG_inlined_subroutine;
 }
 
-/* The innermost function or inlined copy, or NULL. */
-const struct die *site_innermost_function(const struct die_list *scopes);
-
 /* by_function.c */
 
 /* The copies of the spec's function in which a call starts. None is an error. */

@@ -181,7 +181,9 @@ TEST(the_sample_keeps_its_meaning)
 		CHECK_EQ(t, "computed", load_le(values[1].bytes, 4), 37);
 		CHECK(t, "return", plans.at[1].is_return && !plans.at[1].file);
 		CHECK_EQ(t, "roles", plans.at[1].traps.at[0].roles, TRAP_ENTRY);
-		CHECK_STR(t, "round trip", written(&plans, &t->arena), SAMPLE_PLAN);
+		/* Version 2 only adds to what a plan can say. */
+		CHECK_STR(t, "round trip", written(&plans, &t->arena),
+			  arena_printf(&t->arena, "vartap-plan 2%s", strchr(SAMPLE_PLAN, '\n')));
 	}
 	module_close(m);
 }
