@@ -237,12 +237,6 @@ static const char *list_ids(const char *what, const struct id_list *ids, struct 
 	return out_take(&o, a);
 }
 
-static bool watches_command(const struct target *target)
-{
-	return target->command && *target->command && !target->all && !target->pids.n &&
-	       !target->tids.n && !target->cpus.n;
-}
-
 static const char *name_subject(const struct tally *t)
 {
 	const struct target *target = &t->args->input.run.target;
@@ -255,7 +249,7 @@ static const char *name_subject(const struct tally *t)
 		return list_ids("process", &target->pids, a);
 	if (target->tids.n)
 		return list_ids("thread", &target->tids, a);
-	if (!watches_command(target))
+	if (!tap_watches_only_command(target))
 		return "'system wide'";
 	for (size_t i = 0; target->command[i]; i++)
 		out_printf(&o, "%c%s", i ? ' ' : '\'', target->command[i]);
@@ -280,7 +274,7 @@ static void print_whole(struct tally *t)
 	struct rusage usage;
 
 	/* Only a command that has ended and was waited for has any. */
-	if (watches_command(&t->args->input.run.target) &&
+	if (tap_watches_only_command(&t->args->input.run.target) &&
 	    getrusage(RUSAGE_CHILDREN, &usage) == 0 && usage.ru_maxrss) {
 		period.has_cpu_times = true;
 		period.user_ns = timeval_ns(usage.ru_utime);

@@ -137,3 +137,8 @@ struct elf_dynamic_symbols {
 };
 
 struct elf_dynamic_symbols elf_dynamic_symbols(const struct elf *elf);
+
+static inline bool elf_is_same_file(const struct elf *a, const struct elf *b)
+{
+	return a->device == b->device && a->inode == b->inode;
+}

@@ -560,3 +560,24 @@ struct id_list proc_cpus(const char *state, struct arena *a)
 	}
 	return cpus;
 }
+
+bool proc_find_mapping(proc_mapping_test *test, void *context)
+{
+	struct arena a = { 0 };
+	struct id_list pids = { 0 };
+	bool is_found = false;
+
+	proc_all(&a, &pids);
+	for (size_t i = 0; i < pids.n && !is_found; i++) {
+		struct arena scratch = { 0 };
+		struct mapping_list mappings = { 0 };
+		struct err ignored;
+
+		proc_mappings(pids.at[i], &scratch, &mappings, &ignored);
+		for (size_t j = 0; j < mappings.n && !is_found; j++)
+			is_found = test(context, pids.at[i], &mappings.at[j]);
+		arena_free(&scratch);
+	}
+	arena_free(&a);
+	return is_found;
+}

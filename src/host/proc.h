@@ -107,3 +107,7 @@ struct id_list proc_cpus(const char *state, struct arena *a);
 
 /* How far our time namespace sets "monotonic" or "boottime" ahead of the kernel's own. */
 int64_t proc_clock_shift_ns(const char *clock);
+
+/* Offers every mapping of every process that we may look at, until `test` accepts one. */
+typedef bool proc_mapping_test(void *context, uint32_t pid, const struct mapping *m);
+bool proc_find_mapping(proc_mapping_test *test, void *context);

@@ -18,10 +18,9 @@
 struct binaries {
 	struct arena arena;
 	const struct target *target;
-	struct debug_search search;
 	uint32_t namespace_pid;
-	struct module_list all;
-	struct hash by_inode, by_mapping, by_name;
+	struct module_table table;
+	struct hash by_mapping, by_name;
 	bool has_listed, has_listed_everywhere;
 	struct module_list programs, libraries;
 	struct err trouble; /* the first reason why a file of the target could not be read */
@@ -35,7 +34,7 @@ struct binaries *binaries_open(const struct target *target, const struct debug_s
 	struct binaries *f = heap_alloc(sizeof(*f));
 
 	*f = (struct binaries){ .target = target,
-				.search = *search,
+				.table.search = *search,
 				.namespace_pid = namespace_pid };
 	if (features_calls_are_unsafe())
 		body_forbid_calls();
@@ -46,75 +45,27 @@ void binaries_close(struct binaries *f)
 {
 	if (!f)
 		return;
-	for (size_t i = 0; i < f->all.n; i++)
-		module_close(f->all.at[i]);
-	hash_free(&f->by_inode);
+	module_table_free(&f->table);
 	hash_free(&f->by_mapping);
 	hash_free(&f->by_name);
 	arena_free(&f->arena);
 	free(f);
 }
 
-static struct module *with_search(struct binaries *f, struct elf *elf, const char *path,
-				  const struct debug_search *search, struct err *e)
+struct module_table *binaries_table(struct binaries *f)
 {
-	uint64_t key[] = { elf->device, elf->inode, search->debug_file != NULL };
-	struct module *m = hash_get(&f->by_inode, key, sizeof(key));
-
-	if (m) {
-		elf_close(elf);
-		return m;
-	}
-	m = module_adopt(elf, path, search, e);
-	if (m)
-		*hash_put(&f->by_inode, key, sizeof(key)) = *ARENA_PUSH(&f->arena, &f->all) = m;
-	return m;
+	return &f->table;
 }
 
-static bool debug_file_is_for(const char *debug_file, const struct elf *elf)
-{
-	struct err ignored;
-	struct elf *debug = elf_open(debug_file, &ignored);
-	bool is_same = debug && debug->build_id && elf->build_id &&
-		       str_equal(debug->build_id, elf->build_id);
-
-	if (debug)
-		elf_close(debug);
-	return is_same;
-}
-
-static bool debug_file_is_taken(const struct binaries *f)
-{
-	for (size_t i = 0; i < f->all.n; i++)
-		if (debug_file_is_for(f->search.debug_file, f->all.at[i]->elf))
-			return true;
-	return false;
-}
-
-/* --debug-file serves the file of its build. A file that was named with -x must be that one,
- * unless an earlier one was. */
-static struct module *adopt(struct binaries *f, struct elf *elf, const char *path, const char *root,
-			    bool is_named, struct err *e)
-{
-	struct debug_search search = f->search;
-
-	if (!elf)
-		return NULL;
-	search.root = root;
-	if (search.debug_file && !debug_file_is_for(search.debug_file, elf) &&
-	    (!is_named || debug_file_is_taken(f)))
-		search.debug_file = NULL;
-	return with_search(f, elf, path, &search, e);
-}
-
-static struct module *open_path(struct binaries *f, const char *path, bool is_named, struct err *e)
+static struct module *open_path(struct binaries *f, const char *path, enum module_use use,
+				struct err *e)
 {
 	struct elf *elf = elf_open(path, e);
 	char *real = elf ? realpath(path, NULL) : NULL;
 	const char *kept = real ? arena_strdup(&f->arena, real) : path;
 
 	free(real);
-	return adopt(f, elf, kept, NULL, is_named, e);
+	return module_table_adopt(&f->table, elf, kept, NULL, use, e);
 }
 
 static void add_once(struct binaries *f, struct module_list *list, struct module *m,
@@ -137,7 +88,7 @@ static void binaries_list_needed(struct binaries *f, const struct module *progra
 
 	loader_needed(program->elf, &f->arena, &paths);
 	for (size_t i = 0; i < paths.n; i++)
-		add_once(f, list, open_path(f, paths.at[i], false, &e), &e);
+		add_once(f, list, open_path(f, paths.at[i], MODULE_FOUND, &e), &e);
 }
 
 static void list_command(struct binaries *f, const char *name)
@@ -147,7 +98,7 @@ static void list_command(struct binaries *f, const char *name)
 	struct err e;
 
 	if (path) {
-		program = open_path(f, loader_program_of(path, &f->arena), false, &e);
+		program = open_path(f, loader_program_of(path, &f->arena), MODULE_FOUND, &e);
 	} else {
 		err_set(&e, ERR_NOT_FOUND, "there is no command '%s'", name);
 		err_remedy(&e, "give its path, as in ./%s", name);
@@ -172,7 +123,7 @@ static struct module *open_mapped(struct binaries *f, uint32_t pid, const struct
 	struct elf *elf = elf_open(link, e);
 	if (elf)
 		elf->path = path;
-	return adopt(f, elf, path, proc_root(pid, &f->arena), false, e);
+	return module_table_adopt(&f->table, elf, path, proc_root(pid, &f->arena), MODULE_FOUND, e);
 }
 
 /* Where a program has moved all its code to other memory, that lies right after its header. */
@@ -270,63 +221,56 @@ struct module_list binaries_of_target(struct binaries *f, bool everywhere)
 	return both;
 }
 
+static bool maps_code_of(void *inode, uint32_t pid, const struct mapping *mapping)
+{
+	(void)pid;
+	return mapping_has_inode(mapping, *(uint64_t *)inode) && mapping->prot & PROT_EXEC;
+}
+
 bool binaries_is_running(const struct module *m)
 {
+	return proc_find_mapping(maps_code_of, &(uint64_t){ m->elf->inode });
+}
+
+struct older_copies {
+	const struct module *module;
+	uint32_t first, latest; /* processes */
+	size_t n;
+};
+
+static bool note_older_copy(void *copies, uint32_t pid, const struct mapping *mapping)
+{
+	struct older_copies *c = copies;
 	struct arena a = { 0 };
-	struct id_list pids = { 0 };
-	struct err ignored;
-	bool found = false;
 
-	proc_all(&a, &pids);
-	for (size_t i = 0; i < pids.n && !found; i++) {
-		struct arena scratch = { 0 };
-		struct mapping_list mappings = { 0 };
-
-		proc_mappings(pids.at[i], &scratch, &mappings, &ignored);
-		for (size_t j = 0; j < mappings.n; j++)
-			found |= mapping_has_inode(&mappings.at[j], m->elf->inode) &&
-				 mappings.at[j].prot & PROT_EXEC;
-		arena_free(&scratch);
-	}
+	if (pid == c->latest || mapping_has_inode(mapping, c->module->elf->inode) ||
+	    !str_equal(mapping->path, c->module->path))
+		return false;
+	c->latest = pid;
+	if (!proc_root(pid, &a) && !c->n++)
+		c->first = pid;
 	arena_free(&a);
-	return found;
+	return false;
 }
 
 /* A probe binds to the file on disk, which an upgrade may have put in place of the running one. */
 static void warn_of_older_copies(const struct module *m)
 {
-	struct arena a = { 0 };
-	struct id_list pids = { 0 };
-	struct err ignored;
-	uint32_t first = 0;
-	size_t n = 0;
+	struct older_copies c = { .module = m };
 
-	proc_all(&a, &pids);
-	for (size_t i = 0; i < pids.n; i++) {
-		struct arena scratch = { 0 };
-		struct mapping_list mappings = { 0 };
-		bool is_older = false;
-
-		proc_mappings(pids.at[i], &scratch, &mappings, &ignored);
-		for (size_t j = 0; j < mappings.n; j++)
-			is_older |= !mapping_has_inode(&mappings.at[j], m->elf->inode) &&
-				    str_equal(mappings.at[j].path, m->path);
-		if (is_older && !proc_root(pids.at[i], &scratch) && !n++)
-			first = pids.at[i];
-		arena_free(&scratch);
-	}
-	if (n)
+	proc_find_mapping(note_older_copy, &c);
+	if (c.n)
 		notice_warning("%zu running %s an older file named %s, which these probes miss; to "
 			       "probe that one, use -p %u",
-			       n, n == 1 ? "process has" : "processes have", m->path, first);
-	arena_free(&a);
+			       c.n, c.n == 1 ? "process has" : "processes have", m->path, c.first);
 }
 
 static struct module *named_again(struct binaries *f, struct module *m, struct err *e)
 {
-	if (!f->search.debug_file || debug_file_is_taken(f))
+	if (!f->table.search.debug_file || module_table_has_debug_files_build(&f->table))
 		return m;
-	return adopt(f, elf_open_fd(dup(m->elf->fd), m->path, e), m->path, NULL, true, e);
+	return module_table_adopt(&f->table, elf_open_fd(dup(m->elf->fd), m->path, e), m->path,
+				  NULL, MODULE_NAMED, e);
 }
 
 static struct module *find_known(struct binaries *f, const char *path)
@@ -380,17 +324,18 @@ static struct module *open_in_root(struct binaries *f, const char *root, const c
 	struct module *running = binaries_has_running_target(f) ? find_known(f, real) : NULL;
 
 	if (!running)
-		return adopt(f, elf_open_fd(fd, path, e), real ? real : path, root, true, e);
+		return module_table_adopt(&f->table, elf_open_fd(fd, path, e), real ? real : path,
+					  root, MODULE_NAMED, e);
 	close(fd);
 	return named_again(f, running, e);
 }
 
-static bool is_in_target(struct binaries *f, const struct module *m)
+bool binaries_is_in_target(struct binaries *f, const struct module *m)
 {
 	struct module_list known = binaries_of_target(f, false);
 
 	for (size_t i = 0; i < known.n; i++)
-		if (known.at[i]->elf->inode == m->elf->inode)
+		if (elf_is_same_file(known.at[i]->elf, m->elf))
 			return true;
 	return false;
 }
@@ -414,8 +359,8 @@ static struct module *find_by_path(struct binaries *f, const char *name, struct 
 		binaries_has_running_target(f) ? find_known(f, realpath(name, real)) : NULL;
 	if (m)
 		return named_again(f, m, e);
-	m = open_path(f, name, true, e);
-	if (m && root && !is_in_target(f, m))
+	m = open_path(f, name, MODULE_NAMED, e);
+	if (m && root && !binaries_is_in_target(f, m))
 		notice_warning("%s is a file of the host, but the target has a root of its own; to "
 			       "probe a file in there, give its whole path as the target sees it",
 			       name);
@@ -447,7 +392,7 @@ static struct module *find_installed(struct binaries *f, const char *name, struc
 	}
 	if (binaries_has_running_target(f) || f->target->command)
 		notice("the target has not loaded %s; taking it for %s", name, path);
-	return open_path(f, path, true, e);
+	return open_path(f, path, MODULE_NAMED, e);
 }
 
 static struct module *find_by_short_name(struct binaries *f, const char *name, struct err *e)
@@ -480,7 +425,7 @@ static void warn_of_other_copies(struct binaries *f, const struct module *m, con
 	struct strings others = { 0 };
 
 	for (size_t i = 0; i < known.n && !binaries_is_short_name(name); i++)
-		if (known.at[i]->elf->inode != m->elf->inode &&
+		if (!elf_is_same_file(known.at[i]->elf, m->elf) &&
 		    binaries_has_short_name(known.at[i], soname))
 			*ARENA_PUSH(&f->arena, &others) = known.at[i]->path;
 	if (!known.n)
@@ -519,7 +464,7 @@ struct module *binaries_named(struct binaries *f, const char *name, struct err *
 
 struct module *binaries_types(struct binaries *f, const char *path, struct err *e)
 {
-	struct module *m = open_path(f, path, false, e);
+	struct module *m = open_path(f, path, MODULE_FOUND, e);
 
 	return m && module_dwarf(m, e) ? m : NULL;
 }
@@ -528,8 +473,8 @@ struct module *binaries_types(struct binaries *f, const char *path, struct err *
 static struct module *open_where_planned(struct binaries *f, const char *path, const char *build_id,
 					 struct err *e)
 {
-	const char *other = f->all.n ? f->all.at[0]->path : NULL;
-	struct module *m = open_path(f, path, false, e);
+	const char *other = f->table.all.n ? f->table.all.at[0]->path : NULL;
+	struct module *m = open_path(f, path, MODULE_FOUND, e);
 
 	if (m && binaries_has_running_target(f))
 		notice_warning("the target has not loaded the plan's build of %s, so it is probed "
@@ -555,23 +500,24 @@ struct module *binaries_of_build(void *files, const char *path, const char *buil
 	struct binaries *f = files;
 
 	binaries_list_target(f, false);
-	for (size_t i = 0; *build_id && i < f->all.n; i++) {
-		const char *own = f->all.at[i]->elf->build_id;
+	for (size_t i = 0; *build_id && i < f->table.all.n; i++) {
+		const char *own = f->table.all.at[i]->elf->build_id;
 
 		if (own && str_equal(own, build_id))
-			return f->all.at[i];
+			return f->table.all.at[i];
 	}
 	/* A file of that name but another build lets the reader say which two builds differ. */
-	for (size_t i = 0; i < f->all.n; i++)
-		if (str_equal(path_base(f->all.at[i]->path), path_base(path)))
-			return f->all.at[i];
+	for (size_t i = 0; i < f->table.all.n; i++)
+		if (str_equal(path_base(f->table.all.at[i]->path), path_base(path)))
+			return f->table.all.at[i];
 	return open_where_planned(f, path, build_id, e);
 }
 
 /* A --debug-file that fits none of the target's files is held against its program. */
 static bool binaries_check_debug_file_used(struct binaries *f, struct err *e)
 {
-	if (!f->search.debug_file || !f->programs.n || debug_file_is_taken(f))
+	if (!f->table.search.debug_file || !f->programs.n ||
+	    module_table_has_debug_files_build(&f->table))
 		return true;
 
 	struct module *program = named_again(f, f->programs.at[0], e);
@@ -638,7 +584,7 @@ static void search_named(struct file_search *s, struct module *m, const char *na
 
 	plan_in(s, m);
 	for (size_t i = 0; i < known.n && s->spec->place != SPEC_ADDRESS; i++)
-		if (known.at[i]->elf->inode != m->elf->inode && m->elf->is_library &&
+		if (!elf_is_same_file(known.at[i]->elf, m->elf) && m->elf->is_library &&
 		    binaries_has_short_name(known.at[i], name))
 			plan_in_library(s, known.at[i]);
 }

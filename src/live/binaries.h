@@ -1,18 +1,19 @@
 /* binaries.h - the binaries of a run: those named with -x, and those of the watched programs. */
 #pragma once
 
+#include "dwarf/module_table.h"
 #include "perf/tap.h"
 #include "plan/plan.h"
-
-struct module_list {
-	struct module **at;
-	size_t n, cap;
-};
 
 /* Both must outlive the result. `namespace_pid` is --target-ns, or 0. Opens nothing yet. */
 struct binaries *binaries_open(const struct target *target, const struct debug_search *search,
 			       uint32_t namespace_pid);
 void binaries_close(struct binaries *f); /* and every module that it gave */
+
+struct module_table *binaries_table(struct binaries *f);
+
+/* Whether it is one of binaries_of_target(). */
+bool binaries_is_in_target(struct binaries *f, const struct module *m);
 
 /* -x NAME: a path, or a short name such as libc, looked for in the target and then on the host. */
 struct module *binaries_named(struct binaries *f, const char *name, struct err *e);

@@ -278,32 +278,30 @@ static bool is_probed_file(const struct state *state, const char *path)
 	       st.st_ino == state->inode;
 }
 
+struct probed_file_search {
+	const struct state *state;
+	struct arena *arena;
+	const char *path;
+};
+
+static bool maps_probed_file(void *search, uint32_t pid, const struct mapping *m)
+{
+	struct probed_file_search *s = search;
+
+	if (!mapping_has_inode(m, s->state->inode))
+		return false;
+	s->path = proc_mapped_file(pid, m, s->arena);
+	return is_probed_file(s->state, s->path);
+}
+
 /* A probe stays on its inode when the file is replaced; only a process still has a way to it. */
 static const char *find_probed_file(const struct state *state, struct arena *a)
 {
-	struct id_list pids = { 0 };
-	const char *found = NULL;
+	struct probed_file_search search = { .state = state, .arena = a };
 
 	if (is_probed_file(state, state->path))
 		return state->path;
-	proc_all(a, &pids);
-	for (size_t i = 0; !found && i < pids.n; i++) {
-		struct mapping_list mappings = { 0 };
-		struct arena scratch = { 0 };
-		struct err ignored;
-
-		proc_mappings(pids.at[i], &scratch, &mappings, &ignored);
-		for (size_t j = 0; !found && j < mappings.n; j++) {
-			if (!mapping_has_inode(&mappings.at[j], state->inode))
-				continue;
-
-			const char *path = proc_mapped_file(pids.at[i], &mappings.at[j], a);
-			if (is_probed_file(state, path))
-				found = path;
-		}
-		arena_free(&scratch);
-	}
-	return found;
+	return proc_find_mapping(maps_probed_file, &search) ? search.path : NULL;
 }
 
 static bool is_probed_module(const struct state *state, const struct module *m)

@@ -78,17 +78,6 @@ static void choose_counters(struct run *run)
 	run->tap_options.counters = *kept;
 }
 
-static bool is_in_target(struct run *run, const struct module *m)
-{
-	struct module_list known = binaries_of_target(run->requests.files, false);
-
-	for (size_t i = 0; i < known.n; i++)
-		if (known.at[i]->elf->inode == m->elf->inode &&
-		    known.at[i]->elf->device == m->elf->device)
-			return true;
-	return false;
-}
-
 static bool check_plan(struct run *run, const struct plan *plan, struct err *e)
 {
 	const struct target *target = &run->options->target;
@@ -112,7 +101,7 @@ static bool check_plan(struct run *run, const struct plan *plan, struct err *e)
 			e, "that takes Linux 4.20; probe the function around the marker instead");
 	}
 	if (has_semaphore && plan->semaphore_needs_started && target_is_launched(target) &&
-	    !is_in_target(run, plan->module)) {
+	    !binaries_is_in_target(run->requests.files, plan->module)) {
 		err_set(e, ERR_UNSAFE,
 			"%s does not load %s at its start; when it is loaded later, the kernel "
 			"would "
@@ -328,7 +317,7 @@ static bool target_has_file(struct run *run, const struct module *m)
 
 	if (target->all)
 		return target->command || binaries_is_running(m);
-	return target->user || is_in_target(run, m);
+	return target->user || binaries_is_in_target(run->requests.files, m);
 }
 
 void run_explain_silence(struct run *run)

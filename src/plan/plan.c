@@ -412,15 +412,15 @@ static const char *listing(const struct strings *list, struct arena *a)
 	return out_take(&text, a);
 }
 
-struct trial {
+struct read_trial {
 	struct planner *planner;
 	const struct wanted *wanted;
 };
 
 static bool can_read(void *trial, const struct site *site)
 {
-	struct planner *p = ((struct trial *)trial)->planner;
-	const struct wanted *wanted = ((struct trial *)trial)->wanted;
+	struct planner *p = ((struct read_trial *)trial)->planner;
+	const struct wanted *wanted = ((struct read_trial *)trial)->wanted;
 	struct wanted alone = { .value = wanted->value, .kind = wanted->kind };
 	struct wanted_list one = { .at = &alone, .n = 1 };
 	struct err ignored;
@@ -443,7 +443,7 @@ static bool can_read(void *trial, const struct site *site)
 static const char *where_readable(struct planner *p, const struct wanted *wanted)
 {
 	struct readable_search search = { .from = &p->sites.at[0], .arena = p->arena };
-	struct trial trial = { .planner = p, .wanted = wanted };
+	struct read_trial trial = { .planner = p, .wanted = wanted };
 	struct strings places = { 0 };
 	uint64_t lines[READABLE_MAX_LINES];
 	size_t n = readable_lines(&search, can_read, &trial, lines);
