@@ -104,7 +104,7 @@ old_kernels_do_not_exclude_the_kernel() {
 	build gcc -O2
 	need strace
 	VARTAP_DISABLE=user-hits run 0 strace -f -v -e trace=perf_event_open -o calls "$VARTAP" trace padded -- ./awkward
-	grep PERF_TYPE_TRACEPOINT calls >uprobes
+	grep 'PERF_TYPE_TRACEPOINT.* sample_period=1,' calls >uprobes
 	lacks uprobes exclude_kernel=1
 	same "$(hits out | wc -l)" 3
 }
