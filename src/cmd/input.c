@@ -224,7 +224,11 @@ static bool open_recording(struct input *in, struct cmd_call *call, struct err *
 		return false;
 	settle_selection(args, in->arena);
 	in->source = in->recording = reader_open(args->recording, e);
-	return in->source;
+	if (!in->source)
+		return false;
+	in->recorded_modules.search = args->run.debug;
+	in->source->info->modules = &in->recorded_modules;
+	return true;
 }
 
 static bool find_recorded(struct input *in, struct request *request, struct err *e)
@@ -269,7 +273,7 @@ bool input_open(struct input *in, struct cmd_call *call, struct err *e)
 		return false;
 
 	struct source_info *info = in->source->info;
-	info->globals = globals_new(info, &in->args->run.debug);
+	info->globals = globals_new(info);
 	if (check_against_events(in, e))
 		return true;
 	input_close(in, false);
@@ -292,7 +296,7 @@ struct source *input_add_stacks(const struct input *in, struct source *source)
 
 	if (stacks->mode == STACKS_NONE)
 		return source;
-	return stack_stage_wrap(source, &options, &in->args->run.debug);
+	return stack_stage_wrap(source, &options);
 }
 
 /* A run has chosen its hits already. In a recording they are chosen after any pairing, since a hit
@@ -354,6 +358,7 @@ int input_close(struct input *in, bool has_run)
 
 	globals_free(info.globals);
 	in->source->close(in->source);
+	module_table_free(&in->recorded_modules);
 	if (has_run && info.is_live)
 		tell_totals(&info, was_counting);
 	else if (has_run && info.lost)

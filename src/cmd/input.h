@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cmd/options.h"
+#include "dwarf/module_table.h"
 #include "view/wall.h"
 
 struct input {
@@ -25,6 +26,7 @@ struct input {
 	struct source *source;    /* the topmost stage */
 	struct source *recording; /* the bottom, or NULL */
 	struct run *run;          /* or NULL */
+	struct module_table recorded_modules;
 	struct wall wall;
 };
 

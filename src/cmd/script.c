@@ -73,7 +73,6 @@ static bool show_recording(struct input *in, struct cmd_call *call, struct err *
 	struct out o;
 
 	view->shows_stacks = info->has_callchain && !args->hides_stacks && view->format != VIEW_CSV;
-	view->debug = &args->input.run.debug;
 	view->no_demangle = args->input.run.plan.sites.no_demangle;
 	view->script = args->script;
 	args->input.stacks.mode = view->shows_stacks ? STACKS_DWARF : STACKS_NONE;

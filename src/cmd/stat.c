@@ -249,7 +249,7 @@ static const char *name_subject(const struct tally *t)
 		return list_ids("process", &target->pids, a);
 	if (target->tids.n)
 		return list_ids("thread", &target->tids, a);
-	if (!tap_watches_only_command(target))
+	if (!target_is_launched(target))
 		return "'system wide'";
 	for (size_t i = 0; target->command[i]; i++)
 		out_printf(&o, "%c%s", i ? ' ' : '\'', target->command[i]);
@@ -274,7 +274,7 @@ static void print_whole(struct tally *t)
 	struct rusage usage;
 
 	/* Only a command that has ended and was waited for has any. */
-	if (tap_watches_only_command(&t->args->input.run.target) &&
+	if (target_is_launched(&t->args->input.run.target) &&
 	    getrusage(RUSAGE_CHILDREN, &usage) == 0 && usage.ru_maxrss) {
 		period.has_cpu_times = true;
 		period.user_ns = timeval_ns(usage.ru_utime);

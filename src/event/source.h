@@ -14,6 +14,7 @@ struct source_info {
 	const struct field **context_fields; /* one for each key */
 	struct strings counter_names;
 	struct tasks *tasks;
+	struct module_table *modules; /* the binaries, for naming addresses */
 	struct global_names *globals; /* for showing addresses by name; or NULL */
 	bool is_live;
 	uint64_t start_time;  /* of a live run */

@@ -61,12 +61,8 @@ static const char *function_at(void *context, uint64_t address)
 {
 	struct run *run = context;
 
-	if (!run->symbolizer) {
-		struct debug_search search = { .symfs = run->options->debug.symfs };
-
-		run->symbolizer = symbolizer_new(run->info.tasks, &search, true,
-						 run->options->plan.sites.no_demangle);
-	}
+	if (!run->symbolizer)
+		run->symbolizer = symbolizer_new(&run->info, run->options->plan.sites.no_demangle);
 	return address ? symbolizer_function(run->symbolizer, run->finishing->pid, address) : NULL;
 }
 

@@ -289,6 +289,7 @@ struct run *run_open(const struct run_options *options, struct err *e)
 		.tracefs = &run->tracefs,
 		.info = &run->info,
 	};
+	run->info.modules = binaries_table(run->requests.files);
 	if (requests_resolve(&run->requests, e) && choose_counting(run, e)) {
 		choose_counters(run);
 		return run;

@@ -26,13 +26,6 @@ struct inode_list {
 	size_t n, cap;
 };
 
-/* Whether a command is launched, and nobody else is watched. */
-static inline bool tap_watches_only_command(const struct target *target)
-{
-	return target->command && !target->all && !target->pids.n && !target->tids.n &&
-	       !target->user;
-}
-
 enum tap_reading {
 	TAP_READ_SOON,
 	/* Left in rings where the kernel overwrites the oldest, for tap_recall(). If there can be

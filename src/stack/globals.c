@@ -13,18 +13,16 @@
 
 struct global_names {
 	const struct source_info *info;
-	const struct debug_search *search;
 	struct mapped_files *files; /* made on first use: a run has no tasks before it starts */
 	struct hash names;          /* by symbol and offset */
 	struct arena arena;
 };
 
-struct global_names *globals_new(const struct source_info *info, const struct debug_search *search)
+struct global_names *globals_new(const struct source_info *info)
 {
 	struct global_names *g = heap_alloc(sizeof(*g));
 
 	g->info = info;
-	g->search = search;
 	return g;
 }
 
@@ -70,7 +68,7 @@ const char *globals_name(struct global_names *g, uint32_t pid, const struct vtyp
 	    value_shown_status(type, v))
 		return NULL;
 	if (!g->files) {
-		g->files = mapped_files_new(g->info->tasks, g->search, g->info->is_live);
+		g->files = mapped_files_new(g->info->tasks, g->info->modules, g->info->is_live);
 		mapped_files_be_quiet(g->files);
 	}
 

@@ -5,8 +5,8 @@
 #include "event/source.h"
 #include "stack/mapped_files.h"
 
-/* Both arguments must outlive the result. No file is opened until an address needs it. */
-struct global_names *globals_new(const struct source_info *info, const struct debug_search *search);
+/* `info` must outlive the result. No file is opened until an address needs it. */
+struct global_names *globals_new(const struct source_info *info);
 void globals_free(struct global_names *g);
 
 /* "cache_lock" or "table+16", if the value is a pointer or a word in hex that leads into a global

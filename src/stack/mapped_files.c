@@ -26,7 +26,7 @@ struct recent {
 
 struct mapped_files {
 	struct tasks *tasks;
-	struct debug_search search;
+	struct module_table *modules;
 	bool is_live, is_quiet;
 	struct hash by_identity, warned;
 	struct recent recent[RECENT];
@@ -37,15 +37,14 @@ struct mapped_files {
 	struct arena arena;
 };
 
-struct mapped_files *mapped_files_new(struct tasks *tasks, const struct debug_search *search,
+struct mapped_files *mapped_files_new(struct tasks *tasks, struct module_table *modules,
 				      bool is_live)
 {
 	struct mapped_files *all = heap_alloc(sizeof(*all));
 
 	all->tasks = tasks;
 	all->is_live = is_live;
-	if (search)
-		all->search = *search;
+	all->modules = modules;
 	return all;
 }
 
@@ -60,7 +59,6 @@ void mapped_files_free(struct mapped_files *all)
 
 		hash_free(&image->rows);
 		hash_free(&image->places);
-		module_close(image->module);
 	}
 	for (size_t i = 0; i < all->roots.n; i++)
 		proc_release_root(&all->roots.at[i]);
@@ -146,8 +144,8 @@ static const char *copy_in_symfs(const struct mapped_files *all, const struct ma
 	struct err ignored;
 
 	/* Only a build-id can vouch for a file at the top of the folder. */
-	for (size_t i = 0; all->search.symfs && i < (m->build_id.n ? 2 : 1); i++) {
-		const char *path = arena_printf(a, "%s/%s", all->search.symfs, names[i]);
+	for (size_t i = 0; all->modules->search.symfs && i < (m->build_id.n ? 2 : 1); i++) {
+		const char *path = arena_printf(a, "%s/%s", all->modules->search.symfs, names[i]);
 		struct elf *elf = elf_open(path, &ignored);
 		bool fits = elf && (!m->build_id.n || has_build_id(elf, m->build_id));
 
@@ -197,8 +195,7 @@ static const char *root_for(struct mapped_files *all, uint32_t pid, const struct
 static struct module *open_module(struct mapped_files *all, uint32_t pid, const struct mapping *m,
 				  struct arena *a)
 {
-	struct debug_search search = all->search;
-	struct elf *elf = NULL, *debug = NULL;
+	struct elf *elf = NULL;
 	struct err ignored;
 
 	if (str_equal(m->path, IMAGES_VDSO))
@@ -212,15 +209,9 @@ static struct module *open_module(struct mapped_files *all, uint32_t pid, const 
 		elf_close(elf);
 		return NULL;
 	}
-	if (all->is_live)
-		search.root = root_for(all, pid, m, a);
-	/* --debug-file describes one binary of the many here. */
-	if (search.debug_file && ((!elf->build_id && elf->is_library) ||
-				  !debugfile_find(elf, m->path, &search, &debug, &ignored)))
-		search.debug_file = NULL;
-	if (debug != elf)
-		elf_close(debug);
-	return module_adopt(elf, m->path, &search, &ignored);
+	return module_table_adopt(all->modules, elf, m->path,
+				  all->is_live ? root_for(all, pid, m, a) : NULL, MODULE_MAPPED,
+				  &ignored);
 }
 
 static struct identity identity_of(const struct mapping *m)

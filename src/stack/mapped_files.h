@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/hash.h"
-#include "dwarf/module.h"
+#include "dwarf/module_table.h"
 #include "event/tasks.h"
 
 #define IMAGES_VDSO "[vdso]"
@@ -21,8 +21,8 @@ struct image_address {
 	uint64_t vaddr; /* link-time if there is a module, and otherwise the offset in the file */
 };
 
-/* `tasks` must outlive the result. `search` is copied, its strings are not; it may be NULL. */
-struct mapped_files *mapped_files_new(struct tasks *tasks, const struct debug_search *search,
+/* `tasks` and `modules` must last for as long as addresses are looked up. */
+struct mapped_files *mapped_files_new(struct tasks *tasks, struct module_table *modules,
 				      bool is_live);
 void mapped_files_free(struct mapped_files *all);
 

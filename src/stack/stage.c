@@ -196,8 +196,7 @@ static void callers_close(struct source *s)
 	free(c);
 }
 
-struct source *stack_stage_wrap(struct source *source, const struct callers_options *options,
-				const struct debug_search *search)
+struct source *stack_stage_wrap(struct source *source, const struct callers_options *options)
 {
 	struct callers *c = heap_alloc(sizeof(*c));
 	struct source_info *info = source->info;
@@ -208,7 +207,7 @@ struct source *stack_stage_wrap(struct source *source, const struct callers_opti
 	c->options = *options;
 	c->options.max_frames = room;
 	c->options.by_frame_pointers &= info->is_live;
-	c->symbolizer = symbolizer_new(info->tasks, search, info->is_live, options->no_demangle);
+	c->symbolizer = symbolizer_new(info, options->no_demangle);
 	if (info->is_live)
 		mapped_files_hold_running(symbolizer_images(c->symbolizer));
 	c->unwinder = unwind_new(symbolizer_images(c->symbolizer));

@@ -1,7 +1,6 @@
 /* stage.h - a stage that gives each hit its stack. */
 #pragma once
 
-#include "elf/debugfile.h"
 #include "event/source.h"
 
 #define CALLERS_MAX_FRAMES 8192
@@ -16,10 +15,9 @@ struct callers_options {
 	bool no_demangle;
 };
 
-/* Takes over `source`. The strings of `search` must outlive the result. The records of a live run
+/* Takes over `source`. The records of a live run
  * come out fit for a recording: perf shows each frame of theirs once. */
-struct source *stack_stage_wrap(struct source *source, const struct callers_options *options,
-				const struct debug_search *search);
+struct source *stack_stage_wrap(struct source *source, const struct callers_options *options);
 
 /* Works out the stack of the latest event, if that was left for later. */
 void stack_stage_fill(struct event *event);

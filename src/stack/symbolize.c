@@ -233,13 +233,12 @@ struct symbolizer {
 	struct arena arena;
 };
 
-struct symbolizer *symbolizer_new(struct tasks *tasks, const struct debug_search *search,
-				  bool is_live, bool no_demangle)
+struct symbolizer *symbolizer_new(const struct source_info *info, bool no_demangle)
 {
 	struct symbolizer *s = heap_alloc(sizeof(*s));
 
-	s->tasks = tasks;
-	s->images = mapped_files_new(tasks, search, is_live);
+	s->tasks = info->tasks;
+	s->images = mapped_files_new(info->tasks, info->modules, info->is_live);
 	s->no_demangle = no_demangle;
 	return s;
 }

@@ -1,7 +1,7 @@
 /* symbolize.h - gives the addresses of a backtrace their functions and lines. */
 #pragma once
 
-#include "event/event.h"
+#include "event/source.h"
 #include "stack/mapped_files.h"
 
 /* The functions that left a stack by jumping to the next one. A call site's debug
@@ -21,9 +21,7 @@ struct tailcalls {
 
 #define SYMBOLIZER_KERNEL "[kernel.kallsyms]"
 
-/* `tasks` and the strings of `search`, which may be NULL, must outlive the result. */
-struct symbolizer *symbolizer_new(struct tasks *tasks, const struct debug_search *search,
-				  bool is_live, bool no_demangle);
+struct symbolizer *symbolizer_new(const struct source_info *info, bool no_demangle);
 void symbolizer_free(struct symbolizer *s);
 
 /* The function that starts exactly at `address`, or NULL. */

@@ -84,8 +84,7 @@ static void shift_time(struct view *v, struct event *event)
 static const struct event_frame *name_address(struct view *v, const struct event *hit)
 {
 	if (!v->symbolizer) {
-		v->symbolizer = symbolizer_new(v->info->tasks, v->options->debug, v->info->is_live,
-					       v->options->no_demangle);
+		v->symbolizer = symbolizer_new(v->info, v->options->no_demangle);
 		if (v->python)
 			mapped_files_be_quiet(symbolizer_images(v->symbolizer));
 	}

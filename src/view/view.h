@@ -1,7 +1,6 @@
 /* view.h - shows the hits of a live run or a recording one by one, in any of the formats. */
 #pragma once
 
-#include "elf/debugfile.h"
 #include "view/perf_script.h"
 
 enum view_format {
@@ -19,7 +18,6 @@ struct view_options {
 	bool shows_stacks; /* hits come through the stack stage */
 
 	/* For perf's text and Python, which name each hit's address. */
-	const struct debug_search *debug;
 	bool no_demangle;
 	struct perf_script perf_text;
 	const char *script;

@@ -43,6 +43,7 @@ static const char frame_information[] =
 struct process {
 	char path[32];
 	struct tasks *tasks;
+	struct module_table modules;
 	struct mapped_files *images;
 	struct unwinder *unwinder;
 	uint64_t regs[ARCH_MAX_REGS], stack[96];
@@ -91,7 +92,7 @@ static struct process *process_new(struct test *t)
 	p->tasks = tasks_new(false);
 	map(p, BASE, p->path);
 	map(p, TRAMPOLINE, "[uprobes]");
-	p->images = mapped_files_new(p->tasks, NULL, false);
+	p->images = mapped_files_new(p->tasks, &p->modules, false);
 	p->unwinder = unwind_new(p->images);
 	p->record.regs_mask = bits_low(UINT64_MAX, ARCH_MAX_REGS);
 	p->record.regs = (struct bytes){ (const uint8_t *)p->regs, sizeof(p->regs) };
@@ -105,6 +106,7 @@ static void process_free(struct process *p)
 {
 	unwind_free(p->unwinder);
 	mapped_files_free(p->images);
+	module_table_free(&p->modules);
 	tasks_free(p->tasks);
 	unlink(p->path);
 }
