@@ -103,10 +103,10 @@ static uint32_t file_of(struct arming *a, const struct live_probe *probe)
 static enum guard_trap kind_of_trap(const struct live_trap *trap)
 {
 	const struct elf *elf = trap->probe->plan->module->elf;
-	uint64_t vaddr = trap->point->vaddr;
+	uint64_t vaddr = trap->planned->vaddr;
 	struct insn insn;
 
-	if (trap->point->is_kernel_return)
+	if (trap->planned->is_kernel_return)
 		return GUARD_URETPROBE;
 	return elf->arch->decode(elf_bytes_at(elf, vaddr), vaddr, &insn) && insn.emulated
 		       ? GUARD_EMULATED
@@ -124,7 +124,7 @@ static void describe_pack(struct arming *a, const struct pack *pack, struct patr
 				.probe = a->standings[trap->probe->number].leader,
 				.n_words = line->n_words,
 				.trap = a->trap_kinds[trap->number],
-				.is_hit = trap->point->roles & TRAP_MAY_HIT,
+				.is_hit = trap->planned->roles & TRAP_MAY_HIT,
 				.is_shared = live_trap_in_use(trap->sharer) != NULL,
 				.file = file_of(a, trap->probe),
 			};

@@ -311,7 +311,7 @@ static bool follow_exit(struct calls *c, const struct passage *p, unsigned roles
 
 bool calls_follow(struct calls *c, const struct passage *p, struct call **call)
 {
-	unsigned roles = follow_loop(c, p->trap->point->roles, p->key);
+	unsigned roles = follow_loop(c, p->trap->planned->roles, p->key);
 	struct call *running = roles & TRAP_CALLEE ? running_in(c, p->key) : NULL;
 	bool is_hit = roles & TRAP_HIT;
 

@@ -75,7 +75,7 @@ static uint64_t word_at(const struct run *run, uint16_t offset)
 static struct call_key key_of(const struct run *run, const struct live_trap *trap)
 {
 	struct call_key key = {
-		.frame = word_at(run, trap->frame_at) + (uint64_t)trap->point->frame_addend,
+		.frame = word_at(run, trap->frame_at) + (uint64_t)trap->planned->frame_addend,
 		.pid = run->record.pid,
 		.probe = owner_of(trap)->number,
 	};
@@ -158,13 +158,13 @@ struct live_trap *hits_trap(const struct run *run, const struct pack *pack, stru
 
 static uint64_t bias_at(const struct live_trap *trap, const uint8_t *raw)
 {
-	return load_le(raw + trap->ip_at, 8) - trap->point->vaddr;
+	return load_le(raw + trap->ip_at, 8) - trap->planned->vaddr;
 }
 
 static uint64_t caller_at(const struct live_trap *trap, const uint8_t *raw)
 {
 	/* A uretprobe's record has the function's address, and then the return address. */
-	uint16_t at = trap->point->is_kernel_return ? trap->ip_at + 8 : trap->caller_at;
+	uint16_t at = trap->planned->is_kernel_return ? trap->ip_at + 8 : trap->caller_at;
 	uint64_t caller = at ? load_le(raw + at, 8) : 0;
 
 	return trap->probe->plan->module->elf->arch == &arch_arm64 ? bits_low(caller, ADDRESS_BITS)

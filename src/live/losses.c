@@ -18,7 +18,7 @@ static uint64_t hits_of(const struct live_trap *trap)
 
 	for (; trap; trap = trap->sharer)
 		n += trap->probe->request->role == REQUEST_SHOWN &&
-		     trap->point->roles &
+		     trap->planned->roles &
 			     (trap->probe->is_counted_at_entry ? TRAP_ENTRY : TRAP_HIT);
 	return n;
 }

@@ -213,7 +213,7 @@ static void widen_cpus(struct run *run)
 	bool follows_calls = false;
 
 	for (size_t i = 0; i < run->traps.n; i++)
-		follows_calls |= run->traps.at[i]->point->roles != TRAP_HIT;
+		follows_calls |= run->traps.at[i]->planned->roles != TRAP_HIT;
 	if (!follows_calls || run->tap_options.counts_only)
 		return;
 	run->shown_cpus = run->options->target.cpus;

@@ -95,17 +95,17 @@ static void put_fetch(struct out *o, const struct fetch *f)
 		wordfile_put_signed(o, f->offsets[i]);
 }
 
-static void put_point(struct out *o, const struct trap *point)
+static void put_trap(struct out *o, const struct trap *trap)
 {
 	out_str(o, "\n  point");
-	put_address(o, point->vaddr);
-	put_address(o, point->file_offset);
-	put_address(o, point->semaphore_offset);
-	wordfile_put_number(o, point->roles);
-	wordfile_put_number(o, point->is_kernel_return);
-	wordfile_put_signed(o, point->frame_addend);
-	if (point->frame.size)
-		put_fetch(o, &point->frame);
+	put_address(o, trap->vaddr);
+	put_address(o, trap->file_offset);
+	put_address(o, trap->semaphore_offset);
+	wordfile_put_number(o, trap->roles);
+	wordfile_put_number(o, trap->is_kernel_return);
+	wordfile_put_signed(o, trap->frame_addend);
+	if (trap->frame.size)
+		put_fetch(o, &trap->frame);
 }
 
 static void put_op(struct out *o, const struct op *op)
@@ -179,7 +179,7 @@ static void put_plan(struct out *o, const struct plan *plan)
 		if (*(const bool *)((const char *)plan + flags[i].offset))
 			out_printf(o, "\n  is %s", flags[i].name);
 	for (size_t i = 0; i < plan->traps.n; i++)
-		put_point(o, &plan->traps.at[i]);
+		put_trap(o, &plan->traps.at[i]);
 	put_program(o, &plan->program);
 	out_str(o, "\n  shown");
 	wordfile_put_number(o, plan->n_shown);
@@ -337,20 +337,20 @@ static void read_flag(struct planfile_reader *r)
 	r->words.bad = true;
 }
 
-static void read_point(struct planfile_reader *r)
+static void read_trap(struct planfile_reader *r)
 {
 	struct words *w = &r->words;
-	struct trap *point = ARENA_PUSH(w->arena, &r->plan->traps);
+	struct trap *trap = ARENA_PUSH(w->arena, &r->plan->traps);
 
-	point->vaddr = wordfile_get_number(w, UINT64_MAX);
-	point->file_offset = wordfile_get_number(w, UINT64_MAX);
-	point->semaphore_offset = wordfile_get_number(w, UINT64_MAX);
-	point->roles = (unsigned)wordfile_get_number(w, TRAP_ALL_ROLES);
-	point->is_kernel_return = wordfile_get_number(w, 1);
-	point->frame_addend = wordfile_get_signed(w);
+	trap->vaddr = wordfile_get_number(w, UINT64_MAX);
+	trap->file_offset = wordfile_get_number(w, UINT64_MAX);
+	trap->semaphore_offset = wordfile_get_number(w, UINT64_MAX);
+	trap->roles = (unsigned)wordfile_get_number(w, TRAP_ALL_ROLES);
+	trap->is_kernel_return = wordfile_get_number(w, 1);
+	trap->frame_addend = wordfile_get_signed(w);
 	if (wordfile_line_has_more(w))
-		get_fetch(w, &point->frame);
-	require(w, point->roles && r->plan->traps.n <= MAX_ROWS);
+		get_fetch(w, &trap->frame);
+	require(w, trap->roles && r->plan->traps.n <= MAX_ROWS);
 }
 
 static void read_fetch(struct planfile_reader *r)
@@ -432,7 +432,7 @@ static const struct {
 	bool in_probe;
 } rows[] = {
 	{ "op", read_op, true },       { "step", read_step, true },   { "fetch", read_fetch, true },
-	{ "value", read_value, true }, { "point", read_point, true }, { "place", read_place, true },
+	{ "value", read_value, true }, { "point", read_trap, true },  { "place", read_place, true },
 	{ "is", read_flag, true },     { "shown", read_shown, true }, { "probe", read_probe },
 	{ "binary", read_binary },
 };

@@ -262,18 +262,18 @@ static const char *raw_name(const struct named_layout *l, const char *name)
 }
 
 static const char *fetch_text(const struct named_layout *l, const struct fetch *f,
-			      const struct trap *point)
+			      const struct trap *trap)
 {
 	const struct arch *arch = l->plan->module->elf->arch;
 	struct out o = { 0 };
-	struct fetch_origin origin = { .vaddr = point->vaddr,
-				       .file_offset = point->file_offset,
-				       .is_kernel_return = point->is_kernel_return };
+	struct fetch_origin origin = { .vaddr = trap->vaddr,
+				       .file_offset = trap->file_offset,
+				       .is_kernel_return = trap->is_kernel_return };
 
 	program_print_fetch(&o, f, arch, origin, 0);
 
 	const char *text = out_take(&o, l->arena);
-	if (!point->is_kernel_return || f->root != FETCH_REGISTER || f->reg != arch->result_regs[0])
+	if (!trap->is_kernel_return || f->root != FETCH_REGISTER || f->reg != arch->result_regs[0])
 		return text;
 
 	const char *reg = strchr(text, '%');
@@ -283,10 +283,10 @@ static const char *fetch_text(const struct named_layout *l, const struct fetch *
 
 /* FETCH:TYPE */
 static const char *column_text(const struct named_layout *l, const struct column *c,
-			       const struct trap *point)
+			       const struct trap *trap)
 {
 	return arena_printf(l->arena, "%s%s%s",
-			    c->fetch ? fetch_text(l, c->fetch, point) : c->operand,
+			    c->fetch ? fetch_text(l, c->fetch, trap) : c->operand,
 			    c->type ? ":" : "", c->type ? c->type : "");
 }
 
@@ -332,7 +332,7 @@ static void add_value(struct named_layout *l, size_t index, struct named_event *
 		*ARENA_PUSH(l->arena, &event->raw) = field->key;
 }
 
-static const char *args_text(const struct named_layout *l, const struct trap *point)
+static const char *args_text(const struct named_layout *l, const struct trap *trap)
 {
 	struct out o = { 0 };
 
@@ -340,7 +340,7 @@ static const char *args_text(const struct named_layout *l, const struct trap *po
 		const struct column *c = &l->columns.at[i];
 
 		out_printf(&o, "%s%s%s%s", i ? " " : "", c->name ? c->name : "", c->name ? "=" : "",
-			   column_text(l, c, point));
+			   column_text(l, c, trap));
 	}
 	return out_take(&o, l->arena);
 }
@@ -365,18 +365,18 @@ bool named_make(const struct plan *plan, const char *name, const struct kernel_l
 	for (size_t i = 0; i < plan->n_shown; i++)
 		add_value(&l, i, out);
 	for (size_t i = 0; i < plan->traps.n; i++) {
-		const struct trap *point = &plan->traps.at[i];
+		const struct trap *trap = &plan->traps.at[i];
 
-		out->counts_loops |= (point->roles & TRAP_HIT_ONCE) != 0;
-		if (point->roles & (out->stands_at_entry ? TRAP_ENTRY : TRAP_HIT))
+		out->counts_loops |= (trap->roles & TRAP_HIT_ONCE) != 0;
+		if (trap->roles & (out->stands_at_entry ? TRAP_ENTRY : TRAP_HIT))
 			*ARENA_PUSH(a, &out->lines) = (struct tracefs_probe){
 				.group = plan->group,
 				.name = name,
 				.path = plan->module->path,
-				.offset = point->file_offset,
-				.semaphore_offset = point->semaphore_offset,
-				.is_return = point->is_kernel_return,
-				.args = args_text(&l, point),
+				.offset = trap->file_offset,
+				.semaphore_offset = trap->semaphore_offset,
+				.is_return = trap->is_kernel_return,
+				.args = args_text(&l, trap),
 			};
 	}
 	return out->lines.n ||

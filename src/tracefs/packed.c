@@ -73,7 +73,8 @@ static void need_caller(struct needs *needs, struct live_trap *trap, struct aren
 	if (arch->link == ARCH_NO_REG) {
 		fetch.reg = arch->sp;
 		fetch.depth = 1;
-		fetch.offsets[0] = trap->point->roles & TRAP_RETURNED ? -arch->entry_cfa_offset : 0;
+		fetch.offsets[0] =
+			trap->planned->roles & TRAP_RETURNED ? -arch->entry_cfa_offset : 0;
 	}
 	*ARENA_PUSH(a, needs) = (struct need){ .fetch = fetch, .offset = &trap->caller_at };
 }
@@ -82,14 +83,14 @@ static void need_witness(struct needs *needs, struct live_trap *trap, struct are
 {
 	const struct plan *plan = trap->probe->plan;
 	const struct arch *arch = plan->module->elf->arch;
-	struct fetch words = trap->point->frame;
+	struct fetch words = trap->planned->frame;
 	size_t n = 0;
 
 	if (!plan->has_witness || words.root != FETCH_REGISTER || words.depth)
 		return;
 	words.depth = 1;
 	words.size = PLAN_WITNESS_WORDS * 8;
-	words.offsets[0] = (int32_t)(trap->point->frame_addend - arch->entry_cfa_offset);
+	words.offsets[0] = (int32_t)(trap->planned->frame_addend - arch->entry_cfa_offset);
 	*ARENA_PUSH(a, needs) = (struct need){ .fetch = words, .offset = &trap->witness_words_at };
 	for (uint64_t left = plan->kept_regs; left && n < PLAN_WITNESS_REGS; left &= left - 1)
 		need_word(needs, (unsigned)__builtin_ctzll(left), -1, &trap->witness_regs_at[n++],
@@ -101,11 +102,12 @@ static void need_goroutine(struct needs *needs, struct live_trap *trap, struct a
 {
 	struct module *m = trap->probe->plan->module;
 	unsigned reg = m->elf->arch->goroutine_reg;
-	uint32_t id_offset = trap->point->roles & TRAP_MAY_HIT ? module_goroutine_id_offset(m) : 0;
+	uint32_t id_offset =
+		trap->planned->roles & TRAP_MAY_HIT ? module_goroutine_id_offset(m) : 0;
 
-	if (trap->point->frame.size || id_offset)
+	if (trap->planned->frame.size || id_offset)
 		need_word(needs, reg, -1, &trap->goroutine_at, a);
-	if (trap->point->frame.size)
+	if (trap->planned->frame.size)
 		need_word(needs, reg, GO_STACK_TOP_OFFSET, &trap->stack_top_at, a);
 	if (id_offset)
 		need_word(needs, reg, (int)id_offset, &trap->goroutine_id_at, a);
@@ -131,14 +133,14 @@ static bool may_share(const struct live_trap *trap)
 {
 	const struct plan *plan = trap->probe->plan;
 
-	for (size_t i = 0; trap->point->roles & TRAP_MAY_HIT && i < plan->program.n_fetches; i++)
+	for (size_t i = 0; trap->planned->roles & TRAP_MAY_HIT && i < plan->program.n_fetches; i++)
 		if (!plan->program.fetches[i].at_entry &&
 		    (plan->program.fetches[i].root != FETCH_REGISTER ||
 		     plan->program.fetches[i].depth))
 			return false;
 	return plan->is_return && !plan->is_inlined &&
 	       trap->probe->request->role == REQUEST_SHOWN &&
-	       !(trap->point->roles & (TRAP_ENTRY | TRAP_HIT | TRAP_TURN | TRAP_STRAIGHT));
+	       !(trap->planned->roles & (TRAP_ENTRY | TRAP_HIT | TRAP_TURN | TRAP_STRAIGHT));
 }
 
 /* Registers cost next to nothing, so a line that others may share has all that they may need. */
@@ -161,7 +163,7 @@ static struct needs needs_of(const struct packer *p, struct live_trap *trap, str
 {
 	const struct plan *plan = trap->probe->plan;
 	const struct arch *arch = plan->module->elf->arch;
-	unsigned roles = trap->point->roles;
+	unsigned roles = trap->planned->roles;
 	bool is_hit = roles & TRAP_MAY_HIT;
 	struct needs needs = { 0 };
 
@@ -169,14 +171,14 @@ static struct needs needs_of(const struct packer *p, struct live_trap *trap, str
 		if (plan->program.fetches[i].at_entry ? roles & TRAP_ENTRY : is_hit)
 			*ARENA_PUSH(a, &needs) = (struct need){ .fetch = plan->program.fetches[i],
 								.offset = &trap->offsets[i] };
-	if (trap->point->frame.size)
+	if (trap->planned->frame.size)
 		*ARENA_PUSH(a, &needs) =
-			(struct need){ .fetch = trap->point->frame, .offset = &trap->frame_at };
+			(struct need){ .fetch = trap->planned->frame, .offset = &trap->frame_at };
 	if (plan->is_go)
 		need_goroutine(&needs, trap, a);
-	if (plan->is_return && is_hit && !trap->point->is_kernel_return && !plan->is_inlined)
+	if (plan->is_return && is_hit && !trap->planned->is_kernel_return && !plan->is_inlined)
 		need_caller(&needs, trap, a);
-	if (trap->point->frame.size && (is_hit || roles & TRAP_ENTRY))
+	if (trap->planned->frame.size && (is_hit || roles & TRAP_ENTRY))
 		need_witness(&needs, trap, a);
 	if (is_hit && may_share(trap))
 		need_for_sharers(&needs, arch, a);
@@ -328,9 +330,10 @@ static const char *spell(const struct live_trap *trap, const struct needs *needs
 {
 	const struct arch *arch = trap->probe->plan->module->elf->arch;
 	struct uprobe_line line = { .arch = arch,
-				    .origin = { .vaddr = trap->point->vaddr,
-						.file_offset = trap->point->file_offset,
-						.is_kernel_return = trap->point->is_kernel_return },
+				    .origin = { .vaddr = trap->planned->vaddr,
+						.file_offset = trap->planned->file_offset,
+						.is_kernel_return =
+							trap->planned->is_kernel_return },
 				    .trap = trap,
 				    .arguments = arguments,
 				    .arena = a };
@@ -392,7 +395,7 @@ static bool has_all(const struct needs *needs, const struct needs *wanted)
 static bool share_line(struct packer *p, struct live_trap *trap, const struct needs *needs,
 		       struct arena *scratch)
 {
-	uint64_t address[] = { (uintptr_t)trap->probe->plan->module, trap->point->file_offset };
+	uint64_t address[] = { (uintptr_t)trap->probe->plan->module, trap->planned->file_offset };
 	void **slot = may_share(trap) ? hash_put(&p->shareable, address, sizeof(address)) : NULL;
 
 	if (!slot)
@@ -425,26 +428,27 @@ void pack_add(struct packer *p, struct live_trap *trap)
 	}
 
 	bool started_only =
-		trap->point->semaphore_offset && trap->probe->plan->semaphore_needs_started;
+		trap->planned->semaphore_offset && trap->probe->plan->semaphore_needs_started;
 	struct pack own = {
 		.shape = needs.shape,
 		.least_bytes = shape_bytes(&needs.shape),
 		.most_text = needs.load.text,
-		.is_return = trap->point->is_kernel_return,
+		.is_return = trap->planned->is_kernel_return,
 		.is_numbered = p->has_multi_site,
-		.target_only = trap->point->is_kernel_return || started_only,
+		.target_only = trap->planned->is_kernel_return || started_only,
 		.started_only = started_only,
-		.reading = trap->point->roles & TRAP_MAY_HIT ? trap->probe->counter.reading
-							     : TAP_READ_SOON,
+		.reading = trap->planned->roles & TRAP_MAY_HIT ? trap->probe->counter.reading
+							       : TAP_READ_SOON,
 	};
-	uint64_t address[] = { trap->probe->plan->module->elf->inode, trap->point->file_offset };
+	uint64_t address[] = { trap->probe->plan->module->elf->inode, trap->planned->file_offset };
 	void **latest = hash_put(&p->latest, address, sizeof(address));
 	struct pack *pack = NULL;
 	size_t first = 0;
 
 	if (started_only)
-		own.semaphore = pack_semaphore(trap->probe->plan->module, trap->point->file_offset,
-					       trap->point->semaphore_offset);
+		own.semaphore =
+			pack_semaphore(trap->probe->plan->module, trap->planned->file_offset,
+				       trap->planned->semaphore_offset);
 	while (*latest && p->packs.at[first] != *latest)
 		first++;
 	for (size_t i = first; i < p->packs.n && !pack && p->has_multi_site; i++)
@@ -468,8 +472,8 @@ static bool add_line(struct packer *p, const struct pack *pack, const struct liv
 		.group = p->scratch->group,
 		.name = pack->name,
 		.path = m->path,
-		.offset = trap->point->file_offset,
-		.semaphore_offset = trap->point->semaphore_offset,
+		.offset = trap->planned->file_offset,
+		.semaphore_offset = trap->planned->semaphore_offset,
 		.is_return = pack->is_return,
 		.args = args,
 	};

@@ -64,7 +64,7 @@ struct live_probe_list {
 /* One address of a plan, and where its fetches lie in the kernel's record. */
 struct live_trap {
 	struct live_probe *probe;
-	const struct trap *point;
+	const struct trap *planned;
 	uint32_t number;
 	uint16_t *offsets;           /* for each fetch of the program that is taken here */
 	struct reads_checker *reads; /* NULL if none of them can fail */

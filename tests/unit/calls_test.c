@@ -49,7 +49,7 @@ static const char *play(const char *script, bool has_witness, struct arena *a)
 					   .witness = has_witness ? &witness : NULL };
 		struct call *call;
 
-		*trap = (struct live_trap){ .probe = &probe, .point = planned, .size = 1 };
+		*trap = (struct live_trap){ .probe = &probe, .planned = planned, .size = 1 };
 		for (size_t i = 0; i < COUNT(traps); i++)
 			planned->roles |= traps[i].letter == *word ? traps[i].roles : 0;
 		for (const char *at = word + 1; *at; at++) {

@@ -99,7 +99,7 @@ static void add_site(struct test *t, struct packer *p, const struct site_row *ro
 			      .file_offset = 0x1000 + number,
 			      .roles = TRAP_HIT };
 	struct live_trap trap = { .probe = probe,
-				  .point = arena_copy(&t->arena, &point, sizeof(point)),
+				  .planned = arena_copy(&t->arena, &point, sizeof(point)),
 				  .number = number,
 				  .offsets = arena_array(&t->arena, 2, sizeof(uint16_t)) };
 
