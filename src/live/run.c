@@ -23,8 +23,8 @@ static bool needs_samples(const struct live_probe *probe)
 {
 	if (probe->request->role != REQUEST_SHOWN || probe->conditions[0] || probe->conditions[1])
 		return true;
-	if (probe->plan &&
-	    (plan_needs_pairing(probe->plan) || plan_has_role(probe->plan, TRAP_TURN)))
+	if (probe->plan && (plan_needs_pairing(probe->plan) || probe->plan->misses_returns ||
+			    plan_has_role(probe->plan, TRAP_TURN)))
 		return true;
 	return probe->request->kind != REQUEST_EVENT && has_values(probe);
 }

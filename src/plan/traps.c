@@ -504,7 +504,7 @@ static bool add_return(const struct traps_request *request, struct plan *plan, s
 		       add_site(request, plan, TRAP_ENTRY, true, a, e);
 	if (!add_site(request, plan, TRAP_ENTRY, true, a, e) || !add_exits(request, plan, a, e))
 		return false;
-	if (request->options->needs_no_durations)
+	if (request->options->needs_no_durations && !plan->misses_returns)
 		drop_entry_if_unused(plan);
 	return true;
 }

@@ -48,6 +48,8 @@ unseen_returns_are_counted_and_named() {
 	matches rows '"func":"compare".*"calls":0,"unpaired":1'
 	same "$(grep -c 'cannot be seen' err)" 1
 	has err 'unpaired: compare ('
+	run 0 vartap stat -x, --probe 'compare%return' -- ./tails all
+	has err 'unpaired: compare ('
 }
 
 # No trap of theirs may lie in tenfold(), which others call.
