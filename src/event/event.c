@@ -226,6 +226,7 @@ static struct event copy_event(struct copier *c, const struct event *from)
 	to.counters = copy_bytes(c, from->counters, from->n_counters * sizeof(uint64_t));
 	to.stack = copy_bytes(c, from->stack, from->n_stack * sizeof(*from->stack));
 	to.callers = NULL;
+	to.symbols = NULL;
 	to.record = NULL;
 	return to;
 }

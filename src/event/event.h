@@ -97,8 +97,8 @@ struct event {
 	const struct record
 		*record; /* what the kernel gave: raw data, callchain, registers, stack */
 	const struct perf_event_attr *attr; /* of a recording's event, or NULL */
-	const char *const
-		*symbols;        /* for a view: the global that each field points into; or NULL */
+	/* The global that each field points into, where a recording or a view has named them. */
+	const char *const *symbols;
 	const char *time_of_day; /* for a view to show in place of `time`, or NULL */
 };
 

@@ -437,6 +437,7 @@ static void join_events(struct spans *s, const struct held *opening, struct even
 
 	*span = *to;
 	span->desc = join_descs(s, opening);
+	span->symbols = NULL;
 	span->values = s->values;
 	for (size_t i = 0, n = from->desc->n_fields; i < span->desc->n_fields; i++)
 		s->values[i] = i < n ? from->values[i] : to->values[i - n];

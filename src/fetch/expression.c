@@ -1128,9 +1128,16 @@ static bool resolve_cast(struct resolver *r, const struct expr *expr, struct obj
 	if (expr->otherwise && resolve_expr(r, expr->otherwise->of, &of, &ignored) &&
 	    resolve_expr(r, expr->otherwise, out, &ignored))
 		return true;
-	if (!resolve_type(r, expr->name, expr->number, &type, e) ||
-	    (!resolve_expr(r, expr->of, &of, e) &&
-	     (expr->of->kind != EXPR_NAME || !find_constant(r, expr->of->name, NULL, false, &of))))
+	if (!resolve_type(r, expr->name, expr->number, &type, e)) {
+		if (!expr->number && resolve_name(r, expr->name, &of, &ignored))
+			err_format_remedy(e,
+					  "(%s) looks like a cast here; if the variable is meant, "
+					  "leave out its brackets",
+					  expr->name);
+		return false;
+	}
+	if (!resolve_expr(r, expr->of, &of, e) &&
+	    (expr->of->kind != EXPR_NAME || !find_constant(r, expr->of->name, NULL, false, &of)))
 		return false;
 	of = without_reference(r, of);
 	if (ctype_kind(type) == CTYPE_POINTER)

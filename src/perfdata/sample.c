@@ -4,6 +4,7 @@
 
 #include "base/cursor.h"
 #include "perfdata/header.h"
+#include "stack/globals.h"
 #include "value/print.h"
 
 /* The tail, with numbers in LEB128:
@@ -23,6 +24,7 @@ enum {
 	HAS_COUNTERS = 4,
 	HAS_CONTEXT = 8,
 	HAS_GOROUTINE = 16,
+	HAS_SYMBOLS = 32,
 };
 
 enum {
@@ -247,6 +249,26 @@ static void put_context(struct out *o, const struct source_info *info,
 	put_value(o, type, fits ? &context->value : &other_type);
 }
 
+/* Each global that a field points into, after the field's number from 1; then a 0. They are stored
+ * so that a recording needs no binary. False if there is none. */
+static bool put_symbols(struct out *o, const struct source_info *info, const struct event *event)
+{
+	size_t start = o->len;
+
+	for (size_t i = 0; i < event->desc->n_fields; i++) {
+		const char *name = globals_name(info->globals, event->pid,
+						event->desc->fields[i].type, &event->values[i]);
+
+		if (name) {
+			put_number(o, i + 1);
+			out_bytes(o, name, strlen(name) + 1);
+		}
+	}
+	if (o->len > start)
+		put_number(o, 0);
+	return o->len > start;
+}
+
 static void sample_put_tail(struct out *o, const struct source_info *info,
 			    const struct event *event, bool is_twin)
 {
@@ -254,6 +276,8 @@ static void sample_put_tail(struct out *o, const struct source_info *info,
 	size_t n_context = MIN(event->n_context, info->context_keys.n);
 
 	put_number(o, event->desc->index);
+
+	size_t flags_at = o->len;
 	out_char(o, (char)((is_twin ? IS_TWIN : 0) | (event->has_duration ? HAS_DURATION : 0) |
 			   (n_counters ? HAS_COUNTERS : 0) | (n_context ? HAS_CONTEXT : 0) |
 			   (event->goroutine.address ? HAS_GOROUTINE : 0)));
@@ -273,6 +297,8 @@ static void sample_put_tail(struct out *o, const struct source_info *info,
 		put_number(o, event->goroutine.address);
 		put_number(o, event->goroutine.id);
 	}
+	if (put_symbols(o, info, event))
+		o->buffer[flags_at] |= HAS_SYMBOLS;
 }
 
 bool sample_reader_init(struct sample_reader *h, const struct header_meta *meta, struct arena *a)
@@ -297,6 +323,7 @@ bool sample_reader_init(struct sample_reader *h, const struct header_meta *meta,
 	*h = (struct sample_reader){
 		.meta = meta,
 		.values = arena_array(a, most_fields, sizeof(*h->values)),
+		.symbols = arena_array(a, most_fields, sizeof(*h->symbols)),
 		.context = arena_array(a, meta->context_fields.n, sizeof(*h->context)),
 		.counters = arena_array(a, meta->counter_names.n, sizeof(*h->counters)),
 		.room = arena_alloc(a, room),
@@ -439,6 +466,17 @@ static void get_counters(struct tail_decoder *d, struct sample_reader *h, struct
 		h->counters[i] = cursor_uleb(&d->tail);
 }
 
+static void get_symbols(struct tail_decoder *d, struct sample_reader *h, struct event *event)
+{
+	size_t n_fields = event->desc->n_fields;
+
+	for (size_t i = 0; i < n_fields; i++)
+		h->symbols[i] = NULL;
+	for (size_t number; (number = get_number(&d->tail, n_fields));)
+		h->symbols[number - 1] = cursor_string(&d->tail);
+	event->symbols = h->symbols;
+}
+
 bool sample_read(struct sample_reader *h, struct bytes *raw, struct event *event)
 {
 	if (raw->n < 2)
@@ -468,6 +506,8 @@ bool sample_read(struct sample_reader *h, struct bytes *raw, struct event *event
 		get_context(&d, h, event);
 	event->goroutine.address = flags & HAS_GOROUTINE ? cursor_uleb(&d.tail) : 0;
 	event->goroutine.id = flags & HAS_GOROUTINE ? cursor_uleb(&d.tail) : 0;
+	if (flags & HAS_SYMBOLS)
+		get_symbols(&d, h, event);
 	return !d.tail.bad && !d.slots.bad;
 }
 

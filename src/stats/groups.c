@@ -69,7 +69,9 @@ static struct group_value describe(struct groups *g, struct event_key *key,
 
 	if (event && event_key_get(key, event, &type, &value)) {
 		enum value_status status = value_shown_status(type, &value);
-		const char *symbol = globals_name(g->globals, event->pid, type, &value);
+		const char *symbol = event->symbols && key->last_field < event->desc->n_fields
+					     ? event->symbols[key->last_field]
+					     : globals_name(g->globals, event->pid, type, &value);
 
 		print_value(&o, type, &value);
 		if (symbol) {

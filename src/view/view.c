@@ -105,6 +105,8 @@ static void show_as_perf(struct view *v, struct event *hit)
 
 static void name_globals(struct view *v, struct event *hit)
 {
+	if (hit->symbols)
+		return;
 	v->symbols.n = 0;
 	for (size_t i = 0; i < hit->desc->n_fields; i++) {
 		const char *name = globals_name(v->info->globals, hit->pid,

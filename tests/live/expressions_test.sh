@@ -148,7 +148,9 @@ buffer=
 buffer=
 buffer=<shared_buffer>'
 	run 0 vartap record -o saved.data --probe 'measure start' -- ./program
+	mv program elsewhere
 	run 0 vartap script -i saved.data --json
+	mv elsewhere program
 	has out '"symbols":{"start":"squares+4"}'
 	run 0 vartap stat --by '$arg1' --probe receive -- ./program
 	has err '<shared_buffer>'
