@@ -18,7 +18,7 @@
 
 #define BUSY_ROUND_NS (10 * NS_PER_MS)
 #define IDLE_ROUND_NS (20 * NS_PER_MS)
-#define GRACE_IN_STALL_NS (70 * NS_PER_MS)
+#define GRACE_IN_STALL_NS (60 * NS_PER_MS)
 #define GRACE_NS (150 * NS_PER_MS)
 #define UNATTENDED_AFTER_NS (80 * NS_PER_MS)
 /* A cost near the limit counts as calm only once it has stayed under it for this long. */

@@ -31,6 +31,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/hash.h"
 #include "host/launch.h"
 #include "host/proc.h"
@@ -38,7 +39,6 @@
 
 /* Without "vartap" in it, so that `pkill -9 vartap` spares it. */
 #define PROCESS_NAME "vt-supervisor"
-#define NICENESS (-20)
 #define ROUND_NS (20 * NS_PER_MS)
 #define STOPPED_ROUNDS 6 /* strace stops the main process too, but only briefly */
 #define WATCHED_SLOTS 8192
@@ -519,14 +519,26 @@ static bool serve(struct supervisor *s)
 	return false;
 }
 
+/* Where the scheduler shares the CPUs among sessions, only the session's niceness counts. */
+static void raise_priority(void)
+{
+	int session = open("/proc/self/autogroup", O_WRONLY | O_CLOEXEC);
+
+	setpriority(PRIO_PROCESS, 0, -20);
+	if (session < 0)
+		return;
+	file_write_all(session, "-20", strlen("-20"));
+	close(session);
+}
+
 /* It runs with every signal blocked, in a session of its own. */
 static _Noreturn void supervise(struct supervisor *s)
 {
 	const struct hash_entry *entry;
 
-	setsid();
 	prctl(PR_SET_NAME, PROCESS_NAME);
-	setpriority(PRIO_PROCESS, 0, NICENESS);
+	if (setsid() >= 0)
+		raise_priority();
 	s->sightings = arena_array(&s->arena, WATCHED_SLOTS, sizeof(*s->sightings));
 
 	bool is_orphaned = !serve(s);

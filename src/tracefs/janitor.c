@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/hash.h"
@@ -183,6 +185,14 @@ bool janitor_open(struct janitor *s, struct tracefs *t, struct supervisor_duty d
 	return s->supervisor != NULL;
 }
 
+static bool group_exists(const struct janitor *s)
+{
+	char folder[sizeof("events/") + sizeof(s->group)];
+
+	snprintf(folder, sizeof(folder), "events/%s", s->group);
+	return faccessat(s->tracefs->dir, folder, F_OK, 0) == 0;
+}
+
 void janitor_close(struct janitor *s)
 {
 	struct err e;
@@ -191,8 +201,7 @@ void janitor_close(struct janitor *s)
 		return;
 	supervisor_stop(s->supervisor);
 	s->supervisor = NULL;
-	/* Only to learn why something is left, which the supervisor cannot say. */
-	if (tracefs_check_writable(s->tracefs, &e) &&
-	    !remove_unreported(s->tracefs, s->group, 0, &e))
+	/* The supervisor cannot say why something is left, and may have been killed. */
+	if (group_exists(s) && !remove_unreported(s->tracefs, s->group, 0, &e))
 		notice_warning("%s; 'vartap clean' removes it once it is free", e.cause);
 }

@@ -295,7 +295,8 @@ has_one_line() {
 	[ "$(probes_of "$tracer")" = 1 ]
 }
 
-# guard SPEC [OPTION...]: the hot probe goes, and the other one loses and repeats nothing.
+# guard SPEC [OPTION...]: the hot probe goes, and the other one repeats nothing, and loses nothing
+# unsaid.
 guard() {
 	start_hot
 	spec=$1
@@ -307,7 +308,11 @@ guard() {
 	touch stop
 	wait "$tracer"
 	lacks err 'removed probe tick'
-	same "$(sed -n 's/.* tick: round=//p' out | awk 'NR > 1 && $1 != last + 1 { print } { last = $1 }')" ''
+	sed -n 's/.* tick: round=//p' out >rounds
+	same "$(awk 'NR > 1 && $1 <= last { print } { last = $1 }' rounds)" ''
+	# On an overloaded machine the supervisor may act first, and that gap must be owned up to.
+	gaps=$(awk 'NR > 1 && $1 > last + 1 { n++ } { last = $1 } END { print n + 0 }' rounds)
+	[ "$gaps" -le "$(grep -c 'tick was off' err)" ] || fail "$gaps gaps: $(cat err)"
 }
 
 guard_ends_a_run_with_nothing_left() {
