@@ -124,6 +124,17 @@ bool origins_cfa_offset(const struct origins *o, uint64_t vaddr, unsigned reg, i
 	return cfa_offset(o, body_insn_at(o->body, vaddr), reg, addend, offset);
 }
 
+bool origins_lowest(const struct origins *o, unsigned reg, int64_t *offset)
+{
+	int64_t here;
+
+	*offset = INT64_MAX;
+	for (const struct body_insn *at = o->body->at; at < o->body->at + o->body->n; at++)
+		if (cfa_offset(o, at, reg, 0, &here))
+			*offset = MIN(*offset, here);
+	return *offset != INT64_MAX;
+}
+
 bool origins_returns(const struct origins *o, unsigned reg, unsigned entry_reg)
 {
 	bool returns = false;

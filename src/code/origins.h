@@ -24,6 +24,9 @@ struct origins origins_trace(const struct body *body, struct arena *a);
 bool origins_cfa_offset(const struct origins *o, uint64_t vaddr, unsigned reg, int64_t addend,
 			int64_t *offset);
 
+/* The lowest address in the stack that `reg` ever holds, counted from the CFA. */
+bool origins_lowest(const struct origins *o, unsigned reg, int64_t *offset);
+
 /* Whether every return leaves in `reg` what `entry_reg` held at the entry. */
 bool origins_returns(const struct origins *o, unsigned reg, unsigned entry_reg);
 

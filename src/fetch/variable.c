@@ -24,6 +24,11 @@ static const struct die *function_of(const struct locator *l)
 	return &l->site->scopes.at[0];
 }
 
+static bool is_from_gcc(const struct locator *l)
+{
+	return str_starts(function_of(l)->unit->producer, "GNU");
+}
+
 static const struct prologue *prologue_of(struct locator *l)
 {
 	if (!l->has_prologue)
@@ -415,6 +420,19 @@ static void propose(struct locator *l, uint64_t vaddr)
 	l->better_vaddr = MAX(l->better_vaddr, vaddr);
 }
 
+/* In a large frame, clang stores the parameters through a scratch register, and its line table can
+ * end the prologue amid those stores. */
+static bool hides_stores(struct locator *l)
+{
+	const struct prologue *p = prologue_of(l);
+
+	for (size_t i = 0; !is_from_gcc(l) && i < p->stores.n; i++)
+		if (p->stores.at[i].next <= p->end && !p->stores.at[i].has_cfa_offset &&
+		    !(l->site->module->elf->arch->callee_saved >> p->stores.at[i].slot.base & 1))
+			return true;
+	return false;
+}
+
 /* Whether a variable with one location for its whole life has yet to be put there. If so,
  * `instead` is the best that can be said of it. */
 static bool is_not_stored(struct locator *l, const struct die *variable, struct bytes expression,
@@ -456,6 +474,8 @@ static bool is_not_stored(struct locator *l, const struct die *variable, struct 
 		if (stored_at && is_whole && size <= 16)
 			end = MAX(end, stored_at);
 		propose(l, end);
+		if (is_parameter && !stored_at && l->site->is_entry && hides_stores(l))
+			return true;
 		return is_before(l, stored_at && is_whole && size <= 8 ? stored_at : end);
 	}
 	if (stored_at)
@@ -521,7 +541,7 @@ static bool is_untracked(struct locator *l)
 	struct die_list variables = { 0 };
 	bool has_scratch = false, is_misplaced = false;
 
-	if (l->knows_tracking || !str_starts(function_of(l)->unit->producer, "GNU"))
+	if (l->knows_tracking || !is_from_gcc(l))
 		return l->is_untracked;
 	l->knows_tracking = true;
 	scopes_variables(function_of(l), b->arena, &variables);
@@ -585,7 +605,7 @@ static bool has_untracked_pieces(struct locator *l, const struct die *variable,
 		regs |= UINT64_C(1) << last.reg;
 		previous = last.reg;
 	}
-	if (!regs || !str_starts(function_of(l)->unit->producer, "GNU") || variable_is_plain(l))
+	if (!regs || !is_from_gcc(l) || variable_is_plain(l))
 		return false;
 
 	const struct signature_parameter *p = signature_find(signature_of(l), variable);
@@ -602,7 +622,7 @@ static bool is_yet_to_be_loaded(struct locator *l, unsigned reg)
 	for (const struct body_insn *at = l->body->at; at < l->body->at + l->body->n; at++)
 		is_loaded |= at->insn.regs_written == UINT64_C(1) << reg;
 	return is_loaded && !l->site->is_go && prologue_keeps(l->body, l->vaddr, reg, a) &&
-	       !origins_uses(l->body, reg, a) && !str_starts(function_of(l)->unit->producer, "GNU");
+	       !origins_uses(l->body, reg, a) && !is_from_gcc(l);
 }
 
 /* A parameter is still where it arrived so long as nothing has written to those registers. */
@@ -651,6 +671,85 @@ static struct place without_unwritten_pieces(struct locator *l, struct place pla
 	return kept;
 }
 
+/* The same for each member of a parameter, of which the optimiser may store only some. */
+static struct place written_members(struct locator *l, const struct die *parameter,
+				    struct place place)
+{
+	struct builder *b = builder_of(l);
+	const struct leaves *leaves = leaves_of(ctype_of(parameter), b->arena);
+	struct place written = { 0 };
+	uint64_t end = 0;
+	int64_t offset;
+
+	if (leaves->n < 2 || l->site->is_go || !variable_cfa_offset(l, place, &offset) ||
+	    offset >= 0)
+		return place;
+	for (const struct leaf *leaf = leaves->at; leaf < leaves->at + leaves->n; leaf++) {
+		if (leaf->offset < end ||
+		    origins_may_store(variable_origins(l), l->vaddr, offset + (int64_t)leaf->offset,
+				      leaf->size, b->arena))
+			continue;
+		place_append(b, &written, place_after(b, place, end * 8), (leaf->offset - end) * 8);
+		place_append(b, &written, place_missing(b, VALUE_NOT_STORED_YET), leaf->size * 8);
+		end = leaf->offset + leaf->size;
+	}
+	if (!end)
+		return place;
+	place_append(b, &written, place_after(b, place, end * 8), PLACE_UNBOUNDED / 2);
+	return written;
+}
+
+/* Unoptimised, gcc leaves the address of a large argument in the register that it came in, and goes
+ * on naming that register after it has been reused. */
+static bool has_lost_address(struct locator *l, const struct location *location)
+{
+	struct expr_op op;
+
+	return is_from_gcc(l) && expr_first(location->expression, location->unit, &op, NULL) &&
+	       op.code == DW_OP_bregx && op.reg < ARCH_MAX_REGS &&
+	       !(l->site->module->elf->arch->callee_saved >> op.reg & 1) &&
+	       !prologue_keeps(l->body, l->vaddr, op.reg, builder_of(l)->arena);
+}
+
+/* On arm64, LLVM counts every stack address from the finished frame, even at instructions that run
+ * without it, and its frame information does not follow the prologue step by step. Gives where the
+ * location really is at such an instruction. */
+static bool is_ahead_of_frame(struct locator *l, const struct die *variable,
+			      const struct location *location, struct place *place)
+{
+	struct builder *b = builder_of(l);
+	const struct arch *arch = b->elf->arch;
+	struct location_list bases = { 0 };
+	int64_t here, finished, sp;
+	struct expr_op op;
+	bool is_alone;
+
+	if (arch != &arch_arm64 || is_from_gcc(l) || l->site->is_go ||
+	    !expr_first(location->expression, location->unit, &op, &is_alone))
+		return false;
+
+	const struct location *base = op.code == DW_OP_fbreg ? frame_base_of(l, &bases) : NULL;
+	unsigned reg = base                     ? lone_register(base->expression)
+		       : op.code == DW_OP_bregx ? op.reg
+						: ARCH_NO_REG;
+	if ((reg != arch->sp && reg != arch->fp) ||
+	    !origins_lowest(variable_origins(l), reg, &finished) ||
+	    !origins_cfa_offset(variable_origins(l), l->vaddr, arch->sp, 0, &sp) ||
+	    (origins_cfa_offset(variable_origins(l), l->vaddr, reg, 0, &here) && here == finished))
+		return false;
+
+	uint64_t offset = (uint64_t)finished + op.number;
+	if ((int64_t)offset < 0 && base)
+		return false;
+	*place = (int64_t)offset < 0 || !is_alone
+			 ? place_missing(b, VALUE_NOT_STORED_YET)
+			 : place_in_memory(b, builder_with(b, OP_ADD, builder_register(b, arch->sp),
+							   offset - (uint64_t)sp));
+	if (base && is_alone)
+		*place = convention_stack_argument(l, variable, *place);
+	return true;
+}
+
 static bool is_stack_argument(struct locator *l, struct bytes expression)
 {
 	bool is_whole = false;
@@ -681,6 +780,12 @@ struct place variable_described(struct locator *l, const struct die *variable)
 	const struct location *location = location_at(l, &list);
 	if (!location)
 		return place_missing(b, VALUE_OPTIMIZED_OUT);
+	if (l->site->scopes.n && is_ahead_of_frame(l, variable, location, &instead))
+		return instead;
+	if (is_single(&list) && l->site->scopes.n && variable->tag == DW_TAG_formal_parameter &&
+	    has_lost_address(l, location))
+		return place_missing(b, VALUE_OPTIMIZED_OUT);
+
 	unsigned reg = lone_register(location->expression);
 	if (is_single(&list) && l->site->scopes.n && reg != ARCH_NO_REG && is_untracked(l) &&
 	    (arrival_register(l, variable) != reg ||
@@ -703,6 +808,8 @@ struct place variable_described(struct locator *l, const struct die *variable)
 		return place_missing(b, VALUE_NOT_STORED_YET);
 	if (is_single(&list) && l->site->scopes.n && place.n > 1)
 		return without_unwritten_pieces(l, place);
+	if (is_single(&list) && l->site->scopes.n && variable->tag == DW_TAG_formal_parameter)
+		place = written_members(l, variable, place);
 	return is_stack_argument(l, location->expression)
 		       ? convention_stack_argument(l, variable, place)
 		       : place;
