@@ -129,9 +129,13 @@ bool origins_lowest(const struct origins *o, unsigned reg, int64_t *offset)
 	int64_t here;
 
 	*offset = INT64_MAX;
-	for (const struct body_insn *at = o->body->at; at < o->body->at + o->body->n; at++)
+	for (const struct body_insn *at = o->body->at; o->before && at < o->body->at + o->body->n;
+	     at++) {
 		if (cfa_offset(o, at, reg, 0, &here))
 			*offset = MIN(*offset, here);
+		else if (reg == arch_of(o->body)->sp && o->is_reached[at - o->body->at])
+			return false;
+	}
 	return *offset != INT64_MAX;
 }
 

@@ -24,7 +24,8 @@ struct origins origins_trace(const struct body *body, struct arena *a);
 bool origins_cfa_offset(const struct origins *o, uint64_t vaddr, unsigned reg, int64_t addend,
 			int64_t *offset);
 
-/* The lowest address in the stack that `reg` ever holds, counted from the CFA. */
+/* The lowest address in the stack that `reg` ever holds, counted from the CFA. False for a stack
+ * pointer that is realigned or moved by alloca. */
 bool origins_lowest(const struct origins *o, unsigned reg, int64_t *offset);
 
 /* Whether every return leaves in `reg` what `entry_reg` held at the entry. */

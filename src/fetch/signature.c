@@ -32,6 +32,8 @@ struct witnesses {
 	uint64_t regs_used;    /* of those that can hold arguments */
 	uint64_t regs_written; /* all of them, if it calls or jumps to another function */
 	bool saves_rdi, spoils_rdi;
+	const struct origins
+		*spills; /* if it is unoptimised LLVM code, which stores each parameter */
 };
 
 struct interpretation {
@@ -165,6 +167,18 @@ static unsigned objections_of_code(const struct witnesses *w, const struct signa
 	return n + ((result & ~w->regs_written & ~passed) != 0);
 }
 
+/* Shows that clang has left an earlier parameter out of the debug info. */
+static bool is_never_stored(const struct witnesses *w, const struct passing *passing)
+{
+	if (!w->spills || passing->is_indirect)
+		return false;
+	if (passing->kind == PASSING_STACK)
+		return !origins_touches(w->spills, (int64_t)passing->stack_offset, 8);
+
+	uint64_t regs = general_registers(w->builder->elf->arch, passing);
+	return regs && !(regs & w->regs_used);
+}
+
 /* In old C, a float is passed as a double. */
 static bool is_promoted(const struct witnesses *w, struct ctype type)
 {
@@ -189,7 +203,8 @@ static struct interpretation read_as(const struct witnesses *w, struct passer *p
 		*ARENA_PUSH(p->arena, s) = (struct signature_parameter){ .die = w->parameters.at[i],
 									 .passing = passing,
 									 .verdict = verdict };
-		r.objections += verdict == VERDICT_DISAGREES;
+		r.objections += verdict == VERDICT_DISAGREES ||
+				(verdict == VERDICT_SILENT && is_never_stored(w, &passing));
 	}
 	r.objections += objections_of_code(w, s, !w->has_more && !p->is_lost);
 	return r;
@@ -402,6 +417,9 @@ static struct signature settle(struct locator *l)
 		for (size_t i = 0; i < w.parameters.n; i++)
 			w.described[i] = variable_described(&at_entry, &w.parameters.at[i]);
 		hear_code(&w);
+		if (is_llvm && !die_flag(function, DW_AT_call_all_calls) &&
+		    !die_flag(function, DW_AT_GNU_all_call_sites))
+			w.spills = variable_origins(l);
 	}
 
 	struct interpretation r =
