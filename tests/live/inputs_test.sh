@@ -121,10 +121,10 @@ wall_gives_times_of_day() {
 	vartap trace --wall --json -k raw -o json nap -- ./worker
 	vartap latency --wall --each -o calls nap -- ./worker
 	after=$(date +%s)
-	vartap script --wall >script
+	vartap script --wall >shown
 	vartap script --wall --csv >csv
 	vartap stat -i perf.data --wall -I 10 -o counts
-	for file in text json calls script csv counts; do
+	for file in text json calls shown csv counts; do
 		within $file "$before" "$after"
 	done
 	matches json '^\{"time_ns":[0-9]+,"time":"'
@@ -136,8 +136,8 @@ wall_reads_perfs_clock() {
 	export TZ=XXX5:30
 	before=$(date +%s)
 	perf record -q -k monotonic -e page-faults -c 1 ./worker
-	vartap script --wall >script
-	within script "$before" "$(date +%s)"
+	vartap script --wall >shown
+	within shown "$before" "$(date +%s)"
 	perf record -q -e page-faults -c 1 ./worker
 	run 1 vartap script --wall
 	has err 'perf record -k monotonic'

@@ -114,8 +114,8 @@ deferred_callchains_are_joined() {
 	grep -F '"dso":"[kernel.kallsyms]"' out >in_kernel
 	matches in_kernel 'kallsyms\]"\},\{"func":"read_zeros".*"churn".*"main"'
 	lacks in_kernel stack_truncated
-	./deferring lossy >cut
-	run 0 vartap script -i cut --json
+	./deferring lossy >partial
+	run 0 vartap script -i partial --json
 	has out 'kallsyms]"}],"stack_truncated":true'
 }
 
