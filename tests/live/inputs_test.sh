@@ -1,5 +1,6 @@
 #!/bin/sh
 # The options that work alike on a live run and on a recording, in every command.
+# shellcheck disable=SC2016 # specs hold $ words
 # shellcheck source=tests/lib/check.sh
 . "$(dirname "$0")/../lib/check.sh"
 

@@ -1,5 +1,6 @@
 #!/bin/sh
 # Values, names and stacks that are easy to show wrongly.
+# shellcheck disable=SC2016 # specs hold $ words
 # shellcheck source=tests/lib/check.sh
 . "$(dirname "$0")/../lib/check.sh"
 
