@@ -70,7 +70,8 @@ class Generator:
             return f"({self.random.choice(['int', 'long'])})(v{len(INTEGERS)} * 3)", TIGHT
         if choice < 0.42:
             test = self.operand(depth, True, 1)
-            return f"{test} ? {self.operand(depth, is_real, 0)} : {self.operand(depth, is_real, 0)}", 0
+            if_so, if_not = self.operand(depth, is_real, 0), self.operand(depth, is_real, 0)
+            return f"{test} ? {if_so} : {if_not}", 0
         return self.binary(depth, is_real)
 
     def value(self, type_name: str) -> str:
