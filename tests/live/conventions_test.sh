@@ -18,7 +18,7 @@ signatures_are_read() {
 	need "$1"
 	fixture calls conventions/signatures.py "$ROOT/fixtures/conventions/signatures.py" \
 		"$3" "${FUNCTIONS:-40}" "$1" "$2"
-	./calls truth >truth
+	./calls tell >truth
 	run 0 vartap trace -o all 'f[0-9]* $params' 'f[0-9]*%return $params $retval' -- ./calls
 	run 0 vartap trace -o named \
 		'f[0-9]* a0 a1 $arg1 $arg2 $arg3 $arg4 $arg5 $arg6 $arg7 $arg8 $arg9' -- ./calls
