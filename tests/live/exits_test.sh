@@ -122,7 +122,7 @@ hits_and_losses_add_up() {
 	need_root
 	fixture strangers returns/strangers.c gcc -O2 -g
 	"$VARTAP" trace -m 64K 'echo%return n $retval' -- ./strangers overflow 2>err |
-		{ wait_until test -f done && cat; } >traced
+		{ wait_until test -f finished && cat; } >traced
 	paired_rightly 1
 	same "$(awk '/ hits, [1-9][0-9]* lost/ { print $2 + $4 }' err)" 10000
 	lacks err 'neither read nor lost'

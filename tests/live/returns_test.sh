@@ -89,9 +89,9 @@ loop_at_the_entry() {
 	fixture returns returns/returns.c "$@" -g -pthread
 	unharmed 'skip_digits text' 'skip_digits%return text $retval' -- ./returns 1234-x
 	same "$(hits traced)" 'skip_digits: text="1234-x"
-skip_digits__return: text="1234-x" $retval="x"
+skip_digits__return: $retval="x" on entry: text="1234-x"
 skip_digits: text="34-x"
-skip_digits__return: text="34-x" $retval="x"'
+skip_digits__return: $retval="x" on entry: text="34-x"'
 }
 
 # Two of the four calls leave through a pointer.

@@ -72,7 +72,7 @@ start_live() {
 # perf wants an event's name to be unique among all groups.
 add_with() {
 	[ "$1" = perf ] && mode='' || mode=--return-mode=kernel
-	"$1" probe $mode -x ./ledger -a "$GROUP:a$$=post amount account->id memo:string" \
+	"$1" probe ${mode:+"$mode"} -x ./ledger -a "$GROUP:a$$=post amount account->id memo:string" \
 		-a "$GROUP:b$$=post@ledger.c:9" -a "$GROUP:c$$=post%return \$retval" 2>&1 | head -n 4
 	perf probe -l "$GROUP:*"
 	vartap probe -l "$GROUP:*"
