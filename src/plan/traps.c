@@ -443,7 +443,7 @@ static bool add_exits(const struct traps_request *request, struct plan *plan, st
 	struct exits exits;
 
 	choose_witness(request->body, plan);
-	if (plan->is_inlined) {
+	if (request->site->is_inlined) {
 		struct exit_region region = region_of_copy(request, entry_of(plan)->vaddr, a);
 
 		exits_of_inlined(&search, &region, a, &exits);

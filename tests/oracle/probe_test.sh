@@ -73,7 +73,8 @@ start_live() {
 add_with() {
 	[ "$1" = perf ] && mode='' || mode=--return-mode=kernel
 	"$1" probe ${mode:+"$mode"} -x ./ledger -a "$GROUP:a$$=post amount account->id memo:string" \
-		-a "$GROUP:b$$=post@ledger.c:9" -a "$GROUP:c$$=post%return \$retval" 2>&1 | head -n 4
+		-a "$GROUP:b$$=post@ledger.c:9" -a "$GROUP:c$$=post%return \$retval" 2>&1 |
+		grep -v "a uretprobe replaces" | head -n 4
 	perf probe -l "$GROUP:*"
 	vartap probe -l "$GROUP:*"
 	"$1" probe -d "$GROUP:*" 2>&1
