@@ -147,7 +147,7 @@ static void condemn(struct guard *g, const struct guard_account *account)
 	};
 }
 
-static void condemn_dearest(struct guard *g)
+static bool condemn_dearest(struct guard *g)
 {
 	double all_ns = 0, kept_ns = 0;
 	size_t n = 0;
@@ -159,6 +159,9 @@ static void condemn_dearest(struct guard *g)
 			g->ranking[n++] = &g->accounts[i];
 		}
 	}
+	/* A stall may be the doing of probes that are on their way out already. */
+	if (g->debt_ns < GUARD_DEBT_LIMIT_NS && kept_ns * BYSTANDER_RATIO <= all_ns)
+		return false;
 	sort(g->ranking, n, sizeof(*g->ranking), dearest_first);
 
 	double own_work_ns = g->memory_ns - ESTIMATE_MARGIN * MAX(all_ns, g->share * g->memory_ns);
@@ -170,6 +173,7 @@ static void condemn_dearest(struct guard *g)
 	}
 	/* If that was not enough, the next verdict comes sooner. */
 	g->debt_ns = GUARD_DEBT_LIMIT_NS * 3 / 4;
+	return true;
 }
 
 bool guard_judge(struct guard *g, const struct guard_window *window)
@@ -178,10 +182,8 @@ bool guard_judge(struct guard *g, const struct guard_window *window)
 
 	if (g->limits.by_cost)
 		book_window(g, window);
-	if (g->debt_ns >= GUARD_DEBT_LIMIT_NS || window->is_last_straw) {
-		condemn_dearest(g);
-		has_condemned = true;
-	}
+	if (g->debt_ns >= GUARD_DEBT_LIMIT_NS || window->is_last_straw)
+		has_condemned |= condemn_dearest(g);
 	for (size_t i = 0; i < g->n_probes; i++)
 		g->accounts[i].fresh_hits = g->accounts[i].fresh_hit_ns =
 			g->accounts[i].fresh_start_ns = 0;

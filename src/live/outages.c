@@ -139,8 +139,8 @@ void outages_tell(struct outages *o)
 		notice_warning("removed further probes that cost too much: %s " KEEP_MANY,
 			       roll_text(&o->untold, &a));
 	if (o->never_armed.n)
-		notice_warning("never armed %s: the probes before them kept the guard busy; name "
-			       "fewer functions",
+		notice_warning("never armed %s: the probes before them cost too much, or the run "
+			       "ended first; name fewer functions",
 			       roll_text(&o->never_armed, &a));
 	if (o->interrupted.n)
 		notice_warning("%s %s off for %s%.3f s, %s; hits in that time are missing, and are "

@@ -91,7 +91,7 @@ struct patrol {
 	} events;
 	size_t n_unread; /* armed events that this round's listing has yet to complete */
 	uint64_t window_start, busy_at;
-	uint64_t listing_ns; /* what reading uprobe_profile has lately taken */
+	uint64_t listing_ns, last_listing_ns; /* what reading uprobe_profile has lately taken */
 	struct {
 		uint64_t at, calm_at, starts;
 		double cost_ns; /* since the last listing, at most */
@@ -195,7 +195,11 @@ static struct traffic count_traps(struct patrol *p)
 
 	if (p->n_unread)
 		tracefs_profile(p->scratch->tracefs, count_line, p);
-	p->listing_ns = MAX(clock_now_ns() - start, p->listing_ns / 4 * 3);
+
+	/* A single slow listing has only waited for another tracer's close. */
+	uint64_t took_ns = clock_now_ns() - start;
+	p->listing_ns = MIN(took_ns, p->last_listing_ns);
+	p->last_listing_ns = took_ns;
 	for (size_t i = 0; i < p->events.n; i++) {
 		struct patrolled_event *event = p->events.at[i];
 

@@ -177,6 +177,27 @@ TEST(new_processes_count_in_full)
 	CHECK(t, "by starts", verdict.by_starts);
 }
 
+TEST(a_last_straw_spares_bystanders)
+{
+	struct guard_verdict verdicts[2] = { 0 };
+	struct guard g =
+		guard_new((struct guard_limits){ .by_cost = true }, 2, verdicts, &t->arena);
+	struct guard_window w = { .span_ns = WINDOW_NS,
+				  .cpus_used = 1,
+				  .busiest_part = 1,
+				  .running_part = 1,
+				  .is_last_straw = true };
+
+	/* The first probe is still armed in the second window. */
+	for (unsigned i = 0; i < 2; i++) {
+		guard_charge(&g, 0, 1000, 0.9 * WINDOW_NS, 0);
+		guard_charge(&g, 1, 1, 0.001 * WINDOW_NS, 0);
+		CHECK_EQ(t, "verdicts", guard_judge(&g, &w), i == 0);
+	}
+	CHECK_EQ(t, "hot", verdicts[0].reason, GUARD_TOO_DEAR);
+	CHECK_EQ(t, "quiet", verdicts[1].reason, GUARD_KEPT);
+}
+
 TEST(a_rate_must_last)
 {
 	static const struct {
