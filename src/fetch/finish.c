@@ -4,6 +4,7 @@
 
 /* No page is smaller, and Linux maps nothing below it. */
 #define PAGE 4096
+#define LONGEST_EAGER_PEEK 64
 
 struct result {
 	uint64_t word;
@@ -11,6 +12,8 @@ struct result {
 	uint32_t size;
 	enum value_status status;
 	const uint8_t *marks; /* a status for each of those bytes; NULL if all were read */
+	/* A long plain peek at the address `word`, which is read only as far as it is used. */
+	const struct op *deferred;
 };
 
 struct storage {
@@ -107,22 +110,57 @@ static struct result run_load(const struct finish *f, const struct op *op, uint6
 {
 	const struct finish_reader *reader = f->input->reader;
 	struct storage to = f->loaded[op - f->program->ops];
+	enum value_status why = VALUE_UNREADABLE;
 
 	if (address < PAGE)
 		return missing(VALUE_NULL);
+	if (op->code == OP_LOAD_SOME && op->size > LONGEST_EAGER_PEEK)
+		return (struct result){ .word = address, .size = op->size, .deferred = op };
 
-	size_t n_good = reader->read_memory(f->input->process, address, to.bytes, op->size);
+	size_t n_good = reader->read_memory(f->input->process, address, to.bytes, op->size, &why);
 	struct result read = { .word = load_le(to.bytes, op->size),
 			       .bytes = to.bytes,
 			       .size = op->size };
 	if (n_good == op->size)
 		return read;
 	if (op->code == OP_LOAD && op->size <= 8)
-		return missing(VALUE_UNREADABLE);
+		return missing(why);
 	memset(to.bytes + n_good, 0, op->size - n_good);
 	memset(to.marks, VALUE_OK, n_good);
-	memset(to.marks + n_good, VALUE_UNREADABLE, op->size - n_good);
+	memset(to.marks + n_good, (int)why, op->size - n_good);
 	read.marks = to.marks;
+	return read;
+}
+
+/* The result of a peek, of which the first `size` bytes are needed, or those up to a NUL. Past
+ * them, and past the first that is marked, it holds nothing. */
+static struct result peeked(const struct finish *f, const struct result *peek, size_t size,
+			    bool ends_at_nul)
+{
+	if (!peek->deferred)
+		return *peek;
+
+	struct storage to = f->loaded[peek->deferred - f->program->ops];
+	struct result read = { .bytes = to.bytes, .size = peek->size };
+	enum value_status why = VALUE_UNREADABLE;
+
+	size = MIN(size, peek->size);
+	for (size_t done = 0; done < size;) {
+		uint64_t address = peek->word + done;
+		size_t part = ends_at_nul ? MIN(size - done, PAGE - address % PAGE) : size;
+		size_t n_good = f->input->reader->read_memory(f->input->process, address,
+							      to.bytes + done, part, &why);
+
+		if (ends_at_nul && memchr(to.bytes + done, 0, n_good))
+			break;
+		done += n_good;
+		if (n_good < part) {
+			memset(to.marks, VALUE_OK, done);
+			to.marks[done] = (uint8_t)why;
+			read.marks = to.marks;
+			break;
+		}
+	}
 	return read;
 }
 
@@ -176,7 +214,8 @@ static struct result run_op(const struct finish *f, const struct op *op)
 	case OP_THREAD_LOCAL:
 		return run_plain(f, op);
 	case OP_TEXT_LENGTH:
-		return text_length(a, op->number);
+		result = peeked(f, a, a->size, true);
+		return text_length(&result, op->number);
 	case OP_MISSING:
 		return missing((enum value_status)op->number);
 	case OP_BIAS:
@@ -226,7 +265,8 @@ static enum value_status run_counted(const struct finish *f, const struct step *
 	if (count->status || !count->word)
 		return count->status;
 	if (step->kind != STEP_LENGTH) {
-		const struct result *peek = &f->results[step->op];
+		struct result read = peeked(f, &f->results[step->op], size, false);
+		const struct result *peek = &read;
 
 		head->status = (uint8_t)status_of_bytes(peek, size);
 		if (!head->status && count_good(peek, size) < size)
@@ -266,8 +306,10 @@ static enum value_status run_headed(const struct finish *f, const struct step *s
 	} else if (status_of_bytes(&f->results[step->op], room + 1)) {
 		head.status = (uint8_t)status_of_bytes(&f->results[step->op], room + 1);
 	} else {
-		take_string(&f->results[step->op], room, &head);
-		bytes_copy(content, f->results[step->op].bytes, head.length);
+		struct result text = peeked(f, &f->results[step->op], room + 1, true);
+
+		take_string(&text, room, &head);
+		bytes_copy(content, text.bytes, head.length);
 	}
 	memcpy(to, &head, sizeof(head));
 	return status;

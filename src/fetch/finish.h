@@ -14,8 +14,10 @@ struct fetched {
 /* Supplies the plain operations of a program from compile_plain(). Memory as it was at a call's
  * entry is beyond it. Each takes finish_input.process. */
 struct finish_reader {
-	/* Gives how many of the first bytes could be read. */
-	size_t (*read_memory)(void *process, uint64_t address, uint8_t *to, size_t size);
+	/* Gives how many of the first bytes could be read. It may set *why to the mark of the rest,
+	 * which is otherwise VALUE_UNREADABLE. */
+	size_t (*read_memory)(void *process, uint64_t address, uint8_t *to, size_t size,
+			      enum value_status *why);
 	/* Each gives VALUE_OK, or the mark. See OP_REGISTER and OP_THREAD_LOCAL. */
 	enum value_status (*read_register)(void *process, const struct op *op, uint64_t *word);
 	enum value_status (*find_thread_local)(void *process, uint64_t offset, uint64_t *address);

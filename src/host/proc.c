@@ -581,3 +581,37 @@ bool proc_find_mapping(proc_mapping_test *test, void *context)
 	arena_free(&a);
 	return is_found;
 }
+
+bool proc_is_device_mapping(uint32_t pid, const struct mapping *m)
+{
+	char path[PATH_MAX + 32];
+	struct stat st;
+
+	if (!(m->prot & (PROT_READ | PROT_WRITE)))
+		return false;
+	if (str_starts(m->path, "/sys/devices/") || str_starts(m->path, "/proc/bus/pci/") ||
+	    strstr(m->path, "[vfio-device]"))
+		return true;
+	if (!str_starts(m->path, "/dev/") || str_starts(m->path, "/dev/zero"))
+		return false;
+	snprintf(path, sizeof(path), "/proc/%u/root%s", pid, m->path);
+	return stat(path, &st) == 0 && S_ISCHR(st.st_mode);
+}
+
+bool proc_has_userfaultfd(uint32_t pid)
+{
+	static const char wanted[] = "anon_inode:[userfaultfd]";
+	char path[32], link[sizeof(wanted)];
+	bool is_found = false;
+
+	snprintf(path, sizeof(path), "/proc/%u/fd", pid);
+
+	DIR *dir = opendir(path);
+	for (const struct dirent *entry; dir && !is_found && (entry = readdir(dir));)
+		is_found = readlinkat(dirfd(dir), entry->d_name, link, sizeof(link)) ==
+				   sizeof(link) - 1 &&
+			   !memcmp(link, wanted, sizeof(link) - 1);
+	if (dir)
+		closedir(dir);
+	return is_found;
+}

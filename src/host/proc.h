@@ -51,6 +51,10 @@ bool proc_mappings(uint32_t pid, struct arena *a, struct mapping_list *out, stru
  * another mount namespace; NULL if there is none that the caller may use. */
 const char *proc_mapped_file(uint32_t pid, const struct mapping *m, struct arena *a);
 
+/* A character device, a PCI resource or a VFIO device, where a read can have effects. */
+bool proc_is_device_mapping(uint32_t pid, const struct mapping *m);
+bool proc_has_userfaultfd(uint32_t pid);
+
 /* "/proc/PID/root" if the process has another root or mount namespace than ours; else NULL. */
 const char *proc_root(uint32_t pid, struct arena *a);
 

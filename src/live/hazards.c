@@ -10,10 +10,7 @@
  * A read from a device's registers can acknowledge an interrupt or drain a queue. */
 #include "live/hazards.h"
 
-#include <dirent.h>
 #include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -23,7 +20,6 @@
 #include "base/clock.h"
 #include "base/hash.h"
 
-#define USERFAULTFD_LINK "anon_inode:[userfaultfd]"
 #define UFFDIO_TYPE 0xaa /* the second byte of each ioctl's number */
 
 /* With any register, of either width. */
@@ -176,25 +172,9 @@ static void examine_code(struct hazards *h, uint32_t pid, const struct mapping *
 	arena_free(&a);
 }
 
-static bool is_device(uint32_t pid, const struct mapping *m)
-{
-	char path[PATH_MAX + 32];
-	struct stat st;
-
-	if (!(m->prot & (PROT_READ | PROT_WRITE)))
-		return false;
-	if (str_starts(m->path, "/sys/devices/") || str_starts(m->path, "/proc/bus/pci/") ||
-	    strstr(m->path, "[vfio-device]"))
-		return true;
-	if (!str_starts(m->path, "/dev/") || str_starts(m->path, "/dev/zero"))
-		return false;
-	snprintf(path, sizeof(path), "/proc/%u/root%s", pid, m->path);
-	return stat(path, &st) == 0 && S_ISCHR(st.st_mode);
-}
-
 static void examine_mapping(struct hazards *h, uint32_t pid, const struct mapping *m)
 {
-	if (is_device(pid, m))
+	if (proc_is_device_mapping(pid, m))
 		note(h, VALUE_SPARED_DEVICE,
 		     arena_printf(&h->arena, "process %u has mapped the device %s", pid, m->path));
 	else if (m->prot & PROT_EXEC)
@@ -203,18 +183,9 @@ static void examine_mapping(struct hazards *h, uint32_t pid, const struct mappin
 
 static void examine_descriptors(struct hazards *h, uint32_t pid)
 {
-	char path[32], link[sizeof(USERFAULTFD_LINK)];
-
-	snprintf(path, sizeof(path), "/proc/%u/fd", pid);
-
-	DIR *dir = opendir(path);
-	for (const struct dirent *entry; dir && !h->found.reason && (entry = readdir(dir));)
-		if (readlinkat(dirfd(dir), entry->d_name, link, sizeof(link)) == sizeof(link) - 1 &&
-		    !memcmp(link, USERFAULTFD_LINK, sizeof(link) - 1))
-			note(h, VALUE_SPARED_USERFAULTFD,
-			     arena_printf(&h->arena, "process %u has a userfaultfd", pid));
-	if (dir)
-		closedir(dir);
+	if (!h->found.reason && proc_has_userfaultfd(pid))
+		note(h, VALUE_SPARED_USERFAULTFD,
+		     arena_printf(&h->arena, "process %u has a userfaultfd", pid));
 }
 
 static bool is_probed(const struct hazards *h, const struct mapping *m)

@@ -27,6 +27,9 @@ const char *value_reason(enum value_status status)
 		[VALUE_DIVISION_BY_ZERO] = "division by zero",
 		[VALUE_ZERO_OR_UNREADABLE] = "zero or unreadable",
 		[VALUE_SPARED_USERFAULTFD] = "not read: userfaultfd",
+		[VALUE_OUT_OF_TIME] = "out of time",
+		[VALUE_NOT_PAUSED] = "not paused",
+		[VALUE_CHANGED_BY_STEP] = "changed before the pause",
 		[VALUE_SPARED_DEVICE] = "not read: device mapping",
 		[VALUE_SPARED_UNTOUCHED] = "not read: untouched pages",
 	};

@@ -27,6 +27,9 @@ enum value_status {
 	VALUE_SPARED_DEVICE,
 	VALUE_SPARED_UNTOUCHED,
 	VALUE_DIVISION_BY_ZERO,
+	VALUE_OUT_OF_TIME,     /* a pause or a walk reached its bound */
+	VALUE_NOT_PAUSED,      /* it needs a pause, and the thread could not be held */
+	VALUE_CHANGED_BY_STEP, /* the probed instruction overwrote it before the pause */
 	VALUE_STATUS_COUNT,
 };
 

@@ -12,10 +12,12 @@
 #include "plan/plan.h"
 #include "value/print.h"
 
-static size_t read_memory(void *process, uint64_t address, uint8_t *to, size_t size)
+static size_t read_memory(void *process, uint64_t address, uint8_t *to, size_t size,
+			  enum value_status *why)
 {
 	struct bytes data = elf_bytes_at(process, address);
 
+	*why = VALUE_UNREADABLE;
 	if (data.n)
 		memcpy(to, data.at, MIN(size, data.n));
 	return MIN(size, data.n);
