@@ -173,6 +173,9 @@ struct go_run go_table_runs(const struct go_table *t, const struct go_function *
 
 bool go_table_next_run(struct go_run *run)
 {
+	if (!run->rest.base)
+		return false;
+
 	uint32_t zigzag = (uint32_t)cursor_uleb(&run->rest);
 
 	if (!zigzag && run->has_begun)

@@ -194,16 +194,15 @@ void context_attach(struct context *c, struct event *event)
 	note_gap(c, event->record);
 
 	const struct thread_context *thread = find(c, event);
-	const struct event_context *slots = thread ? thread->slots : NULL;
-	if (event->goroutine.address == EVENT_UNKNOWN_GOROUTINE || (!thread && c->has_lost))
-		slots = c->unknown;
+	bool is_unknown =
+		event->goroutine.address == EVENT_UNKNOWN_GOROUTINE || (!thread && c->has_lost);
 
 	event->context = c->attached;
 	event->n_context = 0;
 	for (size_t i = 0; i < c->n_keys; i++) {
-		if (slots && slots[i].field)
-			c->attached[event->n_context++] = slots[i];
-		else if (is_set_by_other_kind(c, event, i))
+		if (!is_unknown && thread && thread->slots[i].field)
+			c->attached[event->n_context++] = thread->slots[i];
+		else if (is_unknown || is_set_by_other_kind(c, event, i))
 			c->attached[event->n_context++] = c->unknown[i];
 	}
 }

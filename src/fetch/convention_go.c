@@ -149,7 +149,7 @@ struct area {
 
 static uint64_t area_add(struct area *area, uint64_t size, uint64_t alignment)
 {
-	uint64_t offset = round_up(area->size, alignment);
+	uint64_t offset = round_up(area->size, MAX(alignment, 1));
 
 	area->has_padding |= offset != area->size;
 	area->size = offset + size;

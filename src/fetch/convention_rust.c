@@ -101,7 +101,8 @@ static struct rust_form pair_of(struct rust_scalar x, struct rust_scalar y, uint
 	struct rust_scalar first = x.offset < y.offset ? x : y,
 			   second = x.offset < y.offset ? y : x;
 	bool is_laid_out_as_pair =
-		!first.offset && second.offset == round_up(first.size, second.size) &&
+		second.size && !first.offset &&
+		second.offset == round_up(first.size, second.size) &&
 		size == round_up(second.offset + second.size, MAX(first.size, second.size));
 
 	/* Releases differ in how they align 128-bit numbers. */

@@ -142,6 +142,20 @@ def large():
             unpacked("ceph-osd-dbg"))
 
 
+def go():
+    """$GO_PROGRAM names a large Go program that has debug info and serves HTTP, as traefik does."""
+    if "GO_PROGRAM" not in os.environ:
+        return print("a method in a large Go program: skipped, since GO_PROGRAM is not set")
+    shutil.copy(os.environ["GO_PROGRAM"], "server")
+    method = "net/http.(*Transport).roundTrip"
+    ours, gdb = by_turns(5, f"{VARTAP} probe -x ./server -D '{method} req'",
+                         "gdb -nx -batch -iex 'set auto-load off' "
+                         f"-ex \"info scope '{method}'\" server")
+    work = "a method in a large Go program"
+    row(work, best(ours), best(gdb), "gdb")
+    row(work, *(best(runs, lambda run: run.megabytes) for runs in (ours, gdb)), "gdb", "MB")
+
+
 def hit():
     for function, values in ("emulated", NUMBER), ("emulated", VALUES), ("stepped", NUMBER):
         load = f"./load {function} 1 200000"
@@ -347,7 +361,7 @@ def size():
 
 
 def main():
-    benchmarks = {f.__name__: f for f in (start, glob, lookup, large, hit, returns, flood,
+    benchmarks = {f.__name__: f for f in (start, glob, lookup, large, go, hit, returns, flood,
                                           report, scale, mappings, faults, guard, crowd, sites,
                                           size)}
     names = sys.argv[1:] or [name for name in benchmarks if name != "large"]

@@ -1,4 +1,4 @@
-"""Runs inside gdb, for go_test.py: the integers, booleans and strings at each address's first hit."""
+"""Runs inside gdb, for go_test.py: the plain variables at each address's first hit."""
 import json
 
 import gdb

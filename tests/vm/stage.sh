@@ -82,7 +82,11 @@ use_cross_compilers() {
 		script "$cross/$compiler" "exec $(command -v $compiler) --target=$triple $flags"
 	done
 	script "$cross/$triple-ld.lld" 'exec ld.lld "$@"'
-	script "$cross/rustc" 'exit 1'
+	# Debian's library for the other architecture suits only Debian's own rustc.
+	rust_library=$ROOT/$debian/libstd-rust-dev
+	[ -d "$rust_library" ] || "$ROOT/tests/unpack-debian.sh" "$arch" libstd-rust-dev "$rust_library"
+	script "$cross/rustc" "exec /usr/bin/rustc --target ${triple%%-*}-unknown-linux-gnu \
+		--sysroot '$rust_library/usr' -C linker=$triple-gcc \"\$@\""
 	export PATH="$cross:$PATH" GOARCH="$arch"
 	FIXTURE_CACHE=$ROOT/build/$arch/fixtures
 }
