@@ -38,8 +38,10 @@ def main():
                    for address in json.load(file)}
     answer = {}
     gdb.execute("handle SIGURG nostop noprint pass", to_string=True)
+    # The program's last call. gdb 13 can fail when a program of several threads exits under it.
+    gdb.Breakpoint("runtime.printnl", internal=True)
     gdb.execute("run", to_string=True)
-    while gdb.selected_inferior().pid:
+    while gdb.newest_frame().pc() in waiting:
         frame = gdb.newest_frame()
         while frame.type() == gdb.INLINE_FRAME:
             frame = frame.older()

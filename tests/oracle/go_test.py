@@ -26,8 +26,9 @@ def statements():
 
 def by_gdb(addresses):
     Path("addresses").write_text(json.dumps(addresses))
-    run("gdb", "-nx", "-batch", "-iex", "set auto-load off", "-x",
-        Path(__file__).with_name("go_gdb.py"), "program")
+    done = run("gdb", "-nx", "-batch", "-iex", "set auto-load off", "-x",
+               Path(__file__).with_name("go_gdb.py"), "program")
+    assert Path("answer").exists(), done.stderr
     return {int(at): found for at, found in json.loads(Path("answer").read_text()).items()}
 
 
