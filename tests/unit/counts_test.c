@@ -58,10 +58,12 @@ struct request {
 
 static const char *stat(struct test *t, struct request r)
 {
-	struct counts c = { { r.by ? key(t, r.by) : NULL, !!r.by, r.per_thread,
-			      r.limit ? r.limit : 9 },
-			    r.histogram ? key(t, r.histogram) : NULL,
-			    !!r.histogram };
+	struct counts c = { .groups = { .keys = r.by ? key(t, r.by) : NULL,
+					.n_keys = !!r.by,
+					.per_thread = r.per_thread,
+					.limit = r.limit ? r.limit : 9 },
+			    .histogram_keys = r.histogram ? key(t, r.histogram) : NULL,
+			    .n_histograms = !!r.histogram };
 	struct out o = { 0 };
 	struct stat_printer printer = { &o, r.separator, r.json };
 

@@ -215,7 +215,8 @@ static struct recording make_recording(struct test *t, struct writer_options opt
 		if (!writer_totals(w).is_full)
 			describe_event(&wanted, &style, &event);
 	}
-	CHECK(t, "flush", writer_flush(w, &e));
+	CHECK(t, "flush",
+	      writer_add(w, &(struct event){ .kind = EVENT_TICK, .time = N_EVENTS }, &e));
 
 	const char *path = arena_printf(&t->arena, "/proc/self/fd/%d", options.fd);
 	if (!closes)
