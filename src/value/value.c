@@ -30,6 +30,11 @@ const char *value_reason(enum value_status status)
 		[VALUE_OUT_OF_TIME] = "out of time",
 		[VALUE_NOT_PAUSED] = "not paused",
 		[VALUE_CHANGED_BY_STEP] = "changed before the pause",
+		[VALUE_NEEDS_PAUSE] = "needs --pause",
+		[VALUE_CHANGING] = "changing",
+		[VALUE_NO_SUCH_KEY] = "no such key",
+		[VALUE_CORRUPT] = "corrupt",
+		[VALUE_NOT_SAMPLED] = "not in a register",
 		[VALUE_SPARED_DEVICE] = "not read: device mapping",
 		[VALUE_SPARED_UNTOUCHED] = "not read: untouched pages",
 	};

@@ -30,6 +30,11 @@ enum value_status {
 	VALUE_OUT_OF_TIME,     /* a pause or a walk reached its bound */
 	VALUE_NOT_PAUSED,      /* it needs a pause, and the thread could not be held */
 	VALUE_CHANGED_BY_STEP, /* the probed instruction overwrote it before the pause */
+	VALUE_NEEDS_PAUSE,     /* only a reader of live memory can walk to it */
+	VALUE_CHANGING,        /* the program kept changing it while it was read */
+	VALUE_NO_SUCH_KEY,
+	VALUE_CORRUPT,     /* a container whose links loop, or disagree with its size */
+	VALUE_NOT_SAMPLED, /* the registers at a watchpoint do not show it */
 	VALUE_STATUS_COUNT,
 };
 
