@@ -261,6 +261,31 @@ static const char *place_name(const struct resolver *r)
 		       : func;
 }
 
+/* For a value that is read at no place in the code. */
+static bool fail_no_global(struct module *m, const char *name, bool is_ambiguous, struct arena *a,
+			   struct err *e)
+{
+	struct suggest near = { .wanted = name };
+	struct err why;
+	size_t n;
+
+	if (is_ambiguous) {
+		err_set(e, ERR_NOT_FOUND, "several variables in %s are named '%s'", m->path, name);
+		return err_remedy(e, "name a function beside the one you mean with --scope FUNC");
+	}
+
+	const struct symbol *symbols = symbols_all(module_symbols(m), &n);
+	for (size_t i = 0; i < n; i++)
+		if (symbols[i].kind == SYMBOL_DATA)
+			suggest_offer(&near, symbols[i].name);
+	err_set(e, ERR_NOT_FOUND, "no global '%s' in %s", name, m->path);
+	if (near.n)
+		return err_remedy(e, "%s", suggest_text(&near, a));
+	if (!module_dwarf(m, &why))
+		return err_remedy(e, "%s; %s", why.cause, why.remedy);
+	return err_remedy(e, "a function's static needs --scope FUNC, and a local needs a probe");
+}
+
 static bool resolve_name(struct resolver *r, const char *name, struct object *out, struct err *e)
 {
 	const struct site *site = site_of(r);
@@ -287,6 +312,8 @@ static bool resolve_name(struct resolver *r, const char *name, struct object *ou
 		*out = locate(r, global, false);
 	if ((global || find_symbol(r, name, out, &is_ambiguous)) && !is_ambiguous)
 		return true;
+	if (!site->vaddr)
+		return fail_no_global(site->module, name, is_ambiguous, a, e);
 	if (is_ambiguous) {
 		err_set(e, ERR_NOT_FOUND, "several variables outside %s are named '%s'",
 			place_name(r), name);

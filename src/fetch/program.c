@@ -4,6 +4,8 @@
 
 #include "fetch/kernel_limits.h"
 
+#define MAX_LOADED_BYTES (64u << 20) /* by all the loads of a plain program */
+
 static double real_of(uint64_t bits)
 {
 	double real;
@@ -170,12 +172,18 @@ static bool needs_lowering(enum op_code code)
 	       code == OP_THREAD_LOCAL || code == OP_INDEX;
 }
 
-static bool op_is_sound(const struct program *p, size_t index)
+static bool is_load(enum op_code code)
+{
+	return code == OP_LOAD || code == OP_LOAD_SOME;
+}
+
+static bool op_is_sound(const struct program *p, size_t index, bool is_plain)
 {
 	const struct op *op = &p->ops[index];
 
-	if (op->code >= OP_CODE_COUNT || needs_lowering(op->code) || !is_earlier(op->a, index) ||
-	    !is_earlier(op->b, index) || !is_earlier(op->c, index))
+	if (op->code >= OP_CODE_COUNT ||
+	    (is_plain ? op->code == OP_INDEX : needs_lowering(op->code)) ||
+	    !is_earlier(op->a, index) || !is_earlier(op->b, index) || !is_earlier(op->c, index))
 		return false;
 	if (op->code == OP_MISSING)
 		return op->number != VALUE_OK && op->number < VALUE_STATUS_COUNT;
@@ -197,7 +205,9 @@ static bool step_is_sound(const struct program *p, const struct step *step, uint
 	const struct op *op = step->op < p->n_ops ? &p->ops[step->op] : NULL;
 	/* What a choice holds is checked at each hit. */
 	bool needs_no_room = op && (op->code == OP_MISSING || op->code == OP_SELECT);
-	uint32_t readable = op && (op->code == OP_READ || op->code == OP_PEEK) ? op->size : 0;
+	uint32_t readable = op && (op->code == OP_READ || op->code == OP_PEEK || is_load(op->code))
+				    ? op->size
+				    : 0;
 	bool has_head = step->size >= sizeof(struct value_head) && step->address < p->n_ops;
 	uint32_t room = step->size - (uint32_t)sizeof(struct value_head);
 
@@ -223,20 +233,22 @@ static bool step_is_sound(const struct program *p, const struct step *step, uint
 	}
 }
 
-bool program_is_sound(const struct program *p, const struct arch *arch)
+/* `arch` is NULL for a plain program. */
+static bool is_sound(const struct program *p, const struct arch *arch)
 {
 	for (size_t i = 0; i < p->n_fetches; i++)
 		if (!program_fetch_is_sound(&p->fetches[i], arch) || p->fetches[i].size % 8)
 			return false;
 	for (size_t i = 0; i < p->n_ops; i++)
-		if (!op_is_sound(p, i))
+		if (!op_is_sound(p, i, !arch))
 			return false;
 	for (size_t i = 0; i < p->n_fields; i++) {
 		const struct program_value *v = &p->values[i];
 
 		if (v->first_step > p->n_steps || v->n_steps > p->n_steps - v->first_step ||
 		    v->never >= VALUE_STATUS_COUNT ||
-		    (v->direct.exists && !program_fetch_is_sound(&v->direct.fetch, arch)))
+		    (v->direct.exists &&
+		     (!arch || !program_fetch_is_sound(&v->direct.fetch, arch))))
 			return false;
 		for (size_t j = 0; j < v->n_steps; j++)
 			if (!step_is_sound(p, &p->steps[v->first_step + j],
@@ -244,6 +256,20 @@ bool program_is_sound(const struct program *p, const struct arch *arch)
 				return false;
 	}
 	return true;
+}
+
+bool program_is_sound(const struct program *p, const struct arch *arch)
+{
+	return is_sound(p, arch);
+}
+
+bool program_is_sound_plain(const struct program *p)
+{
+	uint64_t loaded = 0;
+
+	for (size_t i = 0; i < p->n_ops; i++)
+		loaded += is_load(p->ops[i].code) ? p->ops[i].size : 0;
+	return !p->n_fetches && loaded <= MAX_LOADED_BYTES && is_sound(p, NULL);
 }
 
 bool program_needs_entry(const struct program *p)

@@ -75,7 +75,7 @@ enum op_code {
 	/* The bytes before a NUL in the peek `a`. Without one it is missing, unless `number` says
 	 * that the peek holds a whole array. */
 	OP_TEXT_LENGTH,
-	/* The rest are the plain operations, which lowering replaces and no plan file holds. */
+	/* The rest are the plain operations, which lowering replaces. */
 	OP_REGISTER,     /* the word that starts `size` bytes into DWARF register `number` */
 	OP_LOAD,         /* `size` bytes at the address `a` */
 	OP_LOAD_SOME,    /* as many of them as can be read, as for OP_PEEK */
@@ -144,6 +144,7 @@ enum value_status program_failure(enum op_code code); /* the mark that such a re
 
 /* Whether every index, offset and size is in bounds. One from a file must pass before it runs. */
 bool program_is_sound(const struct program *p, const struct arch *arch);
+bool program_is_sound_plain(const struct program *p); /* for one from compile_plain() */
 bool program_fetch_is_sound(const struct fetch *f, const struct arch *arch);
 
 bool program_needs_entry(const struct program *p);

@@ -4,8 +4,11 @@ static size_t read_memory(void *process, uint64_t address, uint8_t *to, size_t s
 			  enum value_status *why)
 {
 	const struct inspection *how = process;
+	size_t n = memory_read(how->memory, address, to, size, why);
 
-	return memory_read(how->memory, address, to, size, why);
+	if (how->note_load)
+		how->note_load(how->loads, address, (struct bytes){ .at = to, .n = n });
+	return n;
 }
 
 static enum value_status read_register(void *process, const struct op *op, uint64_t *word)

@@ -526,6 +526,19 @@ static bool binaries_check_debug_file_used(struct binaries *f, struct err *e)
 	return program != NULL;
 }
 
+struct module_list binaries_to_search(struct binaries *f, struct err *e)
+{
+	binaries_list_target(f, false);
+	if (!binaries_check_debug_file_used(f, e))
+		return (struct module_list){ 0 };
+	if (f->trouble.kind)
+		*e = f->trouble;
+	else
+		err_format(e, ERR_NOT_FOUND, "the target runs no program that can be read");
+	return f->programs.n || !f->trouble.kind ? binaries_of_target(f, false)
+						 : (struct module_list){ 0 };
+}
+
 /* Picks the files that a spec means, and plans it in each. */
 
 struct file_search {

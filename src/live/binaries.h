@@ -25,6 +25,9 @@ struct module *binaries_types(struct binaries *f, const char *path, struct err *
  * of every running process. */
 struct module_list binaries_of_target(struct binaries *f, bool everywhere);
 
+/* The same for a search by name, with --debug-file applied. If it is empty, `e` says why. */
+struct module_list binaries_to_search(struct binaries *f, struct err *e);
+
 /* Whether any process that the caller can see has the file's code mapped. */
 bool binaries_is_running(const struct module *m);
 

@@ -48,6 +48,7 @@ struct plan {
 	uint64_t func_vaddr;
 	uint64_t vaddr; /* the address that hits report, wherever the probe has slid to */
 	bool is_return, is_go, is_marker;
+	bool is_reading;             /* it has no traps: see plan/reading.h */
 	bool is_inlined;             /* the return of an inlined copy */
 	bool is_reentered;           /* the tail calls that it follows can lead back to its entry */
 	bool misses_returns;         /* a call may end where no trap is */

@@ -43,6 +43,7 @@ static const struct {
 	{ "inlined", offsetof(struct plan, is_inlined) },
 	{ "missing-returns", offsetof(struct plan, misses_returns) },
 	{ "returning-to-other-files", offsetof(struct plan, returns_to_other_files) },
+	{ "reading", offsetof(struct plan, is_reading) },
 	{ "go", offsetof(struct plan, is_go) },
 	{ "marker", offsetof(struct plan, is_marker) },
 	{ "semaphore-needs-started", offsetof(struct plan, semaphore_needs_started) },
@@ -551,12 +552,36 @@ static bool check_plan(struct plan *plan, const char *name, struct bodies *cache
 	return advise_export(e);
 }
 
-bool planfile_read(struct bytes text, const char *name, planfile_opener *open, void *context,
-		   struct arena *a, struct plan_list *out, struct err *e)
+static bool check_reading(const struct plan *plan, const char *name, struct err *e)
+{
+	if (plan->program.n_fields == 1 && fields_are_sound(&plan->program) &&
+	    program_is_sound_plain(&plan->program))
+		return true;
+	err_set(e, ERR_BAD_FILE, "the plan %s is damaged, in the value %s", name, plan->name);
+	return err_remedy(e, "make it again with: vartap print -x BINARY --export PLAN EXPR");
+}
+
+static bool check_kind(const struct plan_list *plans, bool wants_readings, const char *name,
+		       struct err *e)
+{
+	for (size_t i = 0; i < plans->n; i++) {
+		if (plans->at[i].is_reading == wants_readings)
+			continue;
+		err_set(e, ERR_USAGE, "the plan %s holds %s", name,
+			wants_readings ? "probes" : "globals to print, not probes");
+		return err_remedy(e, "use it with 'vartap %s --plan'",
+				  wants_readings ? "trace" : "print");
+	}
+	return true;
+}
+
+static bool read_plans(struct bytes text, const char *name, bool wants_readings,
+		       planfile_opener *open, void *context, struct arena *a, struct plan_list *out,
+		       struct err *e)
 {
 	struct planfile_reader r = { .words = { .rest = text, .arena = a } };
 	struct bodies cache = { 0 };
-	bool ok = read_text(&r, name, e);
+	bool ok = read_text(&r, name, e) && check_kind(&r.plans, wants_readings, name, e);
 
 	for (size_t i = 0; ok && i < r.binaries.n; i++) {
 		const struct planned_binary *binary = &r.binaries.at[i];
@@ -566,7 +591,8 @@ bool planfile_read(struct bytes text, const char *name, planfile_opener *open, v
 		ok = m && check_build(binary, m, name, e);
 		for (size_t j = binary->first_plan; ok && j < end; j++) {
 			r.plans.at[j].module = m;
-			ok = check_plan(&r.plans.at[j], name, &cache, a, e);
+			ok = wants_readings ? check_reading(&r.plans.at[j], name, e)
+					    : check_plan(&r.plans.at[j], name, &cache, a, e);
 			/* Version 1 did not say which values are from the entry. */
 			if (ok && r.plans.at[j].is_return)
 				program_label_entry_values(&r.plans.at[j].program, a);
@@ -578,16 +604,40 @@ bool planfile_read(struct bytes text, const char *name, planfile_opener *open, v
 	return ok;
 }
 
+bool planfile_read(struct bytes text, const char *name, planfile_opener *open, void *context,
+		   struct arena *a, struct plan_list *out, struct err *e)
+{
+	return read_plans(text, name, false, open, context, a, out, e);
+}
+
+bool planfile_read_readings(struct bytes text, const char *name, planfile_opener *open,
+			    void *context, struct arena *a, struct plan_list *out, struct err *e)
+{
+	return read_plans(text, name, true, open, context, a, out, e);
+}
+
+static bool load_text(const char *path, struct arena *a, struct bytes *text, struct err *e)
+{
+	text->at = (const uint8_t *)(str_equal(path, "-")
+					     ? file_read_fd(a, STDIN_FILENO, PLANFILE_MAX_BYTES,
+							    &text->n)
+					     : file_read(a, path, PLANFILE_MAX_BYTES, &text->n));
+	return text->at || err_errno(e, errno, "cannot read the plan %s", path);
+}
+
 bool planfile_load(const char *path, planfile_opener *open, void *context, struct arena *a,
 		   struct plan_list *out, struct err *e)
 {
-	size_t size;
-	const char *text = str_equal(path, "-")
-				   ? file_read_fd(a, STDIN_FILENO, PLANFILE_MAX_BYTES, &size)
-				   : file_read(a, path, PLANFILE_MAX_BYTES, &size);
+	struct bytes text;
 
-	if (!text)
-		return err_errno(e, errno, "cannot read the plan %s", path);
-	return planfile_read((struct bytes){ (const uint8_t *)text, size }, path, open, context, a,
-			     out, e);
+	return load_text(path, a, &text, e) && planfile_read(text, path, open, context, a, out, e);
+}
+
+bool planfile_load_readings(const char *path, planfile_opener *open, void *context, struct arena *a,
+			    struct plan_list *out, struct err *e)
+{
+	struct bytes text;
+
+	return load_text(path, a, &text, e) &&
+	       planfile_read_readings(text, path, open, context, a, out, e);
 }

@@ -19,4 +19,10 @@ bool planfile_read(struct bytes text, const char *name, planfile_opener *open, v
 bool planfile_load(const char *path, planfile_opener *open, void *context, struct arena *a,
 		   struct plan_list *out, struct err *e);
 
+/* The same two for the plans of plan/reading.h, which the others refuse. */
+bool planfile_read_readings(struct bytes text, const char *name, planfile_opener *open,
+			    void *context, struct arena *a, struct plan_list *out, struct err *e);
+bool planfile_load_readings(const char *path, planfile_opener *open, void *context, struct arena *a,
+			    struct plan_list *out, struct err *e);
+
 #define PLANFILE_MAX_BYTES (64u << 20)

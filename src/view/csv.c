@@ -79,18 +79,17 @@ struct csv *csv_open(const struct source_info *info, bool has_time_of_day, struc
 	return c;
 }
 
-static void put_cell(struct csv *c, struct out *o, const struct cell *cell)
+void csv_value(struct out *o, const struct vtype *type, const struct value *v, struct out *text)
 {
-	struct out *text = &c->scratch;
 	struct bytes content;
 
 	text->len = 0;
-	if (cell->type->kind != VT_CODE && value_text(cell->type, cell->value, &content)) {
+	if (type->kind != VT_CODE && value_text(type, v, &content)) {
 		out_bytes(text, content.at, content.n);
-		if (value_is_cut(cell->type, cell->value))
+		if (value_is_cut(type, v))
 			out_str(text, "...");
 	} else {
-		print_value(text, cell->type, cell->value);
+		print_value(text, type, v);
 	}
 	if (text->len)
 		print_csv_cell(o, (struct bytes){ (const uint8_t *)text->buffer, text->len });
@@ -140,7 +139,7 @@ void csv_event(struct csv *c, struct out *o, const struct event *event)
 	for (size_t i = 0; i < c->n_cells; i++) {
 		out_char(o, ',');
 		if (c->cells[i].type)
-			put_cell(c, o, &c->cells[i]);
+			csv_value(o, c->cells[i].type, c->cells[i].value, &c->scratch);
 		c->cells[i].type = NULL;
 	}
 	for (size_t i = 0; i < c->info->counter_names.n; i++) {

@@ -9,3 +9,6 @@ struct csv *csv_open(const struct source_info *info, bool has_time_of_day, struc
 		     struct arena *a);
 void csv_event(struct csv *c, struct out *o, const struct event *event);
 void csv_close(struct csv *c);
+
+/* One cell, without its comma. `text` is room to work in. */
+void csv_value(struct out *o, const struct vtype *type, const struct value *v, struct out *text);

@@ -283,11 +283,16 @@ static void put_stack(struct out *o, const struct event *event)
 		out_str(o, ",\"stack_truncated\":true");
 }
 
+void json_values(struct out *o, const struct event *event)
+{
+	put_values(o, event);
+	put_notes(o, event);
+}
+
 void json_event(struct out *o, const struct event *event)
 {
 	put_heading(o, event);
-	put_values(o, event);
-	put_notes(o, event);
+	json_values(o, event);
 	put_stack(o, event);
 	out_str(o, "}\n");
 }

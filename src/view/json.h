@@ -5,3 +5,6 @@
 #include "event/event.h"
 
 void json_event(struct out *o, const struct event *event);
+
+/* The members "values", "missing" and their kin alone, each after a comma. */
+void json_values(struct out *o, const struct event *event);

@@ -19,11 +19,15 @@ static void paint(struct out *o, const struct text_style *style, const char *col
 		out_str(o, colour);
 }
 
-static void put_time(struct out *o, const struct text_style *style, uint64_t time)
+void text_time(struct out *o, const struct text_style *style, const struct event *event)
 {
-	uint64_t fraction = time % NS_PER_SECOND;
+	uint64_t fraction = event->time % NS_PER_SECOND;
 
-	out_u64(o, time / NS_PER_SECOND);
+	if (event->time_of_day) {
+		out_str(o, event->time_of_day);
+		return;
+	}
+	out_u64(o, event->time / NS_PER_SECOND);
 	out_char(o, '.');
 	if (style->nanoseconds)
 		out_padded(o, fraction, 9, '0');
@@ -34,10 +38,7 @@ static void put_time(struct out *o, const struct text_style *style, uint64_t tim
 static void put_heading(struct out *o, const struct text_style *style, const struct event *event)
 {
 	paint(o, style, DIM);
-	if (event->time_of_day)
-		out_str(o, event->time_of_day);
-	else
-		put_time(o, style, event->time);
+	text_time(o, style, event);
 	out_char(o, ' ');
 	out_safe(o, event->comm ? event->comm : "");
 	out_char(o, ' ');
@@ -54,7 +55,6 @@ static void put_heading(struct out *o, const struct text_style *style, const str
 
 static void put_key(struct out *o, const struct text_style *style, const char *key)
 {
-	out_char(o, ' ');
 	paint(o, style, CYAN);
 	out_safe(o, key);
 	paint(o, style, PLAIN);
@@ -128,18 +128,25 @@ static bool has_entry_values(const struct event_desc *desc)
 	return false;
 }
 
+void text_value(struct out *o, const struct text_style *style, const struct event *event,
+		size_t index)
+{
+	put_field(o, style, &event->desc->fields[index], &event->values[index]);
+	if (event->symbols && event->symbols[index]) {
+		out_char(o, '<');
+		out_safe(o, event->symbols[index]);
+		out_char(o, '>');
+	}
+}
+
 static void put_fields(struct out *o, const struct text_style *style, const struct event *event,
 		       bool on_entry)
 {
 	for (size_t i = 0; i < event->desc->n_fields; i++) {
 		if (event->desc->fields[i].is_on_entry != on_entry)
 			continue;
-		put_field(o, style, &event->desc->fields[i], &event->values[i]);
-		if (event->symbols && event->symbols[i]) {
-			out_char(o, '<');
-			out_safe(o, event->symbols[i]);
-			out_char(o, '>');
-		}
+		out_char(o, ' ');
+		text_value(o, style, event, i);
 	}
 }
 
@@ -187,8 +194,10 @@ void text_event(struct out *o, const struct text_style *style, const struct even
 {
 	put_heading(o, style, event);
 	put_fields(o, style, event, false);
-	for (size_t i = 0; i < event->n_context; i++)
+	for (size_t i = 0; i < event->n_context; i++) {
+		out_char(o, ' ');
 		put_field(o, style, event->context[i].field, &event->context[i].value);
+	}
 	if (has_entry_values(event->desc)) {
 		out_str(o, " on entry:");
 		put_fields(o, style, event, true);
@@ -199,6 +208,7 @@ void text_event(struct out *o, const struct text_style *style, const struct even
 		out_char(o, ')');
 	}
 	for (size_t i = 0; i < event->n_counters; i++) {
+		out_char(o, ' ');
 		put_key(o, style, event->counter_names[i]);
 		out_u64(o, event->counters[i]);
 	}
