@@ -204,7 +204,7 @@ wait_until() {
 	wait_tries=0
 	until "$@"; do
 		wait_tries=$((wait_tries + 1))
-		[ $wait_tries -lt 1500 ] || fail "gave up waiting for: $*"
+		[ $wait_tries -lt 1500 ] || fail "gave up waiting for: $*" "$(cat err 2>/dev/null)"
 		sleep 0.02
 	done
 }

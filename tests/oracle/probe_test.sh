@@ -56,7 +56,7 @@ listings() {
 		"ledger.c:$(line_of probe/ledger.c 'MARK call')"; do
 		agree -L "$range"
 	done
-	agree -V post
+	agree -V post --filter '!total' # which vartap marks as not stored yet
 	agree -V post:5 --externs
 	agree -V post --filter nosuch
 	agree -F '*in*st | main'

@@ -140,7 +140,8 @@ def report_matches_perf(recorder, mode):
         assert "burn" in ours and ours["burn"] == theirs["burn"], (ours, theirs)
     for name in ("main", "busy") if mode == "dwarf" else ("main",):
         difference = float(ours[name][0][0][:-1]) - float(theirs[name][0][0][:-1])
-        assert ours[name][1] == theirs[name][1] and abs(difference) < 2, (ours, theirs)
+        # Every sample has these callers, and perf's unwinder loses a few of them.
+        assert ours[name][1] == theirs[name][1] and -2 < difference < 10, (ours, theirs)
 
 
 def perf_shows_our_stacks(mode):

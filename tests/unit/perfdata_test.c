@@ -134,14 +134,14 @@ static struct event random_event(struct run_maker *m, uint64_t time)
 	struct test *t = m->t;
 	const struct event_desc *desc = &m->descs[time % 2 ? 0 : test_random(t) % COUNT(m->descs)];
 	struct value *values = arena_array(&t->arena, desc->n_fields, sizeof(*values));
-	struct event event = { EVENT_HIT,
-			       desc,
-			       time,
-			       10,
-			       11,
-			       1,
-			       time % 8 ? "db" : "worker",
-			       test_random(t) | 1,
+	struct event event = { .kind = EVENT_HIT,
+			       .desc = desc,
+			       .time = time,
+			       .pid = 10,
+			       .tid = 11,
+			       .cpu = 1,
+			       .comm = time % 8 ? "db" : "worker",
+			       .ip = test_random(t) | 1,
 			       .period = 1,
 			       .record = &m->record };
 
