@@ -455,6 +455,32 @@ static void join_events(struct spans *s, const struct held *opening, struct even
 		s->counters[i] = to->counters[i] - from->counters[i];
 }
 
+/* A span that never ended keeps its values and context, so that it is counted in its own group. */
+static void give_unpaired(struct spans *s, const struct held *lone, struct event *event)
+{
+	const struct event_desc *own = lone->event.desc, *key[] = { own, NULL };
+	static const struct value no_values[1];
+
+	if (!s->role || !(part_of(s, own)->role & SPANS_OPENS)) {
+		*event = (struct event){ .kind = EVENT_UNPAIRED, .desc = lone->owner };
+		return;
+	}
+
+	void **slot = hash_put(&s->joined, key, sizeof(key));
+	if (!*slot) {
+		struct event_desc *desc = arena_copy(&s->arena, lone->owner, sizeof(*desc));
+
+		desc->fields = own->fields;
+		desc->n_fields = own->n_fields;
+		*slot = desc;
+	}
+	*event = lone->event;
+	event->kind = EVENT_UNPAIRED;
+	event->desc = *slot;
+	event->values = own->n_fields ? event->values : no_values;
+	event->has_duration = false;
+}
+
 static struct held *take_ready(struct spans *s)
 {
 	struct held *held;
@@ -481,7 +507,7 @@ static bool next(struct source *source, struct event *event, struct err *e)
 	} else if (s->given->partner) {
 		join_events(s, s->given, event);
 	} else {
-		*event = (struct event){ .kind = EVENT_UNPAIRED, .desc = s->given->owner };
+		give_unpaired(s, s->given, event);
 	}
 	return true;
 }

@@ -2,8 +2,9 @@
  *
  * A span comes out as a return hit with a duration. It holds the values of both hits, the first
  * one's first; a key that both have is "to.KEY" for the second. A hit that has no partner comes out
- * as EVENT_UNPAIRED, and other hits are dropped. The descs that come out are the stage's own, and
- * are not in the source's list. Each stage takes over the source beneath it. */
+ * as EVENT_UNPAIRED, with its values if it would have opened a span. Other hits are dropped. The
+ * descs that come out are the stage's own, and are not in the source's list. Each stage takes over
+ * the source beneath it. */
 #pragma once
 
 #include "event/source.h"

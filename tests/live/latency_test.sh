@@ -81,6 +81,17 @@ times_between_two_points() {
 	at_least "$(number '"sleep_us":60000}' min_ns)" 60000000
 }
 
+an_unpaired_span_stays_in_its_group() {
+	set_up
+	run 0 vartap latency --from 'nap sleep_us' --to nap_never --by sleep_us -- ./worker
+	matches out 'sleep_us=1000 +0 +3 '
+	matches out 'sleep_us=60000 +0 +1 '
+	run 0 vartap record --context 'nap sleep_us' --probe "woke=worker.c:$(line_of stats/worker.c 'return sleep_us')" \
+		--probe nap_never ./worker
+	run 0 vartap latency -i perf.data --from woke --to nap_never --by sleep_us
+	matches out 'sleep_us=1000 +0 +3 '
+}
+
 times_the_gaps_between_hits() {
 	set_up
 	run 0 vartap latency --from handle --to handle --by comm -- ./worker
@@ -156,6 +167,7 @@ check a_glob_gives_a_table_by_total
 check a_call_that_never_returns_is_unpaired
 check times_between_two_points "worker.c:$(line_of stats/worker.c 'return sleep_us')"
 check times_between_two_points sdt_worker:woke
+check an_unpaired_span_stays_in_its_group
 check times_the_gaps_between_hits
 check times_between_tracepoints
 check splits_running_from_waiting nap
