@@ -617,14 +617,15 @@ static bool mark_turns(struct exit_search *s, const struct body *b, const struct
 	return true;
 }
 
-bool exits_of_turns(const struct exit_region *region, struct arena *a, struct exits *out)
+bool exits_of_turns(const struct exit_region *region, uint64_t head, struct arena *a,
+		    struct exits *out)
 {
 	struct arena scratch = { 0 };
 	struct exit_search s = { .arena = a, .out = out, .inside = find_inside(region, &scratch) };
 
 	*out = (struct exits){ 0 };
 
-	bool ok = mark_turns(&s, region->body, body_insn_at(region->body, region->start), 0);
+	bool ok = mark_turns(&s, region->body, body_insn_at(region->body, head), 0);
 	merge_places(out);
 	arena_free(&scratch);
 	return ok;

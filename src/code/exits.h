@@ -64,6 +64,7 @@ struct exit_region {
 void exits_of_inlined(const struct exit_request *request, const struct exit_region *region,
 		      struct arena *a, struct exits *out);
 
-/* What tells a further turn of a loop at the region's start from a new call. False if nothing can.
- */
-bool exits_of_turns(const struct exit_region *region, struct arena *a, struct exits *out);
+/* What tells a call in the region that comes to `head`, as a further turn of a loop does, from a
+ * new call there. False if nothing can. */
+bool exits_of_turns(const struct exit_region *region, uint64_t head, struct arena *a,
+		    struct exits *out);

@@ -156,6 +156,11 @@ static bool is_result(const struct expr *expr)
 	return expr->kind == EXPR_RETVAL;
 }
 
+static bool is_argument(const struct expr *expr)
+{
+	return expr->kind == EXPR_ARG;
+}
+
 static bool uses_result(const struct wanted_list *wanted)
 {
 	for (size_t i = 0; i < wanted->n; i++)
@@ -496,6 +501,11 @@ static bool check_wanted(struct planner *p, size_t index, struct err *e)
 		    uses_result(&(struct wanted_list){ .at = &p->wanted.at[index], .n = 1 }))
 			return err_remedy(e, "debug info does not say where an inlined copy leaves "
 					     "its result; probe the caller's next line");
+		if (p->sites.at[0].is_inlined && spec_any_part(wanted->value.expr, is_argument))
+			return err_remedy(
+				e, "an inlined copy is passed nothing, so it has no $argN; %s",
+				p->sites.at[0].scopes.n ? "name the parameter"
+							: "probe a function that it calls");
 		err_remedy(e, "%s", advice(best->never));
 	}
 

@@ -245,25 +245,32 @@ static bool entry_loops(const struct traps_request *request)
 	return !request->site->is_go && first && first->is_target;
 }
 
+/* Only debug info gives one copy several starts. */
+static bool is_other_start(const struct site *site, const struct site *other)
+{
+	return other->is_inlined && other->vaddr != site->vaddr && site->scopes.n &&
+	       other->scopes.n &&
+	       die_same(&site->scopes.at[site->scopes.n - 1],
+			&other->scopes.at[other->scopes.n - 1]);
+}
+
 static struct exit_region region_of_copy(const struct traps_request *request, uint64_t start,
 					 struct arena *a)
 {
 	const struct site *site = request->site;
-	const struct die *copy = &site->scopes.at[site->scopes.n - 1];
 	struct exit_region region = { .body = request->body,
 				      .start = start,
+				      .ranges = site->ranges,
 				      .starts_with_loop = site->repeats };
 	struct {
 		uint64_t *at;
 		size_t n, cap;
 	} starts = { 0 };
 
-	ranges_of(copy, a, &region.ranges);
 	for (size_t i = 0; i < request->all_sites->n; i++) {
 		const struct site *other = &request->all_sites->at[i];
 
-		if (other->is_inlined && other->vaddr != site->vaddr &&
-		    die_same(copy, &other->scopes.at[other->scopes.n - 1]))
+		if (is_other_start(site, other) && !other->is_rejoined)
 			*ARENA_PUSH(a, &starts) = other->vaddr;
 	}
 	region.other_starts = starts.at;
@@ -274,7 +281,8 @@ static struct exit_region region_of_copy(const struct traps_request *request, ui
 /* The jumps back tell the next turn from a new call. The exits would not, since longjmp and some
  * tail calls leave unseen. `once` has the roles that a further turn passes over. */
 static bool add_turns(const struct traps_request *request, const struct exit_region *region,
-		      unsigned once, struct plan *plan, struct arena *a, struct err *e)
+		      uint64_t head, unsigned once, struct plan *plan, struct arena *a,
+		      struct err *e)
 {
 	struct trap *last = NULL;
 	struct exits turns;
@@ -288,16 +296,31 @@ static bool add_turns(const struct traps_request *request, const struct exit_reg
 	if (!last)
 		return true;
 	last->roles |= TRAP_STRAIGHT;
-	if (exits_of_turns(region, a, &turns))
+	if (exits_of_turns(region, head, a, &turns))
 		return add_places(request, &turns, plan, a, e);
 	err_set(e, ERR_UNSUPPORTED, "%s starts with a loop whose turns cannot be told from calls",
 		plan->name);
-	return err_remedy(e, "probe its address, 0x%" PRIx64 ", to see every turn", region->start);
+	return err_remedy(e, "probe its address, 0x%" PRIx64 ", to see every turn", head);
 }
 
-static bool starts_with_loop(const struct traps_request *request)
+/* A call that began at another start passes this one as a loop's turn would. */
+static bool add_rejoining(const struct traps_request *request, unsigned once, struct plan *plan,
+			  struct arena *a, struct err *e)
 {
-	return request->site->repeats ||
+	struct exit_region region = region_of_copy(request, request->site->vaddr, a);
+
+	for (size_t i = 0; i < request->all_sites->n; i++) {
+		region.start = request->all_sites->at[i].vaddr;
+		if (is_other_start(request->site, &request->all_sites->at[i]) &&
+		    !add_turns(request, &region, request->site->vaddr, once, plan, a, e))
+			return false;
+	}
+	return true;
+}
+
+static bool start_is_passed_again(const struct traps_request *request)
+{
+	return request->site->repeats || request->site->is_rejoined ||
 	       (request->site->is_entry && request->may_move && entry_loops(request));
 }
 
@@ -307,18 +330,22 @@ static bool add_loops(const struct traps_request *request, struct plan *plan, st
 	const struct site *site = request->site;
 	const struct body *body = request->body;
 	/* Of an inlined copy's traps, only a companion lies at the host's entry. */
-	unsigned of_site = !starts_with_loop(request) ? 0 : plan->is_return ? TRAP_ENTRY : TRAP_HIT;
-	unsigned of_host = (plan->is_inlined ? 0 : TRAP_ENTRY) | (site->repeats ? 0 : of_site);
+	unsigned of_site = !start_is_passed_again(request) ? 0
+			   : plan->is_return               ? TRAP_ENTRY
+							   : TRAP_HIT;
+	unsigned of_host = (plan->is_inlined ? 0 : TRAP_ENTRY) | (site->is_inlined ? 0 : of_site);
 	struct exit_region region = {
 		.body = body, .start = body->entry, .ranges = body->parts, .starts_with_loop = true
 	};
 
-	if (entry_loops(request) && !add_turns(request, &region, of_host, plan, a, e))
+	if (entry_loops(request) && !add_turns(request, &region, region.start, of_host, plan, a, e))
 		return false;
+	if (site->is_rejoined)
+		return add_rejoining(request, of_site, plan, a, e);
 	if (!site->repeats)
 		return true;
 	region = region_of_copy(request, site->vaddr, a);
-	return add_turns(request, &region, of_site, plan, a, e);
+	return add_turns(request, &region, region.start, of_site, plan, a, e);
 }
 
 /* Returns */
@@ -612,7 +639,7 @@ bool traps_make(const struct traps_request *request, struct plan *plan, struct a
 	bool is_paired = program_needs_entry(&plan->program);
 	bool ok = plan->is_return ? add_return(request, plan, a, e)
 				  : add_site(request, plan, TRAP_HIT,
-					     is_paired || starts_with_loop(request), a, e) &&
+					     is_paired || start_is_passed_again(request), a, e) &&
 					    (!is_paired || add_companion(request, plan, a, e));
 
 	return ok && add_loops(request, plan, a, e) && find_offsets(plan, e) &&

@@ -174,6 +174,7 @@ void site_drop_repeats(struct site_search *s, struct copy_list *copies)
 		if (!is_repeat(&copies->at[i], copies->at, n))
 			copies->at[n++] = copies->at[i];
 	copies->n = n;
+	site_find_rejoined(s, copies);
 }
 
 void site_add_entry(struct site_search *s, const struct copy *copy)
@@ -194,6 +195,11 @@ void site_add_entry(struct site_search *s, const struct copy *copy)
 	site.file = declared.path;
 	site.line = declared.line;
 	site.is_inlined = copy->is_inlined;
+	site.is_rejoined = copy->is_rejoined;
+	if (copy->is_inlined && copy->die.unit)
+		ranges_of(&copy->die, s->a, &site.ranges);
+	for (size_t i = 0; i < copy->ranges.n; i++)
+		*ARENA_PUSH(s->a, &site.ranges) = copy->ranges.at[i];
 	if (b && copy->is_inlined) {
 		site.repeats = copy->die.unit && !site_leave_loop_head(b, &copy->die, &site.vaddr);
 		/* Go's function table knows where the call stood, which is outside the loop. */

@@ -123,15 +123,20 @@ static bool is_from_source(const struct body *b, const int32_t *calls, int32_t i
 	return path && lines_path_matches(source, path);
 }
 
-/* 0 if the copy has no instructions, or comes from another source file. */
-static uint64_t entry_of_copy(const struct body *b, const struct go_function *function,
-			      int32_t index, const char *source, struct arena *a)
+struct go_copy {
+	const bool *has_insn;         /* by instruction, with those of the calls inlined into it */
+	const struct body_insn *mark; /* has the line of the call; or NULL */
+	bool is_from_source;
+};
+
+static struct go_copy find_copy(const struct body *b, const struct go_function *function,
+				int32_t index, const char *source, struct arena *a)
 {
 	const struct go_table *t = module_go_table(b->module);
 	const int32_t *calls = column_by_insn(b, function, GO_INLINED_CALL, a);
 	size_t n_calls = count_inlined_calls(t, function);
 	bool *is_within = arena_array(a, n_calls, sizeof(*is_within));
-	bool *is_chosen = arena_array(a, b->n, sizeof(*is_chosen));
+	bool *has_insn = arena_array(a, b->n, sizeof(*has_insn));
 	const struct body_insn *mark = NULL;
 	struct go_inlined_call call;
 
@@ -144,15 +149,39 @@ static uint64_t entry_of_copy(const struct body *b, const struct go_function *fu
 		mark = i == index ? at : mark;
 		is_within[i] = i == index || (parent >= index && parent < i && is_within[parent]);
 	}
-	if (source && !is_from_source(b, calls, index, source))
-		return 0;
+	for (size_t i = 0; i < b->n; i++)
+		has_insn[i] = calls[i] >= 0 && (size_t)calls[i] < n_calls && is_within[calls[i]];
+	return (struct go_copy){
+		.has_insn = has_insn,
+		.mark = mark,
+		.is_from_source = !source || is_from_source(b, calls, index, source),
+	};
+}
+
+static struct range_list ranges_of_copy(const struct body *b, struct go_copy copy, struct arena *a)
+{
+	struct range_list ranges = { 0 };
+
+	for (const struct body_insn *at = b->at; at < b->at + b->n; at++) {
+		if (!copy.has_insn[at - b->at])
+			continue;
+		if (!ranges.n || ranges.at[ranges.n - 1].end != at->vaddr)
+			ARENA_PUSH(a, &ranges)->start = at->vaddr;
+		ranges.at[ranges.n - 1].end = at->vaddr + at->insn.length;
+	}
+	return ranges;
+}
+
+/* 0 if the copy has no instructions. */
+static uint64_t entry_of_copy(const struct body *b, struct go_copy copy, struct arena *a)
+{
+	const struct body_insn *mark = copy.mark;
+
 	/* The compiler leaves a NOP at the call itself, unless another instruction has its line. */
 	if (mark && mark->insn.kind == INSN_NOP)
 		return mark->vaddr;
-	for (size_t i = 0; i < b->n; i++)
-		is_chosen[i] = calls[i] >= 0 && (size_t)calls[i] < n_calls && is_within[calls[i]];
 
-	const struct body_insn *first = first_working(b, is_chosen, a);
+	const struct body_insn *first = first_working(b, copy.has_insn, a);
 	if (!first)
 		return 0;
 
@@ -173,7 +202,8 @@ uint64_t site_go_copy_entry(const struct body *b, uint64_t vaddr, const char *na
 	size_t n = go_table_frames(module_go_table(b->module), &function, vaddr, frames);
 	for (size_t i = 0; i + 1 < n; i++)
 		if (str_equal(frames[i].name, name))
-			return entry_of_copy(b, &function, frames[i].inlined_call, NULL, a);
+			return entry_of_copy(
+				b, find_copy(b, &function, frames[i].inlined_call, NULL, a), a);
 	return 0;
 }
 
@@ -252,10 +282,14 @@ void site_go_inlined_copies(struct module *m, const struct name_pattern *wanted,
 			struct copy copy = { .func = call.name,
 					     .match = name_match_go(wanted, call.name, &scratch),
 					     .is_inlined = true };
+			struct go_copy code = copy.match ? find_copy(b, host, i, source, &scratch)
+							 : (struct go_copy){ 0 };
 
-			if (copy.match &&
-			    (copy.entry = entry_of_copy(b, host, i, source, &scratch)))
+			if (code.is_from_source &&
+			    (copy.entry = entry_of_copy(b, code, &scratch))) {
+				copy.ranges = ranges_of_copy(b, code, a);
 				*ARENA_PUSH(a, out) = copy;
+			}
 			arena_free(&scratch);
 		}
 		bodies_free(&bodies);

@@ -307,6 +307,95 @@ void site_place_inlined(struct site_search *s, struct copy_list *copies)
 	*copies = placed;
 }
 
+/* Starts that are also the tail of another start's call
+ *
+ * gcc duplicates a call for a path on which it knows the argument, and may then find that the
+ * duplicate is the same code as one branch of the original. That branch now jumps to the
+ * duplicate's start, marker and all. The turns of an unrolled loop also follow one another, but
+ * they lie in a loop, or have a counter, or can be reached only through the first. */
+
+#define MAX_STARTS 8
+
+struct starts {
+	struct copy *at[MAX_STARTS];
+	size_t n; /* may be more than are kept */
+};
+
+static bool is_reached_first(struct flow *f, const struct starts *starts, uint64_t vaddr)
+{
+	flow_restart(f);
+	flow_add(f, body_insn_at(f->body, f->body->entry));
+	for (const struct body_insn *at; (at = flow_next(f));) {
+		size_t i = 0;
+
+		if (at->vaddr == vaddr)
+			return true;
+		while (i < starts->n && starts->at[i]->entry != at->vaddr)
+			i++;
+		if (i == starts->n)
+			flow_add_successors(f, at);
+	}
+	return false;
+}
+
+static void mark_rejoined(const struct body *b, const struct starts *starts, struct arena *a)
+{
+	const struct body_insn *insns[MAX_STARTS];
+	uint64_t addresses[MAX_STARTS];
+	struct flow flow = flow_over(b, a);
+	struct die_list scopes = { 0 };
+
+	for (size_t i = 0; i < starts->n; i++) {
+		addresses[i] = starts->at[i]->entry;
+		insns[i] = body_insn_at(b, addresses[i]);
+		if (!insns[i] || leads_to(&flow, insns[i], insns[i]))
+			return;
+	}
+	scopes_around(&starts->at[0]->die, a, &scopes);
+	if (site_one_per_turn(&scopes, 0, addresses, starts->n))
+		return;
+	for (size_t i = 0; i < starts->n; i++) {
+		if (!insns[i]->is_target || !is_reached_first(&flow, starts, insns[i]->vaddr))
+			continue;
+		for (size_t k = 0; k < starts->n; k++)
+			starts->at[i]->is_rejoined |= leads_to(&flow, insns[k], insns[i]);
+	}
+}
+
+void site_find_rejoined(struct site_search *s, struct copy_list *copies)
+{
+	struct hash by_die = { 0 };
+	size_t position = 0;
+	struct err ignored;
+
+	for (struct copy *copy = copies->at; copy < copies->at + copies->n; copy++) {
+		if (!copy->has_view)
+			continue;
+
+		uint64_t key[] = { (uintptr_t)copy->die.unit, copy->die.offset };
+		void **slot = hash_put(&by_die, key, sizeof(key));
+		struct starts *starts = *slot ? *slot : ARENA_NEW(&s->scratch, struct starts);
+
+		if (starts->n++ < MAX_STARTS)
+			starts->at[starts->n - 1] = copy;
+		*slot = starts;
+	}
+	for (const struct hash_entry *entry; (entry = hash_next(&by_die, &position));) {
+		const struct starts *starts = entry->value;
+		struct arena temporary = { 0 };
+
+		if (starts->n < 2 || starts->n > MAX_STARTS)
+			continue;
+
+		const struct body *b =
+			body_around(&s->bodies, s->m, starts->at[0]->entry, &ignored);
+		if (b)
+			mark_rejoined(b, starts, &temporary);
+		arena_free(&temporary);
+	}
+	hash_free(&by_die);
+}
+
 /* Entries that are loop heads */
 
 /* A loop of the caller's that starts with the copy has at least its own test outside it. */

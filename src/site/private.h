@@ -28,6 +28,8 @@ struct copy {
 	enum name_match match;
 	unsigned obscurity; /* of the names for one address, the lowest is kept */
 	bool is_inlined;
+	struct range_list ranges; /* of an inlined copy that only Go's function table describes */
+	bool is_rejoined;         /* as in struct site */
 	bool has_view;
 	uint32_t view;
 	bool is_ifunc; /* `entry` is its resolver */
@@ -92,6 +94,8 @@ bool site_same_function(const struct die *a, const struct die *b);
 bool site_is_inlined_part(const struct die *copy);
 /* Corrects the entries of the inlined copies, and lists a copy once for each that it has. */
 void site_place_inlined(struct site_search *s, struct copy_list *copies);
+/* Sets `is_rejoined`. No two of the copies may be the same. */
+void site_find_rejoined(struct site_search *s, struct copy_list *copies);
 /* Moves an inlined copy's entry out of a loop of its own. False if it has to stay there. */
 bool site_leave_loop_head(const struct body *b, const struct die *copy, uint64_t *vaddr);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dwarf/module.h"
+#include "dwarf/ranges.h"
 #include "elf/sdt.h"
 #include "spec/spec.h"
 
@@ -20,9 +21,11 @@ struct site {
 	/* A call's start, with the arguments where the calling convention has them. In Go that is
 	 * after the check for stack room, which can run twice. */
 	bool is_entry;
-	bool is_inlined; /* the start of an inlined copy */
-	bool repeats;    /* such a start that is a loop's head, so each turn is a hit */
-	bool is_exact;   /* the user gave the address, so it never moves */
+	bool is_inlined;          /* the start of an inlined copy */
+	struct range_list ranges; /* of that copy's code */
+	bool repeats;             /* such a start that is a loop's head, so each turn is a hit */
+	bool is_rejoined;         /* such a start that a call from another start also runs into */
+	bool is_exact;            /* the user gave the address, so it never moves */
 	bool is_go;
 	const struct sdt_marker *marker; /* or NULL */
 	/* Which of the statements at `vaddr` is meant, as gcc's location views count them. */

@@ -48,6 +48,19 @@ inlined_copies_and_lines() {
 	has err 'debug info'
 }
 
+inlined_copies_return() {
+	need_root
+	twins ''
+	agree 'main.note%return n=\1' 5
+	agree 'main.drain%return n=\1' 2
+	run 0 vartap trace 'main.note%return n=\1' 'main.weigh%return n=\2' -- ./stripped
+	same "$(hits out | sed 's/.*=//' | tr -d '\n')" 2121212121
+	run 0 vartap latency 'main.*' -- ./stripped
+	matches out '^main.note +5 +0 '
+	run 1 vartap trace 'main.note $arg1' -- ./stripped
+	has err 'an inlined copy is passed nothing'
+}
+
 frames_of() {
 	run 0 vartap trace --json -g 'main.weigh $arg1' -- "$1"
 	jq -r '.stack[] | "\(.func) \(.file):\(.line)"' out | sed 's/\.abi0 / /; s| \./<| <|'
@@ -68,5 +81,6 @@ check functions_and_returns '' -buildmode=pie
 check functions_and_returns -linkmode=external
 check functions_and_returns '-linkmode=external -extldflags=-fuse-ld=lld' -buildmode=pie
 check inlined_copies_and_lines
+check inlined_copies_return
 check stacks ''
 check stacks -linkmode=external -buildmode=pie

@@ -24,6 +24,17 @@ clones_count_once() {
 	same "$(hits a) $(hits b) $(hits c) $(hits d) $(hits e) $(hits f) $(hits g)" '2 4 7 18 7 1 4'
 }
 
+a_merged_tail_is_no_call() {
+	need_root
+	fixture merged places/merged.c gcc "$@" -g
+	run 0 vartap trace 'a=deliver' 'b=deliver%return' -- ./merged
+	has out 'cost 19'
+	same "$(hits a) $(hits b)" '6 6'
+	# Of the six calls, only the last three sleep.
+	run 0 vartap trace 'deliver%return slept=1 if duration_ns > 2ms' -- ./merged
+	[ "$(hits deliver)" -ge 3 ] || fail "a call ended before its sleep: $(cat out)"
+}
+
 exits_follow_parts_and_tail_calls() {
 	need_root
 	fixture clones places/clones.c "$@" -g
@@ -154,6 +165,8 @@ for compiler in gcc clang; do
 	check dropped_result_is_no_number $compiler -O2
 done
 check a_class_picks_its_method_in_every_unit
+check a_merged_tail_is_no_call -O2
+check a_merged_tail_is_no_call -Os
 check a_copy_leaves_a_function_its_name
 check cxx_names g++ -O2
 check cxx_names clang++ -O0
