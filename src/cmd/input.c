@@ -11,11 +11,15 @@
 #include "stack/globals.h"
 #include "stack/stage.h"
 #include "stats/distribution.h"
+#include "stats/stack_keys.h"
 
 #define DEFAULT_MAX_STACK 127
 #define DEFAULT_COPY 8192
 /* Enough for the return address of a function that has no frame, or is still setting it up. */
 #define FRAME_POINTER_COPY 256
+/* For --by caller, which needs one frame, and the inlined copies in the probed one. */
+#define CALLER_COPY 1024
+#define CALLER_MAX_STACK 8
 
 /* A live run. */
 
@@ -259,7 +263,8 @@ static bool check_against_events(struct input *in, struct err *e)
 		if (!find_recorded(in, &args->run.requests.at[i], e))
 			return false;
 	if (in->recording && args->stacks.mode != STACKS_NONE && !in->source->info->has_callchain) {
-		err_set(e, ERR_NOT_FOUND, "-g: the recording holds no stacks");
+		err_set(e, ERR_NOT_FOUND, "%s: the recording holds no stacks",
+			args->stacks.groups_hits ? "--by" : "-g");
 		return err_remedy(e, "make it with 'vartap record -g'");
 	}
 	return find_switch(in, "--switch-on", &args->switches.on, e) &&
@@ -287,7 +292,7 @@ struct source *input_add_stacks(const struct input *in, struct source *source)
 		.max_frames = stacks->max_stack ? stacks->max_stack : DEFAULT_MAX_STACK,
 		.by_frame_pointers = stacks->mode == STACKS_FRAME_POINTERS,
 		/* Pairing holds hits back, past the moment at which they could be unwound. */
-		.is_lazy = !in->pair,
+		.is_lazy = in->pair ? in->pair_fills_stacks : !stacks->groups_hits,
 		.names_every_hit = stacks->names_every_hit,
 		.no_lines = stacks->no_lines,
 		.no_inlines = stacks->no_inlines,
@@ -442,11 +447,50 @@ bool input_show(struct input *in, const struct view_options *options, struct out
 
 /* Adding hits up. */
 
-static void fetch_keys(const struct strings *names, struct run_options *run, struct arena *a)
+void input_fetch_key(struct input *in, const char *name, struct arena *a)
+{
+	if (!event_key_is_builtin(name))
+		*ARENA_PUSH(a, &in->args->run.extra_values) = name;
+}
+
+static void fetch_keys(struct input *in, const struct strings *names, struct arena *a)
 {
 	for (size_t i = 0; i < names->n; i++)
-		if (!event_key_is_builtin(names->at[i]))
-			*ARENA_PUSH(a, &run->extra_values) = names->at[i];
+		if (!stack_keys_named(names->at[i]))
+			input_fetch_key(in, names->at[i], a);
+}
+
+/* At a function's entry or return, little of its frame lies above the return address. */
+static bool probes_only_calls(const struct request_list *requests, struct arena *a)
+{
+	struct spec spec;
+	struct err ignored;
+
+	for (size_t i = 0; i < requests->n; i++)
+		if (requests->at[i].kind != REQUEST_SPEC ||
+		    !spec_parse(requests->at[i].text, a, &spec, &ignored) ||
+		    (spec.place != SPEC_ENTRY && spec.place != SPEC_RETURN))
+			return false;
+	return true;
+}
+
+static void sample_stacks_for_keys(struct input_args *args, const struct strings *names,
+				   struct arena *a)
+{
+	struct stacks_args *stacks = &args->stacks;
+	bool wants_all = false;
+
+	for (size_t i = 0; i < names->n; i++) {
+		stacks->groups_hits |= stack_keys_named(names->at[i]) != EVENT_KEY_OF_VALUES;
+		wants_all |= stack_keys_named(names->at[i]) == EVENT_KEY_OF_STACK;
+	}
+	if (!stacks->groups_hits || stacks->mode != STACKS_NONE)
+		return;
+	stacks->mode = STACKS_DWARF;
+	if (wants_all || args->recording || !probes_only_calls(&args->run.requests, a))
+		return;
+	stacks->copy_bytes = CALLER_COPY;
+	stacks->max_stack = CALLER_MAX_STACK;
 }
 
 /* A call has its entry's values, though only its return need be named. */
@@ -463,17 +507,25 @@ static bool find_keys(struct input *in, struct source_key_query query, struct su
 	query.is_searched = has_keys;
 	query.context = in;
 	keys->at = arena_array(in->arena, keys->names.n, sizeof(*keys->at));
-	for (size_t i = 0; i < keys->names.n; i++)
-		if (!source_find_key(in->source->info, &query, keys->names.at[i], &keys->at[i],
-				     in->arena, e))
+	for (size_t i = 0; i < keys->names.n; i++) {
+		const char *name = keys->names.at[i];
+
+		if (source_find_key(in->source->info, &query, name, &keys->at[i], in->arena, e))
+			continue;
+		if (query.is_number || !stack_keys_named(name))
 			return false;
+		keys->at[i] = (struct event_key){ .name = name, .origin = stack_keys_named(name) };
+	}
 	return true;
 }
 
 bool input_open_summary(struct input *in, struct summary_args *summary, struct cmd_call *call,
 			struct err *e)
 {
-	const struct source_key_query by = { .option = "--by" };
+	const struct source_key_query by = {
+		.option = "--by",
+		.other_names = { .at = (const char *[]){ "caller", "stack" }, .n = 2 },
+	};
 	const struct source_key_query histograms = { .option = "--hist",
 						     .is_number = summary_takes };
 
@@ -481,8 +533,10 @@ bool input_open_summary(struct input *in, struct summary_args *summary, struct c
 		return err_set(e, ERR_USAGE, "-I takes 1 ms or more");
 	if (summary->interval_count && !summary->interval)
 		return err_set(e, ERR_USAGE, "--interval-count needs -I");
-	fetch_keys(&summary->by.names, &in->args->run, call->arena);
-	fetch_keys(&summary->histograms.names, &in->args->run, call->arena);
+	fetch_keys(in, &summary->by.names, call->arena);
+	for (size_t i = 0; i < summary->histograms.names.n; i++)
+		input_fetch_key(in, summary->histograms.names.at[i], call->arena);
+	sample_stacks_for_keys(in->args, &summary->by.names, call->arena);
 	if (!input_open(in, call, e))
 		return false;
 	summary->globals = in->source->info->globals;

@@ -21,6 +21,7 @@ struct input {
 	struct source *(*pair)(void *context, struct source *hits);
 	void *context;
 	bool filters_before_pairing;
+	bool pair_fills_stacks; /* of the hits that it holds back */
 
 	struct arena *arena;
 	struct source *source;    /* the topmost stage */
@@ -55,6 +56,9 @@ bool input_show(struct input *in, const struct view_options *options, struct out
 		struct err *e);
 
 /* For the commands that add hits up. */
+
+/* Before input_open(): has each spec read the value `name`, where it can. */
+void input_fetch_key(struct input *in, const char *name, struct arena *a);
 
 /* input_open(), which also fetches the values that `summary` names, and checks them. */
 bool input_open_summary(struct input *in, struct summary_args *summary, struct cmd_call *call,

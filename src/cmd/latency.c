@@ -1,25 +1,17 @@
-/* latency.c - times calls, or the span between two points in a thread. */
-#include <ctype.h>
-
-#include "base/glob.h"
-#include "cmd/input.h"
-#include "event/spans.h"
-#include "spec/spec.h"
+/* latency.c - times calls, or the span between two points. */
 #include "view/latency.h"
+#include "base/glob.h"
+#include "cmd/ends.h"
+#include "spec/spec.h"
+#include "stats/pairs.h"
 
 #define NOT_GIVEN UINT64_MAX
-
-/* --from or --to. */
-struct endpoint {
-	const char *text;
-	size_t request;
-};
 
 struct latency_args {
 	struct input_args input; /* first, for options_add_spec() */
 	struct summary_args rows;
 	struct view_options view;
-	struct endpoint from, to;
+	struct ends ends;
 	uint64_t over;
 	bool each, every_histogram;
 };
@@ -32,57 +24,16 @@ struct timer {
 	struct timings timings;
 	struct out out;
 	struct view *view; /* for single calls */
-	const char *span_name;
+	uint64_t now;      /* for the age of open spans */
 	bool has_printed_calls;
 };
-
-/* GROUP:NAME, as against a spec's FUNC:LINE, SRC:LINE or ns::func. */
-static bool names_an_event(const char *text)
-{
-	const char *colon = strchr(text, ':');
-
-	return colon && colon != text && colon[1] && !isdigit((unsigned char)colon[1]) &&
-	       !strchr(colon + 1, ':') && !strpbrk(text, " \t=%@;+(<\"");
-}
-
-static bool add_endpoint(struct latency_args *args, struct endpoint *end, const char *text,
-			 struct arena *a, struct err *e)
-{
-	const struct endpoint *other = end == &args->from ? &args->to : &args->from;
-	struct run_options *run = &args->input.run;
-
-	if (end->text)
-		return err_set(e, ERR_USAGE, "--from and --to may each be given once");
-	/* One probe serves as both ends, which times the gaps between its hits. */
-	if (other->text && str_equal(other->text, text)) {
-		*end = *other;
-		return true;
-	}
-	*end = (struct endpoint){ .text = text, .request = run->requests.n };
-	if (!options_add_spec(&args->input, text, a, e))
-		return false;
-	if (names_an_event(text))
-		run->requests.at[end->request].kind = REQUEST_EVENT;
-	return true;
-}
-
-static bool set_from(void *args, const char *text, struct arena *a, struct err *e)
-{
-	return add_endpoint(args, &((struct latency_args *)args)->from, text, a, e);
-}
-
-static bool set_to(void *args, const char *text, struct arena *a, struct err *e)
-{
-	return add_endpoint(args, &((struct latency_args *)args)->to, text, a, e);
-}
 
 #define ARG(field) offsetof(struct latency_args, field)
 
 static const struct opt latency_opts[] = {
 	{ 0, "each", NULL, OPT_FLAG, ARG(each), "print every call, with its values and duration" },
 	{ 0, "over", "TIME", OPT_MILLIS, ARG(over), "print the calls that take longer than TIME" },
-	{ 0, "from", "SPEC", OPT_CALL, 0, "time from this probe or event...", set_from },
-	{ 0, "to", "SPEC", OPT_CALL, 0, "...to the thread's next hit of this one", set_to },
+	OPT_TABLE(ends_opts, ARG(ends)),
 	{ 0, "hist", NULL, OPT_FLAG, ARG(every_histogram), "draw a histogram for every row" },
 	{ 0, "ns", NULL, OPT_FLAG, ARG(view.nanoseconds),
 	  "print the calls' times to the nanosecond" },
@@ -91,29 +42,22 @@ static const struct opt latency_opts[] = {
 	{ 0 },
 };
 
-static void latency_init(void *args)
+static void latency_init(void *field)
 {
-	((struct latency_args *)args)->over = NOT_GIVEN;
+	struct latency_args *args = field;
+
+	args->over = NOT_GIVEN;
+	args->ends.input_args = &args->input;
 }
 
 static bool check_args(const struct latency_args *args, struct err *e)
 {
 	const struct run_options *run = &args->input.run;
-	size_t n_others = 0;
+	size_t n_shown = 0;
 
-	if (!args->from.text != !args->to.text)
-		return err_set(e, ERR_USAGE, "--from and --to go together");
-	if (args->from.text && args->input.stacks.mode != STACKS_NONE)
-		return err_set(e, ERR_USAGE,
-			       "-g shows the stacks of calls, not of --from and --to");
 	for (size_t i = 0; i < run->requests.n; i++)
-		n_others +=
-			run->requests.at[i].role == REQUEST_SHOWN &&
-			(!args->from.text || (i != args->from.request && i != args->to.request));
-	if (args->from.text && n_others)
-		return err_set(e, ERR_USAGE,
-			       "name functions, or give --from and --to, but not both");
-	if (!args->from.text && !n_others && !args->input.recording) {
+		n_shown += run->requests.at[i].role == REQUEST_SHOWN;
+	if (!n_shown && !args->input.recording) {
 		err_set(e, ERR_USAGE, "no function to time");
 		return err_remedy(e, "name one: vartap latency FUNCTION -- COMMAND");
 	}
@@ -136,30 +80,13 @@ static void state_wishes(struct timer *t)
 	args->view.format = args->rows.json ? VIEW_JSON : VIEW_TEXT;
 	args->view.wall = args->rows.wall;
 	args->view.shows_stacks = args->input.stacks.mode != STACKS_NONE;
-	if (args->from.text)
+	if (args->ends.name)
 		return;
 	run->as_returns = true;
 	if (args->each || args->over != NOT_GIVEN)
 		run->return_values = "$params $retval";
 	if (args->over != NOT_GIVEN)
 		*ARENA_PUSH(t->arena, &run->extra_values) = "$retval";
-}
-
-static bool is_endpoint(const struct timer *t, const struct endpoint *end,
-			const struct event_desc *desc)
-{
-	const struct request *request = &t->args->input.run.requests.at[end->request];
-
-	return t->args->input.recording ? event_desc_matches(desc, request->text)
-					: input_request_of(&t->input, desc) == request;
-}
-
-static unsigned role_in_span(void *timer, const struct event_desc *desc)
-{
-	const struct timer *t = timer;
-
-	return (is_endpoint(t, &t->args->from, desc) ? SPANS_OPENS : 0) |
-	       (is_endpoint(t, &t->args->to, desc) ? SPANS_CLOSES : 0);
 }
 
 static bool has_lasting_events(const struct run_options *run)
@@ -170,23 +97,11 @@ static bool has_lasting_events(const struct run_options *run)
 	return false;
 }
 
-/* A spec's name or point, without its values. */
-static const char *short_name(const char *text, struct arena *a)
-{
-	struct spec spec;
-	struct err ignored;
-
-	if (names_an_event(text) || !spec_parse(text, a, &spec, &ignored))
-		return text;
-	return spec.event ? spec.event : spec.point;
-}
-
 static struct source *pair_hits(void *timer, struct source *hits)
 {
 	struct timer *t = timer;
 
-	return t->span_name ? spans_between(hits, t->span_name, role_in_span, t)
-			    : spans_of_calls(hits);
+	return t->args->ends.name ? ends_pair(&t->args->ends, hits) : spans_of_calls(hits);
 }
 
 /* A run pairs the calls of its own specs by their frames, so those need no stage. */
@@ -194,35 +109,38 @@ static void choose_pairing(struct timer *t)
 {
 	const struct latency_args *args = t->args;
 
-	if (args->from.text)
-		t->span_name =
-			arena_printf(t->arena, "%s -> %s", short_name(args->from.text, t->arena),
-				     short_name(args->to.text, t->arena));
-	if (args->from.text || args->input.recording || has_lasting_events(&args->input.run))
+	if (args->ends.name || args->input.recording || has_lasting_events(&args->input.run))
 		t->input.pair = pair_hits;
 	/* The ends of a span have a filter each, while a call's filter sees both ends' values. */
-	t->input.filters_before_pairing = args->from.text;
+	t->input.filters_before_pairing = args->ends.name;
 }
 
 /* A function that was named has a row without calls too; one of a glob's many has not. */
 static bool was_named_alone(const struct timer *t, const struct event_desc *desc)
 {
 	const struct request *request = input_request_of(&t->input, desc);
+	struct spec spec;
+	struct err ignored;
 
-	return !request || !glob_has_wildcard(short_name(request->text, t->arena));
+	if (!request)
+		return true;
+	if (request->kind != REQUEST_SPEC || !spec_parse(request->text, t->arena, &spec, &ignored))
+		return !glob_has_wildcard(request->text);
+	return spec.event || !glob_has_wildcard(spec.point);
 }
 
 static bool declare_functions(struct timer *t, struct err *e)
 {
 	const struct source_info *info = t->input.source->info;
+	const struct ends *ends = &t->args->ends;
 
 	t->timings.counter_names = info->counter_names;
-	if (t->span_name) {
+	if (ends->counts_open)
+		t->timings.ranks_by = ends->weight ? TIMINGS_BY_OPEN_WEIGHT : TIMINGS_BY_OPEN;
+	if (ends->name) {
 		struct event_desc *span = ARENA_NEW(t->arena, struct event_desc);
 
-		*span = (struct event_desc){ .group = "",
-					     .name = t->span_name,
-					     .func = t->span_name };
+		*span = (struct event_desc){ .group = "", .name = ends->name, .func = ends->name };
 		timings_declare(&t->timings, span, true);
 		return true;
 	}
@@ -237,7 +155,7 @@ static bool declare_functions(struct timer *t, struct err *e)
 			     "; --from and --to time between any two events");
 }
 
-static void take_event(struct timer *t, const struct event *event)
+static void take_event(struct timer *t, struct event *event)
 {
 	const struct latency_args *args = t->args;
 
@@ -247,8 +165,27 @@ static void take_event(struct timer *t, const struct event *event)
 	if (event->kind != EVENT_HIT || !event->has_duration ||
 	    (args->over == NOT_GIVEN ? !args->each : event->duration <= args->over))
 		return;
+	/* Only --by may have asked for it. */
+	event->n_stack = args->view.shows_stacks ? event->n_stack : 0;
+	event->stack_is_cut &= args->view.shows_stacks;
 	view_event(t->view, event);
 	t->has_printed_calls = true;
+}
+
+static void add_open_span(void *timer, const struct event *opening, double weight)
+{
+	struct timer *t = timer;
+
+	if (!t->input.recording || select_is_in_scope(&t->args->input.scope, opening))
+		timings_add_open(&t->timings, opening, t->now - MIN(opening->time, t->now), weight);
+}
+
+static void add_open_spans(struct timer *t, bool is_last)
+{
+	const struct intervals *v = &t->intervals;
+
+	t->now = MAX(v->start + v->to, is_last ? pairs_now(t->args->ends.pairs) : 0);
+	pairs_each_open(t->args->ends.pairs, t->now, add_open_span, t);
 }
 
 static void print_summary(struct timer *t)
@@ -285,6 +222,8 @@ static bool time_calls(struct timer *t, struct err *e)
 		step = intervals_next(&t->intervals, &event, e);
 		if (step == INTERVALS_EVENT)
 			take_event(t, &event);
+		if (intervals_ends_one(step) && t->args->ends.counts_open)
+			add_open_spans(t, intervals_ends_stream(step) && !t->intervals.has_ahead);
 		if (intervals_ends_one(step))
 			print_summary(t);
 		if (step != INTERVALS_EVENT)
@@ -301,7 +240,8 @@ static bool run_timer(struct timer *t, struct cmd_call *call, struct err *e)
 	if (!input_open_summary(&t->input, &t->args->rows, call, e))
 		return false;
 
-	bool has_run = declare_functions(t, e) && input_start(&t->input, e);
+	bool has_run = ends_find_keys(&t->args->ends, e) && declare_functions(t, e) &&
+		       input_start(&t->input, e);
 	bool ok = has_run && time_calls(t, e);
 	call->status = input_close(&t->input, has_run);
 	return ok;
@@ -320,7 +260,7 @@ static bool latency_run(struct cmd_call *call, struct err *e)
 	};
 	struct err write_error;
 
-	if (!check_args(args, e))
+	if (!ends_prepare(&args->ends, &t.input, t.arena, e) || !check_args(args, e))
 		return false;
 
 	bool ok = run_timer(&t, call, e);
@@ -339,7 +279,10 @@ const struct cmd cmd_latency = {
 		"vartap latency --each 'add_with_sleep sleep_us' -- ./code\n"
 		"vartap latency -p 4242 'db_*' -I 1000\n"
 		"vartap latency -p 4242 charge --over 5ms --counters task-clock\n"
-		"vartap latency -p 4242 --from 'enqueue job->kind' --to run_job --by 'job->kind'\n",
+		"vartap latency -p 4242 --from 'enqueue job->kind' --to run_job --by 'job->kind'\n"
+		"vartap latency -p 4242 --from 'malloc%return p=$retval size' --to 'free p=ptr' "
+		"\\\n"
+		"    --key p --open --weight size --by caller\n",
 	.opts = latency_opts,
 	.args_size = sizeof(struct latency_args),
 	.init = latency_init,

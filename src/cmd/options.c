@@ -615,7 +615,8 @@ const struct opt options_either[] = {
 
 const struct opt options_summary[] = {
 	{ 0, "by", "KEY[,KEY]", OPT_CALL, SUMMARY(by.names),
-	  "a row for each value of a variable, a context value, comm, pid, tid, cpu or func",
+	  "a row for each value of a variable, a context value, comm, pid, tid, cpu, func, "
+	  "caller or stack",
 	  options_add_keys },
 	{ 0, "max-groups", "N", OPT_CALL, SUMMARY(max_groups),
 	  "after N rows (10000), new values go to one row, (other)", set_rows },

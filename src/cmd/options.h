@@ -19,6 +19,7 @@ struct stacks_args {
 	enum stacks_mode mode;
 	uint64_t copy_bytes, max_stack;             /* 0 is the default */
 	bool no_lines, no_inlines, names_every_hit; /* for the command: see stack/stage.h */
+	bool groups_hits;                           /* --by caller or stack */
 };
 
 /* A part of the time from a recording's first hit to its last, each end from 0 to 1. */

@@ -99,17 +99,26 @@ struct event {
 	const struct perf_event_attr *attr; /* of a recording's event, or NULL */
 	/* The global that each field points into, where a recording or a view has named them. */
 	const char *const *symbols;
+	bool is_other; /* a span whose opening values were not kept, which no key can group */
 	const char *time_of_day; /* for a view to show in place of `time`, or NULL */
 };
 
 /* Whether `pattern`, a glob with or without "GROUP:", names the event. */
 bool event_desc_matches(const struct event_desc *desc, const char *pattern);
 
+enum event_key_origin {
+	EVENT_KEY_OF_VALUES,
+	/* Only --by takes these: see stats/stack_keys.h. */
+	EVENT_KEY_OF_CALLER,
+	EVENT_KEY_OF_STACK,
+};
+
 /* A value by the name that a user would give: a field's key or name, a context value's, or comm,
  * pid, tid, cpu, common_pid (the tid), event, func or duration_ns. Made once, used on any event. */
 struct event_key {
 	const char *name;
 	int builtin;
+	enum event_key_origin origin;
 	const struct event_desc *last_desc; /* the latest lookup, kept for the next */
 	size_t last_field;
 	struct condition

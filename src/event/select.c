@@ -92,7 +92,7 @@ static bool is_inside(const struct select_ranges *ranges, uint64_t number)
 	return !ranges->n;
 }
 
-static bool is_in_scope(const struct select_scope *scope, const struct event *event)
+bool select_is_in_scope(const struct select_scope *scope, const struct event *event)
 {
 	bool has_comm = !scope->comms.n;
 
@@ -119,7 +119,7 @@ static bool is_named(const struct selection *s, const struct verdict *verdict)
 static bool keeps_hit(struct selection *s, const struct verdict *verdict, const struct event *hit)
 {
 	return passes_switches(s, verdict) && is_named(s, verdict) && !verdict->fails_filter &&
-	       is_in_scope(&s->options.scope, hit) &&
+	       select_is_in_scope(&s->options.scope, hit) &&
 	       (!verdict->filter || condition_matches(verdict->filter, hit));
 }
 

@@ -35,6 +35,8 @@ struct select_options {
 	uint64_t max_hits; /* the stream ends after so many */
 };
 
+bool select_is_in_scope(const struct select_scope *scope, const struct event *event);
+
 /* With `as_calls`, a pattern also names a return by its entry's name or by its function. */
 bool select_matches(const char *pattern, const struct event_desc *desc, bool as_calls);
 

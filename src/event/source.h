@@ -3,6 +3,7 @@
 
 #include "base/err.h"
 #include "event/event.h"
+#include "event/gaps.h"
 #include "event/tasks.h"
 
 /* What all the stages over one stream share. */
@@ -25,6 +26,7 @@ struct source_info {
 	uint64_t regs_mask;
 	uint32_t stack_bytes;
 
+	struct gaps gaps;
 	uint64_t hits, lost;  /* so far; final after EVENT_END */
 	uint64_t undecided;   /* hits that a condition dropped because a value was missing */
 	bool has_unread_hits; /* the kernel overwrote some, which are in neither count */

@@ -43,6 +43,7 @@ struct spans {
 	struct hash go_processes; /* the pids that have had goroutines among those */
 	struct track *spare_tracks;
 	struct held_pool pool;
+	size_t next_gap;
 
 	struct queue ready;
 	struct held *given;
@@ -386,6 +387,10 @@ static void take_hit_or_doubt(struct spans *s, const struct event *event)
 
 static void take(struct spans *s, const struct event *event)
 {
+	/* A hit in a gap may have been anyone's partner. */
+	while (gaps_next(&s->source.info->gaps, &s->next_gap, event->time))
+		if (s->role)
+			forget_all(s);
 	if (event->kind == EVENT_HIT) {
 		take_hit_or_doubt(s, event);
 		return;
@@ -400,17 +405,12 @@ static void take(struct spans *s, const struct event *event)
 		pass(s, event);
 }
 
-static const struct event_desc *join_descs(struct spans *s, const struct held *opening)
+struct event_desc *spans_join_descs(const struct event_desc *kind, const struct event_desc *from,
+				    const struct event_desc *to, struct arena *a)
 {
-	const struct event_desc *from = opening->event.desc, *to = opening->partner->event.desc;
-	const struct event_desc *key[] = { from, to };
-	void **slot = hash_put(&s->joined, key, sizeof(key));
+	struct event_desc *desc = arena_copy(a, kind, sizeof(*desc));
+	struct field *fields = arena_array(a, from->n_fields + to->n_fields, sizeof(*fields));
 
-	if (*slot)
-		return *slot;
-	struct event_desc *desc = arena_copy(&s->arena, opening->owner, sizeof(*desc));
-	struct field *fields =
-		arena_array(&s->arena, from->n_fields + to->n_fields, sizeof(*fields));
 	desc->fields = fields;
 	desc->n_fields = from->n_fields + to->n_fields;
 	desc->format = NULL;
@@ -419,15 +419,28 @@ static const struct event_desc *join_descs(struct spans *s, const struct held *o
 	for (size_t i = 0; i < to->n_fields; i++, fields++) {
 		*fields = to->fields[i];
 		if (event_desc_find(from, fields->key) < from->n_fields) {
-			fields->key = arena_printf(&s->arena, "to.%s", fields->key);
-			fields->name = arena_printf(&s->arena, "to_%s", fields->name);
+			fields->key = arena_printf(a, "to.%s", fields->key);
+			fields->name = arena_printf(a, "to_%s", fields->name);
 		}
 	}
+	return desc;
+}
+
+static const struct event_desc *join_descs(struct spans *s, const struct held *opening)
+{
+	const struct event_desc *from = opening->event.desc, *to = opening->partner->event.desc;
+	const struct event_desc *key[] = { from, to };
+	void **slot = hash_put(&s->joined, key, sizeof(key));
+
+	if (*slot)
+		return *slot;
+
+	const struct event_desc *desc = *slot =
+		spans_join_descs(opening->owner, from, to, &s->arena);
 	if (s->values_cap < desc->n_fields) {
 		s->values_cap = desc->n_fields;
 		s->values = arena_array(&s->arena, s->values_cap, sizeof(*s->values));
 	}
-	*slot = desc;
 	return desc;
 }
 
@@ -441,6 +454,11 @@ static void join_events(struct spans *s, const struct held *opening, struct even
 	span->values = s->values;
 	for (size_t i = 0, n = from->desc->n_fields; i < span->desc->n_fields; i++)
 		s->values[i] = i < n ? from->values[i] : to->values[i - n];
+	if (s->role) {
+		span->stack = from->stack;
+		span->n_stack = from->n_stack;
+		span->stack_is_cut = from->stack_is_cut;
+	}
 	if (to->has_duration && !s->role)
 		return;
 	span->has_duration = true;

@@ -31,3 +31,7 @@ struct source *spans_between(struct source *beneath, const char *name, spans_rol
  * the others says which entry is theirs, so nested calls are given only when the outermost has
  * returned, which shows that no return was missed. */
 struct source *spans_of_calls(struct source *beneath);
+
+/* The desc of a span of `kind` that has the values of both hits. */
+struct event_desc *spans_join_descs(const struct event_desc *kind, const struct event_desc *from,
+				    const struct event_desc *to, struct arena *a);

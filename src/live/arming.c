@@ -51,7 +51,7 @@ struct retired_event {
 struct probe_standing {
 	uint32_t leader; /* the first probe of its name, which the guard charges for all */
 	uint32_t n_sites_off;
-	bool is_interrupted;
+	bool is_interrupted, is_listed_as_removed;
 };
 
 struct tap_event_list {
@@ -214,11 +214,21 @@ static void open_gap(struct arming *a, struct live_probe *probe, uint64_t time)
 		a->run->context_known_from = UINT64_MAX;
 }
 
+static void list_gap(struct arming *a, enum gap_kind kind, const struct live_probe *probe,
+		     uint64_t time)
+{
+	if (probe->request->role == REQUEST_SHOWN)
+		gaps_add(&a->run->info.gaps,
+			 (struct gap_change){ .kind = kind, .desc = probe->desc, .time = time },
+			 &a->run->arena);
+}
+
 static void begin_outage(struct arming *a, const struct armed_event *event, uint64_t time)
 {
 	for (size_t i = 0; i < event->users.n; i++) {
 		open_gap(a, event->users.at[i], time);
-		a->standings[event->users.at[i]->number].n_sites_off++;
+		if (!a->standings[event->users.at[i]->number].n_sites_off++)
+			list_gap(a, GAP_BEGINS, event->users.at[i], time);
 	}
 }
 
@@ -247,7 +257,10 @@ static void end_outage(struct arming *a, struct armed_event *event)
 	for (size_t i = 0; i < event->users.n; i++) {
 		struct live_probe *probe = event->users.at[i];
 
-		if (!--a->standings[probe->number].n_sites_off && !probe->is_removed)
+		if (--a->standings[probe->number].n_sites_off)
+			continue;
+		list_gap(a, GAP_ENDS, probe, now);
+		if (!probe->is_removed)
 			probe->gap.until = now;
 	}
 	for (size_t i = 0; i < probes->n; i++)
@@ -409,9 +422,21 @@ static bool arm_stage(struct arming *a, struct err *e)
 	return true;
 }
 
+static void list_removals(struct arming *a)
+{
+	const struct live_probe_list *probes = &a->run->requests.probes;
+
+	for (size_t i = 0; i < probes->n; i++) {
+		if (probes->at[i]->is_removed && !a->standings[i].is_listed_as_removed)
+			list_gap(a, GAP_FOREVER, probes->at[i], tap_now(a->run->tap));
+		a->standings[i].is_listed_as_removed = probes->at[i]->is_removed;
+	}
+}
+
 /* A stale probe is renewed at once wherever it is, since the mark does not last. */
 bool arming_renew(struct arming *a, struct err *e)
 {
+	list_removals(a);
 	for (size_t i = 0; i < a->events.n; i++) {
 		struct armed_event *event = &a->events.at[i];
 		bool is_needed = event->state == EVENT_ARMED || !count_kept(event);

@@ -56,4 +56,7 @@ enum {
 	PERFDATA_NOTE_UNPAIRED,  /* the value is a desc's index */
 	PERFDATA_NOTE_END,
 	PERFDATA_NOTE_WALL, /* the value is the source's `wall_offset` */
+	/* From here on, a gap's kind plus GAP_KINDS times its desc's index. The value is its time.
+	 */
+	PERFDATA_NOTE_GAPS = 256,
 };

@@ -431,6 +431,18 @@ static bool read_own_record(struct reader *r, uint32_t type, struct bytes record
 	}
 }
 
+static void read_gap(struct reader *r, const struct perfdata_note *note)
+{
+	uint32_t number = note->kind - PERFDATA_NOTE_GAPS;
+
+	if (number / GAP_KINDS < r->info.n_descs)
+		gaps_add(&r->info.gaps,
+			 (struct gap_change){ .kind = number % GAP_KINDS,
+					      .desc = r->info.descs[number / GAP_KINDS],
+					      .time = note->value },
+			 &r->events.arena);
+}
+
 /* Each of these is true if it made an event. */
 
 static bool give_note(struct reader *r, const struct perfdata_note *note, struct event *event)
@@ -438,6 +450,8 @@ static bool give_note(struct reader *r, const struct perfdata_note *note, struct
 	/* In the file form the sections follow, and they are still to be vouched for. */
 	if (note->kind == PERFDATA_NOTE_END && r->data_end == UINT64_MAX)
 		return stop(r);
+	if (note->kind >= PERFDATA_NOTE_GAPS)
+		read_gap(r, note);
 	if (note->kind != PERFDATA_NOTE_UNPAIRED || note->value >= r->info.n_descs)
 		return false;
 	*event = (struct event){ .kind = EVENT_UNPAIRED, .desc = r->info.descs[note->value] };

@@ -226,6 +226,7 @@ struct writer {
 	struct tasks *tasks; /* as a reader will know them */
 	struct past *past;
 	struct out file, record, raw;
+	size_t next_gap;
 	bool has_file;
 	struct writer_totals totals; /* of the file */
 	uint64_t data_start, data_limit, last_round, last_time, all_lost;
@@ -305,6 +306,16 @@ static void add_note(struct writer *w, uint32_t kind, uint64_t value)
 	put_u32_pair(o, PERFDATA_NOTE_MAGIC, kind);
 	header_put_u64(o, value);
 	end_record(w);
+}
+
+/* Each file gets them all, since an old gap may still be open. */
+static void add_gaps(struct writer *w)
+{
+	const struct gap_change *change;
+
+	while (w->has_file && (change = gaps_next(&w->info->gaps, &w->next_gap, UINT64_MAX)))
+		add_note(w, PERFDATA_NOTE_GAPS + change->kind + GAP_KINDS * change->desc->index,
+			 change->time);
 }
 
 static void put_mapping(struct out *o, const struct mapping *m)
@@ -481,6 +492,7 @@ static bool flush_file(struct writer *w, struct err *e)
 
 bool writer_add(struct writer *w, const struct event *event, struct err *e)
 {
+	add_gaps(w);
 	if (event->kind != EVENT_UNPAIRED)
 		w->last_time = MAX(w->last_time, event->time);
 	switch (event->kind) {
@@ -607,6 +619,8 @@ bool writer_begin(struct writer *w, const struct writer_options *options, struct
 	out_to_fd(&w->file, options->fd, options->name);
 	if (!write_lead(w, e))
 		return false;
+	w->next_gap = 0;
+	add_gaps(w);
 	put_past(w);
 	return true;
 }

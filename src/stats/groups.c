@@ -4,6 +4,7 @@
 
 #include "base/sort.h"
 #include "stack/globals.h"
+#include "stats/stack_keys.h"
 #include "value/print.h"
 
 #define ABSENT "absent"
@@ -67,7 +68,11 @@ static struct group_value describe(struct groups *g, struct event_key *key,
 	struct bytes content;
 	struct out o = { 0 };
 
-	if (event && event_key_get(key, event, &type, &value)) {
+	if (event && key->origin && stack_keys_print(&o, key->origin, event, false)) {
+		shown = (struct group_value){ .text = out_take(&o, a) };
+		stack_keys_print(&o, key->origin, event, true);
+		shown.json = out_take(&o, a);
+	} else if (event && event_key_get(key, event, &type, &value)) {
 		enum value_status status = value_shown_status(type, &value);
 		const char *symbol = event->symbols && key->last_field < event->desc->n_fields
 					     ? event->symbols[key->last_field]
@@ -114,6 +119,8 @@ struct group *groups_find(struct groups *g, const struct series *series, const s
 {
 	if (!g->n_keys && !g->per_thread)
 		return groups_bare(g, series);
+	if (event->is_other)
+		return keyless_row(g, series, ROW_OTHER);
 
 	begin_identity(g, series, ROW_KEYED);
 	if (g->per_thread)
@@ -122,7 +129,9 @@ struct group *groups_find(struct groups *g, const struct series *series, const s
 		const struct vtype *type;
 		struct value value;
 
-		if (has_values && event_key_get(&g->keys[i], event, &type, &value))
+		if (has_values && g->keys[i].origin)
+			stack_keys_print(&g->identity, g->keys[i].origin, event, false);
+		else if (has_values && event_key_get(&g->keys[i], event, &type, &value))
 			print_value(&g->identity, type, &value);
 		out_char(&g->identity, '\n');
 	}
@@ -205,6 +214,7 @@ void groups_reset(struct groups *g)
 	free(g->identity.buffer);
 	*g = (struct groups){ .keys = g->keys,
 			      .n_keys = g->n_keys,
+			      .globals = g->globals,
 			      .per_thread = g->per_thread,
 			      .limit = g->limit,
 			      .top = g->top };

@@ -80,24 +80,51 @@ static void add_counters(const struct timings *t, struct timings_row *row,
 	}
 }
 
-void timings_add(struct timings *t, const struct event *event)
+const struct group *timings_add(struct timings *t, const struct event *event)
 {
 	bool is_hit = event->kind == EVENT_HIT;
-	struct timings_row *row = row_of(t, groups_find(&t->groups, function_of(t, event->desc),
-							event, is_hit || event->values));
+	struct group *group = groups_find(&t->groups, function_of(t, event->desc), event,
+					  is_hit || event->values || event->n_stack);
+	struct timings_row *row = row_of(t, group);
 
 	if (!is_hit || !event->has_duration) {
 		row->unpaired++;
-		return;
+		return group;
 	}
 	durations_add(&row->durations, event->duration, &t->groups.arena);
 	if (event->n_counters)
 		add_counters(t, row, event);
+	return group;
+}
+
+void timings_add_open(struct timings *t, const struct event *opening, uint64_t age, double weight)
+{
+	struct timings_row *row =
+		row_of(t, groups_find(&t->groups, function_of(t, opening->desc), opening, true));
+
+	row->open++;
+	row->open_weight += weight;
+	row->oldest_open = MAX(row->oldest_open, age);
 }
 
 static uint64_t saturate(unsigned __int128 number)
 {
 	return number > UINT64_MAX ? UINT64_MAX : (uint64_t)number;
+}
+
+uint64_t timings_total(const struct timings_row *row)
+{
+	return saturate(row->durations.total);
+}
+
+static uint64_t weight_of(const struct timings *t, const struct timings_row *row)
+{
+	if (t->ranks_by == TIMINGS_BY_TOTAL)
+		return timings_total(row);
+	if (t->ranks_by == TIMINGS_BY_OPEN)
+		return row->open;
+	/* A row with anything open comes before one with nothing, whatever its weight. */
+	return (row->open_weight > 0 ? (uint64_t)MIN(row->open_weight, 0x1p63) : 0) + !!row->open;
 }
 
 static int by_total(const void *a, const void *b)
@@ -120,7 +147,10 @@ static void merge_rows(void *timings, struct group *into, const struct group *fr
 		row->counters[i] += more->counters[i];
 	row->running += more->running;
 	row->waiting += more->waiting;
-	into->weight = saturate(row->durations.total);
+	row->open += more->open;
+	row->open_weight += more->open_weight;
+	row->oldest_open = MAX(row->oldest_open, more->oldest_open);
+	into->weight = weight_of(t, row);
 }
 
 static void weigh_rows(struct timings *t)
@@ -129,7 +159,7 @@ static void weigh_rows(struct timings *t)
 		struct group *group = t->groups.rows.at[i];
 		struct timings_function *f = group->series->data;
 
-		group->weight = saturate(row_of(t, group)->durations.total);
+		group->weight = weight_of(t, row_of(t, group));
 		f->total = saturate((unsigned __int128)f->total + group->weight);
 		f->has_rows = true;
 	}

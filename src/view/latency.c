@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "stats/profile.h"
 #include "value/print.h"
 #include "view/chart.h"
 #include "view/table.h"
@@ -27,6 +28,19 @@ static void put_json_counters(const struct timings *t, struct out *o, const stru
 	if (timings_task_clock(t) < timings_n_counters(t))
 		out_printf(o, ",\"running_ns\":%" PRIu64 ",\"waiting_ns\":%" PRIu64, row->running,
 			   row->waiting);
+}
+
+static void put_json_open(const struct timings *t, struct out *o, const struct timings_row *row)
+{
+	if (t->ranks_by == TIMINGS_BY_TOTAL)
+		return;
+	out_printf(o, ",\"open\":%" PRIu64, row->open);
+	if (t->ranks_by == TIMINGS_BY_OPEN_WEIGHT) {
+		out_str(o, ",\"open_weight\":");
+		profile_print_weight(o, row->open_weight);
+	}
+	if (row->open)
+		out_printf(o, ",\"oldest_open_ns\":%" PRIu64, row->oldest_open);
 }
 
 static void put_json_row(const struct timings *t, struct out *o, const struct group *group,
@@ -58,7 +72,8 @@ static void put_json_row(const struct timings *t, struct out *o, const struct gr
 		else
 			out_str(o, "null");
 	}
-	out_printf(o, ",\"total_ns\":%" PRIu64, group->weight);
+	out_printf(o, ",\"total_ns\":%" PRIu64, timings_total(row));
+	put_json_open(t, o, row);
 	put_json_counters(t, o, row);
 	if (style->lost)
 		out_printf(o, ",\"lost\":%" PRIu64, style->lost);
@@ -104,6 +119,12 @@ static void add_cell(struct table *table, bool is_known, bool is_duration, uint6
 static void add_headings(const struct timings *t, struct table *table)
 {
 	table_text(table, TABLE_LEFT, "function");
+	if (t->ranks_by != TIMINGS_BY_TOTAL) {
+		table_text(table, TABLE_RIGHT, "open");
+		if (t->ranks_by == TIMINGS_BY_OPEN_WEIGHT)
+			table_text(table, TABLE_RIGHT, "weight");
+		table_text(table, TABLE_RIGHT, "oldest");
+	}
 	table_text(table, TABLE_RIGHT, "calls");
 	table_text(table, TABLE_RIGHT, "unpaired");
 	for (size_t i = 0; i < COUNT(percentiles); i++)
@@ -119,6 +140,16 @@ static void add_headings(const struct timings *t, struct table *table)
 	table_end_row(table);
 }
 
+static void add_open(const struct timings *t, struct table *table, const struct timings_row *row)
+{
+	add_cell(table, true, false, row->open);
+	if (t->ranks_by == TIMINGS_BY_OPEN_WEIGHT) {
+		profile_print_weight(&table->cell, row->open_weight);
+		table_end_cell(table, TABLE_RIGHT);
+	}
+	add_cell(table, row->open, true, row->oldest_open);
+}
+
 static void add_row(const struct timings *t, struct table *table, const struct group *group)
 {
 	const struct timings_row *row = group->data;
@@ -126,11 +157,13 @@ static void add_row(const struct timings *t, struct table *table, const struct g
 
 	put_group(t, &table->cell, group);
 	table_end_cell(table, TABLE_LEFT);
+	if (t->ranks_by != TIMINGS_BY_TOTAL)
+		add_open(t, table, row);
 	add_cell(table, true, false, d->count);
 	add_cell(table, true, false, row->unpaired);
 	for (size_t i = 0; i < COUNT(percentiles); i++)
 		add_cell(table, d->count, true, durations_percentile(d, percentiles[i].percent));
-	add_cell(table, d->count, true, group->weight);
+	add_cell(table, d->count, true, timings_total(row));
 	for (size_t i = 0; i < timings_n_counters(t); i++) {
 		bool is_clock = i == timings_task_clock(t);
 
@@ -192,7 +225,8 @@ static void put_table(const struct timings *t, struct out *o, const struct laten
 			   n_hidden == 1 ? "function was" : "functions were");
 	if (style->lost)
 		out_printf(o, "# %" PRIu64 " hits were lost, so calls are missing\n", style->lost);
-	if (style->every_histogram || n_shown <= MOST_FUNCTIONS_DRAWN)
+	if (style->every_histogram ||
+	    (n_shown <= MOST_FUNCTIONS_DRAWN && t->ranks_by == TIMINGS_BY_TOTAL))
 		put_histograms(t, o, style->every_histogram);
 	out_str(o, style->is_interval ? "\n" : "");
 }

@@ -1,0 +1,561 @@
+/* pairs.c - pair hits by a value.
+ *
+ *     malloc returns 0x10     opens the span (pid, 0x10)
+ *     malloc returns 0x20     opens (pid, 0x20)
+ *     free(0x10)              closes the first, from any thread; the second stays open
+ *
+ * To call the second a leak is to say that no free(0x20) happened. So whenever a closing hit may
+ * have gone unseen, all open spans are given up as unpaired: after a loss, in a gap of a closing
+ * probe, and at a closing hit whose key could not be read. */
+#include "stats/pairs.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/hash.h"
+#include "base/notice.h"
+#include "stack/stage.h"
+#include "stats/stack_keys.h"
+#include "value/print.h"
+
+/* A table is at least a quarter full. */
+#define INDEX_BYTES (3 * sizeof(struct hash_entry))
+
+struct open_span {
+	struct open_span *older, *newer;
+	struct held *opening; /* NULL if there was no room for it */
+	uint64_t time;
+	double weight;
+	uint32_t pid, tid, key_size;
+	bool is_of_exited_process;
+	uint8_t key[];
+};
+
+struct open_spans {
+	struct open_span *oldest, *newest;
+};
+
+enum key_outcome {
+	KEY_FOUND,
+	KEY_NULL,
+	KEY_MISSING,
+};
+
+struct pairs {
+	struct source source, *beneath;
+	struct pairs_options options;
+	struct event_desc kind;
+	bool *is_by_text; /* for each key */
+	struct arena arena;
+	struct hash roles, joined, stacks;
+
+	struct open_spans open, given_up;
+	struct hash by_key;
+	struct hash counts; /* of the spans in `by_key`, by pid */
+	struct held_pool pool;
+	size_t span_bytes, stack_bytes;
+	struct out key, scratch;
+
+	size_t next_gap;
+	uint64_t now, n_closers_off, lost_seen, n_doubted, n_without_room;
+
+	struct open_span *given; /* what the latest event points into */
+	uint64_t closed_at;      /* if that event is a span; else 0 */
+	struct event ahead;      /* comes after what was given up */
+	bool has_ahead;
+	struct out values;
+	uint64_t counters[COUNT(((struct record *)NULL)->counters)];
+};
+
+static unsigned role_of(struct pairs *p, const struct event_desc *desc)
+{
+	void **slot = hash_put_u64(&p->roles, (uintptr_t)desc);
+
+	if (!*slot) {
+		unsigned role = p->options.role(p->options.context, desc);
+
+		*slot = arena_copy(&p->arena, &role, sizeof(role));
+	}
+	return *(unsigned *)*slot;
+}
+
+/* Keys */
+
+/* A `char *` is an address where some end has a plain pointer, and where a function returns it, as
+ * an allocator does. Otherwise it is a name, of which each end may have its own copy. */
+static bool goes_by_text(struct pairs *p, const struct event_key *key)
+{
+	const struct source_info *info = p->source.info;
+
+	for (size_t i = 0; i < info->n_descs; i++) {
+		const struct event_desc *desc = info->descs[i];
+		size_t at = event_desc_find(desc, key->name);
+
+		if (at == desc->n_fields || !role_of(p, desc))
+			continue;
+
+		const struct field *field = &desc->fields[at];
+		if (value_type_is_number(field->type) ||
+		    (desc->is_return && role_of(p, desc) & SPANS_OPENS && !field->is_typed &&
+		     !field->is_on_entry))
+			return false;
+	}
+	return true;
+}
+
+static enum key_outcome add_to_key(struct pairs *p, size_t index, const struct event *hit)
+{
+	const struct vtype *type;
+	struct value value;
+	struct value_number number;
+	struct bytes text;
+
+	if (!event_key_get(&p->options.keys[index], hit, &type, &value) || value.status != VALUE_OK)
+		return KEY_MISSING;
+
+	bool is_number = value_number(type, &value, &number) && !number.is_float;
+	bool is_text = type->kind == VT_TEXT || (type->kind == VT_STRING && p->is_by_text[index]);
+	if (is_number && !is_text) {
+		out_bytes(&p->key, &number.integer,
+			  type->size == 16 && value_type_is_number(type) ? 16 : 8);
+		return !number.integer && (type->kind == VT_POINTER || type->kind == VT_STRING)
+			       ? KEY_NULL
+			       : KEY_FOUND;
+	}
+	if (value_shown_status(type, &value) == VALUE_NULL)
+		return KEY_NULL;
+	if (value_has_missing(type, &value) || value_is_cut(type, &value))
+		return KEY_MISSING;
+	if (value_text(type, &value, &text))
+		print_json_string(&p->key, text);
+	else
+		print_value(&p->key, type, &value);
+	out_char(&p->key, '\n');
+	return KEY_FOUND;
+}
+
+static enum key_outcome make_key(struct pairs *p, const struct event *hit)
+{
+	enum key_outcome outcome = KEY_FOUND;
+
+	/* Processes outside the pid namespace all have the number 0. */
+	if (!hit->pid && hit->desc->class == EVENT_PROBE)
+		return KEY_MISSING;
+	p->key.len = 0;
+	out_bytes(&p->key, &hit->pid, sizeof(hit->pid));
+	for (size_t i = 0; i < p->options.n_keys && outcome == KEY_FOUND; i++)
+		outcome = add_to_key(p, i, hit);
+	if (p->options.n_keys)
+		return outcome;
+	if (hit->goroutine.address)
+		out_bytes(&p->key, &hit->goroutine, sizeof(hit->goroutine));
+	else
+		out_bytes(&p->key, hit->tid ? &hit->tid : &hit->cpu, sizeof(hit->tid));
+	return hit->goroutine.address == EVENT_UNKNOWN_GOROUTINE ? KEY_MISSING : KEY_FOUND;
+}
+
+/* The spans that are held */
+
+static void append(struct open_spans *list, struct open_span *span)
+{
+	span->older = list->newest;
+	span->newer = NULL;
+	*(list->newest ? &list->newest->newer : &list->oldest) = span;
+	list->newest = span;
+}
+
+static struct open_span *unlink_span(struct open_spans *list, struct open_span *span)
+{
+	*(span->older ? &span->older->newer : &list->oldest) = span->newer;
+	*(span->newer ? &span->newer->older : &list->newest) = span->older;
+	return span;
+}
+
+static void count_in_process(struct pairs *p, uint32_t pid, int change)
+{
+	void **slot = hash_put_u64(&p->counts, pid);
+
+	*slot = (void *)((uintptr_t)*slot + (uintptr_t)change);
+	if (!*slot)
+		hash_remove_u64(&p->counts, pid);
+}
+
+static void forget_key(struct pairs *p, const struct open_span *span)
+{
+	hash_remove(&p->by_key, span->key, span->key_size);
+	count_in_process(p, span->pid, -1);
+}
+
+static struct open_span *take_out(struct pairs *p, struct open_span *span)
+{
+	forget_key(p, span);
+	return unlink_span(&p->open, span);
+}
+
+static size_t bytes_of_span(size_t key_size)
+{
+	return sizeof(struct open_span) + key_size + INDEX_BYTES;
+}
+
+static void release(struct pairs *p, struct open_span *span)
+{
+	if (span->opening)
+		held_give_back(&p->pool, span->opening);
+	p->span_bytes -= bytes_of_span(span->key_size);
+	free(span);
+}
+
+/* Many spans begin at one place, so they share one copy of its stack. */
+static const struct event_frame *share_stack(struct pairs *p, const struct event *hit)
+{
+	size_t size = hit->n_stack * sizeof(*hit->stack);
+
+	p->scratch.len = 0;
+	for (size_t i = 0; i < hit->n_stack; i++) {
+		out_bytes(&p->scratch, &hit->stack[i].address, sizeof(uint64_t));
+		out_bytes(&p->scratch, &hit->stack[i].func, sizeof(char *));
+	}
+
+	void **slot = hash_put(&p->stacks, p->scratch.buffer, p->scratch.len);
+	if (!*slot) {
+		*slot = arena_copy(&p->arena, hit->stack, size);
+		p->stack_bytes += size + p->scratch.len + INDEX_BYTES;
+	}
+	return *slot;
+}
+
+static struct held *hold(struct pairs *p, struct event *hit)
+{
+	stack_stage_fill(hit);
+
+	struct event copy = *hit;
+	size_t n_inlined = stack_keys_probed_frame(hit);
+	copy.stack = NULL;
+	copy.n_stack = 0;
+
+	struct held *held = held_take(&p->pool, &copy);
+	held->event.n_stack = hit->n_stack - n_inlined;
+	if (hit->n_stack)
+		held->event.stack = share_stack(p, hit) + n_inlined;
+	return held;
+}
+
+static double weight_of(struct pairs *p, const struct event *hit)
+{
+	const struct vtype *type;
+	struct value value;
+	struct value_number number;
+
+	return p->options.weight && event_key_get(p->options.weight, hit, &type, &value) &&
+			       value_number(type, &value, &number)
+		       ? number.real
+		       : 0;
+}
+
+static struct open_span *new_span(struct pairs *p, struct event *hit)
+{
+	struct open_span *span = heap_alloc(sizeof(*span) + p->key.len);
+
+	*span = (struct open_span){ .time = hit->time,
+				    .weight = weight_of(p, hit),
+				    .pid = hit->pid,
+				    .tid = hit->tid,
+				    .key_size = (uint32_t)p->key.len };
+	if (p->key.len)
+		memcpy(span->key, p->key.buffer, p->key.len);
+	if (p->pool.bytes_in_use + p->stack_bytes < p->options.memory_limit)
+		span->opening = hold(p, hit);
+	p->span_bytes += bytes_of_span(span->key_size);
+	return span;
+}
+
+static void doubt_all(struct pairs *p)
+{
+	for (struct open_span *span = p->open.oldest, *next; span; span = next) {
+		next = span->newer;
+		if (!span->is_of_exited_process)
+			forget_key(p, span);
+		append(&p->given_up, unlink_span(&p->open, span));
+		p->n_doubted++;
+	}
+}
+
+/* What an earlier process of this number left open stays so. An exec ends some things and not
+ * others, so what was open then is unpaired. */
+static void begin_process(struct pairs *p, uint32_t pid, bool is_exec)
+{
+	for (struct open_span *span = p->open.newest, *next; span && hash_get_u64(&p->counts, pid);
+	     span = next) {
+		next = span->older;
+		if (span->pid != pid || span->is_of_exited_process)
+			continue;
+		forget_key(p, span);
+		span->is_of_exited_process = true;
+		if (is_exec)
+			append(&p->given_up, unlink_span(&p->open, span));
+	}
+}
+
+/* Events that come out */
+
+/* `to` may be NULL. */
+static const struct event_desc *joined_desc(struct pairs *p, const struct event_desc *from,
+					    const struct event_desc *to)
+{
+	const struct event_desc *key[] = { from, to };
+	void **slot = hash_put(&p->joined, key, sizeof(key));
+
+	if (!*slot)
+		*slot = spans_join_descs(&p->kind, from, to ? to : &p->kind, &p->arena);
+	return *slot;
+}
+
+static struct event opening_of(struct pairs *p, const struct open_span *span)
+{
+	if (!span->opening)
+		return (struct event){ .desc = &p->kind,
+				       .time = span->time,
+				       .pid = span->pid,
+				       .tid = span->tid,
+				       .is_other = true };
+
+	struct event event = span->opening->event;
+	event.desc = joined_desc(p, event.desc, NULL);
+	event.has_duration = false;
+	return event;
+}
+
+static void subtract_counters(struct pairs *p, const struct event *from, struct event *span)
+{
+	/* Counters are a thread's own, and those of a timed return are no totals. */
+	bool has_totals = from->tid == span->tid && !from->has_duration && !span->has_duration &&
+			  from->n_counters == span->n_counters &&
+			  span->n_counters <= COUNT(p->counters);
+
+	span->n_counters = has_totals ? span->n_counters : 0;
+	for (size_t i = 0; i < span->n_counters; i++)
+		p->counters[i] = span->counters[i] - from->counters[i];
+	span->counters = p->counters;
+}
+
+static struct event closed_span(struct pairs *p, const struct open_span *open,
+				const struct event *to)
+{
+	const struct event no_values = { .desc = &p->kind, .tid = open->tid };
+	const struct event *from = open->opening ? &open->opening->event : &no_values;
+	struct event span = *to;
+
+	p->values.len = 0;
+	out_bytes(&p->values, from->values, from->desc->n_fields * sizeof(*from->values));
+	out_bytes(&p->values, to->values, to->desc->n_fields * sizeof(*to->values));
+	subtract_counters(p, from, &span);
+	span.desc = joined_desc(p, from->desc, to->desc);
+	span.values = (const struct value *)p->values.buffer;
+	span.symbols = NULL;
+	span.callers = NULL;
+	span.stack = from->stack;
+	span.n_stack = from->n_stack;
+	span.stack_is_cut = from->stack_is_cut;
+	if (from->n_context) {
+		span.context = from->context;
+		span.n_context = from->n_context;
+	}
+	span.is_other = !open->opening;
+	span.has_duration = true;
+	span.duration = to->time - MIN(open->time, to->time);
+	return span;
+}
+
+/* Events that come in */
+
+static void put_ahead(struct pairs *p, struct event event)
+{
+	p->ahead = event;
+	p->has_ahead = true;
+}
+
+static void open_span(struct pairs *p, struct event *hit, bool has_key, bool is_doubtful)
+{
+	bool has_room = p->span_bytes < p->options.memory_limit;
+	struct open_span *span = new_span(p, hit);
+	struct open_span *earlier =
+		has_key ? hash_get(&p->by_key, span->key, span->key_size) : NULL;
+
+	/* Its key is in use again, so it has ended in some way that is not probed. */
+	if (earlier)
+		append(&p->given_up, take_out(p, earlier));
+	if (!has_key || is_doubtful || !has_room) {
+		p->n_doubted += is_doubtful;
+		p->n_without_room += !has_room;
+		append(&p->given_up, span);
+		return;
+	}
+	append(&p->open, span);
+	*hash_put(&p->by_key, span->key, span->key_size) = span;
+	count_in_process(p, span->pid, 1);
+}
+
+/* True if `hit` has become a span. */
+static bool take_hit(struct pairs *p, struct event *hit)
+{
+	unsigned role = role_of(p, hit->desc);
+	enum key_outcome outcome = role ? make_key(p, hit) : KEY_NULL;
+	bool is_doubtful = p->n_closers_off || (hit->record && hit->record->is_in_gap);
+	struct open_span *closed = NULL;
+
+	p->now = MAX(p->now, hit->time);
+	if (is_doubtful || (outcome == KEY_MISSING && role & SPANS_CLOSES && hit->pid))
+		doubt_all(p);
+	if (outcome == KEY_NULL)
+		return false;
+	if (role & SPANS_CLOSES && outcome == KEY_FOUND)
+		closed = hash_get(&p->by_key, p->key.buffer, p->key.len);
+	if (closed)
+		p->given = take_out(p, closed);
+	if (role & SPANS_OPENS)
+		open_span(p, hit, outcome == KEY_FOUND, is_doubtful);
+	else if (!closed)
+		put_ahead(p, (struct event){ .kind = EVENT_UNPAIRED, .desc = &p->kind });
+	if (closed)
+		*hit = closed_span(p, closed, hit);
+	p->closed_at = closed ? hit->time : 0;
+	return closed != NULL;
+}
+
+static void follow_gaps(struct pairs *p, uint64_t time)
+{
+	const struct gap_change *change;
+
+	while ((change = gaps_next(&p->source.info->gaps, &p->next_gap, time))) {
+		if (!(role_of(p, change->desc) & SPANS_CLOSES))
+			continue;
+		if (change->kind != GAP_ENDS)
+			p->n_closers_off++;
+		else if (p->n_closers_off)
+			p->n_closers_off--;
+		doubt_all(p);
+	}
+}
+
+static void take_other(struct pairs *p, const struct event *event)
+{
+	const struct record *record = event->record;
+	uint64_t lost = p->source.info->lost;
+
+	/* perf's own files may give the number of lost hits only at their end. */
+	if (event->kind == EVENT_LOST || (event->kind == EVENT_END && lost > p->lost_seen)) {
+		p->lost_seen = lost;
+		doubt_all(p);
+	}
+	if (event->kind == EVENT_TASK && record->type == PERF_RECORD_FORK &&
+	    record->pid == record->tid)
+		begin_process(p, record->pid, false);
+	if (event->kind == EVENT_TASK && record->type == PERF_RECORD_COMM &&
+	    record->misc & PERF_MISC_COMM_EXEC)
+		begin_process(p, record->pid, true);
+	if (event->kind != EVENT_UNPAIRED)
+		put_ahead(p, *event);
+}
+
+static bool next(struct source *source, struct event *event, struct err *e)
+{
+	struct pairs *p = (struct pairs *)source;
+
+	if (p->given)
+		release(p, p->given);
+	p->given = NULL;
+	p->closed_at = 0;
+	while (!p->given_up.oldest && !p->has_ahead) {
+		if (!p->beneath->next(p->beneath, event, e))
+			return false;
+		follow_gaps(p, event->kind == EVENT_END ? UINT64_MAX : event->time);
+		if (event->kind != EVENT_HIT)
+			take_other(p, event);
+		else if (take_hit(p, event))
+			return true;
+	}
+	if (p->given_up.oldest) {
+		p->given = unlink_span(&p->given_up, p->given_up.oldest);
+		*event = opening_of(p, p->given);
+		event->kind = EVENT_UNPAIRED;
+	} else {
+		*event = p->ahead;
+		p->has_ahead = false;
+	}
+	return true;
+}
+
+uint64_t pairs_now(const struct source *stage)
+{
+	return ((const struct pairs *)stage)->now;
+}
+
+static void show_if_open(struct pairs *p, const struct open_span *span, uint64_t time,
+			 pairs_visitor *visit, void *context)
+{
+	struct event opening = opening_of(p, span);
+
+	if (span->time <= time)
+		visit(context, &opening, span->weight);
+}
+
+void pairs_each_open(struct source *stage, uint64_t time, pairs_visitor *visit, void *context)
+{
+	struct pairs *p = (struct pairs *)stage;
+
+	for (const struct open_span *span = p->open.oldest; span; span = span->newer)
+		show_if_open(p, span, time, visit, context);
+	if (p->closed_at > time)
+		show_if_open(p, p->given, time, visit, context);
+}
+
+static void close_stage(struct source *source)
+{
+	struct pairs *p = (struct pairs *)source;
+
+	if (p->n_doubted)
+		notice_warning("%" PRIu64
+			       " spans may have ended unseen, so they count as unpaired: "
+			       "hits were lost, a probe was off, or a key could not be read",
+			       p->n_doubted);
+	if (p->n_without_room)
+		notice_warning("too many spans were open, so %" PRIu64 " later ones count as "
+			       "unpaired; a condition on --from keeps fewer",
+			       p->n_without_room);
+	if (p->given)
+		release(p, p->given);
+	while (p->open.oldest)
+		release(p, unlink_span(&p->open, p->open.oldest));
+	while (p->given_up.oldest)
+		release(p, unlink_span(&p->given_up, p->given_up.oldest));
+	held_pool_free(&p->pool);
+
+	struct hash *tables[] = { &p->roles, &p->joined, &p->stacks, &p->by_key, &p->counts };
+	for (size_t i = 0; i < COUNT(tables); i++)
+		hash_free(tables[i]);
+	free(p->key.buffer);
+	free(p->scratch.buffer);
+	free(p->values.buffer);
+	arena_free(&p->arena);
+	p->beneath->close(p->beneath);
+	free(p);
+}
+
+struct source *pairs_stage(struct source *beneath, const struct pairs_options *options)
+{
+	struct pairs *p = heap_alloc(sizeof(*p));
+
+	*p = (struct pairs){
+		.source = { .info = beneath->info, .next = next, .close = close_stage },
+		.beneath = beneath,
+		.options = *options,
+		.kind = { .group = "",
+			  .name = options->name,
+			  .func = options->name,
+			  .is_return = true },
+	};
+	p->is_by_text = arena_array(&p->arena, options->n_keys, sizeof(bool));
+	for (size_t i = 0; i < options->n_keys; i++)
+		p->is_by_text[i] = goes_by_text(p, &options->keys[i]);
+	return &p->source;
+}
