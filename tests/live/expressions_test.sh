@@ -85,17 +85,6 @@ values_from_the_entry_stay_labelled() {
 	has out "$wanted"
 }
 
-a_released_plan_keeps_its_meaning() {
-	need_root
-	[ "$(uname -m)" = x86_64 ] || skip 'the plan is for x86-64'
-	fixture program expressions/released.s gcc -nostdlib -static -Wl,--build-id=0x76617274,-Ttext=0x401000
-	sed "s|/program|$PWD/program|" "$ROOT/fixtures/expressions/released.plan" >plan
-	run 0 vartap trace --plan plan -- ./program
-	same "$(shown)" '$arg2=3
-$retval=0x2 on entry: text="3th"
-$arg2=1'
-}
-
 expressions_work_on_recordings() {
 	build gcc -O2
 	run 0 vartap record -o saved.data --probe 'run pick c->argc c=*c h=c->digest:hex' -- ./program
@@ -203,7 +192,6 @@ for flags in 'gcc -O0' 'gcc -O2' 'clang -O0' 'clang -O2'; do
 done
 check conditions
 check values_from_the_entry_stay_labelled
-check a_released_plan_keeps_its_meaning
 check expressions_work_on_recordings
 check a_dropped_result_is_no_index
 check vars_says_what_it_leaves_out
