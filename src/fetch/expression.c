@@ -1223,7 +1223,8 @@ static bool resolve_argument(struct resolver *r, const struct expr *expr, struct
 		return true;
 	}
 
-	bool is_inlined = false, is_known = r->current->evaluator.entry != ENTRY_UNKNOWN;
+	bool is_inlined = site_of(r)->is_inlined;
+	bool is_known = r->current->evaluator.entry != ENTRY_UNKNOWN;
 	for (size_t i = 0; i < site_of(r)->scopes.n; i++)
 		is_inlined |= site_of(r)->scopes.at[i].tag == DW_TAG_inlined_subroutine;
 	if (!r->is_return)
