@@ -18,8 +18,7 @@
 
 /* How far from a frame's base a read is still taken to be in the stack. */
 #define FRAME_REACH 16384
-/* Fetching a short gap costs less than another argument. */
-#define JOINABLE_GAP 16
+#define MOST_GAP 16    /* between reads that share a fetch */
 #define MAX_CHOICES 64 /* of an address that depends on the hit */
 #define MAX_TERMS 8    /* of a sum that is searched for its pointer */
 
@@ -544,15 +543,24 @@ static int compare_reads(const void *a, const void *b)
 	return order ? order : COMPARE(x->start, y->start);
 }
 
-static void assign_fetches(struct placed_read *reads, size_t n, struct arena *a, struct program *p)
+/* Another argument would read each pointer on the way again, so a gap of as many words is free. */
+static int64_t free_gap(const struct fetch *chain)
 {
-	sort(reads, n, sizeof(*reads), compare_reads);
-	p->fetches = arena_array(a, n, sizeof(*p->fetches));
+	int pointers_read = chain->depth - (chain->root == FETCH_REGISTER && chain->depth);
+
+	return MIN(pointers_read * 8 + 7, MOST_GAP);
+}
+
+static void assign_fetches(const struct placed_read *reads, size_t n, bool saves_arguments,
+			   struct program *p)
+{
+	p->n_fetches = 0;
 	for (size_t first = 0, next; first < n; first = next) {
 		struct fetch *fetch = &p->fetches[p->n_fetches];
 		int64_t start = reads[first].start, end = reads[first].end;
+		int64_t gap = saves_arguments ? MOST_GAP : free_gap(&reads[first].family);
 
-		for (next = first + 1; next < n && reads[next].start <= end + JOINABLE_GAP &&
+		for (next = first + 1; next < n && reads[next].start <= end + gap &&
 				       !compare_families(&reads[first].family, &reads[next].family);
 		     next++)
 			end = MAX(end, reads[next].end);
@@ -583,5 +591,9 @@ void lower_emit(struct lowering *l, struct arena *a, struct program *p)
 	for (size_t i = 0; i < p->n_ops; i++)
 		if (is_fetched(&p->ops[i]))
 			reads[n_reads++] = place_read(chain_of(l, origins[i]), &p->ops[i]);
-	assign_fetches(reads, n_reads, a, p);
+	sort(reads, n_reads, sizeof(*reads), compare_reads);
+	p->fetches = arena_array(a, n_reads, sizeof(*p->fetches));
+	assign_fetches(reads, n_reads, false, p);
+	if (!kernel_limits_hold_program(&kernel_limits_usual, p, l->builder->elf->arch))
+		assign_fetches(reads, n_reads, true, p);
 }

@@ -3,20 +3,21 @@
  * Closing a kernel event takes about 50 ms, so an event for each of 2,000 sites would take 100 s to
  * remove. One event may have many sites, but they must all give arguments of the same names and
  * types. So an event, called a pack here, has numbered slots that mean something else at each site,
- * and a constant `s` that says which site was hit. With `n` in rdi and `name` in rsi,
+ * and a constant `s` that says which site was hit. With `n` in rdi and `p` in rsi,
  *
- *     resize n if n > 100        and        greet name:string
+ *     resize n if n > 100        and        move p->x
  *
  * become two lines of one event, and a filter:
  *
- *     p:G/v7_0 /app:0x1130 s=\0:u32 w0=%di w1=+0(%sp):x64[33] f6_0=%di:s32
- *     p:G/v7_0 /app:0x1160 s=\1:u32 w0=%si w1=+0(%si):x64[33] f6_0=%sp:s32
+ *     p:G/v7_0 /app:0x1130 s=\0:u32 w0=%di w1=%sp f6_0=%di:s32
+ *     p:G/v7_0 /app:0x1160 s=\1:u32 w0=%si w1=+0(%si) f6_0=%sp:s32
  *     (s != 0 || (f6_0 > 100))
  *
- * A short fetch takes single words (w0), a long one a block of arrays (w1). The kernel can compare
- * only typed fields, so a value that the filter tests is fetched again with its type (f6_0; see
- * pushdown.h). A site fills the slots that it does not need from the stack pointer. That is wasted
- * work at each hit, so a site that would need much filling gets another pack.
+ * A short fetch takes single words, and a long one, such as a string, a block of arrays. The kernel
+ * can compare only typed fields, so a value that the filter tests is fetched again with its type
+ * (f6_0; see pushdown.h). A site fills the words that it does not need with the stack pointer,
+ * which reads no memory. An array can be filled only from memory, at 0.1 us a word. So sites with
+ * different blocks get different packs, until there are too many.
  *
  * pack_add() chooses a pack for each trap and widens its shape. Once all are added, pack_define()
  * writes the lines, and notes in each trap where its fetches lie in the kernel's record. */
@@ -30,27 +31,45 @@
 
 /* What a slot that a site does not need adds to its line: " w100=+512(%sp):x64[64]". */
 #define MAX_PADDING_TEXT 26
-/* Two strings' worth of filling costs a hit less than another event costs the run's end. */
 #define MAX_PADDING_BYTES 640
+/* Each pack adds 50 ms to the run's end, so beyond this many, blocks are padded too. */
+#define MAX_EXACT_PACKS 8
+#define MAX_SHORT_WORDS 8
 #define FILTER_FRAME " && (s != 4294967295 || ())"
 #define GO_STACK_TOP_OFFSET 8 /* g.stack.hi */
 
 struct need {
 	struct fetch fetch;
 	uint16_t *offset; /* where to note its place in the record */
+	bool is_block;
+	bool is_own;        /* the packer's, and no fetch of the program */
+	bool may_be_spared; /* see struct spared_fetch */
 };
 
 struct needs {
-	struct need *at; /* longest first */
+	struct need *at; /* the blocks, and then the rest; each longest first */
 	size_t n, cap;
+	/* Those that lie within one of the above, and so take no slot. */
+	struct {
+		struct need *at;
+		size_t n, cap;
+	} repeats;
 	struct pushdown pushdown;
 	struct pack_shape shape;
 	struct line_load load;
 };
 
-static int longest_first(const void *a, const void *b)
+static int blocks_first(const void *a, const void *b)
 {
-	return COMPARE(((const struct need *)b)->fetch.size, ((const struct need *)a)->fetch.size);
+	const struct need *x = a, *y = b;
+
+	return x->is_block != y->is_block ? COMPARE(y->is_block, x->is_block)
+					  : COMPARE(y->fetch.size, x->fetch.size);
+}
+
+static void need_own(struct needs *needs, struct fetch fetch, uint16_t *at, struct arena *a)
+{
+	*ARENA_PUSH(a, needs) = (struct need){ .fetch = fetch, .offset = at, .is_own = true };
 }
 
 static void need_word(struct needs *needs, unsigned reg, int offset, uint16_t *at, struct arena *a)
@@ -61,7 +80,7 @@ static void need_word(struct needs *needs, unsigned reg, int offset, uint16_t *a
 			       .size = 8,
 			       .offsets = { MAX(offset, 0) } };
 
-	*ARENA_PUSH(a, needs) = (struct need){ .fetch = fetch, .offset = at };
+	need_own(needs, fetch, at, a);
 }
 
 /* Where a function returns to, x86's return address still lies just below the stack pointer. */
@@ -76,7 +95,7 @@ static void need_caller(struct needs *needs, struct live_trap *trap, struct aren
 		fetch.offsets[0] =
 			trap->planned->roles & TRAP_RETURNED ? -arch->entry_cfa_offset : 0;
 	}
-	*ARENA_PUSH(a, needs) = (struct need){ .fetch = fetch, .offset = &trap->caller_at };
+	need_own(needs, fetch, &trap->caller_at, a);
 }
 
 static void need_witness(struct needs *needs, struct live_trap *trap, struct arena *a)
@@ -91,7 +110,7 @@ static void need_witness(struct needs *needs, struct live_trap *trap, struct are
 	words.depth = 1;
 	words.size = PLAN_WITNESS_WORDS * 8;
 	words.offsets[0] = (int32_t)(trap->planned->frame_addend - arch->entry_cfa_offset);
-	*ARENA_PUSH(a, needs) = (struct need){ .fetch = words, .offset = &trap->witness_words_at };
+	need_own(needs, words, &trap->witness_words_at, a);
 	for (uint64_t left = plan->kept_regs; left && n < PLAN_WITNESS_REGS; left &= left - 1)
 		need_word(needs, (unsigned)__builtin_ctzll(left), -1, &trap->witness_regs_at[n++],
 			  a);
@@ -113,19 +132,74 @@ static void need_goroutine(struct needs *needs, struct live_trap *trap, struct a
 		need_word(needs, reg, (int)id_offset, &trap->goroutine_id_at, a);
 }
 
-static bool is_same_fetch(const struct fetch *a, const struct fetch *b)
+/* How far into `whole` all of `part` lies; negative if it does not. */
+static int64_t place_within(const struct fetch *whole, const struct fetch *part)
 {
-	return a->root == b->root && a->reg == b->reg && a->depth == b->depth &&
-	       a->size == b->size && a->address == b->address &&
-	       memcmp(a->offsets, b->offsets, a->depth * sizeof(*a->offsets)) == 0;
+	size_t last = part->depth ? part->depth - 1u : 0;
+	int64_t skip = part->depth ? (int64_t)part->offsets[last] - whole->offsets[last] : 0;
+
+	if (whole->root != part->root || whole->reg != part->reg || whole->depth != part->depth ||
+	    whole->address != part->address || skip + part->size > whole->size ||
+	    memcmp(whole->offsets, part->offsets, last * sizeof(*part->offsets)) != 0)
+		return -1;
+	return skip;
 }
 
+/* One that always gives the bytes of `fetch`. A need's own fetch does not find that need. */
 static const struct need *find_need(const struct needs *needs, const struct fetch *fetch)
 {
-	for (size_t i = 0; i < needs->n; i++)
-		if (is_same_fetch(&needs->at[i].fetch, fetch))
-			return &needs->at[i];
+	for (const struct need *need = needs->at; need < needs->at + needs->n; need++)
+		if (&need->fetch != fetch && !need->may_be_spared &&
+		    place_within(&need->fetch, fetch) >= 0)
+			return need;
 	return NULL;
+}
+
+static void set_repeats_aside(struct needs *needs, struct arena *a)
+{
+	for (size_t i = needs->n; i--;) {
+		if (!needs->at[i].is_own || !find_need(needs, &needs->at[i].fetch))
+			continue;
+		*ARENA_PUSH(a, &needs->repeats) = needs->at[i];
+		memmove(needs->at + i, needs->at + i + 1, (--needs->n - i) * sizeof(*needs->at));
+	}
+}
+
+/* Spelled as single words, it reads no more memory than as an array. */
+static bool is_short(const struct fetch *f)
+{
+	return f->size <= MAX_SHORT_WORDS * 8 && f->depth == (f->root == FETCH_REGISTER);
+}
+
+/* Decides which needs are blocks, and measures the line. */
+static void choose_slots(const struct packer *p, struct needs *needs, const struct arch *arch,
+			 bool splits_short)
+{
+	needs->shape = (struct pack_shape){ 0 };
+	needs->load = (struct line_load){ .bytes = 8, .args = 1, .text = MAX_PADDING_TEXT };
+	for (struct need *need = needs->at; need < needs->at + needs->n; need++) {
+		struct kernel_limits limits = p->limits;
+
+		limits.has_arrays &= !(splits_short && is_short(&need->fetch));
+		need->is_block = kernel_limits_use_arrays(&limits, &need->fetch);
+		kernel_limits_add_fetch(&limits, &need->fetch, arch, &needs->load);
+	}
+	SORT_LIST(needs, blocks_first);
+	for (const struct need *need = needs->at; need < needs->at + needs->n; need++) {
+		uint16_t words = (uint16_t)(need->fetch.size / 8);
+
+		if (need->is_block && needs->shape.n_blocks < PACK_MAX_BLOCKS)
+			needs->shape.block_words[needs->shape.n_blocks++] = words;
+		else
+			needs->shape.n_words += words;
+	}
+	for (size_t i = 0; i < needs->pushdown.n_fields; i++) {
+		struct fetch word = *needs->pushdown.fields[i].fetch;
+
+		word.size = 8;
+		kernel_limits_add_fetch(&p->limits, &word, arch, &needs->load);
+	}
+	memcpy(needs->shape.n_tested, needs->pushdown.n_of_type, sizeof(needs->shape.n_tested));
 }
 
 /* A trap outside its own function, where those of other functions may lie too. */
@@ -169,11 +243,14 @@ static struct needs needs_of(const struct packer *p, struct live_trap *trap, str
 
 	for (size_t i = 0; i < plan->program.n_fetches; i++)
 		if (plan->program.fetches[i].at_entry ? roles & TRAP_ENTRY : is_hit)
-			*ARENA_PUSH(a, &needs) = (struct need){ .fetch = plan->program.fetches[i],
-								.offset = &trap->offsets[i] };
+			*ARENA_PUSH(a, &needs) = (struct need){
+				.fetch = plan->program.fetches[i],
+				.offset = &trap->offsets[i],
+				.may_be_spared = reads_follows_pointer(&plan->program,
+								       &plan->program.fetches[i]),
+			};
 	if (trap->planned->frame.size)
-		*ARENA_PUSH(a, &needs) =
-			(struct need){ .fetch = trap->planned->frame, .offset = &trap->frame_at };
+		need_own(&needs, trap->planned->frame, &trap->frame_at, a);
 	if (plan->is_go)
 		need_goroutine(&needs, trap, a);
 	if (plan->is_return && is_hit && !trap->planned->is_kernel_return && !plan->is_inlined)
@@ -182,28 +259,13 @@ static struct needs needs_of(const struct packer *p, struct live_trap *trap, str
 		need_witness(&needs, trap, a);
 	if (is_hit && may_share(trap))
 		need_for_sharers(&needs, arch, a);
-	SORT_LIST(&needs, longest_first);
-
-	for (size_t i = 0; i < needs.n; i++) {
-		uint16_t words = (uint16_t)(needs.at[i].fetch.size / 8);
-
-		kernel_limits_add_fetch(&p->limits, &needs.at[i].fetch, arch, &needs.load);
-		if (kernel_limits_use_arrays(&p->limits, &needs.at[i].fetch) &&
-		    needs.shape.n_blocks < PACK_MAX_BLOCKS)
-			needs.shape.block_words[needs.shape.n_blocks++] = words;
-		else
-			needs.shape.n_words += words;
-	}
+	set_repeats_aside(&needs, a);
 	/* A return that the kernel dropped would leave its call unpaired. */
 	if (plan->is_return ? !plan_has_role(plan, TRAP_ENTRY) : roles == TRAP_HIT)
 		needs.pushdown = pushdown_of(trap->probe, a);
-	for (size_t i = 0; i < needs.pushdown.n_fields; i++) {
-		struct fetch word = *needs.pushdown.fields[i].fetch;
-
-		word.size = 8;
-		kernel_limits_add_fetch(&p->limits, &word, arch, &needs.load);
-	}
-	memcpy(needs.shape.n_tested, needs.pushdown.n_of_type, sizeof(needs.shape.n_tested));
+	choose_slots(p, &needs, arch, true);
+	if (!kernel_limits_hold_line(&p->limits, needs.load))
+		choose_slots(p, &needs, arch, false);
 	return needs;
 }
 
@@ -254,9 +316,7 @@ struct uprobe_line {
 /* Which of the program's fetches it is, or PROGRAM_NONE. */
 static uint32_t index_of(const struct live_trap *trap, const struct need *need)
 {
-	size_t index = ((uintptr_t)need->offset - (uintptr_t)trap->offsets) / sizeof(uint16_t);
-
-	return index < trap->probe->plan->program.n_fetches ? (uint32_t)index : PROGRAM_NONE;
+	return need->is_own ? PROGRAM_NONE : (uint32_t)(need->offset - trap->offsets);
 }
 
 /* False if the fetch is spared. */
@@ -374,6 +434,27 @@ static bool can_join(const struct packer *p, const struct pack *pack, const stru
 	       load.bytes - MIN(pack->least_bytes, own->least_bytes) <= MAX_PADDING_BYTES;
 }
 
+static bool has_same_blocks(const struct pack_shape *a, const struct pack_shape *b)
+{
+	return a->n_blocks == b->n_blocks &&
+	       memcmp(a->block_words, b->block_words, a->n_blocks * sizeof(*a->block_words)) == 0;
+}
+
+/* Among those from `first` on; NULL if a new one is better. */
+static struct pack *find_pack(const struct packer *p, size_t first, const struct pack *own)
+{
+	struct pack *padded = NULL;
+
+	for (size_t i = first; i < p->packs.n && p->has_multi_site; i++) {
+		if (!can_join(p, p->packs.at[i], own))
+			continue;
+		if (has_same_blocks(&p->packs.at[i]->shape, &own->shape))
+			return p->packs.at[i];
+		padded = p->packs.at[i];
+	}
+	return p->packs.n < MAX_EXACT_PACKS ? NULL : padded;
+}
+
 struct semaphore pack_semaphore(const struct module *m, uint64_t site_offset, uint64_t offset)
 {
 	uint64_t site = 0, vaddr = 0;
@@ -442,7 +523,6 @@ void pack_add(struct packer *p, struct live_trap *trap)
 	};
 	uint64_t address[] = { trap->probe->plan->module->elf->inode, trap->planned->file_offset };
 	void **latest = hash_put(&p->latest, address, sizeof(address));
-	struct pack *pack = NULL;
 	size_t first = 0;
 
 	if (started_only)
@@ -451,9 +531,8 @@ void pack_add(struct packer *p, struct live_trap *trap)
 				       trap->planned->semaphore_offset);
 	while (*latest && p->packs.at[first] != *latest)
 		first++;
-	for (size_t i = first; i < p->packs.n && !pack && p->has_multi_site; i++)
-		if (can_join(p, p->packs.at[i], &own))
-			pack = p->packs.at[i];
+
+	struct pack *pack = find_pack(p, first, &own);
 	if (!pack)
 		pack = *ARENA_PUSH(p->arena, &p->packs) = arena_copy(p->arena, &own, sizeof(own));
 	*latest = pack;
@@ -504,6 +583,16 @@ static bool read_layout(struct packer *p, struct pack *pack, struct arena *a, st
 	return tracefs_event_id(t, p->scratch->group, pack->name, &pack->event.config, e);
 }
 
+static void place_among(const struct needs *placed, const struct need *needs, size_t n)
+{
+	for (const struct need *need = needs; need < needs + n; need++) {
+		const struct need *whole = find_need(placed, &need->fetch);
+
+		*need->offset =
+			(uint16_t)(*whole->offset + place_within(&whole->fetch, &need->fetch));
+	}
+}
+
 /* Moves the offsets that pack_spell() gave past the kernel's own fields and the site's number. */
 static void place_fetches(const struct packer *p, const struct pack *pack, struct live_trap *trap,
 			  struct arena *a)
@@ -521,13 +610,14 @@ static void place_fetches(const struct packer *p, const struct pack *pack, struc
 	trap->size += start;
 	for (size_t i = 0; i < needs.n; i++)
 		*needs.at[i].offset += start;
+	place_among(&needs, needs.repeats.at, needs.repeats.n);
 	trap->records_read = 0;
 	for (struct live_trap *sharer = trap->sharer; sharer; sharer = sharer->sharer) {
 		struct needs own = needs_of(p, sharer, a);
 
 		sharer->ip_at = trap->ip_at;
-		for (size_t i = 0; i < own.n; i++)
-			*own.at[i].offset = *find_need(&needs, &own.at[i].fetch)->offset;
+		place_among(&needs, own.at, own.n);
+		place_among(&needs, own.repeats.at, own.repeats.n);
 	}
 }
 

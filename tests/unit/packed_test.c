@@ -9,6 +9,8 @@ static const struct fetch n_word = { .reg = DI, .size = 8 }, name_word = { .reg 
 			  name_text = { .reg = SI, .depth = 1, .size = 264 },
 			  pair = { .reg = DI, .depth = 2, .size = 16, .offsets = { 8, -16 } },
 			  global = { .root = FETCH_GLOBAL, .size = 8, .address = 0x404010 },
+			  member = { .reg = SI, .depth = 1, .size = 8 },
+			  triple = { .reg = SI, .depth = 1, .size = 24 },
 			  large = { .reg = DI, .depth = 1, .size = 1040 };
 
 static struct elf elf = { .arch = &arch_x86_64 };
@@ -137,13 +139,20 @@ TEST(sites_become_lines)
 		bool no_multi_site;
 	} rows[] = {
 		{ "the primer's example",
-		  { { { &n_word }, "n > 100" }, { { &name_word, &name_text } } },
-		  "s=\\0:u32 w0=%di w1=+0(%sp):x64[33] f6_0=%di:s32\n"
-		  "s=\\1:u32 w0=%si w1=+0(%si):x64[33] f6_0=%sp:s32\n[(s != 0 || (f6_0 > 100))]" },
+		  { { { &n_word }, "n > 100" }, { { &name_word, &member } } },
+		  "s=\\0:u32 w0=%di w1=%sp f6_0=%di:s32\n"
+		  "s=\\1:u32 w0=%si w1=+0(%si) f6_0=%sp:s32\n[(s != 0 || (f6_0 > 100))]" },
+		{ "a string pads no other site",
+		  { { { &n_word } }, { { &name_word, &name_text } } },
+		  "s=\\0:u32 w0=%di\n[]s=\\1:u32 w0=%si w1=+0(%si):x64[33]\n[]" },
+		{ "a short fetch is padded from a register",
+		  { { { &n_word } }, { { &triple } } },
+		  "s=\\0:u32 w0=%di w1=%sp w2=%sp\ns=\\1:u32 w0=+0(%si) w1=+8(%si) "
+		  "w2=+16(%si)\n[]" },
 		{ "two words, and a global",
 		  { { { &pair } }, { { &global } } },
 		  "s=\\0:u32 w0=-16(+8(%di)) w1=-8(+8(%di))\ns=\\1:u32 w0=+12303(%ip) w1=%sp\n[]" },
-		{ "too much filling",
+		{ "several arrays",
 		  { { { &large } }, { { &n_word } } },
 		  "s=\\0:u32 w0=+0(%di):x64[64] w1=+512(%di):x64[64] w2=+1024(%di):x64[2]\n[]"
 		  "s=\\1:u32 w0=%di\n[]" },
@@ -164,6 +173,28 @@ TEST(sites_become_lines)
 	}
 }
 
+/* Sites with blocks of 9 words, 10 words and so on. */
+static void add_unlike_sites(struct test *t, struct packer *p, uint32_t n)
+{
+	for (uint32_t i = 0; i < n; i++) {
+		struct fetch block = { .reg = DI, .depth = 1, .size = (9 + i) * 8 };
+
+		add_site(t, p, &(struct site_row){ { &block } }, 100 + i);
+	}
+}
+
+TEST(many_shapes_share_few_packs)
+{
+	struct packer p = { .arena = &t->arena,
+			    .has_multi_site = true,
+			    .limits = kernel_limits_usual };
+
+	add_unlike_sites(t, &p, 50);
+	CHECK_EQ(t, "packs", p.packs.n, 8);
+	CHECK_EQ(t, "the first is not padded", p.packs.at[0]->shape.block_words[0], 9);
+	hash_free(&p.latest);
+}
+
 TEST(a_shared_record_stays_within_the_limit)
 {
 	static const struct fetch one = { .reg = DI, .depth = 1, .size = 1600 },
@@ -176,9 +207,10 @@ TEST(a_shared_record_stays_within_the_limit)
 				    .limits = is_small ? kernel_limits_for_small_records()
 						       : kernel_limits_usual };
 
+		add_unlike_sites(t, &p, 8);
 		add_site(t, &p, &(struct site_row){ { &one } }, 0);
 		add_site(t, &p, &(struct site_row){ { &half, &rest } }, 1);
-		CHECK_EQ(t, "packs for 2200 bytes", p.packs.n, is_small ? 2 : 1);
+		CHECK_EQ(t, "packs for 2200 bytes", p.packs.n, is_small ? 10 : 9);
 		hash_free(&p.latest);
 	}
 }
