@@ -101,6 +101,7 @@ static const struct profile_frame *frame_of(struct profile *p, const struct even
 	describe(p, f, &frame);
 
 	void **slot = hash_put(&p->frames, &frame, sizeof(frame));
+	frame.number = (uint32_t)p->frames.n - 1;
 	if (!*slot)
 		*slot = arena_copy(&p->arena, &frame, sizeof(frame));
 	return *known = *slot;
@@ -148,23 +149,23 @@ static void put_pointer(struct out *o, const void *pointer)
 	out_bytes(o, &pointer, sizeof(pointer));
 }
 
-/* The identity is the stack's labels and its frames, and then what else tells it apart. */
-static struct profile_stack *new_stack(struct profile *p, const struct event *hit)
+static bool is_same_stack(const struct profile *p, const struct profile_stack *a,
+			  const struct profile_stack *b)
 {
-	struct profile_stack *stack = ARENA_NEW(&p->arena, struct profile_stack);
-	size_t labels_size = p->n_keys * sizeof(void *);
+	size_t n = 0;
 
-	stack->is_cut = hit->stack_is_cut;
-	stack->labels = arena_copy(&p->arena, p->identity.buffer, labels_size);
-	stack->n_frames = hit->n_stack;
-	stack->frames = arena_copy(&p->arena, p->identity.buffer + labels_size,
-				   hit->n_stack * sizeof(void *));
-	return stack;
+	if (a->section != b->section || a->is_cut != b->is_cut || a->n_frames != b->n_frames)
+		return false;
+	while (n < a->n_frames && a->frames[n] == b->frames[n])
+		n++;
+	return n == a->n_frames && !memcmp(a->labels, b->labels, p->n_keys * sizeof(void *));
 }
 
-void profile_add(struct profile *p, const struct event *hit, double weight)
+/* Stacks are filed by their hash alone, since a whole key would double their memory. One whose
+ * hash is taken goes under the next. */
+static struct profile_stack *stack_of(struct profile *p, struct profile_section *section,
+				      const struct event *hit)
 {
-	struct profile_section *section = section_of(p, hit->desc);
 	struct out *identity = &p->identity;
 
 	identity->len = 0;
@@ -172,14 +173,30 @@ void profile_add(struct profile *p, const struct event *hit, double weight)
 		put_pointer(identity, key->kind == PROFILE_LABEL ? label_of(p, key, hit) : NULL);
 	for (size_t i = 0; i < hit->n_stack; i++)
 		put_pointer(identity, frame_of(p, &hit->stack[i]));
-	put_pointer(identity, section);
-	out_char(identity, (char)hit->stack_is_cut);
 
-	void **slot = hash_put(&p->stacks, identity->buffer, identity->len);
-	if (!*slot)
-		*slot = *ARENA_PUSH(&p->arena, &section->stacks) = new_stack(p, hit);
+	struct profile_stack stack = { .is_cut = hit->stack_is_cut,
+				       .labels = (void *)identity->buffer,
+				       .frames = (void *)(identity->buffer +
+							  p->n_keys * sizeof(void *)),
+				       .n_frames = hit->n_stack,
+				       .section = section };
+	uint64_t hash = hash_bytes(identity->buffer, identity->len) + (uintptr_t)section;
+	void **slot;
 
-	struct profile_stack *stack = *slot;
+	while (*(slot = hash_put_u64(&p->stacks, hash++)))
+		if (is_same_stack(p, *slot, &stack))
+			return *slot;
+	stack.labels = arena_copy(&p->arena, identity->buffer, identity->len);
+	stack.frames = (void *)(stack.labels + p->n_keys);
+	return *slot = *ARENA_PUSH(&p->arena, &section->stacks) =
+		       arena_copy(&p->arena, &stack, sizeof(stack));
+}
+
+void profile_add(struct profile *p, const struct event *hit, double weight)
+{
+	struct profile_section *section = section_of(p, hit->desc);
+	struct profile_stack *stack = stack_of(p, section, hit);
+
 	stack->weight += weight;
 	stack->hits++;
 	section->weight += weight;

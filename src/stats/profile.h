@@ -29,6 +29,7 @@ struct profile_frame {
 	const char *tree_name;                /* "f", "f (inlined)" or an address */
 	const char *flame_name;               /* "f" or "[libc.so.6]" */
 	bool is_inlined, is_kernel;
+	uint32_t number; /* below the profile's frames.n */
 };
 
 struct profile_stack {
@@ -38,6 +39,7 @@ struct profile_stack {
 	const char **labels;                 /* by key; NULL where the key is no label */
 	const struct profile_frame **frames; /* innermost first; at least one */
 	size_t n_frames;
+	const struct profile_section *section;
 };
 
 /* The hits of one event. */

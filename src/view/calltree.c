@@ -5,20 +5,36 @@
 #define BAR "|          "
 #define GAP "           "
 
+/* Most functions call few others, and those are found quicker without the table of edges. */
+#define FEW_CHILDREN 8
+
 const char calltree_cut[] = "[truncated]";
+
+static struct calltree_node *find_child(const struct calltree *t,
+					const struct calltree_node *parent, const char *name)
+{
+	const void *edge[] = { parent, name };
+
+	for (size_t i = 0; i < MIN(parent->children.n, FEW_CHILDREN); i++)
+		if (parent->children.at[i]->name == name)
+			return parent->children.at[i];
+	return parent->children.n > FEW_CHILDREN ? hash_get(&t->edges, edge, sizeof(edge)) : NULL;
+}
 
 struct calltree_node *calltree_descend(struct calltree *t, struct calltree_node *parent,
 				       const char *name, double weight)
 {
-	const void *edge[] = { parent, name };
-	void **slot = hash_put(&t->edges, edge, sizeof(edge));
+	struct calltree_node *node = find_child(t, parent, name);
 
-	if (!*slot)
-		*slot = *ARENA_PUSH(&t->arena, &parent->children) =
-			ARENA_NEW(&t->arena, struct calltree_node);
+	if (!node) {
+		const void *edge[] = { parent, name };
 
-	struct calltree_node *node = *slot;
-	node->name = name;
+		node = ARENA_NEW(&t->arena, struct calltree_node);
+		node->name = name;
+		*ARENA_PUSH(&t->arena, &parent->children) = node;
+		if (parent->children.n > FEW_CHILDREN)
+			*hash_put(&t->edges, edge, sizeof(edge)) = node;
+	}
 	node->weight += weight;
 	return node;
 }
@@ -66,14 +82,17 @@ static void start_line(struct drawing *d)
 	out_bytes(d->o, d->prefix.buffer, d->prefix.len);
 }
 
+bool calltree_shows(const struct calltree_style *style, const struct calltree_node *node)
+{
+	return node->weight >= style->total * style->min_percent / 100 && node->weight > 0;
+}
+
 static size_t count_shown(const struct drawing *d, struct calltree_node *node)
 {
-	double least = d->style->total * d->style->min_percent / 100;
 	size_t n = 0;
 
 	sort_children(node, by_weight);
-	while (n < node->children.n && node->children.at[n]->weight >= least &&
-	       node->children.at[n]->weight > 0)
+	while (n < node->children.n && calltree_shows(d->style, node->children.at[n]))
 		n++;
 	return n;
 }

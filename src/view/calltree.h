@@ -25,7 +25,7 @@ struct calltree {
 };
 
 /* Adds `weight` to the child of that name, which is made if need be. Names are borrowed, and
- * compared by their address. */
+ * compared by their address. Not for a tree that has been sorted or printed. */
 struct calltree_node *calltree_descend(struct calltree *t, struct calltree_node *parent,
 				       const char *name, double weight);
 void calltree_free(struct calltree *t);
@@ -38,6 +38,9 @@ struct calltree_style {
 	double min_percent; /* of the total; lighter branches are left out */
 	bool is_relative;   /* show a branch's share of its parent */
 };
+
+/* Whether the node is heavy enough. If not, what lies below it makes no difference. */
+bool calltree_shows(const struct calltree_style *style, const struct calltree_node *node);
 
 /* Heaviest first. Prints nothing if no branch is heavy enough. */
 void calltree_print(struct out *o, struct calltree *t, const struct calltree_style *style);

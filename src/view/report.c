@@ -9,19 +9,17 @@
 
 /* A stack that passes through a row, at its outermost such frame. */
 struct visit {
-	const struct profile_stack *stack;
-	size_t frame;
-	bool is_self;
+	uint32_t stack; /* its number in the section */
+	uint32_t frame : 31, is_self : 1;
 };
 
 struct report_row {
 	const char *cells[PROFILE_MAX_KEYS];
 	double self, total;
 	uint64_t hits;
-	struct {
-		struct visit *at;
-		size_t n, cap;
-	} visits;
+	const struct profile_stack *last_stack;
+	struct visit *visits; /* NULL if it shows no tree */
+	size_t n_visits;
 };
 
 struct report_table {
@@ -30,6 +28,7 @@ struct report_table {
 	const struct report_style *style;
 	bool has_children;
 	struct hash by_cells;
+	struct report_row **latest_rows; /* by frame number */
 	struct {
 		struct report_row **at;
 		size_t n, cap;
@@ -66,29 +65,60 @@ static struct report_row *row_of(struct report_table *t, const struct profile_st
 	return *slot;
 }
 
-static struct report_row *visit(struct report_table *t, const struct profile_stack *stack,
-				size_t frame, bool is_self)
+static bool has_labels(const struct profile *p, const struct report_row *row,
+		       const struct profile_stack *stack)
 {
-	struct report_row *row = row_of(t, stack, frame, is_self);
-
-	/* A recursion counts once. */
-	if (row->visits.n && row->visits.at[row->visits.n - 1].stack == stack)
-		return row;
-	*ARENA_PUSH(&t->arena, &row->visits) = (struct visit){ stack, frame, is_self };
-	row->total += stack->weight;
-	return row;
+	for (size_t i = 0; i < p->n_keys; i++)
+		if (stack->labels[i] && stack->labels[i] != row->cells[i])
+			return false;
+	return true;
 }
 
-static void add_stack(struct report_table *t, const struct profile_stack *stack)
+static struct report_row *row_of_caller(struct report_table *t, const struct profile_stack *stack,
+					size_t frame)
 {
-	size_t self = profile_self_index(stack);
-	struct report_row *row = visit(t, stack, self, true);
+	struct report_row **latest = &t->latest_rows[stack->frames[frame]->number];
 
+	if (!*latest || !has_labels(t->profile, *latest, stack))
+		*latest = row_of(t, stack, frame, false);
+	return *latest;
+}
+
+static void count_visit(struct report_row *row, const struct profile_stack *stack, struct visit v)
+{
+	row->n_visits++;
+	row->total += stack->weight;
+	if (!v.is_self)
+		return;
 	row->self += stack->weight;
 	row->hits += stack->hits;
-	for (size_t i = stack->n_frames; t->has_children && i--;)
-		if (i != self)
-			visit(t, stack, i, false);
+}
+
+static void note_visit(struct report_row *row, const struct profile_stack *stack, struct visit v)
+{
+	(void)stack;
+	if (row->visits)
+		row->visits[row->n_visits++] = v;
+}
+
+static void visit_all(struct report_table *t,
+		      void (*take)(struct report_row *, const struct profile_stack *, struct visit))
+{
+	for (uint32_t number = 0; number < t->section->stacks.n; number++) {
+		const struct profile_stack *stack = t->section->stacks.at[number];
+		uint32_t self = (uint32_t)profile_self_index(stack);
+		struct report_row *row = row_of(t, stack, self, true);
+
+		row->last_stack = stack;
+		take(row, stack, (struct visit){ .stack = number, .frame = self, .is_self = true });
+		for (uint32_t i = (uint32_t)stack->n_frames; t->has_children && i--;) {
+			/* A recursion counts once. */
+			if (i == self || (row = row_of_caller(t, stack, i))->last_stack == stack)
+				continue;
+			row->last_stack = stack;
+			take(row, stack, (struct visit){ .stack = number, .frame = i });
+		}
+	}
 }
 
 static int heaviest_first(const void *a, const void *b)
@@ -217,29 +247,43 @@ static void print_heading(struct out *o, struct report_table *t)
 	out_str(o, "\n#\n");
 }
 
+/* A visit on its way down a row's tree. */
+struct tree_path {
+	const struct profile_stack *stack;
+	struct calltree_node *node;
+	uint32_t next, end; /* frames; the one past the outermost stands for what was cut */
+};
+
 /* A row's own hits show their whole stack. The others show what the row called, or going
  * outwards, who called it. */
-static void add_path(struct calltree *tree, const struct visit *v, bool callers_first)
+static struct tree_path path_of(const struct report_table *t, struct visit v)
 {
-	const struct profile_stack *stack = v->stack;
-	struct calltree_node *node = &tree->root;
-	double weight = stack->weight;
+	const struct profile_stack *stack = t->section->stacks.at[v.stack];
+	uint32_t whole = (uint32_t)stack->n_frames + stack->is_cut;
 
-	node->weight += weight;
-	if (callers_first) {
-		if (v->is_self && stack->is_cut)
-			node = calltree_descend(tree, node, calltree_cut, weight);
-		for (size_t i = v->is_self ? stack->n_frames : v->frame + 1; i--;)
-			node = calltree_descend(tree, node, stack->frames[i]->tree_name, weight);
-	} else {
-		for (size_t i = v->is_self ? 0 : v->frame; i < stack->n_frames; i++)
-			node = calltree_descend(tree, node, stack->frames[i]->tree_name, weight);
-		if (stack->is_cut)
-			node = calltree_descend(tree, node, calltree_cut, weight);
-	}
-	node->own_weight += weight;
+	if (t->style->callers_first)
+		return (struct tree_path){ .stack = stack,
+					   .next = v.is_self ? whole : v.frame + 1u };
+	return (struct tree_path){ .stack = stack, .next = v.is_self ? 0 : v.frame, .end = whole };
 }
 
+/* False at its end. */
+static bool advance(struct calltree *tree, struct tree_path *path, bool callers_first)
+{
+	const struct profile_stack *stack = path->stack;
+
+	if (path->next == path->end) {
+		path->node->own_weight += stack->weight;
+		return false;
+	}
+
+	uint32_t i = callers_first ? --path->next : path->next++;
+	const char *name = i < stack->n_frames ? stack->frames[i]->tree_name : calltree_cut;
+	path->node = calltree_descend(tree, path->node, name, stack->weight);
+	return true;
+}
+
+/* The tree grows a level at a time, so that the many branches too light to show are never made. */
 static void print_tree(struct out *o, const struct report_table *t, const struct report_row *row)
 {
 	const struct report_style *style = t->style;
@@ -247,25 +291,49 @@ static void print_tree(struct out *o, const struct report_table *t, const struct
 					.total = t->section->weight,
 					.min_percent = style->tree_min_percent,
 					.is_relative = style->tree_is_relative };
-	struct calltree tree = { 0 };
+	struct calltree tree = { .root = { .weight = row->total } };
+	struct tree_path *paths = arena_array(&tree.arena, row->n_visits, sizeof(*paths));
 
-	if (percent_of(t, row->total) < style->tree_min_percent)
-		return;
-	for (size_t i = 0; i < row->visits.n; i++)
-		add_path(&tree, &row->visits.at[i], style->callers_first);
+	for (size_t i = 0; i < row->n_visits; i++) {
+		paths[i] = path_of(t, row->visits[i]);
+		paths[i].node = &tree.root;
+	}
+	for (size_t n = row->n_visits, n_left; n; n = n_left) {
+		n_left = 0;
+		for (struct tree_path *path = paths; path < paths + n; path++)
+			if (calltree_shows(&drawn, path->node) &&
+			    advance(&tree, path, style->callers_first))
+				paths[n_left++] = *path;
+	}
 	calltree_print(o, &tree, &drawn);
 	calltree_free(&tree);
+}
+
+/* A second pass, once it is known which rows have a tree, and how many visits each has. */
+static void list_visits(struct report_table *t)
+{
+	for (size_t i = 0; i < t->rows.n; i++) {
+		struct report_row *row = t->rows.at[i];
+
+		if (percent_of(t, row->total) >= t->style->tree_min_percent)
+			row->visits = arena_array(&t->arena, row->n_visits, sizeof(*row->visits));
+		row->n_visits = 0;
+		row->last_stack = NULL;
+	}
+	visit_all(t, note_visit);
 }
 
 static void print_section(struct out *o, struct report_table *t)
 {
 	const struct profile_section *section = t->section;
 
-	for (size_t i = 0; i < section->stacks.n; i++)
-		add_stack(t, section->stacks.at[i]);
+	t->latest_rows = arena_array(&t->arena, t->profile->frames.n, sizeof(void *));
+	visit_all(t, count_visit);
 	sort(t->rows.at, t->rows.n, sizeof(void *), heaviest_first);
 	while (t->rows.n && percent_of(t, t->rows.at[t->rows.n - 1]->total) < t->style->min_percent)
 		t->rows.n--;
+	if (t->style->has_trees && section->has_stacks)
+		list_visits(t);
 	measure(t, NULL);
 	for (size_t i = 0; i < t->rows.n; i++)
 		measure(t, t->rows.at[i]);
@@ -273,7 +341,7 @@ static void print_section(struct out *o, struct report_table *t)
 		print_heading(o, t);
 	for (size_t i = 0; i < t->rows.n; i++) {
 		print_row(o, t, t->rows.at[i]);
-		if (t->style->has_trees && section->has_stacks)
+		if (t->rows.at[i]->visits)
 			print_tree(o, t, t->rows.at[i]);
 	}
 }
