@@ -100,7 +100,7 @@ struct supervised {
 	size_t next_read;
 };
 
-/* A process's tracer as last seen. One that was there from the start is no news. */
+/* A process's tracer as last seen. */
 struct tracer_sighting {
 	uint32_t pid, tracer;
 };
@@ -258,6 +258,15 @@ static void release(struct supervisor *s, uint64_t config)
 		close(*fd);
 }
 
+static void release_all(struct supervisor *s)
+{
+	const struct hash_entry *entry;
+
+	for (size_t position = 0; (entry = hash_next(&s->holders, &position));)
+		close(*(const int *)entry->value);
+	hash_free(&s->holders);
+}
+
 static struct supervised *owner_of(struct supervisor *s, uint32_t owner)
 {
 	while (s->owners.n <= owner)
@@ -396,7 +405,22 @@ static bool is_stranger(struct supervisor *s, uint32_t tracer)
 	       *watched_slot(s->board, (uint32_t)pid) != pid;
 }
 
-static bool has_new_tracer(struct supervisor *s, size_t slot, uint32_t pid)
+/* Some programs always run under a tracer, such as a sandbox, which sets no breakpoints. */
+static bool is_known_debugger(uint32_t tracer)
+{
+	static const char *const names[] = { "gdb", "lldb", "dlv" };
+	uint64_t pid;
+	char comm[16];
+
+	if (!tracer || !proc_status(tracer, "Tgid:", 10, &pid) || !proc_comm((uint32_t)pid, comm))
+		return false;
+	for (size_t i = 0; i < COUNT(names); i++)
+		if (strstr(comm, names[i]))
+			return true;
+	return false;
+}
+
+static bool is_debugged(struct supervisor *s, size_t slot, uint32_t pid)
 {
 	struct tracer_sighting before = s->sightings[slot];
 	uint64_t tracer;
@@ -406,7 +430,8 @@ static bool has_new_tracer(struct supervisor *s, size_t slot, uint32_t pid)
 		return false;
 	}
 	s->sightings[slot] = (struct tracer_sighting){ pid, (uint32_t)tracer };
-	return before.pid == pid && tracer != before.tracer && is_stranger(s, (uint32_t)tracer);
+	return is_known_debugger((uint32_t)tracer) ||
+	       (before.pid == pid && tracer != before.tracer && is_stranger(s, (uint32_t)tracer));
 }
 
 /* A debugger would save our breakpoint as the original byte, and put it back after we are gone. */
@@ -422,7 +447,7 @@ static bool debugger_is_attached(struct supervisor *s)
 		uint32_t pid = atomic_load_explicit(&s->board->watched[slot], memory_order_relaxed);
 
 		looks += pid != 0;
-		if (pid && has_new_tracer(s, slot, pid))
+		if (pid && is_debugged(s, slot, pid))
 			s->debugged = pid;
 	}
 	return s->debugged;
@@ -430,14 +455,20 @@ static bool debugger_is_attached(struct supervisor *s)
 
 static void look_around(struct supervisor *s)
 {
-	enum disarm_cause cause = main_is_stopped(s)        ? DISARM_STOPPED
-				  : debugger_is_attached(s) ? DISARM_DEBUGGER
-							    : DISARM_NONE;
+	bool has_debugger = debugger_is_attached(s);
 
-	if (cause)
-		disarm_all(s, cause);
-	else
-		s->board->ban = DISARM_NONE;
+	if (s->board->ban != DISARM_END) {
+		if (main_is_stopped(s))
+			disarm_all(s, DISARM_STOPPED);
+		else if (has_debugger)
+			disarm_all(s, DISARM_DEBUGGER);
+		else
+			s->board->ban = DISARM_NONE;
+	}
+	/* Until an event's last close, the kernel takes any trap at its sites for its own, and the
+	 * debugger's breakpoints there would never stop the program. */
+	if (has_debugger)
+		release_all(s);
 }
 
 /* ---- The supervisor: its life ---- */
@@ -487,12 +518,12 @@ static uint64_t keep_watch(struct supervisor *s, uint64_t *next_look, uint64_t *
 
 	if (s->board->ban != DISARM_END && (s->board->signal || clock_now_ns() >= deadline))
 		disarm_all(s, DISARM_END);
-	if (s->board->ban == DISARM_END)
-		return clock_now_ns() + ROUND_NS;
 	if (clock_now_ns() >= *next_look) {
 		look_around(s);
 		*next_look = clock_now_ns() + ROUND_NS;
 	}
+	if (s->board->ban == DISARM_END)
+		return *next_look;
 	if (clock_now_ns() >= *next_patrol) {
 		uint64_t rest = s->duty.patrol(s->duty.context, s);
 
@@ -534,8 +565,6 @@ static void raise_priority(void)
 /* It runs with every signal blocked, in a session of its own. */
 static _Noreturn void supervise(struct supervisor *s)
 {
-	const struct hash_entry *entry;
-
 	prctl(PR_SET_NAME, PROCESS_NAME);
 	if (setsid() >= 0)
 		raise_priority();
@@ -550,8 +579,7 @@ static _Noreturn void supervise(struct supervisor *s)
 		dup2(s->placeholder, fd);
 	for (size_t i = 0; i < s->owners.n; i++)
 		close_supervised(&s->owners.at[i]);
-	for (size_t position = 0; (entry = hash_next(&s->holders, &position));)
-		close(*(const int *)entry->value);
+	release_all(s);
 	if (s->duty.finish)
 		s->duty.finish(s->duty.context, is_orphaned);
 	_exit(0);

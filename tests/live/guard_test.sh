@@ -167,6 +167,52 @@ a_debugger_finds_no_breakpoint() {
 	wait "$target"
 }
 
+# gdb attaches, and runs these commands once the file `proceed` exists.
+start_debugger() {
+	spawn gdb -q -batch -nx -p "$target" -ex 'shell touch attached' \
+		-ex 'shell until [ -e proceed ]; do sleep 0.02; done' "$@" >said 2>&1
+	debugger=$spawned
+	wait_until test -e attached
+}
+
+# The last close may erase a breakpoint that is already set, so gdb stops at a second one, in
+# the target's sleep, and sets both anew each time.
+a_debuggers_breakpoint_stops_the_program() {
+	need gdb
+	start_mill slow
+	case $1 in
+	running) start_trace -p "$target" --exact-site 'pulse round' ;;
+	stopped) start_trace -p "$target" --exact-site 'pulse round' && kill -STOP "$tracer" ;;
+	ended) start_blocked --duration 300ms --exact-site 'pulse round' ;;
+	esac
+	[ "$1" = running ] || wait_until is_clean
+	printf '%s\n' 'break *pulse' 'break clock_nanosleep' continue 'while $pc != &pulse' \
+		continue end >commands
+	start_debugger -x commands
+	wait_until is_clean
+	touch proceed
+	wait_until grep -q '^Breakpoint 1, .*pulse' said
+	wait "$debugger"
+	kill -9 "$tracer"
+	touch stop
+	wait "$target"
+}
+
+# gdb would save the probe's trap, and put it back after the run.
+a_debugger_that_came_first_finds_no_breakpoint() {
+	need gdb
+	start_mill slow
+	start_debugger
+	start_trace -p "$target" 'pulse round'
+	wait_until grep -q "a debugger has attached to process $target" err
+	wait_until is_clean
+	touch proceed
+	wait "$debugger"
+	more_of pulse
+	touch stop
+	wait "$target"
+}
+
 # 4,000 bare traps a second cost under 4%. The condition drops every hit.
 faults_of_fetches_count() {
 	start_mill nulls
@@ -249,6 +295,10 @@ check killed HUP ''
 check a_killed_supervisor_ends_the_run
 check a_killed_add_leaves_nothing
 check a_debugger_finds_no_breakpoint
+check a_debuggers_breakpoint_stops_the_program running
+check a_debuggers_breakpoint_stops_the_program stopped
+check a_debuggers_breakpoint_stops_the_program ended
+check a_debugger_that_came_first_finds_no_breakpoint
 check faults_of_fetches_count
 check breakpoints_at_each_exec_count
 check a_busy_glob_is_given_up_in_a_few_lines
