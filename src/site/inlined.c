@@ -286,6 +286,75 @@ static void add_unmarked(struct site_search *s, struct copy copy, struct copy_li
 	arena_free(&temporary);
 }
 
+/* Duplicates that have lost their marker
+ *
+ * Where gcc duplicates a call for a path on which its first tests are decided, the entry's marker
+ * goes with those tests. The statements that are left keep theirs. */
+
+/* Of the rows at one address, the last is the instruction's own. */
+static bool starts_own_statement(const struct line_table *table, uint64_t vaddr)
+{
+	size_t end = lines_first_from(table, vaddr + 1);
+
+	for (size_t i = end; i-- && table->rows[i].vaddr == vaddr;)
+		if (table->rows[i].is_statement && !table->rows[i].end_sequence &&
+		    table->rows[i].line == table->rows[end - 1].line &&
+		    table->rows[i].file == table->rows[end - 1].file)
+			return true;
+	return false;
+}
+
+/* A duplicate's marker does not say which copy it is of, so any of the function's may be meant. */
+static bool is_counted_elsewhere(struct flow *f, const struct copy_list *placed,
+				 const struct copy *copy, const struct body_insn *at)
+{
+	for (const struct copy *other = placed->at; other < placed->at + placed->n; other++) {
+		const struct body_insn *start =
+			other->die.unit ? body_insn_at(f->body, other->entry) : NULL;
+		uint64_t entry;
+
+		if (!start || !other->is_inlined || !site_same_function(&other->die, &copy->die))
+			continue;
+
+		bool may_be_same = die_same(&other->die, &copy->die) ||
+				   !ranges_entry(&other->die, &entry) || entry != other->entry;
+		if (start == at ||
+		    (may_be_same && (leads_to(f, start, at) || leads_to(f, at, start))))
+			return true;
+	}
+	return false;
+}
+
+static void add_bypasses(struct site_search *s, struct copy copy, struct copy_list *placed)
+{
+	struct arena temporary = { 0 };
+	struct err ignored;
+	const struct body *b = body_around(&s->bodies, s->m, copy.entry, &ignored);
+
+	if (!b || !body_insn_at(b, copy.entry))
+		return;
+
+	struct region region = region_of(b, &copy.die, &temporary);
+	struct flow *f = &region.flow, other_walks = flow_over(b, &temporary);
+
+	/* First all that follows the entry, which the second walk then leaves out. */
+	flow_add(f, body_insn_at(b, copy.entry));
+	for (const struct body_insn *at; (at = flow_next(f));)
+		flow_add_successors(f, at);
+	flow_add(f, body_insn_at(b, b->entry));
+	for (const struct body_insn *at; (at = flow_next(f));) {
+		if (at->insn.kind == INSN_NOP || !is_inside(&region, at->vaddr) ||
+		    !starts_own_statement(lines_of(copy.die.unit), at->vaddr)) {
+			flow_add_successors(f, at);
+		} else if (!is_counted_elsewhere(&other_walks, placed, &copy, at)) {
+			copy.entry = at->vaddr;
+			copy.has_view = false;
+			*ARENA_PUSH(&s->scratch, placed) = copy;
+		}
+	}
+	arena_free(&temporary);
+}
+
 void site_place_inlined(struct site_search *s, struct copy_list *copies)
 {
 	struct copy_list placed = { 0 };
@@ -304,6 +373,9 @@ void site_place_inlined(struct site_search *s, struct copy_list *copies)
 		*ARENA_PUSH(&s->scratch, &placed) = copy;
 	}
 	add_duplicates(s, copies, &placed);
+	for (const struct copy *copy = copies->at; copy < copies->at + copies->n; copy++)
+		if (copy->is_inlined && copy->die.unit && has_entry_pc(&copy->die))
+			add_bypasses(s, *copy, &placed);
 	*copies = placed;
 }
 

@@ -35,6 +35,14 @@ a_merged_tail_is_no_call() {
 	[ "$(hits deliver)" -ge 3 ] || fail "a call ended before its sleep: $(cat out)"
 }
 
+a_duplicate_without_a_marker_counts() {
+	need_root
+	fixture merged places/merged.c gcc -O2 -g
+	run 0 vartap trace 'a=sort_out size' 'b=sort_out%return' -- ./merged
+	same "$(hits a) $(hits b)" '5 5'
+	same "$(values a size | sed 's/<optimized/9/g')" '0 1 9 9 9 '
+}
+
 exits_follow_parts_and_tail_calls() {
 	need_root
 	fixture clones places/clones.c "$@" -g
@@ -167,6 +175,7 @@ done
 check a_class_picks_its_method_in_every_unit
 check a_merged_tail_is_no_call -O2
 check a_merged_tail_is_no_call -Os
+check a_duplicate_without_a_marker_counts
 check a_copy_leaves_a_function_its_name
 check cxx_names g++ -O2
 check cxx_names clang++ -O0
