@@ -25,7 +25,7 @@ static const struct {
 	{ "Getting started",
 	  { "tutorial", "install", "glossary", "perf", "postgresql", "changelog" } },
 	{ "Saying what to probe",
-	  { "specs", "expressions", "places", "targets", "markers", "events", "context",
+	  { "specs", "expressions", "places", "targets", "markers", "events", "kprobes", "context",
 	    "switches" } },
 	{ "Reading values",
 	  { "values", "pointers", "conventions", "languages", "stacks", "debuginfo", "plans" } },

@@ -366,6 +366,8 @@ static bool add_kernel_events(struct event_listing *l, struct err *e)
 		const struct tracefs_probe *probe = &probes.at[i];
 		const char *name = arena_printf(l->arena, "%s:%s", probe->group, probe->name);
 
+		if (probe->is_kprobe)
+			continue;
 		*hash_put_str(&uprobes, name) = l;
 		if (!janitor_is_group(probe->group))
 			add_probe(l, probe, name);

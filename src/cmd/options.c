@@ -510,6 +510,8 @@ const struct opt options_plan[] = {
 static const struct opt probe_opts[] = {
 	{ 'x', "exec", "FILE", OPT_TEXT, AT(file),
 	  "the binary for the specs after it: a path, or a short name such as libc" },
+	{ 0, "vmlinux", "FILE", OPT_TEXT, AT(run.debug.vmlinux),
+	  "with -x kernel: its debug file, for lines and locals" },
 	{ 0, "probe", "SPEC", OPT_CALL, 0, "a probe for this run only", options_add_spec },
 	{ 0, "specs", "FILE", OPT_CALL, 0, "specs from a file, one a line", add_specs_file },
 	{ 0, "plan", "PLAN", OPT_CALL, 0, "probes that 'probe --export' compiled", add_plan },

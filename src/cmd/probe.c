@@ -5,6 +5,7 @@
 #include "base/glob.h"
 #include "base/notice.h"
 #include "cmd/options.h"
+#include "host/kernel_image.h"
 #include "live/requests.h"
 #include "plan/planfile.h"
 
@@ -130,10 +131,10 @@ static bool compile_request(struct probe_compiler *k, struct request request, st
 
 	if (!request.file)
 		request.file = c->args->first_file;
-	/* Only a marker can be found without its file. */
+	/* As for perf, no file means the kernel. A marker is looked for in every program. */
 	if (!request.file && request.kind == REQUEST_SPEC &&
 	    spec_parse(request.text, c->arena, &spec, e) && spec.place != SPEC_MARKER)
-		return probe_open_file(c, NULL, e) != NULL;
+		request.file = KERNEL_IMAGE_NAME;
 	return requests_plan(&k->requests, arena_copy(c->arena, &request, sizeof(request)),
 			     k->plans, e);
 }
@@ -242,6 +243,16 @@ static bool probe_export(struct probe_context *c, struct err *e)
 		return false;
 	if (!plans.n)
 		return err_set(e, ERR_USAGE, "--export needs a spec to compile");
+	for (size_t i = 0; i < plans.n; i++) {
+		if (!plans.at[i].module->kernel)
+			continue;
+		err_set(e, ERR_USAGE,
+			"%s is in the kernel, whose addresses change at each boot, so no plan can "
+			"hold it",
+			plans.at[i].name);
+		return err_remedy(
+			e, "give the spec on the host itself, or name a program with -x FILE");
+	}
 	planfile_write(&o, &plans);
 
 	size_t size = o.len;
@@ -366,11 +377,14 @@ static const struct opt probe_opts[] = {
 	  "with -F or -V, the names to show: globs joined by ! & |" },
 	{ 's', "source", "FOLDER", OPT_TEXT, AT(run.plan.sites.source_prefix),
 	  "where the source files are" },
+	{ 'k', "vmlinux", "FILE", OPT_TEXT, AT(run.debug.vmlinux),
+	  "the kernel's debug file, for its lines and locals" },
 	OPT_TABLE(options_plan, AT(run)),
 	OPT_TABLE(cmd_notice_opts, 0),
 	OPT_IGNORE("--demangle-kernel --no-demangle-kernel"),
-	OPT_REFUSE("-k/--vmlinux -m/--module --bootconfig",
-		   "vartap probes programs and libraries; use perf for the kernel"),
+	OPT_REFUSE("-m/--module",
+		   "leave it out: the functions of loaded modules are found by name"),
+	OPT_REFUSE("--bootconfig", "-D prints the lines for kprobe_events"),
 	OPT_REFUSE("--cache",
 		   "markers need no cache; to keep a compiled probe, use --export and --plan"),
 	{ 0 },
@@ -380,13 +394,7 @@ struct module *probe_open_file(struct probe_context *c, const char *file, struct
 {
 	if (!file)
 		file = c->args->first_file;
-	if (file)
-		return binaries_named(c->files, file, e);
-	err_format(e, ERR_USAGE,
-		   "no file is named: to perf that means a kernel probe, which vartap "
-		   "does not set");
-	err_format_remedy(e, "name the program or library with -x FILE");
-	return NULL;
+	return binaries_named(c->files, file ? file : KERNEL_IMAGE_NAME, e);
 }
 
 typedef bool operation(struct probe_context *c, struct err *e);
@@ -468,6 +476,7 @@ const struct cmd cmd_probe = {
 		 "vartap probe -x FILE --export PLAN SPEC...\n"
 		 "\n"
 		 "SPEC is [[GROUP:]EVENT=]POINT [[NAME=]VALUE[:TYPE] ...] [if CONDITION].\n"
+		 "Without -x, it is in the kernel.\n"
 		 "A lasting probe stays until it is deleted; perf and ftrace can use it too.\n",
 	.examples = "vartap probe -x ./shop -L charge\n"
 		    "vartap probe -x ./shop -V charge:4\n"

@@ -23,7 +23,7 @@ struct probe_context {
 	struct out out; /* standard output */
 };
 
-/* `file` is an -x, or NULL, which is refused. NULL on failure. */
+/* `file` is an -x, or NULL for the kernel. NULL on failure. */
 struct module *probe_open_file(struct probe_context *c, const char *file, struct err *e);
 
 /* Every plan that -a, -D, plain words, --specs and --plan ask for. */

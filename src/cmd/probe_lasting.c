@@ -11,6 +11,7 @@
 #include "cmd/probe.h"
 #include "dwarf/lines.h"
 #include "host/features.h"
+#include "host/kernel_image.h"
 #include "live/lasting.h"
 #include "live/moving_code.h"
 #include "tracefs/janitor.h"
@@ -221,8 +222,8 @@ static bool check_event(struct probe_batch *b, const struct named_event *event, 
 			plan->module->path, plan->module->elf->arch->name);
 		return err_remedy(e, "--export writes a plan for a host where it can");
 	}
-	if (plan->module != b->checked && !b->context->args->run.code_stays &&
-	    !moving_code_check_file(plan->module, e))
+	if (plan->module != b->checked && !plan->module->kernel &&
+	    !b->context->args->run.code_stays && !moving_code_check_file(plan->module, e))
 		return false;
 	b->checked = plan->module;
 	if (plan->semaphore_needs_started) {
@@ -393,7 +394,9 @@ static const char *describe(struct probe_batch *b, const struct named_event *eve
 		spec = (struct spec){ .point = event->plan.name };
 	out_printf(&o, "  %-20s (on ", event_name(b, event));
 	print_asked_point(&o, &spec);
-	out_printf(&o, " in %s%s", event->plan.module->path, spec.values.n ? " with" : "");
+	if (!event->plan.module->kernel)
+		out_printf(&o, " in %s", event->plan.module->path);
+	out_str(&o, spec.values.n ? " with" : "");
 	for (size_t i = 0; i < spec.values.n; i++)
 		print_asked_value(&o, &spec.values.at[i]);
 	if (spec.condition)
@@ -576,10 +579,21 @@ static int by_line(const void *a, const void *b)
 	return order ? order : COMPARE(x->offset, y->offset);
 }
 
+/* Another tool's kprobe may guard the whole host, so no glob takes it unless -x kernel asks. */
+static bool is_spared(const struct probe_context *c, const struct tracefs_probe *probe,
+		      const char *filter)
+{
+	const char *file = c->args->first_file;
+
+	return probe->is_kprobe && strpbrk(filter, "*?[!") && !lasting_is_ours(probe, c->arena) &&
+	       !(file && (str_equal(file, "kernel") || str_equal(file, KERNEL_IMAGE_NAME)));
+}
+
 static bool probe_is_to_be_deleted(const struct probe_context *c, const struct tracefs_probe *probe)
 {
 	for (size_t i = 0; i < c->args->deletes.n; i++)
-		if (is_chosen(probe, c->args->deletes.at[i], c->arena))
+		if (is_chosen(probe, c->args->deletes.at[i], c->arena) &&
+		    !is_spared(c, probe, c->args->deletes.at[i]))
 			return true;
 	return false;
 }
@@ -685,6 +699,23 @@ static bool is_exit(const struct tracefs_probe *probe, struct module *m, uint64_
 	       insn.kind == INSN_RETURN;
 }
 
+/* perf counts from the start of the kernel's code, and so does vartap for a shared name. */
+static void print_kernel_place(struct probe_context *c, struct out *o,
+			       const struct tracefs_probe *probe)
+{
+	bool is_from_start =
+		str_starts(probe->path, "_text+") || str_starts(probe->path, "_stext+");
+	struct err ignored;
+	struct module *m = is_from_start ? binaries_kernel(c->files, NULL, &ignored) : NULL;
+	uint64_t address = m ? kernel_image_address(m, probe->path) : 0;
+	const struct symbol *symbol = address ? symbols_covering(module_symbols(m), address) : NULL;
+
+	out_str(o, symbol ? symbol->name : probe->path);
+	if (symbol && address != symbol->vaddr)
+		out_printf(o, "+%" PRIu64, address - symbol->vaddr);
+	out_str(o, probe->is_return ? "%return" : "");
+}
+
 static void print_place(struct probe_context *c, struct out *o, const struct tracefs_probe *probe)
 {
 	const char *kind = probe->is_return ? "%return" : "";
@@ -739,8 +770,12 @@ static void print_probe(struct probe_context *c, const struct tracefs_probe *pro
 
 	lasting_describe(probe, c->arena, &path, &values);
 	out_printf(&o, "  %-20s (on ", arena_printf(c->arena, "%s:%s", probe->group, probe->name));
-	print_place(c, &o, probe);
-	out_printf(&o, " in %s", path);
+	if (probe->is_kprobe) {
+		print_kernel_place(c, &o, probe);
+	} else {
+		print_place(c, &o, probe);
+		out_printf(&o, " in %s", path);
+	}
 	if (*values)
 		out_printf(&o, " %s%s", str_starts(values, "if ") ? "" : "with ", values);
 	out_safe(&c->out, out_take(&o, c->arena));

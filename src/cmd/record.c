@@ -109,7 +109,6 @@ static const struct opt perf_opts[] = {
 	OPT_REFUSE("--exclude-perf", "use --filter 'comm != \"vartap\"'"),
 	OPT_REFUSE("--group", "--counters reads counters at each hit"),
 	OPT_REFUSE("--per-thread", "-t TID with -i watches one thread alone"),
-	OPT_REFUSE("--vmlinux", "vartap reads no kernel debug info"),
 	OPT_REFUSE("--all-kernel --all-user --kcore --kernel-callchains --running-time "
 		   "--strict-freq --synth --threads --user-callchains",
 		   NULL),

@@ -991,7 +991,7 @@ static const char *why_unsafe(const struct body *b, uint64_t vaddr)
 	const struct elf_segment *segment = elf_segment_at(b->module->elf, vaddr);
 	size_t i = body_first_from(b, vaddr);
 
-	if (segment && segment->flags & PF_W)
+	if (segment && segment->flags & PF_W && !b->module->kernel)
 		return "the kernel sets no probes in code that is writable";
 	if (i < b->n && b->at[i].vaddr == vaddr)
 		return b->at[i].insn.unprobeable;

@@ -11,6 +11,8 @@ struct module {
 	struct elf *elf;
 	const char *path; /* absolute and free of links, in the file's own root */
 	struct module_private *private;
+	const struct kernel_image *kernel; /* NULL unless it is the running kernel */
+	uint64_t slide; /* the kernel's run-time addresses minus those of the file */
 };
 
 /* Reads `open_path`, which for a running process may be a link under /proc. `path` is where the

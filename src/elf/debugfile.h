@@ -9,6 +9,7 @@ struct debug_search {
 	/* The process's root (/proc/PID/root) if it is not ours, or NULL. It is searched before the
 	 * host, and no link or ".." in it leads out of it. */
 	const char *root;
+	const char *vmlinux; /* --vmlinux, or NULL */
 };
 
 /* `path` is where the binary lies in its own root. *debug is `binary` itself if that has DWARF,

@@ -503,6 +503,8 @@ struct bytes elf_bytes_at(const struct elf *elf, uint64_t vaddr)
 {
 	const struct elf_segment *s = elf_segment_at(elf, vaddr);
 
+	if (s && elf->stand_in_code.n)
+		return elf->stand_in_code;
 	if (!s || elf->is_debug_file || !is_within(vaddr, s->vaddr, s->file_size))
 		return (struct bytes){ 0 };
 	return elf_file_bytes(elf, s->offset + (vaddr - s->vaddr),

@@ -38,6 +38,7 @@ struct elf {
 	bool is_library;    /* ET_DYN, and no position-independent executable */
 	bool is_debug_file; /* describes code that it does not hold, so no address has bytes */
 	bool is_from_host;  /* a debug file that was not taken from a container */
+	struct bytes stand_in_code; /* unless empty, what every address reads as */
 	struct elf_private *private;
 };
 

@@ -9,7 +9,7 @@
 
 enum event_class {
 	EVENT_PROBE,      /* a uprobe or a marker */
-	EVENT_TRACEPOINT, /* kprobes too */
+	EVENT_TRACEPOINT, /* in a live run, other tools' kprobes too */
 	EVENT_COUNTER,    /* cycles, cpu-clock...: counted or sampled */
 };
 

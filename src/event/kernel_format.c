@@ -305,9 +305,8 @@ static void describe(struct format *f, struct arena *a)
 	f->desc.n_fields = p->slots.n;
 	f->desc.is_return = p->caller.size != 0;
 
-	/* A kprobe's format looks like a uprobe's; these are the groups that kprobes get. */
-	bool in_kernel = str_equal(f->desc.group, "probe") || str_equal(f->desc.group, "kprobes");
-	f->desc.class = p->ip.size && !in_kernel ? EVENT_PROBE : EVENT_TRACEPOINT;
+	/* A kprobe's format looks like a uprobe's. Only its hits' addresses tell them apart. */
+	f->desc.class = p->ip.size ? EVENT_PROBE : EVENT_TRACEPOINT;
 }
 
 static bool parse_line(struct format *f, const char *line, struct arena *a)

@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "base/notice.h"
 #include "event/event.h"
+#include "host/kallsyms.h"
 
 /* Two probes on one instruction stamp a hit at most about this far apart. */
 #define SAME_HIT_NS 50000
@@ -380,7 +381,7 @@ static void take_hit_or_doubt(struct spans *s, const struct event *event)
 		return;
 	}
 	take_hit(s, event);
-	if (!event->tid && event->desc->class == EVENT_PROBE)
+	if (!event->tid && event->desc->class == EVENT_PROBE && !kallsyms_owns(event->ip))
 		forget_tracks(s, hash_remove_u64(&s->threads,
 						 thread_key(&(struct event){ .cpu = event->cpu })));
 }

@@ -29,8 +29,11 @@ static void parse_line(char *line, struct arena *a, struct kallsyms *k)
 		k->stext = address;
 
 	bool is_code = strchr("tTwW", rest[1]) && !str_equal(name, "_etext");
-	*ARENA_PUSH(a, k) =
-		(struct kallsym){ address, is_code ? name : NULL, tab ? tab + 1 : NULL };
+	*ARENA_PUSH(a, k) = (struct kallsym){ .address = address,
+					      .name = is_code ? name : NULL,
+					      .module = tab ? tab + 1 : NULL,
+					      .label = name,
+					      .letter = rest[1] };
 }
 
 struct kallsyms kallsyms_parse(char *text, struct arena *a)

@@ -10,6 +10,8 @@ struct kallsym {
 	uint64_t address;
 	const char *name;   /* NULL where the code ends */
 	const char *module; /* "[ext4]", or NULL */
+	const char *label;  /* the name, of data too */
+	char letter;        /* its type, as nm shows it */
 };
 
 struct kallsyms {

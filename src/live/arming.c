@@ -106,6 +106,9 @@ static enum guard_trap kind_of_trap(const struct live_trap *trap)
 	uint64_t vaddr = trap->planned->vaddr;
 	struct insn insn;
 
+	/* A kprobe's trap stays inside the kernel, and is charged as the cheapest uprobe's. */
+	if (trap->probe->plan->module->kernel)
+		return GUARD_EMULATED;
 	if (trap->planned->is_kernel_return)
 		return GUARD_URETPROBE;
 	return elf->arch->decode(elf_bytes_at(elf, vaddr), vaddr, &insn) && insn.emulated
@@ -162,7 +165,7 @@ static void tell_patrol(struct arming *a, struct armed_event *event)
 				     .is_filtered = tap_event_of(event)->filter != NULL };
 
 	event->n_kept_users = count_kept(event);
-	if (!tap_event_of(event)->is_uprobe)
+	if (!tap_event_of(event)->is_uprobe && !tap_event_of(event)->is_kprobe)
 		return;
 	snprintf(sent.name, sizeof(sent.name), "%s",
 		 event->pack ? event->pack->name : probe->full_desc.name);
@@ -172,7 +175,9 @@ static void tell_patrol(struct arming *a, struct armed_event *event)
 		sent.sites[sent.n_sites++] = (struct guard_site){
 			.probe = a->standings[probe->number].leader,
 			.n_words = probe->foreign.n_words,
-			.trap = probe->foreign.is_return ? GUARD_URETPROBE : GUARD_STEPPED,
+			.trap = probe->counter.is_kprobe   ? GUARD_EMULATED
+				: probe->foreign.is_return ? GUARD_URETPROBE
+							   : GUARD_STEPPED,
 			.is_hit = true,
 			.file = file_of(a, probe),
 		};
@@ -716,8 +721,14 @@ struct arming *arming_open(struct run *run, struct err *e)
 	};
 	find_leaders(a);
 	for (size_t i = 0; i < probes->n; i++)
-		if (probes->at[i]->plan || probes->at[i]->counter.is_uprobe)
+		if (probes->at[i]->plan || probes->at[i]->counter.is_uprobe ||
+		    probes->at[i]->counter.is_kprobe)
 			file_of(a, probes->at[i]);
+	/* A kprobe slows every process, and not only a command that was launched for the purpose.
+	 */
+	for (size_t i = 0; i < probes->n; i++)
+		a->limits.by_cost |= probes->at[i]->plan && probes->at[i]->plan->module->kernel &&
+				     !options->has_max_rate;
 	if (!a->files.n || start_supervisor(a, e))
 		return a;
 	arming_close(a);

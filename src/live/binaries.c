@@ -14,6 +14,7 @@
 #include "elf/loader.h"
 #include "elf/open_in_root.h"
 #include "host/features.h"
+#include "host/kernel_image.h"
 
 struct binaries {
 	struct arena arena;
@@ -23,6 +24,7 @@ struct binaries {
 	struct hash by_mapping, by_name;
 	bool has_listed, has_listed_everywhere;
 	struct module_list programs, libraries;
+	struct module *kernel, *vmlinux; /* each may be NULL */
 	struct err trouble; /* the first reason why a file of the target could not be read */
 };
 
@@ -45,6 +47,8 @@ void binaries_close(struct binaries *f)
 {
 	if (!f)
 		return;
+	module_close(f->kernel);
+	module_close(f->vmlinux);
 	module_table_free(&f->table);
 	hash_free(&f->by_mapping);
 	hash_free(&f->by_name);
@@ -439,12 +443,37 @@ static void warn_of_other_copies(struct binaries *f, const struct module *m, con
 			others.at[0], m->path);
 }
 
+struct module *binaries_kernel(struct binaries *f, const char *vmlinux, struct err *e)
+{
+	if (vmlinux && !f->vmlinux)
+		f->vmlinux = kernel_image_open_vmlinux(vmlinux, &f->arena, e);
+	if (!vmlinux && !f->kernel)
+		f->kernel = kernel_image_open(&f->arena, e);
+	return vmlinux ? f->vmlinux : f->kernel;
+}
+
+/* A file, a command or a file of the target that is called "kernel" comes first. */
+static bool means_kernel(struct binaries *f, const char *name)
+{
+	if (!str_equal(name, "kernel"))
+		return str_equal(name, KERNEL_IMAGE_NAME);
+
+	struct module_list known = binaries_of_target(f, false);
+	for (size_t i = 0; i < known.n; i++)
+		if (binaries_has_short_name(known.at[i], name))
+			return false;
+	return binaries_is_short_name(name) && !loader_find_command(name, &f->arena) &&
+	       !loader_find_installed(name, &f->arena);
+}
+
 struct module *binaries_named(struct binaries *f, const char *name, struct err *e)
 {
 	struct module *m = hash_get_str(&f->by_name, name);
 
 	if (m)
 		return m;
+	if (means_kernel(f, name))
+		return binaries_kernel(f, f->table.search.vmlinux, e);
 	if (f->namespace_pid && !proc_check_root(f->namespace_pid, e))
 		return NULL;
 	m = binaries_has_running_target(f) ? find_known(f, name) : NULL;
@@ -595,7 +624,13 @@ static void search_named(struct file_search *s, struct module *m, const char *na
 					   ? binaries_of_target(s->files, false)
 					   : (struct module_list){ 0 };
 
+	struct err ignored;
+
 	plan_in(s, m);
+	/* The kernel's file lacks the functions of its modules. */
+	if (m == s->files->vmlinux && !is_settled(s) && binaries_kernel(s->files, NULL, &ignored) &&
+	    site_in_symbols(s->files->kernel, s->spec))
+		plan_in(s, s->files->kernel);
 	for (size_t i = 0; i < known.n && s->spec->place != SPEC_ADDRESS; i++)
 		if (!elf_is_same_file(known.at[i]->elf, m->elf) && m->elf->is_library &&
 		    binaries_has_short_name(known.at[i], name))
@@ -655,7 +690,7 @@ bool binaries_plan(struct binaries *f, const char *name, const struct spec *spec
 {
 	struct file_search s = { f, spec, options, a, out };
 
-	if (name) {
+	if (name && !(spec->place == SPEC_MARKER && means_kernel(f, name))) {
 		struct module *m = binaries_named(f, name, e);
 
 		if (!m)

@@ -18,6 +18,9 @@ bool binaries_is_in_target(struct binaries *f, const struct module *m);
 /* -x NAME: a path, or a short name such as libc, looked for in the target and then on the host. */
 struct module *binaries_named(struct binaries *f, const char *name, struct err *e);
 
+/* The running kernel, from that file, or with NULL from what the kernel says of itself. */
+struct module *binaries_kernel(struct binaries *f, const char *vmlinux, struct err *e);
+
 /* --types PATH: any ELF file with debug info. */
 struct module *binaries_types(struct binaries *f, const char *path, struct err *e);
 

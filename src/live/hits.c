@@ -19,7 +19,9 @@
 #include <inttypes.h>
 
 #include "base/notice.h"
+#include "host/kernel_image.h"
 #include "live/private.h"
+#include "tracefs/kprobes.h"
 
 /* arm64 may keep a signature above the address. */
 #define ADDRESS_BITS 48
@@ -61,6 +63,8 @@ static const char *function_at(void *context, uint64_t address)
 {
 	struct run *run = context;
 
+	if (run->kernel && kernel_image_function_at(run->kernel, address))
+		return kernel_image_function_at(run->kernel, address);
 	if (!run->symbolizer)
 		run->symbolizer = symbolizer_new(&run->info, run->options->plan.sites.no_demangle);
 	return address ? symbolizer_function(run->symbolizer, run->finishing->pid, address) : NULL;
@@ -93,7 +97,8 @@ static void check_depth(struct run *run, const struct call *call)
 	const struct plan *plan = call->entry->probe->plan;
 
 	if (run->has_told_of_depth || run->calls.open.n <= URETPROBE_DEPTH ||
-	    !plan_has_uretprobe(plan) || calls_uretprobe_depth(call) <= URETPROBE_DEPTH)
+	    !plan_has_uretprobe(plan) || plan->module->kernel ||
+	    calls_uretprobe_depth(call) <= URETPROBE_DEPTH)
 		return;
 	notice_warning("%s: a uretprobe misses calls that are over %d deep; without --return-mode "
 		       "kernel, all are seen",
@@ -158,6 +163,9 @@ struct live_trap *hits_trap(const struct run *run, const struct pack *pack, stru
 
 static uint64_t bias_at(const struct live_trap *trap, const uint8_t *raw)
 {
+	/* The kernel moves a kprobe past a landing pad. */
+	if (trap->probe->plan->module->kernel)
+		return trap->probe->plan->module->slide;
 	return load_le(raw + trap->ip_at, 8) - trap->planned->vaddr;
 }
 
@@ -167,8 +175,10 @@ static uint64_t caller_at(const struct live_trap *trap, const uint8_t *raw)
 	uint16_t at = trap->planned->is_kernel_return ? trap->ip_at + 8 : trap->caller_at;
 	uint64_t caller = at ? load_le(raw + at, 8) : 0;
 
-	return trap->probe->plan->module->elf->arch == &arch_arm64 ? bits_low(caller, ADDRESS_BITS)
-								   : caller;
+	return trap->probe->plan->module->elf->arch == &arch_arm64 &&
+			       !trap->probe->plan->module->kernel
+		       ? bits_low(caller, ADDRESS_BITS)
+		       : caller;
 }
 
 /* Gives the event its values. False if the trap makes no hit this time. */
@@ -237,7 +247,8 @@ static enum condition_truth test_conditions(const struct live_probe *probe,
 static bool make_hit(struct run *run, struct live_probe *probe, struct live_trap *trap,
 		     const struct record *record, const char *comm, struct event *event)
 {
-	bool is_outsider = trap && !record->pid;
+	/* A kprobe also fires in the idle task, which is 0 in every namespace. */
+	bool is_outsider = trap && !record->pid && load_le(record->raw.at + COMMON_PID_AT, 4);
 
 	*event = (struct event){
 		.kind = EVENT_HIT,
@@ -474,6 +485,7 @@ static void end_run(struct run *run)
 	else if (!has_enough_hits(run))
 		settle_losses(run, &totals);
 	tell_missed_returns(run);
+	kprobes_tell_missed(&run->packer);
 	run->info.exit_status = totals.has_status ? totals.status : 0;
 	drift_end(run->drift, run->info.exit_status);
 	if (totals.target_exited && !run->options->target.command)

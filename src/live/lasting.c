@@ -11,7 +11,9 @@
 
 #include "base/file.h"
 #include "base/notice.h"
+#include "host/features.h"
 #include "plan/planfile.h"
+#include "tracefs/named.h"
 
 /* Version 1, as lines of words:
  *
@@ -335,6 +337,39 @@ static struct module *give_module(void *module, const char *path, const char *bu
 	return module;
 }
 
+/* A kprobe lasts only as long as its kernel, which can always describe itself. So its state holds
+ * the spec in place of a plan, and its address in place of an inode. */
+static bool plan_kprobe_again(const struct state *state, struct binaries *files, struct arena *a,
+			      struct plan_list *out, struct err *e)
+{
+	const char *text = arena_strndup(a, (const char *)state->plan.at, state->plan.n);
+	struct module *m = binaries_kernel(files, *state->path == '/' ? state->path : NULL, e);
+	struct kernel_limits limits = features_limits();
+	struct plan_options options = { .max_sites = SIZE_MAX, .limits = &limits };
+	struct spec *spec = ARENA_NEW(a, struct spec);
+	struct plan_list all = { 0 };
+	struct named_event event;
+
+	if (!m || !spec_parse(text, a, spec, e) || !plan_make(m, spec, &options, a, &all, e))
+		return false;
+	for (size_t i = 0; i < all.n; i++) {
+		if (all.at[i].vaddr != state->inode ||
+		    !named_make(&all.at[i], all.at[i].name, &limits, a, &event, e))
+			continue;
+		*ARENA_PUSH(a, out) = event.plan;
+		return true;
+	}
+	return err_set(e, ERR_NOT_FOUND, "%s is no longer where it was probed", spec->point);
+}
+
+static bool is_kprobe(const struct tracefs_probe_list *listed, const char *group, const char *name)
+{
+	for (size_t i = 0; i < listed->n; i++)
+		if (str_equal(listed->at[i].name, name) && str_equal(listed->at[i].group, group))
+			return listed->at[i].is_kprobe;
+	return false;
+}
+
 bool lasting_load(struct tracefs *t, const struct tracefs_probe_list *listed,
 		  struct binaries *files, const char *group, const char *name, struct arena *a,
 		  struct plan_list *out)
@@ -345,14 +380,16 @@ bool lasting_load(struct tracefs *t, const struct tracefs_probe_list *listed,
 	struct err e;
 	bool ok = state_read(group, name, &scratch, &state) &&
 		  describes_event(&state, t, listed, group, name, &scratch);
-	struct module *m = ok ? open_probed_module(&state, files, a) : NULL;
+	bool is_in_kernel = ok && is_kprobe(listed, group, name);
+	struct module *m = ok && !is_in_kernel ? open_probed_module(&state, files, a) : NULL;
 
-	if (ok && !m)
+	if (ok && !m && !is_in_kernel)
 		notice_warning("%s:%s is on an older %s, which no process runs; add it again",
 			       group, name, state.path);
-	ok = m && planfile_read(state.plan, arena_printf(a, "of %s:%s", group, name), give_module,
-				m, a, out, &e);
-	if (m && !ok)
+	ok = is_in_kernel ? plan_kprobe_again(&state, files, a, out, &e)
+			  : m && planfile_read(state.plan, arena_printf(a, "of %s:%s", group, name),
+					       give_module, m, a, out, &e);
+	if ((m || is_in_kernel) && !ok)
 		notice_warning("%s", e.cause);
 	for (size_t i = first; i < out->n; i++) {
 		out->at[i].group = arena_strdup(a, group);
@@ -379,12 +416,21 @@ const char *lasting_path(const struct tracefs_probe *probe, struct arena *a)
 {
 	struct state state;
 
+	if (probe->is_kprobe)
+		return NULL;
 	if (read_state_of_line(probe, a, &state))
 		return find_probed_file(&state, a);
 	/* These meant something only to the process that wrote the line. */
 	if (probe->path[0] != '/' || str_starts(probe->path, "/proc/self/"))
 		return NULL;
 	return probe->path;
+}
+
+bool lasting_is_ours(const struct tracefs_probe *probe, struct arena *a)
+{
+	struct state state;
+
+	return read_state_of_line(probe, a, &state);
 }
 
 void lasting_describe(const struct tracefs_probe *probe, struct arena *a, const char **path,
@@ -431,10 +477,13 @@ bool lasting_save(struct tracefs *t, const struct tracefs_probe_list *listed,
 		.values = list_values(plan, &a),
 		.path = plan->module->path,
 		.device = plan->module->elf->device,
-		.inode = plan->module->elf->inode,
+		.inode = plan->module->kernel ? plan->vaddr : plan->module->elf->inode,
 	};
 
-	planfile_write(&text, &(struct plan_list){ .at = &copy, .n = 1 });
+	if (plan->module->kernel)
+		out_str(&text, plan->spec);
+	else
+		planfile_write(&text, &(struct plan_list){ .at = &copy, .n = 1 });
 	state.plan.n = text.len;
 	state.plan.at = (const uint8_t *)out_take(&text, &a);
 

@@ -48,6 +48,9 @@ bool lasting_load(struct tracefs *t, const struct tracefs_probe_list *listed,
 /* The binary that a probe line is on, as a path that we can open; NULL if that is not known. */
 const char *lasting_path(const struct tracefs_probe *probe, struct arena *a);
 
+/* Whether vartap added the line. */
+bool lasting_is_ours(const struct tracefs_probe *probe, struct arena *a);
+
 /* For a listing: the binary's path in its own root, and the values with their condition. Both are
  * left alone if the line has no state. */
 void lasting_describe(const struct tracefs_probe *probe, struct arena *a, const char **path,

@@ -15,7 +15,7 @@ struct probed_files loaded_files(const struct live_probe_list *probes, struct ar
 		const struct plan *plan = probes->at[i]->plan;
 		size_t f = 0;
 
-		if (!plan)
+		if (!plan || plan->module->kernel)
 			continue;
 		while (f < files.n && files.at[f].module != plan->module)
 			f++;

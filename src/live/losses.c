@@ -72,7 +72,7 @@ static bool tally_site(void *context, const char *name, uint64_t passes)
 		t->is_partial = true;
 		return true;
 	}
-	t->is_partial |= t->pack->is_return || t->pack->started_only;
+	t->is_partial |= t->pack->is_in_kernel || t->pack->is_return || t->pack->started_only;
 
 	uint64_t missing = passes - MIN(passes, trap->records_read);
 	t->records += missing;

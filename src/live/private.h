@@ -20,7 +20,8 @@ struct run_channel {
 
 static inline bool run_channel_is_uprobe(const struct run_channel *channel)
 {
-	return channel->pack || channel->probe->counter.is_uprobe;
+	return channel->pack || channel->probe->counter.is_uprobe ||
+	       channel->probe->counter.is_kprobe;
 }
 
 struct run {
@@ -50,6 +51,7 @@ struct run {
 	struct arming *arming;
 	struct spare *spare;           /* or NULL */
 	struct symbolizer *symbolizer; /* made on first use */
+	const struct module *kernel;   /* if it is probed */
 
 	struct record record;
 	uint64_t counters[8];

@@ -1,6 +1,7 @@
 #include "live/requests.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "base/glob.h"
 #include "base/notice.h"
@@ -13,6 +14,7 @@
 #include "plan/planfile.h"
 #include "plan/traps.h"
 #include "tracefs/janitor.h"
+#include "tracefs/kprobes.h"
 #include "tracefs/packed.h"
 
 /* What -e NAME means: a counter, events that the kernel has, or markers. */
@@ -109,7 +111,7 @@ static bool renew_returns(struct requests *r, struct plan_list *plans, size_t fi
 
 	options.may_return_in_callers = false;
 	for (size_t i = first; ok && i < plans->n; i++)
-		ok = !plans->at[i].is_return ||
+		ok = !plans->at[i].is_return || plans->at[i].module->kernel ||
 		     traps_renew(&plans->at[i], &options, search, r->arena, e);
 	call_sites_free_references(&references);
 	bodies_free(&bodies);
@@ -141,6 +143,9 @@ static bool add_existing(struct event_lookup *l, const char *group, const char *
 	if (!format)
 		return false;
 
+	if (line && line->is_kprobe)
+		format->desc.class = EVENT_TRACEPOINT;
+
 	struct live_probe *probe = requests_add(r, format->desc);
 	probe->format = format;
 	probe->foreign_reads = foreign_reads_new(&format->desc, &l->lines, l->arena);
@@ -151,8 +156,10 @@ static bool add_existing(struct event_lookup *l, const char *group, const char *
 		arena_printf(l->arena, "%s:%s", group, name),
 		PERF_TYPE_TRACEPOINT,
 		format->id,
-		.is_uprobe = line != NULL,
-		.target_only = line && (line->is_return || line->semaphore_offset),
+		.is_uprobe = line && !line->is_kprobe,
+		.is_kprobe = line && line->is_kprobe,
+		.target_only =
+			line && !line->is_kprobe && (line->is_return || line->semaphore_offset),
 		.wants_stack = true,
 	};
 	if (line)
@@ -602,7 +609,17 @@ static bool plan_in_file(struct requests *r, const char *file, const char *text,
 		plan_options.default_values = "$params";
 	}
 	plan_options.needs_no_durations = !needs_durations(r, spec);
-	return binaries_plan(r->files, file, spec, &plan_options, r->arena, plans, e);
+
+	size_t first = plans->n;
+	struct err ignored;
+	if (!binaries_plan(r->files, file, spec, &plan_options, r->arena, plans, e))
+		return false;
+	/* One function that cannot be probed must not stop the others of a glob. */
+	if (plans->n < first + 2 || (r->is_lasting && !options->target.all) ||
+	    !plans->at[first].module->kernel || !requests_tracefs(r, &ignored) ||
+	    faccessat(r->tracefs->dir, "kprobe_events", W_OK, 0) != 0)
+		return true;
+	return kprobes_drop_refused(r->tracefs, plans, first, e);
 }
 
 static bool is_same_build(const struct elf *a, const struct elf *b)

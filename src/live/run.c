@@ -2,6 +2,7 @@
 
 #include "base/notice.h"
 #include "base/progress.h"
+#include "host/kernel_memory.h"
 #include "live/private.h"
 
 /* Each counted name is a perf event of its own, whose filter every hit must try. */
@@ -92,6 +93,11 @@ static bool check_plan(struct run *run, const struct plan *plan, struct err *e)
 		return err_remedy(
 			e, "'vartap probe --export PLAN' makes a plan to use on such a host");
 	}
+	if (plan->module->kernel && reads_follows_any_pointer(&plan->program) &&
+	    !kernel_memory_is_known())
+		notice_verbose(
+			"without /proc/kcore, most of what %s reads through a pointer is <unknown>",
+			plan->name);
 	if (has_semaphore && !tracefs_has(&run->tracefs, TRACEFS_SEMAPHORES)) {
 		err_set(e, ERR_UNSUPPORTED,
 			"marker %s fires only while its semaphore is raised, which this kernel "
@@ -117,6 +123,8 @@ static void add_points(struct run *run, struct live_probe *probe)
 {
 	const struct plan *plan = probe->plan;
 
+	if (plan->module->kernel)
+		run->kernel = plan->module;
 	for (size_t i = 0; i < plan->traps.n; i++) {
 		if (run->tap_options.counts_only && !(plan->traps.at[i].roles & TRAP_HIT))
 			continue;
@@ -131,7 +139,8 @@ static void add_points(struct run *run, struct live_probe *probe)
 	if (run->tap_options.counts_only || !reads_can_fail(&plan->program))
 		return;
 	probe->spared = arena_array(&run->arena, plan->program.n_fetches, sizeof(*probe->spared));
-	run->tap_options.observes_faults |= probe->counter.reading != TAP_READ_ON_DEMAND;
+	run->tap_options.observes_faults |=
+		probe->counter.reading != TAP_READ_ON_DEMAND && !plan->module->kernel;
 }
 
 static bool start_packer(struct run *run, struct err *e)
@@ -316,6 +325,8 @@ static bool target_has_file(struct run *run, const struct module *m)
 {
 	const struct target *target = &run->options->target;
 
+	if (m->kernel)
+		return true;
 	if (target->all)
 		return target->command || binaries_is_running(m);
 	return target->user || binaries_is_in_target(run->requests.files, m);

@@ -61,6 +61,12 @@ struct spare {
 	uint64_t changed_at;
 };
 
+/* A kprobe reads with page faults off, so it never waits for a page or brings one in. */
+static bool may_do_harm(const struct live_probe *probe)
+{
+	return probe->spared && !probe->plan->module->kernel;
+}
+
 static void stop_following(struct spare *s, struct live_probe *probe, size_t fetch,
 			   enum value_status reason)
 {
@@ -86,7 +92,7 @@ static void heed_hazards(struct spare *s)
 	for (size_t i = 0; i < s->probes->n; i++) {
 		struct live_probe *probe = s->probes->at[i];
 
-		for (size_t j = 0; probe->spared && j < probe->plan->program.n_fetches; j++)
+		for (size_t j = 0; may_do_harm(probe) && j < probe->plan->program.n_fetches; j++)
 			if (reads_follows_pointer(&probe->plan->program,
 						  &probe->plan->program.fetches[j]))
 				stop_following(s, probe, j, hazard.reason);
@@ -111,7 +117,7 @@ struct spare *spare_open(const struct live_probe_list *probes, const struct targ
 	struct module_list probed = { 0 };
 
 	for (size_t i = 0; i < probes->n; i++)
-		if (probes->at[i]->spared &&
+		if (may_do_harm(probes->at[i]) &&
 		    reads_follows_any_pointer(&probes->at[i]->plan->program))
 			add_once(&probed, probes->at[i]->plan->module, &s->arena);
 	if (!probed.n) {

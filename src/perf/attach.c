@@ -286,9 +286,9 @@ static bool is_supervised(const struct channel *c)
 static int open_descriptor(struct tap *t, const struct channel *c, struct supervised_open request)
 {
 	request.owner = c->owner;
-	request.kind = c->role == CHANNEL_METER ? SUPERVISED_METER
-		       : c->event.is_uprobe     ? SUPERVISED_UPROBE
-						: SUPERVISED_OTHER;
+	request.kind = c->role == CHANNEL_METER                   ? SUPERVISED_METER
+		       : c->event.is_uprobe || c->event.is_kprobe ? SUPERVISED_UPROBE
+								  : SUPERVISED_OTHER;
 	if (is_supervised(c))
 		return supervisor_open(t->supervisor, &request);
 	return perf_open(&request.attr, request.tid, request.cpu, request.leader,

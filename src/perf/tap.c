@@ -757,7 +757,8 @@ void tap_close(struct tap *t)
 		return;
 	/* The last close of a tracepoint is slow, and no probe may stay armed meanwhile. */
 	for (size_t i = 0; i < t->attached.events.n; i++)
-		if (t->attached.events.at[i]->event.is_uprobe)
+		if (t->attached.events.at[i]->event.is_uprobe ||
+		    t->attached.events.at[i]->event.is_kprobe)
 			channel_close(t, t->attached.events.at[i]);
 	for (size_t i = t->attached.channels.n; i-- > 0;) {
 		channel_close(t, t->attached.channels.at[i]);

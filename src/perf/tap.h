@@ -41,6 +41,7 @@ struct tap_event {
 	uint64_t frequency, period; /* for CPU samples; with neither, every hit is a sample */
 	const char *filter;         /* the kernel's syntax, or NULL */
 	bool is_uprobe;
+	bool is_kprobe; /* like a uprobe, it costs something until it is closed */
 	/* Other processes must never trap on it: it is a kernel return probe, or has a semaphore
 	 * that is unsafe in a starting program. */
 	bool target_only;

@@ -11,6 +11,7 @@
 #include "fetch/compile.h"
 #include "fetch/expression.h"
 #include "fetch/variable.h"
+#include "plan/kprobe.h"
 #include "plan/readable.h"
 #include "plan/sidestep.h"
 #include "plan/traps.h"
@@ -217,6 +218,8 @@ static const char *group_name(const struct planner *p, const struct site *site)
 
 	if (p->spec->group)
 		return p->spec->group;
+	if (p->module->kernel)
+		return "probe";
 	if (site->marker)
 		return identifier(arena_printf(p->arena, "sdt_%s", site->marker->provider),
 				  MAX_EVENT_NAME, p->arena);
@@ -329,7 +332,7 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 	const struct body *body = body_around(&p->bodies, p->module, site.vaddr, e);
 	bool is_return = p->spec->place == SPEC_RETURN, may_move = !site.is_exact && !site.marker;
 
-	if (!body)
+	if (!body || (p->module->kernel && !kprobe_check_site(&site, is_return, e)))
 		return false;
 	/* A return finds its call by the goroutine, which x86-64 then kept in thread-local storage.
 	 */
@@ -396,7 +399,9 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 	if (!traps_make(&traps, plan, p->arena, e))
 		return may_move && !is_return && !p->is_pinned &&
 		       step_over(body, &site, p->arena) && plan_site(p, site, plan, outcomes, e);
-	if (!site.is_exact)
+	if (p->module->kernel)
+		kprobe_place_traps(plan);
+	else if (!site.is_exact)
 		sidestep_plan(plan, &p->bodies);
 
 	p->was_shrunk |= compiled.was_shrunk;
@@ -494,6 +499,7 @@ static bool check_wanted(struct planner *p, size_t index, struct err *e)
 		*e = *best->failure;
 		/* The point was found, so this is no reason to look in other files. */
 		e->kind = e->kind == ERR_NOT_FOUND ? ERR_UNREADABLE : e->kind;
+		kprobe_explain_untyped(&p->sites.at[0], e);
 	} else {
 		err_set(e, ERR_UNREADABLE, "cannot read '%s' at %s: it is %s",
 			wanted->value.expr->text, p->spec->point, value_reason(best->never));
@@ -550,7 +556,7 @@ static void report_gaps(struct planner *p)
 {
 	const char *point = p->spec->point;
 
-	if (p->spec->place == SPEC_RETURN && p->options->wants_uretprobes)
+	if (p->spec->place == SPEC_RETURN && p->options->wants_uretprobes && !p->module->kernel)
 		notice_warning("%s: a uretprobe replaces the return address, which breaks programs "
 			       "that throw exceptions, switch stacks or move them",
 			       point);
@@ -585,9 +591,12 @@ static bool find_sites(struct planner *p, struct err *e)
 bool plan_make(struct module *m, const struct spec *spec, const struct plan_options *options,
 	       struct arena *a, struct plan_list *out, struct err *e)
 {
-	struct planner p = { m, spec, options, a };
+	struct plan_options adapted = *options;
+	struct planner p = { .module = m, .spec = spec, .options = &adapted, .arena = a };
 	size_t first = out->n;
 
+	if (m->kernel && !kprobe_adapt_options(m, spec, &adapted, e))
+		return false;
 	if (options->string_size > PLAN_MAX_STRING_SIZE) {
 		err_set(e, ERR_USAGE, "a string of %zu bytes does not fit the kernel's record",
 			options->string_size);

@@ -766,8 +766,8 @@ void unwind_observe(struct unwinder *u, const struct event *event)
 
 	if (event->kind == EVENT_TASK && event->record->type == PERF_RECORD_EXIT)
 		free(hash_remove_u64(&u->threads, event->record->tid));
-	if (event->kind != EVENT_HIT || event->desc->class != EVENT_PROBE || !event->record ||
-	    !begin(&w, u, event))
+	if (event->kind != EVENT_HIT || event->desc->class != EVENT_PROBE ||
+	    kallsyms_owns(event->ip) || !event->record || !begin(&w, u, event))
 		return;
 
 	struct unwound_thread *thread = hash_get_u64(&u->threads, event->tid);
@@ -868,8 +868,8 @@ static bool kernel_may_add_caller(const struct stack_walk *w)
 	static const uint8_t push = 0x55, endbr64[] = { 0xf3, 0x0f, 0x1e, 0xfa };
 	struct bytes code = elf_bytes_at(w->place.image->module->elf, w->place.vaddr);
 
-	return w->hit->desc->class == EVENT_PROBE && w->s.arch == &arch_x86_64 &&
-	       code.n >= sizeof(endbr64) &&
+	return w->hit->desc->class == EVENT_PROBE && !kallsyms_owns(w->hit->ip) &&
+	       w->s.arch == &arch_x86_64 && code.n >= sizeof(endbr64) &&
 	       (code.at[0] == push || memcmp(code.at, endbr64, sizeof(endbr64)) == 0);
 }
 

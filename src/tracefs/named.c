@@ -1,5 +1,7 @@
 #include "tracefs/named.h"
 
+#include "host/kernel_image.h"
+
 #include <inttypes.h>
 
 #define RAW_SUFFIX "_raw"
@@ -372,7 +374,11 @@ bool named_make(const struct plan *plan, const char *name, const struct kernel_l
 			*ARENA_PUSH(a, &out->lines) = (struct tracefs_probe){
 				.group = plan->group,
 				.name = name,
-				.path = plan->module->path,
+				.is_kprobe = plan->module->kernel != NULL,
+				.path = plan->module->kernel
+						? kernel_image_place(plan->module,
+								     trap->file_offset, a)
+						: plan->module->path,
 				.offset = trap->file_offset,
 				.semaphore_offset = trap->semaphore_offset,
 				.is_return = trap->is_kernel_return,

@@ -28,6 +28,7 @@
 
 #include "base/notice.h"
 #include "base/sort.h"
+#include "host/kernel_image.h"
 
 /* What a slot that a site does not need adds to its line: " w100=+512(%sp):x64[64]". */
 #define MAX_PADDING_TEXT 26
@@ -55,6 +56,7 @@ struct needs {
 		size_t n, cap;
 	} repeats;
 	struct pushdown pushdown;
+	const struct need *proved; /* or NULL */
 	struct pack_shape shape;
 	struct line_load load;
 };
@@ -233,6 +235,34 @@ static void need_for_sharers(struct needs *needs, const struct arch *arch, struc
 	}
 }
 
+/* NULL unless the trap takes that fetch of the program's, through a pointer. */
+static const struct need *pointer_need(const struct needs *needs, const struct program *program,
+				       size_t index)
+{
+	const struct fetch *fetch = &program->fetches[index];
+
+	return reads_follows_pointer(program, fetch) ? find_need(needs, fetch) : NULL;
+}
+
+/* A string can take 4 KB, so the kernel's buffer has room for one proof. It goes to the first text,
+ * which often lies in a process or a module, or else to the last read through a pointer. */
+static void need_proof(const struct packer *p, struct needs *needs, const struct program *program)
+{
+	if (!p->limits.has_strings)
+		return;
+	for (size_t i = 0; i < program->n_steps && !needs->proved; i++) {
+		uint32_t op = program->steps[i].op;
+
+		if (op != PROGRAM_NONE && program->ops[op].code == OP_PEEK)
+			needs->proved = pointer_need(needs, program, program->ops[op].fetch);
+	}
+	for (size_t i = program->n_ops; i-- && !needs->proved;)
+		if (program->ops[i].code == OP_READ)
+			needs->proved = pointer_need(needs, program, program->ops[i].fetch);
+	needs->shape.has_proof = needs->proved != NULL;
+	needs->load.text += needs->proved ? p->limits.fetch_text : 0;
+}
+
 static struct needs needs_of(const struct packer *p, struct live_trap *trap, struct arena *a)
 {
 	const struct plan *plan = trap->probe->plan;
@@ -259,6 +289,8 @@ static struct needs needs_of(const struct packer *p, struct live_trap *trap, str
 		need_witness(&needs, trap, a);
 	if (is_hit && may_share(trap))
 		need_for_sharers(&needs, arch, a);
+	if (plan->module->kernel && reads_follows_any_pointer(&plan->program))
+		need_word(&needs, arch->sp, -1, ARENA_NEW(a, uint16_t), a);
 	set_repeats_aside(&needs, a);
 	/* A return that the kernel dropped would leave its call unpaired. */
 	if (plan->is_return ? !plan_has_role(plan, TRAP_ENTRY) : roles == TRAP_HIT)
@@ -266,12 +298,14 @@ static struct needs needs_of(const struct packer *p, struct live_trap *trap, str
 	choose_slots(p, &needs, arch, true);
 	if (!kernel_limits_hold_line(&p->limits, needs.load))
 		choose_slots(p, &needs, arch, false);
+	if (plan->module->kernel)
+		need_proof(p, &needs, &plan->program);
 	return needs;
 }
 
 static size_t shape_bytes(const struct pack_shape *shape)
 {
-	size_t words = 1 + shape->n_words;
+	size_t words = 1 + shape->n_words + shape->has_proof;
 
 	for (size_t i = 0; i < shape->n_blocks; i++)
 		words += shape->block_words[i];
@@ -282,7 +316,7 @@ static size_t shape_bytes(const struct pack_shape *shape)
 
 static size_t shape_args(const struct packer *p, const struct pack_shape *shape)
 {
-	size_t args = 1 + shape->n_words;
+	size_t args = 1 + shape->n_words + shape->has_proof;
 
 	for (size_t i = 0; i < shape->n_blocks; i++)
 		args += kernel_limits_count_arrays(&p->limits, shape->block_words[i]);
@@ -293,6 +327,7 @@ static size_t shape_args(const struct packer *p, const struct pack_shape *shape)
 
 static struct pack_shape shape_union(struct pack_shape shape, const struct pack_shape *other)
 {
+	shape.has_proof |= other->has_proof;
 	shape.n_words = MAX(shape.n_words, other->n_words);
 	shape.n_blocks = MAX(shape.n_blocks, other->n_blocks);
 	for (size_t i = 0; i < other->n_blocks; i++)
@@ -364,6 +399,19 @@ static void put_block(struct uprobe_line *line, const struct need *need, unsigne
 	}
 }
 
+static void put_proof(struct uprobe_line *line, const struct need *proved)
+{
+	out_str(&line->text, proved ? " proof=" : " proof=$comm");
+	if (proved) {
+		program_print_fetch(&line->text, &proved->fetch, line->arch, line->origin, 0);
+		for (size_t i = 0; i < line->arguments->n; i++)
+			if (line->arguments->at[i].offset == *proved->offset)
+				line->arguments->at[i].proof_offset = line->offset;
+	}
+	out_str(&line->text, ":string");
+	line->offset += sizeof(uint32_t);
+}
+
 static void put_tested(struct uprobe_line *line, const struct pack_shape *shape,
 		       const struct pushdown *pushdown)
 {
@@ -413,6 +461,8 @@ static const char *spell(const struct live_trap *trap, const struct needs *needs
 		put_block(&line, i < needs->shape.n_blocks ? &needs->at[i] : NULL,
 			  shape->block_words[i]);
 	}
+	if (shape->has_proof)
+		put_proof(&line, needs->proved);
 	put_tested(&line, shape, &needs->pushdown);
 	return out_take(&line.text, a);
 }
@@ -428,8 +478,9 @@ static bool can_join(const struct packer *p, const struct pack *pack, const stru
 	if (own->started_only && pack->semaphore.inode != own->semaphore.inode)
 		return false;
 	return pack->is_numbered && pack->traps.n < PACK_MAX_SITES &&
-	       pack->reading == own->reading && pack->is_return == own->is_return &&
-	       pack->target_only == own->target_only && pack->started_only == own->started_only &&
+	       pack->is_in_kernel == own->is_in_kernel && pack->reading == own->reading &&
+	       pack->is_return == own->is_return && pack->target_only == own->target_only &&
+	       pack->started_only == own->started_only &&
 	       kernel_limits_hold_line(&p->limits, load) &&
 	       load.bytes - MIN(pack->least_bytes, own->least_bytes) <= MAX_PADDING_BYTES;
 }
@@ -515,6 +566,7 @@ void pack_add(struct packer *p, struct live_trap *trap)
 		.least_bytes = shape_bytes(&needs.shape),
 		.most_text = needs.load.text,
 		.is_return = trap->planned->is_kernel_return,
+		.is_in_kernel = trap->probe->plan->module->kernel != NULL,
 		.is_numbered = p->has_multi_site,
 		.target_only = trap->planned->is_kernel_return || started_only,
 		.started_only = started_only,
@@ -555,9 +607,12 @@ static bool add_line(struct packer *p, const struct pack *pack, const struct liv
 		.semaphore_offset = trap->planned->semaphore_offset,
 		.is_return = pack->is_return,
 		.args = args,
+		.is_kprobe = pack->is_in_kernel,
 	};
 
-	if (strlen(line.path) > KERNEL_LIMITS_PATH_TEXT)
+	if (line.is_kprobe)
+		line.path = kernel_image_place(m, line.offset, a);
+	else if (strlen(line.path) > KERNEL_LIMITS_PATH_TEXT)
 		line.path = arena_printf(a, "/proc/self/fd/%d", m->elf->fd);
 	notice_verbose("%s: %s", trap->probe->desc->name, tracefs_line(&line, a));
 	return tracefs_add(p->scratch->tracefs, &line, m->elf->fd, e);
@@ -605,6 +660,8 @@ static void place_fetches(const struct packer *p, const struct pack *pack, struc
 
 		spell(trap, &needs, &pack->shape, &arguments, a);
 		trap->reads = reads_new(&trap->probe->plan->program, arguments, start, p->arena);
+		if (pack->is_in_kernel)
+			reads_move_to_kernel(trap->reads);
 	}
 	trap->ip_at = pack->ip_at;
 	trap->size += start;
@@ -674,8 +731,9 @@ bool pack_define(struct packer *p, struct pack *pack, struct err *e)
 		.type = PERF_TYPE_TRACEPOINT,
 		.config = pack->event.config,
 		.filter = *test ? test : NULL,
-		.is_uprobe = true,
-		.target_only = pack->target_only,
+		.is_uprobe = !pack->is_in_kernel,
+		.is_kprobe = pack->is_in_kernel,
+		.target_only = pack->target_only && !pack->is_in_kernel,
 		.wants_stack = true,
 		.started_only = pack->started_only,
 		.semaphore = pack->semaphore,

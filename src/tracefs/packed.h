@@ -15,12 +15,14 @@ struct pack_shape {
 	uint16_t n_words, n_blocks;
 	uint16_t block_words[PACK_MAX_BLOCKS]; /* longest first */
 	uint8_t n_tested[PUSHDOWN_TYPES];
+	bool has_proof; /* a string, which shows that a kprobe's read succeeded: see reads.c */
 };
 
 struct pack {
 	struct live_trap_list traps;
 	struct pack_shape shape;
 	size_t least_bytes, most_text; /* of its traps' own needs */
+	bool is_in_kernel;
 	bool is_return, is_numbered, target_only, started_only;
 	struct semaphore semaphore; /* with `started_only` */
 	enum tap_reading reading;

@@ -14,7 +14,9 @@
  * is left over, whatever such a race could have spoiled is marked. */
 #include "tracefs/reads.h"
 
+#include "base/cursor.h"
 #include "base/sort.h"
+#include "host/kernel_memory.h"
 
 /* No page is smaller, and Linux maps nothing below it. */
 #define PAGE 4096
@@ -42,6 +44,7 @@ struct reads_checker {
 	size_t n, size;
 	uint64_t user_end;
 	uint8_t *marks;
+	bool is_in_kernel;
 };
 
 /* One hit's check. */
@@ -182,6 +185,7 @@ struct reads_checker *reads_new(const struct program *p, struct kernel_argument_
 			.n_racy = count_racy(p, fetch),
 		};
 		read->argument.offset += start;
+		read->argument.proof_offset += read->argument.proof_offset ? start : 0;
 		find_holder(p, read, r->at, r->n);
 		r->size = MAX(r->size, read->argument.offset + fetch->size);
 	}
@@ -377,6 +381,100 @@ static void check_read(struct check *c, struct checked_read *read, const struct 
 	mark_unproven_zeros(c, read, bias);
 }
 
+/* Kprobes. A read that fails raises no event there, and leaves zeros or the bytes of an earlier
+ * record. So a word counts only if its page is known to have been readable: the kernel's permanent
+ * memory, the thread's own stack, or a page that the line's proof was read from. That is a string,
+ * the one type whose failure the kernel reports. */
+
+#define KERNEL_STACK_BYTES 16384 /* and aligned to that */
+
+struct known_pages {
+	uint64_t sp;
+	uint64_t at[FETCH_MAX_DEPTH + 2];
+	size_t n;
+};
+
+void reads_move_to_kernel(struct reads_checker *r)
+{
+	r->is_in_kernel = true;
+}
+
+/* Its length, with the NUL; 0 if it failed. Some kernels give the text "(fault)" for that. */
+static size_t proof_length(const struct checked_read *read, struct bytes raw)
+{
+	struct cursor place = cursor_at(raw, read->argument.proof_offset);
+	struct cursor c = cursor_at(raw, cursor_u16(&place));
+	struct bytes text = cursor_bytes(&c, cursor_u16(&place));
+
+	return text.n == sizeof("(fault)") && memcmp(text.at, "(fault)", text.n) == 0 ? 0 : text.n;
+}
+
+static struct known_pages find_known_pages(const struct check *c, struct bytes raw)
+{
+	struct known_pages known = { 0 };
+
+	for (const struct checked_read *read = c->reads->at; read < c->reads->at + c->reads->n;
+	     read++) {
+		size_t length = read->argument.proof_offset ? proof_length(read, raw) : 0;
+
+		if (is_register(&read->argument.fetch) &&
+		    read->argument.fetch.reg == arch_host()->sp)
+			known.sp = load_le(raw.at + read->argument.offset, WORD);
+		if (!length)
+			continue;
+		known.at[known.n++] = read->address / PAGE;
+		known.at[known.n++] = (read->address + length - 1) / PAGE;
+		for (const struct checked_read *step = read; step->holder; step = step->holder)
+			known.at[known.n++] = (step->holder->address + step->pointer_at -
+					       step->holder->argument.offset) /
+					      PAGE;
+	}
+	return known;
+}
+
+static bool is_known_page(const struct known_pages *known, uint64_t address)
+{
+	for (size_t i = 0; i < known->n; i++)
+		if (known->at[i] == address / PAGE)
+			return true;
+	return (address / PAGE >= known->sp / PAGE &&
+		address / KERNEL_STACK_BYTES == known->sp / KERNEL_STACK_BYTES) ||
+	       kernel_memory_is_permanent(address);
+}
+
+static void check_kernel_read(struct check *c, struct checked_read *read,
+			      const struct known_pages *known)
+{
+	uint64_t start = read->address;
+	size_t size = read->argument.fetch.size, in_first_page = left_in_page(start);
+	bool is_error_pointer = start > UINT64_MAX - PAGE;
+
+	read->is_cut_off = cut_off_by_holder(c, read);
+	if (read->is_cut_off || !has_address(read))
+		return;
+	if (start < PAGE)
+		mark_whole(c, read, VALUE_NULL);
+	else if (!is_known_page(known, start))
+		mark_whole(c, read,
+			   read->argument.proof_offset || is_error_pointer ? VALUE_UNREADABLE
+									   : VALUE_UNKNOWN);
+	else if (in_first_page < size && !is_known_page(known, start + in_first_page))
+		mark(c, read, in_first_page / WORD * WORD, size, VALUE_UNKNOWN);
+}
+
+static const uint8_t *check_in_kernel(struct reads_checker *r, struct bytes raw)
+{
+	struct check c = { .reads = r, .raw = raw.at };
+
+	for (struct checked_read *read = r->at; read < r->at + r->n; read++)
+		read->address = address_of(&c, read, 0);
+
+	struct known_pages known = find_known_pages(&c, raw);
+	for (struct checked_read *read = r->at; read < r->at + r->n; read++)
+		check_kernel_read(&c, read, &known);
+	return c.has_marks ? r->marks : NULL;
+}
+
 const uint8_t *reads_check(struct reads_checker *r, const struct record *hit, uint64_t bias,
 			   const struct spared_fetch *spared)
 {
@@ -386,6 +484,8 @@ const uint8_t *reads_check(struct reads_checker *r, const struct record *hit, ui
 			   .n_failed = MIN(hit->faults.n_failed, MOST_FAULTS),
 			   .is_explained = is_explained };
 
+	if (r->is_in_kernel)
+		return check_in_kernel(r, hit->raw);
 	if (c.n_failed) {
 		c.failed = hit->faults.failed + hit->faults.n_failed - c.n_failed;
 		memset(is_explained, false, c.n_failed);

@@ -6,9 +6,10 @@
 
 /* One argument of a uprobe's line. The kernel follows its chain of pointers from the start. */
 struct kernel_argument {
-	struct fetch fetch; /* exactly what the kernel reads, padding and all */
-	uint16_t offset;    /* in the record */
-	uint32_t index;     /* of the program's fetch that it is a part of, or PROGRAM_NONE */
+	struct fetch fetch;    /* exactly what the kernel reads, padding and all */
+	uint16_t offset;       /* in the record */
+	uint32_t index;        /* of the program's fetch that it is a part of, or PROGRAM_NONE */
+	uint16_t proof_offset; /* of a string that a kprobe reads from the same address; or 0 */
 };
 
 struct kernel_argument_list {
@@ -32,6 +33,9 @@ bool reads_can_fail(const struct program *p);
 /* `start` is added to the arguments' offsets. */
 struct reads_checker *reads_new(const struct program *p, struct kernel_argument_list arguments,
 				uint16_t start, struct arena *a);
+
+/* The arguments are a kprobe's. */
+void reads_move_to_kernel(struct reads_checker *r);
 
 /* A value_status for each byte that the arguments fill in the raw data, or NULL if all are good.
  * They hold until the next check. `spared` has an entry for each of the program's fetches. */

@@ -26,6 +26,9 @@
 #define TRACEFS_MAGIC 0x74726163
 #define USUAL_MOUNT "/sys/kernel/tracing"
 #define PROBES "uprobe_events"
+#define KPROBES "kprobe_events"
+/* The calls that one kretprobe can wait for at once. The default is too few for one that sleeps. */
+#define KRETPROBE "r2048"
 #define MAX_FILE_BYTES (1 << 28)
 #define WRITE_BYTES 4096 /* what the kernel parses at a time */
 #define TRIAL_EVENT "vartap_trial"
@@ -119,14 +122,14 @@ bool tracefs_event_id(struct tracefs *t, const char *group, const char *name, ui
 }
 
 /* Never O_TRUNC: that deletes everyone's probes. */
-static int open_probes(struct tracefs *t)
+static int open_probes(struct tracefs *t, const char *file)
 {
-	return openat(t->dir, PROBES, O_WRONLY | O_APPEND | O_CLOEXEC);
+	return openat(t->dir, file, O_WRONLY | O_APPEND | O_CLOEXEC);
 }
 
 bool tracefs_check_writable(struct tracefs *t, struct err *e)
 {
-	int fd = open_probes(t);
+	int fd = open_probes(t, PROBES);
 
 	if (fd < 0)
 		return permission_explain_tracefs(errno, t->path, PROBES, e);
@@ -135,7 +138,7 @@ bool tracefs_check_writable(struct tracefs *t, struct err *e)
 }
 
 /* 0, or the errno. */
-static int write_line(struct tracefs *t, const char *line)
+static int write_line_to(struct tracefs *t, const char *file, const char *line)
 {
 	char whole[WRITE_BYTES];
 	size_t length = (size_t)snprintf(whole, sizeof(whole), "%s\n", line);
@@ -143,13 +146,18 @@ static int write_line(struct tracefs *t, const char *line)
 	if (strlen(line) > kernel_limits_usual.line_text)
 		return E2BIG;
 
-	int fd = open_probes(t);
+	int fd = open_probes(t, file);
 	if (fd < 0)
 		return errno;
 
 	int code = file_write_all(fd, whole, length) ? 0 : errno;
 	close(fd);
 	return code;
+}
+
+static int write_line(struct tracefs *t, const char *line)
+{
+	return write_line_to(t, PROBES, line);
 }
 
 static bool is_name(const char *name)
@@ -177,6 +185,9 @@ const char *tracefs_line(const struct tracefs_probe *probe, struct arena *a)
 								       probe->semaphore_offset)
 							: "";
 
+	if (probe->is_kprobe)
+		return arena_printf(a, "%s:%s/%s %s%s%s", probe->is_return ? KRETPROBE : "p",
+				    probe->group, probe->name, probe->path, *args ? " " : "", args);
 	return arena_printf(a, "%c:%s/%s %s:0x%" PRIx64 "%s%s%s", probe->is_return ? 'r' : 'p',
 			    probe->group, probe->name, probe->path, probe->offset, semaphore,
 			    *args ? " " : "", args);
@@ -271,6 +282,35 @@ static bool explain_refusal(struct tracefs *t, const struct tracefs_probe *probe
 	return err_remedy(e, "the line was: %s", line);
 }
 
+static bool add_kprobe(struct tracefs *t, const struct tracefs_probe *probe, struct err *e)
+{
+	struct arena a = { 0 };
+	const char *line = tracefs_line(probe, &a);
+	int code = is_one_line(probe->path, false) ? write_line_to(t, KPROBES, line) : EINVAL;
+	const char *reason = code ? logged_reason(t, line, &a) : NULL;
+
+	if (code && faccessat(t->dir, KPROBES, F_OK, 0) != 0) {
+		err_format(e, ERR_UNSUPPORTED,
+			   "this kernel has no kprobes: %s/" KPROBES " is missing", t->path);
+		err_format_remedy(e, "boot one built with CONFIG_KPROBE_EVENTS=y, or name a "
+				     "program or library with -x FILE");
+	} else if (code == EACCES || code == EPERM || code == EROFS) {
+		permission_explain_tracefs(code, t->path, KPROBES, e);
+	} else if ((code == EINVAL || code == ENOENT) &&
+		   (!reason || strstr(reason, "register probe") ||
+		    strstr(reason, "probed address"))) {
+		err_format(e, ERR_UNSAFE,
+			   "the kernel allows no probe at %s: it is on the blacklist, is marked "
+			   "notrace, or ran only at boot",
+			   probe->path);
+		err_format_remedy(e, "probe a function that calls it");
+	} else if (code) {
+		explain_refusal(t, probe, line, code, &a, e);
+	}
+	arena_free(&a);
+	return !code;
+}
+
 static bool check_name(const char *name, struct err *e)
 {
 	if (is_name(name))
@@ -290,6 +330,8 @@ bool tracefs_add(struct tracefs *t, const struct tracefs_probe *probe, int fd, s
 	if (probe->args && !is_one_line(probe->args, true))
 		return err_set(e, ERR_UNSAFE, "the values of %s:%s hold a control character or '#'",
 			       probe->group, probe->name);
+	if (probe->is_kprobe)
+		return add_kprobe(t, probe, e);
 	if (probe->args && strstr(probe->args, "@+") && !tracefs_has(t, TRACEFS_FILE_OFFSETS)) {
 		err_set(e, ERR_UNSUPPORTED,
 			"in a uretprobe, this kernel reads globals from the wrong address");
@@ -313,7 +355,9 @@ int tracefs_try_delete(struct tracefs *t, const char *group, const char *name)
 	if (!is_name(group) || !is_name(name))
 		return ENOENT;
 	snprintf(line, sizeof(line), "-:%s/%s", group, name);
-	return write_line(t, line);
+
+	int code = write_line(t, line);
+	return code == ENOENT ? write_line_to(t, KPROBES, line) : code;
 }
 
 bool tracefs_delete(struct tracefs *t, const char *group, const char *name, struct err *e)
@@ -334,13 +378,13 @@ bool tracefs_delete(struct tracefs *t, const char *group, const char *name, stru
 	return err_remedy(e, "stop the vartap, perf or ftrace session that has it open");
 }
 
-/* p:GROUP/NAME PATH:0xOFFSET[(0xSEMAPHORE)] [ARGS], cut up in place. */
-static bool parse_probe(char *line, struct tracefs_probe *probe)
+/* p:GROUP/NAME PATH:0xOFFSET[(0xSEMAPHORE)] [ARGS], or with a kprobe's place; cut up in place. */
+static bool parse_probe(char *line, bool is_kprobe, struct tracefs_probe *probe)
 {
 	char *rest = line;
 	char *head = strsep(&rest, " "), *place = strsep(&rest, " ");
 	char *group = strchr(head, ':'), *name = strchr(head, '/');
-	char *offset = place ? strrchr(place, ':') : NULL;
+	char *offset = !place ? NULL : is_kprobe ? strchr(place, '\0') : strrchr(place, ':');
 
 	if (!group || !name || !offset)
 		return false;
@@ -349,7 +393,8 @@ static bool parse_probe(char *line, struct tracefs_probe *probe)
 		.group = group + 1,
 		.name = name + 1,
 		.path = place,
-		.offset = strtoull(offset + 1, &offset, 16),
+		.offset = is_kprobe ? 0 : strtoull(offset + 1, &offset, 16),
+		.is_kprobe = is_kprobe,
 		.is_return = head[0] == 'r',
 		.args = rest ? rest : "",
 	};
@@ -360,28 +405,38 @@ static bool parse_probe(char *line, struct tracefs_probe *probe)
 
 /* The kernel serves the list a page at a time, by position: a deletion by another process between
  * two pages hides a line. So read it until it comes out the same twice. */
-static char *read_steady_list(struct tracefs *t, struct arena *a, struct err *e)
+static char *read_steady_list(struct tracefs *t, const char *file, struct arena *a, struct err *e)
 {
-	char *text = read_text(t, PROBES, a, e), *before = NULL;
+	char *text = read_text(t, file, a, e), *before = NULL;
 
 	for (int tries = 0; text && tries < 8 && !(before && str_equal(before, text)); tries++) {
 		before = text;
-		text = read_text(t, PROBES, a, e);
+		text = read_text(t, file, a, e);
 	}
 	return text;
 }
 
-bool tracefs_list(struct tracefs *t, struct arena *a, struct tracefs_probe_list *out, struct err *e)
+static bool list_lines(struct tracefs *t, bool of_kprobes, struct arena *a,
+		       struct tracefs_probe_list *out, struct err *e)
 {
-	char *text = read_steady_list(t, a, e), *rest;
+	char *text = read_steady_list(t, of_kprobes ? KPROBES : PROBES, a, e), *rest;
 	struct tracefs_probe probe;
 
 	if (!text)
 		return false;
 	for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
-		if (parse_probe(line, &probe))
+		if (parse_probe(line, of_kprobes, &probe))
 			*ARENA_PUSH(a, out) = probe;
 	return true;
+}
+
+/* A kernel may have no kprobes, and a user may be allowed only uprobes. */
+bool tracefs_list(struct tracefs *t, struct arena *a, struct tracefs_probe_list *out, struct err *e)
+{
+	struct err ignored;
+
+	list_lines(t, true, a, out, &ignored);
+	return list_lines(t, false, a, out, e);
 }
 
 /* False with errno set. */
@@ -423,10 +478,13 @@ bool tracefs_events(struct tracefs *t, const char *group, const char *name, stru
 	return true;
 }
 
-bool tracefs_profile(struct tracefs *t,
-		     bool (*visit)(void *context, const char *name, uint64_t hits), void *context)
+/* False if there is no such file. */
+static bool read_profile(struct tracefs *t, bool of_kprobes,
+			 bool (*visit)(void *context, const char *name, uint64_t hits),
+			 void *context, bool *wants_more)
 {
-	int fd = openat(t->dir, "uprobe_profile", O_RDONLY | O_CLOEXEC);
+	int fd = openat(t->dir, of_kprobes ? "kprobe_profile" : "uprobe_profile",
+			O_RDONLY | O_CLOEXEC);
 	char text[4 * PATH_MAX], *words;
 	size_t n = 0;
 	bool goes_on = true;
@@ -439,9 +497,10 @@ bool tracefs_profile(struct tracefs *t,
 		for (char *newline; goes_on && (newline = memchr(line, '\n', (size_t)(end - line)));
 		     line = newline + 1) {
 			*newline = '\0';
-			strtok_r(line, " ", &words); /* the path */
 
-			const char *name = strtok_r(NULL, " ", &words);
+			const char *name = strtok_r(line, " ", &words);
+			if (!of_kprobes) /* that was the path */
+				name = strtok_r(NULL, " ", &words);
 			goes_on =
 				!name || !words || visit(context, name, strtoull(words, NULL, 10));
 		}
@@ -449,7 +508,18 @@ bool tracefs_profile(struct tracefs *t,
 		memmove(text, line, n);
 	}
 	close(fd);
+	*wants_more = goes_on;
 	return true;
+}
+
+bool tracefs_profile(struct tracefs *t,
+		     bool (*visit)(void *context, const char *name, uint64_t hits), void *context)
+{
+	bool wants_more = false, exists = read_profile(t, false, visit, context, &wants_more);
+
+	if (wants_more)
+		read_profile(t, true, visit, context, &wants_more);
+	return exists;
 }
 
 /* "+8(+0(%di)):x64[4]" follows one pointer, and reads four words. */

@@ -19,13 +19,14 @@ enum tracefs_feature {
 	TRACEFS_FILE_OFFSETS, /* @+OFFSET reads the right address */
 };
 
-/* One line of uprobe_events. */
+/* One line of uprobe_events or kprobe_events. */
 struct tracefs_probe {
 	const char *group, *name;
 	const char *path; /* as it was written, which may be /proc/self/fd/N */
 	uint64_t offset, semaphore_offset;
 	bool is_return;
 	const char *args; /* the rest of the line; "" if none */
+	bool is_kprobe;   /* then `path` is its place, as in "vfs_read+4", and it has no offsets */
 };
 
 struct tracefs_probe_list {

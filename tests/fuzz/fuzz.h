@@ -11,7 +11,7 @@
 typedef void fuzz_target(struct bytes input, struct arena *a);
 
 fuzz_target fuzz_inflate, fuzz_zstd, fuzz_xz, fuzz_demangle, fuzz_insn;
-fuzz_target fuzz_elf, fuzz_dwarf, fuzz_sites, fuzz_go_table;
+fuzz_target fuzz_elf, fuzz_dwarf, fuzz_sites, fuzz_go_table, fuzz_btf;
 fuzz_target fuzz_spec, fuzz_plan, fuzz_format, fuzz_perfdata;
 
 /* Heap copies with no room to spare, so that the sanitiser sees a read past the end. */

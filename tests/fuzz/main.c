@@ -18,7 +18,7 @@ static const struct {
 	{ "demangle", fuzz_demangle }, { "insn", fuzz_insn },     { "elf", fuzz_elf },
 	{ "dwarf", fuzz_dwarf },       { "sites", fuzz_sites },   { "spec", fuzz_spec },
 	{ "plan", fuzz_plan },         { "format", fuzz_format }, { "perfdata", fuzz_perfdata },
-	{ "go_table", fuzz_go_table },
+	{ "go_table", fuzz_go_table }, { "btf", fuzz_btf },
 };
 
 static fuzz_target *chosen;

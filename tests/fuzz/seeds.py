@@ -79,6 +79,12 @@ def recordings(scratch, program):
             yield result.stdout or (scratch / "perf.data").read_bytes()
 
 
+def btf_of(source: str, scratch: Path):
+    build(f"gcc -O2 -g {BARE} fixtures/{source}", scratch / "image")
+    output("pahole", f"--btf_encode_detached={scratch / 'types'}", scratch / "image")
+    return (scratch / "types").read_bytes()
+
+
 def make(scratch: Path, program: Path):
     build("gcc -O2 -g -pthread fixtures/trace/service.c", program)
     images = [build(f"{command} {SMALL}", scratch / "image") for command in IMAGES]
@@ -97,6 +103,7 @@ def make(scratch: Path, program: Path):
         "sites": images,
         "go_table": [build(f"gcc -nostdlib -static -s fixtures/elf/go_table.s {SMALL}",
                            scratch / "image")],
+        "btf": [btf_of(source, scratch) for source in ("elf/plain.c", "demo/shop.c")],
         "spec": [spec.encode() for spec in SPECS + ["%web:start $arg1", "serve;*USE*"]],
         "plan": [output(VARTAP, "probe", "-q", "-x", program, "--export", "-", spec)
                  for spec in SPECS],

@@ -217,17 +217,13 @@ r:probe_ledger/post__return'
 
 wrong_calls_are_refused() {
 	fixture ledger probe/ledger.c gcc -g -O2
-	for row in '-k vmlinux=--vmlinux' '-m ext4=--module' --cache=--cache --bootconfig=--bootconfig \
+	for row in '-m ext4=--module' --cache=--cache --bootconfig=--bootconfig \
 		'-F -L post=cannot be used with' '-D post -a post=cannot be used with' \
 		'-l post -d x=cannot be used with' '--return-mode x -D post=auto, kernel or exits' \
 		'-q=nothing to do'; do
 		# shellcheck disable=SC2086
 		run 2 vartap probe -x ./ledger ${row%=*}
 		has err "${row#*=}"
-	done
-	for operation in -a -D -V -L -F; do
-		run 2 vartap probe $operation do_sys_open
-		has err 'kernel probe'
 	done
 }
 

@@ -96,5 +96,5 @@ TEST(a_return_probe_gives_its_addresses)
 	CHECK_EQ(t, "caller", event.caller, 0x22);
 
 	f = kernel_format_parse("probe", text, &t->arena, &e);
-	CHECK(t, "kprobe", f->desc.class == EVENT_TRACEPOINT && kernel_format_is_probe(&f->desc));
+	CHECK(t, "any group", f->desc.class == EVENT_PROBE && kernel_format_is_probe(&f->desc));
 }

@@ -1,0 +1,83 @@
+#!/bin/sh
+# Kernel probes. Reading the kernel's symbols takes seconds here, so each run checks many things.
+# shellcheck disable=SC2016
+# shellcheck source=tests/lib/vm.sh
+. "$(dirname "$0")/../lib/vm.sh"
+
+prepare() {
+	fixture caller kernel/caller.c gcc -g -O2 -pthread
+	in_machine
+}
+
+no_kprobe_is_left() {
+	[ -z "$(cat $TRACEFS/kprobe_events)" ]
+}
+
+has_kprobe() {
+	! no_kprobe_is_left
+}
+
+# At the ioctl, the name takes the one proof, so not even a good word of the process is trusted.
+values_come_in_order_with_a_programs() {
+	prepare
+	run 0 vartap trace -x ./caller 'save text' -x kernel \
+		'vfs_write count buf:string file->f_pos name=file->f_path.dentry->d_name.name:string' \
+		'vfs_write%return $retval' 'do_sys_openat2%return filename $retval if $retval < 0' \
+		'security_file_ioctl word=*(long*)arg name=file->f_path.dentry->d_name.name:string if cmd == 0x7777' \
+		-- ./caller calls
+	same "$(grep -v 'openat2.*"/' out | cut -d ' ' -f 4- | sed 's/ ([0-9.]*.s)$//; /ioctl/s/ name=.journal.$//')" \
+		'save: text="hello"
+vfs_write: count=5 buf="hello" file->f_pos=0 name="journal"
+vfs_write__return: $retval=5
+save: text="goodbye"
+vfs_write: count=7 buf="goodbye" file->f_pos=5 name="journal"
+vfs_write__return: $retval=7
+do_sys_openat2__return: $retval=-2 on entry: filename="no-such-file"
+security_file_ioctl: word=<unknown>
+security_file_ioctl: word=<null>
+security_file_ioctl: word=<unknown>
+security_file_ioctl: word=<unknown>'
+	no_kprobe_is_left
+}
+
+a_query_is_charged_with_its_syncs() {
+	prepare
+	spawn ./caller serve
+	wait_until test -e ready
+	run 0 vartap latency -p "$spawned" --max-hits 5 \
+		--context '%postgresql:query__start q=$arg1:string' -x kernel vfs_fsync_range --by q
+	matches out '^vfs_fsync_range q="COMMIT" +[45] '
+	lacks out SELECT
+}
+
+# The last address is a hole in the kernel's half on both processors.
+lasting_ones_are_listed_recorded_and_deleted() {
+	prepare
+	on_exit "echo -:theirs/sync >>$TRACEFS/kprobe_events"
+	echo 'p:theirs/sync vfs_fsync' >>$TRACEFS/kprobe_events
+	run 0 vartap probe -a 'odd=security_file_ioctl word=*(long*)arg if cmd == 0x7777' \
+		-a 'ovl_fill_super sb->s_flags'
+	run 0 vartap probe -l
+	matches out 'probe:ovl_fill_super +\(on overlay:ovl_fill_super with s_flags\)'
+	matches out 'theirs:sync +\(on vfs_fsync\)'
+	run 0 vartap record -e probe:odd -- ./caller calls
+	run 0 vartap script
+	same "$(sed 's/.* word=//' out | tr '\n' ' ')" '4242 <null> <unreadable> <unreadable> '
+	run 0 vartap probe -d '*'
+	same "$(cat $TRACEFS/kprobe_events)" 'p:theirs/sync vfs_fsync'
+}
+
+the_guard_removes_a_hot_one_and_a_kill_the_rest() {
+	prepare
+	spawn ./caller spin
+	spawn "$VARTAP" trace -p "$spawned" -o /dev/null -x kernel __task_pid_nr_ns vfs_fsync 2>err
+	wait_until grep -q 'removed probe __task_pid_nr_ns' err
+	has_kprobe
+	kill -9 "$spawned"
+	wait_until no_kprobe_is_left
+}
+
+check values_come_in_order_with_a_programs
+check a_query_is_charged_with_its_syncs
+check lasting_ones_are_listed_recorded_and_deleted
+check the_guard_removes_a_hot_one_and_a_kill_the_rest
