@@ -12,6 +12,7 @@
 #include "dwarf/ranges.h"
 #include "dwarf/scopes.h"
 #include "dwarf/types.h"
+#include "plan/kprobe.h"
 #include "plan/readable.h"
 #include "site/listing.h"
 #include "site/source_text.h"
@@ -218,7 +219,7 @@ static bool print_range(struct probe_context *c, const struct request *request, 
 	}
 
 	struct module *m = probe_open_file(c, request->file, e);
-	if (!m || !module_dwarf(m, e) ||
+	if (!m || (m->kernel && !kprobe_check_point(m, &spec, e)) || !module_dwarf(m, e) ||
 	    !(spec.function ? listing_of_functions(m, range.place, &c->args->run.plan.sites,
 						   c->arena, &all, e)
 			    : listing_of_files(m, spec.source, c->arena, &all, e)))
@@ -478,7 +479,9 @@ static bool check_debug_info(struct module *m, const struct spec *spec,
 		return false;
 	err_set(e, ERR_NOT_FOUND, "the debug info of %s does not describe %s", m->path,
 		spec->point);
-	return err_remedy(e, "compile its source with -g, or read $arg1, $arg2 and $retval");
+	err_remedy(e, "compile its source with -g, or read $arg1, $arg2 and $retval");
+	kprobe_explain_untyped(&sites->at[0], e);
+	return false;
 }
 
 static bool print_point(struct probe_context *c, const struct request *request,
@@ -496,7 +499,8 @@ static bool print_point(struct probe_context *c, const struct request *request,
 	}
 
 	struct module *m = probe_open_file(c, request->file, e);
-	if (!m || !site_find(m, &spec, &options, c->arena, &sites, e) ||
+	if (!m || (m->kernel && !kprobe_check_point(m, &spec, e)) ||
+	    !site_find(m, &spec, &options, c->arena, &sites, e) ||
 	    !check_debug_info(m, &spec, &sites, e))
 		return false;
 	out_printf(&c->out, "Available variables at %s", spec.source && !spec.function ? "@" : "");

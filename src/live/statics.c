@@ -11,6 +11,11 @@ bool statics_plan(const struct statics_search *s, const struct spec_value *value
 	if (s->file) {
 		struct module *named = binaries_named(s->files, s->file, e);
 
+		if (named && named->kernel) {
+			err_set(e, ERR_UNSUPPORTED, "only a probe can read the kernel's memory");
+			return err_remedy(e,
+					  "name the global in a spec of 'vartap trace -x kernel'");
+		}
 		return named && reading_plan(named, value, s->scope, s->options, a, out, e);
 	}
 

@@ -6,24 +6,27 @@
 /* Every process on the host pays for a kprobe, so a glob must be narrower than in a program. */
 #define DEFAULT_MAX_SITES 128
 
+bool kprobe_check_point(const struct module *m, const struct spec *spec, struct err *e)
+{
+	if (!m->elf->stand_in_code.n ||
+	    (spec->function && (spec->place == SPEC_ENTRY || spec->place == SPEC_RETURN)))
+		return true;
+	err_set(e, ERR_UNSUPPORTED,
+		"the kernel describes only its functions' entries and returns, and no lines or "
+		"offsets");
+	return err_remedy(e, "name the kernel's debug file with --vmlinux, or a program with -x");
+}
+
 /* Nothing in the kernel unwinds its stack or moves it, so a kretprobe is safe. Its exits are not
  * known from a file, since it rewrites them as it boots. */
 bool kprobe_adapt_options(const struct module *m, const struct spec *spec,
 			  struct plan_options *options, struct err *e)
 {
-	bool is_whole_function =
-		spec->function && (spec->place == SPEC_ENTRY || spec->place == SPEC_RETURN);
-
 	options->wants_uretprobes = true;
 	options->may_slide = options->may_return_in_callers = false;
 	options->sites.no_inlines |= spec->place == SPEC_RETURN;
 	options->max_sites = options->max_sites ? options->max_sites : DEFAULT_MAX_SITES;
-	if (is_whole_function || !m->elf->stand_in_code.n)
-		return true;
-	err_set(e, ERR_UNSUPPORTED,
-		"%s is no function's entry or return, which are all that the kernel describes",
-		spec->point);
-	return err_remedy(e, "name the kernel's debug file with --vmlinux, or a program with -x");
+	return kprobe_check_point(m, spec, e);
 }
 
 /* The kernel checks only that a symbol starts there, and would overwrite a word of the stack that

@@ -3,6 +3,9 @@
 
 #include "plan/plan.h"
 
+/* Whether the kernel `m` is known well enough to find the spec's point. */
+bool kprobe_check_point(const struct module *m, const struct spec *spec, struct err *e);
+
 /* The options for `spec` in the kernel `m`; false if it cannot be probed there. */
 bool kprobe_adapt_options(const struct module *m, const struct spec *spec,
 			  struct plan_options *options, struct err *e);
