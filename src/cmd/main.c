@@ -63,6 +63,9 @@ int main(int argc, char **argv)
 	struct out o;
 	bool ok = true;
 
+	/* The supervisor writes its name over the originals. */
+	for (int i = 0; i < argc; i++)
+		argv[i] = arena_strdup(&a, argv[i]);
 	survive(SIGPIPE);
 	survive(SIGXFSZ);
 	sigaction(SIGBUS, &(struct sigaction){ .sa_handler = report_shrunk_file }, NULL);

@@ -562,10 +562,20 @@ static void raise_priority(void)
 	close(session);
 }
 
+/* `pkill -f` and `ps` go by the command line, which is the memory of the original arguments. */
+static void take_own_name(struct supervisor *s)
+{
+	size_t size;
+
+	prctl(PR_SET_NAME, PROCESS_NAME);
+	if (file_read(&s->arena, "/proc/self/cmdline", SIZE_MAX / 2, &size) && size)
+		strncpy(program_invocation_name, PROCESS_NAME, size - 1);
+}
+
 /* It runs with every signal blocked, in a session of its own. */
 static _Noreturn void supervise(struct supervisor *s)
 {
-	prctl(PR_SET_NAME, PROCESS_NAME);
+	take_own_name(s);
 	if (setsid() >= 0)
 		raise_priority();
 	s->sightings = arena_array(&s->arena, WATCHED_SLOTS, sizeof(*s->sightings));

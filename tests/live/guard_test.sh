@@ -123,6 +123,15 @@ killed() {
 	wait "$target"
 }
 
+# So `pkill -9 -f vartap` leaves it to clean up.
+the_supervisor_is_not_listed_as_vartap() {
+	start_mill slow
+	start_trace -p "$target" pulse
+	same "$(tr -d '\0' <"/proc/$(supervisor_of "$tracer")/cmdline")" vt-supervisor
+	touch stop
+	wait "$tracer"
+}
+
 a_killed_supervisor_ends_the_run() {
 	start_mill slow
 	start_trace -p "$target" pulse
@@ -292,6 +301,7 @@ check a_command_that_stops_too_keeps_its_probes
 check killed KILL ''
 check killed KILL -
 check killed HUP ''
+check the_supervisor_is_not_listed_as_vartap
 check a_killed_supervisor_ends_the_run
 check a_killed_add_leaves_nothing
 check a_debugger_finds_no_breakpoint
