@@ -7,8 +7,9 @@
 #include "base/suggest.h"
 
 const struct cmd *const cmd_all[] = {
-	&cmd_trace, &cmd_latency, &cmd_print, &cmd_probe,  &cmd_record, &cmd_script, &cmd_evlist,
-	&cmd_stat,  &cmd_report,  &cmd_list,  &cmd_doctor, &cmd_clean,  &cmd_help,   NULL,
+	&cmd_trace,  &cmd_latency, &cmd_print,  &cmd_watch, &cmd_probe,
+	&cmd_record, &cmd_script,  &cmd_evlist, &cmd_stat,  &cmd_report,
+	&cmd_list,   &cmd_doctor,  &cmd_clean,  &cmd_help,  NULL,
 };
 
 static bool be_quiet(void *field, const char *arg, struct arena *a, struct err *e)

@@ -21,8 +21,8 @@ struct cmd {
 	bool (*run)(struct cmd_call *call, struct err *e);
 };
 
-extern const struct cmd cmd_trace, cmd_print, cmd_latency, cmd_probe, cmd_record, cmd_script,
-	cmd_evlist, cmd_stat, cmd_report, cmd_list, cmd_doctor, cmd_clean, cmd_help;
+extern const struct cmd cmd_trace, cmd_print, cmd_watch, cmd_latency, cmd_probe, cmd_record,
+	cmd_script, cmd_evlist, cmd_stat, cmd_report, cmd_list, cmd_doctor, cmd_clean, cmd_help;
 
 /* Every command, with a NULL after the last. */
 extern const struct cmd *const cmd_all[];

@@ -40,6 +40,12 @@ bool options_add_spec(void *args, const char *spec, struct arena *a, struct err 
 	return add_one(args, REQUEST_SPEC, REQUEST_SHOWN, spec, a);
 }
 
+bool options_add_watch(void *args, const char *text, struct arena *a, struct err *e)
+{
+	(void)e;
+	return add_one(args, REQUEST_WATCH, REQUEST_SHOWN, text, a);
+}
+
 static bool add_context(void *args, const char *spec, struct arena *a, struct err *e)
 {
 	(void)e;
@@ -513,6 +519,11 @@ static const struct opt probe_opts[] = {
 	{ 0, "vmlinux", "FILE", OPT_TEXT, AT(run.debug.vmlinux),
 	  "with -x kernel: its debug file, for lines and locals" },
 	{ 0, "probe", "SPEC", OPT_CALL, 0, "a probe for this run only", options_add_spec },
+	{ 0, "watch", "EXPR", OPT_CALL, 0,
+	  "a watchpoint on a global, a path from one, or an address", options_add_watch },
+	{ 0, "reads", NULL, OPT_FLAG, AT(run.watches_reads), "a watchpoint is hit by reads too" },
+	{ 0, "scope", "FUNC", OPT_TEXT, AT(run.watch_scope),
+	  "look a watched name up as this function does" },
 	{ 0, "specs", "FILE", OPT_CALL, 0, "specs from a file, one a line", add_specs_file },
 	{ 0, "plan", "PLAN", OPT_CALL, 0, "probes that 'probe --export' compiled", add_plan },
 	{ 0, "context", "SPEC", OPT_CALL, 0,

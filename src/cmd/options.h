@@ -76,6 +76,7 @@ extern const struct opt options_view[];    /* for a `struct view_args` */
 
 /* Adds a spec, for the latest -x. As `word`, it needs the input_args first in the command's. */
 opt_call options_add_spec;
+opt_call options_add_watch; /* the same for a watchpoint */
 opt_call options_add_names; /* NAME[,NAME], to a `struct strings` */
 opt_call options_add_keys;  /* the same, for keys, which must differ */
 

@@ -1,4 +1,5 @@
-/* trace.c - sets probes, prints their hits as they happen, and removes them. */
+/* trace.c - sets probes, prints their hits as they happen, and removes them. `watch` does the
+ * same with watchpoints. */
 #include "cmd/input.h"
 
 struct trace_args {
@@ -65,4 +66,35 @@ const struct cmd cmd_trace = {
 	.args_size = sizeof(struct trace_args),
 	.word = options_add_spec,
 	.run = run_trace,
+};
+
+static bool run_watch(struct cmd_call *call, struct err *e)
+{
+	struct trace_args *args = call->args;
+
+	if (!args->input.run.requests.n)
+		return err_set(e, ERR_USAGE, "no variable was named");
+	/* A --filter means the watches, wherever it stands on the line. */
+	for (size_t i = 0; args->input.leading_filter && i < args->input.run.requests.n; i++)
+		options_add_condition(&args->input.run.requests.at[i].filter,
+				      args->input.leading_filter, call->arena);
+	args->input.leading_filter = NULL;
+	return run_trace(call, e);
+}
+
+const struct cmd cmd_watch = {
+	.name = "watch",
+	.summary = "show who changes a variable, by a hardware watchpoint",
+	.usage = "vartap watch [OPTION...] EXPR... -p PID\n"
+		 "vartap watch [OPTION...] EXPR... -- COMMAND [ARGUMENT...]\n"
+		 "\n"
+		 "EXPR is a global, a path from one, or an address, of up to 8 bytes:\n"
+		 "[NAME=]EXPR[:TYPE] [if CONDITION].\n",
+	.examples = "vartap watch limit -p 4242 -g\n"
+		    "vartap watch 'config->retries if config->retries == 0' -p 4242\n"
+		    "vartap watch --reads 0x55d0c0de4018:u32 -p 4242\n",
+	.opts = trace_opts,
+	.args_size = sizeof(struct trace_args),
+	.word = options_add_watch,
+	.run = run_watch,
 };

@@ -11,7 +11,11 @@ enum event_class {
 	EVENT_PROBE,      /* a uprobe or a marker */
 	EVENT_TRACEPOINT, /* in a live run, other tools' kprobes too */
 	EVENT_COUNTER,    /* cycles, cpu-clock...: counted or sampled */
+	EVENT_WATCH,      /* a watchpoint */
 };
+
+/* A watchpoint's last fields say where the access was made: func, file and line. */
+#define EVENT_WATCH_PLACE_FIELDS 3
 
 /* One kind of hit. Several may share a group and name: a glob's functions, or sites that differ in
  * their values. It lives as long as its source. */
@@ -31,6 +35,14 @@ struct event_desc {
 	/* Functions that the linker folded into the same code: a hit may be a call of any. */
 	struct strings shared_with;
 };
+
+/* The number of fields before those of a watchpoint's place. */
+static inline size_t event_desc_n_values(const struct event_desc *desc)
+{
+	bool has_place = desc->class == EVENT_WATCH && desc->n_fields >= EVENT_WATCH_PLACE_FIELDS;
+
+	return desc->n_fields - (has_place ? EVENT_WATCH_PLACE_FIELDS : 0);
+}
 
 struct event_frame {
 	uint64_t address;

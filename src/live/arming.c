@@ -161,11 +161,12 @@ static void tell_patrol(struct arming *a, struct armed_event *event)
 {
 	const struct live_probe *probe = event->probe;
 	struct patrol_event sent = { .config = tap_event_of(event)->config,
-				     .is_foreign = !event->pack,
+				     .is_foreign = !event->pack && !probe->watch,
+				     .is_watchpoint = !event->pack && probe->watch,
 				     .is_filtered = tap_event_of(event)->filter != NULL };
 
 	event->n_kept_users = count_kept(event);
-	if (!tap_event_of(event)->is_uprobe && !tap_event_of(event)->is_kprobe)
+	if (!tap_event_traps(tap_event_of(event)))
 		return;
 	snprintf(sent.name, sizeof(sent.name), "%s",
 		 event->pack ? event->pack->name : probe->full_desc.name);
@@ -688,6 +689,11 @@ static void find_leaders(struct arming *a)
 	arena_free(&scratch);
 }
 
+static bool has_only_watchpoints(const struct arming *a)
+{
+	return a->files.n == 1 && a->files.at[0] == WATCH_NO_INODE;
+}
+
 static bool start_supervisor(struct arming *a, struct err *e)
 {
 	struct run *run = a->run;
@@ -699,6 +705,13 @@ static bool start_supervisor(struct arming *a, struct err *e)
 	a->patrol = patrol_new(&options, &run->scratch, &run->arena);
 	if (!a->patrol)
 		return err_errno(e, errno, "cannot start the guard");
+	/* Without tracefs, the guard cannot measure what a trap costs, and assumes a slow host. */
+	if (has_only_watchpoints(a) &&
+	    !(requests_tracefs(&run->requests, e) && tracefs_check_writable(&run->tracefs, e))) {
+		a->supervisor = run->scratch.supervisor =
+			supervisor_start(patrol_duty(a->patrol), e);
+		return a->supervisor != NULL;
+	}
 	if (!requests_tracefs(&run->requests, e) ||
 	    !janitor_open(&run->scratch, &run->tracefs, patrol_duty(a->patrol), e))
 		return false;
@@ -721,8 +734,7 @@ struct arming *arming_open(struct run *run, struct err *e)
 	};
 	find_leaders(a);
 	for (size_t i = 0; i < probes->n; i++)
-		if (probes->at[i]->plan || probes->at[i]->counter.is_uprobe ||
-		    probes->at[i]->counter.is_kprobe)
+		if (probes->at[i]->plan || tap_event_traps(&probes->at[i]->counter))
 			file_of(a, probes->at[i]);
 	/* A kprobe slows every process, and not only a command that was launched for the purpose.
 	 */

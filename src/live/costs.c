@@ -224,7 +224,8 @@ bool costs_measure(struct janitor *scratch, struct costs_probe *probe, struct ar
 	if (t.file < 0)
 		return false;
 
-	bool ok = define_sites(scratch, probe->name, &t, a) && measure(&t, probe, out);
+	bool ok = scratch->tracefs && define_sites(scratch, probe->name, &t, a) &&
+		  measure(&t, probe, out);
 	close(t.file);
 	return ok;
 }

@@ -267,6 +267,8 @@ static bool make_hit(struct run *run, struct live_probe *probe, struct live_trap
 	if ((trap && !finish_planned(run, trap, event)) ||
 	    (probe->format && !kernel_format_decode(probe->format, record->raw, event)))
 		return false;
+	if (probe->watch && !watch_finish(probe->watch, event))
+		return false;
 	if (probe->foreign_reads)
 		event->values = foreign_reads_check(probe->foreign_reads, event);
 

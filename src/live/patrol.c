@@ -57,7 +57,7 @@ struct patrolled_site {
 
 struct patrolled_event {
 	uint64_t config;
-	bool is_foreign, is_filtered, is_armed, was_read;
+	bool is_foreign, is_filtered, is_watchpoint, is_armed, was_read;
 	struct guard_site dearest;
 	uint64_t samples, fresh_samples;  /* as of the last glance, and since the one before */
 	struct patrolled_event *namesake; /* the listing gives no groups */
@@ -124,6 +124,7 @@ static void receive_event(void *context, const void *message)
 		.config = sent->config,
 		.is_foreign = sent->is_foreign,
 		.is_filtered = sent->is_filtered,
+		.is_watchpoint = sent->is_watchpoint,
 		.dearest = { .trap = GUARD_STEPPED },
 		.namesake = hash_get_str(&p->by_name, sent->name),
 		.n_sites = sent->n_sites,
@@ -182,9 +183,13 @@ static void note_armed_events(struct patrol *p, const struct supervisor *s)
 {
 	p->n_unread = 0;
 	for (size_t i = 0; i < p->events.n; i++) {
-		p->events.at[i]->is_armed = supervisor_is_armed(s, p->events.at[i]->config);
-		p->events.at[i]->n_read = 0;
-		p->n_unread += p->events.at[i]->is_armed;
+		struct patrolled_event *event = p->events.at[i];
+
+		event->is_armed = supervisor_is_armed(s, event->config);
+		event->n_read = event->is_watchpoint;
+		p->n_unread += event->is_armed && !event->is_watchpoint;
+		if (event->is_watchpoint)
+			event->sites->traps = supervisor_count(s, event->config);
 	}
 }
 

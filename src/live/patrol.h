@@ -18,6 +18,7 @@ struct patrol_event {
 	uint64_t config;
 	bool is_foreign; /* another tool defined it; all of its lines count as one site */
 	bool is_filtered;
+	bool is_watchpoint; /* it is no tracefs event after all, and counts its own traps */
 	uint32_t n_sites;
 	struct guard_site sites[PACK_MAX_SITES];
 };

@@ -10,6 +10,7 @@
 #include "live/losses.h"
 #include "live/requests.h"
 #include "live/spare.h"
+#include "live/watch.h"
 #include "stack/symbolize.h"
 
 /* What one of the tap's events stands for. Exactly one of `pack` and `probe` gives samples. */
@@ -20,8 +21,7 @@ struct run_channel {
 
 static inline bool run_channel_is_uprobe(const struct run_channel *channel)
 {
-	return channel->pack || channel->probe->counter.is_uprobe ||
-	       channel->probe->counter.is_kprobe;
+	return channel->pack || tap_event_traps(&channel->probe->counter);
 }
 
 struct run {

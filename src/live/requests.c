@@ -11,6 +11,7 @@
 #include "fetch/variable.h"
 #include "host/features.h"
 #include "live/lasting.h"
+#include "live/watch.h"
 #include "plan/planfile.h"
 #include "plan/traps.h"
 #include "tracefs/janitor.h"
@@ -667,11 +668,42 @@ bool requests_plan(struct requests *r, const struct request *request, struct pla
 					     : requests_plan_spec(r, request->text, plans, e);
 }
 
+static bool add_watch(struct requests *r, const char *text, bool sees_reads, struct err *e)
+{
+	struct watch_request request = { .text = text,
+					 .search = { .files = r->files,
+						     .file = r->current->file,
+						     .scope = r->options->watch_scope,
+						     .options = &r->plan_options },
+					 .target = &r->options->target,
+					 .info = r->info,
+					 .sees_reads = sees_reads,
+					 .no_demangle = r->plan_options.sites.no_demangle,
+					 .number = (uint32_t)r->probes.n };
+	struct watch_event event;
+
+	if (!watch_open(&request, r->arena, &event, e))
+		return false;
+
+	struct live_probe *probe = requests_add(r, event.desc);
+	probe->watch = event.watch;
+	probe->counter = event.counter;
+	probe->conditions[0] = event.condition;
+	probe->foreign.inode = WATCH_NO_INODE;
+	return true;
+}
+
 static bool add_request(struct requests *r, const struct request *request, struct err *e)
 {
 	struct plan_list plans = { 0 };
+	bool sees_reads = r->options->watches_reads;
+	const char *watched = request->kind == REQUEST_EVENT
+				      ? watch_named(request->text, &sees_reads, r->arena)
+				      : NULL;
 
 	r->current = request;
+	if (watched || request->kind == REQUEST_WATCH)
+		return add_watch(r, watched ? watched : request->text, sees_reads, e);
 	if (request->kind == REQUEST_EVENT)
 		return requests_add_events(r, request->text, e);
 	if (!requests_plan(r, request, &plans, e))
@@ -751,7 +783,8 @@ static void list_context_keys(struct requests *r)
 
 static bool attach_filters(struct requests *r, struct live_probe *probe, struct err *e)
 {
-	probe->conditions[0] = probe->plan ? probe->plan->condition_tree : NULL;
+	if (probe->plan)
+		probe->conditions[0] = probe->plan->condition_tree;
 	if (probe->request->filter &&
 	    !spec_parse_condition(probe->request->filter, r->arena, &probe->conditions[1], e))
 		return false;

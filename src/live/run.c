@@ -24,6 +24,8 @@ static bool needs_samples(const struct live_probe *probe)
 {
 	if (probe->request->role != REQUEST_SHOWN || probe->conditions[0] || probe->conditions[1])
 		return true;
+	if (probe->watch)
+		return !perf_has(PERF_REMOVE_ON_EXEC); /* see watch_finish() */
 	if (probe->plan && (plan_needs_pairing(probe->plan) || probe->plan->misses_returns ||
 			    plan_has_role(probe->plan, TRAP_TURN)))
 		return true;
@@ -262,6 +264,9 @@ static void close_run(struct source *source)
 	drift_close(run->drift);
 	if (run->requests.has_tracefs)
 		tracefs_close(&run->tracefs);
+	for (size_t i = 0; i < run->requests.probes.n; i++)
+		if (run->requests.probes.at[i]->watch)
+			watch_close(run->requests.probes.at[i]->watch);
 	if (run->symbolizer)
 		symbolizer_free(run->symbolizer);
 	if (run->info.tasks)

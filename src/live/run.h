@@ -19,6 +19,8 @@ struct run_options {
 	bool has_max_rate;
 	uint64_t max_rate;
 	bool follows_pointers; /* even where that can do harm */
+	bool watches_reads;
+	const char *watch_scope; /* see reading_plan() */
 	bool exact_site;
 	bool code_stays; /* the user vouches that no program moves its code */
 	uint64_t sample_frequency, sample_period; /* for counters that are sampled */

@@ -45,7 +45,7 @@ static void include_kernel(const struct tap_event *event, struct perf_event_attr
 /* Clocks and hardware have no hits, and are sampled only at a rate. */
 static bool has_hits(const struct tap_event *event)
 {
-	return event->type == PERF_TYPE_TRACEPOINT ||
+	return event->type == PERF_TYPE_TRACEPOINT || event->watchpoint ||
 	       (event->type == PERF_TYPE_SOFTWARE && event->config > PERF_SOFTWARE_TASK_CLOCK);
 }
 
@@ -146,6 +146,8 @@ struct channel *channel_add(struct tap *t, enum channel_role role, const struct 
 		c->attr.flags &= ~(uint64_t)PERF_ATTR_EXCLUDE_KERNEL;
 	} else if (role == CHANNEL_EVENT) {
 		describe_event(t, c);
+		if (event->watchpoint)
+			watchpoint_describe(event->watchpoint, &c->attr);
 		c->number = t->attached.events.n;
 		*ARENA_PUSH(&t->arena, &t->attached.events) = c;
 	}
@@ -198,6 +200,8 @@ static bool explain_open(const struct channel *c, int code, int tid, struct err 
 {
 	const char *name = c->event.name;
 
+	if (c->event.watchpoint && watchpoint_explain(name, code, tid, e))
+		return false;
 	if (c->event.is_uprobe && (code == PERF_REFUSED_INSTRUCTION || code == ENOEXEC)) {
 		err_set(e, ERR_UNSUPPORTED, "the kernel cannot probe the instruction at %s", name);
 		return err_remedy(e, "probe a line or an offset next to it");
@@ -286,9 +290,9 @@ static bool is_supervised(const struct channel *c)
 static int open_descriptor(struct tap *t, const struct channel *c, struct supervised_open request)
 {
 	request.owner = c->owner;
-	request.kind = c->role == CHANNEL_METER                   ? SUPERVISED_METER
-		       : c->event.is_uprobe || c->event.is_kprobe ? SUPERVISED_UPROBE
-								  : SUPERVISED_OTHER;
+	request.kind = c->role == CHANNEL_METER     ? SUPERVISED_METER
+		       : tap_event_traps(&c->event) ? SUPERVISED_UPROBE
+						    : SUPERVISED_OTHER;
 	if (is_supervised(c))
 		return supervisor_open(t->supervisor, &request);
 	return perf_open(&request.attr, request.tid, request.cpu, request.leader,
@@ -322,6 +326,8 @@ bool channel_open(struct tap *t, struct channel *c, const struct tap_task *task,
 	if ((on_any_cpu && cpu_index) || (!cpu->watched && !is_on_every_cpu) ||
 	    (is_member && cpu->leader < 0) || !started_allows(c, task))
 		return true;
+	if (c->event.watchpoint)
+		attr.config1 = c->watched_address;
 
 	int fd = open_descriptor(
 		t, c,

@@ -75,7 +75,8 @@ struct channel {
 	struct channel_turn *turns; /* by CPU index */
 	uint32_t checked_pid;       /* with `started_only`: the latest process looked at */
 	enum semaphore_state checked_state;
-	uint64_t opened_at; /* a mapping of its file after this comes too late */
+	uint64_t watched_address; /* there, of a watchpoint; 0 if it has none */
+	uint64_t opened_at;       /* a mapping of its file after this comes too late */
 
 	uint64_t from_time;        /* earlier samples are not given */
 	struct channel *successor; /* after tap_replace() */

@@ -64,6 +64,10 @@ static const struct channel *first_waiting(const struct tap *t)
 
 static bool refuse(const struct channel *c, const char *reason, const char *remedy, struct err *e)
 {
+	if (c->event.watchpoint) {
+		*e = c->event.watchpoint->failure;
+		return false;
+	}
 	err_set(e, ERR_UNSAFE,
 		"the kernel mishandles the semaphore of marker %s in a starting program, because "
 		"segments of %s share a page; and %s",
@@ -75,6 +79,8 @@ bool started_check(const struct tap *t, struct err *e)
 {
 	const struct channel *c = first_waiting(t);
 
+	if (c && c->event.watchpoint)
+		return true;
 	if (c && t->watched.is_all)
 		return refuse(c, "any process may start it during the run",
 			      "watch a command or -p PID", e);
@@ -88,6 +94,14 @@ bool started_allows(struct channel *c, const struct tap_task *task)
 {
 	if (!c->event.started_only)
 		return true;
+	if (c->event.watchpoint) {
+		struct watchpoint *w = c->event.watchpoint;
+
+		if (c->checked_pid != task->pid && !w->locate(w, task->pid, &c->watched_address))
+			c->watched_address = 0;
+		c->checked_pid = task->pid;
+		return c->watched_address != 0;
+	}
 	if (c->checked_pid != task->pid) {
 		c->checked_pid = task->pid;
 		c->checked_state = semaphore_state_in(&c->event.semaphore, task->pid);
@@ -105,8 +119,11 @@ static bool command_is_ready(void *tap)
 
 	for (size_t i = 0; i < t->attached.events.n; i++) {
 		const struct tap_event *event = &t->attached.events.at[i]->event;
+		struct watchpoint *w = event->watchpoint;
 
-		if (event->started_only &&
+		if (w && !w->locate(w, (uint32_t)t->command.pid, &(uint64_t){ 0 }))
+			return false;
+		if (event->started_only && !w &&
 		    semaphore_state_in(&event->semaphore, (uint32_t)t->command.pid) !=
 			    SEMAPHORE_READY)
 			return false;
@@ -146,6 +163,9 @@ static bool release_in_two_steps(struct tap *t, const struct channel *waiting, s
 	case STARTUP_ENDED:
 		return true;
 	case STARTUP_FAILED:
+		if (waiting->event.watchpoint)
+			return t->command.held &&
+			       err_remedy(e, "attach with -p once the program runs");
 		return t->command.held &&
 		       refuse(waiting, e->cause, "attach with -p once the program runs", e);
 	}
@@ -174,7 +194,8 @@ void started_note_mapping(struct tap *t, const struct record *r)
 	for (size_t i = 0; i < t->attached.events.n && !t->told_of_late_load; i++) {
 		const struct channel *c = t->attached.events.at[i];
 
-		if (!c->event.started_only || !c->handles.n || r->time <= c->opened_at ||
+		if (!c->event.started_only || c->event.watchpoint || !c->handles.n ||
+		    r->time <= c->opened_at ||
 		    !mapping_has_inode(&r->mapping, c->event.semaphore.inode))
 			continue;
 		notice_warning(

@@ -47,9 +47,9 @@ void supervisor_stop(struct supervisor *s);
 int supervisor_pid(const struct supervisor *s);
 
 enum supervised_kind {
-	SUPERVISED_UPROBE,
-	SUPERVISED_OTHER, /* disabling it is enough */
-	SUPERVISED_METER, /* see supervisor_meter() */
+	SUPERVISED_UPROBE, /* or a watchpoint */
+	SUPERVISED_OTHER,  /* disabling it is enough */
+	SUPERVISED_METER,  /* see supervisor_meter() */
 };
 
 struct supervised_open {

@@ -5,6 +5,7 @@
 #include "perf/record.h"
 #include "perf/semaphore.h"
 #include "perf/supervisor.h"
+#include "perf/watchpoint.h"
 
 /* Whom to watch. With `all`, a command only decides how long the run lasts. */
 struct target {
@@ -52,7 +53,15 @@ struct tap_event {
 	struct semaphore semaphore;
 	bool user_only, kernel_only; /* a counter's :u and :k */
 	enum tap_reading reading;
+	struct watchpoint
+		*watchpoint; /* or NULL. It is `started_only`, and stands for the semaphore */
 };
+
+/* Whether its hits cost the program a trap, so that the supervisor must be able to disarm it. */
+static inline bool tap_event_traps(const struct tap_event *event)
+{
+	return event->is_uprobe || event->is_kprobe || event->watchpoint;
+}
 
 struct tap_options {
 	struct supervisor *supervisor; /* with NULL, the tap starts one of its own */

@@ -95,7 +95,7 @@ static void read_event(struct meta_parser *p)
 	desc->index = p->meta->kinds.n - 1;
 	desc->group = wordfile_get(w);
 	desc->name = wordfile_get(w);
-	desc->class = wordfile_get_number(w, EVENT_COUNTER);
+	desc->class = wordfile_get_number(w, EVENT_WATCH);
 	desc->is_return = wordfile_get_number(w, 1);
 	memset(&p->fields, 0, sizeof(p->fields));
 }

@@ -7,6 +7,7 @@ enum request_kind {
 	REQUEST_SPEC,  /* a temporary probe */
 	REQUEST_EVENT, /* -e: a lasting probe, marker, tracepoint or counter; globs work */
 	REQUEST_PLAN,  /* a plan file */
+	REQUEST_WATCH, /* a watchpoint */
 };
 
 enum request_role {

@@ -45,6 +45,7 @@ struct live_probe {
 	bool is_counted_at_entry; /* some of its returns are hits only after their entry */
 	bool has_missed_returns;
 
+	struct watch *watch; /* for a watchpoint */
 	struct format *format;
 	struct foreign_reads *foreign_reads; /* if it is a uprobe that follows pointers */
 	struct {

@@ -142,12 +142,39 @@ void text_value(struct out *o, const struct text_style *style, const struct even
 static void put_fields(struct out *o, const struct text_style *style, const struct event *event,
 		       bool on_entry)
 {
-	for (size_t i = 0; i < event->desc->n_fields; i++) {
+	for (size_t i = 0; i < event_desc_n_values(event->desc); i++) {
 		if (event->desc->fields[i].is_on_entry != on_entry)
 			continue;
 		out_char(o, ' ');
 		text_value(o, style, event, i);
 	}
+}
+
+/* " by set_limit shop.c:42", for a watchpoint. */
+static void put_place(struct out *o, const struct text_style *style, const struct event *event)
+{
+	size_t first = event_desc_n_values(event->desc);
+	const struct field *fields = event->desc->fields + first;
+	const struct value *values = event->values + first;
+	struct arena a = { 0 };
+	struct bytes name;
+
+	if (first == event->desc->n_fields)
+		return;
+	out_str(o, " by ");
+	if (value_text(fields[0].type, &values[0], &name))
+		out_safe(o, arena_strndup(&a, (const char *)name.at, name.n));
+	else
+		out_printf(o, "0x%llx", (unsigned long long)event->ip);
+	if (value_text(fields[1].type, &values[1], &name)) {
+		paint(o, style, DIM);
+		out_char(o, ' ');
+		put_path(o, arena_strndup(&a, (const char *)name.at, name.n));
+		out_char(o, ':');
+		print_value(o, fields[2].type, &values[2]);
+		paint(o, style, PLAIN);
+	}
+	arena_free(&a);
 }
 
 static uint8_t byte_at(struct bytes content, bool is_hex, size_t i)
@@ -198,6 +225,7 @@ void text_event(struct out *o, const struct text_style *style, const struct even
 		out_char(o, ' ');
 		put_field(o, style, event->context[i].field, &event->context[i].value);
 	}
+	put_place(o, style, event);
 	if (has_entry_values(event->desc)) {
 		out_str(o, " on entry:");
 		put_fields(o, style, event, true);
@@ -213,7 +241,7 @@ void text_event(struct out *o, const struct text_style *style, const struct even
 		out_u64(o, event->counters[i]);
 	}
 	out_char(o, '\n');
-	for (size_t i = 0; style->hexdump && i < event->desc->n_fields; i++)
+	for (size_t i = 0; style->hexdump && i < event_desc_n_values(event->desc); i++)
 		put_dump(o, &event->desc->fields[i], &event->values[i]);
 	for (size_t i = 0; i < event->n_stack; i++)
 		put_frame(o, style, &event->stack[i]);
