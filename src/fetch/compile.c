@@ -34,6 +34,7 @@
 #include "fetch/convention.h"
 #include "fetch/expression.h"
 #include "fetch/lookup.h"
+#include "fetch/pausing.h"
 #include "fetch/stand_ins.h"
 
 #define MAX_FIELDS 256
@@ -43,12 +44,16 @@
 #define USUAL_ELEMENTS 8
 #define MAX_LIST_ELEMENTS 64
 #define LEAST_STRING 32
+#define LONGEST_INNER_STRING 4096 /* in a struct or a list, which may have hundreds */
+#define FETCHED_STRING_IF_PAUSED 1024
 
 struct compiler {
 	const struct compile_request *request;
 	struct arena *arena;
 	struct builder builder;
 	struct lowering *lowering; /* NULL for compile_plain() */
+	const bool *stays_plain;   /* by field, or NULL */
+	size_t n_chosen;
 	struct resolver resolver;
 	struct shape_limits limits;
 	size_t fields_that_fit;
@@ -190,12 +195,31 @@ static const struct vtype *shape_as(struct compiler *c, struct shaper *s, struct
 		       : NULL;
 }
 
+static struct shape_limits plain_limits(const struct compile_request *request)
+{
+	return (struct shape_limits){ .string = request->string_size,
+				      .inner_string =
+					      MIN(request->string_size, LONGEST_INNER_STRING),
+				      .aggregate = UINT32_MAX,
+				      .elements = MAX_LIST_ELEMENTS };
+}
+
+/* That of the next field; NULL if it stays plain. */
+static struct lowering *lowering_of(const struct compiler *c)
+{
+	return c->fields.n < c->n_chosen && c->stays_plain[c->fields.n] ? NULL : c->lowering;
+}
+
 static struct shaper shaper_of(struct compiler *c)
 {
+	struct shape_limits limits = lowering_of(c) ? c->limits : plain_limits(c->request);
+
+	c->resolver.lowering = lowering_of(c);
+	c->resolver.string_size = limits.string;
 	return (struct shaper){ .locator = c->resolver.current,
 				.types = c->arena,
-				.limits = c->limits,
-				.lowering = c->lowering,
+				.limits = limits,
+				.lowering = lowering_of(c),
 				.guesses = LOWER_EACH_ELEMENT };
 }
 
@@ -227,13 +251,14 @@ static bool is_one_piece(struct object range, const struct spec_type *view)
 }
 
 /* How many elements of a range to lay out. */
-static uint64_t list_room(const struct compiler *c, const struct range_binding *range)
+static uint64_t list_room(const struct compiler *c, struct shape_limits limits,
+			  const struct range_binding *range)
 {
-	uint64_t known, most = c->limits.elements * (uint64_t)(MAX_LIST_ELEMENTS / USUAL_ELEMENTS);
+	uint64_t known, most = limits.elements * (uint64_t)(MAX_LIST_ELEMENTS / USUAL_ELEMENTS);
 
 	if (builder_is_constant(&c->builder, range->count, &known))
 		return MIN(known, most);
-	return ctype_kind(range->element_type) == CTYPE_SCALAR ? most / 2 : c->limits.elements;
+	return ctype_kind(range->element_type) == CTYPE_SCALAR ? most / 2 : limits.elements;
 }
 
 static const struct vtype *shape_expr(struct compiler *c, struct shaper *s, const struct expr *expr,
@@ -249,7 +274,8 @@ static const struct vtype *shape_each(struct compiler *c, struct shaper *s, cons
 	const struct vtype *first = NULL, *type;
 	size_t head = layout_begin_list(s);
 
-	s->limits.string = MAX(limits.string / 4, MIN(limits.string, LEAST_STRING / 2));
+	s->limits.string = MAX(MIN(limits.string / 4, LONGEST_INNER_STRING),
+			       MIN(limits.string, LEAST_STRING / 2));
 	s->limits.inner_string = MIN(limits.inner_string, s->limits.string);
 	c->resolver.bindings = &binding;
 	do {
@@ -264,7 +290,7 @@ static const struct vtype *shape_each(struct compiler *c, struct shaper *s, cons
 			c->builder.steps.n = n_steps;
 			break;
 		}
-	} while (type && ++binding.element < list_room(c, &binding));
+	} while (type && ++binding.element < list_room(c, limits, &binding));
 	c->resolver.bindings = binding.outer;
 	s->limits = limits;
 	return type ? layout_end_list(s, head, builder_constant(&c->builder, 0), binding.count,
@@ -317,7 +343,9 @@ static const struct vtype *shape_missing(struct compiler *c, enum value_status s
 static enum value_status add_field(struct compiler *c, const char *key, const char *name,
 				   const struct vtype *type, bool is_typed, size_t first_step)
 {
-	if (c->fields.n >= c->fields_that_fit) {
+	struct lowering *lowering = lowering_of(c);
+
+	if (lowering && c->fields.n >= c->fields_that_fit) {
 		c->builder.steps.n = first_step;
 		type = shape_missing(c, VALUE_TOO_LARGE);
 	}
@@ -328,8 +356,8 @@ static enum value_status add_field(struct compiler *c, const char *key, const ch
 			       .is_typed = is_typed };
 	*ARENA_PUSH(c->arena, &c->fields) = field;
 	*ARENA_PUSH(c->arena, &c->values) =
-		c->lowering ? lower_value(c->lowering, first_step, &field)
-			    : builder_value(&c->builder, first_step, &field);
+		lowering ? lower_value(lowering, first_step, &field)
+			 : builder_value(&c->builder, first_step, &field);
 	return c->values.at[c->values.n - 1].never;
 }
 
@@ -572,6 +600,8 @@ struct allowance {
 	struct shape_limits limits;
 	size_t fields_that_fit;
 	bool is_lowered;
+	const bool *stays_plain;
+	size_t n_chosen;
 };
 
 static struct compiled compile_within(const struct compile_request *request,
@@ -590,6 +620,8 @@ static struct compiled compile_within(const struct compile_request *request,
 				.arena = a,
 				.builder = { .arena = &scratch, .elf = request->site->module->elf },
 				.lowering = allowance.is_lowered ? &lowering : NULL,
+				.stays_plain = allowance.stays_plain,
+				.n_chosen = allowance.n_chosen,
 				.limits = allowance.limits,
 				.fields_that_fit = allowance.fields_that_fit };
 	*r = (struct resolver){ .is_return = request->is_return,
@@ -665,19 +697,27 @@ static bool fits_a_record(const struct compile_request *request, const struct co
 					  &out->program, request->site->module->elf->arch);
 }
 
-struct compiled compile(const struct compile_request *request, struct arena *a)
+static struct compiled compile_to_fit(const struct compile_request *request,
+				      const bool *stays_plain, size_t n_chosen, struct arena *a)
 {
+	/* Longer strings stay plain, and would only slow the search for what fits. */
+	uint32_t string_size =
+		request->may_pause && request->string_size > kernel_limits_usual.record_bytes
+			? FETCHED_STRING_IF_PAUSED
+			: request->string_size;
 	const struct kernel_limits *kernel =
 		request->limits ? request->limits : &kernel_limits_usual;
 	struct allowance allowance = {
-		.limits = { .string = request->string_size,
-			    .inner_string = request->string_size,
+		.limits = { .string = string_size,
+			    .inner_string = string_size,
 			    .aggregate = (uint32_t)kernel_limits_program_bytes(kernel),
-			    .elements = MIN(MAX(request->string_size / 32, USUAL_ELEMENTS),
+			    .elements = MIN(MAX(string_size / 32, USUAL_ELEMENTS),
 					    MAX_LIST_ELEMENTS / 2),
 			    .has_stand_ins = true },
 		.fields_that_fit = SIZE_MAX,
 		.is_lowered = true,
+		.stays_plain = stays_plain,
+		.n_chosen = n_chosen,
 	};
 
 	for (bool was_shrunk = false;; was_shrunk = true) {
@@ -694,11 +734,21 @@ struct compiled compile(const struct compile_request *request, struct arena *a)
 
 struct compiled compile_plain(const struct compile_request *request, struct arena *a)
 {
-	struct shape_limits limits = { .string = request->string_size,
-				       .inner_string = request->string_size,
-				       .aggregate = UINT32_MAX,
-				       .elements = MAX_LIST_ELEMENTS };
+	return compile_within(request, (struct allowance){ .limits = plain_limits(request) }, a);
+}
 
-	return compile_within(
-		request, (struct allowance){ .limits = limits, .fields_that_fit = SIZE_MAX }, a);
+struct compiled compile(const struct compile_request *request, struct arena *a)
+{
+	struct compiled out = compile_to_fit(request, NULL, 0, a);
+
+	if (!request->may_pause)
+		return out;
+
+	struct arena scratch = { 0 };
+	struct program plain = compile_plain(request, &scratch).program;
+	const bool *stays_plain = pausing_choose(&out.program, &plain, &scratch);
+	if (stays_plain)
+		out = compile_to_fit(request, stays_plain, plain.n_fields, a);
+	arena_free(&scratch);
+	return out;
 }

@@ -37,6 +37,7 @@ struct compile_request {
 	const struct wanted_list *wanted;
 	uint64_t vaddr; /* where the values are read; for a return, where its arguments are */
 	bool is_return, has_lost_result, lacks_second_word;
+	bool may_pause; /* values that the kernel cannot fetch stay plain; see pausing.h */
 	const struct kernel_limits *limits; /* NULL is the usual ones */
 	uint32_t string_size;
 	struct module *types;
@@ -65,5 +66,5 @@ struct compiled compile(const struct compile_request *request, struct arena *a);
 
 /* The same graph without lowering, for a reader of live memory: the program has no fetches, and its
  * loads, registers and thread-locals are plain operations. Run it by finish_run(), with a
- * finish_input.reader. No record bounds it, and no plan file can hold it. */
+ * finish_input.reader. No record bounds it. */
 struct compiled compile_plain(const struct compile_request *request, struct arena *a);

@@ -106,6 +106,11 @@ static struct result run_read(const struct finish *f, const struct op *op)
 	return read;
 }
 
+static void *process_for(const struct finish *f, const struct op *op)
+{
+	return op->at_entry ? f->input->process_at_entry : f->input->process;
+}
+
 static struct result run_load(const struct finish *f, const struct op *op, uint64_t address)
 {
 	const struct finish_reader *reader = f->input->reader;
@@ -117,7 +122,7 @@ static struct result run_load(const struct finish *f, const struct op *op, uint6
 	if (op->code == OP_LOAD_SOME && op->size > LONGEST_EAGER_PEEK)
 		return (struct result){ .word = address, .size = op->size, .deferred = op };
 
-	size_t n_good = reader->read_memory(f->input->process, address, to.bytes, op->size, &why);
+	size_t n_good = reader->read_memory(process_for(f, op), address, to.bytes, op->size, &why);
 	struct result read = { .word = load_le(to.bytes, op->size),
 			       .bytes = to.bytes,
 			       .size = op->size };
@@ -148,8 +153,8 @@ static struct result peeked(const struct finish *f, const struct result *peek, s
 	for (size_t done = 0; done < size;) {
 		uint64_t address = peek->word + done;
 		size_t part = ends_at_nul ? MIN(size - done, PAGE - address % PAGE) : size;
-		size_t n_good = f->input->reader->read_memory(f->input->process, address,
-							      to.bytes + done, part, &why);
+		size_t n_good = f->input->reader->read_memory(process_for(f, peek->deferred),
+							      address, to.bytes + done, part, &why);
 
 		if (ends_at_nul && memchr(to.bytes + done, 0, n_good))
 			break;
@@ -172,12 +177,13 @@ static struct result run_plain(const struct finish *f, const struct op *op)
 
 	if (a->status)
 		return *a;
-	if (op->at_entry && op->code != OP_REGISTER)
+	if (!process_for(f, op))
 		return missing(VALUE_ENTRY_NOT_SEEN);
 	if (op->code == OP_REGISTER)
-		result.status = reader->read_register(f->input->process, op, &result.word);
+		result.status = reader->read_register(process_for(f, op), op, &result.word);
 	else if (op->code == OP_THREAD_LOCAL)
-		result.status = reader->find_thread_local(f->input->process, a->word, &result.word);
+		result.status =
+			reader->find_thread_local(process_for(f, op), op, a->word, &result.word);
 	else
 		return run_load(f, op, a->word);
 	return result;
@@ -328,6 +334,8 @@ static enum value_status run_step(const struct finish *f, const struct step *ste
 	enum value_status status = status_of_bytes(result, step->size > 8 ? step->size : 0);
 	if (status)
 		return status;
+	if (result->deferred)
+		return VALUE_UNSUPPORTED;
 	if (step->size > 8)
 		memcpy(to, result->bytes, step->size);
 	else

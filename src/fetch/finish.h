@@ -11,8 +11,8 @@ struct fetched {
 	const uint8_t *marks; /* a value_status for each byte of `raw`; NULL if all were read */
 };
 
-/* Supplies the plain operations of a program from compile_plain(). Memory as it was at a call's
- * entry is beyond it. Each takes finish_input.process. */
+/* Supplies the plain operations of a program from compile_plain(). Each takes
+ * finish_input.process, or process_at_entry. */
 struct finish_reader {
 	/* Gives how many of the first bytes could be read. It may set *why to the mark of the rest,
 	 * which is otherwise VALUE_UNREADABLE. */
@@ -20,16 +20,17 @@ struct finish_reader {
 			      enum value_status *why);
 	/* Each gives VALUE_OK, or the mark. See OP_REGISTER and OP_THREAD_LOCAL. */
 	enum value_status (*read_register)(void *process, const struct op *op, uint64_t *word);
-	enum value_status (*find_thread_local)(void *process, uint64_t offset, uint64_t *address);
+	enum value_status (*find_thread_local)(void *process, const struct op *op, uint64_t offset,
+					       uint64_t *address);
 };
 
 struct finish_input {
 	struct fetched hit, entry;
 	uint64_t bias;
 	const char *comm;
-	void *process;
+	void *process, *process_at_entry; /* the second is NULL if the entry was not seen */
 	const char *(*function_at)(void *process, uint64_t address); /* or NULL if unknown */
-	const struct finish_reader *reader; /* in place of `hit` and `entry`; or NULL */
+	const struct finish_reader *reader; /* NULL if there is no plain operation */
 };
 
 /* `p` must be sound or from compile_plain(), and outlive the result. */

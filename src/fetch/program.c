@@ -166,7 +166,7 @@ static bool is_earlier(uint32_t operand, size_t limit)
 	return operand == PROGRAM_NONE || operand < limit;
 }
 
-static bool needs_lowering(enum op_code code)
+bool program_is_plain(enum op_code code)
 {
 	return code == OP_REGISTER || code == OP_LOAD || code == OP_LOAD_SOME ||
 	       code == OP_THREAD_LOCAL || code == OP_INDEX;
@@ -177,13 +177,12 @@ static bool is_load(enum op_code code)
 	return code == OP_LOAD || code == OP_LOAD_SOME;
 }
 
-static bool op_is_sound(const struct program *p, size_t index, bool is_plain)
+static bool op_is_sound(const struct program *p, size_t index)
 {
 	const struct op *op = &p->ops[index];
 
-	if (op->code >= OP_CODE_COUNT ||
-	    (is_plain ? op->code == OP_INDEX : needs_lowering(op->code)) ||
-	    !is_earlier(op->a, index) || !is_earlier(op->b, index) || !is_earlier(op->c, index))
+	if (op->code >= OP_CODE_COUNT || op->code == OP_INDEX || !is_earlier(op->a, index) ||
+	    !is_earlier(op->b, index) || !is_earlier(op->c, index))
 		return false;
 	if (op->code == OP_MISSING)
 		return op->number != VALUE_OK && op->number < VALUE_STATUS_COUNT;
@@ -236,11 +235,17 @@ static bool step_is_sound(const struct program *p, const struct step *step, uint
 /* `arch` is NULL for a plain program. */
 static bool is_sound(const struct program *p, const struct arch *arch)
 {
+	uint64_t loaded = 0;
+
+	for (size_t i = 0; i < p->n_ops; i++)
+		loaded += is_load(p->ops[i].code) ? p->ops[i].size : 0;
+	if (loaded > MAX_LOADED_BYTES)
+		return false;
 	for (size_t i = 0; i < p->n_fetches; i++)
 		if (!program_fetch_is_sound(&p->fetches[i], arch) || p->fetches[i].size % 8)
 			return false;
 	for (size_t i = 0; i < p->n_ops; i++)
-		if (!op_is_sound(p, i, !arch))
+		if (!op_is_sound(p, i))
 			return false;
 	for (size_t i = 0; i < p->n_fields; i++) {
 		const struct program_value *v = &p->values[i];
@@ -265,17 +270,16 @@ bool program_is_sound(const struct program *p, const struct arch *arch)
 
 bool program_is_sound_plain(const struct program *p)
 {
-	uint64_t loaded = 0;
-
-	for (size_t i = 0; i < p->n_ops; i++)
-		loaded += is_load(p->ops[i].code) ? p->ops[i].size : 0;
-	return !p->n_fetches && loaded <= MAX_LOADED_BYTES && is_sound(p, NULL);
+	return !p->n_fetches && is_sound(p, NULL);
 }
 
 bool program_needs_entry(const struct program *p)
 {
 	for (size_t i = 0; i < p->n_fetches; i++)
 		if (p->fetches[i].at_entry)
+			return true;
+	for (size_t i = 0; i < p->n_ops; i++)
+		if (program_is_plain(p->ops[i].code) && p->ops[i].at_entry)
 			return true;
 	return false;
 }
@@ -296,7 +300,7 @@ static void print_global(struct out *o, uint64_t address, const struct arch *arc
 		out_printf(o, "@+-0x%" PRIx64, file_shift - address);
 }
 
-static bool any_is_set(const bool *flags, uint32_t x, uint32_t y, uint32_t z)
+bool program_any_is_set(const bool *flags, uint32_t x, uint32_t y, uint32_t z)
 {
 	return (x != PROGRAM_NONE && flags[x]) || (y != PROGRAM_NONE && flags[y]) ||
 	       (z != PROGRAM_NONE && flags[z]);
@@ -312,14 +316,15 @@ void program_label_entry_values(struct program *p, struct arena *scratch)
 
 		/* Only a read of a register or of the function's own frame has no address. */
 		is_old[i] = (is_read && p->fetches[op->fetch].at_entry && op->a != PROGRAM_NONE) ||
-			    any_is_set(is_old, op->a, op->b, op->c);
+			    (program_is_plain(op->code) && op->at_entry && op->a != PROGRAM_NONE) ||
+			    program_any_is_set(is_old, op->a, op->b, op->c);
 	}
 	for (size_t i = 0; i < p->n_fields; i++) {
 		const struct step *steps = p->steps + p->values[i].first_step;
 
 		for (size_t j = 0; j < p->values[i].n_steps; j++)
-			p->fields[i].is_on_entry |=
-				any_is_set(is_old, steps[j].op, steps[j].address, steps[j].count);
+			p->fields[i].is_on_entry |= program_any_is_set(
+				is_old, steps[j].op, steps[j].address, steps[j].count);
 	}
 }
 

@@ -11,6 +11,8 @@
 
 #define FETCH_MAX_DEPTH 7 /* with a global's own read, the 8 that the newest kernels allow */
 #define PROGRAM_NONE UINT32_MAX
+#define PROGRAM_ERRNO 1
+#define PROGRAM_X87_AS_DOUBLE 64 /* as the `size` of an OP_REGISTER: its value, rounded */
 
 /* Plan files store the numbers of these enums: add at the end only. */
 enum fetch_root {
@@ -75,11 +77,12 @@ enum op_code {
 	/* The bytes before a NUL in the peek `a`. Without one it is missing, unless `number` says
 	 * that the peek holds a whole array. */
 	OP_TEXT_LENGTH,
-	/* The rest are the plain operations, which lowering replaces. */
+	/* The rest are the plain operations, which lowering replaces. They need a live reader. */
 	OP_REGISTER,     /* the word that starts `size` bytes into DWARF register `number` */
 	OP_LOAD,         /* `size` bytes at the address `a` */
 	OP_LOAD_SOME,    /* as many of them as can be read, as for OP_PEEK */
-	OP_THREAD_LOCAL, /* the address that lies `a` into the thread's storage for this file */
+	OP_THREAD_LOCAL, /* the address that lies `a` into the thread's storage for this file, or
+			  * with PROGRAM_ERRNO as `number`, that of the C library's errno */
 	/* `a` itself, noted as an offset into an array. Its elements have `size` bytes, and all of
 	 * them `number`, or 0 if that is unknown. It exists only inside a builder. */
 	OP_INDEX,
@@ -147,7 +150,11 @@ bool program_is_sound(const struct program *p, const struct arch *arch);
 bool program_is_sound_plain(const struct program *p); /* for one from compile_plain() */
 bool program_fetch_is_sound(const struct fetch *f, const struct arch *arch);
 
+bool program_is_plain(enum op_code code);
 bool program_needs_entry(const struct program *p);
+
+/* `flags` is by operation; each of the three may be PROGRAM_NONE. */
+bool program_any_is_set(const bool *flags, uint32_t x, uint32_t y, uint32_t z);
 
 /* Sets `is_on_entry` in the fields that hold memory as it was at the call's entry, for a return. A
  * parameter itself does not count, but what is read through it does. */

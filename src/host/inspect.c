@@ -18,11 +18,12 @@ static enum value_status read_register(void *process, const struct op *op, uint6
 	return how->read_register ? how->read_register(how->context, op, word) : VALUE_NOT_IN_SCOPE;
 }
 
-static enum value_status find_thread_local(void *process, uint64_t offset, uint64_t *address)
+static enum value_status find_thread_local(void *process, const struct op *op, uint64_t offset,
+					   uint64_t *address)
 {
 	const struct inspection *how = process;
 
-	return how->find_thread_local ? how->find_thread_local(how->context, offset, address)
+	return how->find_thread_local ? how->find_thread_local(how->context, op, offset, address)
 				      : VALUE_THREAD_LOCAL;
 }
 

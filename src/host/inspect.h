@@ -14,7 +14,8 @@ struct inspection {
 	void *context; /* what the callbacks take; see struct finish_input and finish_reader */
 	const char *(*function_at)(void *context, uint64_t address);
 	enum value_status (*read_register)(void *context, const struct op *op, uint64_t *word);
-	enum value_status (*find_thread_local)(void *context, uint64_t offset, uint64_t *address);
+	enum value_status (*find_thread_local)(void *context, const struct op *op, uint64_t offset,
+					       uint64_t *address);
 
 	void *loads; /* what `note_load` takes, which is told of all that is read from memory */
 	void (*note_load)(void *loads, uint64_t address, struct bytes loaded);

@@ -8,7 +8,7 @@
  *   is FLAG...
  *   point VADDR OFFSET SEMAPHORE ROLES KERNEL_RETURN FRAME_ADDEND [FETCH]
  *   fetch FETCH                              ROOT REG ADDRESS SIZE AT_ENTRY DEPTH OFFSET...
- *   op CODE A B C FETCH SIZE NUMBER
+ *   op CODE A B C FETCH SIZE NUMBER [AT_ENTRY]
  *   step KIND OFFSET SIZE OP ADDRESS COUNT STRIDE
  *   value FIELD FIRST_STEP STEPS NEVER [IS_STRING BIT_SHIFT BIT_SIZE FETCH]
  *   shown COUNT [CONDITION]
@@ -119,6 +119,8 @@ static void put_op(struct out *o, const struct op *op)
 	put_index(o, op->fetch);
 	wordfile_put_number(o, op->size);
 	wordfile_put_number(o, op->number);
+	if (op->at_entry && program_is_plain(op->code))
+		wordfile_put_number(o, 1);
 }
 
 static void put_step(struct out *o, const struct step *step)
@@ -375,6 +377,7 @@ static void read_op(struct planfile_reader *r)
 	op->fetch = get_index(w);
 	op->size = get_u32(w);
 	op->number = wordfile_get_number(w, UINT64_MAX);
+	op->at_entry = wordfile_line_has_more(w) && wordfile_get_number(w, 1);
 	require(w, ++*n <= MAX_ROWS);
 }
 

@@ -1,5 +1,7 @@
 #include "plan/sidestep.h"
 
+#include "fetch/pausing.h"
+
 #define MAX_STEPS 12
 
 static bool stores_in_frame(const struct body *body, const struct body_insn *at)
@@ -41,6 +43,22 @@ static bool changes(const struct body *body, const struct body_insn *at, const s
 	return insn->writes_memory && may_overwrite(body, at, f);
 }
 
+bool sidestep_disturbs_pause(const struct body *body, const struct body_insn *at,
+			     const struct program *program, const struct trap *trap)
+{
+	const struct elf *elf = body->module->elf;
+
+	for (int at_entry = 0; at_entry < 2; at_entry++) {
+		struct pausing_reads reads = pausing_reads(program, elf->arch, at_entry);
+
+		if (trap->roles & (at_entry ? TRAP_ENTRY : TRAP_MAY_HIT) &&
+		    pausing_is_disturbed(&reads, elf->arch, &at->insn,
+					 elf_bytes_at(elf, at->vaddr)))
+			return true;
+	}
+	return false;
+}
+
 static bool can_cross(const struct body *body, const struct body_insn *at,
 		      const struct program *program, const struct trap *trap)
 {
@@ -51,7 +69,8 @@ static bool can_cross(const struct body *body, const struct body_insn *at,
 		    changes(body, at, f))
 			return false;
 	}
-	return !trap->frame.size || !changes(body, at, &trap->frame);
+	return (!trap->frame.size || !changes(body, at, &trap->frame)) &&
+	       !sidestep_disturbs_pause(body, at, program, trap);
 }
 
 /* Forward it passes only nops: a hit must be seen even if the site's instruction crashes. */

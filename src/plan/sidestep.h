@@ -10,3 +10,7 @@ void sidestep_trap(const struct body *body, const struct program *program, struc
 /* The same for each trap of a plan, which may have been made for another host. The plan's program
  * must be sound. */
 void sidestep_plan(struct plan *plan, struct bodies *cache);
+
+/* Whether the instruction may change what a pause at that trap reads. */
+bool sidestep_disturbs_pause(const struct body *body, const struct body_insn *at,
+			     const struct program *program, const struct trap *trap);

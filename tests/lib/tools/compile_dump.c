@@ -33,9 +33,10 @@ static enum value_status read_register(void *process, const struct op *op, uint6
 }
 
 /* Any address with a known content will do: the ELF header starts with 0x464c457f. */
-static enum value_status find_thread_local(void *process, uint64_t offset, uint64_t *address)
+static enum value_status find_thread_local(void *process, const struct op *op, uint64_t offset,
+					   uint64_t *address)
 {
-	elf_offset_to_vaddr(process, offset, address);
+	elf_offset_to_vaddr(process, offset + op->number, address);
 	return VALUE_OK;
 }
 
@@ -60,9 +61,10 @@ static bool dump_plain(struct module *m, const struct spec *spec, struct out *o,
 					   .vaddr = sites.at->vaddr,
 					   .string_size = 256 };
 	struct program program = compile_plain(&request, a).program;
-	const struct value *values =
-		finish_run(finish_new(&program, a),
-			   &(struct finish_input){ .process = m->elf, .reader = &reader });
+	const struct value *values = finish_run(finish_new(&program, a),
+						&(struct finish_input){ .process = m->elf,
+									.process_at_entry = m->elf,
+									.reader = &reader });
 	for (size_t i = 0; i < program.n_fields; i++) {
 		out_str(o, i ? " " : "");
 		print_value(o, program.fields[i].type, &values[i]);
