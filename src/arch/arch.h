@@ -60,7 +60,7 @@ struct insn {
 	/* It sets `constant_to`, unless that is ARCH_NO_REG, to what may be a link-time address. */
 	uint8_t constant_to;
 	uint64_t constant;
-	uint8_t jump_reg; /* that holds an indirect jump's target, or ARCH_NO_REG */
+	uint8_t jump_reg; /* that holds an indirect jump's or call's target, or ARCH_NO_REG */
 	/* Registers whose value it surely uses. Unlike the effects, this errs towards "none". */
 	uint64_t regs_read;
 	bool reads_no_others; /* no other general register, but perhaps the stack pointer */

@@ -100,7 +100,7 @@ static void branch_to_register(struct encoded e, struct insn *out)
 
 	out->kind = kinds[field(e, 22, 21)];
 	out->emulated = true;
-	if (out->kind == INSN_INDIRECT_JUMP)
+	if (out->kind != INSN_RETURN)
 		out->jump_reg = reg_or_zero(e, RN);
 	if (out->kind == INSN_INDIRECT_CALL)
 		unknown(e, out);

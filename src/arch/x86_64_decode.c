@@ -605,7 +605,7 @@ static void indirect_group(const struct x86_64_fields *f, unsigned size, struct 
 		push(f, f->memory ? ARCH_NO_REG : dwarf_numbers[f->rm], out);
 	else if (f->group != 4)
 		changes_everything(out);
-	else if (!f->memory)
+	if ((f->group == 2 || f->group == 4) && !f->memory)
 		out->jump_reg = dwarf_numbers[f->rm];
 }
 

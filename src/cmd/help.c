@@ -30,8 +30,8 @@ static const struct {
 	{ "Reading values",
 	  { "values", "pointers", "conventions", "languages", "stacks", "debuginfo", "plans" } },
 	{ "Commands",
-	  { "trace", "latency", "pairs", "stat", "print", "watch", "probe", "list", "recordings",
-	    "flight", "script", "python", "report" } },
+	  { "trace", "latency", "tree", "pairs", "stat", "print", "watch", "probe", "list",
+	    "recordings", "flight", "script", "python", "report" } },
 	{ "In production", { "safety", "returns", "guard", "hosts", "containers", "kernels" } },
 	{ "Reference", { "accuracy", "performance", "limits", "format" } },
 };

@@ -2,6 +2,7 @@
 #include "view/latency.h"
 #include "base/glob.h"
 #include "cmd/ends.h"
+#include "cmd/trees.h"
 #include "spec/spec.h"
 #include "stats/pairs.h"
 
@@ -12,6 +13,7 @@ struct latency_args {
 	struct summary_args rows;
 	struct view_options view;
 	struct ends ends;
+	struct trees_args trees;
 	uint64_t over;
 	bool each, every_histogram;
 };
@@ -22,6 +24,7 @@ struct timer {
 	struct input input;
 	struct intervals intervals;
 	struct timings timings;
+	struct trees trees; /* with --tree */
 	struct out out;
 	struct view *view; /* for single calls */
 	uint64_t now;      /* for the age of open spans */
@@ -33,6 +36,8 @@ struct timer {
 static const struct opt latency_opts[] = {
 	{ 0, "each", NULL, OPT_FLAG, ARG(each), "print every call, with its values and duration" },
 	{ 0, "over", "TIME", OPT_MILLIS, ARG(over), "print the calls that take longer than TIME" },
+	OPT_TABLE(options_tree, ARG(input.run)),
+	OPT_TABLE(trees_opts, ARG(trees)),
 	OPT_TABLE(ends_opts, ARG(ends)),
 	{ 0, "hist", NULL, OPT_FLAG, ARG(every_histogram), "draw a histogram for every row" },
 	{ 0, "ns", NULL, OPT_FLAG, ARG(view.nanoseconds),
@@ -55,6 +60,10 @@ static bool check_args(const struct latency_args *args, struct err *e)
 	const struct run_options *run = &args->input.run;
 	size_t n_shown = 0;
 
+	if (run->tree_depth && args->ends.name)
+		return err_set(e, ERR_USAGE, "--tree shows the calls of a function, not a span");
+	if (!trees_check(&args->trees, run->tree_depth, args->rows.json, e))
+		return false;
 	for (size_t i = 0; i < run->requests.n; i++)
 		n_shown += run->requests.at[i].role == REQUEST_SHOWN;
 	if (!n_shown && !args->input.recording) {
@@ -64,11 +73,16 @@ static bool check_args(const struct latency_args *args, struct err *e)
 	return true;
 }
 
+static bool has_trees(const struct timer *t)
+{
+	return t->args->input.run.tree_depth != 0;
+}
+
 static bool open_output(void *timer, struct err *e)
 {
 	struct timer *t = timer;
 
-	return out_open(&t->out, t->args->input.output, e);
+	return out_open(&t->out, t->args->input.output, e) && trees_open_files(&t->trees, e);
 }
 
 static void state_wishes(struct timer *t)
@@ -83,7 +97,7 @@ static void state_wishes(struct timer *t)
 	if (args->ends.name)
 		return;
 	run->as_returns = true;
-	if (args->each || args->over != NOT_GIVEN)
+	if (args->each || args->over != NOT_GIVEN || has_trees(t))
 		run->return_values = "$params $retval";
 	if (args->over != NOT_GIVEN)
 		*ARENA_PUSH(t->arena, &run->extra_values) = "$retval";
@@ -129,6 +143,12 @@ static bool was_named_alone(const struct timer *t, const struct event_desc *desc
 	return spec.event || !glob_has_wildcard(spec.point);
 }
 
+static bool has_row(const struct timer *t, const struct event_desc *desc)
+{
+	return desc->is_return && !desc->call.caller && input_wants(&t->input, desc) &&
+	       (!has_trees(t) || trees_is_root(&t->input, desc));
+}
+
 static bool declare_functions(struct timer *t, struct err *e)
 {
 	const struct source_info *info = t->input.source->info;
@@ -145,7 +165,7 @@ static bool declare_functions(struct timer *t, struct err *e)
 		return true;
 	}
 	for (size_t i = 0; i < info->n_descs; i++)
-		if (info->descs[i]->is_return && input_wants(&t->input, info->descs[i]))
+		if (has_row(t, info->descs[i]))
 			timings_declare(&t->timings, info->descs[i],
 					was_named_alone(t, info->descs[i]));
 	if (t->timings.functions.n)
@@ -160,6 +180,10 @@ static void take_event(struct timer *t, struct event *event)
 	const struct latency_args *args = t->args;
 
 	if (event->kind == EVENT_HIT && !event->desc->is_return)
+		return;
+	if (has_trees(t))
+		trees_add(&t->trees, event);
+	if (has_trees(t) || event->desc->call.caller)
 		return;
 	timings_add(&t->timings, event);
 	if (event->kind != EVENT_HIT || !event->has_duration ||
@@ -203,8 +227,12 @@ static void print_summary(struct timer *t)
 	if (t->has_printed_calls && !args->json)
 		out_char(&t->out, '\n');
 	t->has_printed_calls = false;
+	if (has_trees(t))
+		trees_begin_summary(&t->trees, t->intervals.start + t->intervals.to, &style);
 	timings_finish(&t->timings);
-	latency_print(&t->timings, &t->out, &style);
+	if (!t->args->trees.chrome)
+		latency_print(&t->timings, &t->out, &style);
+	trees_end_summary(&t->trees);
 	groups_reset(&t->timings.groups);
 }
 
@@ -218,10 +246,14 @@ static bool time_calls(struct timer *t, struct err *e)
 		return false;
 	input_set_up_groups(&t->args->rows, &t->timings.groups);
 	input_intervals(&t->input, &t->args->rows, &t->intervals);
+	if (has_trees(t))
+		trees_begin(&t->trees, t->view);
 	do {
 		step = intervals_next(&t->intervals, &event, e);
 		if (step == INTERVALS_EVENT)
 			take_event(t, &event);
+		else
+			trees_flush(&t->trees);
 		if (intervals_ends_one(step) && t->args->ends.counts_open)
 			add_open_spans(t, intervals_ends_stream(step) && !t->intervals.has_ahead);
 		if (intervals_ends_one(step))
@@ -257,6 +289,12 @@ static bool latency_run(struct cmd_call *call, struct err *e)
 			   .as_calls = true,
 			   .open_output = open_output,
 			   .context = &t },
+		.trees = { .args = &args->trees,
+			   .input = &t.input,
+			   .timings = &t.timings,
+			   .options = &args->view,
+			   .out = &t.out,
+			   .least_ns = args->over == NOT_GIVEN ? 0 : args->over + 1 },
 	};
 	struct err write_error;
 
@@ -264,6 +302,7 @@ static bool latency_run(struct cmd_call *call, struct err *e)
 		return false;
 
 	bool ok = run_timer(&t, call, e);
+	ok = trees_end(&t.trees, ok ? e : &write_error) && ok;
 	timings_free(&t.timings);
 	return out_close(&t.out, ok ? e : &write_error) && ok;
 }
@@ -277,6 +316,7 @@ const struct cmd cmd_latency = {
 		 "vartap latency [OPTION...] -i FILE [EVENT...]\n",
 	.examples =
 		"vartap latency --each 'add_with_sleep sleep_us' -- ./code\n"
+		"vartap latency -p 4242 --tree --over 5ms 'handle_request req->path'\n"
 		"vartap latency -p 4242 'db_*' -I 1000\n"
 		"vartap latency -p 4242 charge --over 5ms --counters task-clock\n"
 		"vartap latency -p 4242 --from 'enqueue job->kind' --to run_job --by 'job->kind'\n"

@@ -644,6 +644,27 @@ const struct opt options_summary[] = {
 	{ 0 },
 };
 
+#define USUAL_TREE_DEPTH 3
+#define MAX_TREE_DEPTH 32
+
+static bool set_tree_depth(void *field, const char *text, struct arena *a, struct err *e)
+{
+	uint64_t depth = USUAL_TREE_DEPTH;
+
+	(void)a;
+	if (text && (!number_parse(text, &depth) || !depth || depth > MAX_TREE_DEPTH))
+		return err_set(e, ERR_USAGE, "--tree takes a depth from 1 to %d, not '%s'",
+			       MAX_TREE_DEPTH, text);
+	*(unsigned *)field = (unsigned)depth;
+	return true;
+}
+
+const struct opt options_tree[] = {
+	{ 0, "tree", "[=DEPTH]", OPT_CALL, offsetof(struct run_options, tree_depth),
+	  "time what the functions call too, DEPTH levels down (3)", set_tree_depth },
+	{ 0 },
+};
+
 #define VIEW(member) offsetof(struct view_args, member)
 
 const struct opt options_view[] = {

@@ -71,6 +71,7 @@ extern const struct opt options_live[];      /* a command that runs probes */
 extern const struct opt options_recording[]; /* a command that reads a recording */
 extern const struct opt options_either[];    /* one that does both */
 
+extern const struct opt options_tree[];    /* for a `struct run_options` */
 extern const struct opt options_summary[]; /* for a `struct summary_args` */
 extern const struct opt options_view[];    /* for a `struct view_args` */
 

@@ -134,6 +134,7 @@ static const struct opt record_opts[] = {
 	  "sample a counter, such as -e cpu-clock, this often; or max", set_frequency },
 	{ 'c', "count", "N", OPT_NUMBER, ARG(input.run.sample_period),
 	  "sample a counter at every Nth count" },
+	OPT_TABLE(options_tree, ARG(input.run)),
 	OPT_TABLE(options_live, ARG(input)),
 	OPT_TABLE(perf_opts, 0),
 	{ 0 },

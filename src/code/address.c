@@ -15,8 +15,7 @@ struct bytes address_at(const struct module *m, uint64_t vaddr)
 	return segment && segment->flags & PF_X ? elf_bytes_at(m->elf, vaddr) : (struct bytes){ 0 };
 }
 
-/* The dynamic relocation of the word at `vaddr`, or NULL. */
-static const struct elf_reloc *address_reloc_at(struct module *m, uint64_t vaddr)
+const struct elf_reloc *address_reloc_at(struct module *m, uint64_t vaddr)
 {
 	size_t n;
 	const struct elf_reloc *relocs = elf_relocs(m->elf, &n);

@@ -9,6 +9,9 @@
 /* The bytes from `vaddr` on; empty unless they are mapped to be run. */
 struct bytes address_at(const struct module *m, uint64_t vaddr);
 
+/* The dynamic relocation of the word at `vaddr`, or NULL. */
+const struct elf_reloc *address_reloc_at(struct module *m, uint64_t vaddr);
+
 /* The link-time address that the word at `vaddr` holds once it is relocated; 0 if not known. */
 uint64_t address_pointer_at(struct module *m, uint64_t vaddr);
 

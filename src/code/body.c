@@ -794,12 +794,13 @@ static void mark_calls(struct body *b)
 }
 
 /* Marks as unprobeable the instructions that are so because of where they lie. */
-static void body_mark_hazards(struct body *b)
+static void body_mark_hazards(struct body *b, bool is_for_this_host)
 {
 	if (returns_from_signal(b))
 		forbid_range(b, 0, UINT64_MAX, "it is the code that returns from a signal handler");
 	forbid_restartable_sequences(b);
-	mark_calls(b);
+	if (calls_are_forbidden || !is_for_this_host)
+		mark_calls(b);
 	for (size_t i = 0; i < b->n; i++) {
 		int budget = MAX_EXCLUSIVE_INSNS;
 
@@ -909,8 +910,10 @@ static uint64_t after_stack_check(const struct body *b)
 	return start;
 }
 
-static struct body *make_body(struct module *m, const struct body_bounds *bounds, struct arena *a)
+static struct body *make_body(struct module *m, const struct body_bounds *bounds,
+			      struct bodies *cache)
 {
+	struct arena *a = &cache->arena;
 	struct body *b = ARENA_NEW(a, struct body);
 
 	b->module = m;
@@ -920,7 +923,7 @@ static struct body *make_body(struct module *m, const struct body_bounds *bounds
 	body_find_parts(b, bounds, a);
 	body_decode(b, a);
 	body_mark_targets(b);
-	body_mark_hazards(b);
+	body_mark_hazards(b, cache->is_for_this_host);
 	b->start = b->is_go ? after_stack_check(b) : b->entry;
 	return b;
 }
@@ -954,7 +957,7 @@ const struct body *body_around(struct bodies *cache, struct module *m, uint64_t 
 	uint64_t key[] = { (uintptr_t)m, bounds.hot.start };
 	void **slot = hash_put(&cache->private->by_entry, key, sizeof(key));
 	if (!*slot || !body_covers(*slot, vaddr))
-		*slot = make_body(m, &bounds, &cache->arena);
+		*slot = make_body(m, &bounds, cache);
 	return *slot;
 }
 

@@ -34,6 +34,8 @@ struct body {
 struct bodies {
 	struct arena arena;
 	struct bodies_private *private;
+	bool is_for_this_host; /* no plan leaves it, so calls are avoided only if they are forbidden
+				*/
 };
 
 /* The function around `vaddr`, known from symbols, frame information or debug info. NULL, with

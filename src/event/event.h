@@ -34,6 +34,16 @@ struct event_desc {
 	uint64_t counter_config;
 	/* Functions that the linker folded into the same code: a hit may be a call of any. */
 	struct strings shared_with;
+	/* For a call instruction of --tree. `func` is then the callee, or NULL for a pointer, whose
+	 * target is the one field, if it can be read. A tail call's hit is at its start. */
+	struct {
+		const char *caller; /* NULL for any other event */
+		bool is_tail;
+	} call;
+	/* What its probes add to a call, within its duration and in all; 0 if not measured. */
+	struct {
+		uint32_t inside, whole;
+	} probe_ns;
 };
 
 /* The number of fields before those of a watchpoint's place. */

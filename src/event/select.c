@@ -146,6 +146,10 @@ static bool next(struct source *source, struct event *event, struct err *e)
 			continue;
 		}
 
+		/* The calls of a tree go with their root, which comes after them. */
+		if (s->options.as_calls && event->desc->call.caller)
+			return true;
+
 		struct verdict *verdict = verdict_on(s, event->desc);
 		if (!verdict->has_checked_filter && !check_filter(s, verdict, event->desc, e))
 			return false;

@@ -392,7 +392,8 @@ static void take(struct spans *s, const struct event *event)
 	while (gaps_next(&s->source.info->gaps, &s->next_gap, event->time))
 		if (s->role)
 			forget_all(s);
-	if (event->kind == EVENT_HIT) {
+	/* The call instructions of a tree have no entries to wait for. */
+	if (event->kind == EVENT_HIT && (s->role || !event->desc->call.caller)) {
 		take_hit_or_doubt(s, event);
 		return;
 	}

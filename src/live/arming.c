@@ -100,7 +100,7 @@ static uint32_t file_of(struct arming *a, const struct live_probe *probe)
 	return file_index(a, probe->plan ? probe->plan->module->elf->inode : probe->foreign.inode);
 }
 
-static enum guard_trap kind_of_trap(const struct live_trap *trap)
+enum guard_trap arming_kind_of_trap(const struct live_trap *trap)
 {
 	const struct elf *elf = trap->probe->plan->module->elf;
 	uint64_t vaddr = trap->planned->vaddr;
@@ -127,6 +127,7 @@ static void describe_pack(struct arming *a, const struct pack *pack, struct patr
 				.probe = a->standings[trap->probe->number].leader,
 				.n_words = line->n_words,
 				.trap = a->trap_kinds[trap->number],
+				.depth = (uint8_t)trap->probe->plan->call.depth,
 				.is_hit = trap->planned->roles & TRAP_MAY_HIT,
 				.is_shared = live_trap_in_use(trap->sharer) != NULL,
 				.file = file_of(a, trap->probe),
@@ -527,7 +528,8 @@ static void stop_if_nothing_is_left(struct arming *a)
 	const struct live_probe_list *probes = &a->run->requests.probes;
 
 	for (size_t i = 0; i < probes->n; i++)
-		if (!probes->at[i]->is_removed && probes->at[i]->request->role == REQUEST_SHOWN)
+		if (!probes->at[i]->is_removed && probes->at[i]->request->role == REQUEST_SHOWN &&
+		    !probes->at[i]->desc->call.caller)
 			return;
 	if (a->run->options->target.command || a->has_stopped)
 		return;
@@ -774,7 +776,7 @@ static void list_events(struct arming *a)
 
 	a->trap_kinds = arena_alloc(&run->arena, run->traps.n);
 	for (size_t i = 0; i < run->traps.n; i++)
-		a->trap_kinds[i] = (uint8_t)kind_of_trap(run->traps.at[i]);
+		a->trap_kinds[i] = (uint8_t)arming_kind_of_trap(run->traps.at[i]);
 	for (size_t i = 0; i < run->packer.packs.n; i++)
 		list_pack(a, run->packer.packs.at[i]);
 	for (size_t i = 0; i < probes->n; i++) {

@@ -3,7 +3,9 @@
 #pragma once
 
 #include "base/err.h"
+#include "live/guard.h"
 
+struct live_trap;
 struct run;
 
 /* Starts the supervisor, before any probe is defined. NULL on failure. */
@@ -32,3 +34,6 @@ bool arming_was_disturbed(const struct arming *a);
 
 /* Tells the guard in which thread a probe trapped. */
 void arming_note_thread(struct arming *a, uint32_t tid);
+
+/* Only before arming, which may put breakpoints into our own view of the code. */
+enum guard_trap arming_kind_of_trap(const struct live_trap *trap);

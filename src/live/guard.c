@@ -31,7 +31,7 @@ struct guard_account {
 	double fresh_hits, fresh_hit_ns, fresh_start_ns;
 	double hits, lost_ns, lost_by_starts_ns; /* since the debt began; older ones fade */
 	double hits_in_rate_window;
-	unsigned rate_windows_over;
+	unsigned rate_windows_over, depth;
 };
 
 double guard_hit_cost(const struct guard_costs *costs, const struct guard_site *site,
@@ -62,6 +62,11 @@ void guard_charge(struct guard *g, uint32_t probe, double hits, double hit_ns, d
 	g->accounts[probe].fresh_hits += hits;
 	g->accounts[probe].fresh_hit_ns += hit_ns;
 	g->accounts[probe].fresh_start_ns += start_ns;
+}
+
+void guard_set_depth(struct guard *g, uint32_t probe, unsigned depth)
+{
+	g->accounts[probe].depth = depth;
 }
 
 static bool is_kept(const struct guard *g, size_t probe)
@@ -129,10 +134,15 @@ static void book_window(struct guard *g, const struct guard_window *w)
 	g->strain_ns = MIN(guard_owe(g->strain_ns, g->share, w->span_ns), MOST_STRAIN_NS);
 }
 
-static int dearest_first(const void *a, const void *b)
+/* A tree loses its leaves before the calls that lead to them, and its root last. */
+static int first_to_go(const void *a, const void *b)
 {
-	return COMPARE((*(struct guard_account *const *)b)->lost_ns,
-		       (*(struct guard_account *const *)a)->lost_ns);
+	const struct guard_account *x = *(struct guard_account *const *)a,
+				   *y = *(struct guard_account *const *)b;
+
+	if (!x->depth != !y->depth)
+		return COMPARE(y->depth, x->depth);
+	return COMPARE(y->lost_ns * (1 + y->depth), x->lost_ns * (1 + x->depth));
 }
 
 static void condemn(struct guard *g, const struct guard_account *account)
@@ -149,27 +159,36 @@ static void condemn(struct guard *g, const struct guard_account *account)
 
 static bool condemn_dearest(struct guard *g)
 {
-	double all_ns = 0, kept_ns = 0;
+	double all_ns = 0, kept_ns = 0, dearest_ns = 0;
 	size_t n = 0;
+	bool has_condemned = false, has_pruned = false;
 
 	for (size_t i = 0; i < g->n_probes; i++) {
 		all_ns += g->accounts[i].lost_ns;
 		if (is_kept(g, i) && g->accounts[i].lost_ns > 0) {
 			kept_ns += g->accounts[i].lost_ns;
+			dearest_ns = MAX(dearest_ns, g->accounts[i].lost_ns);
 			g->ranking[n++] = &g->accounts[i];
 		}
 	}
 	/* A stall may be the doing of probes that are on their way out already. */
 	if (g->debt_ns < GUARD_DEBT_LIMIT_NS && kept_ns * BYSTANDER_RATIO <= all_ns)
 		return false;
-	sort(g->ranking, n, sizeof(*g->ranking), dearest_first);
+	sort(g->ranking, n, sizeof(*g->ranking), first_to_go);
 
 	double own_work_ns = g->memory_ns - ESTIMATE_MARGIN * MAX(all_ns, g->share * g->memory_ns);
-	for (size_t i = 0; i < n && (!i || kept_ns > ALLOWED_OF_OWN_WORK * own_work_ns); i++) {
-		if (g->ranking[i]->lost_ns * BYSTANDER_RATIO < g->ranking[0]->lost_ns)
-			break;
-		condemn(g, g->ranking[i]);
-		kept_ns -= g->ranking[i]->lost_ns;
+	for (size_t i = 0; i < n && (!has_condemned || kept_ns > ALLOWED_OF_OWN_WORK * own_work_ns);
+	     i++) {
+		const struct guard_account *account = g->ranking[i];
+		bool may_do_alone = account->lost_ns <= ALLOWED_SHARE * g->memory_ns;
+
+		if (account->lost_ns * BYSTANDER_RATIO < dearest_ns ||
+		    (has_pruned && !account->depth && may_do_alone))
+			continue;
+		condemn(g, account);
+		kept_ns -= account->lost_ns;
+		has_condemned = true;
+		has_pruned |= account->depth != 0;
 	}
 	/* If that was not enough, the next verdict comes sooner. */
 	g->debt_ns = GUARD_DEBT_LIMIT_NS * 3 / 4;

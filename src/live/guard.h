@@ -27,6 +27,7 @@ struct guard_site {
 	uint32_t probe; /* which pays for it */
 	uint16_t n_words;
 	uint8_t trap;   /* enum guard_trap */
+	uint8_t depth;  /* in the tree of --tree; 0 for a probe that was named */
 	bool is_hit;    /* it counts towards --max-rate */
 	bool is_shared; /* it is an exit of other probes too */
 	uint32_t file;  /* by the order of tap_options.files */
@@ -89,6 +90,9 @@ struct guard {
 /* `verdicts` is zeroed, and stays the caller's. */
 struct guard guard_new(struct guard_limits limits, size_t n_probes, struct guard_verdict *verdicts,
 		       struct arena *a);
+
+/* Of probes that cost alike, the deeper in a tree go first. */
+void guard_set_depth(struct guard *g, uint32_t probe, unsigned depth);
 
 /* `start_ns` is what new processes and threads paid. */
 void guard_charge(struct guard *g, uint32_t probe, double hits, double hit_ns, double start_ns);

@@ -317,7 +317,7 @@ static bool take_hit(struct run *run, struct live_probe *probe, struct live_trap
 	    !make_hit(run, probe, trap, record,
 		      tasks_comm(run->info.tasks, record->pid, record->tid), event))
 		return false;
-	run->info.hits++;
+	run->info.hits += !event->desc->call.caller;
 	if (has_enough_hits(run))
 		tap_stop(run->tap);
 	return true;

@@ -360,6 +360,7 @@ static void charge_probes(struct patrol *p, const struct traffic *traffic)
 			struct patrolled_site *s = &event->sites[j];
 			double traps = traps_to_pay_for(s, traffic);
 
+			guard_set_depth(&p->guard, s->site.probe, s->site.depth);
 			guard_charge(&p->guard, s->site.probe, s->site.is_hit ? fresh_traps(s) : 0,
 				     traps * guard_hit_cost(costs, &s->site, &p->conditions),
 				     p->fresh_mappings[s->site.file] * costs->insertion +

@@ -12,6 +12,7 @@
 #include "host/features.h"
 #include "live/lasting.h"
 #include "live/watch.h"
+#include "plan/callees.h"
 #include "plan/planfile.h"
 #include "plan/traps.h"
 #include "tracefs/janitor.h"
@@ -566,6 +567,8 @@ static struct live_probe *requests_add_plan(struct requests *r, const struct pla
 	probe->plan = own;
 	probe->is_counted_at_entry = plan_needs_pairing(own);
 	probe->full_desc.shared_with = plan->shared_with;
+	probe->full_desc.call.caller = plan->call.caller;
+	probe->full_desc.call.is_tail = plan->call.is_tail;
 	probe->finish = finish_new(&probe->plan->program, r->arena);
 	return probe;
 }
@@ -708,6 +711,31 @@ static bool add_request(struct requests *r, const struct request *request, struc
 		return requests_add_events(r, request->text, e);
 	if (!requests_plan(r, request, &plans, e))
 		return false;
+	for (size_t i = 0; i < plans.n; i++)
+		requests_add_plan(r, &plans.at[i]);
+	return true;
+}
+
+static bool add_callees(struct requests *r, struct err *e)
+{
+	static const struct request request = { .kind = REQUEST_SPEC, .text = "--tree" };
+	struct callees_request search = { .depth = r->options->tree_depth,
+					  .files = binaries_of_target(r->files, false),
+					  .no_demangle = r->plan_options.sites.no_demangle };
+	struct plan_list plans = { 0 };
+
+	for (size_t i = 0; i < r->probes.n; i++) {
+		const struct live_probe *probe = r->probes.at[i];
+
+		if (probe->plan && probe->plan->is_return && probe->request->role == REQUEST_SHOWN)
+			*ARENA_PUSH(r->arena, &search.roots) = *probe->plan;
+	}
+	if (!search.roots.n) {
+		err_set(e, ERR_USAGE, "--tree needs a function of a program whose calls are timed");
+		return err_remedy(e, "name one, as in --probe 'FUNC%%return'");
+	}
+	callees_plan(&search, r->arena, &plans);
+	r->current = &request;
 	for (size_t i = 0; i < plans.n; i++)
 		requests_add_plan(r, &plans.at[i]);
 	return true;
@@ -888,15 +916,15 @@ bool requests_resolve(struct requests *r, struct err *e)
 	if (!requests_begin(r, e))
 		return false;
 	r->plan_options.may_slide = !r->options->exact_site;
-	r->plan_options.may_return_in_callers = r->plan_options.may_slide &&
-						!r->options->tap.callchain &&
-						!r->options->tap.stack_bytes;
+	r->plan_options.may_return_in_callers =
+		r->plan_options.may_slide && !r->options->tree_depth &&
+		!r->options->tap.callchain && !r->options->tap.stack_bytes;
 	r->plan_options.limits = limits_of_host(r);
 	for (size_t i = 0; i < r->options->requests.n; i++)
 		if (!add_request(r, &r->options->requests.at[i], e))
 			return false;
 	list_context_keys(r);
-	if (!check_conditions(r, e))
+	if (!check_conditions(r, e) || (r->options->tree_depth && !add_callees(r, e)))
 		return false;
 	list_descriptions(r);
 	add_callers_in_other_files(r);

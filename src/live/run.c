@@ -3,6 +3,7 @@
 #include "base/notice.h"
 #include "base/progress.h"
 #include "host/kernel_memory.h"
+#include "live/prices.h"
 #include "live/private.h"
 
 /* Each counted name is a perf event of its own, whose filter every hit must try. */
@@ -236,6 +237,8 @@ static bool start_tap(struct run *run, struct err *e)
 	const struct run_options *options = run->options;
 
 	widen_cpus(run);
+	if (options->tree_depth)
+		prices_set(run);
 	run->info.tasks = tasks_new(true);
 	for (size_t i = 0; i < options->target.pids.n; i++)
 		tasks_watch(run->info.tasks, options->target.pids.at[i]);
@@ -405,7 +408,7 @@ size_t run_request_of(const struct run *run, const struct event_desc *desc)
 	const struct live_probe_list *probes = &run->requests.probes;
 
 	for (size_t i = 0; i < probes->n; i++)
-		if (probes->at[i]->desc == desc)
+		if (probes->at[i]->desc == desc && !desc->call.caller)
 			return (size_t)(probes->at[i]->request - run->options->requests.at);
 	return SIZE_MAX;
 }

@@ -25,6 +25,8 @@ struct run_options {
 	bool code_stays; /* the user vouches that no program moves its code */
 	uint64_t sample_frequency, sample_period; /* for counters that are sampled */
 
+	unsigned tree_depth; /* of the calls that are timed below each shown return; or 0 */
+
 	/* What the command wants of every shown spec. */
 	bool as_returns; /* an entry becomes FUNC%return, with its duration */
 	const char *entry_values, *return_values; /* for a spec that names none; or NULL */

@@ -37,6 +37,16 @@ static void write_desc(struct out *o, const struct source_info *info, const stru
 		out_str(o, "\nshared");
 		wordfile_put(o, desc->shared_with.at[i]);
 	}
+	if (desc->call.caller) {
+		out_str(o, "\ncall");
+		wordfile_put(o, desc->call.caller);
+		wordfile_put_number(o, desc->call.is_tail);
+	}
+	if (desc->probe_ns.whole) {
+		out_str(o, "\nprice");
+		wordfile_put_number(o, desc->probe_ns.inside);
+		wordfile_put_number(o, desc->probe_ns.whole);
+	}
 	if (desc->class == EVENT_COUNTER) {
 		out_str(o, "\nsampled");
 		wordfile_put_number(o, desc->counter_type);
@@ -124,6 +134,12 @@ static bool read_detail(struct meta_parser *p, const char *word, struct header_k
 		kind->desc.func = wordfile_get(w);
 	} else if (str_equal(word, "shared")) {
 		*ARENA_PUSH(w->arena, &kind->desc.shared_with) = wordfile_get(w);
+	} else if (str_equal(word, "call")) {
+		kind->desc.call.caller = wordfile_get(w);
+		kind->desc.call.is_tail = wordfile_get_number(w, 1);
+	} else if (str_equal(word, "price")) {
+		kind->desc.probe_ns.inside = wordfile_get_number(w, UINT32_MAX);
+		kind->desc.probe_ns.whole = wordfile_get_number(w, UINT32_MAX);
 	} else if (str_equal(word, "sampled")) {
 		kind->desc.counter_type = wordfile_get_number(w, UINT32_MAX);
 		kind->desc.counter_config = wordfile_get_number(w, UINT64_MAX);

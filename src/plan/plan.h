@@ -70,6 +70,12 @@ struct plan {
 	const char *condition; /* as typed, or NULL */
 	const struct expr *condition_tree;
 	struct strings shared_with; /* the other functions whose calls hit it: see code/folded.h */
+	/* For a plan that times one call instruction: see plan/callees.h. */
+	struct {
+		const char *caller; /* NULL for any other plan */
+		bool is_tail;
+		unsigned depth; /* 1 for a call that a named function makes */
+	} call;
 };
 
 struct plan_list {

@@ -632,6 +632,41 @@ bool traps_in_other_file(const struct plan *plan, struct module *m, struct exit_
 	return out->traps.n && find_offsets(out, &ignored);
 }
 
+/* The stack pointer before a call is the callee's CFA, and is the same again after it. */
+bool traps_of_call(struct bodies *cache, const struct body *body, const struct body_insn *at,
+		   struct plan *plan, struct arena *a)
+{
+	const struct arch *arch = plan->module->elf->arch;
+	struct calling_insn call = { .vaddr = at->vaddr, .is_certain = true };
+	struct trap start = { .vaddr = at->vaddr,
+			      .roles = plan->call.is_tail ? TRAP_HIT : TRAP_ENTRY };
+	struct exits after = { 0 };
+	struct err ignored;
+
+	if (!plan->call.is_tail) {
+		frame_by_stack_pointer(&start, arch, 0);
+		exits_after_calls(cache, plan->module, &(struct call_sites){ .at = &call, .n = 1 },
+				  a, &after);
+		if (!after.n)
+			return false;
+		plan->has_witness = !plan->is_go;
+	}
+	sidestep_trap(body, &plan->program, &start);
+	if (plan->has_witness && start.vaddr == at->vaddr)
+		plan->kept_regs = plan_witness_regs(arch);
+	if (!body_check(body, start.vaddr, &ignored))
+		return false;
+	add_trap(plan, start, a);
+	for (size_t i = 0; i < after.n; i++) {
+		struct trap trap = trap_of(&after.at[i], arch);
+
+		if (trap.roles == TRAP_RETURNED && !plan->is_go)
+			slide(body, plan, true, &trap);
+		add_trap(plan, trap, a);
+	}
+	return find_offsets(plan, &ignored);
+}
+
 bool traps_make(const struct traps_request *request, struct plan *plan, struct arena *a,
 		struct err *e)
 {

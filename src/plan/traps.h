@@ -28,3 +28,8 @@ bool traps_renew(struct plan *plan, const struct plan_options *options, struct e
  * False if there are none. */
 bool traps_in_other_file(const struct plan *plan, struct module *m, struct exit_request search,
 			 struct arena *a, struct plan *out);
+
+/* Fills `plan->traps` so as to time the call instruction `at`, or to see the tail call `at` made.
+ * False if there is no safe place for them. */
+bool traps_of_call(struct bodies *cache, const struct body *body, const struct body_insn *at,
+		   struct plan *plan, struct arena *a);

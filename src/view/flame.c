@@ -66,7 +66,6 @@ static void add_stack(struct calltree *t, const struct profile *p, const char *e
 
 static void grow(struct calltree *t, const struct profile *p, const struct flame_style *style)
 {
-	t->root.name = "all";
 	for (size_t i = 0; i < p->sections.n; i++) {
 		const struct profile_section *section = p->sections.at[i];
 
@@ -279,17 +278,22 @@ static void put_legend(struct out *o)
 	}
 }
 
-void flame_print_svg(struct out *o, const struct profile *p, const struct flame_style *style)
+struct calltree_node *flame_add_function(struct calltree *t, struct calltree_node *parent,
+					 const char *name, double weight)
 {
-	struct calltree t = { 0 };
+	return descend(t, parent, name, weight, KIND_FUNCTION);
+}
 
-	grow(&t, p, style);
-
+void flame_print_tree(struct out *o, struct calltree *t, const struct flame_style *style)
+{
 	struct canvas c = {
-		o, made_safe(style->weight_name ? style->weight_name : "samples", &t.arena),
-		t.root.weight
+		.o = o,
+		.unit = made_safe(style->weight_name ? style->weight_name : "samples", &t->arena),
+		.total = t->root.weight,
 	};
-	c.rows = count_rows(&c, &t.root);
+
+	t->root.name = "all";
+	c.rows = count_rows(&c, &t->root);
 
 	size_t height = HEAD + c.rows * ROW + FOOT;
 	out_printf(o,
@@ -302,7 +306,7 @@ void flame_print_svg(struct out *o, const struct profile *p, const struct flame_
 		   "</style>\n<rect width=\"100%%\" height=\"100%%\" fill=\"#fff\"/>\n"
 		   "<text id=\"title\" x=\"%d\" y=\"24\">",
 		   MARGIN);
-	put_xml(o, made_safe(style->title, &t.arena), SIZE_MAX);
+	put_xml(o, made_safe(style->title, &t->arena), SIZE_MAX);
 	out_printf(
 		o,
 		"</text>\n<text id=\"search\" x=\"%d\" y=\"45\" text-anchor=\"end\">Search</text>\n"
@@ -310,10 +314,18 @@ void flame_print_svg(struct out *o, const struct profile *p, const struct flame_
 		"Click a frame to zoom in, and the lowest one to zoom out.</text>\n",
 		WIDTH - MARGIN, MARGIN, height - 12);
 	put_legend(o);
-	draw(&c, &t.root, 0, 0);
+	draw(&c, &t->root, 0, 0);
 	out_printf(o, "<script><![CDATA[\nconst MARGIN = %d, SPAN = %d, INSET = %d, CHAR = %.1f;\n",
 		   MARGIN, WIDTH - 2 * MARGIN, LABEL_INSET, CHAR_WIDTH);
 	out_str(o, script);
 	out_str(o, "]]></script>\n</svg>\n");
+}
+
+void flame_print_svg(struct out *o, const struct profile *p, const struct flame_style *style)
+{
+	struct calltree t = { 0 };
+
+	grow(&t, p, style);
+	flame_print_tree(o, &t, style);
 	calltree_free(&t);
 }

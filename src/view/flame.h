@@ -3,6 +3,7 @@
 #pragma once
 
 #include "stats/profile.h"
+#include "view/calltree.h"
 
 struct flame_style {
 	const char *title;
@@ -14,3 +15,8 @@ void flame_print_folded(struct out *o, const struct profile *p, const struct fla
 
 /* One SVG file that loads nothing. */
 void flame_print_svg(struct out *o, const struct profile *p, const struct flame_style *style);
+
+/* The same from a tree that the caller grows. Names must be fit for a terminal. */
+struct calltree_node *flame_add_function(struct calltree *t, struct calltree_node *parent,
+					 const char *name, double weight);
+void flame_print_tree(struct out *o, struct calltree *t, const struct flame_style *style);

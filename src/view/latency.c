@@ -77,6 +77,8 @@ static void put_json_row(const struct timings *t, struct out *o, const struct gr
 	put_json_counters(t, o, row);
 	if (style->lost)
 		out_printf(o, ",\"lost\":%" PRIu64, style->lost);
+	if (style->print_tree)
+		style->print_tree(style->context, o, group, true);
 	out_str(o, ",\"histogram\":");
 	durations_to_histogram(d, &histogram);
 	chart_histogram_json(o, true, &histogram);
@@ -225,8 +227,10 @@ static void put_table(const struct timings *t, struct out *o, const struct laten
 			   n_hidden == 1 ? "function was" : "functions were");
 	if (style->lost)
 		out_printf(o, "# %" PRIu64 " hits were lost, so calls are missing\n", style->lost);
-	if (style->every_histogram ||
-	    (n_shown <= MOST_FUNCTIONS_DRAWN && t->ranks_by == TIMINGS_BY_TOTAL))
+	for (size_t i = 0; style->print_tree && i < t->groups.rows.n; i++)
+		style->print_tree(style->context, o, t->groups.rows.at[i], false);
+	if (style->every_histogram || (n_shown <= MOST_FUNCTIONS_DRAWN &&
+				       t->ranks_by == TIMINGS_BY_TOTAL && !style->print_tree))
 		put_histograms(t, o, style->every_histogram);
 	out_str(o, style->is_interval ? "\n" : "");
 }

@@ -10,6 +10,9 @@ struct latency_style {
 	uint64_t interval_end;   /* from the start of the run */
 	const char *time_of_day; /* of the end, or NULL */
 	uint64_t lost;
+	/* Unless NULL, prints a row's merged tree: in JSON as members of the row. */
+	void (*print_tree)(void *context, struct out *o, const struct group *row, bool as_json);
+	void *context;
 };
 
 /* After timings_finish(). */

@@ -95,8 +95,8 @@ an_unpaired_span_stays_in_its_group() {
 times_the_gaps_between_hits() {
 	set_up
 	run 0 vartap latency --from handle --to handle --by comm -- ./worker
-	matches out '^handle -> handle comm="helper" +9 +0 '
-	matches out '^handle -> handle comm="worker" +9 +0 '
+	matches out '^handle -> handle comm="helper" +9 +1 '
+	matches out '^handle -> handle comm="worker" +9 +1 '
 }
 
 times_between_tracepoints() {
