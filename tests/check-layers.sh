@@ -5,7 +5,7 @@ set -eu
 cd "$(dirname "$0")/../src"
 
 LAYERS='base arch compress demangle elf dwarf code value spec site fetch plan host perf event stack
-tracefs live perfdata stats view cmd'
+tracefs pause live perfdata stats view cmd'
 
 allowed='' status=0
 complain() {

@@ -352,6 +352,17 @@ static struct disarming disarming_of(struct arming *a, const struct armed_event 
 	return found.cause == DISARM_END ? (struct disarming){ 0 } : found;
 }
 
+/* Has the pauser follow the events that are armed. */
+static void tell_pauser(void *arming, uint32_t command)
+{
+	const struct arming *a = arming;
+
+	for (size_t i = 0; i < a->events.n; i++)
+		if (a->events.at[i].pack && a->events.at[i].state == EVENT_ARMED)
+			pauses_note_armed(a->run->pauses, a->events.at[i].pack);
+	pauses_commit(a->run->pauses, command);
+}
+
 /* Opens the event's channels, each in the place of the old one if that is open. */
 static bool open_channels(struct arming *a, struct armed_event *event, struct err *e)
 {
@@ -376,6 +387,9 @@ static bool open_channels(struct arming *a, struct armed_event *event, struct er
 	for (; next < events.n; next++)
 		if (!tap_add(run->tap, &events.at[next], e))
 			return false;
+
+	if (event->pack && event->pack->pauses && run->pauses)
+		tell_pauser(a, 0);
 
 	/* The supervisor may have been quicker than the replacement. */
 	if (n_old && (event->disarming = disarming_of(a, &old)).cause)
@@ -632,6 +646,8 @@ bool arming_tick(struct arming *a, uint64_t time, struct err *e)
 	a->read_until = time;
 	report_activity(a);
 	tell_costs(a);
+	if (run->pauses)
+		pauses_tell(run->pauses);
 	if (patrol_finds_walk_dear(a->patrol))
 		tap_shorten_walk(run->tap);
 	if (!may_arm(a) || tap_now(run->tap) > time + CAUGHT_UP_NS)
@@ -702,6 +718,7 @@ static bool start_supervisor(struct arming *a, struct err *e)
 	struct patrol_options options = { .limits = a->limits,
 					  .n_probes = run->requests.probes.n,
 					  .n_files = a->files.n,
+					  .pauses = run->pauses,
 					  .stack_bytes = run->tap_options.stack_bytes };
 
 	a->patrol = patrol_new(&options, &run->scratch, &run->arena);
@@ -806,6 +823,24 @@ static bool arm_further_stages(struct arming *a, struct err *e)
 	return true;
 }
 
+static void start_pauser(struct arming *a, struct tap_options *options)
+{
+	struct run *run = a->run;
+	uint32_t *payers = arena_array(&run->arena, run->requests.probes.n, sizeof(*payers));
+
+	for (size_t i = 0; i < run->requests.probes.n; i++)
+		payers[i] = a->standings[i].leader;
+	pauses_start(run->pauses,
+		     &(struct pauses_request){ .supervisor = a->supervisor,
+					       .packs = run->packer.packs,
+					       .n_traps = run->traps.n,
+					       .payers = payers,
+					       .tap = options,
+					       .limit_ns = run->options->pause_limit_ns });
+	options->before_hits = tell_pauser;
+	options->context = a;
+}
+
 bool arming_start(struct arming *a, struct err *e)
 {
 	struct run *run = a->run;
@@ -827,6 +862,8 @@ bool arming_start(struct arming *a, struct err *e)
 	options.supervisor = a->supervisor;
 	options.is_metered = a->patrol && a->limits.by_cost;
 	options.files = a->files;
+	if (run->pauses)
+		start_pauser(a, &options);
 	run->tap = tap_open(&run->target, first_stage.at, first_stage.n, &options, e);
 	if (!run->tap || !a->patrol)
 		return run->tap != NULL;

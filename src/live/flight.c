@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/notice.h"
+#include "fetch/pausing.h"
 #include "live/private.h"
 
 static bool follows_calls(const struct plan *plan)
@@ -58,6 +59,8 @@ static const char *obstacle_of(const struct run *run, const struct live_probe *p
 
 	if (probe->request->role != REQUEST_SHOWN)
 		return "it sets or ends a context";
+	if (probe->plan && pausing_is_needed(&probe->plan->program))
+		return "it pauses";
 	if (!obstacle && probe->plan)
 		obstacle = obstacle_in_plan(probe->plan);
 	/* Hits that fail it would push out those that pass. */

@@ -19,6 +19,7 @@
 #include <inttypes.h>
 
 #include "base/notice.h"
+#include "fetch/pausing.h"
 #include "host/kernel_image.h"
 #include "live/private.h"
 #include "tracefs/kprobes.h"
@@ -106,6 +107,28 @@ static void check_depth(struct run *run, const struct call *call)
 	run->has_told_of_depth = true;
 }
 
+static struct pauses_call as_paused(const struct call *call)
+{
+	return (struct pauses_call){ .frame = call->key.frame,
+				     .time = call->time,
+				     .pid = call->key.pid,
+				     .probe = call->key.probe };
+}
+
+/* `trap` is NULL for a call that never returned. */
+static const struct value *finish_values(struct run *run, const struct live_probe *probe,
+					 const struct live_trap *trap, const struct call *call,
+					 const struct finish_input *input, uint64_t *held_ns)
+{
+	struct pauses_call paused = call ? as_paused(call) : (struct pauses_call){ 0 };
+
+	*held_ns = 0;
+	if (!run->pauses || !pausing_is_needed(&probe->plan->program))
+		return finish_run(probe->finish, input);
+	return pauses_finish(run->pauses, probe, trap, &run->record, call ? &paused : NULL, *input,
+			     held_ns);
+}
+
 /* True if the trap makes a hit; *call is then its call, or NULL. */
 static bool follow_call(struct run *run, const struct live_trap *trap, const uint8_t *marks,
 			struct call **call)
@@ -123,7 +146,14 @@ static bool follow_call(struct run *run, const struct live_trap *trap, const uin
 	if (passage.witness)
 		memcpy(witness.words, run->record.raw.at + trap->witness_words_at,
 		       sizeof(witness.words));
-	if (!calls_follow(&run->calls, &passage, call)) {
+
+	bool is_hit = calls_follow(&run->calls, &passage, call);
+	if (run->pauses && *call && (*call)->entry == trap && (*call)->time == run->record.time) {
+		struct pauses_call paused = as_paused(*call);
+
+		pauses_keep_entry(run->pauses, trap, &run->record, &paused);
+	}
+	if (!is_hit) {
 		if (*call)
 			check_depth(run, *call);
 		return false;
@@ -139,10 +169,12 @@ static bool follow_call(struct run *run, const struct live_trap *trap, const uin
 	return *call || !run->has_forgotten_calls || !owner_of(trap)->is_counted_at_entry;
 }
 
-static void time_call(struct run *run, const struct call *call, struct event *event)
+static void time_call(struct run *run, const struct call *call, uint64_t held_ns,
+		      struct event *event)
 {
 	event->has_duration = true;
 	event->duration = event->time - call->time;
+	event->duration -= MIN(held_ns, event->duration);
 	/* Counters are a thread's own, and say nothing of a call that changed thread. */
 	if (call->tid != event->tid)
 		event->n_counters = 0;
@@ -191,6 +223,7 @@ static bool finish_planned(struct run *run, struct live_trap *trap, struct event
 		trap->reads ? reads_check(trap->reads, event->record, bias, trap->probe->spared)
 			    : NULL;
 	struct call *call = NULL;
+	uint64_t held_ns;
 
 	if (trap->reads && run->spare)
 		spare_note_hit(run->spare, trap, event->record);
@@ -207,7 +240,7 @@ static bool finish_planned(struct run *run, struct live_trap *trap, struct event
 		.function_at = function_at,
 	};
 	run->finishing = event;
-	event->values = finish_run(probe->finish, &input);
+	event->values = finish_values(run, probe, trap, call, &input, &held_ns);
 	event->ip = input.bias + probe->plan->vaddr;
 	if (trap->goroutine_id_at)
 		event->goroutine =
@@ -218,7 +251,7 @@ static bool finish_planned(struct run *run, struct live_trap *trap, struct event
 	if (probe->plan->is_return)
 		event->caller = caller_at(trap, raw);
 	if (probe->plan->is_return && call)
-		time_call(run, call, event);
+		time_call(run, call, held_ns, event);
 	return true;
 }
 
@@ -515,7 +548,10 @@ static void finish_unpaired(struct run *run, const struct call *call, struct eve
 	};
 
 	run->finishing = event;
-	const struct value *finished = finish_run(entry->probe->finish, &input);
+
+	uint64_t held_ns;
+	const struct value *finished =
+		finish_values(run, entry->probe, NULL, call, &input, &held_ns);
 	for (size_t i = 0; i < n; i++) {
 		values[i] = finished[i];
 		if (values[i].status == VALUE_ENTRY_NOT_SEEN)

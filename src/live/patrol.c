@@ -368,6 +368,8 @@ static void charge_probes(struct patrol *p, const struct traffic *traffic)
 			s->counted = s->traps;
 		}
 	}
+	for (uint32_t i = 0; p->options.pauses && i < p->options.n_probes; i++)
+		guard_charge(&p->guard, i, 0, (double)pauses_take_cost(p->options.pauses, i), 0);
 }
 
 /* ---- Acting ---- */
@@ -509,6 +511,8 @@ static uint64_t make_round(void *context, struct supervisor *s)
 			(p->board->events_walked && !p->board->finds_walk_dear);
 	uint64_t start = clock_now_ns();
 
+	if (p->options.pauses)
+		pauses_patrol(p->options.pauses, s);
 	if (!p->window_start || !has_work)
 		return IDLE_ROUND_NS;
 

@@ -3,13 +3,15 @@
 #pragma once
 
 #include "live/guard.h"
+#include "pause/pauses.h"
 #include "perf/supervisor.h"
 #include "tracefs/packed.h"
 
 struct patrol_options {
 	struct guard_limits limits;
 	size_t n_probes, n_files;
-	uint32_t stack_bytes; /* that a sample copies */
+	struct pauses *pauses; /* or NULL */
+	uint32_t stack_bytes;  /* that a sample copies */
 };
 
 /* One tracefs event. */

@@ -11,6 +11,7 @@
 #include "live/requests.h"
 #include "live/spare.h"
 #include "live/watch.h"
+#include "pause/pauses.h"
 #include "stack/symbolize.h"
 
 /* What one of the tap's events stands for. Exactly one of `pack` and `probe` gives samples. */
@@ -49,6 +50,7 @@ struct run {
 	struct context *context;     /* or NULL */
 	uint64_t context_known_from; /* before this, a probe that keeps it up to date was off */
 	struct arming *arming;
+	struct pauses *pauses;         /* or NULL */
 	struct spare *spare;           /* or NULL */
 	struct symbolizer *symbolizer; /* made on first use */
 	const struct module *kernel;   /* if it is probed */

@@ -261,9 +261,11 @@ static void close_run(struct source *source)
 {
 	struct run *run = (struct run *)source;
 
+	pauses_end(run->pauses);
 	if (run->tap)
 		tap_close(run->tap);
 	arming_close(run->arming);
+	pauses_close(run->pauses);
 	drift_close(run->drift);
 	if (run->requests.has_tracefs)
 		tracefs_close(&run->tracefs);
@@ -322,6 +324,10 @@ struct source *run_source(struct run *run)
 
 bool run_start(struct run *run, struct err *e)
 {
+	if (!run->tap_options.counts_only &&
+	    !pauses_open(&run->requests.probes, &run->options->target, &run->arena, &run->pauses,
+			 e))
+		return false;
 	run->drift = drift_open(&run->requests, e);
 	run->arming = run->drift ? arming_open(run, e) : NULL;
 	return run->arming && define_probes(run, e) && start_tap(run, e) &&

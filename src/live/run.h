@@ -21,6 +21,7 @@ struct run_options {
 	bool follows_pointers; /* even where that can do harm */
 	bool watches_reads;
 	const char *watch_scope; /* see reading_plan() */
+	uint64_t pause_limit_ns; /* 0 is the default */
 	bool exact_site;
 	bool code_stays; /* the user vouches that no program moves its code */
 	uint64_t sample_frequency, sample_period; /* for counters that are sampled */

@@ -108,6 +108,22 @@ static void ring_release(struct ring *r)
 	r->released = r->tail;
 }
 
+bool ring_peek(struct ring *r, uint8_t *spare, struct bytes *out)
+{
+	ring_look(r);
+	if (r->tail == r->head)
+		return false;
+	out->n = ring_word(r, r->tail) >> 48;
+	out->at = ring_bytes(r, r->tail, out->n, spare);
+	return true;
+}
+
+void ring_consume(struct ring *r, size_t size)
+{
+	r->tail += size;
+	ring_release(r);
+}
+
 /* Many rings read as one, in time order, with no copy but that of a record that wraps. */
 
 #define SAMPLE_ID_AT 8

@@ -36,6 +36,10 @@ bool ring_map(struct ring *r, int fd, size_t size);
 bool ring_map_read_only(struct ring *r, int fd, size_t size);
 void ring_close(struct ring *r);
 
+/* For a ring that is read by itself: its oldest record, with `spare` as for ring_bytes(). */
+bool ring_peek(struct ring *r, uint8_t *spare, struct bytes *out);
+void ring_consume(struct ring *r, size_t size);
+
 /* How many bytes a backward ring has been given, as of after all that was read from it so far. */
 uint64_t ring_written_backward(const struct ring *r);
 

@@ -399,6 +399,9 @@ static bool start(struct tap *t, const struct tap_event *events, size_t n, struc
 		launch_raise_own_priority();
 	if (!attach_channels(t, 0, e))
 		return false;
+	if (t->options.before_hits)
+		t->options.before_hits(t->options.context,
+				       t->watched.is_command ? (uint32_t)t->command.pid : 0);
 	signals_catch();
 	begin(t);
 	if (t->command.pid)

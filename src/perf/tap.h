@@ -65,16 +65,20 @@ static inline bool tap_event_traps(const struct tap_event *event)
 
 struct tap_options {
 	struct supervisor *supervisor; /* with NULL, the tap starts one of its own */
-	bool is_metered;               /* for supervisor_meter() */
-	struct inode_list files;       /* that the uprobes are in */
-	bool counts_only;              /* plain counters, and no ring */
-	bool per_thread;               /* keep counts apart by thread */
-	uint64_t ring_bytes;           /* for each CPU; 0 picks a size that this user may lock */
-	uint64_t history_bytes; /* wanted of the events that are read on demand, on all CPUs */
-	bool has_triggers;      /* a sample may lead to a tap_recall() */
-	uint64_t delay_ns;      /* before events are enabled */
-	uint64_t duration_ns;   /* 0 for no limit */
-	bool has_clock;         /* otherwise CLOCK_MONOTONIC */
+	/* Called, unless NULL, once the events are open and before the first hit. `command` is the
+	 * process that is about to exec the target, or 0. */
+	void (*before_hits)(void *context, uint32_t command);
+	void *context;
+	bool is_metered;         /* for supervisor_meter() */
+	struct inode_list files; /* that the uprobes are in */
+	bool counts_only;        /* plain counters, and no ring */
+	bool per_thread;         /* keep counts apart by thread */
+	uint64_t ring_bytes;     /* for each CPU; 0 picks a size that this user may lock */
+	uint64_t history_bytes;  /* wanted of the events that are read on demand, on all CPUs */
+	bool has_triggers;       /* a sample may lead to a tap_recall() */
+	uint64_t delay_ns;       /* before events are enabled */
+	uint64_t duration_ns;    /* 0 for no limit */
+	bool has_clock;          /* otherwise CLOCK_MONOTONIC */
 	int clock;
 	bool callchain;
 	uint64_t regs_mask;

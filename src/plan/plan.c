@@ -10,6 +10,7 @@
 #include "code/folded.h"
 #include "fetch/compile.h"
 #include "fetch/expression.h"
+#include "fetch/pausing.h"
 #include "fetch/variable.h"
 #include "plan/kprobe.h"
 #include "plan/readable.h"
@@ -355,6 +356,7 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 				   (site.is_inlined || !dropped_result_is_kept(&p->bodies, body)),
 		.lacks_second_word = is_return && uses_result(&p->wanted) &&
 				     !dropped_result_keeps_second_word(&p->bodies, body),
+		.may_pause = options->may_pause && !p->module->kernel,
 		.limits = options->limits,
 		.string_size = (uint32_t)(options->string_size ? options->string_size
 							       : DEFAULT_STRING_SIZE),
@@ -516,6 +518,16 @@ static bool check_wanted(struct planner *p, size_t index, struct err *e)
 	}
 
 	const char *lines = e->kind == ERR_UNREADABLE ? where_readable(p, wanted) : NULL;
+	if (!best->failure && pausing_lifts(best->never) && !p->options->may_pause &&
+	    !p->module->kernel)
+		return lines ? err_remedy(
+				       e,
+				       "--pause reads it here; without that, it can be read at %s",
+				       lines)
+			     : err_remedy(
+				       e,
+				       "--pause reads it, by holding the thread for a moment; %s",
+				       e->remedy);
 	return lines ? err_remedy(e, "it can be read at %s", lines) : false;
 }
 
@@ -597,10 +609,12 @@ bool plan_make(struct module *m, const struct spec *spec, const struct plan_opti
 
 	if (m->kernel && !kprobe_adapt_options(m, spec, &adapted, e))
 		return false;
-	if (options->string_size > PLAN_MAX_STRING_SIZE) {
-		err_set(e, ERR_USAGE, "a string of %zu bytes does not fit the kernel's record",
-			options->string_size);
-		return err_remedy(e, "--strsize takes up to %d", PLAN_MAX_STRING_SIZE);
+	if (options->string_size >
+	    (options->may_pause && !m->kernel ? PAUSING_MAX_STRING_SIZE : PLAN_MAX_STRING_SIZE)) {
+		err_set(e, ERR_USAGE, "a string of %zu bytes does not fit %s", options->string_size,
+			options->may_pause && !m->kernel ? "a pause" : "the kernel's record");
+		return err_remedy(e, "--strsize takes up to %d, or 1M with --pause",
+				  PLAN_MAX_STRING_SIZE);
 	}
 	list_wanted(&p);
 

@@ -11,6 +11,7 @@
 #include "code/address.h"
 #include "code/prologue.h"
 #include "fetch/lower.h"
+#include "fetch/pausing.h"
 #include "fetch/variable.h"
 #include "plan/sidestep.h"
 
@@ -93,8 +94,10 @@ static void slide(const struct body *body, const struct plan *plan, bool for_spe
 				return;
 			must_move = false;
 		}
-		at = can_pass(&at->insn, arch, reads, must_move) ? body_next_in_step(body, at)
-								 : NULL;
+		at = can_pass(&at->insn, arch, reads, must_move) &&
+				     !sidestep_disturbs_pause(body, at, &plan->program, trap)
+			     ? body_next_in_step(body, at)
+			     : NULL;
 	}
 }
 
@@ -361,8 +364,11 @@ static bool fetches_at_hit(const struct program *p, enum fetch_root root, uint64
 
 static bool reads_stack_at_hit(const struct plan *plan)
 {
-	return fetches_at_hit(&plan->program, FETCH_REGISTER,
-			      UINT64_C(1) << plan->module->elf->arch->sp);
+	const struct arch *arch = plan->module->elf->arch;
+	uint64_t sp = UINT64_C(1) << arch->sp;
+
+	return fetches_at_hit(&plan->program, FETCH_REGISTER, sp) ||
+	       pausing_reads(&plan->program, arch, false).regs & sp;
 }
 
 /* Go's results may lie on the stack. Otherwise it is only searched for a pointer that is known. */
@@ -443,7 +449,9 @@ static bool add_cheaper_exits(const struct traps_request *request, const struct 
 	struct exits after;
 	struct err ignored;
 
-	if (!request->options->may_return_in_callers || plan->is_go || reads_stack_at_hit(plan) ||
+	/* A pause comes after the instruction, and `ret` changes no result. */
+	if (!request->options->may_return_in_callers || pausing_is_needed(&plan->program) ||
+	    plan->is_go || reads_stack_at_hit(plan) ||
 	    elf_segment_at(elf, request->body->entry)->file_size > MAX_SEARCHED_FOR_SPEED ||
 	    !steps_over_any(request->body, own, entry_of(plan)->vaddr) ||
 	    !exits_in_callers(&search, request->body, a, &after) || after.n > MAX_CALLERS_FOR_SPEED)
@@ -608,6 +616,7 @@ bool traps_in_other_file(const struct plan *plan, struct module *m, struct exit_
 
 	/* The kernel finds a global relative to the file that the trap is in. */
 	if (fetches_at_hit(&plan->program, FETCH_GLOBAL, 0) ||
+	    pausing_reads(&plan->program, m->elf->arch, false).own_file ||
 	    m->elf->arch != plan->module->elf->arch)
 		return false;
 	symbols_starting_at(module_symbols(plan->module), plan->func_vaddr, a, &symbols);

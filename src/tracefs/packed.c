@@ -28,6 +28,7 @@
 
 #include "base/notice.h"
 #include "base/sort.h"
+#include "fetch/pausing.h"
 #include "host/kernel_image.h"
 
 /* What a slot that a site does not need adds to its line: " w100=+512(%sp):x64[64]". */
@@ -204,6 +205,25 @@ static void choose_slots(const struct packer *p, struct needs *needs, const stru
 	memcpy(needs->shape.n_tested, needs->pushdown.n_of_type, sizeof(needs->shape.n_tested));
 }
 
+static bool pauses(const struct live_trap *trap)
+{
+	const struct plan *plan = trap->probe->plan;
+	const struct arch *arch = plan->module->elf->arch;
+	unsigned roles = trap->planned->roles;
+
+	return (roles & TRAP_ENTRY && pausing_reads(&plan->program, arch, true).any) ||
+	       (roles & TRAP_MAY_HIT && pausing_reads(&plan->program, arch, false).any);
+}
+
+/* A return that the kernel dropped would leave its call unpaired. */
+static bool may_be_dropped(const struct live_trap *trap)
+{
+	const struct plan *plan = trap->probe->plan;
+
+	return plan->is_return ? !plan_has_role(plan, TRAP_ENTRY)
+			       : trap->planned->roles == TRAP_HIT;
+}
+
 /* A trap outside its own function, where those of other functions may lie too. */
 static bool may_share(const struct live_trap *trap)
 {
@@ -214,7 +234,7 @@ static bool may_share(const struct live_trap *trap)
 		    (plan->program.fetches[i].root != FETCH_REGISTER ||
 		     plan->program.fetches[i].depth))
 			return false;
-	return plan->is_return && !plan->is_inlined &&
+	return plan->is_return && !plan->is_inlined && !pauses(trap) &&
 	       trap->probe->request->role == REQUEST_SHOWN &&
 	       !(trap->planned->roles & (TRAP_ENTRY | TRAP_HIT | TRAP_TURN | TRAP_STRAIGHT));
 }
@@ -292,8 +312,7 @@ static struct needs needs_of(const struct packer *p, struct live_trap *trap, str
 	if (plan->module->kernel && reads_follows_any_pointer(&plan->program))
 		need_word(&needs, arch->sp, -1, ARENA_NEW(a, uint16_t), a);
 	set_repeats_aside(&needs, a);
-	/* A return that the kernel dropped would leave its call unpaired. */
-	if (plan->is_return ? !plan_has_role(plan, TRAP_ENTRY) : roles == TRAP_HIT)
+	if (may_be_dropped(trap) || (!(roles & TRAP_ENTRY) && pauses(trap)))
 		needs.pushdown = pushdown_of(trap->probe, a);
 	choose_slots(p, &needs, arch, true);
 	if (!kernel_limits_hold_line(&p->limits, needs.load))
@@ -480,7 +499,8 @@ static bool can_join(const struct packer *p, const struct pack *pack, const stru
 	return pack->is_numbered && pack->traps.n < PACK_MAX_SITES &&
 	       pack->is_in_kernel == own->is_in_kernel && pack->reading == own->reading &&
 	       pack->is_return == own->is_return && pack->target_only == own->target_only &&
-	       pack->started_only == own->started_only &&
+	       pack->started_only == own->started_only && pack->pauses == own->pauses &&
+	       pack->filters_only_pauses == own->filters_only_pauses &&
 	       kernel_limits_hold_line(&p->limits, load) &&
 	       load.bytes - MIN(pack->least_bytes, own->least_bytes) <= MAX_PADDING_BYTES;
 }
@@ -570,6 +590,8 @@ void pack_add(struct packer *p, struct live_trap *trap)
 		.is_numbered = p->has_multi_site,
 		.target_only = trap->planned->is_kernel_return || started_only,
 		.started_only = started_only,
+		.pauses = pauses(trap),
+		.filters_only_pauses = needs.pushdown.test && !may_be_dropped(trap),
 		.reading = trap->planned->roles & TRAP_MAY_HIT ? trap->probe->counter.reading
 							       : TAP_READ_SOON,
 	};
@@ -730,7 +752,7 @@ bool pack_define(struct packer *p, struct pack *pack, struct err *e)
 		.name = first->desc->name,
 		.type = PERF_TYPE_TRACEPOINT,
 		.config = pack->event.config,
-		.filter = *test ? test : NULL,
+		.filter = *test && !pack->filters_only_pauses ? test : NULL,
 		.is_uprobe = !pack->is_in_kernel,
 		.is_kprobe = pack->is_in_kernel,
 		.target_only = pack->target_only && !pack->is_in_kernel,
@@ -739,7 +761,9 @@ bool pack_define(struct packer *p, struct pack *pack, struct err *e)
 		.semaphore = pack->semaphore,
 		.reading = pack->reading,
 	};
+	pack->pause_filter = *test ? test : NULL;
 	if (*test)
-		notice_verbose("the kernel keeps only: %s", test);
+		notice_verbose("the kernel %s only: %s",
+			       pack->filters_only_pauses ? "pauses" : "keeps", test);
 	return ok;
 }

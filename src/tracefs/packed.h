@@ -26,12 +26,15 @@ struct pack {
 	bool is_return, is_numbered, target_only, started_only;
 	struct semaphore semaphore; /* with `started_only` */
 	enum tap_reading reading;
+	bool pauses;              /* each of its traps does */
+	bool filters_only_pauses; /* every hit is recorded, whatever its condition */
 
 	/* Set by pack_define(). */
 	const char *name; /* unique on the machine even without its group */
 	size_t n_defined; /* of its traps */
 	struct tap_event event;
-	uint16_t start; /* where the kernel's own fields end */
+	const char *pause_filter; /* or NULL */
+	uint16_t start;           /* where the kernel's own fields end */
 	uint16_t ip_at;
 };
 

@@ -1,0 +1,13 @@
+/* harmless_signal.h - picks the signal that stops a traced thread. The tracer takes it back, but if
+ * the tracer dies first the thread gets it, and so it must mean nothing to the program. */
+#pragma once
+
+#include "base/util.h"
+
+#define HARMLESS_SIGNAL_OF_LIBC 33
+
+/* 0 if there is none now. A thread that `is_new` has every signal blocked, but only for a moment.
+ */
+int harmless_signal_for(uint32_t tid, bool is_go, bool is_new);
+
+bool harmless_signal_is_candidate(int signal);

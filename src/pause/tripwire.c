@@ -1,0 +1,246 @@
+/* tripwire.c - the perf events that stop a thread. An event that was inherited would signal the
+ * thread that it came from, so each thread has its own, beside those that record the hits. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "host/features.h"
+#include "host/harmless_signal.h"
+#include "pause/private.h"
+
+#define RING_BYTES 16384
+#define TYPE_BREAKPOINT 5
+#define BREAK_ON_EXECUTION 4
+#define SAMPLE_TYPE (PERF_SAMPLE_TIME | PERF_SAMPLE_RAW | PERF_SAMPLE_REGS_USER)
+
+static size_t count_wires(const struct pauser *p)
+{
+	return p->setup->packs.n + p->setup->n_early;
+}
+
+static void set_signal(int fd, int signal)
+{
+	if (signal)
+		fcntl(fd, F_SETSIG, signal);
+	fcntl(fd, F_SETFL, signal ? O_ASYNC : 0);
+}
+
+void tripwire_choose_signal(struct pauser *p, struct held_thread *t, bool is_new)
+{
+	int signal = harmless_signal_for(t->tid, p->setup->is_go, is_new);
+
+	if (signal == t->signal)
+		return;
+	for (size_t i = 0; i < count_wires(p); i++)
+		if (t->wires[i].what)
+			set_signal(t->wires[i].fd, signal);
+	t->signal = signal;
+}
+
+static uint64_t registers_mask(void)
+{
+	uint64_t mask = 0;
+
+	for (unsigned reg = 0; reg < ARCH_MAX_REGS; reg++)
+		if (arch_host()->reg_perf_index(reg) >= 0)
+			mask |= UINT64_C(1) << arch_host()->reg_perf_index(reg);
+	return mask;
+}
+
+static struct perf_event_attr attr_of(const struct pauser *p)
+{
+	struct perf_event_attr attr = perf_dummy_attr();
+
+	attr.flags |= PERF_ATTR_USE_CLOCKID;
+	attr.clockid = p->setup->clock;
+	return attr;
+}
+
+static bool open_ring(const struct pauser *p, struct held_thread *t)
+{
+	struct perf_event_attr attr = attr_of(p);
+	int fd = perf_open(&attr, (int)t->tid, -1, -1, false);
+
+	if (fd >= 0 && !ring_map(&t->ring, fd, MAX(RING_BYTES, (size_t)sysconf(_SC_PAGESIZE))))
+		close(fd);
+	return t->ring.control;
+}
+
+static int open_probe(const struct pauser *p, struct held_thread *t, size_t event, uint64_t config)
+{
+	struct perf_event_attr attr = attr_of(p);
+	const char *filter = p->setup->events[event].filter;
+
+	attr.type = PERF_TYPE_TRACEPOINT;
+	attr.config = config;
+	attr.sample_period = 1;
+	attr.sample_type = SAMPLE_TYPE;
+	attr.sample_regs_user = registers_mask();
+	if (features_linux_is_before(5, 3))
+		attr.flags &= ~(uint64_t)PERF_ATTR_EXCLUDE_KERNEL;
+
+	int fd = t->ring.control || open_ring(p, t) ? perf_open(&attr, (int)t->tid, -1, -1, false)
+						    : -1;
+	if (fd < 0 ||
+	    ((!*filter || perf_set_filter(fd, filter)) && perf_set_output(fd, t->ring.fd)))
+		return fd;
+	close(fd);
+	return -1;
+}
+
+static int open_breakpoint(const struct pauser *p, const struct held_thread *t, uint64_t address)
+{
+	struct perf_event_attr attr = attr_of(p);
+
+	attr.type = TYPE_BREAKPOINT;
+	attr.config = 0;
+	attr.sample_period = 1;
+	attr.breakpoint_type = BREAK_ON_EXECUTION;
+	attr.config1 = address;
+	attr.config2 = sizeof(long);
+	return perf_open(&attr, (int)t->tid, -1, -1, false);
+}
+
+static uint64_t wanted_by(const struct pauser *p, const struct held_thread *t, size_t wire)
+{
+	const struct pause_setup *setup = p->setup;
+	size_t early = wire - setup->packs.n;
+
+	if (!p->armed_from || pauser_now(setup) < p->armed_from)
+		return 0;
+	if (wire < setup->packs.n)
+		return setup->events[wire].config;
+	return setup->board->wants_early[early] && setup->events[setup->early[early]->event].config
+		       ? t->process->early_addresses[early]
+		       : 0;
+}
+
+static void close_wire(struct tripwire *wire)
+{
+	if (wire->what)
+		close(wire->fd);
+	wire->what = 0;
+}
+
+void tripwire_update(struct pauser *p, struct held_thread *t)
+{
+	if (!t->wires)
+		t->wires = heap_alloc(count_wires(p) * sizeof(*t->wires));
+	for (size_t i = 0; i < count_wires(p); i++) {
+		struct tripwire *wire = &t->wires[i];
+		uint64_t what = wanted_by(p, t, i);
+		bool is_probe = i < p->setup->packs.n;
+
+		if (what == wire->what)
+			continue;
+		close_wire(wire);
+		if (!what)
+			continue;
+		/* One that fails is not tried again. */
+		*wire = (struct tripwire){ .fd = is_probe ? open_probe(p, t, i, what)
+							  : open_breakpoint(p, t, what),
+					   .what = what };
+		if (wire->fd < 0 && is_probe && errno != ESRCH)
+			pauser_note_obstacle(p, PAUSE_NO_EVENT, t->tid);
+		fcntl(wire->fd, F_SETOWN_EX,
+		      &(struct f_owner_ex){ .type = F_OWNER_TID, .pid = (pid_t)t->tid });
+		set_signal(wire->fd, t->signal);
+		t->since = is_probe ? pauser_now(p->setup) : t->since;
+		perf_enable(wire->fd, true);
+	}
+}
+
+void tripwire_close_all(struct pauser *p, struct held_thread *t)
+{
+	for (size_t i = 0; i < count_wires(p); i++)
+		close_wire(&t->wires[i]);
+	ring_close(&t->ring);
+}
+
+void tripwire_locate(struct pauser *p, struct held_process *process)
+{
+	struct mapping_list mappings = { 0 };
+	struct arena a = { 0 };
+	struct err gone;
+
+	if (p->setup->n_early)
+		proc_mappings(process->pid, &a, &mappings, &gone);
+	for (size_t i = 0; i < mappings.n; i++) {
+		const struct mapping *m = &mappings.at[i];
+
+		for (size_t j = 0; j < p->setup->n_early; j++) {
+			const struct live_trap *trap = p->setup->early[j]->trap;
+			uint64_t within = trap->planned->file_offset - m->offset;
+
+			if (m->prot & PROT_EXEC && within < m->length &&
+			    mapping_has_inode(m, trap->probe->plan->module->elf->inode))
+				process->early_addresses[j] = m->start + within;
+		}
+	}
+	arena_free(&a);
+}
+
+/* A record starts with the number of its tracefs event. */
+static const struct pause_point *point_of(const struct pauser *p, const struct held_thread *t,
+					  struct bytes raw)
+{
+	const struct pause_setup *setup = p->setup;
+
+	for (size_t i = 0; i < setup->packs.n; i++) {
+		const struct pack *pack = setup->packs.at[i];
+
+		if (raw.n < pack->start + 4u * pack->is_numbered ||
+		    load_le(raw.at, 2) != t->wires[i].what)
+			continue;
+
+		uint64_t number = pack->is_numbered ? load_le(raw.at + pack->start, 4)
+						    : pack->traps.at[0]->number;
+		return number < setup->n_traps ? setup->points[number] : NULL;
+	}
+	return NULL;
+}
+
+bool tripwire_next(struct pauser *p, struct held_thread *t, struct tripwire_sample *out)
+{
+	static uint8_t joined[RING_MAX_RECORD], kept[RING_MAX_RECORD];
+	const struct perf_event_attr attr = { .sample_type = SAMPLE_TYPE,
+					      .sample_regs_user = registers_mask() };
+	struct bytes bytes;
+	struct record r;
+
+	if (!t->ring.control || !ring_peek(&t->ring, joined, &bytes))
+		return false;
+	/* The thread may be running, and write over what is released. */
+	bytes.at = memcpy(kept, bytes.at, bytes.n);
+	ring_consume(&t->ring, bytes.n);
+	out->point = NULL;
+	if (!record_parse(&attr, bytes, &r) || r.type != PERF_RECORD_SAMPLE || !r.regs.n)
+		return true;
+	*out = (struct tripwire_sample){ .time = r.time,
+					 .point = point_of(p, t, r.raw),
+					 .raw = r.raw };
+	for (unsigned reg = 0; reg < ARCH_MAX_REGS; reg++) {
+		int bit = arch_host()->reg_perf_index(reg);
+		size_t rank = bit < 0 ? 0
+				      : (size_t)__builtin_popcountll(
+						bits_low(r.regs_mask, (unsigned)bit));
+
+		out->general[reg] = bit < 0 ? 0 : load_le(r.regs.at + 8 * rank, 8);
+	}
+	return true;
+}
+
+uint64_t tripwire_oldest_time(struct held_thread *t)
+{
+	static uint8_t joined[RING_MAX_RECORD];
+	struct bytes bytes;
+
+	while (t->ring.control && ring_peek(&t->ring, joined, &bytes)) {
+		if (load_le(bytes.at, 4) == PERF_RECORD_SAMPLE)
+			return load_le(bytes.at + sizeof(struct perf_record_header), 8);
+		ring_consume(&t->ring, bytes.n);
+	}
+	return UINT64_MAX;
+}
