@@ -236,6 +236,10 @@ static const struct vtype *shape_object(struct compiler *c, struct shaper *s, st
 		elements.is_text = object.is_text;
 		return layout_container(s, &elements);
 	}
+	/* The kernel's symbols have no sizes, and the address must not pass for the value. */
+	if (object.is_symbol && !object.symbol_size && s->locator->site->module->kernel)
+		return layout_object(s, ctype_plain(VT_HEX, 8),
+				     place_missing(&c->builder, VALUE_UNSUPPORTED));
 	if (object.is_symbol && !object.type.scalar)
 		return layout_array(s, ctype_plain(VT_HEX, 1), object.place, object.symbol_size);
 	return layout_object(s, object.type, object.place);

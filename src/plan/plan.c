@@ -514,6 +514,11 @@ static bool check_wanted(struct planner *p, size_t index, struct err *e)
 				e, "an inlined copy is passed nothing, so it has no $argN; %s",
 				p->sites.at[0].scopes.n ? "name the parameter"
 							: "probe a function that it calls");
+		if (p->module->kernel && best->never == VALUE_UNSUPPORTED &&
+		    wanted->value.expr->kind == EXPR_NAME)
+			return err_remedy(
+				e, "the kernel does not give its type; write one, as in %s:u64",
+				wanted->value.expr->text);
 		err_remedy(e, "%s", advice(best->never));
 	}
 

@@ -256,29 +256,32 @@ static void need_for_sharers(struct needs *needs, const struct arch *arch, struc
 }
 
 /* NULL unless the trap takes that fetch of the program's, through a pointer. */
-static const struct need *pointer_need(const struct needs *needs, const struct program *program,
+static const struct need *pointer_need(const struct needs *needs, const struct live_trap *trap,
 				       size_t index)
 {
-	const struct fetch *fetch = &program->fetches[index];
-
-	return reads_follows_pointer(program, fetch) ? find_need(needs, fetch) : NULL;
+	for (const struct need *need = needs->at; need < needs->at + needs->n; need++)
+		if (need->offset == &trap->offsets[index] && need->may_be_spared)
+			return need;
+	return NULL;
 }
 
 /* A string can take 4 KB, so the kernel's buffer has room for one proof. It goes to the first text,
  * which often lies in a process or a module, or else to the last read through a pointer. */
-static void need_proof(const struct packer *p, struct needs *needs, const struct program *program)
+static void need_proof(const struct packer *p, struct needs *needs, const struct live_trap *trap)
 {
+	const struct program *program = &trap->probe->plan->program;
+
 	if (!p->limits.has_strings)
 		return;
 	for (size_t i = 0; i < program->n_steps && !needs->proved; i++) {
 		uint32_t op = program->steps[i].op;
 
 		if (op != PROGRAM_NONE && program->ops[op].code == OP_PEEK)
-			needs->proved = pointer_need(needs, program, program->ops[op].fetch);
+			needs->proved = pointer_need(needs, trap, program->ops[op].fetch);
 	}
 	for (size_t i = program->n_ops; i-- && !needs->proved;)
 		if (program->ops[i].code == OP_READ)
-			needs->proved = pointer_need(needs, program, program->ops[i].fetch);
+			needs->proved = pointer_need(needs, trap, program->ops[i].fetch);
 	needs->shape.has_proof = needs->proved != NULL;
 	needs->load.text += needs->proved ? p->limits.fetch_text : 0;
 }
@@ -318,7 +321,7 @@ static struct needs needs_of(const struct packer *p, struct live_trap *trap, str
 	if (!kernel_limits_hold_line(&p->limits, needs.load))
 		choose_slots(p, &needs, arch, false);
 	if (plan->module->kernel)
-		need_proof(p, &needs, &plan->program);
+		need_proof(p, &needs, trap);
 	return needs;
 }
 
