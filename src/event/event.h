@@ -102,6 +102,7 @@ struct event {
 
 	bool has_duration; /* a return whose entry was seen */
 	uint64_t duration;
+	uint64_t stray_ns; /* with --tree: what traps that timed no call took of it */
 	/* By the source's counter_names: the change inside the call if `has_duration`, and
 	 * otherwise the thread's running total. */
 	const uint64_t *counters;

@@ -31,7 +31,8 @@ struct call {
 	struct call *rival; /* the one before it that had this frame, and did not return */
 	const struct live_trap *entry;
 	uint64_t time, counters[8];
-	uint64_t returned_at; /* when a call in this frame last returned, if it had rivals */
+	uint64_t returned_at;    /* when a call in this frame last returned, if it had rivals */
+	uint64_t outer_stray_ns; /* see live/prices.h */
 	uint32_t tid, cpu;
 	enum call_state state;
 	bool has_marks, has_witness;

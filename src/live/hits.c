@@ -21,6 +21,7 @@
 #include "base/notice.h"
 #include "fetch/pausing.h"
 #include "host/kernel_image.h"
+#include "live/prices.h"
 #include "live/private.h"
 #include "tracefs/kprobes.h"
 
@@ -227,7 +228,11 @@ static bool finish_planned(struct run *run, struct live_trap *trap, struct event
 
 	if (trap->reads && run->spare)
 		spare_note_hit(run->spare, trap, event->record);
-	if (trap->frame_at && !follow_call(run, trap, marks, &call))
+
+	bool is_hit = !trap->frame_at || follow_call(run, trap, marks, &call);
+	if (trap->price_ns && trap->frame_at)
+		prices_note_trap(run, trap, call, is_hit, event);
+	if (!is_hit)
 		return false;
 
 	struct finish_input input = {
@@ -430,6 +435,8 @@ static bool take_record(struct run *run, size_t channel, struct event *event)
 	case PERF_RECORD_EXIT:
 	case PERF_RECORD_MMAP2:
 		tasks_update(run->info.tasks, record);
+		if (record->type == PERF_RECORD_EXIT)
+			hash_remove_u64(&run->stray_ns, record->tid);
 		if (run->spare)
 			spare_follow(run->spare, record);
 		if (run->context)

@@ -26,16 +26,17 @@ void prices_set(struct run *run)
 
 	costs_remove_probe(&run->scratch, &measured);
 	for (size_t i = 0; i < run->traps.n; i++) {
-		const struct live_trap *trap = run->traps.at[i];
+		struct live_trap *trap = run->traps.at[i];
 
+		trap->price_ns = is_measured ? (uint32_t)price_of(run, &costs, trap) : 0;
 		if (trap->planned->roles & TRAP_ENTRY) {
-			sums[trap->probe->number].entry = price_of(run, &costs, trap);
+			sums[trap->probe->number].entry = trap->price_ns;
 		} else if (trap->planned->roles & TRAP_MAY_HIT) {
-			sums[trap->probe->number].exits += price_of(run, &costs, trap);
+			sums[trap->probe->number].exits += trap->price_ns;
 			sums[trap->probe->number].n_exits++;
 		}
 	}
-	for (size_t i = 0; is_measured && i < run->requests.probes.n; i++) {
+	for (size_t i = 0; i < run->requests.probes.n; i++) {
 		const struct live_probe *probe = run->requests.probes.at[i];
 		struct event_desc *desc = (struct event_desc *)probe->desc; /* the run's own */
 
@@ -46,4 +47,23 @@ void prices_set(struct run *run)
 			(uint32_t)(sums[i].entry + sums[i].exits / MAX(sums[i].n_exits, 1));
 	}
 	arena_free(&scratch);
+}
+
+void prices_note_trap(struct run *run, const struct live_trap *trap, struct call *call, bool is_hit,
+		      struct event *event)
+{
+	void **slot = hash_put_u64(&run->stray_ns, event->tid);
+	uint64_t stray_ns = (uintptr_t)*slot;
+
+	if (!call) {
+		stray_ns += trap->price_ns;
+	} else if (is_hit) {
+		/* A goroutine that has changed thread left its strays behind. */
+		event->stray_ns = call->tid == event->tid ? stray_ns : 0;
+		stray_ns = call->outer_stray_ns;
+	} else {
+		call->outer_stray_ns = stray_ns;
+		stray_ns = 0;
+	}
+	*slot = (void *)(uintptr_t)stray_ns;
 }

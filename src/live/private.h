@@ -47,6 +47,7 @@ struct run {
 	struct drift *drift;
 
 	struct calls calls;
+	struct hash stray_ns;        /* by thread: see live/prices.h */
 	struct context *context;     /* or NULL */
 	uint64_t context_known_from; /* before this, a probe that keeps it up to date was off */
 	struct arming *arming;

@@ -279,6 +279,7 @@ static void close_run(struct source *source)
 	spare_close(run->spare);
 	context_free(run->context);
 	calls_free(&run->calls);
+	hash_free(&run->stray_ns);
 	hash_free(&run->packer.latest);
 	hash_free(&run->packer.shareable);
 	out_take(&run->unpaired, &run->arena);

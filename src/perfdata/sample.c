@@ -9,8 +9,8 @@
 
 /* The tail, with numbers in LEB128:
  *
- *   desc's index, u8 flags, [duration], [count, counters], values, [count, (key, value)...],
- *   [goroutine's address, id]
+ *   desc's index, u8 flags, [duration], [stray_ns], [count, counters], values, [count, (key,
+ * value)...], [goroutine's address, id]
  *
  * A number in a slot is not repeated. Any other value starts with a byte: its status, and the flags
  * below. Its bytes come as runs of (length, bytes, length left out), which skip unused room. */
@@ -25,6 +25,7 @@ enum {
 	HAS_CONTEXT = 8,
 	HAS_GOROUTINE = 16,
 	HAS_SYMBOLS = 32,
+	HAS_STRAYS = 64,
 };
 
 enum {
@@ -280,9 +281,12 @@ static void sample_put_tail(struct out *o, const struct source_info *info,
 	size_t flags_at = o->len;
 	out_char(o, (char)((is_twin ? IS_TWIN : 0) | (event->has_duration ? HAS_DURATION : 0) |
 			   (n_counters ? HAS_COUNTERS : 0) | (n_context ? HAS_CONTEXT : 0) |
+			   (event->stray_ns ? HAS_STRAYS : 0) |
 			   (event->goroutine.address ? HAS_GOROUTINE : 0)));
 	if (event->has_duration)
 		put_number(o, event->duration);
+	if (event->stray_ns)
+		put_number(o, event->stray_ns);
 	if (n_counters)
 		put_number(o, n_counters);
 	for (size_t i = 0; i < n_counters; i++)
@@ -495,6 +499,7 @@ bool sample_read(struct sample_reader *h, struct bytes *raw, struct event *event
 	event->has_duration = flags & HAS_DURATION;
 	if (event->has_duration)
 		event->duration = cursor_uleb(&d.tail);
+	event->stray_ns = flags & HAS_STRAYS ? cursor_uleb(&d.tail) : 0;
 	if (flags & HAS_COUNTERS)
 		get_counters(&d, h, event);
 	if (kind->format && !kernel_format_decode(kind->format, *raw, event))

@@ -13,6 +13,7 @@
 
 #include <ctype.h>
 
+#include "base/glob.h"
 #include "base/hash.h"
 #include "base/notice.h"
 #include "code/address.h"
@@ -231,15 +232,19 @@ static struct program program_of_pointer(const struct fetch *pointer, struct are
 
 static const char *last_part(const char *name)
 {
-	return name + strlen(name) - MIN(strlen(name), NAME_PART);
+	const char *colon = strrchr(name, ':');
+
+	if (strlen(name) <= NAME_PART)
+		return name;
+	return colon ? colon + 1 : path_base(name);
 }
 
 /* CALLEE_in_CALLER. The calls that have one name are one probe to the guard. */
 static const char *event_name(struct callee_search *s, const struct plan *plan)
 {
-	char *base =
-		arena_printf(s->arena, "%s_in_%s", plan->func ? last_part(plan->func) : "pointer",
-			     last_part(plan->call.caller));
+	char *base = arena_printf(s->arena, "%.*s_in_%.*s", NAME_PART,
+				  plan->func ? last_part(plan->func) : "pointer", NAME_PART,
+				  last_part(plan->call.caller));
 	char *meaning = arena_printf(s->arena, "%s\n%s\n%d", plan->func ? plan->func : "",
 				     plan->call.caller, plan->call.is_tail);
 	const char *name = base;
@@ -276,6 +281,31 @@ static bool add_traps(struct callee_search *s, const struct body *body, const st
 	return traps_of_call(&s->bodies, body, at, plan, s->arena);
 }
 
+/* Most of these never return. What follows their call is on the usual way through the function,
+ * and would be probed for nothing. */
+static bool is_never_timed(const char *name)
+{
+	static const char *const patterns[] = {
+		"__stack_chk_fail*",
+		"__assert_fail",
+		"abort",
+		"exit",
+		"_exit",
+		"_Unwind_Resume",
+		"__cxa_*throw",
+		"std::__throw_*",
+		"core::panicking::*",
+		"runtime.*[pP]anic*",
+		"runtime.morestack*",
+		"__x86_return_thunk",
+	};
+
+	for (size_t i = 0; i < COUNT(patterns); i++)
+		if (glob_match(patterns[i], name))
+			return true;
+	return false;
+}
+
 static void plan_call(struct callee_search *s, const struct tree_function *from,
 		      const struct body_insn *at, bool is_tail)
 {
@@ -293,8 +323,7 @@ static void plan_call(struct callee_search *s, const struct tree_function *from,
 		.call = { .caller = from->name, .is_tail = is_tail, .depth = from->depth + 1 },
 	};
 
-	if (callee.name && (str_starts(callee.name, "runtime.morestack") ||
-			    str_equal(callee.name, "__x86_return_thunk")))
+	if (callee.name && is_never_timed(callee.name))
 		return;
 	if (s->n_planned == CALLEES_MAX_CALLS) {
 		s->n_left_out++;

@@ -161,8 +161,8 @@ static struct nested_call *new_call(struct nesting *n, const struct event *hit, 
 		.hit = desc->call.caller ? NULL : held_take(&n->pool, hit),
 		.start = hit->time - (hit->has_duration ? MIN(hit->duration, hit->time) : 0),
 		.end = hit->time,
-		.probe_ns = desc->probe_ns.inside,
-		.cost_ns = desc->probe_ns.whole,
+		.probe_ns = desc->probe_ns.inside + hit->stray_ns,
+		.cost_ns = desc->probe_ns.whole + hit->stray_ns,
 		.is_root = is_root,
 		.is_by_pointer = desc->call.caller && !desc->func,
 	};
@@ -274,7 +274,7 @@ static struct nested_call *insert(struct nesting *n, struct call_track *track,
 		*list = (*list)->earlier;
 	}
 	*end = NULL;
-	if (overlaps(call, *list) && (*list)->end - call->start <= SAME_PLACE_NS) {
+	if (overlaps(call, *list) && !call->hit && (*list)->end - call->start <= SAME_PLACE_NS) {
 		/* One ends where the next begins, and the probes fired in the other order. */
 		call->start = (*list)->end;
 	} else if (overlaps(call, *list)) {

@@ -33,6 +33,7 @@
 
 /* What a slot that a site does not need adds to its line: " w100=+512(%sp):x64[64]". */
 #define MAX_PADDING_TEXT 26
+#define TREE_LEVELS_APART 3 /* each event takes its time to close */
 #define MAX_PADDING_BYTES 640
 /* Each pack adds 50 ms to the run's end, so beyond this many, blocks are padded too. */
 #define MAX_EXACT_PACKS 8
@@ -234,7 +235,7 @@ static bool may_share(const struct live_trap *trap)
 		    (plan->program.fetches[i].root != FETCH_REGISTER ||
 		     plan->program.fetches[i].depth))
 			return false;
-	return plan->is_return && !plan->is_inlined && !pauses(trap) &&
+	return plan->is_return && !plan->is_inlined && !plan->call.caller && !pauses(trap) &&
 	       trap->probe->request->role == REQUEST_SHOWN &&
 	       !(trap->planned->roles & (TRAP_ENTRY | TRAP_HIT | TRAP_TURN | TRAP_STRAIGHT));
 }
@@ -500,9 +501,10 @@ static bool can_join(const struct packer *p, const struct pack *pack, const stru
 	if (own->started_only && pack->semaphore.inode != own->semaphore.inode)
 		return false;
 	return pack->is_numbered && pack->traps.n < PACK_MAX_SITES &&
-	       pack->is_in_kernel == own->is_in_kernel && pack->reading == own->reading &&
-	       pack->is_return == own->is_return && pack->target_only == own->target_only &&
-	       pack->started_only == own->started_only && pack->pauses == own->pauses &&
+	       pack->tree_level == own->tree_level && pack->is_in_kernel == own->is_in_kernel &&
+	       pack->reading == own->reading && pack->is_return == own->is_return &&
+	       pack->target_only == own->target_only && pack->started_only == own->started_only &&
+	       pack->pauses == own->pauses &&
 	       pack->filters_only_pauses == own->filters_only_pauses &&
 	       kernel_limits_hold_line(&p->limits, load) &&
 	       load.bytes - MIN(pack->least_bytes, own->least_bytes) <= MAX_PADDING_BYTES;
@@ -590,6 +592,7 @@ void pack_add(struct packer *p, struct live_trap *trap)
 		.most_text = needs.load.text,
 		.is_return = trap->planned->is_kernel_return,
 		.is_in_kernel = trap->probe->plan->module->kernel != NULL,
+		.tree_level = MIN(trap->probe->plan->call.depth, TREE_LEVELS_APART),
 		.is_numbered = p->has_multi_site,
 		.target_only = trap->planned->is_kernel_return || started_only,
 		.started_only = started_only,

@@ -22,6 +22,9 @@ struct pack {
 	struct live_trap_list traps;
 	struct pack_shape shape;
 	size_t least_bytes, most_text; /* of its traps' own needs */
+	/* Of --tree. The guard may disarm a whole event for one dear site, and the calls above that
+	 * site must be seen to end. */
+	unsigned tree_level;
 	bool is_in_kernel;
 	bool is_return, is_numbered, target_only, started_only;
 	struct semaphore semaphore; /* with `started_only` */

@@ -76,8 +76,9 @@ struct live_trap {
 	/* The next of those that have no line of their own, and read this one's records. */
 	struct live_trap *sharer;
 	uint64_t records_read;
-	uint16_t size;    /* of the record, up to the last byte that is used */
-	uint16_t n_words; /* that its line reads from memory */
+	uint32_t price_ns; /* with --tree */
+	uint16_t size;     /* of the record, up to the last byte that is used */
+	uint16_t n_words;  /* that its line reads from memory */
 };
 
 /* Of the traps that share a line, the first whose probe has not been removed; or NULL. */

@@ -10,6 +10,7 @@
 #include "view/table.h"
 
 #define INDENT 2
+#define MOST_REMOVED_NAMED 5
 
 static int earliest_first(const void *a, const void *b)
 {
@@ -59,11 +60,12 @@ static void add_removed(struct table *table, const struct removed_call *call, si
 		table_text(table, TABLE_RIGHT, "-");
 	out_repeat(&table->cell, ' ', level * INDENT);
 	out_str(&table->cell, "removed by the guard:");
-	for (; call; call = call->next) {
+	for (size_t n = 0; call && n < MOST_REMOVED_NAMED; call = call->next, n++) {
 		out_char(&table->cell, ' ');
 		tree_print_name(&table->cell, call->func, !call->func);
 		out_str(&table->cell, call->next ? "," : "");
 	}
+	out_str(&table->cell, call ? " and more" : "");
 	table_end_cell(table, TABLE_LEFT);
 	table_end_row(table);
 }
