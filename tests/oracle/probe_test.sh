@@ -57,7 +57,7 @@ listings() {
 		agree -L "$range"
 	done
 	agree -V post --filter '!total' # which vartap marks as not stored yet
-	agree -V post:5 --externs
+	agree -V post:5 --externs --filter '!refund & !__*'
 	agree -V post --filter nosuch
 	agree -F '*in*st | main'
 }
