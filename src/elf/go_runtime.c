@@ -157,3 +157,37 @@ uint32_t go_runtime_goroutine_id_offset(struct elf *elf)
 	}
 	return 0;
 }
+
+struct bytes go_runtime_string(struct elf *elf, uint64_t vaddr)
+{
+	struct cursor header = cursor_at(elf_bytes_at(elf, vaddr), 8);
+	struct bytes text = elf_bytes_at(elf, pointer_at(elf, vaddr));
+	uint64_t length = cursor_u64(&header);
+
+	text.n = length <= text.n ? length : 0;
+	return text;
+}
+
+#define TYPE_FLAGS_AT 20
+#define TYPE_NAME_AT 40
+#define TYPE_HAS_EXTRA_STAR 2 /* T shares its name with *T */
+
+struct bytes go_runtime_type_name(struct elf *elf, const struct go_module *module, uint64_t vaddr)
+{
+	struct bytes type = elf_bytes_at(elf, vaddr);
+
+	if (vaddr < module->types_start || vaddr >= module->types_end || type.n < TYPE_NAME_AT + 4)
+		return (struct bytes){ 0 };
+
+	struct cursor c = cursor_at(
+		elf_bytes_at(elf, module->types_start + load_le(type.at + TYPE_NAME_AT, 4)), 1);
+	uint64_t length = cursor_uleb(&c);
+	/* Up to Go 1.16 the length is two bytes, the high one first. */
+	if (!length)
+		length = cursor_u8(&c);
+
+	const uint8_t *text = cursor_take(&c, length);
+	size_t skip = type.at[TYPE_FLAGS_AT] & TYPE_HAS_EXTRA_STAR ? 1 : 0;
+	return text && length ? (struct bytes){ .at = text + skip, .n = length - skip }
+			      : (struct bytes){ 0 };
+}

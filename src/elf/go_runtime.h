@@ -27,3 +27,11 @@ bool go_runtime_has_register_abi(struct elf *elf);
 
 /* Where a goroutine's number lies in its `g`, which differs between releases; 0 if not found. */
 uint32_t go_runtime_goroutine_id_offset(struct elf *elf);
+
+#define GO_ERRNO_TABLE "syscall.errors" /* an array of strings */
+#define GO_STRING_SIZE 16
+#define GO_TYPE_KIND_AT 23 /* in the runtime's description of a type */
+
+/* These are empty if there is none at `vaddr`. */
+struct bytes go_runtime_string(struct elf *elf, uint64_t vaddr);
+struct bytes go_runtime_type_name(struct elf *elf, const struct go_module *module, uint64_t vaddr);

@@ -7,6 +7,7 @@
 #include "base/suggest.h"
 #include "fetch/arithmetic.h"
 #include "fetch/ctype.h"
+#include "value/choice.h"
 
 struct condition {
 	const struct expr *expr;
@@ -202,6 +203,15 @@ static void take_variant(struct term *term)
 /* A Go interface is nil if it has no type, and a slice if it has no array. */
 static void take_handle(struct term *term)
 {
+	if (term->type &&
+	    (term->type->form == FORM_OPTIONAL || term->type->form == FORM_INTERFACE)) {
+		struct value part;
+		bool is_set = choice_live(term->type, &term->value, &part);
+
+		*term = held(term->source, value_scalar_type(VT_BOOL, 1), is_set,
+			     choice_status(term->type, &term->value));
+		return;
+	}
 	if (term->type && term->type->kind == VT_SLICE) {
 		term->type =
 			value_scalar_type(VT_POINTER, sizeof(((struct value_head *)0)->address));
@@ -213,7 +223,43 @@ static void take_handle(struct term *term)
 
 static bool is_nil(const struct term *term)
 {
-	return term->kind == TERM_ABSENT && str_equal(term->source->expr->text, "nil");
+	return term->kind == TERM_ABSENT && spec_is_nil(term->source->expr);
+}
+
+/* An optional, a variant and an interface stand for what they hold. False if it is known that they
+ * hold nothing. */
+static bool take_content(const struct walk *w, struct term *term)
+{
+	while (term->type && choice_hides_others(term->type)) {
+		enum value_status status = choice_status(term->type, &term->value);
+		const struct vtype_member *live =
+			choice_live(term->type, &term->value, &term->value);
+
+		if (live) {
+			term->type = live->type;
+		} else if (term->type->form == FORM_OPTIONAL) {
+			term->type = term->type->members[1].type;
+			term->value =
+				(struct value){ .status = status ? status : VALUE_NOT_IN_SCOPE };
+		} else {
+			*term = (struct term){ .kind = TERM_UNTOLD, .source = term->source };
+		}
+		if (!live && !status && w->event)
+			return false;
+	}
+	return true;
+}
+
+static bool has_form(const struct term *term, enum vtype_form form)
+{
+	return term->type && term->type->form == form;
+}
+
+/* Whether its type can differ from hit to hit. */
+static bool is_dynamic(const struct term *term)
+{
+	return has_form(term, FORM_VARIANT) || has_form(term, FORM_INTERFACE) ||
+	       (has_form(term, FORM_OPTIONAL) && term->type->members[1].type->form == FORM_VARIANT);
 }
 
 /* Names that are no values. */
@@ -327,6 +373,8 @@ static bool take_numbers(struct walk *w, struct condition *f, struct calculator 
 {
 	enum expr_operator op = f->expr->op;
 
+	for (size_t i = 0; i < n; i++)
+		take_content(w, &terms[i]);
 	for (size_t i = 0; i < n; i++)
 		settle(w, &terms[i], &terms[n - 1 - i]);
 	for (size_t i = 0; i < n; i++) {
@@ -469,6 +517,12 @@ static struct term evaluate_part(struct walk *w, struct condition *f)
 {
 	struct term of = evaluate(w, f->first), part = { .kind = TERM_ABSENT, .source = f };
 
+	bool is_member = f->expr->kind == EXPR_MEMBER || f->expr->kind == EXPR_ARROW;
+	if (is_member && of.kind == TERM_VALUE && find_member(f, of, f->expr->name, &part))
+		return part;
+	/* What an interface holds may have any member, so a misspelt one would pass unnoticed. */
+	if (!is_member || has_form(&of, FORM_OPTIONAL))
+		take_content(w, &of);
 	if (of.kind == TERM_UNTOLD)
 		part.kind = TERM_UNTOLD;
 	else if (of.kind != TERM_VALUE)
@@ -722,6 +776,17 @@ static enum condition_truth compare(struct walk *w, enum expr_operator op, struc
 
 	if (is_nil(&a) || is_nil(&b))
 		take_handle(is_nil(&a) ? &b : &a);
+	bool has_dynamic = is_dynamic(&a) || is_dynamic(&b),
+	     is_equality = op == OPERATOR_EQ || op == OPERATOR_NE;
+	/* Two errors with one text are still two errors. */
+	if (!has_form(&a, FORM_INTERFACE) || !has_form(&b, FORM_INTERFACE)) {
+		bool has_a = take_content(w, &a), has_b = take_content(w, &b);
+
+		if (!has_a || !has_b)
+			return is_equality           ? or_opposite(op, truth_of(has_a == has_b))
+			       : op == OPERATOR_GLOB ? CONDITION_FALSE
+						     : CONDITION_UNKNOWN;
+	}
 	take_variant(&a);
 	take_variant(&b);
 	settle(w, &a, &b);
@@ -743,6 +808,12 @@ static enum condition_truth compare(struct walk *w, enum expr_operator op, struc
 		return (op == OPERATOR_EQ || op == OPERATOR_NE) && text_of(&a, &s) &&
 				       text_of(&b, &t)
 			       ? or_opposite(op, texts_equal(&s, &t))
+			       : CONDITION_UNKNOWN;
+	/* A text is no number. Behind a pointer there may be either. */
+	if (has_dynamic && is_text(&a) != is_text(&b))
+		return is_equality && a.kind != TERM_UNTOLD && b.kind != TERM_UNTOLD &&
+				       !is_address(is_text(&a) ? b.type : a.type)
+			       ? or_opposite(op, CONDITION_FALSE)
 			       : CONDITION_UNKNOWN;
 	/* Plain values compare by what they are worth. Once there is arithmetic, all of it is C's.
 	 */
@@ -772,8 +843,13 @@ static enum condition_truth test(struct walk *w, struct condition *f)
 		enum condition_truth right = test(w, f->second);
 		return op == OPERATOR_AND ? MIN(left, right) : MAX(left, right);
 	}
-	if (!f->is_test && op != OPERATOR_BIT_AND)
-		return compare(w, OPERATOR_NE, evaluate(w, f), evaluate(w, &zero));
+	if (!f->is_test && op != OPERATOR_BIT_AND) {
+		struct term whole = evaluate(w, f);
+
+		if (has_form(&whole, FORM_OPTIONAL) || has_form(&whole, FORM_INTERFACE))
+			take_handle(&whole);
+		return compare(w, OPERATOR_NE, whole, evaluate(w, &zero));
+	}
 
 	struct term a = evaluate(w, f->first);
 	return compare(w, op, a, evaluate(w, f->second));

@@ -12,7 +12,7 @@
  *
  * 2. layout.c decides how an object of that type is shown, and adds steps that copy nodes into the
  *    value: here one step of 4 bytes. A struct gets steps for each member, and a string a step that
- *    looks for its NUL. containers.c knows the types of libraries, such as std::vector.
+ *    looks for its NUL. content.h knows the types of libraries, such as std::vector.
  *
  * 3. lower.c replaces the loads with fetches that a uprobe can do, and marks those that it cannot:
  *
@@ -181,6 +181,8 @@ static const struct vtype *shape_as(struct compiler *c, struct shaper *s, struct
 	if (ctype_kind(object.type) == CTYPE_REFERENCE)
 		object = (struct object){ .type = ctype_target(object.type),
 					  .place = layout_pointee(s->locator, object.place) };
+	if (ctype_kind(object.type) == CTYPE_STRUCT)
+		object = resolve_content(&c->resolver, object);
 	if (view->count)
 		return shape_as_array(c, s, object, view);
 	if (view->kind == SPEC_TYPE_STRING)

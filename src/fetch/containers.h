@@ -14,5 +14,5 @@ struct container {
 bool container_open(struct builder *b, struct ctype type, struct place place,
 		    struct container *out);
 
-/* The word that is zero exactly when the object is nil. False if it cannot be compared with nil. */
-bool container_handle(struct builder *b, struct ctype type, struct place place, node *word);
+/* The size of an element. False if it is unknown or 0. */
+bool container_stride(struct ctype element, struct arena *a, uint64_t *stride);

@@ -205,6 +205,9 @@ const struct vtype *ctype_scalar(struct ctype type, struct arena *a)
 	if (ctype_is_char(type, false))
 		return &chars[types_is_signed(&die)];
 
+	if (size == 8 && die_name(&die) && str_equal(die_name(&die), "time.Duration"))
+		return &value_duration;
+
 	die_number(&die, DW_AT_encoding, &encoding);
 	switch (encoding) {
 	case DW_ATE_float:

@@ -7,10 +7,13 @@
 #include "fetch/containers.h"
 #include "fetch/convention.h"
 #include "fetch/convention_rust.h"
+#include "fetch/cxx_types.h"
+#include "fetch/go_types.h"
 #include "fetch/lookup.h"
 #include "fetch/stand_ins.h"
 
 #define MAX_FROZEN_BYTES 512
+#define MAX_WRAPPERS 8
 #define MAX_OFFERED_TYPES 200
 
 static struct builder *builder_of(const struct resolver *r)
@@ -154,11 +157,19 @@ static struct object without_reference(struct resolver *r, struct object object)
 
 static struct object part_of(struct resolver *r, struct object whole, const struct class_path *path)
 {
-	for (size_t i = 0; i < path->n; i++)
+	struct builder *b = builder_of(r);
+
+	for (size_t i = 0; i < path->n; i++) {
+		node index = whole.variant_index ? *whole.variant_index : PROGRAM_NONE;
+		struct place place =
+			cxx_types_member(b, whole.type, whole.place, &path->steps[i], &index);
+
 		whole = (struct object){ .type = ctype_from_die(path->steps[i].type),
-					 .place = layout_member(builder_of(r), whole.place,
-								&path->steps[i]),
+					 .place = place,
+					 .variant_index =
+						 arena_copy(b->arena, &index, sizeof(index)),
 					 .bit_size = path->steps[i].bit_size };
+	}
 	return whole;
 }
 
@@ -369,9 +380,61 @@ static void offer_members(const struct die *type, struct suggest *near, unsigned
 	}
 }
 
+static struct object object_of_part(struct shape_part part)
+{
+	return (struct object){ .type = part.type, .place = part.place };
+}
+
+/* An atomic is its value, and a smart pointer its pointer. With `opens_optional`, an optional is
+ * its value too, which is missing while it is empty. */
+static struct object unwrapped(struct resolver *r, struct object object, bool opens_optional)
+{
+	struct content c;
+
+	for (unsigned i = 0; i < MAX_WRAPPERS && !object.range &&
+			     content_open(builder_of(r), object.type, object.place, &c);
+	     i++) {
+		if (c.kind != CONTENT_WRAPPER && c.kind != CONTENT_POINTER &&
+		    c.kind != CONTENT_OWNER && !(c.kind == CONTENT_OPTIONAL && opens_optional))
+			break;
+		object = object_of_part(content_part(builder_of(r), &c, 0));
+	}
+	return object;
+}
+
+struct object resolve_content(struct resolver *r, struct object object)
+{
+	struct content c;
+
+	for (unsigned i = 0; i < MAX_WRAPPERS && !object.range; i++) {
+		object = without_reference(r, object);
+		if (!content_open(builder_of(r), object.type, object.place, &c) ||
+		    (c.kind != CONTENT_WRAPPER && c.kind != CONTENT_OWNER &&
+		     c.kind != CONTENT_OPTIONAL))
+			break;
+		object = object_of_part(content_part(builder_of(r), &c, 0));
+		if (c.kind == CONTENT_OWNER)
+			object = dereference(r, object);
+	}
+	return object;
+}
+
+static bool is_rust(const struct resolver *r)
+{
+	return site_of(r)->scopes.n && site_of(r)->scopes.at[0].unit->language == DW_LANG_Rust;
+}
+
 /* What `*` and `->` lead to. False if the object is no pointer. */
 static bool follow(struct resolver *r, struct object pointer, struct object *out)
 {
+	struct content c;
+
+	pointer = unwrapped(r, pointer, false);
+	if (content_open(builder_of(r), pointer.type, pointer.place, &c) &&
+	    c.kind == CONTENT_OPTIONAL) {
+		*out = object_of_part(content_part(builder_of(r), &c, 0));
+		return true;
+	}
 	if (ctype_kind(pointer.type) != CTYPE_POINTER)
 		return false;
 	*out = dereference(r, pointer);
@@ -392,6 +455,63 @@ static bool find_variant(struct resolver *r, struct object whole, const char *na
 	    !layout_variant(builder_of(r), whole.type, whole.place, name, near, r->kept, &part))
 		return false;
 	*out = (struct object){ .type = part.type, .place = part.place };
+	return true;
+}
+
+/* One that the type declares or is shown with. `path` is for an ambiguous one. */
+static enum class_match find_member(struct resolver *r, struct object whole, const char *name,
+				    struct suggest *near, struct class_path *path,
+				    struct object *out)
+{
+	struct builder *b = builder_of(r);
+	enum class_match match = CLASS_NO_MATCH;
+	struct shape_part part;
+
+	if (ctype_kind(whole.type) == CTYPE_STRUCT) {
+		match = classes_find_member(&whole.type.die, name, b->arena, path);
+		/* Rust writes t.0 for the member that its debug info calls __0. */
+		if (!match && *name <= '9')
+			match = classes_find_member(&whole.type.die,
+						    arena_printf(b->arena, "__%s", name), b->arena,
+						    path);
+	}
+	if (match == CLASS_MATCH)
+		*out = part_of(r, whole, path);
+	if (match)
+		return match;
+	if (find_variant(r, whole, name, near, out))
+		return CLASS_MATCH;
+	if (!content_member(b, whole.type, whole.place, name, &part))
+		return CLASS_NO_MATCH;
+	*out = object_of_part(part);
+	return CLASS_MATCH;
+}
+
+/* For what has members only at some hits, or none that a spec can name. */
+static bool advise_on_content(struct resolver *r, const struct expr *expr, struct object whole,
+			      struct err *e)
+{
+	const char *of = expr->of->text;
+	struct type_variants variants = { 0 };
+	struct content c;
+	node length;
+
+	if (go_types_is_interface(whole.type))
+		err_format_remedy(e,
+				  "%s.type names its real type; assert that, as in %s.(*pkg.T).%s",
+				  of, of, expr->name);
+	else if (has_variants(whole.type) &&
+		 types_variants(&whole.type.die, builder_of(r)->arena, &variants))
+		err_format_remedy(e, "name the variant first, as in %s.%s.%s", of,
+				  variants.at[variants.n - 1].member.name, expr->name);
+	else if (content_open(builder_of(r), whole.type, whole.place, &c) &&
+		 (c.kind == CONTENT_VARIANT || c.kind == CONTENT_TUPLE))
+		err_format_remedy(e, "its parts go by number, from %s.0 to %s.%zu", of, of,
+				  c.n - 1);
+	else if (content_length(builder_of(r), whole.type, whole.place, &length))
+		err_format_remedy(e, "len(%s) gives its length", of);
+	else
+		return false;
 	return true;
 }
 
@@ -417,27 +537,29 @@ static bool resolve_member(struct resolver *r, const struct expr *expr, struct o
 		       resolve_name(r, expr->text, out, &ignored);
 
 	struct object whole = without_reference(r, of);
-	if (!follow(r, whole, &whole) && ctype_kind(whole.type) == CTYPE_ARRAY &&
-	    expr->kind == EXPR_ARROW)
+	if (ctype_kind(whole.type) == CTYPE_ARRAY && expr->kind == EXPR_ARROW)
 		whole.type = ctype_target(whole.type);
+	for (unsigned i = 0; i < MAX_WRAPPERS; i++) {
+		enum class_match match = find_member(r, whole, expr->name, &near, &path, out);
+
+		if (match == CLASS_AMBIGUOUS)
+			return fail_ambiguous(r, whole.type, expr->name, &path, e);
+		if (match)
+			return true;
+		/* Only Rust looks through a pointer to a pointer. */
+		if (i && ctype_kind(whole.type) == CTYPE_POINTER && !is_rust(r))
+			break;
+		if (!follow(r, whole, &whole)) {
+			struct object inner = unwrapped(r, whole, false);
+
+			if (ctype_kind(inner.type) != CTYPE_STRUCT ||
+			    die_same(&inner.type.die, &whole.type.die))
+				break;
+			whole = inner;
+		}
+	}
 	if (ctype_kind(whole.type) != CTYPE_STRUCT)
 		return wrong_type(r, expr->of, of.type, "a struct or a pointer to one", e);
-
-	enum class_match match = classes_find_member(&whole.type.die, expr->name, a, &path);
-	if (match == CLASS_AMBIGUOUS)
-		return fail_ambiguous(r, whole.type, expr->name, &path, e);
-	if (match) {
-		*out = part_of(r, whole, &path);
-		return true;
-	}
-	/* Rust writes t.0 for the member that its debug info calls __0. */
-	if (classes_find_member(&whole.type.die, arena_printf(a, "__%s", expr->name), a, &path) &&
-	    *expr->name <= '9') {
-		*out = part_of(r, whole, &path);
-		return true;
-	}
-	if (find_variant(r, whole, expr->name, &near, out))
-		return true;
 
 	struct die definition = types_complete(&whole.type.die);
 	if (die_flag(&definition, DW_AT_declaration)) {
@@ -449,8 +571,10 @@ static bool resolve_member(struct resolver *r, const struct expr *expr, struct o
 	}
 	offer_members(&definition, &near, &(unsigned){ MAX_OFFERED_TYPES }, a);
 	err_set(e, ERR_NOT_FOUND, "%s has no member '%s'", ctype_name(whole.type, a), expr->name);
-	return near.n ? err_remedy(e, "%s", suggest_text(&near, a))
-		      : err_remedy(e, "ask for the whole struct to see its members");
+	if (near.n)
+		return err_remedy(e, "%s", suggest_text(&near, a));
+	return !advise_on_content(r, expr, whole, e) &&
+	       err_remedy(e, "ask for the whole struct to see its members");
 }
 
 static struct calculator calculator_of(const struct resolver *r)
@@ -512,7 +636,8 @@ static bool find_constant(struct resolver *r, const char *name, const struct vty
 	if (enumerator)
 		*out = word_object(r, (struct ctype){ .scalar = beside },
 				   builder_constant(b, enumerator->value));
-	else if (str_equal(name, "nil") || lookup_constant(site_of(r), name, b->arena, &value))
+	else if (spec_is_nil(&(struct expr){ .text = name }) ||
+		 lookup_constant(site_of(r), name, b->arena, &value))
 		*out = word_object(
 			r, ctype_plain(VT_SIGNED, bits_signed(value, 32) == (int64_t)value ? 4 : 8),
 			builder_constant(b, value));
@@ -550,6 +675,9 @@ static bool fail_no_number(struct resolver *r, const struct expr *expr, struct o
 	if (ctype_kind(object.type) == CTYPE_SCALAR)
 		return err_remedy(
 			e, "operators take numbers of up to 64 bits; :u64 gives the low ones");
+	if (go_types_is_interface(object.type))
+		return err_remedy(e, "assert its type, as in %s.(int), or compare it after 'if'",
+				  expr->text);
 	return err_remedy(e, "take a member or an element of it, or its len()");
 }
 
@@ -566,11 +694,16 @@ static bool resolve_operand(struct resolver *r, const struct expr *expr, const s
 	    ((expr->kind != EXPR_NAME && !(site_of(r)->is_go && expr->kind == EXPR_MEMBER)) ||
 	     !find_constant(r, expr->text, beside ? beside->own_type : NULL, is_compared, &object)))
 		return false;
-	object = decayed(r, without_reference(r, object));
-	if (is_compared && !find_variant(r, object, LAYOUT_VARIANT, NULL, &object) &&
-	    (str_equal(outer->of->text, "nil") || str_equal(outer->right->text, "nil")) &&
-	    container_handle(c.builder, object.type, object.place, &handle))
+	object = without_reference(r, object);
+
+	bool tests_nil = is_compared ? spec_is_nil(outer->of) || spec_is_nil(outer->right)
+				     : spec_is_logic(outer) ||
+					       (outer->kind == EXPR_CHOICE && outer->of == expr);
+	if (tests_nil && content_handle(c.builder, object.type, object.place, &handle))
 		object = word_object(r, ctype_plain(VT_HEX, 8), handle);
+	object = decayed(r, unwrapped(r, resolve_content(r, object), true));
+	if (is_compared)
+		find_variant(r, object, LAYOUT_VARIANT, NULL, &object);
 
 	const struct vtype *type = scalar_of(r, object);
 	if (!arithmetic_takes(type))
@@ -647,6 +780,7 @@ struct elements {
 	uint64_t declared; /* an array's length, or TYPE_UNKNOWN_COUNT */
 	node length;       /* a container's, or PROGRAM_NONE */
 	bool is_text;
+	struct content bits; /* of a vector<bool>; else it has no parts */
 };
 
 /* With `as_bytes`, a pointer that says nothing of its target points to bytes. */
@@ -655,12 +789,18 @@ static bool resolve_elements(struct resolver *r, const struct expr *expr, bool a
 {
 	struct builder *b = builder_of(r);
 	struct container container;
+	struct content content;
 	struct object of;
 	uint64_t size;
 
 	if (!resolve_expr(r, expr, &of, e))
 		return false;
 	of = without_reference(r, of);
+	/* An index looks through what a star would stop at. */
+	of = as_bytes ? resolve_content(r, of) : unwrapped(r, of, false);
+	if (as_bytes && ctype_kind(of.type) == CTYPE_POINTER && is_rust(r) &&
+	    container_open(b, resolve_content(r, dereference(r, of)).type, of.place, &container))
+		of = resolve_content(r, dereference(r, of));
 	*out = (struct elements){ .declared = TYPE_UNKNOWN_COUNT, .length = PROGRAM_NONE };
 	if (is_byte_array_symbol(of))
 		of = decayed(r, of);
@@ -673,6 +813,10 @@ static bool resolve_elements(struct resolver *r, const struct expr *expr, bool a
 					      .place = place_in_memory(b, container.data) };
 		out->length = container.count;
 		out->is_text = container.is_text;
+	} else if (content_open(b, of.type, of.place, &content) && content.kind == CONTENT_BITS) {
+		out->first = object_of_part(content_bit(b, &content, builder_constant(b, 0)));
+		out->length = content.length;
+		out->bits = content;
 	} else if (of.is_untyped ||
 		   (as_bytes && of.is_marker_argument && ctype_size(of.type, &size) && size == 8)) {
 		out->first = untyped(layout_pointee(r->current, of.place));
@@ -696,7 +840,10 @@ static bool pick_element(struct resolver *r, const struct expr *expr, const stru
 	uint64_t stride;
 
 	*out = all->first;
-	if (ctype_size(out->type, &stride)) {
+	if (all->bits.n) {
+		*out = object_of_part(content_bit(b, &all->bits, index));
+	} else if (ctype_size(out->type, &stride) ||
+		   container_stride(out->type, b->arena, &stride)) {
 		out->place = element_at(b, out->place, index, stride, all->declared);
 	} else if (ctype_kind(out->type) == CTYPE_ARRAY) {
 		out->place = element_at(
@@ -809,15 +956,20 @@ static bool resolve_length(struct resolver *r, const struct expr *expr, struct o
 {
 	struct builder *b = builder_of(r);
 	struct container container;
-	struct object of;
+	struct object of, target;
 	node length;
 
 	if (!resolve_expr(r, expr->of, &of, e))
 		return false;
-	of = of.range ? of : without_reference(r, of);
+	const struct spec_type *view = of.view;
+	of = resolve_content(r, of);
+	/* As p->size() would. */
+	if (!of.range && follow(r, of, &target) && !content_length(b, of.type, of.place, &length) &&
+	    ctype_kind(target.type) == CTYPE_STRUCT)
+		of = resolve_content(r, target);
 
 	enum ctype_kind kind = ctype_kind(of.type);
-	bool is_text = (of.view && of.view->kind == SPEC_TYPE_STRING) ||
+	bool is_text = (view && view->kind == SPEC_TYPE_STRING) ||
 		       ((kind == CTYPE_ARRAY || kind == CTYPE_POINTER) &&
 			ctype_is_char(ctype_target(of.type), kind == CTYPE_POINTER));
 	if (of.range)
@@ -833,7 +985,7 @@ static bool resolve_length(struct resolver *r, const struct expr *expr, struct o
 				 : variable_array_count(r->current, of.type);
 	else if (resolve_holds_pointer(r, of) && (is_text || of.is_untyped))
 		length = text_length(r, place_word(b, of.place, 64), TYPE_UNKNOWN_COUNT);
-	else {
+	else if (!content_length(b, of.type, of.place, &length)) {
 		err_set(e, ERR_NOT_FOUND, "'%s' is %s, which has no length", expr->of->text,
 			ctype_name(of.type, b->arena));
 		return err_remedy(e, "len() takes a string, an array, a range or a container; "
@@ -913,6 +1065,8 @@ bool resolve_view(struct resolver *r, struct object of, const struct spec_type *
 	uint64_t size = 0;
 
 	of = without_reference(r, of);
+	if (ctype_kind(of.type) == CTYPE_STRUCT && !is_rust(r))
+		of = unwrapped(r, of, true);
 	ctype_size(of.type, &size);
 
 	const struct vtype *to = arithmetic_view_type(view, size), *from = scalar_of(r, of);
@@ -1167,6 +1321,15 @@ static bool resolve_cast(struct resolver *r, const struct expr *expr, struct obj
 	    (expr->of->kind != EXPR_NAME || !find_constant(r, expr->of->name, NULL, false, &of)))
 		return false;
 	of = without_reference(r, of);
+
+	struct go_interface interface;
+	if (go_types_interface(c.builder, of.type, of.place, &interface)) {
+		*out = (struct object){ .type = type,
+					.place = go_types_assert(c.builder, &interface, type) };
+		return true;
+	}
+	if (ctype_kind(type) != CTYPE_STRUCT && ctype_kind(of.type) == CTYPE_STRUCT)
+		of = unwrapped(r, of, true);
 	if (ctype_kind(type) == CTYPE_POINTER)
 		of = decayed(r, of);
 	*out = (struct object){ .type = type, .place = of.place };

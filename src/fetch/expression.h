@@ -10,7 +10,9 @@ struct object {
 	bool is_untyped; /* a register, a raw address or a bare symbol: `type` is only a default */
 	bool is_symbol, is_marker_argument;
 	uint64_t symbol_size;
-	uint32_t bit_size;            /* of a bit field, or 0 */
+	const node
+		*variant_index; /* inside the storage of a std::variant; see cxx_types_member() */
+	uint32_t bit_size;      /* of a bit field, or 0 */
 	const struct spec_type *view; /* a :TYPE inside the expression that is left to the layout */
 
 	/* If this is set, the object is `count` elements, and `type` and `place` are the first's.
@@ -57,6 +59,10 @@ const struct expr *resolve_open_range(const struct resolver *r, const struct exp
 
 bool resolve_expr(struct resolver *r, const struct expr *expr, struct object *out, struct err *e);
 struct object resolve_variable(struct resolver *r, const struct die *variable);
+
+/* What the object shows as: the target of a reference or a Box, the value of an atomic or of an
+ * optional. */
+struct object resolve_content(struct resolver *r, struct object object);
 
 /* An enumerator, a Go constant or a function's address. False if there is none. */
 bool resolve_constant(struct resolver *r, const char *name, struct object *out);

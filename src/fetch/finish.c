@@ -1,6 +1,7 @@
 #include "fetch/finish.h"
 
 #include "base/scan.h"
+#include "fetch/append.h"
 
 /* No page is smaller, and Linux maps nothing below it. */
 #define PAGE 4096
@@ -321,12 +322,44 @@ static enum value_status run_headed(const struct finish *f, const struct step *s
 	return status;
 }
 
+static enum value_status run_append(const struct finish *f, const struct step *step, uint8_t *to)
+{
+	const struct result *when = &f->results[step->address], *count = operand(f, step->count);
+	struct result what = *operand(f, step->op);
+	struct append_piece piece = { .format = step->stride,
+				      .word = what.word,
+				      .count = count->word };
+
+	if (when->status || !when->word)
+		return when->status;
+	if (count->status || (what.status && (piece.count || !append_takes_bytes(piece.format))))
+		return count->status ? count->status : what.status;
+	if (append_takes_bytes(piece.format) && piece.count) {
+		size_t size = MIN(piece.count, what.size);
+
+		what = peeked(f, &what, size, false);
+		piece.bytes = (struct bytes){ .at = what.bytes, .n = size };
+		if (count_good(&what, size) < size)
+			return what.marks[count_good(&what, size)];
+	} else if (piece.format == APPEND_NAME) {
+		const char *name = f->input->function_at(f->input->process, piece.word);
+
+		piece.bytes =
+			(struct bytes){ .at = (const uint8_t *)name, .n = name ? strlen(name) : 0 };
+		piece.count = name ? piece.bytes.n : UINT64_MAX;
+	}
+	append_to(to, step->size, &piece);
+	return VALUE_OK;
+}
+
 static enum value_status run_step(const struct finish *f, const struct step *step, uint8_t *to)
 {
 	if (step->kind == STEP_COMM) {
 		strncpy((char *)to, f->input->comm, step->size);
 		return VALUE_OK;
 	}
+	if (step->kind == STEP_APPEND)
+		return run_append(f, step, to);
 	if (step->kind != STEP_COPY)
 		return run_headed(f, step, to);
 

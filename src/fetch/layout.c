@@ -1,5 +1,7 @@
 #include "fetch/layout.h"
 
+#include "fetch/cxx_types.h"
+#include "fetch/layout_content.h"
 #include "value/member_names.h"
 
 #define MAX_DEPTH 8
@@ -32,8 +34,7 @@ static const struct vtype *keep_struct(struct shaper *s, uint32_t size,
 				       .members = members });
 }
 
-/* Gives the offset of the next `size` bytes of the value. */
-static uint32_t take(struct shaper *s, uint32_t size)
+uint32_t layout_take(struct shaper *s, uint32_t size)
 {
 	s->used += size;
 	s->parts++;
@@ -89,7 +90,7 @@ struct place layout_member(struct builder *b, struct place whole, const struct t
 
 const struct vtype *layout_scalar(struct shaper *s, const struct vtype *type, struct place place)
 {
-	place_copy(builder_of(s), place, take(s, type->size), type->size);
+	place_copy(builder_of(s), place, layout_take(s, type->size), type->size);
 	s->bytes_read += type->size;
 	return type;
 }
@@ -145,18 +146,18 @@ const struct vtype *layout_string(struct shaper *s, struct place pointer, bool o
 	enum lower_guesses guesses = s->depth ? LOWER_NO_GUESS : s->guesses;
 	if (or_pointer && (!room || reader_status(s, content, guesses) == VALUE_OUT_OF_REACH))
 		return layout_scalar(s, value_scalar_type(VT_POINTER, 8), pointer);
-	builder_step(b, (struct step){ STEP_STRING, take(s, HEAD + room), HEAD + room, content,
-				       address, PROGRAM_NONE });
+	builder_step(b, (struct step){ STEP_STRING, layout_take(s, HEAD + room), HEAD + room,
+				       content, address, PROGRAM_NONE });
 	return keep(s, (struct vtype){ VT_STRING, HEAD + room });
 }
 
-static const struct vtype *shape_function(struct shaper *s, struct place pointer)
+const struct vtype *layout_name(struct shaper *s, struct place pointer)
 {
 	uint32_t size = HEAD + FUNCTION_NAME_BYTES;
 	node address = place_word(builder_of(s), pointer, 64);
 
-	builder_step(builder_of(s), (struct step){ STEP_CODE, take(s, size), size, PROGRAM_NONE,
-						   address, PROGRAM_NONE });
+	builder_step(builder_of(s), (struct step){ STEP_CODE, layout_take(s, size), size,
+						   PROGRAM_NONE, address, PROGRAM_NONE });
 	return keep(s, (struct vtype){ VT_CODE, size });
 }
 
@@ -204,7 +205,8 @@ static const struct vtype *as_laid_out(struct shaper *s, struct ctype type, unsi
 	if (kind == CTYPE_STRUCT) {
 		struct die die = types_complete(&type.die);
 
-		return types_has_variants(&die)
+		return types_has_variants(&die) ||
+				       layout_content_is_hidden(builder_of(s), type, true)
 			       ? NULL
 			       : struct_as_laid_out(s, &die, (uint32_t)size, depth);
 	}
@@ -231,18 +233,18 @@ static void take_back(struct shaper *s, struct shaper before, size_t n_steps)
 	builder_of(s)->steps.n = n_steps;
 }
 
-/* The first few of a vector of strings or vectors, each by its content; or NULL. */
+/* The first few of a vector whose elements hold more than their own bytes show, each by its
+ * content; or NULL. */
 static const struct vtype *shape_nested(struct shaper *s, const struct container *c)
 {
 	struct builder *b = builder_of(s);
 	struct place first = place_in_memory(b, c->data);
 	struct shaper before = *s;
-	struct container inner;
 	size_t head = b->steps.n;
 	uint64_t stride;
 
-	if (s->is_in_sequence || !s->limits.inner_string || !ctype_size(c->element, &stride) ||
-	    !container_open(b, c->element, first, &inner))
+	if (s->is_in_sequence || !container_stride(c->element, b->arena, &stride) ||
+	    !layout_content_is_hidden(b, c->element, !s->limits.inner_string))
 		return NULL;
 	layout_begin_list(s);
 	s->is_in_sequence = true;
@@ -275,7 +277,7 @@ const struct vtype *layout_hex(struct shaper *s, node data, node count)
 	uint32_t room = room_for(s, count, 1), size = HEAD + 2 * room;
 
 	builder_step(b, (struct step){ .kind = STEP_HEX,
-				       .offset = take(s, size),
+				       .offset = layout_take(s, size),
 				       .size = size,
 				       .op = builder_peek(b, data, room),
 				       .address = data,
@@ -288,8 +290,9 @@ size_t layout_begin_list(struct shaper *s)
 {
 	struct builder *b = builder_of(s);
 
-	builder_step(b, (struct step){
-				.kind = STEP_LENGTH, .offset = take(s, HEAD), .op = PROGRAM_NONE });
+	builder_step(b, (struct step){ .kind = STEP_LENGTH,
+				       .offset = layout_take(s, HEAD),
+				       .op = PROGRAM_NONE });
 	return b->steps.n - 1;
 }
 
@@ -322,7 +325,7 @@ const struct vtype *layout_container(struct shaper *s, const struct container *c
 
 	if (!c->is_text && !element)
 		return shape_missing(s, VALUE_UNSUPPORTED);
-	builder_step(b, (struct step){ STEP_SEQUENCE, take(s, size), size,
+	builder_step(b, (struct step){ STEP_SEQUENCE, layout_take(s, size), size,
 				       builder_peek(b, c->data, count * stride), c->data, c->count,
 				       stride });
 	return keep(s,
@@ -370,7 +373,7 @@ const struct vtype *layout_array(struct shaper *s, struct ctype element, struct 
 	if (count == TYPE_UNKNOWN_COUNT || !count)
 		return layout_scalar(s, value_scalar_type(VT_POINTER, 8),
 				     place_missing(builder_of(s), VALUE_OPTIMIZED_OUT));
-	if (!ctype_size(element, &stride) || !stride || stride > UINT32_MAX)
+	if (!container_stride(element, builder_of(s)->arena, &stride) || stride > UINT32_MAX)
 		return shape_missing(s, VALUE_UNSUPPORTED);
 
 	uint32_t kept = (uint32_t)MIN(count, MAX(s->limits.string / stride, 1));
@@ -464,7 +467,7 @@ static node live_variant(struct builder *b, const struct type_variants *variants
 	return index;
 }
 
-static void guard_steps(struct builder *b, size_t first, node is_live)
+void layout_guard(struct builder *b, size_t first, node is_live)
 {
 	for (size_t i = first; i < b->steps.n; i++) {
 		node *part = b->steps.at[i].kind == STEP_COPY ? &b->steps.at[i].op
@@ -489,29 +492,6 @@ static const struct vtype *variant_names(const struct type_variants *variants, s
 	return arena_copy(a, &type, sizeof(type));
 }
 
-/* `place`, at the hits where `is_live` holds. */
-static struct place guard_place(struct builder *b, struct place place, node is_live)
-{
-	struct place guarded = { 0 };
-	node gone = builder_missing(b, VALUE_NOT_IN_SCOPE);
-
-	for (size_t i = 0; i < place.n; i++) {
-		struct piece piece = place.at[i];
-
-		if (piece.kind != PIECE_MEMORY && piece.kind != PIECE_WORD)
-			piece = (struct piece){
-				.kind = PIECE_WORD,
-				.bits = piece.bits,
-				.word = piece.bits <= 64 ? place_word(b, place_of(b, piece),
-								      (unsigned)piece.bits)
-							 : builder_missing(b, VALUE_UNSUPPORTED)
-			};
-		piece.word = builder_select(b, is_live, piece.word, gone);
-		*ARENA_PUSH(b->arena, &guarded) = piece;
-	}
-	return guarded;
-}
-
 bool layout_variant(struct builder *b, struct ctype type, struct place place, const char *name,
 		    struct suggest *near, struct arena *types, struct shape_part *out)
 {
@@ -534,7 +514,7 @@ bool layout_variant(struct builder *b, struct ctype type, struct place place, co
 		if (!str_equal(variant->name, name))
 			continue;
 		*out = (struct shape_part){ .type = ctype_from_die(variant->type),
-					    .place = guard_place(
+					    .place = content_guard(
 						    b, layout_member(b, place, variant),
 						    builder_with(b, OP_EQUAL, live, i)) };
 		return true;
@@ -572,10 +552,14 @@ static const struct vtype *shape_variants(struct shaper *s, const struct die *di
 						.offset = s->used - start };
 		out[n++].type = layout_object(s, ctype_from_die(variant->type),
 					      layout_member(b, place, variant));
-		guard_steps(b, first_step, builder_with(b, OP_EQUAL, live, i));
+		layout_guard(b, first_step, builder_with(b, OP_EQUAL, live, i));
 	}
 	s->depth--;
-	return keep_struct(s, s->used - start, out, n);
+	return keep(s, (struct vtype){ .kind = VT_STRUCT,
+				       .form = FORM_RUST_ENUM,
+				       .size = s->used - start,
+				       .count = n,
+				       .members = out });
 }
 
 static const struct vtype *shape_struct(struct shaper *s, struct ctype type, struct place place)
@@ -593,8 +577,15 @@ static const struct vtype *shape_struct(struct shaper *s, struct ctype type, str
 	if (members.n > MAX_VISITS - s->visits)
 		return shape_missing(s, VALUE_TOO_LARGE);
 
-	struct vtype_member *out = arena_array(s->types, members.n, sizeof(*out));
+	struct vtype_member *out = arena_array(s->types, members.n + 1, sizeof(*out));
 	uint32_t inner_string = s->limits.inner_string;
+	node vtable;
+
+	/* A member's class is known from its declaration. */
+	if (!s->depth && cxx_types_vtable(b, type, place, &vtable))
+		out[n++] =
+			(struct vtype_member){ .name = CONTENT_CLASS,
+					       .type = layout_name(s, place_in_word(b, vtable)) };
 	/* Only one of a union's members is real: the others' bytes must not be followed as
 	 * pointers. */
 	if (die.tag == DW_TAG_union_type)
@@ -602,8 +593,9 @@ static const struct vtype *shape_struct(struct shaper *s, struct ctype type, str
 	s->depth++;
 	for (size_t i = 0; i < members.n; i++) {
 		uint32_t offset = s->used - start;
-		const struct vtype *member = layout_object(s, ctype_from_die(members.at[i].type),
-							   layout_member(b, place, &members.at[i]));
+		const struct vtype *member = layout_object(
+			s, ctype_from_die(members.at[i].type),
+			cxx_types_member(b, type, place, &members.at[i], &(node){ PROGRAM_NONE }));
 
 		out[n] = (struct vtype_member){ arena_strdup(s->types, member_name(&members, i,
 										   member, out, n)),
@@ -613,7 +605,7 @@ static const struct vtype *shape_struct(struct shaper *s, struct ctype type, str
 	s->depth--;
 	s->limits.inner_string = inner_string;
 	if (!n)
-		builder_copy(b, take(s, 1), 1, builder_constant(b, 0));
+		builder_copy(b, layout_take(s, 1), 1, builder_constant(b, 0));
 	return keep_struct(s, s->used - start, out, n);
 }
 
@@ -669,6 +661,12 @@ const struct vtype *layout_object(struct shaper *s, struct ctype type, struct pl
 	    s->bytes_read >= s->limits.aggregate)
 		return shape_missing(s, VALUE_TOO_LARGE);
 
+	if (container_open(builder_of(s), type, place, &container))
+		return layout_container(s, &container);
+
+	const struct vtype *content = layout_content(s, type, place);
+	if (content)
+		return content;
 	switch (ctype_kind(type)) {
 	case CTYPE_SCALAR:
 		return shape_number(s, type, place);
@@ -682,11 +680,9 @@ const struct vtype *layout_object(struct shaper *s, struct ctype type, struct pl
 		if (ctype_is_char(ctype_target(type), false))
 			return layout_string(s, place, true);
 		if (ctype_kind(ctype_target(type)) == CTYPE_FUNCTION)
-			return shape_function(s, place);
+			return layout_name(s, place);
 		break;
 	case CTYPE_STRUCT:
-		if (container_open(builder_of(s), type, place, &container))
-			return layout_container(s, &container);
 		return shape_struct(s, type, place);
 	default:
 		return shape_member_pointer(s, type, place);

@@ -5,6 +5,7 @@
 
 #include "base/suggest.h"
 #include "fetch/containers.h"
+#include "fetch/content.h"
 #include "fetch/lower.h"
 #include "fetch/variable.h"
 
@@ -27,16 +28,10 @@ struct shaper {
 	uint32_t bytes_read;
 	unsigned depth, parts;
 	unsigned visits; /* unlike `parts`, never taken back */
-	bool is_in_sequence;
+	bool is_in_sequence, is_in_owner;
 };
 
 const struct vtype *layout_object(struct shaper *s, struct ctype type, struct place place);
-
-struct shape_part {
-	const char *name;
-	struct ctype type;
-	struct place place;
-};
 
 /* Separate objects as the members of one struct. */
 const struct vtype *layout_tuple(struct shaper *s, const struct shape_part *parts, size_t n);
@@ -49,6 +44,15 @@ const struct vtype *layout_array(struct shaper *s, struct ctype element, struct 
 				 uint64_t count);
 const struct vtype *layout_container(struct shaper *s, const struct container *c);
 const struct vtype *layout_hex(struct shaper *s, node data, node count);
+
+/* The name of the function, the class or the Go type that lies where `pointer` leads. */
+const struct vtype *layout_name(struct shaper *s, struct place pointer);
+
+/* Gives the offset of the next `size` bytes of the value. */
+uint32_t layout_take(struct shaper *s, uint32_t size);
+
+/* What the steps from `first` on fill is missing at the hits where `is_live` does not hold. */
+void layout_guard(struct builder *b, size_t first, node is_live);
 
 /* A list of `count` elements. Between these two, lay out as many as it is to have room for. */
 size_t layout_begin_list(struct shaper *s);

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "dwarf/expr.h"
+#include "dwarf/go_index.h"
 #include "dwarf/lines.h"
 #include "dwarf/scopes.h"
 #include "dwarf/search.h"
@@ -258,6 +259,19 @@ static bool find_type_in(const struct site *site, struct arena *a, struct module
 	return best_rank > 0;
 }
 
+/* Go keeps all types in one unit, so any type leads to it. */
+static bool find_go_type(const struct site *site, struct arena *a, const char *name,
+			 struct ctype *out)
+{
+	struct dwarf *dw = site->is_go ? module_dwarf(site->module, NULL) : NULL;
+	struct die_list any = { 0 };
+
+	if (dw)
+		search_types(dw, "runtime.g", 1, a, &any);
+	*out = (struct ctype){ 0 };
+	return any.n && go_index_find(any.at[0].unit, name, &out->die);
+}
+
 bool lookup_type(const struct site *site, struct module *types, const char *text, struct arena *a,
 		 struct ctype *out, struct err *e)
 {
@@ -281,7 +295,7 @@ bool lookup_type(const struct site *site, struct module *types, const char *text
 			tag = keywords[i].tag;
 		}
 	}
-	if (ctype_builtin(name, site->module->elf->arch, out) ||
+	if (find_go_type(site, a, name, out) || ctype_builtin(name, site->module->elf->arch, out) ||
 	    find_type_in(site, a, types, name, tag, out) ||
 	    find_type_in(site, a, site->module, name, tag, out))
 		return true;

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "fetch/append.h"
 #include "fetch/kernel_limits.h"
 
 #define MAX_LOADED_BYTES (64u << 20) /* by all the loads of a plain program */
@@ -225,6 +226,8 @@ static bool step_is_sound(const struct program *p, const struct step *step, uint
 		return has_head && step->count < p->n_ops && step->stride;
 	case STEP_CODE:
 		return has_head;
+	case STEP_APPEND:
+		return has_head && step->stride < APPEND_FORMAT_COUNT;
 	case STEP_COMM:
 		return true;
 	default:

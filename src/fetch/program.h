@@ -101,11 +101,12 @@ enum step_kind {
 	STEP_COPY,     /* op's low `size` bytes; over 8 only from a read */
 	STEP_STRING,   /* a value_head and content, up to a NUL, from the peek `op` at `address` */
 	STEP_SEQUENCE, /* the same, with `count` elements of `stride` bytes */
-	STEP_CODE,     /* a value_head and the name of the function at `address` */
+	STEP_CODE,     /* a value_head and the name of the function or type at `address` */
 	STEP_COMM,     /* the thread's name */
 	/* Only the value_head of a sequence. Later steps fill its elements, as far as it goes. */
 	STEP_LENGTH,
-	STEP_HEX, /* a sequence of bytes, each as the two digits that `stride` counts */
+	STEP_HEX,    /* a sequence of bytes, each as the two digits that `stride` counts */
+	STEP_APPEND, /* where `address` is not 0, adds a piece to a string; see append.h */
 	STEP_KIND_COUNT,
 };
 

@@ -330,11 +330,43 @@ static bool rule_atom(struct spec_parser *p, struct expr *expr)
 	return rule_name(p, after_qualified_name(p->at), "expected a value", expr);
 }
 
+/* Reads a Go type and its closing bracket, as in *net/http.Request), and gives what follows. */
+static const char *after_go_type(struct spec_parser *p, const char *at, struct expr *cast)
+{
+	const char *name = at + strspn(at, "*"), *end = name;
+
+	while (spec_is_name_char(*end) || (end > name && *end && strchr("./-", *end)))
+		end++;
+
+	const char *close = spec_after_spaces(end);
+	size_t stars = strspn(close, "*");
+	if (end == name || spec_is_digit(*name) || close[stars] != ')' || (stars && name > at))
+		return NULL;
+	*cast = (struct expr){ .kind = EXPR_CAST,
+			       .of = cast->of,
+			       .name = arena_strndup(p->arena, name, (size_t)(end - name)),
+			       .number = (int64_t)stars + (name - at) };
+	return close + stars + 1;
+}
+
+/* Go's (*pkg.T)(x), which binds as tightly as a call. Gives what follows the second '('. */
+static const char *after_go_conversion(struct spec_parser *p, struct expr *cast)
+{
+	const char *end = *p->at == '(' ? after_go_type(p, p->at + 1, cast) : NULL;
+
+	return end && strchr(cast->name, '.') && end[-2] != '*' && *end == '(' ? end + 1 : NULL;
+}
+
 static const struct expr *rule_primary(struct spec_parser *p)
 {
 	const char *start = p->at;
-	struct expr expr = { 0 };
+	struct expr expr = { 0 }, cast = { 0 };
+	const char *converted = after_go_conversion(p, &cast);
 
+	if (converted) {
+		p->at = converted;
+		return (cast.of = rule_enclosed(p, ")")) ? make(p, start, cast) : NULL;
+	}
 	if (!str_starts(start, ANONYMOUS_NAMESPACE) && spec_take(p, "(")) {
 		const struct expr *inside = rule_enclosed(p, ")");
 
@@ -376,7 +408,16 @@ static const struct expr *rule_postfix(struct spec_parser *p)
 
 	while (expr) {
 		struct expr outer = { .of = expr };
+		const char *asserted =
+			str_starts(p->at, ".(") ? after_go_type(p, p->at + 2, &outer) : NULL;
 
+		if (asserted) {
+			if (!check_part(p, start, expr) || !spec_descend(p))
+				return NULL;
+			p->at = asserted;
+			expr = make(p, start, outer);
+			continue;
+		}
 		if (!str_starts(next_token(p, p->at), "..") && take_token(p, "."))
 			outer.kind = EXPR_MEMBER;
 		else if (take_token(p, "->"))
@@ -435,7 +476,7 @@ static bool is_surely_type(const struct expr *cast)
 	for (size_t i = 0; i < COUNT(c_type_words); i++)
 		if (str_equal(cast->name, c_type_words[i]))
 			return true;
-	return cast->number || strchr(cast->name, ' ');
+	return cast->number || strpbrk(cast->name, " .");
 }
 
 static const struct binary_operator *binary_operator_at(const char *at)
@@ -468,13 +509,27 @@ static bool is_cast_by_context(const struct spec_parser *p, const char *next, en
 	return *next && strchr("(@\\'!", *next) && !str_starts(next, "!=");
 }
 
+/* (pkg.T *)x and (pkg.T)x. Without an operand right behind it, (a.b) is a member. */
+static bool take_go_cast(struct spec_parser *p, struct expr *out)
+{
+	struct expr cast = { 0 };
+	const char *end = *p->at == '(' ? after_go_type(p, p->at + 1, &cast) : NULL;
+
+	if (!end || !strchr(cast.name, '.') ||
+	    !(end[-2] == '*' || spec_is_name_char(*end) || *end == '$'))
+		return false;
+	*out = cast;
+	p->at = spec_after_spaces(end);
+	return true;
+}
+
 static bool take_cast(struct spec_parser *p, enum precedence least, struct expr *out)
 {
 	struct expr cast = { .kind = EXPR_CAST };
 	const char *end = after_type_name(p, p->at, &cast);
 
 	if (!end)
-		return false;
+		return take_go_cast(p, out);
 
 	const char *next = next_token(p, end);
 	bool is_named_as_type = str_ends(cast.name, "_t") && *next && strchr("+-~&", *next) &&

@@ -178,6 +178,12 @@ static inline bool spec_is_computed(const struct expr *expr)
 	return expr->kind == EXPR_UNARY || expr->kind == EXPR_BINARY || expr->kind == EXPR_CHOICE;
 }
 
+static inline bool spec_is_nil(const struct expr *expr)
+{
+	return str_equal(expr->text, "nil") || str_equal(expr->text, "nullopt") ||
+	       str_equal(expr->text, "std::nullopt");
+}
+
 static inline bool spec_is_constant(const struct expr *expr)
 {
 	return expr->kind == EXPR_INTEGER || expr->kind == EXPR_REAL || expr->kind == EXPR_STRING;

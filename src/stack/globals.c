@@ -5,9 +5,6 @@
 
 #include "demangle/demangle.h"
 
-/* How far past its code a file's data is looked for. It keeps the heap and the stacks from opening
- * files in vain. */
-#define DATA_REACH (UINT64_C(1) << 32)
 /* Past this many, the offset into a variable is left out. */
 #define MAX_NAMES 65536
 
@@ -58,11 +55,10 @@ static const char *name_inside(struct global_names *g, const struct symbol *symb
 	return *known;
 }
 
-/* Only the mappings of code are known, but a file's data lies a fixed way after its code. */
 const char *globals_name(struct global_names *g, uint32_t pid, const struct vtype *type,
 			 const struct value *v)
 {
-	struct image_address code;
+	struct image_address at;
 
 	if (!g || (type->kind != VT_POINTER && type->kind != VT_HEX) || type->size != 8 ||
 	    value_shown_status(type, v))
@@ -72,17 +68,11 @@ const char *globals_name(struct global_names *g, uint32_t pid, const struct vtyp
 		mapped_files_be_quiet(g->files);
 	}
 
-	uint64_t address = load_le(v->bytes, 8),
-		 start = tasks_code_before(g->info->tasks, pid, address);
-	if (!start || address - start > DATA_REACH ||
-	    !mapped_files_find(g->files, pid, start, &code) || !code.image->module)
+	if (!mapped_files_find_data(g->files, pid, load_le(v->bytes, 8), &at))
 		return NULL;
 
-	uint64_t vaddr = code.vaddr + (address - start);
-	const struct symbol *symbol =
-		elf_segment_at(code.image->module->elf, vaddr)
-			? symbols_covering(module_symbols(code.image->module), vaddr)
-			: NULL;
+	uint64_t vaddr = at.vaddr;
+	const struct symbol *symbol = symbols_covering(module_symbols(at.image->module), vaddr);
 	if (!symbol || symbol->kind != SYMBOL_DATA || vaddr - symbol->vaddr >= symbol->size)
 		return NULL;
 	return name_inside(g, symbol, vaddr - symbol->vaddr);

@@ -287,3 +287,19 @@ bool mapped_files_find(struct mapped_files *all, uint32_t pid, uint64_t address,
 	*out = (struct image_address){ r->image, address - r->bias };
 	return true;
 }
+
+/* How far past its code a file's data is looked for. It keeps the heap and the stacks from opening
+ * files in vain. */
+#define DATA_REACH (UINT64_C(1) << 32)
+
+bool mapped_files_find_data(struct mapped_files *all, uint32_t pid, uint64_t address,
+			    struct image_address *out)
+{
+	uint64_t start = tasks_code_before(all->tasks, pid, address);
+
+	if (!start || address - start > DATA_REACH || !mapped_files_find(all, pid, start, out) ||
+	    !out->image->module)
+		return false;
+	out->vaddr += address - start;
+	return elf_segment_at(out->image->module->elf, out->vaddr);
+}

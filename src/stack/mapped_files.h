@@ -37,6 +37,11 @@ void mapped_files_hold_running(struct mapped_files *all);
 bool mapped_files_find(struct mapped_files *all, uint32_t pid, uint64_t address,
 		       struct image_address *out);
 
+/* The same for a file's data. Only the mappings of code are known, but the data lies a fixed way
+ * after the code. The image has a module. */
+bool mapped_files_find_data(struct mapped_files *all, uint32_t pid, uint64_t address,
+			    struct image_address *out);
+
 /* Every process gets the same vDSO from one kernel, so ours stands in for the mapped one. NULL if
  * it cannot. */
 struct elf *mapped_files_open_vdso(const struct mapping *m);

@@ -9,6 +9,7 @@
 #include "demangle/demangle.h"
 #include "dwarf/lines.h"
 #include "dwarf/ranges.h"
+#include "dwarf/runtime_names.h"
 #include "dwarf/scopes.h"
 #include "host/kallsyms.h"
 
@@ -221,12 +222,15 @@ struct symbolized {
 	size_t n_frames;
 };
 
+#define MAX_RUNTIME_NAMES 65536 /* stray pointers could fill any table */
+
 struct symbolizer {
 	struct tasks *tasks;
 	struct mapped_files *images;
 	bool no_demangle;
 	struct hash names; /* linker names, by their address, as they are shown */
 	struct hash tail_calls;
+	struct hash runtime_names; /* by image and address */
 	bool has_read_kernel;
 	struct kallsyms kernel;
 	uint64_t kernel_shift; /* from the recorded boot's addresses to this one's */
@@ -250,6 +254,7 @@ void symbolizer_free(struct symbolizer *s)
 	mapped_files_free(s->images);
 	hash_free(&s->names);
 	hash_free(&s->tail_calls);
+	hash_free(&s->runtime_names);
 	arena_free(&s->arena);
 	free(s);
 }
@@ -388,15 +393,31 @@ static struct symbolized *place_at(struct symbolizer *s, struct image_address at
 	return place;
 }
 
+static const char *runtime_name(struct symbolizer *s, struct image_address at)
+{
+	uint64_t key[] = { (uintptr_t)at.image, at.vaddr };
+	const char *name = hash_get(&s->runtime_names, key, sizeof(key));
+
+	if (!name && s->runtime_names.n < MAX_RUNTIME_NAMES) {
+		name = runtime_names_at(at.image->module, at.vaddr, &s->arena);
+		*hash_put(&s->runtime_names, key, sizeof(key)) =
+			arena_strdup(&s->arena, name ? name : "");
+	}
+	return name && *name ? name : NULL;
+}
+
 const char *symbolizer_function(struct symbolizer *s, uint32_t pid, uint64_t address)
 {
 	struct image_address at;
 
-	if (!address || !mapped_files_find(s->images, pid, address, &at) || !at.image->module)
+	if (!address ||
+	    !(mapped_files_find(s->images, pid, address, &at) ||
+	      mapped_files_find_data(s->images, pid, address, &at)) ||
+	    !at.image->module)
 		return NULL;
 
 	const struct symbolized *place = place_at(s, at);
-	return place->func_vaddr == at.vaddr ? place->func : NULL;
+	return place->func && place->func_vaddr == at.vaddr ? place->func : runtime_name(s, at);
 }
 
 static const char *name_of_entry(struct symbolizer *s, const struct die *function)

@@ -24,7 +24,7 @@ struct tailcalls {
 struct symbolizer *symbolizer_new(const struct source_info *info, bool no_demangle);
 void symbolizer_free(struct symbolizer *s);
 
-/* The function that starts exactly at `address`, or NULL. */
+/* The function that starts exactly at `address`, or else its name by runtime_names.h; or NULL. */
 const char *symbolizer_function(struct symbolizer *s, uint32_t pid, uint64_t address);
 
 enum symbolizer_flags {

@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 
+#include "value/choice.h"
+
 /* The digits come from Steele and White's free-format method: the number is an exact fraction,
  * and digits are taken from it until what is left falls inside the interval that rounds to it. */
 
@@ -479,6 +481,36 @@ static void put_enum(struct out *o, enum syntax syntax, const struct vtype *type
 		put_integer(o, type, bits);
 }
 
+/* Exactly, and as Go writes it: 1h2m3.5s, 250ms. */
+static void put_exact_duration(struct out *o, int64_t signed_ns)
+{
+	static const char *const units[] = { "ns", "us", "ms", "s" };
+	const uint64_t minute = 60 * NS_PER_SECOND, hour = 60 * minute;
+	uint64_t ns = signed_ns < 0 ? -(uint64_t)signed_ns : (uint64_t)signed_ns, one = 1;
+	size_t unit = 0;
+
+	if (signed_ns < 0)
+		out_char(o, '-');
+	if (ns >= hour) {
+		out_u64(o, ns / hour);
+		out_char(o, 'h');
+	}
+	if (ns >= minute) {
+		out_u64(o, ns % hour / minute);
+		out_char(o, 'm');
+	}
+	for (; unit + 1 < COUNT(units) && (!ns || ns >= one * 1000); unit++)
+		one *= 1000;
+	out_u64(o, ns % minute / one);
+	if (ns %= one)
+		out_char(o, '.');
+	for (; ns; ns %= one) {
+		one /= 10;
+		out_char(o, (char)('0' + ns / one));
+	}
+	out_str(o, units[unit]);
+}
+
 static void put_scalar(struct out *o, enum syntax syntax, const struct vtype *type,
 		       const uint8_t *bytes)
 {
@@ -486,6 +518,8 @@ static void put_scalar(struct out *o, enum syntax syntax, const struct vtype *ty
 
 	if (type->kind == VT_HEX || type->kind == VT_POINTER)
 		put_address(o, syntax, bits);
+	else if (type->form == FORM_DURATION && syntax == AS_TEXT)
+		put_exact_duration(o, (int64_t)bits);
 	else if (type->kind == VT_ENUM)
 		put_enum(o, syntax, type, bits);
 	else if (type->kind == VT_BOOL && bits <= 1)
@@ -574,6 +608,72 @@ static void put_missing(struct out *o, enum syntax syntax, enum value_status sta
 	out_char(o, '>');
 }
 
+static void put_tuple(struct out *o, enum syntax syntax, const struct vtype *type,
+		      const struct value *v)
+{
+	out_char(o, syntax == AS_JSON ? '[' : '(');
+	for (uint32_t i = 0; i < type->count; i++) {
+		uint8_t room[16];
+		struct value part = value_member(&type->members[i], v, room);
+
+		if (i)
+			put_comma(o, syntax);
+		put_value(o, syntax, type->members[i].type, &part);
+	}
+	out_char(o, syntax == AS_JSON ? ']' : ')');
+}
+
+/* Ok(12), None, Square{side=9} */
+static void put_rust_enum(struct out *o, const struct vtype *type, const struct value *v)
+{
+	struct value name = value_member(type->members, v, NULL), fields;
+	const struct vtype_member *live = choice_live(type, v, &fields);
+
+	put_value(o, AS_TEXT, type->members->type, &name);
+	if (!live)
+		return;
+
+	const struct vtype *inner = live->type;
+	if (inner->kind == VT_STRUCT && inner->count && str_equal(inner->members->name, "__0"))
+		put_tuple(o, AS_TEXT, inner, &fields);
+	else
+		put_value(o, AS_TEXT, inner, &fields);
+}
+
+/* False if it is shown as its members after all. */
+static bool put_form(struct out *o, enum syntax syntax, const struct vtype *type,
+		     const struct value *v)
+{
+	static const char *const nothing[FORM_COUNT] = {
+		[FORM_OPTIONAL] = "nullopt", [FORM_VARIANT] = "valueless", [FORM_INTERFACE] = "nil"
+	};
+	struct value part;
+	const struct vtype_member *live =
+		choice_hides_others(type) ? choice_live(type, v, &part) : NULL;
+
+	if (type->form == FORM_TUPLE) {
+		put_tuple(o, syntax, type, v);
+	} else if (type->form == FORM_RUST_ENUM && syntax == AS_TEXT) {
+		put_rust_enum(o, type, v);
+	} else if (choice_hides_others(type) && !live) {
+		out_str(o, syntax == AS_JSON ? "null" : nothing[type->form]);
+	} else if (choice_is_transparent(type)) {
+		put_value(o, syntax, live->type, &part);
+	} else if (live && syntax == AS_TEXT) {
+		struct value name = value_member(type->members, v, NULL), held = part;
+		bool is_struct = choice_open(live->type, &held)->kind == VT_STRUCT &&
+				 !value_shown_status(live->type, &part);
+
+		put_value(o, syntax, type->members->type, &name);
+		out_str(o, is_struct ? "" : "(");
+		put_value(o, syntax, live->type, &part);
+		out_str(o, is_struct ? "" : ")");
+	} else {
+		return false;
+	}
+	return true;
+}
+
 static void put_value(struct out *o, enum syntax syntax, const struct vtype *type,
 		      const struct value *v)
 {
@@ -601,6 +701,8 @@ static void put_value(struct out *o, enum syntax syntax, const struct vtype *typ
 		put_elements(o, syntax, type, v);
 		break;
 	case VT_STRUCT:
+		if (put_form(o, syntax, type, v))
+			break;
 		out_char(o, '{');
 		put_members(o, syntax, type, v, &printed);
 		out_char(o, '}');

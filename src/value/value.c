@@ -2,9 +2,13 @@
 
 #include <math.h>
 
+#include "value/choice.h"
+
 #define HEAD sizeof(struct value_head)
 
 typedef unsigned __int128 wide;
+
+const struct vtype value_duration = { .kind = VT_SIGNED, .size = 8, .form = FORM_DURATION };
 
 const char *value_reason(enum value_status status)
 {
@@ -91,6 +95,13 @@ static enum value_status own_status(const struct vtype *type, const struct value
 
 enum value_status value_shown_status(const struct vtype *type, const struct value *v)
 {
+	if (choice_hides_others(type)) {
+		struct value held = *v;
+		const struct vtype *inner = choice_open(type, &held);
+
+		return inner == type ? choice_status(type, v) : value_shown_status(inner, &held);
+	}
+
 	enum value_status status = own_status(type, v);
 
 	if (status != VALUE_OK || (type->kind != VT_STRING && type->kind != VT_SLICE))
@@ -148,8 +159,11 @@ static double float_at(const uint8_t *bytes, unsigned size)
 
 bool value_number(const struct vtype *type, const struct value *v, struct value_number *out)
 {
+	struct value held = *v;
 	wide bits;
 
+	type = choice_open(type, &held);
+	v = &held;
 	if (own_status(type, v) != VALUE_OK)
 		return false;
 	switch (type->kind) {
@@ -184,6 +198,10 @@ bool value_number(const struct vtype *type, const struct value *v, struct value_
 
 bool value_text(const struct vtype *type, const struct value *v, struct bytes *out)
 {
+	struct value held = *v;
+
+	type = choice_open(type, &held);
+	v = &held;
 	if (value_shown_status(type, v) != VALUE_OK)
 		return false;
 	if (type->kind == VT_TEXT) {
@@ -270,6 +288,12 @@ typedef bool value_test(const struct vtype *type, const struct value *v);
 
 static bool any_part(const struct vtype *type, const struct value *v, value_test *test)
 {
+	if (choice_hides_others(type)) {
+		struct value part;
+		const struct vtype_member *live = choice_live(type, v, &part);
+
+		return live && test(live->type, &part);
+	}
 	if (type->kind == VT_STRUCT) {
 		for (uint32_t i = 0; i < type->count; i++) {
 			uint8_t room[16];
@@ -362,7 +386,7 @@ bool value_types_equal(const struct vtype *a, const struct vtype *b)
 	if (a == b)
 		return true;
 	if (a->kind != b->kind || a->size != b->size || a->is_hex != b->is_hex ||
-	    value_type_is_signed(a) != value_type_is_signed(b))
+	    a->form != b->form || value_type_is_signed(a) != value_type_is_signed(b))
 		return false;
 	switch (a->kind) {
 	case VT_ENUM:

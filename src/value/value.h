@@ -57,6 +57,21 @@ enum vtype_kind {
 	VT_KIND_COUNT,
 };
 
+/* What a VT_STRUCT, or for a duration a VT_SIGNED, stands for. See choice.h. */
+enum vtype_form {
+	FORM_PLAIN,
+	FORM_DURATION, /* nanoseconds */
+	FORM_TUPLE,
+	/* The first member numbers the live one among the rest, from 0; any other number means
+	 * none. */
+	FORM_OPTIONAL,
+	FORM_VARIANT,
+	FORM_RUST_ENUM, /* an enum that names the live variant, and those variants that have fields
+			 */
+	FORM_INTERFACE, /* the name of its real type, whose address is 0 for nil; and its value */
+	FORM_COUNT,
+};
+
 /* Starts a value whose content lies behind a pointer. It is not aligned: use value_head_at(). */
 struct value_head {
 	uint64_t address;
@@ -88,7 +103,10 @@ struct vtype {
 	const struct vtype_member *members;
 	const struct vtype_enumerator *enumerators;
 	bool is_hex; /* VT_STRING: its text is two hex digits for each byte of the program's */
+	enum vtype_form form;
 };
+
+extern const struct vtype value_duration;
 
 struct field {
 	const char *key;  /* its NAME, or else the expression as typed, without :TYPE */

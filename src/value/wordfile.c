@@ -4,6 +4,7 @@
  *   char SIGNED | text CUT | array CUT COUNT TYPE | slice CUT COUNT TYPE
  *   enum SIGNED COUNT (NAME VALUE)... | struct COUNT (NAME OFFSET SHIFT BITS TYPE)...
  *
+ * A type that has a form starts with its name, as in "duration signed 8".
  * A field is KEY NAME FLAGS TYPE.
  */
 #include "value/wordfile.h"
@@ -11,6 +12,7 @@
 #include <ctype.h>
 
 #include "base/number.h"
+#include "value/choice.h"
 #include "value/member_names.h"
 
 #define EMPTY_WORD "\"\""
@@ -46,6 +48,12 @@ static const struct {
 	[VT_ARRAY] = { "array", 0, MAX_SIZE },
 	[VT_SLICE] = { "slice", HEAD, MAX_SIZE },
 	[VT_STRUCT] = { "struct", 0, MAX_SIZE },
+};
+
+static const char *const forms[FORM_COUNT] = {
+	[FORM_DURATION] = "duration",   [FORM_TUPLE] = "tuple",
+	[FORM_OPTIONAL] = "optional",   [FORM_VARIANT] = "variant",
+	[FORM_RUST_ENUM] = "rust-enum", [FORM_INTERFACE] = "interface",
 };
 
 void wordfile_put(struct out *o, const char *text)
@@ -104,6 +112,8 @@ static bool has_count(enum vtype_kind kind)
 /* Several words each. */
 static void wordfile_put_type(struct out *o, const struct vtype *type)
 {
+	if (type->form)
+		wordfile_put(o, forms[type->form]);
 	wordfile_put(o, type->is_hex ? HEX_STRING : kinds[type->kind].name);
 	wordfile_put_number(o, type->size);
 	if (has_sign(type->kind))
@@ -294,10 +304,23 @@ static void get_element(struct words *w, struct vtype *type, unsigned depth, uin
 	require(w, head + (uint64_t)type->count * type->element->size <= type->size);
 }
 
+static bool has_sound_form(const struct vtype *type)
+{
+	if (type->form == FORM_DURATION)
+		return value_types_equal(type, &value_duration);
+	return !type->form || (type->kind == VT_STRUCT && choice_is_sound(type));
+}
+
 static bool get_kind_and_size(struct words *w, struct vtype *type)
 {
 	const char *name = wordfile_get(w);
 
+	for (enum vtype_form form = FORM_PLAIN + 1; form < FORM_COUNT && !type->form; form++) {
+		if (str_equal(name, forms[form])) {
+			type->form = form;
+			name = wordfile_get(w);
+		}
+	}
 	type->is_hex = str_equal(name, HEX_STRING);
 	if (type->is_hex)
 		name = kinds[VT_STRING].name;
@@ -330,7 +353,7 @@ static const struct vtype *get_type(struct words *w, unsigned depth, uint64_t *p
 		else if (type->kind == VT_STRUCT)
 			get_members(w, type, depth, parts);
 	}
-	if (require(w, *parts <= MAX_PARTS))
+	if (require(w, !w->bad && *parts <= MAX_PARTS && has_sound_form(type)))
 		return type;
 	*parts = 1;
 	return value_scalar_type(VT_UNSIGNED, 1);

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "value/choice.h"
 #include "value/print.h"
 
 /* An object or array that is written only if something goes into it. */
@@ -100,8 +101,11 @@ static void add_missing_members(struct json_list *list, const struct path *path,
 		if (value_member_is_flattened(member))
 			add_missing_members(list, path, member->type, &part);
 		else
-			add_missing(list, &(struct path){ path, member->name }, member->type,
-				    &part);
+			add_missing(list,
+				    &(struct path){ path,
+						    type->form == FORM_TUPLE ? NULL : member->name,
+						    i },
+				    member->type, &part);
 	}
 }
 
@@ -109,7 +113,12 @@ static void add_missing(struct json_list *list, const struct path *path, const s
 			const struct value *v)
 {
 	enum value_status status = value_shown_status(type, v);
+	struct value held = *v;
 
+	type = choice_open(type, &held);
+	v = &held;
+	if (status == VALUE_OK && !value_has_missing(type, v))
+		return;
 	if (status != VALUE_OK) {
 		if (is_noted_elsewhere(list->event, path))
 			return;

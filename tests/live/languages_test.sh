@@ -39,9 +39,9 @@ rust() {
 	shows 'kinds::look text *owned numbers *words' \
 		'text="héllo" *owned="owned" numbers=[1, -2, 3] *words=["a", "bc"]'
 	run 0 vartap trace 'kinds::pick *shape *maybe' -- ./program
-	matches out 'variant=Dot, Line=<not in scope>, Square=<not in scope>.*variant=None'
-	matches out 'variant=Line, Line=.__0=-4., Square=<not in scope>.*variant=Some, Some=.__0=0x'
-	matches out 'variant=Square, Line=<not in scope>, Square=.side=9.'
+	has out '*shape=Dot *maybe=None'
+	has out '*shape=Line(-4) *maybe=Some('
+	has out '*shape=Square{side=9}'
 	run 0 vartap trace 'kinds::crowd $params' -- ./program
 	matches out 'boxed="box" late=(\[7, 8, 9\]|<unsupported>)$'
 	[ "$1" = 0 ] || return 0
