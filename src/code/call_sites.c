@@ -38,6 +38,12 @@ struct address_list {
 	size_t n, cap;
 };
 
+/* The pointer hints that may be calls through the member at one offset. */
+struct member_hints {
+	uint64_t offset;
+	struct address_list hints; /* empty if there are too many */
+};
+
 struct references_private {
 	struct module *module;
 	struct arena *arena;
@@ -47,6 +53,10 @@ struct references_private {
 		size_t n, cap;
 	} all;                             /* by `to` */
 	struct address_list pointer_hints; /* what looks like a call or jump through a pointer */
+	struct {
+		struct member_hints *at;
+		size_t n, cap;
+	} members; /* that were asked for; all functions of a table ask for the same */
 };
 
 static bool is_within(struct range range, uint64_t vaddr)
@@ -436,24 +446,34 @@ static bool calls_member(const struct body *b, const struct body_insn *call, uin
 	       at->insn.address.base != b->module->elf->arch->sp;
 }
 
+static struct address_list hints_of_member(struct caller_search *s, uint64_t offset)
+{
+	struct references_private *r = s->references;
+	struct address_list hints = { 0 };
+
+	for (size_t i = 0; i < r->members.n; i++)
+		if (r->members.at[i].offset == offset)
+			return r->members.at[i].hints;
+	/* Too many structs have a function in their first two words for that to tell anything. */
+	for (size_t i = 0; offset >= 16 && i < r->pointer_hints.n && hints.n <= MAX_MEMBER_HINTS;
+	     i++)
+		if (may_call_member(s, r->pointer_hints.at[i], offset))
+			*ARENA_PUSH(r->arena, &hints) = r->pointer_hints.at[i];
+	if (hints.n > MAX_MEMBER_HINTS)
+		hints.n = 0;
+	*ARENA_PUSH(r->arena, &r->members) =
+		(struct member_hints){ .offset = offset, .hints = hints };
+	return hints;
+}
+
 static bool take_member_calls(struct caller_search *s, uint64_t offset)
 {
-	const struct address_list *all = &s->references->pointer_hints;
-	uint64_t hints[MAX_MEMBER_HINTS];
-	size_t n = 0;
+	struct address_list hints = hints_of_member(s, offset);
 	bool has_any = false;
 
-	/* Too many structs have a function in their first two words for that to tell anything. */
-	for (size_t i = 0; offset >= 16 && i < all->n; i++) {
-		if (!may_call_member(s, all->at[i], offset))
-			continue;
-		if (n == COUNT(hints))
-			return false;
-		hints[n++] = all->at[i];
-	}
-	for (size_t i = 0; i < n; i++) {
+	for (size_t i = 0; i < hints.n; i++) {
 		const struct body *b;
-		const struct body_insn *at = insn_around(s, hints[i], &b);
+		const struct body_insn *at = insn_around(s, hints.at[i], &b);
 
 		if (at && at->insn.kind == INSN_INDIRECT_CALL && calls_member(b, at, offset)) {
 			take(s, b, at, false);
