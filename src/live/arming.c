@@ -52,6 +52,7 @@ struct probe_standing {
 	uint32_t leader; /* the first probe of its name, which the guard charges for all */
 	uint32_t n_sites_off;
 	bool is_interrupted, is_listed_as_removed;
+	struct guard_verdict verdict; /* a leader's own, or that of an exit which it shares */
 };
 
 struct tap_event_list {
@@ -130,6 +131,7 @@ static void describe_pack(struct arming *a, const struct pack *pack, struct patr
 				.depth = (uint8_t)trap->probe->plan->call.depth,
 				.is_hit = trap->planned->roles & TRAP_MAY_HIT,
 				.is_shared = live_trap_in_use(trap->sharer) != NULL,
+				.number = trap->number,
 				.file = file_of(a, trap->probe),
 			};
 	}
@@ -521,6 +523,20 @@ static void give_up_waiting(struct arming *a, const struct request *request)
 			probes->at[i]->owner && probes->at[i]->owner->is_removed;
 }
 
+/* One busy exit says nothing of the functions that do not have it. */
+static size_t count_too_dear(const struct arming *a, const struct armed_event *event)
+{
+	size_t n = 0;
+
+	for (size_t i = 0; i < event->users.n; i++) {
+		const struct live_probe *probe = event->users.at[i];
+		uint32_t leader = a->standings[probe->number].leader;
+
+		n += probe->is_removed && !a->standings[leader].verdict.by_shared_exit;
+	}
+	return n;
+}
+
 static void give_up_hopeless_specs(struct arming *a)
 {
 	for (size_t i = 0; i < a->events.n; i++) {
@@ -528,7 +544,7 @@ static void give_up_hopeless_specs(struct arming *a)
 		size_t n = event->users.n;
 
 		if (event->state == EVENT_WAITING || event->state == EVENT_DROPPED ||
-		    n < TELLING_SAMPLE || count_kept(event) > n / 2)
+		    n < TELLING_SAMPLE || 2 * count_too_dear(a, event) < n)
 			continue;
 
 		const struct live_probe *middle = event->users.at[n / 2];
@@ -561,6 +577,23 @@ bool arming_drop_removed(struct arming *a, struct err *e)
 	return true;
 }
 
+/* A shared exit costs the same as long as any probe has it, so they all go at once. */
+static void collect_verdicts(struct arming *a)
+{
+	for (uint32_t i = 0; i < a->run->requests.probes.n; i++) {
+		struct guard_verdict verdict = patrol_verdict(a->patrol, i);
+
+		if (verdict.reason == GUARD_KEPT || a->standings[i].verdict.reason != GUARD_KEPT)
+			continue;
+		a->standings[i].verdict = verdict;
+		if (!verdict.by_shared_exit)
+			continue;
+		for (const struct live_trap *trap = a->run->traps.at[verdict.trap]; trap;
+		     trap = trap->sharer)
+			a->standings[a->standings[trap->probe->number].leader].verdict = verdict;
+	}
+}
+
 /* The events are renewed before anything is printed, which could block. */
 static bool take_verdicts(struct arming *a, struct err *e)
 {
@@ -572,10 +605,11 @@ static bool take_verdicts(struct arming *a, struct err *e)
 	} removed = { 0 };
 
 	a->n_judgements = patrol_n_judgements(a->patrol);
+	collect_verdicts(a);
 	for (size_t i = 0; i < probes->n; i++) {
 		struct live_probe *probe = probes->at[i];
 		uint32_t leader = a->standings[i].leader;
-		struct guard_verdict verdict = patrol_verdict(a->patrol, leader);
+		struct guard_verdict verdict = a->standings[leader].verdict;
 
 		if (probe->is_removed || verdict.reason == GUARD_KEPT)
 			continue;

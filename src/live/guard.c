@@ -31,6 +31,8 @@ struct guard_account {
 	double fresh_hits, fresh_hit_ns, fresh_start_ns;
 	double hits, lost_ns, lost_by_starts_ns; /* since the debt began; older ones fade */
 	double hits_in_rate_window;
+	struct guard_site dearest_site; /* in the last window that had hits */
+	double dearest_site_ns;
 	unsigned rate_windows_over, depth;
 };
 
@@ -62,6 +64,16 @@ void guard_charge(struct guard *g, uint32_t probe, double hits, double hit_ns, d
 	g->accounts[probe].fresh_hits += hits;
 	g->accounts[probe].fresh_hit_ns += hit_ns;
 	g->accounts[probe].fresh_start_ns += start_ns;
+}
+
+void guard_note_site(struct guard *g, const struct guard_site *site, double hit_ns)
+{
+	struct guard_account *account = &g->accounts[site->probe];
+
+	if (hit_ns <= account->dearest_site_ns)
+		return;
+	account->dearest_site = *site;
+	account->dearest_site_ns = hit_ns;
 }
 
 void guard_set_depth(struct guard *g, uint32_t probe, unsigned depth)
@@ -148,12 +160,15 @@ static int first_to_go(const void *a, const void *b)
 static void condemn(struct guard *g, const struct guard_account *account)
 {
 	double share = account->lost_ns / g->memory_ns;
+	bool by_starts = account->lost_by_starts_ns > account->lost_ns / 2;
 
 	g->verdicts[account - g->accounts] = (struct guard_verdict){
 		.reason = share > ALLOWED_SHARE ? GUARD_TOO_DEAR : GUARD_TOO_DEAR_TOGETHER,
 		.hits_per_second = (float)(account->hits * 1e9 / g->memory_ns),
 		.share = (float)MIN(share, 1),
-		.by_starts = account->lost_by_starts_ns > account->lost_ns / 2,
+		.by_starts = by_starts,
+		.by_shared_exit = !by_starts && account->dearest_site.is_shared,
+		.trap = account->dearest_site.number,
 	};
 }
 
@@ -205,6 +220,6 @@ bool guard_judge(struct guard *g, const struct guard_window *window)
 		has_condemned |= condemn_dearest(g);
 	for (size_t i = 0; i < g->n_probes; i++)
 		g->accounts[i].fresh_hits = g->accounts[i].fresh_hit_ns =
-			g->accounts[i].fresh_start_ns = 0;
+			g->accounts[i].fresh_start_ns = g->accounts[i].dearest_site_ns = 0;
 	return has_condemned;
 }

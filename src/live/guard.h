@@ -26,11 +26,12 @@ enum guard_trap {
 struct guard_site {
 	uint32_t probe; /* which pays for it */
 	uint16_t n_words;
-	uint8_t trap;   /* enum guard_trap */
-	uint8_t depth;  /* in the tree of --tree; 0 for a probe that was named */
-	bool is_hit;    /* it counts towards --max-rate */
-	bool is_shared; /* it is an exit of other probes too */
-	uint32_t file;  /* by the order of tap_options.files */
+	uint8_t trap;    /* enum guard_trap */
+	uint8_t depth;   /* in the tree of --tree; 0 for a probe that was named */
+	bool is_hit;     /* it counts towards --max-rate */
+	bool is_shared;  /* it is an exit of other probes too */
+	uint32_t number; /* of its trap */
+	uint32_t file;   /* by the order of tap_options.files */
 };
 
 /* What the cost of a hit depends on, besides its site. */
@@ -60,6 +61,9 @@ struct guard_verdict {
 	float hits_per_second;
 	float share;    /* of the target's time */
 	bool by_starts; /* most of that was paid by new processes and threads */
+	/* Its dearest site is an exit that other probes have too, and would go on paying for. */
+	bool by_shared_exit;
+	uint32_t trap; /* the number of that site's */
 };
 
 /* The stretch of time since the last judgement. */
@@ -96,6 +100,9 @@ void guard_set_depth(struct guard *g, uint32_t probe, unsigned depth);
 
 /* `start_ns` is what new processes and threads paid. */
 void guard_charge(struct guard *g, uint32_t probe, double hits, double hit_ns, double start_ns);
+
+/* Tells which site a part of that charge was for. */
+void guard_note_site(struct guard *g, const struct guard_site *site, double hit_ns);
 
 /* Closes the window. True if it has condemned any probe. */
 bool guard_judge(struct guard *g, const struct guard_window *window);

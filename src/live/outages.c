@@ -7,6 +7,7 @@
 #include "base/sort.h"
 
 #define MOST_LINES 4
+#define AT_SHARED_EXIT " at an exit that several functions share"
 #define KEEP_ONE "(--max-rate 0 keeps it)"
 #define KEEP_MANY "(-v names them all, and --max-rate 0 keeps them)"
 
@@ -32,8 +33,10 @@ static const char *roll_text(const struct probe_roll *roll, struct arena *a)
 static const char *reason_text(const struct outages *o, const struct guard_verdict *v,
 			       struct arena *a)
 {
-	const char *what = v->by_starts ? "setting it in each new process and thread"
-					: arena_printf(a, "%.0f hits a second", v->hits_per_second);
+	const char *what = v->by_starts
+				   ? "setting it in each new process and thread"
+				   : arena_printf(a, "%.0f hits a second%s", v->hits_per_second,
+						  v->by_shared_exit ? AT_SHARED_EXIT : "");
 
 	if (v->reason == GUARD_TOO_FAST)
 		return arena_printf(a, "%s is over --max-rate %" PRIu64, what, o->max_rate);
@@ -67,6 +70,9 @@ static void tell_many(const struct outages *o, const struct removed_probe *remov
 	const char *reason =
 		removed->verdict.reason == GUARD_TOO_FAST
 			? arena_printf(a, "each was over --max-rate %" PRIu64, o->max_rate)
+		: removed->verdict.by_shared_exit
+			? arena_printf(a, "%.0f hits a second" AT_SHARED_EXIT " cost too much",
+				       removed->verdict.hits_per_second)
 		: removed->verdict.by_starts
 			? "setting them in each new process and thread together cost too much"
 			: arena_printf(a, "%.0f hits a second together cost too much", rate);

@@ -358,11 +358,13 @@ static void charge_probes(struct patrol *p, const struct traffic *traffic)
 
 		for (size_t j = 0; event->is_armed && j < event->n_sites; j++) {
 			struct patrolled_site *s = &event->sites[j];
-			double traps = traps_to_pay_for(s, traffic);
+			double hit_ns = traps_to_pay_for(s, traffic) *
+					guard_hit_cost(costs, &s->site, &p->conditions);
 
+			guard_note_site(&p->guard, &s->site, hit_ns);
 			guard_set_depth(&p->guard, s->site.probe, s->site.depth);
 			guard_charge(&p->guard, s->site.probe, s->site.is_hit ? fresh_traps(s) : 0,
-				     traps * guard_hit_cost(costs, &s->site, &p->conditions),
+				     hit_ns,
 				     p->fresh_mappings[s->site.file] * costs->insertion +
 					     inherit_ns);
 			s->counted = s->traps;

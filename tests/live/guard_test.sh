@@ -237,6 +237,18 @@ breakpoints_at_each_exec_count() {
 	wait "$tracer"
 }
 
+# One by one, each would take a stall of its own.
+probes_that_share_a_busy_exit_go_together() {
+	start_mill orders
+	start_trace -p "$target" 'order_*%return' 'pulse round'
+	wait_until grep -q 'removed probe' err
+	matches err 'removed probes order_.* and 1 more: [0-9]* hits a second at an exit that several'
+	more_of 'pulse: round'
+	touch stop
+	wait "$tracer"
+	same "$(grep -c removed err)" 1
+}
+
 a_busy_glob_is_given_up_in_a_few_lines() {
 	start_mill wide
 	start_trace -o /dev/null -p "$target" 'cog_*'
@@ -311,6 +323,7 @@ check a_debuggers_breakpoint_stops_the_program ended
 check a_debugger_that_came_first_finds_no_breakpoint
 check faults_of_fetches_count
 check breakpoints_at_each_exec_count
+check probes_that_share_a_busy_exit_go_together
 check a_busy_glob_is_given_up_in_a_few_lines
 check an_idle_glob_is_armed_in_full
 check lasting_probes_are_guarded vartap
