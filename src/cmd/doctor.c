@@ -15,6 +15,7 @@
 #include "cmd/cmd.h"
 #include "host/permission.h"
 #include "live/lasting.h"
+#include "pause/pauses.h"
 #include "perf/syscall.h"
 #include "perf/tap.h"
 #include "tracefs/janitor.h"
@@ -313,6 +314,17 @@ static void check_capabilities(struct exam *x)
 					: "run vartap as root to watch them";
 }
 
+static void check_pausing(struct exam *x)
+{
+	struct err e;
+
+	if (pauses_are_permitted(&e))
+		add(x, "pause", DOCTOR_OK, "ptrace is permitted, so --pause can hold a thread");
+	else
+		add(x, "pause", DOCTOR_LIMITED, "%s, so --pause only marks its values", e.cause)
+			->fix = arena_strdup(x->arena, e.remedy);
+}
+
 static void check_lockdown(struct exam *x)
 {
 	const char *modes =
@@ -532,6 +544,7 @@ static void doctor_examine(struct arena *a, struct doctor_report *out)
 	check_kernel(&x);
 	check_capabilities(&x);
 	check_lockdown(&x);
+	check_pausing(&x);
 	check_tracefs(&x);
 	check_uprobes(&x);
 	check_perf_events(&x);

@@ -10,6 +10,7 @@
 #include "base/sort.h"
 #include "cmd/probe.h"
 #include "dwarf/lines.h"
+#include "fetch/pausing.h"
 #include "host/features.h"
 #include "host/kernel_image.h"
 #include "live/lasting.h"
@@ -57,6 +58,13 @@ static const char *join(const struct strings *words, struct arena *a)
 static const char *choose_name(struct probe_batch *b, const struct plan *plan, struct err *e)
 {
 	const char *wanted = full_name(b, plan->group, plan->name);
+
+	if (pausing_is_needed(&plan->program)) {
+		err_format(e, ERR_USAGE,
+			   "%s needs its thread paused, which a lasting probe cannot do", wanted);
+		err_format_remedy(e, "give the spec or the plan to 'vartap record --pause'");
+		return NULL;
+	}
 	size_t **number = (size_t **)hash_put_str(&b->ours, wanted);
 
 	if (!*number && !b->context->args->force && hash_get_str(&b->taken, wanted)) {

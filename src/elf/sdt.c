@@ -135,10 +135,23 @@ static bool take_x86_registers(struct operand_parser *p)
 	return (scale == 1 || scale == 2 || scale == 4 || scale == 8) && take(p, ")");
 }
 
+/* From its number on. x86-64 numbers its upper 16 apart, and those stay without a `base`. */
+static enum sdt_operand parse_vector(struct operand_parser *p, const struct arch *arch)
+{
+	char *end;
+	unsigned long number = strtoul(p->at, &end, 10);
+
+	if (end != p->at && !*end && number < (arch == &arch_arm64 ? 32 : 16))
+		p->arg->base = (uint8_t)(arch->first_vector_reg + number);
+	return skip_rest(p, SDT_VECTOR_REGISTER);
+}
+
 static enum sdt_operand parse_x86_operand(struct operand_parser *p)
 {
-	static const char *const vectors[] = { "%xmm", "%ymm", "%zmm", "%mm", "%st", "%k" };
+	static const char *const vectors[] = { "%ymm", "%zmm", "%mm", "%st", "%k" };
 
+	if (take(p, "%xmm"))
+		return parse_vector(p, &arch_x86_64);
 	for (size_t i = 0; i < COUNT(vectors); i++)
 		if (take(p, vectors[i]))
 			return skip_rest(p, SDT_VECTOR_REGISTER);
@@ -203,8 +216,10 @@ static enum sdt_operand parse_arm64_operand(struct operand_parser *p)
 	}
 	if (take(p, "xzr") || take(p, "wzr"))
 		return SDT_CONSTANT;
-	if (*p->at && strchr("vqdshb", *p->at) && isdigit((unsigned char)p->at[1]))
-		return skip_rest(p, SDT_VECTOR_REGISTER);
+	if (*p->at && strchr("vqdshb", *p->at) && isdigit((unsigned char)p->at[1])) {
+		p->at++;
+		return parse_vector(p, &arch_arm64);
+	}
 	if (isalpha((unsigned char)*p->at))
 		return parse_register(p);
 	take(p, "#");

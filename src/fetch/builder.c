@@ -324,6 +324,15 @@ static void renumber(const node *numbers, node *x, node *y, node *z)
 			*all[i] = numbers[*all[i]];
 }
 
+static bool is_in_frame(const struct builder *b, node address)
+{
+	uint64_t offset;
+	node base = builder_split(b, address, &offset);
+
+	return base != PROGRAM_NONE && b->nodes.at[base].is_frame &&
+	       op_of(b, base)->code == OP_REGISTER;
+}
+
 const node *builder_emit(struct builder *b, struct arena *a, struct program *p)
 {
 	bool *is_live = arena_array(b->arena, b->nodes.n, sizeof(*is_live));
@@ -346,6 +355,8 @@ const node *builder_emit(struct builder *b, struct arena *a, struct program *p)
 			continue;
 		struct op op = b->nodes.at[i].op;
 
+		if (op.code == OP_LOAD && is_in_frame(b, op.a))
+			op.number = PROGRAM_IN_FRAME;
 		renumber(numbers, &op.a, &op.b, &op.c);
 		if (op.code == OP_INDEX) {
 			numbers[i] = op.a;

@@ -38,6 +38,21 @@ bool pausing_lifts(enum value_status status)
 	       status == VALUE_NEEDS_PAUSE;
 }
 
+const char *pausing_first_marked(const struct program *p)
+{
+	for (size_t i = 0; i < p->n_fields; i++) {
+		for (size_t j = 0; j < p->values[i].n_steps; j++) {
+			const struct step *step = &p->steps[p->values[i].first_step + j];
+			uint32_t part = step->op == PROGRAM_NONE ? step->address : step->op;
+
+			if (part != PROGRAM_NONE && p->ops[part].code == OP_MISSING &&
+			    pausing_lifts((enum value_status)p->ops[part].number))
+				return p->fields[i].key;
+		}
+	}
+	return NULL;
+}
+
 /* A window is too short for some indexes. */
 static bool may_fall_short(const struct op *op)
 {

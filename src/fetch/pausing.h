@@ -21,6 +21,9 @@ bool pausing_is_needed(const struct program *p);
 /* Whether a pause would read what has this mark. */
 bool pausing_lifts(enum value_status status);
 
+/* The key of the first field of which some part always has such a mark, or NULL. */
+const char *pausing_first_marked(const struct program *p);
+
 /* Compares the same values compiled in both ways. Gives, for each field of `plain`, whether it
  * shows more than the kernel could; NULL if none does. */
 const bool *pausing_choose(const struct program *lowered, const struct program *plain,

@@ -319,7 +319,8 @@ void program_label_entry_values(struct program *p, struct arena *scratch)
 
 		/* Only a read of a register or of the function's own frame has no address. */
 		is_old[i] = (is_read && p->fetches[op->fetch].at_entry && op->a != PROGRAM_NONE) ||
-			    (program_is_plain(op->code) && op->at_entry && op->a != PROGRAM_NONE) ||
+			    (program_is_plain(op->code) && op->at_entry && op->a != PROGRAM_NONE &&
+			     !(op->code == OP_LOAD && op->number == PROGRAM_IN_FRAME)) ||
 			    program_any_is_set(is_old, op->a, op->b, op->c);
 	}
 	for (size_t i = 0; i < p->n_fields; i++) {

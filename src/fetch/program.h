@@ -12,6 +12,7 @@
 #define FETCH_MAX_DEPTH 7 /* with a global's own read, the 8 that the newest kernels allow */
 #define PROGRAM_NONE UINT32_MAX
 #define PROGRAM_ERRNO 1
+#define PROGRAM_IN_FRAME 1 /* as the `number` of an OP_LOAD: it reads the function's own frame */
 #define PROGRAM_X87_AS_DOUBLE 64 /* as the `size` of an OP_REGISTER: its value, rounded */
 
 /* Plan files store the numbers of these enums: add at the end only. */

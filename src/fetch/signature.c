@@ -41,16 +41,6 @@ struct interpretation {
 	unsigned objections;
 };
 
-/* The graph has no node for more than a register's low word. */
-static struct place place_in_register(struct builder *b, unsigned reg)
-{
-	struct place place = { 0 };
-
-	place_append(b, &place, place_in_word(b, builder_register(b, reg)), 64);
-	place_append(b, &place, place_missing(b, VALUE_VECTOR_REGISTER), 64);
-	return place;
-}
-
 static struct place place_of_bits(struct builder *b, const struct passing *passing)
 {
 	const struct arch *arch = b->elf->arch;
@@ -64,8 +54,9 @@ static struct place place_of_bits(struct builder *b, const struct passing *passi
 		const struct passing_part *part = &passing->parts[i];
 
 		place_append(b, &place,
-			     part->reg == ARCH_NO_REG ? (struct place){ 0 }
-						      : place_in_register(b, part->reg),
+			     part->reg == ARCH_NO_REG
+				     ? (struct place){ 0 }
+				     : place_in_word(b, builder_register(b, part->reg)),
 			     part->size * UINT64_C(8));
 	}
 	return place;

@@ -815,6 +815,35 @@ struct place variable_described(struct locator *l, const struct die *variable)
 		       : place;
 }
 
+/* An x87 register holds a float or a double in its own 80-bit form. */
+static struct place as_its_type(struct builder *b, const struct die *variable, struct place place)
+{
+	const unsigned first_x87 = 33;
+	int64_t addend;
+	uint64_t size;
+	unsigned reg;
+
+	for (size_t i = 0; b->elf->arch == &arch_x86_64 && i < place.n; i++) {
+		if (place.at[i].kind != PIECE_WORD ||
+		    !builder_as_register(b, place.at[i].word, &reg, &addend) ||
+		    reg - first_x87 >= 8)
+			continue;
+		if (place.n > 1 && place.at[i].bits > 64)
+			continue;
+		if (place.n > 1 || !ctype_size(ctype_of(variable), &size))
+			return place_missing(b, VALUE_UNSUPPORTED);
+		if (size > 8)
+			break;
+
+		struct op op = b->nodes.at[place.at->word].op;
+		op.size = PROGRAM_X87_AS_DOUBLE;
+		return place_in_word(
+			b, size == 8 ? builder_node(b, op)
+				     : builder_unary(b, OP_REAL_NARROW, builder_node(b, op)));
+	}
+	return place;
+}
+
 struct place variable_locate(struct locator *l, const struct die *variable)
 {
 	struct place passed;
@@ -824,7 +853,8 @@ struct place variable_locate(struct locator *l, const struct die *variable)
 	    convention_go_parameter(builder_of(l), l->site, variable, &passed))
 		return passed;
 
-	struct place described = variable_described(l, variable);
+	struct place described =
+		as_its_type(builder_of(l), variable, variable_described(l, variable));
 	bool is_arriving = variable->tag == DW_TAG_formal_parameter && l->site->scopes.n == 1 &&
 			   l->evaluator.entry == ENTRY_IS_NOW && l->vaddr == l->body->entry;
 	struct place place = is_arriving ? convention_parameter(l, variable, described) : described;
@@ -981,7 +1011,8 @@ struct place marker_argument(struct locator *l, const struct sdt_arg *arg, struc
 		return place_after(b, place_in_word(b, builder_register(b, arg->base)),
 				   arg->base_shift);
 	case SDT_VECTOR_REGISTER:
-		return place_missing(b, VALUE_VECTOR_REGISTER);
+		return arg->base == ARCH_NO_REG ? place_missing(b, VALUE_UNSUPPORTED)
+						: place_in_word(b, builder_register(b, arg->base));
 	case SDT_THREAD_LOCAL:
 		return place_missing(b, VALUE_THREAD_LOCAL);
 	case SDT_MEMORY:

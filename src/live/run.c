@@ -2,6 +2,7 @@
 
 #include "base/notice.h"
 #include "base/progress.h"
+#include "fetch/pausing.h"
 #include "host/kernel_memory.h"
 #include "live/prices.h"
 #include "live/private.h"
@@ -90,6 +91,11 @@ static bool check_plan(struct run *run, const struct plan *plan, struct err *e)
 
 	for (size_t i = 0; i < plan->traps.n; i++)
 		has_semaphore |= plan->traps.at[i].semaphore_offset != 0;
+	if (pausing_is_needed(&plan->program) && !run->options->plan.may_pause) {
+		err_set(e, ERR_USAGE, "the plan for %s has values that need their thread paused",
+			plan->name);
+		return err_remedy(e, "add --pause, or export the plan without it");
+	}
 	if (elf->arch != arch_host()) {
 		err_set(e, ERR_UNSUPPORTED, "%s is built for %s, and this host is %s",
 			plan->module->path, elf->arch->name, arch_host()->name);

@@ -35,6 +35,7 @@ struct planner {
 	struct outcome *best; /* of each wanted value, over the sites so far */
 	bool is_pinned;       /* a value names a register, the stack or $argN */
 	bool has_after, was_shrunk;
+	const char *wants_pause; /* the key of a value that is marked for lack of one, or NULL */
 	struct strings refused, left_out; /* "NAME (why)" */
 	struct err first_refusal;
 };
@@ -407,6 +408,8 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 		sidestep_plan(plan, &p->bodies);
 
 	p->was_shrunk |= compiled.was_shrunk;
+	if (!p->wants_pause && !options->may_pause && !p->module->kernel)
+		p->wants_pause = pausing_first_marked(&compiled.program);
 	if (!p->left_out.n)
 		p->left_out = compiled.left_out;
 	*outcomes = compiled.outcomes;
@@ -583,6 +586,9 @@ static void report_gaps(struct planner *p)
 	if (p->left_out.n)
 		notice_warning("%s: the list of variables leaves out %s", point,
 			       listing(&p->left_out, p->arena));
+	if (p->wants_pause)
+		notice("%s: '%s' is marked, in whole or in part; --pause reads it", point,
+		       p->wants_pause);
 	if (p->was_shrunk)
 		notice_verbose(
 			"%s: long values are cut shorter than usual, to fit the kernel's record",
