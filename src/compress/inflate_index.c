@@ -1,5 +1,6 @@
 #include "compress/inflate_index.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -86,6 +87,16 @@ static void keep(const struct sparse_source *source, struct inflate_piece *piece
 	piece->is_kept = true;
 }
 
+static bool is_wanted(struct sparse_visitor visitor, const struct inflate_piece *piece,
+		      const uint8_t *own)
+{
+	size_t n = piece->end.size - piece->start.size;
+	size_t overlap = MIN(piece->start.size, SPARSE_OVERLAP);
+
+	return visitor.visit(visitor.context, piece->start.size - overlap,
+			     (struct bytes){ own - overlap, overlap + n });
+}
+
 static bool read_next(struct inflate_index *s, const struct workspace *w,
 		      struct sparse_visitor visitor)
 {
@@ -96,9 +107,7 @@ static bool read_next(struct inflate_index *s, const struct workspace *w,
 		return false;
 
 	size_t n = piece.end.size - piece.start.size;
-	size_t overlap = MIN(piece.start.size, SPARSE_OVERLAP);
-	if (visitor.visit(visitor.context, piece.start.size - overlap,
-			  (struct bytes){ own - overlap, overlap + n }))
+	if (is_wanted(visitor, &piece, own))
 		keep(&s->source, &piece, own);
 	*ARENA_PUSH(&s->arena, &s->pieces) = piece;
 	s->next.start = piece.end;
@@ -131,38 +140,64 @@ struct inflate_index *inflate_index_open(struct sparse_source source)
 	return NULL;
 }
 
-struct inflate_index *inflate_index_sweep(struct sparse_source source,
+struct inflate_index *inflate_index_sweep(struct sparse_source source, uint64_t end,
 					  struct sparse_visitor visitor)
 {
 	struct inflate_index *s = inflate_index_open(source);
 
-	if (s && read_up_to(s, UINT64_MAX, visitor))
+	if (s && read_up_to(s, end, visitor))
 		return s;
 	inflate_index_free(s);
 	return NULL;
 }
 
-struct refill {
+/* A further pass over some pieces. */
+struct rereading {
 	struct inflate_index *s;
+	struct sparse_visitor visitor;
 	struct {
 		struct inflate_piece **at;
 		size_t n, cap;
-	} missing;
+	} pieces;
 	struct workspace workspaces[PARALLEL_MAX_WORKERS];
+	atomic_size_t n_read;
+	struct arena arena;
 };
 
-static void refill_piece(void *context, size_t job, size_t worker)
+static void reread_piece(void *context, size_t job, size_t worker)
 {
-	struct refill *r = context;
+	struct rereading *r = context;
 	struct workspace *w = &r->workspaces[worker];
-	struct inflate_piece *piece = r->missing.at[job];
+	struct inflate_piece *piece = r->pieces.at[job];
 	struct inflate_place end;
 
 	if (!w->at && !open_workspace(w, r->s->source.size))
 		return;
+
 	const uint8_t *own = unpack(&r->s->source, piece, w, &end);
-	if (own && end.size == piece->end.size && end.checksum == piece->end.checksum)
+	if (!own || end.size != piece->end.size || end.checksum != piece->end.checksum)
+		return;
+	if (is_wanted(r->visitor, piece, own) && !piece->is_kept)
 		keep(&r->s->source, piece, own);
+	r->n_read++;
+}
+
+static bool reread(struct rereading *r)
+{
+	parallel_run(r->pieces.n, PARALLEL_MAX_WORKERS, reread_piece, r);
+	for (size_t i = 0; i < COUNT(r->workspaces); i++)
+		close_workspace(&r->workspaces[i]);
+	arena_free(&r->arena);
+	return r->n_read == r->pieces.n;
+}
+
+bool inflate_index_revisit(struct inflate_index *s, struct sparse_visitor visitor)
+{
+	struct rereading r = { .s = s, .visitor = visitor };
+
+	for (size_t i = 0; i < s->pieces.n; i++)
+		*ARENA_PUSH(&r.arena, &r.pieces) = &s->pieces.at[i];
+	return reread(&r);
 }
 
 static size_t first_ending_after(const struct inflate_index *s, uint64_t offset)
@@ -177,21 +212,14 @@ static bool reaches_start(void *start, uint64_t offset, struct bytes bytes)
 
 bool inflate_index_fill(struct inflate_index *s, uint64_t start, uint64_t end)
 {
-	struct refill r = { s };
-	struct arena scratch = { 0 };
-	bool is_whole = read_up_to(s, end, (struct sparse_visitor){ reaches_start, &start });
+	struct rereading r = { .s = s, .visitor = { .visit = reaches_start, .context = &start } };
+	bool is_sound = read_up_to(s, end, r.visitor);
 
 	for (size_t i = first_ending_after(s, start);
 	     i < s->pieces.n && s->pieces.at[i].start.size < end; i++)
 		if (!s->pieces.at[i].is_kept)
-			*ARENA_PUSH(&scratch, &r.missing) = &s->pieces.at[i];
-	parallel_run(r.missing.n, PARALLEL_MAX_WORKERS, refill_piece, &r);
-	for (size_t i = 0; i < r.missing.n; i++)
-		is_whole &= r.missing.at[i]->is_kept;
-	for (size_t i = 0; i < COUNT(r.workspaces); i++)
-		close_workspace(&r.workspaces[i]);
-	arena_free(&scratch);
-	return is_whole;
+			*ARENA_PUSH(&r.arena, &r.pieces) = &s->pieces.at[i];
+	return reread(&r) && is_sound;
 }
 
 void inflate_index_free(struct inflate_index *s)

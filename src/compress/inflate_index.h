@@ -20,9 +20,13 @@ struct sparse_source {
 	size_t size, piece_size;
 };
 
-/* NULL if the stream is damaged, which may show only after the last visit. */
-struct inflate_index *inflate_index_sweep(struct sparse_source source,
+/* Reads at least as far as `end`. NULL if the stream is damaged, which may show only after the last
+ * visit. */
+struct inflate_index *inflate_index_sweep(struct sparse_source source, uint64_t end,
 					  struct sparse_visitor visitor);
+/* Shows the pieces that have been read once more, from several threads and in any order. False if
+ * the stream has changed. */
+bool inflate_index_revisit(struct inflate_index *s, struct sparse_visitor visitor);
 /* The same with no first pass. The stream is then read only as far as inflate_index_fill() needs.
  * NULL if its header is damaged. */
 struct inflate_index *inflate_index_open(struct sparse_source source);

@@ -104,25 +104,28 @@ bool dwarf_unit_damaged(const struct dwarf_unit *unit, const char *what)
 	return false;
 }
 
+static struct dwarf_unit *unit_starting_at(struct dwarf *dw, uint64_t offset)
+{
+	struct dwarf_unit *unit = units_holding(dw->main, offset);
+
+	return unit && unit->private->start == offset ? unit : NULL;
+}
+
 static void read_arange_set(struct dwarf *dw, struct cursor *c, size_t start, uint8_t offset_size)
 {
 	uint16_t version = cursor_u16(c);
 	uint64_t offset = cursor_uint(c, offset_size);
 	uint8_t size = cursor_u8(c), segment_size = cursor_u8(c);
-	struct dwarf_unit *unit = units_holding(dw->main, offset);
 
-	if (version != 2 || segment_size || !unit || unit->private->start != offset ||
-	    size != unit->address_size)
+	if (version != 2 || segment_size || (size != 4 && size != 8))
 		return;
 	cursor_seek(c, start + round_up(c->pos - start, size == 4 ? 8 : 16));
 	/* A pair of zeros may be dropped code, so only the set's length ends it. */
 	while (cursor_left(c) >= 2u * size) {
 		uint64_t vaddr = cursor_uint(c, size), end = vaddr + cursor_uint(c, size);
 
-		if (end > vaddr && dwarf_is_code(dw, vaddr)) {
+		if (end > vaddr && dwarf_is_code(dw, vaddr))
 			spans_add(&dw->aranges, &dw->arena, (struct range){ vaddr, end }, offset);
-			unit->private->is_in_aranges = true;
-		}
 	}
 }
 
@@ -131,7 +134,7 @@ static const struct span_list *aranges(struct dwarf *dw)
 	if (dw->has_aranges)
 		return &dw->aranges;
 	dw->has_aranges = true;
-	units_of(dw->main);
+
 	struct cursor c = cursor_at(units_file_section(dw->main, DEBUG_ARANGES), 0);
 	while (cursor_left(&c)) {
 		size_t start = c.pos;
@@ -144,29 +147,23 @@ static const struct span_list *aranges(struct dwarf *dw)
 	return &dw->aranges;
 }
 
-static void read_bases(struct dwarf_unit *unit);
-
-/* Spares unpacking the unit. False if there is no copy, or it does not hold the whole root. */
-static bool add_ranges_from_copy(struct dwarf *dw, struct dwarf_unit *unit)
+static void add_unit_ranges(struct dwarf_unit *view, void *unit)
 {
-	const struct dwarf_unit_private *p = unit->private;
-	struct dwarf_unit_private copy = { .file = p->file, .data = p->root_copy, .type = p->type };
-	struct dwarf_unit view = *unit;
-	const char *damage = dw->damage;
+	const struct die *root = &view->private->root;
 
-	if (!copy.data.n || units_is_type(unit) || !(copy.abbrevs = abbrev_table_of(unit)))
-		return false;
-	view.private = &copy;
-	dw->damage = NULL;
-	if (tree_entry_at(&view, 0, &copy.root)) {
-		read_bases(&view);
-		if (!dw->damage && copy.root.tag == DW_TAG_compile_unit)
-			spans_add_entry(&dw->unit_ranges, &dw->arena, &copy.root, p->start);
+	if (root->tag == DW_TAG_compile_unit)
+		spans_add_entry(&view->dwarf->unit_ranges, &view->dwarf->arena, root,
+				((const struct dwarf_unit *)unit)->private->start);
+}
+
+static void note_units_in_aranges(struct dwarf *dw)
+{
+	for (size_t i = 0; i < dw->aranges.n; i++) {
+		struct dwarf_unit *unit = unit_starting_at(dw, dw->aranges.at[i].value);
+
+		if (unit)
+			unit->private->is_in_aranges = true;
 	}
-
-	bool is_whole = copy.root.unit && !dw->damage;
-	dw->damage = damage;
-	return is_whole;
 }
 
 /* clang, rustc and Go may leave their units out of .debug_aranges. */
@@ -175,11 +172,13 @@ static const struct span_list *unit_ranges(struct dwarf *dw)
 	if (dw->has_unit_ranges)
 		return &dw->unit_ranges;
 	dw->has_unit_ranges = true;
+	units_of(dw->main);
+	note_units_in_aranges(dw);
 	for (size_t i = 0; i < dw->main->info.n; i++) {
 		struct dwarf_unit *unit = dw->main->info.at[i];
 		const struct dwarf_unit_private *p = unit->private;
 
-		if (!p->is_in_aranges && !add_ranges_from_copy(dw, unit) &&
+		if (!p->is_in_aranges && !units_show_root(unit, add_unit_ranges, unit) &&
 		    units_load_compiled(unit))
 			spans_add_entry(&dw->unit_ranges, &dw->arena, &p->root, p->start);
 	}
@@ -192,9 +191,10 @@ bool dwarf_unit_at(struct dwarf *dw, uint64_t vaddr, struct die *root)
 	if (!dwarf_is_code(dw, vaddr))
 		return false;
 	const struct span *span = spans_find(aranges(dw), vaddr);
-	if (!span)
-		span = spans_find(unit_ranges(dw), vaddr);
-	struct dwarf_unit *unit = span ? units_holding(dw->main, span->value) : NULL;
+	struct dwarf_unit *unit = span ? unit_starting_at(dw, span->value) : NULL;
+
+	if (!unit && (span = spans_find(unit_ranges(dw), vaddr)))
+		unit = unit_starting_at(dw, span->value);
 	if (!unit || !units_load(unit))
 		return false;
 	*root = split_resolve(unit)->private->root;
@@ -460,40 +460,59 @@ static size_t count_together(const struct dwarf_file *file)
 	       (file->dwarf->expects_variables && parallel_workers() > 1 ? 0 : 2);
 }
 
+#define ROOT_COPY_SIZE 512
+/* A further sweep takes as long as unpacking it all, but keeps the memory small. */
+#define MOST_FURTHER_SWEEPS 6
+
 struct sweep {
 	struct dwarf_file *file;
-	struct bytes section;
-	size_t next_start, first_open; /* of the unit to list next; the first that is not passed */
 	struct unit_marker marker;
 	struct progress progress;
 };
 
-static bool sweep_piece(void *context, uint64_t offset, struct bytes piece)
+/* A part that starts too near the end of a piece comes again with the next. */
+static void copy_root(struct dwarf_unit *unit, struct bytes part)
 {
-	struct sweep *s = context;
-	const struct unit_list *units = &s->file->units;
-	size_t end = offset + piece.n;
+	struct dwarf_unit_private *p = unit->private;
+	size_t size = MIN(ROOT_COPY_SIZE, p->data.n - p->root_offset);
+
+	if (!p->root_copy.n && part.n >= size)
+		p->root_copy =
+			(struct bytes){ arena_copy(&unit->dwarf->arena, part.at, size), size };
+}
+
+static bool mark_piece(void *context, uint64_t offset, struct bytes piece)
+{
+	const struct sweep *s = context;
+	struct dwarf_unit **units = s->file->units.at;
+	size_t n = s->file->units.n, end = offset + piece.n;
 	bool is_wanted = false;
 
-	progress_step(&s->progress, end, s->section.n);
-	while (s->next_start < end &&
-	       (end - s->next_start >= MAX_HEADER_SIZE || end == s->section.n))
-		s->next_start = list_unit(
-			s->file, s->section, s->next_start,
-			cursor_over(piece.at + (s->next_start - offset), end - s->next_start),
-			false);
-	for (size_t i = s->first_open; i < units->n; i++) {
-		struct dwarf_unit_private *p = units->at[i]->private;
-		size_t from = MAX(p->root_offset, offset), to = MIN(p->data.n, end);
+	for (size_t i = SORT_COUNT_BEFORE(j, n, units[j]->private->data.n <= offset);
+	     i < n && units[i]->private->root_offset < end; i++) {
+		const struct dwarf_unit_private *p = units[i]->private;
+		size_t from = MAX(p->root_offset, offset);
+		struct bytes part = { piece.at + (from - offset), MIN(p->data.n, end) - from };
 
-		if (from < to)
-			is_wanted |= s->marker.is_wanted(
-				s->marker.context, units->at[i],
-				(struct bytes){ piece.at + (from - offset), to - from });
-		if (p->data.n <= end)
-			s->first_open = i + 1;
+		if (!s->file->is_listed && from == p->root_offset)
+			copy_root(units[i], part);
+		if (s->marker.is_wanted)
+			is_wanted |= s->marker.is_wanted(s->marker.context, units[i], part);
 	}
 	return is_wanted;
+}
+
+static bool list_and_mark_piece(void *context, uint64_t offset, struct bytes piece)
+{
+	struct sweep *s = context;
+	struct bytes room = s->file->swept_room;
+	size_t end = offset + piece.n, *next = &s->file->listed_up_to;
+
+	progress_step(&s->progress, end, room.n);
+	while (*next < end && (end - *next >= MAX_HEADER_SIZE || end == room.n))
+		*next = list_unit(s->file, room, *next,
+				  cursor_over(piece.at + (*next - offset), end - *next), false);
+	return mark_piece(s, offset, piece);
 }
 
 /* The one section that holds the file's units, or NULL. */
@@ -507,30 +526,49 @@ static const struct elf_section *only_unit_section(const struct dwarf_file *file
 	return n == 1 ? elf_section(file->elf, ".debug_info") : NULL;
 }
 
-bool units_can_sweep(struct dwarf_file *file)
+/* With indexed strings or no address ranges, the root of every unit has to be read. */
+static bool can_begin_sweep(struct dwarf_file *file)
 {
-	static const char *const first[] = { ".debug_str", ".debug_line_str", ".debug_abbrev" };
 	const struct elf_section *section = file->is_listed ? NULL : only_unit_section(file);
 	struct bytes room;
 
-	/* With indexed strings or no address ranges, the root of every unit has to be read. */
-	if (!section || elf_section(file->elf, ".debug_str_offsets") ||
-	    elf_section(file->elf, ".debug_addr") || !elf_section(file->elf, ".debug_aranges") ||
-	    !elf_can_sweep(file->elf, section, &room))
-		return false;
+	return section && !elf_section(file->elf, ".debug_str_offsets") &&
+	       !elf_section(file->elf, ".debug_addr") && elf_section(file->elf, ".debug_aranges") &&
+	       elf_can_sweep(file->elf, section, &room);
+}
+
+bool units_can_sweep(struct dwarf_file *file)
+{
+	static const char *const first[] = { ".debug_str", ".debug_line_str", ".debug_abbrev" };
+
+	if (!can_begin_sweep(file))
+		return file->sweeps_left;
 	elf_preload(file->elf, first, COUNT(first));
 	return true;
 }
 
+static void begin_sweep(struct dwarf_file *file, uint64_t end, struct sparse_visitor visitor)
+{
+	file->swept = only_unit_section(file);
+	elf_can_sweep(file->elf, file->swept, &file->swept_room);
+	elf_sweep(file->elf, file->swept, end, visitor, unpacked_together, count_together(file));
+}
+
 void units_sweep(struct dwarf_file *file, struct unit_marker marker)
 {
-	struct sweep s = { file, .marker = marker, .progress = { "reading", file->dwarf->path } };
+	struct sweep s = { .file = file,
+			   .marker = marker,
+			   .progress = { "reading", file->dwarf->path } };
 
+	if (file->swept) {
+		file->sweeps_left--;
+		elf_sweep_again(file->elf, file->swept, (struct sparse_visitor){ mark_piece, &s });
+		units_fetch(file, 0, 0);
+		return;
+	}
+	begin_sweep(file, UINT64_MAX, (struct sparse_visitor){ list_and_mark_piece, &s });
 	file->is_listed = true;
-	file->swept = only_unit_section(file);
-	elf_can_sweep(file->elf, file->swept, &s.section);
-	elf_sweep(file->elf, file->swept, (struct sparse_visitor){ sweep_piece, &s },
-		  unpacked_together, count_together(file));
+	file->sweeps_left = MOST_FURTHER_SWEEPS;
 	progress_end(&s.progress);
 	if (!units_fetch(file, 0, 0)) {
 		/* What was read from the damaged data is no cause of its own. */
@@ -542,20 +580,33 @@ void units_sweep(struct dwarf_file *file, struct unit_marker marker)
 	note_info_section(file, 0);
 }
 
-#define ROOT_COPY_SIZE 512
-
-/* Keeps the first bytes of each unit, and none of the section. A part that starts too near the end
- * of a piece comes again with the next. */
-static bool copy_root(const void *context, struct dwarf_unit *unit, struct bytes part)
+static bool keep_piece(void *context, uint64_t offset, struct bytes piece)
 {
-	struct dwarf_unit_private *p = unit->private;
-	size_t size = MIN(ROOT_COPY_SIZE, p->data.n - p->root_offset);
+	(void)context, (void)offset, (void)piece;
+	return true;
+}
 
-	(void)context;
-	if (!p->root_copy.n && part.n >= size)
-		p->root_copy =
-			(struct bytes){ arena_copy(&unit->dwarf->arena, part.at, size), size };
-	return false;
+/* .debug_aranges names an address's unit, so what lies after that unit can stay packed. */
+static void list_up_to(struct dwarf_file *file, uint64_t offset)
+{
+	if (!file->swept)
+		begin_sweep(file, offset, (struct sparse_visitor){ .visit = keep_piece });
+
+	struct bytes room = file->swept_room;
+	size_t *next = &file->listed_up_to;
+	if (!units_fetch(file, *next, MIN(offset, room.n)))
+		*next = room.n;
+	while (*next < room.n && *next <= offset) {
+		size_t n_before = file->units.n, size = MIN(MAX_HEADER_SIZE, room.n - *next);
+
+		*next = units_fetch(file, *next, *next + size)
+				? list_unit(file, room, *next, cursor_over(room.at + *next, size),
+					    false)
+				: room.n;
+		if (file->units.n > n_before)
+			*ARENA_PUSH(&file->dwarf->arena, &file->info) = file->units.at[n_before];
+	}
+	file->is_listed = *next >= room.n;
 }
 
 /* A Go program is one large compressed file, of which a question needs a unit or two and the types.
@@ -578,7 +629,8 @@ static bool sweep_if_go(struct dwarf_file *file)
 		if (file->is_lazy[lists[i]])
 			elf_unpack_lazily(file->elf, section);
 	}
-	units_sweep(file, (struct unit_marker){ .is_wanted = copy_root });
+	units_sweep(file, (struct unit_marker){ 0 });
+	file->sweeps_left = 0; /* a search by name reads every unit of it */
 	return true;
 }
 
@@ -586,6 +638,8 @@ bool units_fetch(struct dwarf_file *file, uint64_t start, uint64_t end)
 {
 	struct err e;
 
+	if (!start && end == UINT64_MAX)
+		file->sweeps_left = 0;
 	if (!file->swept || elf_section_part(file->elf, file->swept, start, end, &e))
 		return true;
 	dwarf_note_damage(file->dwarf, "%s", e.cause);
@@ -594,6 +648,8 @@ bool units_fetch(struct dwarf_file *file, uint64_t start, uint64_t end)
 
 const struct unit_list *units_of(struct dwarf_file *file)
 {
+	if (file->swept && !file->is_listed)
+		list_up_to(file, UINT64_MAX);
 	if (file->is_listed || sweep_if_go(file))
 		return &file->units;
 	file->is_listed = true;
@@ -613,9 +669,19 @@ const struct unit_list *units_of(struct dwarf_file *file)
 	return &file->units;
 }
 
+const struct unit_list *units_skim(struct dwarf_file *file)
+{
+	if (can_begin_sweep(file))
+		units_sweep(file, (struct unit_marker){ 0 });
+	return units_of(file);
+}
+
 struct dwarf_unit *units_holding(struct dwarf_file *file, uint64_t offset)
 {
-	units_of(file);
+	if (!file->is_listed && (file->swept || can_begin_sweep(file)))
+		list_up_to(file, offset);
+	else
+		units_of(file);
 
 	struct dwarf_unit **units = file->info.at;
 	size_t at = SORT_COUNT_BEFORE(i, file->info.n, units[i]->private->data.n <= offset);
@@ -624,8 +690,9 @@ struct dwarf_unit *units_holding(struct dwarf_file *file, uint64_t offset)
 
 struct dwarf_unit *units_with_signature(const struct dwarf_unit *from, uint64_t signature)
 {
-	struct dwarf_unit *unit = hash_get_u64(&from->private->file->signatures, signature);
+	units_of(from->private->file);
 
+	struct dwarf_unit *unit = hash_get_u64(&from->private->file->signatures, signature);
 	return unit ? unit : hash_get_u64(&from->dwarf->main->signatures, signature);
 }
 
@@ -663,6 +730,31 @@ static void read_bases(struct dwarf_unit *unit)
 	root_number(unit, DW_AT_GNU_ranges_base, &p->gnu_ranges_base);
 	if (!p->file->is_split)
 		root_number(unit, DW_AT_low_pc, &p->base_address);
+}
+
+bool units_show_root(struct dwarf_unit *unit, void (*look)(struct dwarf_unit *view, void *context),
+		     void *context)
+{
+	const struct dwarf_unit_private *p = unit->private;
+	struct dwarf_unit_private copy = { .file = p->file, .data = p->root_copy, .type = p->type };
+	struct dwarf_unit view = *unit;
+	struct dwarf *dw = unit->dwarf;
+	const char *damage = dw->damage;
+
+	if (!copy.data.n || units_is_type(unit) || !(copy.abbrevs = abbrev_table_of(unit)))
+		return false;
+	view.private = &copy;
+	dw->damage = NULL;
+	if (tree_entry_at(&view, 0, &copy.root)) {
+		read_bases(&view);
+		view.comp_dir = root_string(&view, DW_AT_comp_dir);
+		if (!dw->damage)
+			look(&view, context);
+	}
+
+	bool is_whole = copy.root.unit && !dw->damage;
+	dw->damage = damage;
+	return is_whole;
 }
 
 static bool split_place_in_package(struct dwarf_unit *unit);

@@ -501,17 +501,44 @@ static bool lists_file(struct dwarf_unit *unit, const char *wanted)
 	return found;
 }
 
+struct file_query {
+	const char *wanted;
+	bool is_listed;
+};
+
+static void look_for_file(struct dwarf_unit *view, void *context)
+{
+	struct file_query *query = context;
+
+	query->is_listed = lists_file(view, query->wanted);
+}
+
+static bool may_list_file(struct dwarf_unit *unit, const char *wanted)
+{
+	struct file_query query = { .wanted = wanted };
+
+	return !units_show_root(unit, look_for_file, &query) || query.is_listed;
+}
+
 void lines_units_using(struct dwarf *dw, const char *wanted, struct arena *a,
 		       struct die_list *roots)
 {
-	const struct unit_list *units = units_of(dw->main);
+	const struct unit_list *units = units_skim(dw->main);
 	struct progress progress = { "reading line tables of", dw->path };
+	struct unit_list chosen = { 0 };
 
-	units_fetch(dw->main, 0, UINT64_MAX);
 	for (size_t i = 0; i < units->n; i++) {
 		progress_step(&progress, i, units->n);
-		if (units_load_compiled(units->at[i]) && lists_file(units->at[i], wanted))
-			*ARENA_PUSH(a, roots) = split_resolve(units->at[i])->private->root;
+		if (may_list_file(units->at[i], wanted))
+			*ARENA_PUSH(a, &chosen) = units->at[i];
+	}
+	/* Several threads unpack the whole quicker than one unpacks much of it. */
+	if (chosen.n > units->n / 2)
+		units_fetch(dw->main, 0, UINT64_MAX);
+	for (size_t i = 0; i < chosen.n; i++) {
+		progress_step(&progress, i, chosen.n);
+		if (units_load_compiled(chosen.at[i]) && lists_file(chosen.at[i], wanted))
+			*ARENA_PUSH(a, roots) = split_resolve(chosen.at[i])->private->root;
 	}
 	progress_end(&progress);
 }

@@ -38,6 +38,9 @@ struct dwarf_file {
 	struct elf *elf;
 	bool is_split, is_package, is_listed;
 	const struct elf_section *swept; /* if only parts of its units are in memory */
+	struct bytes swept_room;
+	size_t listed_up_to;  /* of a swept section, until `is_listed` */
+	unsigned sweeps_left; /* before it is cheaper to keep it all */
 	bool is_origins_tried, has_far_origins;
 	struct bytes sections[DEBUG_SECTIONS];
 	bool is_read[DEBUG_SECTIONS];
@@ -72,7 +75,7 @@ struct dwarf_unit_private {
 	uint64_t id, type_offset; /* a split unit's id, or a type's signature and entry */
 	uint8_t type;             /* DW_UT_ */
 	bool has_id, is_tried, is_loaded, is_split_tried, is_in_aranges, is_imported;
-	bool is_marked, names_scope; /* by the latest search for bytes */
+	_Atomic bool is_marked, names_scope; /* by the latest search for bytes */
 	const struct abbrev_table *abbrevs;
 	struct die root;
 	struct bytes root_copy; /* from a sweep that kept nothing else of the unit; or empty */
@@ -141,12 +144,19 @@ struct unit_marker {
 	const void *context;
 };
 
-/* Whether the file's units are many, compressed and not listed yet. A sweep then lists them and
- * shows each to the marker, in parts that overlap. Only those that it wants stay in memory, and the
- * others come back when they are fetched or loaded. */
+/* Whether the file's units are many, compressed and mostly not in memory. A sweep then lists them
+ * and shows each to the marker, in parts that overlap; after the first, from several threads. Only
+ * those that it wants stay in memory, and the others come back when they are fetched or loaded. */
 bool units_can_sweep(struct dwarf_file *file);
 void units_sweep(struct dwarf_file *file, struct unit_marker marker);
 bool units_fetch(struct dwarf_file *file, uint64_t start, uint64_t end);
+
+/* Lists the units for a caller that will load few of them. */
+const struct unit_list *units_skim(struct dwarf_file *file);
+/* Shows a stand-in for the unit that has only its root, which spares unpacking it. False if no
+ * sweep has kept all of the root. */
+bool units_show_root(struct dwarf_unit *unit, void (*look)(struct dwarf_unit *view, void *context),
+		     void *context);
 
 bool units_load(struct dwarf_unit *unit);
 /* False for type units and partial units too. */

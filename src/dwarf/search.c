@@ -147,8 +147,10 @@ static bool needles_mark_part(const void *context, struct dwarf_unit *unit, stru
 	const struct needles *needles = context;
 	struct dwarf_unit_private *p = unit->private;
 
-	p->is_marked = p->is_marked || needles_test(needles, part);
-	p->names_scope = p->names_scope || !needles->scope || needles_test(needles->scope, part);
+	if (!p->is_marked && needles_test(needles, part))
+		p->is_marked = true;
+	if (!p->names_scope && (!needles->scope || needles_test(needles->scope, part)))
+		p->names_scope = true;
 	return p->is_marked && p->names_scope;
 }
 
@@ -497,7 +499,7 @@ static bool may_lie_in_scope(const struct name_search *s, struct dwarf_unit *uni
 	return !abbrevs || !abbrevs->has_methods;
 }
 
-/* Only a file's first search can sweep it. Later ones, or a second stage, need all of it. */
+/* A second stage needs all of the file, so then it is not swept. */
 static void mark_units(const struct name_search *s, struct dwarf_file *file)
 {
 	const struct needles *needles = s->spellings;
@@ -505,6 +507,9 @@ static void mark_units(const struct name_search *s, struct dwarf_file *file)
 
 	set_spellings(s, file);
 	if (can_sweep && (!needles->is_overfull || needles->scope)) {
+		for (size_t i = 0; i < file->units.n; i++)
+			file->units.at[i]->private->is_marked =
+				file->units.at[i]->private->names_scope = false;
 		units_sweep(file, (struct unit_marker){ needles_mark_part, needles });
 		return;
 	}

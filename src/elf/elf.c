@@ -575,6 +575,7 @@ bool elf_load_bias(const struct elf *elf, uint64_t map_start, uint64_t map_offse
 #define PIECE_SIZE (1 << 20)
 #define WORTH_A_SWEEP (4 << 20)
 #define WORTH_A_THREAD (64 << 10)
+#define CHANGED_MEANWHILE "it is damaged or changed while it was read, or memory ran out"
 
 static struct elf_contents *contents_of(const struct elf *elf, const struct elf_section *section)
 {
@@ -743,7 +744,7 @@ bool elf_section_part(struct elf *elf, const struct elf_section *section, uint64
 	if (prepare(elf, section))
 		unpack(elf, c, true);
 	if (!c->damage && c->sparse && !inflate_index_fill(c->sparse, start, end))
-		c->damage = "it is damaged or changed while it was read, or memory ran out";
+		c->damage = CHANGED_MEANWHILE;
 	if (!c->damage && c->relocations && c->data.n)
 		c->damage = relocate(elf, c);
 	if (!c->damage)
@@ -770,6 +771,7 @@ struct unpack_queue {
 	struct elf_contents **at;
 	size_t n, cap;
 	struct elf_contents *swept; /* or NULL */
+	uint64_t sweep_end;
 	struct sparse_visitor visitor;
 };
 
@@ -791,7 +793,7 @@ static void run_unpacking(void *context, size_t job, size_t worker)
 		unpack(queue->elf, c, worker == 0);
 		return;
 	}
-	c->sparse = inflate_index_sweep(source_of(queue->elf, c), queue->visitor);
+	c->sparse = inflate_index_sweep(source_of(queue->elf, c), queue->sweep_end, queue->visitor);
 	finish_unpacking(queue->elf, c, c->sparse);
 }
 
@@ -845,13 +847,24 @@ bool elf_can_sweep(struct elf *elf, const struct elf_section *section, struct by
 	return true;
 }
 
-void elf_sweep(struct elf *elf, const struct elf_section *section, struct sparse_visitor visitor,
-	       const char *const *names, size_t n)
+void elf_sweep(struct elf *elf, const struct elf_section *section, uint64_t end,
+	       struct sparse_visitor visitor, const char *const *names, size_t n)
 {
-	struct unpack_queue queue = { elf, .swept = contents_of(elf, section), .visitor = visitor };
+	struct unpack_queue queue = {
+		.elf = elf, .swept = contents_of(elf, section), .sweep_end = end, .visitor = visitor
+	};
 
 	*ARENA_PUSH(&elf->private->arena, &queue) = queue.swept;
 	unpack_together(&queue, names, n);
+}
+
+void elf_sweep_again(struct elf *elf, const struct elf_section *section,
+		     struct sparse_visitor visitor)
+{
+	struct elf_contents *c = contents_of(elf, section);
+
+	if (!c->damage && !inflate_index_revisit(c->sparse, visitor))
+		c->damage = CHANGED_MEANWHILE;
 }
 
 void elf_unpack_lazily(struct elf *elf, const struct elf_section *section)

@@ -71,10 +71,13 @@ void elf_preload(struct elf *elf, const char *const *names, size_t n);
 
 /* Whether a section is large, compressed and untouched. Then `room` is where it will lie. */
 bool elf_can_sweep(struct elf *elf, const struct elf_section *section, struct bytes *room);
-/* Shows such a section to `visitor` on this thread, and keeps only the pieces that it wants.
- * Meanwhile other threads preload `names`. */
-void elf_sweep(struct elf *elf, const struct elf_section *section, struct sparse_visitor visitor,
-	       const char *const *names, size_t n);
+/* Shows such a section to `visitor` on this thread, at least up to `end`, and keeps only the pieces
+ * that it wants. Meanwhile other threads preload `names`. */
+void elf_sweep(struct elf *elf, const struct elf_section *section, uint64_t end,
+	       struct sparse_visitor visitor, const char *const *names, size_t n);
+/* Shows those pieces again, from several threads. A failure shows in elf_section_part(). */
+void elf_sweep_again(struct elf *elf, const struct elf_section *section,
+		     struct sparse_visitor visitor);
 /* For such a section: from now on it is unpacked only as far as elf_section_part() asks. */
 void elf_unpack_lazily(struct elf *elf, const struct elf_section *section);
 /* Makes sure that a part of the contents is there. */

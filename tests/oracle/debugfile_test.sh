@@ -207,13 +207,15 @@ claimed_sizes_are_bounded() {
 	done
 }
 
-# A large compressed .debug_info is kept in memory only where the first name was seen.
+# A large compressed .debug_info is kept in memory only where a question leads.
 a_sweep_gives_the_same_answers() {
 	libc=/usr/lib/$(uname -m)-linux-gnu/libc.so.6
 	packed=/$(id_path "$libc")
 	need "$packed"
 	objcopy --decompress-debug-sections "$packed" plain
-	for spec in 'tcache_get tc_idx' 'malloc bytes main_arena.top' 'read fd' 'fclose fp->_lock->cnt'; do
+	address=0x$(nm plain | awk '$3 == "__libc_malloc" { print $1 }')
+	for spec in 'tcache_get tc_idx' 'malloc bytes main_arena.top' 'read fd' \
+		'fclose fp->_lock->cnt' 'getenv.c:47 name' "$address bytes"; do
 		for debug in "$packed" plain; do
 			vartap probe -x "$libc" --debug-file "$debug" -D "$spec" -D 'checked_request2size req' \
 				-D 'getenv.c:41 name' >"${debug##*.}.txt"

@@ -45,7 +45,7 @@ static bool decode_sparsely(struct bytes from, uint8_t *to, size_t size)
 	uint8_t *seen = heap_alloc(size);
 	struct inflate_index *s =
 		inflate_index_sweep((struct sparse_source){ from, false, to, size, 1000 },
-				    (struct sparse_visitor){ copy_piece, seen });
+				    UINT64_MAX, (struct sparse_visitor){ copy_piece, seen });
 	bool is_whole = s;
 
 	for (int i = 4; s && i--;) {
