@@ -18,6 +18,9 @@
 #include "stats/stack_keys.h"
 #include "value/print.h"
 
+#define HITS_LOST "hits were lost"
+#define HAD_NO_KEY "had a hit whose key could not be read"
+
 /* A table is at least a quarter full. */
 #define INDEX_BYTES (3 * sizeof(struct hash_entry))
 
@@ -57,7 +60,9 @@ struct pairs {
 	struct out key, scratch;
 
 	size_t next_gap;
-	uint64_t now, n_closers_off, lost_seen, n_doubted, n_without_room;
+	uint64_t now, n_closers_off, lost_seen, n_doubted, n_without_room, n_without_key;
+	const char *why_doubted;                 /* the first reason */
+	const struct event_desc *keyless_opener; /* the first */
 
 	struct open_span *given; /* what the latest event points into */
 	uint64_t closed_at;      /* if that event is a span; else 0 */
@@ -269,14 +274,20 @@ static struct open_span *new_span(struct pairs *p, struct event *hit)
 	return span;
 }
 
-static void doubt_all(struct pairs *p)
+static void count_doubt(struct pairs *p, const char *why, const struct event_desc *closer)
+{
+	if (!p->n_doubted++)
+		p->why_doubted = closer ? arena_printf(&p->arena, "%s %s", closer->name, why) : why;
+}
+
+static void doubt_all(struct pairs *p, const char *why, const struct event_desc *closer)
 {
 	for (struct open_span *span = p->open.oldest, *next; span; span = next) {
 		next = span->newer;
 		if (!span->is_of_exited_process)
 			forget_key(p, span);
 		append(&p->given_up, unlink_span(&p->open, span));
-		p->n_doubted++;
+		count_doubt(p, why, closer);
 	}
 }
 
@@ -385,7 +396,11 @@ static void open_span(struct pairs *p, struct event *hit, bool has_key, bool is_
 	if (earlier)
 		append(&p->given_up, take_out(p, earlier));
 	if (!has_key || is_doubtful || !has_room) {
-		p->n_doubted += is_doubtful;
+		if (is_doubtful)
+			count_doubt(p, p->n_closers_off ? "a probe of --to was off" : HITS_LOST,
+				    NULL);
+		if (!has_key && !p->n_without_key++)
+			p->keyless_opener = hit->desc;
 		p->n_without_room += !has_room;
 		append(&p->given_up, span);
 		return;
@@ -404,8 +419,10 @@ static bool take_hit(struct pairs *p, struct event *hit)
 	struct open_span *closed = NULL;
 
 	p->now = MAX(p->now, hit->time);
-	if (is_doubtful || (outcome == KEY_MISSING && role & SPANS_CLOSES && hit->pid))
-		doubt_all(p);
+	if (is_doubtful)
+		doubt_all(p, HITS_LOST, NULL);
+	if (outcome == KEY_MISSING && role & SPANS_CLOSES && hit->pid)
+		doubt_all(p, HAD_NO_KEY, hit->desc);
 	if (outcome == KEY_NULL)
 		return false;
 	if (role & SPANS_CLOSES && outcome == KEY_FOUND)
@@ -433,8 +450,29 @@ static void follow_gaps(struct pairs *p, uint64_t time)
 			p->n_closers_off++;
 		else if (p->n_closers_off)
 			p->n_closers_off--;
-		doubt_all(p);
+		doubt_all(p, change->kind == GAP_FOREVER ? "was removed" : "was off", change->desc);
 	}
+}
+
+/* The call would have closed a span at its return, and may have returned unseen. */
+static void take_missed_return(struct pairs *p, const struct event *entry)
+{
+	static const char why[] = "had a call whose return was not seen";
+
+	/* Without a key, the span is the thread's own, and the call may simply not be over. */
+	if (!p->options.n_keys)
+		return;
+
+	enum key_outcome outcome = entry->values ? make_key(p, entry) : KEY_MISSING;
+	struct open_span *span =
+		outcome == KEY_FOUND ? hash_get(&p->by_key, p->key.buffer, p->key.len) : NULL;
+
+	if (outcome == KEY_MISSING)
+		doubt_all(p, why, entry->desc);
+	if (!span)
+		return;
+	append(&p->given_up, take_out(p, span));
+	count_doubt(p, why, entry->desc);
 }
 
 static void take_other(struct pairs *p, const struct event *event)
@@ -445,8 +483,10 @@ static void take_other(struct pairs *p, const struct event *event)
 	/* perf's own files may give the number of lost hits only at their end. */
 	if (event->kind == EVENT_LOST || (event->kind == EVENT_END && lost > p->lost_seen)) {
 		p->lost_seen = lost;
-		doubt_all(p);
+		doubt_all(p, HITS_LOST, NULL);
 	}
+	if (event->kind == EVENT_UNPAIRED && role_of(p, event->desc) & SPANS_CLOSES)
+		take_missed_return(p, event);
 	if (event->kind == EVENT_TASK && record->type == PERF_RECORD_FORK &&
 	    record->pid == record->tid)
 		begin_process(p, record->pid, false);
@@ -515,9 +555,13 @@ static void close_stage(struct source *source)
 
 	if (p->n_doubted)
 		notice_warning("%" PRIu64
-			       " spans may have ended unseen, so they count as unpaired: "
-			       "hits were lost, a probe was off, or a key could not be read",
-			       p->n_doubted);
+			       " spans may have ended unseen, so they count as unpaired: %s",
+			       p->n_doubted, p->why_doubted);
+	if (p->n_without_key)
+		notice_warning("%" PRIu64
+			       " opening hits count as unpaired, since their key could not "
+			       "be read, first at %s; 'vartap trace' shows why",
+			       p->n_without_key, p->keyless_opener->name);
 	if (p->n_without_room)
 		notice_warning("too many spans were open, so %" PRIu64 " later ones count as "
 			       "unpaired; a condition on --from keeps fewer",

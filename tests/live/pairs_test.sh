@@ -137,6 +137,14 @@ a_recording_knows_of_the_removal() {
 	nothing_is_open
 }
 
+an_unreadable_key_makes_no_leak() {
+	set_up
+	run 0 vartap latency --from 'take%return p=$retval' --to 'give_back p=*(long *)8' --key p --open \
+		--json -- ./leaky
+	same "$(number take open)" 0
+	has err 'give_back had a hit whose key could not be read'
+}
+
 refuses() {
 	wanted=$1 status=$2
 	shift 2
@@ -154,6 +162,7 @@ check times_work_that_changes_thread
 check stat_counts_by_caller
 check a_lost_end_makes_no_leak
 check a_removed_probe_makes_no_leak
+check an_unreadable_key_makes_no_leak
 check a_recording_knows_of_the_removal
 check refuses '--key, in give_back' 1 --from take --to give_back --key size
 check refuses '--weight needs --open' 2 --from take --to give_back --weight size

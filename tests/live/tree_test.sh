@@ -52,7 +52,8 @@ finds_the_callees() {
 }
 
 prints_slow_calls_as_text() {
-	set_up
+	need_root
+	fixture server stats/requests.c gcc -g -O2 -DALONE
 	run 0 vartap latency --tree=1 --over 29ms 'handle_request req->path' -- ./server
 	has out 'req->path="/slow"'
 	matches out '^ +total +own +probes +calls$'
@@ -60,6 +61,8 @@ prints_slow_calls_as_text() {
 	matches out 's +1    \(pointer\) render_page$'
 	matches out 's +8    parse_header$'
 	lacks out store_read
+	run 0 vartap latency --tree reply -- ./server
+	matches out 's +2      usleep$'
 }
 
 further_specs_add_functions_and_values() {

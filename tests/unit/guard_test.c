@@ -226,3 +226,24 @@ TEST(a_rate_must_last)
 		CHECK_EQ(t, rows[i].name, gone_at_ms, rows[i].gone_at_ms);
 	}
 }
+
+/* A root, its callee and that one's callee each take under a tenth of the time, the root most. */
+TEST(a_tree_loses_its_leaves_first)
+{
+	struct guard_verdict verdicts[3] = { 0 };
+	struct guard g = guard_new((struct guard_limits){ .by_cost = true }, COUNT(verdicts),
+				   verdicts, &t->arena);
+	struct guard_window w = {
+		.span_ns = WINDOW_NS, .cpus_used = 1, .busiest_part = 1, .running_part = 1
+	};
+	int n_windows = 0;
+
+	do {
+		for (uint32_t depth = 0; depth < COUNT(verdicts); depth++) {
+			guard_set_depth(&g, depth, depth);
+			guard_charge(&g, depth, 100, WINDOW_NS * (0.09 - 0.005 * depth), 0);
+		}
+	} while (!guard_judge(&g, &w) && ++n_windows < 1000);
+	CHECK(t, "the root stays", verdicts[0].reason == GUARD_KEPT);
+	CHECK(t, "the leaf goes", verdicts[2].reason != GUARD_KEPT);
+}
