@@ -69,15 +69,25 @@ lasting_ones_are_listed_recorded_and_deleted() {
 
 the_guard_removes_a_hot_one_and_a_kill_the_rest() {
 	prepare
-	spawn ./caller spin
-	spawn "$VARTAP" trace -p "$spawned" -o /dev/null -x kernel __task_pid_nr_ns vfs_fsync 2>err
-	wait_until grep -q 'removed probe __task_pid_nr_ns' err
+	mkfifo err
+	exec 4<>err
+	spawn "$VARTAP" trace -o /dev/null -x kernel __task_pid_nr_ns vfs_fsync -- ./caller spin 2>err
+	timeout 60 grep -q -m 1 'removed probe __task_pid_nr_ns' <&4
 	has_kprobe
 	kill -9 "$spawned"
 	wait_until no_kprobe_is_left
+}
+
+# Only 2,048 of the calls fit in the kretprobe.
+missed_returns_are_counted() {
+	prepare
+	run 0 vartap latency --max-rate 0 -x kernel pipe_read -- ./caller crowd 2100
+	matches err 'pipe_read__return: the kernel skipped [1-9][0-9]* returns'
+	matches out '^pipe_read +20[0-9][0-9] +[1-9][0-9]* '
 }
 
 check values_come_in_order_with_a_programs
 check a_query_is_charged_with_its_syncs
 check lasting_ones_are_listed_recorded_and_deleted
 check the_guard_removes_a_hot_one_and_a_kill_the_rest
+check missed_returns_are_counted
