@@ -10,6 +10,7 @@
 #include "fetch/cxx_types.h"
 #include "fetch/go_types.h"
 #include "fetch/lookup.h"
+#include "fetch/rust_types.h"
 #include "fetch/stand_ins.h"
 
 #define MAX_FROZEN_BYTES 512
@@ -96,7 +97,8 @@ static bool is_go_result(const struct die *variable)
 
 bool resolve_is_parameter(const struct die *variable)
 {
-	return variable->tag == DW_TAG_formal_parameter && !is_go_result(variable);
+	return (variable->tag == DW_TAG_formal_parameter && !is_go_result(variable)) ||
+	       rust_types_is_async_argument(variable);
 }
 
 void resolve_visible(const struct site *site, bool locals, struct arena *a, struct die_list *out)
@@ -126,6 +128,8 @@ static struct object locate(struct resolver *r, const struct die *variable, bool
 
 	struct object object = { .type = ctype_of(variable),
 				 .place = variable_locate(r->current, variable) };
+	if (rust_types_is_async_argument(variable) && (site_of(r)->is_entry || r->is_return))
+		object.place = rust_types_async_argument(r->current, variable);
 	if (at_entry && r->is_after)
 		object = carry_to_return(r, object);
 	/* Go describes a variable that lives on the heap as a pointer named &NAME. */

@@ -141,3 +141,74 @@ bool rust_types_length(struct builder *b, struct shape_part whole, node *length)
 			return content_find_word(b, whole, kinds[i].member, length);
 	return false;
 }
+
+bool rust_types_is_async_argument(const struct die *variable)
+{
+	struct die body;
+
+	return variable->unit->language == DW_LANG_Rust && variable->tag == DW_TAG_variable &&
+	       die_name(variable) && !str_equal(die_name(variable), "_task_context") &&
+	       die_parent(variable, &body) && die_name(&body) &&
+	       str_starts(die_name(&body), "{async_fn#");
+}
+
+/* Each state of the future is a variant, and the first is that before any poll. The first poll
+ * moves an argument to a local of its name; later states list the old place too, which is stale. */
+static node address_in_future(struct builder *b, struct ctype future, node start, const char *name)
+{
+	node address = builder_missing(b, VALUE_NOT_IN_SCOPE);
+	struct type_variants states = { 0 };
+	struct type_member captured;
+	struct shape_part state;
+
+	if (!types_variants(&future.die, b->arena, &states) ||
+	    !types_find_member(&states.at[0].member.type, name, &captured) ||
+	    !layout_variant(b, future, place_in_memory(b, start), LAYOUT_VARIANT, NULL, b->arena,
+			    &state))
+		return builder_missing(b, VALUE_OPTIMIZED_OUT);
+	for (size_t i = 0; i < states.n; i++) {
+		struct type_member_list members = { 0 };
+		const struct type_member *found = NULL;
+		size_t n_found = 0;
+
+		types_members(&states.at[i].member.type, b->arena, &members);
+		for (const struct type_member *m = members.at; m < members.at + members.n; m++) {
+			if (m->name && str_equal(m->name, name) &&
+			    (m->bit_offset == captured.bit_offset) == !i) {
+				found = m;
+				n_found++;
+			}
+		}
+		/* Another local may shadow the argument. */
+		if (n_found == 1 && die_same(&found->type, &captured.type))
+			address = builder_select(
+				b, builder_with(b, OP_EQUAL, place_word(b, state.place, 8), i),
+				builder_with(b, OP_ADD, start,
+					     (states.at[i].member.bit_offset + found->bit_offset) /
+						     8),
+				address);
+	}
+	return address;
+}
+
+struct place rust_types_async_argument(struct locator *l, const struct die *variable)
+{
+	struct builder *b = l->evaluator.builder;
+	struct die body, pinned;
+	struct shape_part pointer;
+
+	die_parent(variable, &body);
+	DIE_EACH_CHILD(pinned, &body)
+	{
+		if (pinned.tag != DW_TAG_formal_parameter)
+			continue;
+		pointer = (struct shape_part){ .type = ctype_of(&pinned),
+					       .place = variable_locate(l, &pinned) };
+		if (!content_find(b, pointer, "pointer __pointer", &pointer))
+			break;
+		return place_in_memory(b, address_in_future(b, ctype_target(pointer.type),
+							    place_word(b, pointer.place, 64),
+							    die_name(variable)));
+	}
+	return place_missing(b, VALUE_OPTIMIZED_OUT);
+}

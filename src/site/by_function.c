@@ -830,6 +830,30 @@ static void warn_of_damage(const struct site_search *s)
 			       dwarf_damage(dw));
 }
 
+/* A Rust async fn only makes a future, which takes no code of its own once it is optimised. What is
+ * left is its body. */
+static bool find_async_body(struct site_search *s, struct copy_list *out)
+{
+	const char *function = s->spec->function;
+	const char *body = arena_printf(&s->scratch, "%s::{async_fn#0}", function);
+	struct function_lookup l = lookup_of(s->m, body, false, s->a, &s->scratch);
+
+	if (l.file_is_go)
+		return false;
+	search(&l, s->spec);
+	for (size_t i = 0; i < l.copies.n; i++) {
+		const char *func = l.copies.at[i].func, *end = strstr(func, "::{");
+
+		while (end && strstr(end + 1, "::{"))
+			end = strstr(end + 1, "::{");
+		if (end)
+			l.copies.at[i].func = arena_strndup(s->a, func, (size_t)(end - func));
+	}
+	if (l.copies.n)
+		notice("%s is an async fn, so each poll of its future is a hit", function);
+	return l.copies.n && keep_best(s, &l.copies, out);
+}
+
 bool site_find_copies(struct site_search *s, struct copy_list *out)
 {
 	const char *function = s->spec->function;
@@ -844,7 +868,8 @@ bool site_find_copies(struct site_search *s, struct copy_list *out)
 			return keep_best(s, &l.copies, out);
 		}
 		if (s->is_glob || !glob_has_wildcard(l.wanted.name))
-			return fail_not_found(s, &l.wanted);
+			return (!s->is_glob && find_async_body(s, out)) ||
+			       fail_not_found(s, &l.wanted);
 	}
 }
 
