@@ -575,7 +575,7 @@ static bool resolve_member(struct resolver *r, const struct expr *expr, struct o
 	}
 	offer_members(&definition, &near, &(unsigned){ MAX_OFFERED_TYPES }, a);
 	err_set(e, ERR_NOT_FOUND, "%s has no member '%s'", ctype_name(whole.type, a), expr->name);
-	if (near.n)
+	if (near.n && !go_types_is_interface(whole.type))
 		return err_remedy(e, "%s", suggest_text(&near, a));
 	return !advise_on_content(r, expr, whole, e) &&
 	       err_remedy(e, "ask for the whole struct to see its members");

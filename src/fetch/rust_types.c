@@ -153,11 +153,13 @@ bool rust_types_is_async_argument(const struct die *variable)
 }
 
 /* Each state of the future is a variant, and the first is that before any poll. The first poll
- * moves an argument to a local of its name; later states list the old place too, which is stale. */
+ * moves an argument to a local of its name. Later states still list the arguments after their
+ * locals, at places that are stale or wrong. */
 static node address_in_future(struct builder *b, struct ctype future, node start, const char *name)
 {
 	node address = builder_missing(b, VALUE_NOT_IN_SCOPE);
 	struct type_variants states = { 0 };
+	struct type_member_list arguments = { 0 };
 	struct type_member captured;
 	struct shape_part state;
 
@@ -166,16 +168,16 @@ static node address_in_future(struct builder *b, struct ctype future, node start
 	    !layout_variant(b, future, place_in_memory(b, start), LAYOUT_VARIANT, NULL, b->arena,
 			    &state))
 		return builder_missing(b, VALUE_OPTIMIZED_OUT);
+	types_members(&states.at[0].member.type, b->arena, &arguments);
 	for (size_t i = 0; i < states.n; i++) {
 		struct type_member_list members = { 0 };
 		const struct type_member *found = NULL;
 		size_t n_found = 0;
 
 		types_members(&states.at[i].member.type, b->arena, &members);
-		for (const struct type_member *m = members.at; m < members.at + members.n; m++) {
-			if (m->name && str_equal(m->name, name) &&
-			    (m->bit_offset == captured.bit_offset) == !i) {
-				found = m;
+		for (size_t k = 0; k + (i ? arguments.n : 0) < members.n; k++) {
+			if (members.at[k].name && str_equal(members.at[k].name, name)) {
+				found = &members.at[k];
 				n_found++;
 			}
 		}

@@ -40,12 +40,12 @@ every_view_has_the_content() {
 	spec='review d=b.discount s=b.seat t=b.bill w=b.wait c=b.room->class'
 	wanted='{"d":31,"s":77,"t":[3,"eur",1.5],"w":1500000000,"c":"Suite"} null
 {"d":null,"s":"aisle","t":[3,"eur",1.5],"w":1500000000,"c":"Room"} null'
-	run 0 vartap record -o hits.data -e "$spec" -- ./program
+	run 0 vartap record -o hits.data --probe "$spec" -- ./program
 	run 0 vartap script -i hits.data --json
 	same "$(jq -r 'select(.values) | "\(.values) \(.missing)"' out)" "$wanted"
 	run 0 vartap trace --csv "$spec" -- ./program
 	has out 'nullopt,aisle,'
-	run 0 vartap stat --by b.wish -e review -- ./program
+	run 0 vartap stat --by b.wish --probe review -- ./program
 	cat out err >both
 	has both nullopt
 	has both quiet

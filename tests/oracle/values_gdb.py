@@ -64,6 +64,9 @@ def describe_struct(value, kind, depth):
         first, end = value["_M_impl"]["_M_start"], value["_M_impl"]["_M_finish"]
         count = min(int(end - first) & WORD, MOST_ELEMENTS)
         return ["array", [describe(lambda: first[i], depth + 1) for i in range(count)]]
+    # gdb has only the members of these; tests/live/contents_test.sh checks their content.
+    if name.startswith(("std::unique_ptr<", "std::tuple<", "std::map<")) and name.endswith(">"):
+        return ["opaque"]
     return ["struct", members(value, kind, depth)]
 
 
