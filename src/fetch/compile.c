@@ -250,6 +250,8 @@ static const struct vtype *shape_object(struct compiler *c, struct shaper *s, st
 /* Whether a range can be copied in one piece, and needs no steps for each element. */
 static bool is_one_piece(struct object range, const struct spec_type *view)
 {
+	if (range.is_scattered)
+		return false;
 	if (view->kind == SPEC_TYPE_NONE)
 		return ctype_kind(range.type) == CTYPE_SCALAR;
 	return is_byte(range.type) && !view->count &&
@@ -262,6 +264,8 @@ static uint64_t list_room(const struct compiler *c, struct shape_limits limits,
 {
 	uint64_t known, most = limits.elements * (uint64_t)(MAX_LIST_ELEMENTS / USUAL_ELEMENTS);
 
+	if (range->range->kind == EXPR_LIST)
+		return RESOLVE_LIST_ROOM;
 	if (builder_is_constant(&c->builder, range->count, &known))
 		return MIN(known, most);
 	return ctype_kind(range->element_type) == CTYPE_SCALAR ? most / 2 : limits.elements;

@@ -10,8 +10,7 @@
 #define MAX_PARTS 64
 #define MAX_BASES 1024
 
-/* "vector" for std::vector<int>, in any inline namespace; "" for what is not the library's. */
-static const char *template_of(struct ctype type, struct arena *a)
+const char *cxx_types_template(struct ctype type, struct arena *a)
 {
 	if (ctype_kind(type) != CTYPE_STRUCT)
 		return "";
@@ -28,7 +27,7 @@ static const char *template_of(struct ctype type, struct arena *a)
 
 static bool is_template(struct ctype type, const char *name, struct arena *a)
 {
-	return str_equal(template_of(type, a), name);
+	return str_equal(cxx_types_template(type, a), name);
 }
 
 static const char *arguments_of(struct ctype type)
@@ -183,7 +182,7 @@ bool cxx_types_container(struct builder *b, struct shape_part whole, struct cont
 		{ "vector", open_vector, false },         { "span", open_view, false },
 		{ "initializer_list", open_view, false },
 	};
-	const char *name = template_of(whole.type, b->arena);
+	const char *name = cxx_types_template(whole.type, b->arena);
 	struct container found = { 0 };
 
 	for (size_t i = 0; i < COUNT(kinds); i++) {
@@ -210,7 +209,7 @@ static struct shape_part part_at(struct builder *b, struct shape_part whole,
 static void add_elements(struct builder *b, struct shape_part whole, struct shape_part *elements,
 			 unsigned *budget)
 {
-	const char *name = template_of(whole.type, b->arena);
+	const char *name = cxx_types_template(whole.type, b->arena);
 	struct type_member_list members = { 0 };
 
 	if (!*budget)
@@ -400,7 +399,7 @@ static bool open_optional(struct builder *b, struct shape_part whole, struct con
 
 bool cxx_types_is_variant_storage(struct ctype type, struct arena *a)
 {
-	const char *name = template_of(type, a);
+	const char *name = cxx_types_template(type, a);
 
 	return str_equal(name, "_Variadic_union") || str_equal(name, "__union");
 }
@@ -459,7 +458,7 @@ struct place cxx_types_member(struct builder *b, struct ctype type, struct place
 	if (member->is_base || (*name && *name != '_'))
 		return part;
 
-	const char *owner = template_of(type, b->arena);
+	const char *owner = cxx_types_template(type, b->arena);
 	if (!*owner)
 		return part;
 	if ((str_equal(owner, "_Optional_payload_base") ||
@@ -489,7 +488,7 @@ bool cxx_types_open(struct builder *b, struct shape_part whole, struct content *
 		{ "duration", open_duration },  { "time_point", open_time_point },
 		{ "tuple", open_tuple },        { "vector", open_bits },
 	};
-	const char *name = template_of(whole.type, b->arena);
+	const char *name = cxx_types_template(whole.type, b->arena);
 
 	for (size_t i = 0; *name && i < COUNT(kinds); i++)
 		if (str_equal(name, kinds[i].name))
@@ -530,15 +529,15 @@ static bool deque_length(struct builder *b, struct shape_part whole, node *lengt
 
 bool cxx_types_length(struct builder *b, struct shape_part whole, node *length)
 {
-	const char *name = template_of(whole.type, b->arena);
+	const char *name = cxx_types_template(whole.type, b->arena);
 	struct container elements;
-	struct content content;
+	struct content content = { 0 };
 
 	if (str_equal(name, "stack") || str_equal(name, "queue") ||
 	    str_equal(name, "priority_queue")) {
 		if (!own_member(b, whole, "c", &whole))
 			return false;
-		name = template_of(whole.type, b->arena);
+		name = cxx_types_template(whole.type, b->arena);
 	}
 	if (cxx_types_container(b, whole, &elements)) {
 		*length = elements.count;

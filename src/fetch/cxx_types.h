@@ -5,6 +5,9 @@
 #include "fetch/containers.h"
 #include "fetch/content.h"
 
+/* "vector" for std::vector<int>, in any inline namespace; "" for what is not the library's. */
+const char *cxx_types_template(struct ctype type, struct arena *a);
+
 bool cxx_types_container(struct builder *b, struct shape_part whole, struct container *out);
 bool cxx_types_open(struct builder *b, struct shape_part whole, struct content *out);
 bool cxx_types_length(struct builder *b, struct shape_part whole, node *length);

@@ -4,6 +4,7 @@
 
 #include "fetch/arithmetic.h"
 #include "fetch/classes.h"
+#include "fetch/collection.h"
 #include "fetch/containers.h"
 #include "fetch/convention.h"
 #include "fetch/convention_rust.h"
@@ -778,12 +779,95 @@ static struct place only_if(struct builder *b, node is_inside, struct place elem
 		b, builder_select(b, is_inside, address, builder_missing(b, VALUE_OUTSIDE_WINDOW)));
 }
 
+/* In Rust, an index looks through a pointer. */
+static bool open_collection(struct resolver *r, struct object of, struct collection_layout *out)
+{
+	if (collection_open(builder_of(r), of.type, of.place, out))
+		return true;
+	if (!is_rust(r) || !follow(r, of, &of))
+		return false;
+	of = resolve_content(r, of);
+	return collection_open(builder_of(r), of.type, of.place, out);
+}
+
+/* No uprobe can walk. */
+static struct object walked_to(struct resolver *r, struct ctype type, struct place place)
+{
+	return (struct object){ .type = type,
+				.place = r->lowering
+						 ? place_missing(builder_of(r), VALUE_NEEDS_PAUSE)
+						 : place };
+}
+
+static bool resolve_key(struct resolver *r, const struct expr *expr,
+			const struct collection_layout *c, struct collection_key *key,
+			struct err *e)
+{
+	struct builder *b = builder_of(r);
+	struct moment before = moment_of(r);
+	const struct expr *index = expr->index;
+	struct collection_key own;
+	struct object given;
+
+	if (!collection_key_of(b, c->key, place_missing(b, VALUE_UNSUPPORTED), &own)) {
+		err_set(e, ERR_NOT_FOUND, "the keys of '%s' are %s, which cannot be looked up",
+			expr->of->text, ctype_name(c->key, b->arena));
+		return err_remedy(e,
+				  "a key must be an integer, a pointer or a string; '%s' alone "
+				  "shows the first entries",
+				  expr->of->text);
+	}
+	*key = (struct collection_key){ .is_text = true };
+	if (index->kind == EXPR_STRING) {
+		key->literal = (struct bytes){ .at = (const uint8_t *)index->name,
+					       .n = (size_t)index->number };
+	} else {
+		if (!resolve_expr(r, index, &given, e) &&
+		    (own.is_text || !spec_may_be_constant(index) ||
+		     !find_constant(r, index->text, ctype_scalar(c->key, b->arena), false, &given)))
+			return false;
+		given = resolve_content(r, given);
+		if (!collection_key_of(b, given.type, given.place, key))
+			key->is_text = !own.is_text;
+		/* The walk would read the text at another time than the rest of it. */
+		if (key->is_text && b->at_entry != before.at_entry)
+			key->word = builder_missing(b, VALUE_UNSUPPORTED);
+		go_back_to(r, before);
+	}
+	if (key->is_text == own.is_text)
+		return true;
+	err_set(e, ERR_NOT_FOUND, "the keys of '%s' are %s, and %s is none", expr->of->text,
+		own.is_text ? "strings" : "integers", index->text);
+	return err_remedy(e, "write %s[%s]", expr->of->text, own.is_text ? "\"text\"" : "42");
+}
+
+static bool resolve_in_collection(struct resolver *r, const struct expr *expr,
+				  const struct collection_layout *c, struct object *out,
+				  struct err *e)
+{
+	struct collection_key key;
+	node position;
+
+	if (c->kind == COLLECTION_SEQUENCE) {
+		if (!resolve_integer(r, expr->index, expr, &position, e))
+			return false;
+		*out = walked_to(r, c->value, collection_at(builder_of(r), c, position));
+		return true;
+	}
+	if (!resolve_key(r, expr, c, &key, e))
+		return false;
+	*out = walked_to(r, c->value, collection_find(builder_of(r), c, &key));
+	return true;
+}
+
 /* Something that can be indexed. */
 struct elements {
 	struct object first;
 	uint64_t declared; /* an array's length, or TYPE_UNKNOWN_COUNT */
 	node length;       /* a container's, or PROGRAM_NONE */
 	bool is_text;
+	bool is_collection; /* then only `collection` is set */
+	struct collection_layout collection;
 	struct content bits; /* of a vector<bool>; else it has no parts */
 };
 
@@ -809,6 +893,10 @@ static bool resolve_elements(struct resolver *r, const struct expr *expr, bool a
 	if (is_byte_array_symbol(of))
 		of = decayed(r, of);
 
+	if (as_bytes && open_collection(r, of, &out->collection)) {
+		out->is_collection = true;
+		return true;
+	}
 	if (ctype_kind(of.type) == CTYPE_ARRAY) {
 		out->first = (struct object){ .type = ctype_target(of.type), .place = of.place };
 		out->declared = ctype_count(of.type);
@@ -872,6 +960,8 @@ static bool resolve_element(struct resolver *r, const struct expr *expr, struct 
 
 	if (!resolve_elements(r, expr->of, expr->kind == EXPR_INDEX, &all, e))
 		return false;
+	if (all.is_collection)
+		return resolve_in_collection(r, expr, &all.collection, out, e);
 	if (expr->kind == EXPR_INDEX)
 		return resolve_integer(r, expr->index, expr, &index, e) &&
 		       pick_element(r, expr, &all, index, out, e);
@@ -904,7 +994,10 @@ static const struct expr *open_range(const struct resolver *r, const struct expr
 		if (inner)
 			return inner;
 	}
-	return expr->kind == EXPR_RANGE && !is_whole && !binding_of(r, expr) ? expr : NULL;
+	return (expr->kind == EXPR_RANGE || expr->kind == EXPR_LIST) && !is_whole &&
+			       !binding_of(r, expr)
+		       ? expr
+		       : NULL;
 }
 
 const struct expr *resolve_open_range(const struct resolver *r, const struct expr *expr)
@@ -924,6 +1017,13 @@ static bool resolve_range(struct resolver *r, const struct expr *expr, struct ob
 	    !resolve_integer(r, expr->index, expr, &from, e) ||
 	    !resolve_integer(r, expr->end, expr, &to, e))
 		return false;
+	if (all.is_collection && all.collection.kind != COLLECTION_SEQUENCE) {
+		err_set(e, ERR_NOT_FOUND, "'%s' has keys, so it has no range of positions",
+			expr->of->text);
+		return err_remedy(e, "'%s' alone shows its first entries", expr->of->text);
+	}
+	if (all.is_collection)
+		all.length = collection_length(b, &all.collection);
 	/* A range ends where its container does, and is empty if it ends before it starts. */
 	if (all.length != PROGRAM_NONE)
 		to = builder_select(b, builder_binary(b, OP_LESS, all.length, to), all.length, to);
@@ -931,9 +1031,13 @@ static bool resolve_range(struct resolver *r, const struct expr *expr, struct ob
 
 	node count = builder_select(b, builder_binary(b, OP_LESS, to, from), builder_constant(b, 0),
 				    builder_binary(b, OP_SUB, to, from));
-	if (!pick_element(r, expr, &all,
-			  builder_with(b, OP_ADD, from, binding ? binding->element : 0), out, e))
+	node index = builder_with(b, OP_ADD, from, binding ? binding->element : 0);
+	if (all.is_collection) {
+		*out = walked_to(r, all.collection.value, collection_at(b, &all.collection, index));
+		count = r->lowering ? builder_missing(b, VALUE_NEEDS_PAUSE) : count;
+	} else if (!pick_element(r, expr, &all, index, out, e)) {
 		return false;
+	}
 	if (binding) {
 		binding->count = count;
 		binding->element_type = out->type;
@@ -942,6 +1046,90 @@ static bool resolve_range(struct resolver *r, const struct expr *expr, struct ob
 	out->range = expr;
 	out->count = count;
 	out->is_text = all.is_text || ctype_is_char(out->type, false);
+	out->is_scattered = all.is_collection;
+	return true;
+}
+
+static bool is_same_struct(struct ctype x, struct ctype y, struct arena *a)
+{
+	struct ctype plain_x = ctype_from_die(types_peel(&x.die)),
+		     plain_y = ctype_from_die(types_peel(&y.die));
+
+	return ctype_kind(x) == CTYPE_STRUCT &&
+	       str_equal(ctype_name(plain_x, a), ctype_name(plain_y, a));
+}
+
+/* The address of the member that `expr` names in `first`, which must point to another such node. */
+static bool resolve_link(struct resolver *r, const struct expr *expr, struct object first,
+			 node *address, struct err *e)
+{
+	struct builder *b = builder_of(r);
+	struct object link = first;
+	struct class_path path;
+
+	for (char *rest = arena_strdup(b->arena, expr->name), *name; (name = strsep(&rest, "."));) {
+		if (ctype_kind(link.type) != CTYPE_STRUCT ||
+		    classes_find_member(&link.type.die, name, b->arena, &path) != CLASS_MATCH) {
+			err_set(e, ERR_NOT_FOUND, "%s has no member '%s'",
+				ctype_name(link.type, b->arena), name);
+			return err_remedy(e, "write list(FIRST, NEXT), where the member NEXT "
+					     "points to the next node");
+		}
+		link = part_of(r, link, &path);
+	}
+	link = resolve_content(r, link);
+
+	struct ctype target = ctype_target(link.type);
+	if (ctype_kind(link.type) == CTYPE_POINTER && place_address(b, link.place, 0, address) &&
+	    (ctype_kind(target) == CTYPE_VOID || is_same_struct(target, first.type, b->arena)))
+		return true;
+	err_set(e, ERR_NOT_FOUND, "'%s' does not point to another %s", expr->name,
+		ctype_name(first.type, b->arena));
+	return err_remedy(
+		e,
+		"for links that lie inside their nodes, list the links, and cast each to its node");
+}
+
+static bool resolve_list(struct resolver *r, const struct expr *expr, struct object *out,
+			 struct err *e)
+{
+	struct builder *b = builder_of(r);
+	struct range_binding *binding = binding_of(r, expr);
+	struct collection_layout c =
+		collection_of_shape(b, WALK_LIST, builder_constant(b, WALK_UNCOUNTED));
+	node somewhere = builder_constant(b, BUILDER_LEAST_ADDRESS), link;
+	struct object first;
+
+	if (!resolve_expr(r, expr->of, &first, e))
+		return false;
+	first = resolve_content(r, first);
+	follow(r, first, &first);
+	if (!resolve_link(
+		    r, expr,
+		    (struct object){ .type = first.type, .place = place_in_memory(b, somewhere) },
+		    &link, e))
+		return false;
+	c.arguments[WALK_LINK] = builder_binary(b, OP_SUB, link, somewhere);
+	if (!place_address(b, first.place, 0, &c.arguments[WALK_START]))
+		c.arguments[WALK_START] = place_missing_reason(b, first.place);
+	if (r->lowering)
+		c.arguments[WALK_START] = builder_missing(b, VALUE_NEEDS_PAUSE);
+
+	struct collection_head head = collection_head(b, &c, RESOLVE_LIST_ROOM);
+	*out = (struct object){
+		.type = first.type,
+		.place = collection_item(
+			b, &c, head,
+			binding ? (uint32_t)MIN(binding->element, RESOLVE_LIST_ROOM - 1) : 0, false)
+	};
+	if (binding) {
+		binding->count = head.length;
+		binding->element_type = first.type;
+		return true;
+	}
+	out->range = expr;
+	out->count = collection_length(b, &c);
+	out->is_scattered = true;
 	return true;
 }
 
@@ -953,6 +1141,18 @@ static node text_length(struct resolver *r, node address, uint64_t size)
 
 	return builder_compute(b, OP_TEXT_LENGTH, builder_peek(b, address, seen), PROGRAM_NONE,
 			       seen == size);
+}
+
+/* A std::forward_list keeps no count. */
+static bool count_by_walking(struct resolver *r, struct object of, node *length)
+{
+	struct builder *b = builder_of(r);
+	struct collection_layout c;
+
+	if (!collection_open(b, of.type, of.place, &c))
+		return false;
+	*length = r->lowering ? builder_missing(b, VALUE_NEEDS_PAUSE) : collection_length(b, &c);
+	return true;
 }
 
 static bool resolve_length(struct resolver *r, const struct expr *expr, struct object *out,
@@ -989,7 +1189,8 @@ static bool resolve_length(struct resolver *r, const struct expr *expr, struct o
 				 : variable_array_count(r->current, of.type);
 	else if (resolve_holds_pointer(r, of) && (is_text || of.is_untyped))
 		length = text_length(r, place_word(b, of.place, 64), TYPE_UNKNOWN_COUNT);
-	else if (!content_length(b, of.type, of.place, &length)) {
+	else if (!content_length(b, of.type, of.place, &length) &&
+		 !count_by_walking(r, of, &length)) {
 		err_set(e, ERR_NOT_FOUND, "'%s' is %s, which has no length", expr->of->text,
 			ctype_name(of.type, b->arena));
 		return err_remedy(e, "len() takes a string, an array, a range or a container; "
@@ -1548,6 +1749,8 @@ bool resolve_expr(struct resolver *r, const struct expr *expr, struct object *ou
 		return resolve_element(r, expr, out, e);
 	case EXPR_RANGE:
 		return resolve_range(r, expr, out, e);
+	case EXPR_LIST:
+		return resolve_list(r, expr, out, e);
 	case EXPR_LENGTH:
 		return resolve_length(r, expr, out, e);
 	case EXPR_SIZEOF:

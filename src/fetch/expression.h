@@ -4,6 +4,8 @@
 #include "code/call_arguments.h"
 #include "fetch/layout.h"
 
+#define RESOLVE_LIST_ROOM 64 /* the nodes of list() that can be bound */
+
 struct object {
 	struct ctype type;
 	struct place place;
@@ -20,6 +22,7 @@ struct object {
 	const struct expr *range;
 	node count;
 	bool is_text;
+	bool is_scattered; /* the elements do not lie side by side */
 };
 
 /* What follows a range applies to each element. So the expression is resolved once for each, with

@@ -2,10 +2,12 @@
 
 #include "base/scan.h"
 #include "fetch/append.h"
+#include "fetch/walk.h"
 
 /* No page is smaller, and Linux maps nothing below it. */
 #define PAGE 4096
 #define LONGEST_EAGER_PEEK 64
+#define MAX_ORDER_ARGUMENTS 132 /* two texts, and the words of a literal */
 
 struct result {
 	uint64_t word;
@@ -26,7 +28,8 @@ struct finish {
 	const struct finish_input *input;
 	struct result *results;
 	struct storage *storage;
-	struct storage *loaded; /* by operation, for the plain loads */
+	struct storage *loaded;   /* by operation, for the plain loads */
+	struct walk_item **items; /* by operation, for the walks */
 	struct value *values;
 };
 
@@ -43,6 +46,11 @@ struct finish *finish_new(const struct program *p, struct arena *a)
 		f->storage[i].marks = arena_alloc(a, p->fields[i].type->size);
 	}
 	for (size_t i = 0; i < p->n_ops; i++) {
+		if (p->ops[i].code == OP_WALK) {
+			f->items =
+				f->items ? f->items : arena_array(a, p->n_ops, sizeof(*f->items));
+			f->items[i] = arena_array(a, p->ops[i].size, sizeof(**f->items));
+		}
 		if (p->ops[i].code != OP_LOAD && p->ops[i].code != OP_LOAD_SOME)
 			continue;
 		if (!f->loaded)
@@ -206,6 +214,122 @@ static struct result text_length(const struct result *peek, bool is_whole)
 	return (struct result){ .word = length };
 }
 
+/* Walks. */
+
+static struct result run_op(const struct finish *f, const struct op *op);
+
+struct finish_walk {
+	struct traversal walk;
+	const struct finish *finish;
+	const struct op *op;
+	uint64_t found; /* the address that a search gives, or 0 */
+};
+
+/* Gives how many there are. */
+static size_t take_arguments(const struct finish *f, const struct op *op, uint64_t *words,
+			     size_t room)
+{
+	size_t n = 0;
+
+	for (uint32_t at = op->a; at != PROGRAM_NONE && n < room; at = f->program->ops[at].a)
+		words[n++] = f->results[at].word;
+	return n;
+}
+
+static enum walk_answer keep_item(void *context, struct walk_item item)
+{
+	struct finish_walk *w = context;
+	uint64_t index = w->walk.n_visited - 1;
+
+	if (index >= w->op->size)
+		return w->op->size ? WALK_STOP : WALK_GO_ON;
+	w->finish->items[w->op - w->finish->program->ops][index] = item;
+	return WALK_GO_ON;
+}
+
+/* The operations between the cursor and the search compare its key. */
+static enum walk_answer test_item(void *context, struct walk_item item)
+{
+	struct finish_walk *w = context;
+	const struct finish *f = w->finish;
+	const struct op *ops = f->program->ops;
+	uint32_t cursor = w->op->c;
+
+	if (cursor != PROGRAM_NONE)
+		f->results[cursor] = (struct result){ .word = item.key };
+	for (size_t i = (size_t)cursor + 1; cursor != PROGRAM_NONE && ops + i < w->op;
+	     i++, w->walk.steps++)
+		f->results[i] = ops[i].code == OP_WALK || ops[i].code == OP_WALK_FIND
+					? missing(VALUE_UNSUPPORTED)
+					: run_op(f, &ops[i]);
+
+	struct result order = *operand(f, w->op->b);
+	if (cursor == PROGRAM_NONE)
+		order.word -= w->walk.n_visited - 1;
+	w->walk.status = order.status;
+	if (!order.word) {
+		w->found = item.value;
+		return WALK_STOP;
+	}
+	return !w->walk.searches ? WALK_GO_ON : (int64_t)order.word < 0 ? WALK_BEFORE : WALK_AFTER;
+}
+
+static struct result compare_texts(const struct finish *f, const struct op *op,
+				   struct traversal *walk)
+{
+	uint64_t words[MAX_ORDER_ARGUMENTS] = { 0 };
+	size_t n = take_arguments(f, op, words, COUNT(words));
+	struct walk_text own = { .address = words[0], .length = words[1] };
+	struct walk_text wanted = { .address = words[2],
+				    .length = words[3],
+				    .bytes = op->number ? (const uint8_t *)&words[4] : NULL };
+
+	if (n < 4 || (wanted.bytes && wanted.length > (n - 4) * sizeof(*words)))
+		return missing(VALUE_TOO_LARGE);
+
+	int order = walk_compare(walk, wanted, own);
+	return (struct result){ .word = (uint64_t)order, .status = walk->status };
+}
+
+static struct result run_walk(const struct finish *f, const struct op *op)
+{
+	struct finish_walk w = { .walk = { .reader = f->input->reader,
+					   .process = process_for(f, op),
+					   .visit = op->code == OP_WALK ? keep_item : test_item,
+					   .context = &w },
+				 .finish = f,
+				 .op = op };
+	const uint64_t *count = &w.walk.arguments[WALK_COUNT];
+
+	if (operand(f, op->a)->status)
+		return *operand(f, op->a);
+	if (!w.walk.process)
+		return missing(VALUE_ENTRY_NOT_SEEN);
+	if (op->code == OP_WALK_ORDER)
+		return compare_texts(f, op, &w.walk);
+	take_arguments(f, op, w.walk.arguments, WALK_ARGUMENTS);
+	w.walk.searches = op->code == OP_WALK_FIND && op->number;
+	walk_run(&w.walk);
+	if (w.walk.status)
+		return missing(w.walk.status);
+	if (op->code == OP_WALK)
+		return (struct result){ .word = *count == WALK_UNCOUNTED ? w.walk.n_visited
+									 : *count };
+	if (w.found)
+		return (struct result){ .word = w.found };
+	return missing(op->c == PROGRAM_NONE ? VALUE_OUTSIDE_WINDOW : VALUE_NO_SUCH_KEY);
+}
+
+static struct result take_item(const struct finish *f, const struct op *op)
+{
+	const struct result *walk = &f->results[op->a];
+	struct walk_item item = f->items[op->a][op->number];
+
+	if (walk->status || op->number >= walk->word)
+		return missing(walk->status ? walk->status : VALUE_OUTSIDE_WINDOW);
+	return (struct result){ .word = op->size ? item.value : item.key };
+}
+
 static struct result run_op(const struct finish *f, const struct op *op)
 {
 	const struct result *a = operand(f, op->a), *b = operand(f, op->b);
@@ -220,6 +344,16 @@ static struct result run_op(const struct finish *f, const struct op *op)
 	case OP_LOAD_SOME:
 	case OP_THREAD_LOCAL:
 		return run_plain(f, op);
+	case OP_ARGUMENT:
+		return a->status ? *a : *b;
+	case OP_WALK:
+	case OP_WALK_FIND:
+	case OP_WALK_ORDER:
+		return run_walk(f, op);
+	case OP_WALK_ITEM:
+		return take_item(f, op);
+	case OP_WALK_CURSOR:
+		return missing(VALUE_UNSUPPORTED);
 	case OP_TEXT_LENGTH:
 		result = peeked(f, a, a->size, true);
 		return text_length(&result, op->number);

@@ -37,6 +37,11 @@ bool go_types_container(struct builder *b, struct shape_part whole, struct conta
 	return true;
 }
 
+bool go_types_is_map(struct ctype type)
+{
+	return kind_of(type) == GO_KIND_MAP;
+}
+
 bool go_types_length(struct builder *b, struct shape_part whole, node *length)
 {
 	uint64_t kind = kind_of(whole.type);

@@ -23,6 +23,7 @@ enum go_kind {
 };
 
 bool go_types_container(struct builder *b, struct shape_part whole, struct container *out);
+bool go_types_is_map(struct ctype type);
 bool go_types_length(struct builder *b, struct shape_part whole, node *length);
 
 /* Whether its first word is zero exactly when it is nil: an interface or a slice. */

@@ -1,11 +1,13 @@
 #include "fetch/layout.h"
 
 #include "fetch/cxx_types.h"
+#include "fetch/layout_collection.h"
 #include "fetch/layout_content.h"
 #include "value/member_names.h"
 
 #define MAX_DEPTH 8
 #define MAX_PARTS 600
+#define MAX_PLAIN_PARTS 4000 /* where no kernel record has to hold them */
 #define MAX_VISITS 20000
 #define MAX_VARIANTS 64
 #define VIRTUAL_BASE_WINDOW 256
@@ -17,6 +19,11 @@
 static struct builder *builder_of(const struct shaper *s)
 {
 	return s->locator->evaluator.builder;
+}
+
+static unsigned most_parts(const struct shaper *s)
+{
+	return s->lowering ? MAX_PARTS : MAX_PLAIN_PARTS;
 }
 
 static const struct vtype *keep(struct shaper *s, struct vtype type)
@@ -200,7 +207,7 @@ static const struct vtype *as_laid_out(struct shaper *s, struct ctype type, unsi
 	uint64_t size;
 
 	if (!ctype_size(type, &size) || !size || size > s->limits.aggregate || depth > MAX_DEPTH ||
-	    ++s->parts > MAX_PARTS || ++s->visits > MAX_VISITS)
+	    ++s->parts > most_parts(s) || ++s->visits > MAX_VISITS)
 		return NULL;
 	if (kind == CTYPE_STRUCT) {
 		struct die die = types_complete(&type.die);
@@ -657,15 +664,15 @@ const struct vtype *layout_object(struct shaper *s, struct ctype type, struct pl
 {
 	struct container container;
 
-	if (s->depth > MAX_DEPTH || s->parts > MAX_PARTS || ++s->visits > MAX_VISITS ||
+	if (s->depth > MAX_DEPTH || s->parts > most_parts(s) || ++s->visits > MAX_VISITS ||
 	    s->bytes_read >= s->limits.aggregate)
 		return shape_missing(s, VALUE_TOO_LARGE);
 
 	if (container_open(builder_of(s), type, place, &container))
 		return layout_container(s, &container);
 
-	const struct vtype *content = layout_content(s, type, place);
-	if (content)
+	const struct vtype *content = layout_collection(s, type, place);
+	if (content || (content = layout_content(s, type, place)))
 		return content;
 	switch (ctype_kind(type)) {
 	case CTYPE_SCALAR:

@@ -27,7 +27,8 @@ struct shaper {
 	uint32_t used;              /* of the value's bytes */
 	uint32_t bytes_read;
 	unsigned depth, parts;
-	unsigned visits; /* unlike `parts`, never taken back */
+	unsigned n_collections; /* that the object in hand lies in */
+	unsigned visits;        /* unlike `parts`, never taken back */
 	bool is_in_sequence, is_in_owner;
 };
 

@@ -1,6 +1,7 @@
 #include "fetch/layout_content.h"
 
 #include "dwarf/go_index.h"
+#include "fetch/collection.h"
 #include "fetch/cxx_types.h"
 #include "fetch/go_errors.h"
 
@@ -342,6 +343,9 @@ static bool is_hidden(struct builder *b, struct ctype type, bool only_if_wrong, 
 	--*budget;
 	if (content_open(b, type, nowhere, &content) &&
 	    (!only_if_wrong || content.kind == CONTENT_OPTIONAL || content.kind == CONTENT_VARIANT))
+		return true;
+	if (!only_if_wrong && ctype_kind(type) == CTYPE_STRUCT &&
+	    collection_open(b, type, nowhere, &(struct collection_layout){ 0 }))
 		return true;
 	if (ctype_kind(type) == CTYPE_ARRAY)
 		return is_hidden(b, ctype_target(type), only_if_wrong, budget);

@@ -4,6 +4,7 @@
 
 #include "fetch/append.h"
 #include "fetch/kernel_limits.h"
+#include "fetch/walk.h"
 
 #define MAX_LOADED_BYTES (64u << 20) /* by all the loads of a plain program */
 
@@ -167,10 +168,16 @@ static bool is_earlier(uint32_t operand, size_t limit)
 	return operand == PROGRAM_NONE || operand < limit;
 }
 
+static bool is_part_of_walk(enum op_code code)
+{
+	return code == OP_ARGUMENT || code == OP_WALK || code == OP_WALK_ITEM ||
+	       code == OP_WALK_CURSOR || code == OP_WALK_FIND || code == OP_WALK_ORDER;
+}
+
 bool program_is_plain(enum op_code code)
 {
 	return code == OP_REGISTER || code == OP_LOAD || code == OP_LOAD_SOME ||
-	       code == OP_THREAD_LOCAL || code == OP_INDEX;
+	       code == OP_THREAD_LOCAL || code == OP_INDEX || is_part_of_walk(code);
 }
 
 static bool is_load(enum op_code code)
@@ -185,6 +192,11 @@ static bool op_is_sound(const struct program *p, size_t index)
 	if (op->code >= OP_CODE_COUNT || op->code == OP_INDEX || !is_earlier(op->a, index) ||
 	    !is_earlier(op->b, index) || !is_earlier(op->c, index))
 		return false;
+	if (op->code == OP_WALK)
+		return op->size <= WALK_MAX_ROOM;
+	if (op->code == OP_WALK_ITEM)
+		return op->a != PROGRAM_NONE && p->ops[op->a].code == OP_WALK &&
+		       op->number < p->ops[op->a].size;
 	if (op->code == OP_MISSING)
 		return op->number != VALUE_OK && op->number < VALUE_STATUS_COUNT;
 	if (op->code != OP_READ && op->code != OP_PEEK)
@@ -241,7 +253,9 @@ static bool is_sound(const struct program *p, const struct arch *arch)
 	uint64_t loaded = 0;
 
 	for (size_t i = 0; i < p->n_ops; i++)
-		loaded += is_load(p->ops[i].code) ? p->ops[i].size : 0;
+		loaded += is_load(p->ops[i].code)     ? p->ops[i].size
+			  : p->ops[i].code == OP_WALK ? p->ops[i].size * sizeof(struct walk_item)
+						      : 0;
 	if (loaded > MAX_LOADED_BYTES)
 		return false;
 	for (size_t i = 0; i < p->n_fetches; i++)

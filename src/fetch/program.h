@@ -87,6 +87,21 @@ enum op_code {
 	/* `a` itself, noted as an offset into an array. Its elements have `size` bytes, and all of
 	 * them `number`, or 0 if that is unknown. It exists only inside a builder. */
 	OP_INDEX,
+	/* Walks through containers: see fetch/collection.c. `a` is a list of arguments. */
+	OP_ARGUMENT, /* the list that starts with `b`, and goes on with the list `a` */
+	/* Keeps the first `size` elements, and gives their count. Where the container has none, it
+	 * counts one more at most; or with a `size` of 0, all. */
+	OP_WALK,
+	OP_WALK_ITEM,   /* where the walk `a` found the key of element `number`; with `size`, its
+			   value */
+	OP_WALK_CURSOR, /* where the key lies that a search is looking at */
+	/* Where the value lies for whose key, as the cursor `c`, the result `b` is 0. With
+	 * `number`, the sign of `b` steers through a sorted tree. With no cursor, `b` is a
+	 * position. */
+	OP_WALK_FIND,
+	/* Compares the second of two texts with the first; each is an address and a length. With
+	 * `number`, the second one's bytes are in the further arguments. */
+	OP_WALK_ORDER,
 	OP_CODE_COUNT,
 };
 

@@ -16,12 +16,14 @@
 #define MAX_TRIES 32
 #define PATIENCE_NS (100 * NS_PER_MS)
 #define LONGEST_READING_NS (2 * NS_PER_SECOND)
+#define MAX_LOG_BYTES (4 << 20)
 #define N_READINGS 3
 #define MIDDLE 1
 
 struct steady_reading {
 	struct finish *finish;
 	struct out places, bytes; /* of each load: a `struct steady_load`, and what it gave */
+	bool is_too_long;         /* for all of them to be kept */
 };
 
 struct steady_load {
@@ -61,6 +63,9 @@ static void note_load(void *reading, uint64_t address, struct bytes loaded)
 	struct steady_reading *r = reading;
 	struct steady_load load = { .address = address, .size = loaded.n };
 
+	r->is_too_long |= r->places.len + r->bytes.len > MAX_LOG_BYTES;
+	if (r->is_too_long)
+		return;
 	out_bytes(&r->places, &load, sizeof(load));
 	out_bytes(&r->bytes, loaded.at, loaded.n);
 }
@@ -77,7 +82,7 @@ static bool differ_in_one_word(const struct steady_reading *a, const struct stea
 	struct steady_load load;
 	size_t at = 0;
 
-	if (!same_content(&a->places, &b->places))
+	if (a->is_too_long || b->is_too_long || !same_content(&a->places, &b->places))
 		return false;
 	for (size_t i = 0; i < a->places.len; i += sizeof(load)) {
 		memcpy(&load, a->places.buffer + i, sizeof(load));
@@ -165,6 +170,7 @@ struct value steady_read(struct steady *s, struct inspection how)
 			struct steady_reading *r = how.loads = &s->readings[i];
 
 			r->places.len = r->bytes.len = 0;
+			r->is_too_long = false;
 			memory_forget(how.memory, clock_now_ns() + LONGEST_READING_NS);
 			values[i] = *inspect_run(r->finish, &how);
 		}

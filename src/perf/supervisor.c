@@ -286,7 +286,7 @@ static int open_supervised(struct supervisor *s, const struct supervised_open *r
 		errno = ECANCELED;
 		return -1;
 	}
-	if (r->kind == SUPERVISED_UPROBE)
+	if (r->kind == SUPERVISED_UPROBE && r->attr.type == PERF_TYPE_TRACEPOINT)
 		hold(s, &r->attr);
 
 	int fd = perf_open(&r->attr, r->tid, r->cpu, r->leader, r->is_cgroup);

@@ -293,6 +293,22 @@ static bool take_call(struct spec_parser *p, const char *word)
 	       spec_take(p, word) && take_token(p, "(");
 }
 
+/* After "list(". */
+static bool rule_list(struct spec_parser *p, struct expr *expr)
+{
+	expr->kind = EXPR_LIST;
+	if (!(expr->of = rule_enclosed(p, ",")))
+		return false;
+
+	const char *end = spec_after_name(p->at = spec_after_spaces(p->at));
+	while (*end == '.')
+		end = spec_after_name(end + 1);
+	if (!rule_name(p, end, "expected the member that points to the next node", expr))
+		return false;
+	p->at = spec_after_spaces(p->at);
+	return spec_expect(p, ")");
+}
+
 static bool rule_atom(struct spec_parser *p, struct expr *expr)
 {
 	if (constant_starts(p->at) || (p->is_enclosed && constant_is_named(p->at)))
@@ -303,6 +319,8 @@ static bool rule_atom(struct spec_parser *p, struct expr *expr)
 		expr->kind = EXPR_AFTER;
 		return (expr->of = rule_enclosed(p, ")"));
 	}
+	if (take_call(p, "list"))
+		return rule_list(p, expr);
 	if (take_call(p, "len")) {
 		expr->kind = EXPR_LENGTH;
 		return (expr->of = rule_enclosed(p, ")"));

@@ -51,6 +51,7 @@ enum expr_kind {
 	EXPR_STRING,        /* "name"; `number` is its length */
 	EXPR_TYPED,         /* of:type, as an operand */
 	EXPR_RANGE,         /* of[index..end] */
+	EXPR_LIST,          /* list(of, name); the name may be a path: link.next */
 	EXPR_AFTER,         /* after(of) */
 	EXPR_LENGTH,        /* len(of) */
 	EXPR_SIZEOF,        /* sizeof(of); with no `of`, of the type that a cast would name */

@@ -159,7 +159,7 @@ static void add_each(struct json_list *list, const struct event *event,
 	static const struct path context = { .name = "context" };
 	const struct event_desc *desc = event->desc;
 
-	for (size_t i = 0; i < desc->n_fields; i++)
+	for (size_t i = 0; i < event_desc_n_values(desc); i++)
 		add(list, &(struct path){ NULL, desc->fields[i].key }, desc->fields[i].type,
 		    &event->values[i]);
 	for (size_t i = 0; i < event->n_context; i++) {
@@ -246,7 +246,7 @@ static void put_values(struct out *o, const struct event *event)
 	struct json_list counters = { o, ",\"counters\":{" }, context = { o, ",\"context\":{" };
 
 	out_str(o, ",\"values\":{");
-	for (size_t i = 0; i < event->desc->n_fields; i++) {
+	for (size_t i = 0; i < event_desc_n_values(event->desc); i++) {
 		if (i)
 			out_char(o, ',');
 		put_field(o, &event->desc->fields[i], &event->values[i]);
@@ -301,6 +301,10 @@ void json_values(struct out *o, const struct event *event)
 void json_event(struct out *o, const struct event *event)
 {
 	put_heading(o, event);
+	for (size_t i = event_desc_n_values(event->desc); i < event->desc->n_fields; i++) {
+		out_char(o, ',');
+		put_field(o, &event->desc->fields[i], &event->values[i]);
+	}
 	json_values(o, event);
 	put_stack(o, event);
 	out_str(o, "}\n");

@@ -62,7 +62,7 @@ json_has_the_writer_and_its_stack() {
 	run 0 vartap watch --json -g --filter 'limit == 2' limit -- ./writers
 	has_lines 1 out
 	line=$(line_of globals/writers.c 'the store')
-	matches out "\"func\":\"set_limit\",\"file\":\"[^\"]*writers.c\",\"line\":$line"
+	matches out "\"func\":\"set_limit\",\"file\":\"[^\"]*writers.c\",\"line\":$line,\"values\":\{\"limit\":2\}"
 	matches out "\"stack\":\[\{\"func\":\"set_limit\",[^}]*\"line\":$line,.*\"in_thread\""
 }
 
@@ -90,7 +90,7 @@ stat_and_record_take_a_watch() {
 	matches counts '3 .*set_limit'
 	run 0 vartap record -g --watch limit --probe configure -- ./writers
 	run 0 vartap script --json
-	matches out '"values":\{"limit":2.*"in_thread"'
+	matches out '"func":"set_limit".*"values":\{"limit":2\}.*"in_thread"'
 	has out '"event":"configure"'
 }
 
