@@ -5,7 +5,7 @@
 
 #include "base/hash.h"
 #include "dwarf/dwarf.h"
-#include "elf/elf.h"
+#include "elf/go_runtime.h"
 #include "fetch/program.h"
 
 #define BUILDER_LEAST_ADDRESS 4096 /* Linux maps nothing below it */
@@ -34,7 +34,8 @@ struct builder {
 		struct step *at;
 		size_t n, cap;
 	} steps;
-	struct hash known; /* the node of each operation so far */
+	struct go_module go; /* found on first use, by go_types.c */
+	struct hash known;   /* the node of each operation so far */
 };
 
 void builder_free(struct builder *b);

@@ -129,18 +129,17 @@ static bool find_runtime_type(struct builder *b, const struct die *type, uint64_
 {
 	struct elf *elf = (struct elf *)b->elf;
 	const char *name = die_name(type);
-	struct go_module module;
 	struct attr attr;
 
 	if (!name || !die_own_attr(type, DW_AT_go_runtime_type, &attr) || !attr.number ||
-	    !go_runtime_module(elf, &module))
+	    (!b->go.table && !go_runtime_module(elf, &b->go)))
 		return false;
 
 	struct bytes wanted =
 		last_name((struct bytes){ .at = (const uint8_t *)name, .n = strlen(name) });
-	uint64_t guesses[] = { module.types_start + attr.number, attr.number };
+	uint64_t guesses[] = { b->go.types_start + attr.number, attr.number };
 	for (size_t i = 0; i < COUNT(guesses); i++) {
-		struct bytes found = last_name(go_runtime_type_name(elf, &module, guesses[i]));
+		struct bytes found = last_name(go_runtime_type_name(elf, &b->go, guesses[i]));
 
 		*vaddr = guesses[i];
 		if (found.n && found.n == wanted.n && !memcmp(found.at, wanted.at, found.n))
