@@ -227,3 +227,33 @@ struct shape_part content_bit(struct builder *b, const struct content *c, node i
 		  &part);
 	return part;
 }
+
+const char *content_advice(struct builder *b, struct ctype type, const char *text)
+{
+	struct place nowhere = place_missing(b, VALUE_UNSUPPORTED);
+	struct type_variants variants = { 0 };
+	struct arena *a = b->arena;
+	struct container elements;
+	struct content c;
+	node length;
+
+	if (go_types_is_interface(type))
+		return arena_printf(a,
+				    "%s.type names its real type; assert that, as in %s.(int) or "
+				    "%s.(*pkg.T).MEMBER",
+				    text, text, text);
+	if (ctype_kind(type) == CTYPE_STRUCT && types_has_variants(&type.die) &&
+	    types_variants(&type.die, a, &variants))
+		return arena_printf(a, "name a variant and then its field, as in %s.%s.0", text,
+				    variants.at[variants.n - 1].member.name);
+	if (container_open(b, type, nowhere, &elements))
+		return arena_printf(a, "%s[0] is an element, and len(%s) its length", text, text);
+	if (content_length(b, type, nowhere, &length))
+		return arena_printf(a, "len(%s) gives its length", text);
+	if (!content_open(b, type, nowhere, &c))
+		return NULL;
+	if (c.kind == CONTENT_VARIANT || c.kind == CONTENT_TUPLE)
+		return arena_printf(a, "its parts go by number, from %s.0 to %s.%zu", text, text,
+				    c.n - 1);
+	return arena_printf(a, "%s%s is what it holds", c.kind == CONTENT_WRAPPER ? "" : "*", text);
+}

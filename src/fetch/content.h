@@ -61,6 +61,9 @@ struct shape_part content_bit(struct builder *b, const struct content *c, node i
 /* `place` at the hits where `is_live` holds, and missing at the others. */
 struct place content_guard(struct builder *b, struct place place, node is_live);
 
+/* How a spec reaches the content of `text`, which has this type. NULL for a plain type. */
+const char *content_advice(struct builder *b, struct ctype type, const char *text);
+
 /* For the files of each language. */
 
 /* The member that lies least deep in `whole` among those with one of `names`, which spaces

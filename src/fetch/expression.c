@@ -357,11 +357,25 @@ static bool resolve_name(struct resolver *r, const char *name, struct object *ou
 			  site->module->path);
 }
 
+/* For a type that is shown by its content, where "take a member" would lead nowhere. */
+static bool advise_on_content(struct resolver *r, const char *text, struct ctype type,
+			      struct err *e)
+{
+	struct builder *b = builder_of(r);
+	const char *remedy = content_advice(b, type, text);
+
+	if (remedy)
+		err_format_remedy(e, "%s", remedy);
+	return remedy;
+}
+
 static bool wrong_type(struct resolver *r, const struct expr *expr, struct ctype type,
 		       const char *wanted, struct err *e)
 {
 	err_set(e, ERR_NOT_FOUND, "'%s' is %s, not %s", expr->text,
 		ctype_name(type, builder_of(r)->arena), wanted);
+	if (advise_on_content(r, expr->text, type, e))
+		return false;
 	if (ctype_kind(type) == CTYPE_STRUCT)
 		return err_remedy(e, "take one of its members; '%s' alone shows them", expr->text);
 	return err_remedy(e, "a cast gives it another type: ((struct NAME *)%s)->MEMBER",
@@ -492,34 +506,6 @@ static enum class_match find_member(struct resolver *r, struct object whole, con
 	return CLASS_MATCH;
 }
 
-/* For what has members only at some hits, or none that a spec can name. */
-static bool advise_on_content(struct resolver *r, const struct expr *expr, struct object whole,
-			      struct err *e)
-{
-	const char *of = expr->of->text;
-	struct type_variants variants = { 0 };
-	struct content c;
-	node length;
-
-	if (go_types_is_interface(whole.type))
-		err_format_remedy(e,
-				  "%s.type names its real type; assert that, as in %s.(*pkg.T).%s",
-				  of, of, expr->name);
-	else if (has_variants(whole.type) &&
-		 types_variants(&whole.type.die, builder_of(r)->arena, &variants))
-		err_format_remedy(e, "name the variant first, as in %s.%s.%s", of,
-				  variants.at[variants.n - 1].member.name, expr->name);
-	else if (content_open(builder_of(r), whole.type, whole.place, &c) &&
-		 (c.kind == CONTENT_VARIANT || c.kind == CONTENT_TUPLE))
-		err_format_remedy(e, "its parts go by number, from %s.0 to %s.%zu", of, of,
-				  c.n - 1);
-	else if (content_length(builder_of(r), whole.type, whole.place, &length))
-		err_format_remedy(e, "len(%s) gives its length", of);
-	else
-		return false;
-	return true;
-}
-
 /* As in gdb, . and -> each work on a struct and on a pointer to one. */
 static bool resolve_member(struct resolver *r, const struct expr *expr, struct object *out,
 			   struct err *e)
@@ -578,7 +564,7 @@ static bool resolve_member(struct resolver *r, const struct expr *expr, struct o
 	err_set(e, ERR_NOT_FOUND, "%s has no member '%s'", ctype_name(whole.type, a), expr->name);
 	if (near.n && !go_types_is_interface(whole.type))
 		return err_remedy(e, "%s", suggest_text(&near, a));
-	return !advise_on_content(r, expr, whole, e) &&
+	return !advise_on_content(r, expr->of->text, whole.type, e) &&
 	       err_remedy(e, "ask for the whole struct to see its members");
 }
 
@@ -680,9 +666,8 @@ static bool fail_no_number(struct resolver *r, const struct expr *expr, struct o
 	if (ctype_kind(object.type) == CTYPE_SCALAR)
 		return err_remedy(
 			e, "operators take numbers of up to 64 bits; :u64 gives the low ones");
-	if (go_types_is_interface(object.type))
-		return err_remedy(e, "assert its type, as in %s.(int), or compare it after 'if'",
-				  expr->text);
+	if (advise_on_content(r, expr->text, object.type, e))
+		return false;
 	return err_remedy(e, "take a member or an element of it, or its len()");
 }
 

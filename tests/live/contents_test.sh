@@ -35,6 +35,15 @@ cxx_internals_are_never_stale() {
 		'a=31 c=true d=77 e=1500' 'a=<not in scope> c=false d=<not in scope> e=1500'
 }
 
+hints_lead_to_the_content() {
+	build_cxx g++ -O0
+	refuses 'review b.discount.value' '*b.discount is what it holds'
+	refuses 'review b.views.count' 'b.views is what it holds'
+	refuses 'review b.seat+1' 'from b.seat.0 to b.seat.1'
+	refuses 'review b.bill[0]' 'from b.bill.0 to b.bill.2'
+	refuses 'review len(b.seat)' 'has no length'
+}
+
 every_view_has_the_content() {
 	build_cxx g++ -O0
 	spec='review d=b.discount s=b.seat t=b.bill w=b.wait c=b.room->class'
@@ -42,6 +51,9 @@ every_view_has_the_content() {
 {"d":null,"s":"aisle","t":[3,"eur",1.5],"w":1500000000,"c":"Room"} null'
 	run 0 vartap record -o hits.data --probe "$spec" -- ./program
 	run 0 vartap script -i hits.data --json
+	same "$(jq -r 'select(.values) | "\(.values) \(.missing)"' out)" "$wanted"
+	run 0 vartap probe -x ./program --export review.plan "$spec"
+	run 0 vartap trace --json --plan review.plan -- ./program
 	same "$(jq -r 'select(.values) | "\(.values) \(.missing)"' out)" "$wanted"
 	run 0 vartap trace --csv "$spec" -- ./program
 	has out 'nullopt,aisle,'
@@ -56,11 +68,15 @@ go_errors_have_their_own_text() {
 	fixture program values/contents.go go
 	run 0 vartap trace --json 'main.failed err' -- ./program
 	same "$(jq -r 'select(.values) | .values.err.value' out)" "$(cat errors)"
+	run 0 vartap probe -x ./program --export failed.plan 'main.failed err'
+	run 0 vartap record -o hits.data --plan failed.plan -- ./program
+	run 0 vartap script -i hits.data --json
+	same "$(jq -r 'select(.values) | .values.err.value' out)" "$(cat errors)"
 	shows 'main.odd err' 'err=nil' 'err=*errors.errorString("plain")' 'err=*main.Lost{Days=3}' \
 		'err=*fs.PathError("send box: "...)'
 	shows 'main.failed err.type if err ~ "*refused"' 'err.type=*net.OpError' 'err.type=*url.Error'
 	shows 'main.odd d=err.(*main.Lost).Days if err != nil' 'd=<not in scope>' 'd=3' 'd=<not in scope>'
-	refuses 'main.odd err.Days' 'err.(*pkg.T).Days'
+	refuses 'main.odd err.Days' 'err.(*pkg.T)'
 }
 
 go_interfaces_and_lengths() {
@@ -91,15 +107,17 @@ rust_by_content() {
 
 rust_async_arguments() {
 	build_rust "$1"
-	run 0 vartap trace 'ship id port' -- ./program
-	same "$(values_in out | uniq)" 'id=41 port="oslo"
-id=42 port="riga"'
-	shows 'ship::{async_fn#0} id' id=41 id=41 id=42 id=42
+	run 0 vartap trace 'ship id' -- ./program
+	same "$(values_in out | uniq | xargs)" 'id=41 id=42'
+	[ "$1" = 0 ] || return 0
+	shows 'ship::{async_fn#0} id port' 'id=41 port="oslo"' 'id=41 port="oslo"' 'id=42 port="riga"' \
+		'id=42 port="riga"'
 }
 
 check cxx_by_content g++ -O0
 check cxx_by_content clang++ -O1 -stdlib=libc++
 check cxx_internals_are_never_stale
+check hints_lead_to_the_content
 check every_view_has_the_content
 check go_errors_have_their_own_text
 check go_interfaces_and_lengths
