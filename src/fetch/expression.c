@@ -10,6 +10,7 @@
 #include "fetch/convention_rust.h"
 #include "fetch/cxx_types.h"
 #include "fetch/go_types.h"
+#include "fetch/libc_errno.h"
 #include "fetch/lookup.h"
 #include "fetch/rust_types.h"
 #include "fetch/stand_ins.h"
@@ -313,6 +314,12 @@ static bool resolve_name(struct resolver *r, const char *name, struct object *ou
 	enum class_match local = find_local(r, name, &near, out, e);
 	if (local)
 		return local == CLASS_MATCH;
+	if (str_equal(name, "errno") && !site->is_go && !site->module->kernel) {
+		read_at_entry(r, false);
+		*out = (struct object){ .type.scalar = &libc_errno_type,
+					.place = libc_errno_place(builder_of(r)) };
+		return true;
+	}
 
 	const struct die *global = lookup_global(site, name, a, &near, &is_ambiguous);
 	if (!global && site->is_go && site->func && !strchr(name, '.')) {

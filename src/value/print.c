@@ -605,6 +605,8 @@ static void put_missing(struct out *o, enum syntax syntax, enum value_status sta
 	}
 	out_char(o, '<');
 	out_str(o, value_reason(status));
+	if (status == VALUE_VECTOR_REGISTER || status == VALUE_THREAD_LOCAL)
+		out_str(o, ": needs --pause");
 	out_char(o, '>');
 }
 

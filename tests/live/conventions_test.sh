@@ -12,15 +12,16 @@ least_share() {
 	case $1 in -O0) echo 80 ;; *) echo 55 ;; esac
 }
 
-# signatures_are_read COMPILER LEVEL SEED
+# signatures_are_read COMPILER LEVEL SEED [--pause]
 signatures_are_read() {
 	need_root
 	need "$1"
 	fixture calls conventions/signatures.py "$ROOT/fixtures/conventions/signatures.py" \
 		"$3" "${FUNCTIONS:-40}" "$1" "$2"
 	./calls tell >truth
-	run 0 vartap trace -o all 'f[0-9]* $params' 'f[0-9]*%return $params $retval' -- ./calls
-	run 0 vartap trace -o named \
+	run 0 vartap trace ${4:+"$4" --pause-limit 2000} -o all \
+		'f[0-9]* $params' 'f[0-9]*%return $params $retval' -- ./calls
+	run 0 vartap trace ${4:+"$4" --pause-limit 2000} -o named \
 		'f[0-9]* a0 a1 $arg1 $arg2 $arg3 $arg4 $arg5 $arg6 $arg7 $arg8 $arg9' -- ./calls
 	{
 		hits all | sed 's/ on entry://' |
@@ -31,6 +32,8 @@ signatures_are_read() {
 	read -r integers_read integers floats_read floats <verdict
 	echo "$*: read $integers_read of $integers integers, $floats_read of $floats floats" >&4
 	[ $((100 * integers_read)) -ge $(($(least_share "$2") * integers)) ] || fail "too few were read"
+	[ -z "${4:-}" ] || [ $((100 * floats_read)) -ge $(($(least_share "$2") * floats)) ] ||
+		fail "too few floats were read"
 }
 
 exec 4>&1
@@ -38,6 +41,7 @@ for seed in ${SEEDS:-1}; do
 	for compiler in ${COMPILERS:-gcc clang g++ clang++}; do
 		for level in ${LEVELS:--O0 -O2}; do
 			check signatures_are_read "$compiler" "$level" "$seed"
+			check signatures_are_read "$compiler" "$level" "$seed" --pause
 		done
 	done
 done

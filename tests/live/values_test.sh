@@ -129,7 +129,7 @@ untracked_by_gcc() {
 
 out_of_a_probes_reach() {
 	build gcc -O2
-	shows 'charge $params' 'rate=<in a vector register> units=4' 'rate=<in a vector register> units=4'
+	shows 'charge $params' 'rate=<in a vector register: needs --pause> units=4' 'rate=<in a vector register: needs --pause> units=4'
 	refuses 'charge%return $retval' 'vector register'
 	refuses 'step shard' thread-local
 }

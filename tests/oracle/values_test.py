@@ -58,6 +58,7 @@ def same_text(ours, text, is_cut):
 class Subject:
     """A private file to probe, and a command that runs its code."""
     environment = []
+    flags = ()  # for each trace
 
     def __init__(self, file, *command):
         self.file = os.path.abspath(file)
@@ -107,7 +108,7 @@ class Subject:
             specs = [" ".join([f"{name}={point}", values, *asked.get(name, ())])
                      for name, point in points.items()]
             try:
-                self.vartap("trace", "--json", "-o", "hits", "-m", "16M", *options,
+                self.vartap("trace", "--json", "-o", "hits", "-m", "16M", *self.flags, *options,
                             *self.start_probe(), "-x",
                             self.command[0], "a_start=main+0", "-x", self.file, *specs)
                 return self.hits(Path("hits").read_text())
@@ -334,6 +335,26 @@ def measure(subject, options, spread):
     assert is_good, f"a wrong value, under {LEAST_SHARE:.0%} of gdb's, or too many set aside"
 
 
+def measure_paused(subject, options, spread):
+    """A run has four breakpoints for sites whose instruction overwrites a value. The sites that
+    got none are probed again, four at a time."""
+    rng = random.Random(options.seed)
+    theirs = subject.gdb(sample_sites(subject, subject.statements(), rng, options.sites, spread),
+                         False)
+    points = {f"at_{at:x}": hex(at) for at in theirs}
+    asked = {f"at_{at:x}": [path for path, found in theirs[at].items() if "is_asked" in found]
+             for at in theirs}
+    subject.flags = ("--pause", "--pause-limit", "2000")
+    hits = subject.trace(points, "$vars", asked=asked)
+    compare(subject, "all sites in one run", theirs, hits, options)
+    late = [name for name in points if hits[name]
+            and "changed before the pause" in hits[name][0].get("missing", {}).values()]
+    for i in range(0, len(late), 4):
+        hits.update(subject.trace({name: points[name] for name in late[i:i + 4]}, "$vars",
+                                  asked=asked))
+    assert compare(subject, "four at a time", theirs, hits, options), "a wrong value, or too few"
+
+
 def private_copy(library):
     if not os.path.exists(library):
         raise Skip(f"needs {library}")
@@ -352,6 +373,16 @@ def libc(options):
     run("gcc", "-O1", "-fno-builtin", "-D_GNU_SOURCE", "-o", "host", FIXTURES / "steady_libc.c",
         f"-Wl,-z,now,-rpath,{os.getcwd()},--dynamic-linker,{loader}")
     measure(Subject(library, "host"), options, 25)
+
+
+def libm(options):
+    library = private_copy(LIBRARIES / "libm.so.6")
+    run("gcc", "-O1", "-fno-builtin", "-o", "host", FIXTURES / "steady_libm.c", library,
+        "-Wl,-z,now,-rpath,$ORIGIN")
+    subject = Subject(library, "host")
+    # No uprobe can go on the AVX instructions of the variants that the loader would pick.
+    subject.environment = ["GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX2,-FMA,-FMA4,-AVX"]
+    measure_paused(subject, options, 25)
 
 
 def fixture(build, options):
@@ -392,6 +423,7 @@ def main():
         return check_live(library, options=options)
     check_live(lua, options=options)
     check_live(libc, options=options)
+    check_live(libm, options=options)
     for build in BUILDS + ["g++ -O2", "clang++ -O2 -std=c++17"]:
         check_live(fixture, build, options=options)
 

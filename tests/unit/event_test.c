@@ -55,7 +55,8 @@ TEST(text)
 	CHECK_STR(t, "bare", out_take(&o, &t->arena), "417.000019 d\\x1bb 81/83 charge:\n");
 	text_event(&o, &(struct text_style){ .nanoseconds = true }, full_event(t));
 	CHECK_STR(t, "full", out_take(&o, &t->arena),
-		  "0.000000000 db 0/0 f__return: p->s={a=[1, <in a vector register>, ...]} pid=5 "
+		  "0.000000000 db 0/0 f__return: p->s={a=[1, <in a vector register: needs "
+		  "--pause>, ...]} pid=5 "
 		  "user=<unknown> (11.2us) faults=3\n"
 		  "    f f.c:7 (db)\n    0x20\n    ... (truncated)\n");
 }

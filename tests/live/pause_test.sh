@@ -1,0 +1,285 @@
+#!/bin/sh
+# --pause: what it reads, and that the program notices nothing. KILLS=300 makes a longer run.
+# shellcheck disable=SC2016
+# shellcheck source=tests/lib/check.sh
+. "$(dirname "$0")/../lib/check.sh"
+# shellcheck source=tests/lib/trace.sh
+. "$ROOT/tests/lib/trace.sh"
+
+# An emulated or busy machine can take longer than the default for one read.
+PAUSE='--pause --pause-limit 2000'
+DEEP='first->next->next->next->next->next->next->next->next->next->value'
+
+# paused COMMAND ARGUMENT...
+paused() {
+	paused_command=$1
+	shift
+	# shellcheck disable=SC2086
+	run 0 vartap "$paused_command" $PAUSE "$@"
+}
+
+build_reach() {
+	fixture reach pause/reach.c "${1:-gcc}" -g "${2:--O2}" -pthread -w ${3:+"$3"}
+	need_root
+}
+
+build_steady() {
+	fixture steady pause/steady.c "${1:-gcc}" -g -O2 -pthread
+	need_root
+}
+
+# in_both_threads LINE...: the hits of reach.c.
+in_both_threads() {
+	same "$(hits out)" "$(printf '%s\n' "$@" "$@")"
+}
+
+pauser_of() {
+	cat /proc/[0-9]*/stat 2>/dev/null | sed -n "s/ (vt-pauser) . $1 .*//p"
+}
+
+# all_are_right COUNT: of the hits of 'step n x calls' in ./out.
+all_are_right() {
+	same "$(hits out | awk -F '[ =]' '$5 == $3 + 0.5 && (NF < 7 || $7 == $3)' | wc -l)" "$1"
+}
+
+floats_and_thread_locals() {
+	build_reach "$@"
+	paused trace 'mix x y depth if n != 1' 'mix%return x $retval if n == 1' \
+		'halve%return $retval if $retval > 1.2' -- ./reach
+	in_both_threads 'mix: x=0.5 y=2 depth=9' 'mix__return: x=1.5 $retval=4' \
+		'mix: x=2.5 y=2 depth=13' 'halve__return: $retval=1.5'
+}
+
+errno_needs_no_debug_info() {
+	fixture reach pause/reach.c "$1" -O2 -pthread -w ${2:+"$2"}
+	need_root
+	paused trace 'open_missing%return errno if $retval:s32 < 0' -- ./reach
+	in_both_threads 'open_missing__return: errno=ENOENT' 'open_missing__return: errno=ENOTDIR'
+}
+
+# thread_locals_of_a_plugin COMPILER FLAG
+thread_locals_of_a_plugin() {
+	build_reach "$1"
+	fixture plugin.so pause/plugin.c "$1" -g -O2 -shared -fPIC -w "$2"
+	paused trace -x ./plugin.so 'counted total padding[1]:u8' -- ./reach ./plugin.so
+	in_both_threads 'counted: total=100 padding[1]=0' 'counted: total=101 padding[1]=0' \
+		'counted: total=103 padding[1]=2'
+}
+
+values_are_those_before_the_instruction() {
+	[ "$(uname -m)" = x86_64 ] || skip "needs x86-64"
+	build_reach
+	paused trace 'twice x if x > 2' 'serve served if n == 42' -- ./reach
+	in_both_threads 'twice: x=2.25' 'serve: served=41'
+}
+
+what_the_instruction_changed_is_never_shown() {
+	build_reach
+	paused trace 'twice x' -- ./reach
+	same "$(hits out | grep -cE 'x=([012].25|<changed before the pause>)$')" 6
+}
+
+chains_and_memory_after_a_call() {
+	build_reach "$@"
+	paused trace "walk v=$DEEP if first->value == 200" \
+		'make%return v=after((*out)->value) if n == 2' -- ./reach
+	in_both_threads 'walk: v=209' 'make__return: v=20'
+}
+
+long_strings() {
+	build_reach
+	paused trace --strsize 1M 'query sql' -- ./reach
+	same "$(hits out | awk '{ print length($0), substr($0, length($0) - 2) }' | sort -u)" \
+		'300013 xa"
+300013 xb"
+300013 xc"'
+}
+
+without_the_flag_it_is_named() {
+	build_reach
+	for value in x depth errno; do
+		run 1 vartap trace "mix $value" -- ./reach
+		has err --pause
+	done
+	run 1 vartap trace "walk $DEEP" -- ./reach
+	has err --pause
+	run 2 vartap trace --strsize 1M 'query sql' -- ./reach
+	has err --pause
+	run 0 vartap trace --json 'mix $params' -- ./reach
+	has err --pause
+}
+
+recordings_plans_and_summaries() {
+	build_reach
+	run 0 vartap probe -x ./reach --pause --export plan 'mix%return x depth $retval if n == 2'
+	run 2 vartap trace --plan plan -- ./reach
+	has err --pause
+	paused record --plan plan -o data -- ./reach
+	run 0 vartap script -i data
+	same "$(grep -c 'x=2.5.* depth=13 .*=7' out)" 2
+	paused latency --json --by x mix -- ./reach
+	has out '"x":1.5'
+	paused stat --json --probe 'mix x' -- ./reach
+	has out '"max":2.5'
+}
+
+# A thread that stops has left the CPU of its own accord.
+only_hits_that_need_it_pause() {
+	fixture busy pause/busy.c gcc -g -O2
+	need_root
+	paused trace 'step n' -o /dev/null -- ./busy 3000
+	same "$(cut -d ' ' -f 3 out)" untraced
+	for spec in 'step x if n == 7' 'step%return $retval if n == 7'; do
+		paused trace "$spec" -o hits -- ./busy 3000
+		has_lines 1 hits
+	done
+	paused trace 'step x if n == 7' -o hits -- ./busy 3000
+	[ "$(cut -d ' ' -f 2 out)" -lt 300 ] || fail "it was stopped too often: $(cat out)"
+	paused trace 'step x' -o hits -- ./busy 3000
+	[ "$(cut -d ' ' -f 2 out)" -ge 3000 ] || fail "the count cannot see a stop: $(cat out)"
+}
+
+# the_program_notices_nothing HABIT...
+the_program_notices_nothing() {
+	build_steady
+	paused trace -o out.hits 'step n x calls' -- ./steady brief "$@"
+	read -r n_calls _ <out
+	mv out.hits out
+	all_are_right "$n_calls"
+}
+
+a_running_program() {
+	build_steady
+	start_gated ./steady gated brief threads children >said
+	# shellcheck disable=SC2086
+	start_trace $PAUSE --max-rate 0 -p "$target" 'step n x calls'
+	touch go
+	wait "$target"
+	wait "$tracer"
+	all_are_right "$(cut -d ' ' -f 1 said)"
+}
+
+go_programs() {
+	fixture floats pause/floats.go go
+	need_root
+	paused trace 'main.step n x' -- ./floats
+	all_are_right 1000
+	paused trace 'main.step%return n $retval' -- ./floats
+	same "$(hits out | awk -F '[ =]' '$5 == 3 * $3 + 1.5' | wc -l)" 1000
+}
+
+# with_no_harmless_signal HABIT
+with_no_harmless_signal() {
+	build_steady
+	paused trace -o hits 'step n x' -- ./steady brief "$1"
+	has err 'blocks or handles each signal'
+	same "$(grep -c 'n=[0-9]* x=<not paused>' hits)" 25
+}
+
+without_ptrace() {
+	build_steady
+	export VARTAP_DISABLE=ptrace
+	paused trace -o hits 'step n x' -- ./steady brief
+	has err 'forbids ptrace'
+	same "$(grep -c 'n=[0-9]* x=<not paused>' hits)" 25
+	vartap doctor >out || true
+	matches out 'pause.*forbids ptrace'
+}
+
+under_a_debugger() {
+	need strace
+	build_steady
+	start_gated strace -o /dev/null -e trace=none sh -c 'echo $$ >pid; exec ./steady gated brief'
+	start_trace --pause -p "$(cat pid)" 'step n x'
+	touch go
+	wait "$target"
+	wait "$tracer"
+	has err 'a debugger is attached'
+	same "$(grep -c 'x=<not paused>' out)" 25
+}
+
+the_guard_counts_pauses() {
+	fixture busy pause/busy.c gcc -g -O2
+	need_root
+	spawn ./busy 1000000000000
+	run 0 vartap trace --pause -p "$spawned" -o /dev/null 'step x'
+	has err 'no probe is left'
+}
+
+has_more_hits() {
+	[ "$(grep -c 'x=[0-9]' out)" -gt "$1" ]
+}
+
+a_stopped_pauser_holds_nobody() {
+	build_steady
+	spawn ./steady >said
+	target=$spawned
+	start_trace --pause --max-rate 0 -p "$target" 'step n x'
+	wait_until has_more_hits 0
+	kill -STOP "$(pauser_of "$tracer")"
+	wait_until has_more_hits $(($(wc -l <out) + 200))
+	touch stop
+	wait "$target"
+}
+
+is_untraced() {
+	! cat "/proc/$1/task/"*/status | grep -qE '^(TracerPid:.[^0]|State:.[tT])'
+}
+
+# The worker is in a pause most of the time, and the main thread sends it signals.
+killed_at_any_moment() {
+	build_steady
+	spawn ./steady hot threads signals waits handles >said 2>harm
+	target=$spawned
+	for round in $(seq "${KILLS:-24}"); do
+		: >err
+		start_trace --pause --max-rate 0 -p "$target" 'step n x calls'
+		sleep "0.0$((round % 4))$((round % 7))"
+		pauser=$(pauser_of "$tracer")
+		supervisor=$(supervisor_of "$tracer")
+		case $((round % 3)) in
+		0) kill -9 "$tracer" ;;
+		1) kill -9 "$pauser" "$tracer" ;;
+		2) kill -9 "$pauser" && kill "$tracer" ;;
+		esac
+		wait "$tracer" || true
+		wait_until is_untraced "$target"
+		wait_until has_ended "$supervisor"
+		has_ended "$target" && fail "it died in round $round: $(cat harm)"
+	done
+	touch stop
+	wait "$target" || fail "$(cat harm)"
+}
+
+check floats_and_thread_locals gcc -O2
+check floats_and_thread_locals gcc -O0 -static
+check floats_and_thread_locals clang -O2
+check floats_and_thread_locals musl-gcc -O2
+check errno_needs_no_debug_info gcc
+check errno_needs_no_debug_info gcc -static
+check errno_needs_no_debug_info musl-gcc
+for model in global-dynamic initial-exec; do
+	check thread_locals_of_a_plugin gcc -ftls-model=$model
+done
+check thread_locals_of_a_plugin musl-gcc -ftls-model=global-dynamic
+[ "$(uname -m)" != x86_64 ] || check thread_locals_of_a_plugin gcc -mtls-dialect=gnu2
+check values_are_those_before_the_instruction
+check what_the_instruction_changed_is_never_shown
+check chains_and_memory_after_a_call gcc -O2
+check chains_and_memory_after_a_call clang -O0
+check long_strings
+check without_the_flag_it_is_named
+check recordings_plans_and_summaries
+check only_hits_that_need_it_pause
+check the_program_notices_nothing threads signals children
+check the_program_notices_nothing threads blocks handles
+[ "$(uname -m)" != x86_64 ] || check the_program_notices_nothing waits ignores
+check a_running_program
+check go_programs
+check with_no_harmless_signal blocks
+check with_no_harmless_signal handles
+check without_ptrace
+check under_a_debugger
+check the_guard_counts_pauses
+check a_stopped_pauser_holds_nobody
+check killed_at_any_moment
