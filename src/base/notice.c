@@ -4,6 +4,9 @@
 
 #include "base/out.h"
 
+#define MOST_OF_A_KIND 4
+#define LIST_WIDTH 80
+
 static enum notice_level current_level;
 static bool progress_shown;
 
@@ -80,6 +83,38 @@ void notice_error(const struct err *e)
 	show("vartap: ", copy.cause, "\n");
 	if (copy.remedy[0])
 		show("  ", copy.remedy, "\n");
+}
+
+void notice_counted(unsigned *n_told, void (*tell)(const char *format, ...), const char *format,
+		    ...)
+{
+	struct arena a = { 0 };
+	va_list args;
+
+	if (*n_told == MOST_OF_A_KIND)
+		return;
+	*n_told += current_level < NOTICE_VERBOSE;
+	va_start(args, format);
+	tell("%s%s", arena_vprintf(&a, format, args),
+	     *n_told == MOST_OF_A_KIND ? " (-v shows any more like this)" : "");
+	va_end(args);
+	arena_free(&a);
+}
+
+const char *notice_list(const struct strings *names, struct arena *a)
+{
+	struct out o = { 0 };
+	size_t i = 0;
+
+	for (; i < names->n; i++) {
+		if (i && o.len + strlen(names->at[i]) > LIST_WIDTH &&
+		    current_level < NOTICE_VERBOSE)
+			break;
+		out_printf(&o, "%s%s", i ? ", " : "", names->at[i]);
+	}
+	if (i < names->n)
+		out_printf(&o, " and %zu more (-v names all)", names->n - i);
+	return out_take(&o, a);
 }
 
 void notice_progress(const char *format, ...)

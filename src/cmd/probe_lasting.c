@@ -128,33 +128,39 @@ static void tell_what_perf_misses(struct probe_batch *b, const struct named_even
 
 	for (size_t i = 0; i < event->plan.n_shown; i++)
 		if (p->values[i].never != VALUE_OK)
-			notice("%s has no field for %s: <%s>", name, p->fields[i].key,
-			       value_reason(p->values[i].never));
+			NOTICE_FEW(notice, "%s has no field for %s: <%s>", name, p->fields[i].key,
+				   value_reason(p->values[i].never));
 	if (event->left_out.n)
-		notice("in %s, perf and ftrace will not see %s; vartap will", name,
-		       join(&event->left_out, a));
+		NOTICE_FEW(notice, "in %s, perf and ftrace will not see %s; vartap will", name,
+			   notice_list(&event->left_out, a));
 	if (event->raw.n)
-		notice("in %s, perf and ftrace will see only the raw bits of %s, as NAME_raw; "
-		       "vartap "
-		       "will show the value",
-		       name, join(&event->raw, a));
+		NOTICE_FEW(notice,
+			   "in %s, perf and ftrace will see only the raw bits of %s, as NAME_raw; "
+			   "vartap will show the value",
+			   name, notice_list(&event->raw, a));
 	if (event->plan.condition)
-		notice("in %s, perf and ftrace will not see the condition, and get every hit; "
-		       "vartap "
-		       "will apply it",
-		       name);
+		NOTICE_FEW(notice,
+			   "in %s, perf and ftrace will not see the condition, and get every hit; "
+			   "vartap will apply it",
+			   name);
 	if (event->stands_at_entry)
-		notice("%s has no return instruction of its own, so perf and ftrace will get its "
-		       "hits as each call starts; vartap will see the returns",
-		       name);
+		NOTICE_FEW(
+			notice,
+			"%s has no return instruction of its own, so perf and ftrace will get its "
+			"hits as each call starts; vartap will see the returns",
+			name);
 	if (event->counts_loops)
-		notice("in %s, perf and ftrace will get a hit for each turn of a loop that starts "
-		       "at the entry; vartap will get one for each call",
-		       name);
+		NOTICE_FEW(
+			notice,
+			"in %s, perf and ftrace will get a hit for each turn of a loop that starts "
+			"at the entry; vartap will get one for each call",
+			name);
 	if (event->misses_tail_calls && !event->stands_at_entry)
-		notice("in %s, perf and ftrace will not see calls that end in a jump to another "
-		       "function; vartap will",
-		       name);
+		NOTICE_FEW(
+			notice,
+			"in %s, perf and ftrace will not see calls that end in a jump to another "
+			"function; vartap will",
+			name);
 }
 
 static void free_batch(struct probe_batch *b)
@@ -260,10 +266,10 @@ static bool add_event(struct probe_batch *b, const struct named_event *event, st
 		struct tracefs_probe line = event->lines.at[i];
 
 		if (line.semaphore_offset && !tracefs_has(b->tracefs, TRACEFS_SEMAPHORES)) {
-			notice_warning(
-				"this kernel cannot raise the semaphore of %s, so the program "
-				"may skip it",
-				event_name(b, event));
+			NOTICE_FEW(notice_warning,
+				   "this kernel cannot raise the semaphore of %s, so the program "
+				   "may skip it",
+				   event_name(b, event));
 			line.semaphore_offset = 0;
 		}
 		if (!tracefs_add(b->tracefs, &line, event->plan.module->elf->fd, e))

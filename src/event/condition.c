@@ -750,8 +750,9 @@ static enum condition_truth points_to_function(struct walk *w, const struct term
 
 	/* It may be a slip of the keyboard, which would only ever be false. */
 	if (!w->event)
-		notice("taking '%s' for the name of a function, since it is no value of %s", name,
-		       w->desc->name);
+		NOTICE_FEW(notice,
+			   "taking '%s' for the name of a function, since it is no value of %s",
+			   name, w->desc->name);
 	if (!value_text(pointer->type, &pointer->value, &own))
 		return value_number(pointer->type, &pointer->value, &address) && !address.integer
 			       ? CONDITION_FALSE

@@ -264,9 +264,10 @@ static void warn_of_older_copies(const struct module *m)
 
 	proc_find_mapping(note_older_copy, &c);
 	if (c.n)
-		notice_warning("%zu running %s an older file named %s, which these probes miss; to "
-			       "probe that one, use -p %u",
-			       c.n, c.n == 1 ? "process has" : "processes have", m->path, c.first);
+		NOTICE_FEW(notice_warning,
+			   "%zu running %s an older file named %s, which these probes miss; to "
+			   "probe that one, use -p %u",
+			   c.n, c.n == 1 ? "process has" : "processes have", m->path, c.first);
 }
 
 static struct module *named_again(struct binaries *f, struct module *m, struct err *e)
@@ -395,7 +396,7 @@ static struct module *find_installed(struct binaries *f, const char *name, struc
 		return NULL;
 	}
 	if (binaries_has_running_target(f) || f->target->command)
-		notice("the target has not loaded %s; taking it for %s", name, path);
+		NOTICE_FEW(notice, "the target has not loaded %s; taking it for %s", name, path);
 	return open_path(f, path, MODULE_NAMED, e);
 }
 
@@ -437,10 +438,10 @@ static void warn_of_other_copies(struct binaries *f, const struct module *m, con
 						      (size_t)(path_base(m->path) - m->path - 1)),
 					soname, &f->arena, &others);
 	if (others.n)
-		notice_warning(
-			"%s may be loaded in place of %s, and these probes miss it; to probe "
-			"it, name it with -x",
-			others.at[0], m->path);
+		NOTICE_FEW(notice_warning,
+			   "%s may be loaded in place of %s, and these probes miss it; to probe "
+			   "it, name it with -x",
+			   others.at[0], m->path);
 }
 
 struct module *binaries_kernel(struct binaries *f, const char *vmlinux, struct err *e)
@@ -506,9 +507,10 @@ static struct module *open_where_planned(struct binaries *f, const char *path, c
 	struct module *m = open_path(f, path, MODULE_FOUND, e);
 
 	if (m && binaries_has_running_target(f))
-		notice_warning("the target has not loaded the plan's build of %s, so it is probed "
-			       "only if it is loaded later",
-			       path);
+		NOTICE_FEW(notice_warning,
+			   "the target has not loaded the plan's build of %s, so it is probed "
+			   "only if it is loaded later",
+			   path);
 	if (m || e->kind != ERR_NOT_FOUND)
 		return m;
 	if (f->trouble.kind && !f->programs.n) {
@@ -614,7 +616,7 @@ static void plan_in_library(struct file_search *s, struct module *m)
 	if (s->spec->place == SPEC_MARKER)
 		plan_in(s, m);
 	else if (!is_loader(m) && plan_in(s, m))
-		notice("found %s in the library %s", s->spec->point, m->path);
+		NOTICE_FEW(notice, "found %s in the library %s", s->spec->point, m->path);
 }
 
 /* A short name means every file of the target that goes by it. */
@@ -706,6 +708,7 @@ bool binaries_plan(struct binaries *f, const char *name, const struct spec *spec
 		return false;
 	search_target(&s);
 	if (s.n_planned && s.failure_rank == 3)
-		notice_warning("%s is left out in one file: %s", spec->point, s.failure.cause);
+		NOTICE_FEW(notice_warning, "%s is left out in one file: %s", spec->point,
+			   s.failure.cause);
 	return s.n_planned || report_not_found(&s, e);
 }

@@ -174,15 +174,17 @@ static bool make_way(struct drift *d, struct gate_arrival arrival)
 	if (!remove_probes(file, !d->settings[i]))
 		return false;
 	if (d->settings[i])
-		notice_warning("process %u starts %s with %s, and would die of a copied "
-			       "breakpoint; the probes in that file are removed",
-			       arrival.tid, file->module->path, d->settings[i]->setting);
+		NOTICE_FEW(notice_warning,
+			   "process %u starts %s with %s, and would die of a copied "
+			   "breakpoint; the probes in that file are removed",
+			   arrival.tid, file->module->path, d->settings[i]->setting);
 	else
-		notice_warning("process %u loads %s anew, where the kernel would raise the wrong "
-			       "word as a semaphore; its markers are "
-			       "no longer traced. To keep them, link it with "
-			       "-Wl,-z,separate-loadable-segments",
-			       arrival.tid, file->module->path);
+		NOTICE_FEW(notice_warning,
+			   "process %u loads %s anew, where the kernel would raise the wrong "
+			   "word as a semaphore; its markers are "
+			   "no longer traced. To keep them, link it with "
+			   "-Wl,-z,separate-loadable-segments",
+			   arrival.tid, file->module->path);
 	return true;
 }
 
@@ -289,15 +291,17 @@ static bool look_at_content(const struct probed_file *file, struct watched_file 
 	bool has_same_links = now.st_nlink == w->seen.st_nlink;
 	w->seen = now;
 	if (!sites_are_unchanged(file) && remove_probes(file, false)) {
-		notice_warning(
+		NOTICE_FEW(
+			notice_warning,
 			"%s was overwritten, so its probes no longer fit its code, and are removed",
 			file->module->path);
 		return true;
 	}
 	if (w->is_on_overlay && has_same_links && !w->told_of_copy_up)
-		notice_warning("%s was changed on overlayfs; if that copied it up, the probes miss "
-			       "processes that start from now on",
-			       file->module->path);
+		NOTICE_FEW(notice_warning,
+			   "%s was changed on overlayfs; if that copied it up, the probes miss "
+			   "processes that start from now on",
+			   file->module->path);
 	w->told_of_copy_up = true;
 	return false;
 }
@@ -309,9 +313,10 @@ static void look_at_paths(struct drift *d)
 
 		if (!w->path || access(w->path, F_OK) != 0 || is_same_file(w->path, &w->seen))
 			continue;
-		notice_warning("%s was replaced during the run, and the probes miss processes that "
-			       "start the new file; run vartap again for those",
-			       d->files.at[i].module->path);
+		NOTICE_FEW(notice_warning,
+			   "%s was replaced during the run, and the probes miss processes that "
+			   "start the new file; run vartap again for those",
+			   d->files.at[i].module->path);
 		w->path = NULL;
 		w->told_of_copy_up = true;
 	}
@@ -329,9 +334,10 @@ static void look_at_cpus(struct drift *d)
 		if (has_id(&d->cpus, online.at[i]) ||
 		    (d->target->cpus.n && !has_id(&d->target->cpus, online.at[i])))
 			continue;
-		notice_warning("CPU %u came online during the run, and what happens on it is "
-			       "missed; run vartap again to see it",
-			       online.at[i]);
+		NOTICE_FEW(notice_warning,
+			   "CPU %u came online during the run, and what happens on it is "
+			   "missed; run vartap again to see it",
+			   online.at[i]);
 		d->told_of_cpu = true;
 	}
 	for (size_t i = 0; i < d->cpus.n; i++)

@@ -28,7 +28,6 @@
 /* arm64 may keep a signature above the address. */
 #define ADDRESS_BITS 48
 #define URETPROBE_DEPTH 64
-#define MAX_NAMED 4
 
 /* A process outside our pid namespace has pid 0. Each record of a trace event also has the thread's
  * number in the first namespace, which tells such processes apart. */
@@ -102,9 +101,10 @@ static void check_depth(struct run *run, const struct call *call)
 	    !plan_has_uretprobe(plan) || plan->module->kernel ||
 	    calls_uretprobe_depth(call) <= URETPROBE_DEPTH)
 		return;
-	notice_warning("%s: a uretprobe misses calls that are over %d deep; without --return-mode "
-		       "kernel, all are seen",
-		       plan->name, URETPROBE_DEPTH);
+	NOTICE_FEW(notice_warning,
+		   "%s: a uretprobe misses calls that are over %d deep; without --return-mode "
+		   "kernel, all are seen",
+		   plan->name, URETPROBE_DEPTH);
 	run->has_told_of_depth = true;
 }
 
@@ -487,7 +487,7 @@ static void tell_missed_returns(const struct run *run)
 	const struct live_probe_list *probes = &run->requests.probes;
 	struct arena scratch = { 0 };
 	struct hash named = { 0 };
-	struct out names = { 0 };
+	struct strings names = { 0 };
 
 	for (size_t i = 0; i < probes->n; i++) {
 		const struct event_desc *desc = probes->at[i]->desc;
@@ -495,16 +495,13 @@ static void tell_missed_returns(const struct run *run)
 
 		if (!probes->at[i]->has_missed_returns || hash_get_str(&named, name))
 			continue;
-		if (named.n < MAX_NAMED)
-			out_printf(&names, "%s%s", named.n ? ", " : "", name);
+		*ARENA_PUSH(&scratch, &names) = name;
 		*hash_put_str(&named, name) = &named;
 	}
-	if (named.n > MAX_NAMED)
-		out_printf(&names, " and %zu more", named.n - MAX_NAMED);
 	if (named.n)
 		notice_warning(
 			"some returns cannot be seen, and count as unpaired: %s (-v says why)",
-			out_take(&names, &scratch));
+			notice_list(&names, &scratch));
 	hash_free(&named);
 	arena_free(&scratch);
 }

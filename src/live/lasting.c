@@ -384,13 +384,14 @@ bool lasting_load(struct tracefs *t, const struct tracefs_probe_list *listed,
 	struct module *m = ok && !is_in_kernel ? open_probed_module(&state, files, a) : NULL;
 
 	if (ok && !m && !is_in_kernel)
-		notice_warning("%s:%s is on an older %s, which no process runs; add it again",
-			       group, name, state.path);
+		NOTICE_FEW(notice_warning,
+			   "%s:%s is on an older %s, which no process runs; add it again", group,
+			   name, state.path);
 	ok = is_in_kernel ? plan_kprobe_again(&state, files, a, out, &e)
 			  : m && planfile_read(state.plan, arena_printf(a, "of %s:%s", group, name),
 					       give_module, m, a, out, &e);
 	if ((m || is_in_kernel) && !ok)
-		notice_warning("%s", e.cause);
+		NOTICE_FEW(notice_warning, "%s", e.cause);
 	for (size_t i = first; i < out->n; i++) {
 		out->at[i].group = arena_strdup(a, group);
 		out->at[i].name = arena_strdup(a, name);

@@ -265,12 +265,12 @@ static void repair(void *unused, struct loaded *l)
 		}
 	}
 	if (n_found)
-		notice_warning("process %u moved the code of %s during the run, and copied "
-			       "breakpoints along; %s",
-			       l->pid, l->file->module->path,
-			       n_restored == n_found
-				       ? "vartap has taken them out"
-				       : "it will die if it reaches one, so restart it");
+		NOTICE_FEW(notice_warning,
+			   "process %u moved the code of %s during the run, and copied "
+			   "breakpoints along; %s",
+			   l->pid, l->file->module->path,
+			   n_restored == n_found ? "vartap has taken them out"
+						 : "it will die if it reaches one, so restart it");
 }
 
 void moving_code_repair(const struct target *target, const struct probed_files *files)
@@ -281,8 +281,7 @@ void moving_code_repair(const struct target *target, const struct probed_files *
 void moving_code_explain_death(int status)
 {
 	if (status == 128 + SIGTRAP)
-		notice_warning("the command died of SIGTRAP. If it does not without vartap, it has "
-			       "probably copied a "
-			       "probe's breakpoint along with its code, as programs do that move "
-			       "to huge pages; turn that off to trace it");
+		notice_warning(
+			"the command died of SIGTRAP, probably in a breakpoint that it copied "
+			"with its code; if it moves code to huge pages, turn that off");
 }

@@ -190,10 +190,10 @@ static void begin_trial(struct spare *s, struct account *account)
 		return;
 	account->has_been_told = true;
 	*ARENA_PUSH(&s->arena, &s->tried) = account;
-	notice_warning(
-		"%s: a pointer keeps leading to pages that the program has not touched, so it "
-		"is no longer followed; --follow-pointers brings those pages in",
-		probe->desc->name);
+	NOTICE_FEW(notice_warning,
+		   "%s: a pointer keeps leading to pages that the program has not touched, so it "
+		   "is no longer followed; --follow-pointers brings those pages in",
+		   probe->desc->name);
 }
 
 static void end_trial(struct spare *s, struct account *account)
@@ -213,8 +213,9 @@ static void end_trial(struct spare *s, struct account *account)
 	account->weight = 0;
 	account->allowance *= ALLOWANCE_GROWTH;
 	probe->is_stale = s->has_changes = true;
-	notice("%s: the program touches those pages itself, so the pointer is followed again",
-	       probe->desc->name);
+	NOTICE_FEW(notice,
+		   "%s: the program touches those pages itself, so the pointer is followed again",
+		   probe->desc->name);
 }
 
 static struct account *account_of(struct spare *s, struct live_probe *probe, uint32_t fetch)

@@ -26,7 +26,8 @@ bool statics_plan(const struct statics_search *s, const struct spec_value *value
 
 		if (reading_plan(m, value, s->scope, s->options, a, out, &why)) {
 			if (m->elf->is_library)
-				notice("found %s in the library %s", value->expr->text, m->path);
+				NOTICE_FEW(notice, "found %s in the library %s", value->expr->text,
+					   m->path);
 			return true;
 		}
 

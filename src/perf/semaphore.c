@@ -106,9 +106,10 @@ bool started_allows(struct channel *c, const struct tap_task *task)
 		c->checked_pid = task->pid;
 		c->checked_state = semaphore_state_in(&c->event.semaphore, task->pid);
 		if (c->checked_state == SEMAPHORE_MISPLACED)
-			notice_warning("marker %s is not traced in process %u, where the kernel "
-				       "would raise the wrong word as its semaphore",
-				       c->event.name, task->pid);
+			NOTICE_FEW(notice_warning,
+				   "marker %s is not traced in process %u, where the kernel "
+				   "would raise the wrong word as its semaphore",
+				   c->event.name, task->pid);
 	}
 	return c->checked_state == SEMAPHORE_READY;
 }

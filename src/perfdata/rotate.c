@@ -107,7 +107,7 @@ static void delete_oldest(struct rotation *d)
 
 	make_name(d, d->oldest->stamp, name);
 	if (lstat(name, &st) == 0 && is_same_file(&st, &d->oldest->identity) && unlink(name) != 0)
-		notice_warning("cannot delete %s: %s", name, strerror(errno));
+		NOTICE_FEW(notice_warning, "cannot delete %s: %s", name, strerror(errno));
 	forget_oldest(d);
 }
 

@@ -721,7 +721,7 @@ static bool keep_best(struct site_search *s, const struct copy_list *all, struct
 			*ARENA_PUSH(&s->scratch, out) = all->at[i];
 	}
 	if (out->n && !is_complete)
-		notice_warning("%s", s->e->cause);
+		NOTICE_FEW(notice_warning, "%s", s->e->cause);
 	site_drop_repeats(s, out);
 	return out->n;
 }
@@ -826,8 +826,8 @@ static void warn_of_damage(const struct site_search *s)
 	struct dwarf *dw = module_dwarf(s->m, NULL);
 
 	if (dw && dwarf_damage(dw))
-		notice_warning("inlined copies of %s may be missed: %s", s->spec->function,
-			       dwarf_damage(dw));
+		NOTICE_FEW(notice_warning, "inlined copies of %s may be missed: %s",
+			   s->spec->function, dwarf_damage(dw));
 }
 
 /* A Rust async fn only makes a future, which takes no code of its own once it is optimised. What is

@@ -293,9 +293,9 @@ static bool keep_safe_sites(struct site_search *s, struct site_list *out)
 	if (n_refused == s->found.n)
 		return false;
 	if (n_refused)
-		notice_warning("%zu of the %zu places of %s %s left out%s %s", n_refused,
-			       s->found.n, s->spec->point, n_refused == 1 ? "is" : "are",
-			       n_refused == 1 ? ":" : "; the first:", s->e->cause);
+		NOTICE_FEW(notice_warning, "%zu of the %zu places of %s %s left out%s %s",
+			   n_refused, s->found.n, s->spec->point, n_refused == 1 ? "is" : "are",
+			   n_refused == 1 ? ":" : "; the first:", s->e->cause);
 	return true;
 }
 

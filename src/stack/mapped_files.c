@@ -78,8 +78,8 @@ static void warn_once(struct mapped_files *all, const char *path, const char *wh
 	void **slot = hash_put_str(&all->warned, path);
 
 	if (!*slot && !all->is_quiet)
-		notice_warning("%s %s; its frames stay unnamed%s", path, why,
-			       all->is_live ? "" : " (--symfs DIR reads a copy under DIR)");
+		NOTICE_FEW(notice_warning, "%s %s; its frames stay unnamed%s", path, why,
+			   all->is_live ? "" : " (--symfs DIR reads a copy under DIR)");
 	*slot = all;
 }
 

@@ -203,5 +203,6 @@ void janitor_close(struct janitor *s)
 	s->supervisor = NULL;
 	/* The supervisor cannot say why something is left, and may have been killed. */
 	if (s->tracefs && group_exists(s) && !remove_unreported(s->tracefs, s->group, 0, &e))
-		notice_warning("%s; 'vartap clean' removes it once it is free", e.cause);
+		NOTICE_FEW(notice_warning, "%s; 'vartap clean' removes it once it is free",
+			   e.cause);
 }

@@ -7,7 +7,6 @@
 #include "host/kernel_image.h"
 
 #define TRIAL_EVENT "vartap_ktrial"
-#define MAX_NAMED 4
 
 /* A kprobe that is never enabled changes no code. */
 static bool is_accepted(struct tracefs *t, const char *group, const struct plan *plan,
@@ -27,22 +26,20 @@ static bool is_accepted(struct tracefs *t, const char *group, const struct plan 
 bool kprobes_drop_refused(struct tracefs *t, struct plan_list *plans, size_t first, struct err *e)
 {
 	struct arena a = { 0 };
-	struct out names = { 0 };
-	size_t n_kept = first, n_refused = 0;
+	struct strings refused = { 0 };
+	size_t n_kept = first;
 	char group[64];
 
 	tracefs_own_group(group);
 	for (size_t i = first; i < plans->n; i++) {
 		if (is_accepted(t, group, &plans->at[i], &a, e))
 			plans->at[n_kept++] = plans->at[i];
-		else if (n_refused++ < MAX_NAMED)
-			out_printf(&names, "%s%s", names.len ? ", " : "", plans->at[i].name);
+		else
+			*ARENA_PUSH(&a, &refused) = plans->at[i].name;
 	}
-
-	const char *named = out_take(&names, &a);
-	if (n_refused && n_kept > first)
-		notice_warning("the kernel allows no probe at %zu of %zu sites: %s%s", n_refused,
-			       plans->n - first, named, n_refused > MAX_NAMED ? " and more" : "");
+	if (refused.n && n_kept > first)
+		NOTICE_FEW(notice_warning, "the kernel allows no probe at %zu of %zu sites: %s",
+			   refused.n, plans->n - first, notice_list(&refused, &a));
 	plans->n = n_kept;
 	arena_free(&a);
 	return n_kept > first;
@@ -69,13 +66,12 @@ static void tell_missed_in(const struct pack *pack, const char *profile)
 
 		uint64_t missed = strtoull(rest, NULL, 10);
 		if (missed && trap->planned->roles & TRAP_MAY_HIT)
-			notice_warning(
-				"%s: the kernel skipped %" PRIu64 " %s", trap->probe->desc->name,
-				missed,
-				pack->is_return
-					? "returns, in any process: too many calls were open "
-					  "at once, or they came from inside a probe"
-					: "hits, which came from inside a probe");
+			NOTICE_FEW(notice_warning, "%s: the kernel skipped %" PRIu64 " %s",
+				   trap->probe->desc->name, missed,
+				   pack->is_return
+					   ? "returns, in any process: too many calls were open "
+					     "at once, or they came from inside a probe"
+					   : "hits, which came from inside a probe");
 	}
 }
 

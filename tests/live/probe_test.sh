@@ -377,7 +377,27 @@ runbooks() {
 	same "$(events)" 'a b '
 }
 
+# Each of the hundred events has a notice, and each notice a list of names.
+notices_are_few_and_short() {
+	need_root
+	need gcc
+	{
+		echo 'struct pair { long first, second; };'
+		for i in $(seq 100); do
+			echo "void step_$i($(seq -s, -f 'struct pair argument_%g' 12)) {}"
+		done
+		echo 'int main(void) { return 0; }'
+	} | gcc -g -x c -o steps -
+	run 0 vartap probe -n -x ./steps "$GROUP:step=step_* \$params"
+	grep 'perf and ftrace' err >notices
+	same "$(wc -l <notices) $(grep -c -- '-v shows any more like this' notices)" '4 1'
+	has notices 'argument_7 and 5 more (-v names all)'
+	run 0 vartap probe -v -n -x ./steps "$GROUP:step=step_* \$params"
+	same "$(grep -c 'will not see argument_1, .*, argument_12; vartap will$' err)" 100
+}
+
 check add_list_delete
+check notices_are_few_and_short
 check names_that_exist
 check dry_run_changes_nothing
 check all_or_nothing
