@@ -23,7 +23,7 @@ static const struct {
 	const char *title, *pages[MAX_CHAPTER_PAGES + 1];
 } chapters[] = {
 	{ "Getting started",
-	  { "tutorial", "install", "glossary", "perf", "postgresql", "changelog" } },
+	  { "tutorial", "install", "glossary", "perf", "recipes", "postgresql", "changelog" } },
 	{ "Saying what to probe",
 	  { "specs", "expressions", "places", "targets", "markers", "events", "kprobes", "context",
 	    "switches" } },

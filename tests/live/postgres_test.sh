@@ -1,27 +1,12 @@
 #!/bin/sh
-# The recipe of docs/postgresql.md, on a private copy of Debian's stripped server. The packages are
-# unpacked, not installed: installing them would create and start a cluster.
+# The recipe of docs/postgresql.md, on a private copy of Debian's stripped server.
 # shellcheck source=tests/lib/check.sh
 . "$(dirname "$0")/../lib/check.sh"
+# shellcheck source=tests/lib/debian.sh
+. "$ROOT/tests/lib/debian.sh"
 
-PACKAGES="postgresql-15 postgresql-client-15 postgresql-server-dev-15"
 UNPACKED=$FIXTURE_CACHE/postgresql-15
 BIN=usr/lib/postgresql/15/bin
-
-unpack() {
-	[ ! -d "$UNPACKED" ] || return 0
-	need apt-get dpkg-deb
-	# shellcheck disable=SC2086 # one word a package
-	apt-get download -qq $PACKAGES || { apt-get update -qq && apt-get download -qq $PACKAGES; } ||
-		skip "needs Debian's $PACKAGES"
-	for package in ./*.deb; do
-		dpkg-deb -x "$package" tree
-	done
-	rm -r ./*.deb tree/usr/lib/postgresql/15/lib/bitcode tree/usr/share/locale
-	mkdir -p "$FIXTURE_CACHE"
-	mv tree "$UNPACKED.$$"
-	mv -T "$UNPACKED.$$" "$UNPACKED"
-}
 
 as_nobody() {
 	setpriv --reuid 65534 --regid 65534 --clear-groups "$@"
@@ -106,7 +91,7 @@ query_by_borrowed_types() {
 the_recipe() {
 	need_root
 	need setpriv gcc $TRACEFS/events/block/block_bio_queue
-	unpack
+	unpack_packages "$UNPACKED" postgresql-15 postgresql-client-15 postgresql-server-dev-15
 	start_server
 	same "$(vartap list -x "$home/$BIN/postgres" --raw-dump 'sdt_postgresql:query__start')" \
 		sdt_postgresql:query__start

@@ -2,20 +2,8 @@
 # Runs each command of docs/tutorial.md, and compares what it prints with what the page shows.
 # shellcheck source=tests/lib/check.sh
 . "$(dirname "$0")/../lib/check.sh"
-
-# Writes step/N.command and step/N.shown for each "$ " line of the page's console blocks.
-extract_steps() {
-	mkdir step
-	awk '/^```/ { in_console = /console/; next }
-		!in_console { next }
-		/^\$ / {
-			step = sprintf("step/%02d", ++n)
-			print substr($0, 3) >(step ".command")
-			printf "" >(step ".shown")
-			next
-		}
-		{ print >(step ".shown") }' "$ROOT/docs/tutorial.md"
-}
+# shellcheck source=tests/lib/pages.sh
+. "$ROOT/tests/lib/pages.sh"
 
 # steady FILE: without what differs between runs. The program, vartap's hits and its notices are
 # written independently, so only the order within each of the three counts.
@@ -32,7 +20,7 @@ the_tutorial_shows_what_its_commands_print() {
 	need_root
 	need gcc
 	cp "$ROOT/fixtures/tutorial/garage.c" .
-	extract_steps
+	extract_steps tutorial.md
 	for file in step/*.command; do
 		command=$(cat "$file")
 		echo "\$ $command"
