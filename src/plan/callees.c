@@ -47,6 +47,7 @@ struct callee_search {
 		size_t n, cap;
 	} queue;
 	struct hash names;  /* of the functions in the queue, by module and address */
+	struct hash calls;  /* the instructions that were seen */
 	struct hash events; /* the calls that each event's name stands for */
 	size_t n_planned, n_left_out;
 };
@@ -370,6 +371,15 @@ static bool lies_in_copy(const struct tree_function *f, uint64_t vaddr)
 	return is_inside;
 }
 
+static bool is_new_call(struct callee_search *s, const struct body_insn *at)
+{
+	void **slot = hash_put_u64(&s->calls, (uintptr_t)at);
+	bool is_new = !*slot;
+
+	*slot = s;
+	return is_new;
+}
+
 static void plan_calls(struct callee_search *s, struct tree_function f)
 {
 	for (const struct body_insn *at = f.body->at; at < f.body->at + f.body->n; at++) {
@@ -377,7 +387,8 @@ static void plan_calls(struct callee_search *s, struct tree_function f)
 		bool is_timed = is_call ? body_fall_through(f.body, at) != NULL
 					: !f.is_inlined && is_tail_call(f.body, at);
 
-		if (is_timed && (!f.is_inlined || lies_in_copy(&f, at->vaddr)))
+		if (is_timed && (!f.is_inlined || lies_in_copy(&f, at->vaddr)) &&
+		    is_new_call(s, at))
 			plan_call(s, &f, at, !is_call);
 	}
 }
@@ -385,6 +396,10 @@ static void plan_calls(struct callee_search *s, struct tree_function f)
 static void enqueue_root(struct callee_search *s, const struct plan *root)
 {
 	struct err ignored;
+
+	if (root->module->kernel)
+		return;
+
 	struct tree_function f = {
 		.body = body_around(&s->bodies, root->module, root->func_vaddr, &ignored),
 		.name = root->func ? root->func : root->name,
@@ -407,8 +422,12 @@ void callees_plan(const struct callees_request *request, struct arena *a, struct
 		.request = request, .arena = a, .out = out, .bodies.is_for_this_host = true
 	};
 
+	/* An inlined copy comes before the function around it, to claim its own calls. */
+	for (size_t i = request->roots.n; i--;)
+		if (request->roots.at[i].is_inlined)
+			enqueue_root(&s, &request->roots.at[i]);
 	for (size_t i = 0; i < request->roots.n; i++)
-		if (!request->roots.at[i].module->kernel)
+		if (!request->roots.at[i].is_inlined)
 			enqueue_root(&s, &request->roots.at[i]);
 	for (size_t i = 0; i < s.queue.n; i++)
 		plan_calls(&s, s.queue.at[i]);
@@ -419,5 +438,6 @@ void callees_plan(const struct callees_request *request, struct arena *a, struct
 			       CALLEES_MAX_CALLS, s.n_left_out);
 	bodies_free(&s.bodies);
 	hash_free(&s.names);
+	hash_free(&s.calls);
 	hash_free(&s.events);
 }

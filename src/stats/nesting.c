@@ -251,11 +251,25 @@ static bool are_siblings(const struct nested_call *a, const struct nested_call *
 	return !a->hit && !b->hit && str_equal(a->desc->call.caller, b->desc->call.caller);
 }
 
-/* Where two calls end at one instruction, the outer one's probe may fire first. */
+/* Where two calls end at one instruction, the outer one's probe may fire first. Most of the inner
+ * call then lies before the outer one's end, which tells it from a call that follows. */
 static bool ended_inside(const struct nested_call *call, const struct nested_call *before)
 {
-	return overlaps(call, before) && !are_siblings(call, before) &&
-	       call->end - MIN(before->end, call->end) <= SAME_PLACE_NS;
+	if (!overlaps(call, before) || !is_made_by(call, before) || are_siblings(call, before))
+		return false;
+
+	uint64_t late_ns = call->end - MIN(before->end, call->end);
+	return late_ns <= SAME_PLACE_NS && late_ns < before->end - call->start;
+}
+
+/* One call ends where the next begins, and their probes fired in the other order. A named
+ * function's duration is left as it was measured, if that can be done. */
+static void part(struct nested_call *before, struct nested_call *call)
+{
+	if (before->hit || before->holds_root)
+		call->start = before->end;
+	for (; before && before->end > call->start; before = before->last_callee)
+		before->end = MAX(call->start, before->start);
 }
 
 /* Gives the call as it then stands in the tree. */
@@ -274,9 +288,8 @@ static struct nested_call *insert(struct nesting *n, struct call_track *track,
 		*list = (*list)->earlier;
 	}
 	*end = NULL;
-	if (overlaps(call, *list) && !call->hit && (*list)->end - call->start <= SAME_PLACE_NS) {
-		/* One ends where the next begins, and the probes fired in the other order. */
-		call->start = (*list)->end;
+	if (overlaps(call, *list) && (*list)->end - call->start <= SAME_PLACE_NS) {
+		part(*list, call);
 	} else if (overlaps(call, *list)) {
 		/* Fibers take turns in this thread. */
 		struct nested_call *other = *list;

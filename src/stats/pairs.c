@@ -357,7 +357,8 @@ static struct event closed_span(struct pairs *p, const struct open_span *open,
 	struct event span = *to;
 
 	p->values.len = 0;
-	out_bytes(&p->values, from->values, from->desc->n_fields * sizeof(*from->values));
+	if (from->values)
+		out_bytes(&p->values, from->values, from->desc->n_fields * sizeof(*from->values));
 	out_bytes(&p->values, to->values, to->desc->n_fields * sizeof(*to->values));
 	subtract_counters(p, from, &span);
 	span.desc = joined_desc(p, from->desc, to->desc);
@@ -549,6 +550,14 @@ void pairs_each_open(struct source *stage, uint64_t time, pairs_visitor *visit, 
 		show_if_open(p, p->given, time, visit, context);
 }
 
+static void release_all(struct pairs *p, const struct open_spans *list)
+{
+	for (struct open_span *span = list->oldest, *next; span; span = next) {
+		next = span->newer;
+		release(p, span);
+	}
+}
+
 static void close_stage(struct source *source)
 {
 	struct pairs *p = (struct pairs *)source;
@@ -568,10 +577,8 @@ static void close_stage(struct source *source)
 			       p->n_without_room);
 	if (p->given)
 		release(p, p->given);
-	while (p->open.oldest)
-		release(p, unlink_span(&p->open, p->open.oldest));
-	while (p->given_up.oldest)
-		release(p, unlink_span(&p->given_up, p->given_up.oldest));
+	release_all(p, &p->open);
+	release_all(p, &p->given_up);
 	held_pool_free(&p->pool);
 
 	struct hash *tables[] = { &p->roles, &p->joined, &p->stacks, &p->by_key, &p->counts };

@@ -12,7 +12,8 @@ def show(node: dict[str, Any], path: str) -> None:
     assert node["self_ns"] + below == node["duration_ns"], node
     assert 0 <= node["self_ns"] <= node["duration_ns"], node
     assert node["probe_ns"] <= node["duration_ns"], node
-    print(path, node.get("outermost_calls", node.get("calls", 1)), f"{node['duration_ns'] // 10**6}ms")
+    calls = node.get("outermost_calls", node.get("calls", 1))
+    print(path, calls, f"{node['duration_ns'] // 10**6}ms")
     for name in node.get("removed", []):
         print(f"{path} lost {name}")
     for callee in node["callees"]:

@@ -82,6 +82,14 @@ a_named_tail_call_has_one_line() {
 send_bytes;usleep 2'
 }
 
+an_inlined_function_has_its_own_calls() {
+	set_up
+	tree --tree=1 welcome greet -- ./server
+	same "$(shape call)" 'parse_header 2
+greet 1
+greet;draw_rows 1'
+}
+
 recursion_is_merged_once() {
 	set_up gcc -O1
 	tree --tree 'descend levels' -- ./server
@@ -163,6 +171,7 @@ check finds_the_callees clang -O2 -fno-unroll-loops
 check prints_slow_calls_as_text
 check further_specs_add_functions_and_values
 check a_named_tail_call_has_one_line
+check an_inlined_function_has_its_own_calls
 check recursion_is_merged_once
 check a_call_that_is_left_has_no_line
 check reads_a_recording
