@@ -168,6 +168,18 @@ def hit():
             *(best(runs, lambda run: int(run.out) / 1000) for runs in (ours, perf)), unit="us")
 
 
+def pause() -> None:
+    Run(f"gcc -g -O2 -o busy {ROOT}/fixtures/pause/busy.c")
+    plain, ours, gdb = (best(runs, lambda run: int(run.out.split()[-3]) / 1000) for runs in by_turns(
+        5,
+        f"{VARTAP} trace -o /dev/null 'step n' -- ./busy 20000",
+        f"{VARTAP} trace --pause -o /dev/null 'step n x' -- ./busy 20000",
+        r"""gdb -nx -batch -ex 'dprintf step,"%ld %g\n",n,x' -ex run --args ./busy 2000 |"""
+        " grep traced$"))
+    row(f"a hit that reads a double (without the double, {plain:.3g} us)", ours, gdb,
+        "gdb's dprintf", "us")
+
+
 def returns() -> None:
     """perf needs a probe at the entry too, to give what one spec gives here: a duration."""
     for function in "called_by_name", "emulated":
@@ -361,9 +373,9 @@ def size():
 
 
 def main():
-    benchmarks = {f.__name__: f for f in (start, glob, lookup, large, go, hit, returns, flood,
-                                          report, scale, mappings, faults, guard, crowd, sites,
-                                          size)}
+    benchmarks = {f.__name__: f for f in (start, glob, lookup, large, go, hit, pause, returns,
+                                          flood, report, scale, mappings, faults, guard, crowd,
+                                          sites, size)}
     names = sys.argv[1:] or [name for name in benchmarks if name != "large"]
     if os.geteuid() or set(names) - set(benchmarks):
         sys.exit(f"{__doc__}\nNames: {' '.join(benchmarks)}")

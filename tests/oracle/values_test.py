@@ -94,7 +94,7 @@ class Subject:
         """Each event's hits from main() on, which is where gdb starts to look."""
         found, has_started = collections.defaultdict(list), False
         for line in text.split("\n")[:-1]:
-            hit = json.loads(line)
+            hit = json.loads(line, parse_int=lambda text: -0.0 if text == "-0" else int(text))
             has_started |= hit["event"] == "a_start"
             if has_started and hit["event"] != "a_start":
                 found[hit["event"]].append(hit)
@@ -261,7 +261,7 @@ def judge(subject, name, first, second, hit):
     return "unproven" if verdict == EXTRA else verdict
 
 
-def compare(subject, label, theirs, hits, options):
+def compare(subject, label, theirs, hits, options, most_unproven=MOST_UNPROVEN):
     firsts = {at: hits[f"at_{at:x}"][0] for at in theirs if hits[f"at_{at:x}"]}
     unseen = [hex(at) for at in theirs if at not in firsts]
     assert not unseen, f"gdb saw hits that vartap did not: {unseen} {subject.refusals}"
@@ -292,7 +292,7 @@ def compare(subject, label, theirs, hits, options):
           f"{counts[AGREES] / max(total + counts['leftovers'], 1):.1%}), {rest}",
           *notes, sep="\n", flush=True)
     return (total and not counts[WRONG] and counts[AGREES] >= LEAST_SHARE * total
-            and counts["unproven"] <= MOST_UNPROVEN * total
+            and counts["unproven"] <= most_unproven * total
             and counts["leftovers"] + counts["unsteady"] <= MOST_SET_ASIDE * total)
 
 
@@ -352,7 +352,9 @@ def measure_paused(subject, options, spread):
     for i in range(0, len(late), 4):
         hits.update(subject.trace({name: points[name] for name in late[i:i + 4]}, "$vars",
                                   asked=asked))
-    assert compare(subject, "four at a time", theirs, hits, options), "a wrong value, or too few"
+    # gdb has no value for a float that is known only from the call's entry.
+    assert compare(subject, "four at a time", theirs, hits, options, MOST_SET_ASIDE), (
+        "a wrong value, or too few")
 
 
 def private_copy(library):
@@ -382,7 +384,7 @@ def libm(options):
     subject = Subject(library, "host")
     # No uprobe can go on the AVX instructions of the variants that the loader would pick.
     subject.environment = ["GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX2,-FMA,-FMA4,-AVX"]
-    measure_paused(subject, options, 25)
+    measure_paused(subject, options, 8)
 
 
 def fixture(build, options):
