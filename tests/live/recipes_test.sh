@@ -184,8 +184,8 @@ the_errno_of_a_failing_call() {
 	recipe 'The `errno` of a failing call'
 	start_clerk
 	answer send 'load absent' 'load clerk' 'load clerk/x'
-	same "$(hits)" 'open__return: errno=2 on entry: path="absent"
-open__return: errno=20 on entry: path="clerk/x"'
+	same "$(hits)" 'open__return: errno=ENOENT on entry: path="absent"
+open__return: errno=ENOTDIR on entry: path="clerk/x"'
 	need $TRACEFS/events/syscalls/sys_exit_openat
 	answer send 'load absent' 'load clerk' 'load clerk/x' 'load gone'
 	same "$(counts)" '1 ret=-20
