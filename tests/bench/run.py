@@ -170,7 +170,7 @@ def hit():
 
 def pause() -> None:
     Run(f"gcc -g -O2 -o busy {ROOT}/fixtures/pause/busy.c")
-    plain, ours, gdb = (best(runs, lambda run: int(run.out.split()[-3]) / 1000) for runs in by_turns(
+    plain, ours, gdb = (best(runs, lambda run: int(run.out.split()[0]) / 1000) for runs in by_turns(
         5,
         f"{VARTAP} trace -o /dev/null 'step n' -- ./busy 20000",
         f"{VARTAP} trace --pause -o /dev/null 'step n x' -- ./busy 20000",

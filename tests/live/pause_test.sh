@@ -24,7 +24,7 @@ build_reach() {
 }
 
 build_steady() {
-	fixture steady pause/steady.c "${1:-gcc}" -g -O2 -pthread
+	fixture steady pause/steady.c gcc -g -O2 -pthread
 	need_root
 }
 
