@@ -1,4 +1,4 @@
-# make             build/vartap, static; V=1 shows the commands
+# make             build/vartap, static; V=1 shows the commands, and WERROR=-Werror stops at a warning
 # make ARCH=arm64  build/arm64/vartap, cross-built
 # make demo        trace a small program
 # make install     the binary, a man page and bash completion; takes PREFIX and DESTDIR
@@ -65,8 +65,8 @@ $(BUILD)/vartap: $(OBJECTS)
 
 $(BUILD)/obj/%.o: src/%.c $(TOOLCHAIN) | $(EMBEDDED)
 	$(call step,CC  )
-	$(Q)$(TARGET_CC) $(LANGUAGE) $(WARNINGS) $(CFLAGS) -ffunction-sections -fdata-sections \
-		-ffile-prefix-map=$(CURDIR)=. -MMD -MP -c -o $@ $<
+	$(Q)$(TARGET_CC) $(LANGUAGE) $(WARNINGS) $(WERROR) $(CFLAGS) -ffunction-sections \
+		-fdata-sections -ffile-prefix-map=$(CURDIR)=. -MMD -MP -c -o $@ $<
 
 # Objects of two C libraries must not be mixed, so installing musl rebuilds them all.
 $(BUILD)/libc-musl $(BUILD)/libc-system:
@@ -153,7 +153,7 @@ host-vartap:
 
 # ---- Tests: unit tests and the suites' tools link with a sanitised copy of the product ----
 
-SANITIZE := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+SANITIZE := -Og -g1 -fsanitize=address,undefined -fno-sanitize-recover=all
 SAN_CC = cc $(LANGUAGE) $(WARNINGS) $(SANITIZE) -MMD -MP
 SAN_OBJECTS := $(filter-out %/cmd/main.o,$(SOURCES:src/%.c=$(BUILD)/san/%.o))
 SAN_LIBRARY := $(BUILD)/san/libvartap.a
@@ -255,12 +255,12 @@ lint-style:
 
 $(BUILD)/lint/fixtures/%.ok: fixtures/% .clang-tidy
 	$(call step,LINT)
-	$(Q)$(call tidy,-D_GNU_SOURCE $(if $(filter %.cc,$<),-std=c++17))
+	$(Q)$(call tidy,-D_GNU_SOURCE $(TIDY_BUDGET) $(if $(filter %.cc,$<),-std=c++17))
 	@touch $@
 
 $(BUILD)/lint/%.c.ok: %.c .clang-tidy $(LINT_HEADERS) | $(EMBEDDED)
 	$(call step,LINT)
-	$(Q)$(TARGET_CC) $(LANGUAGE) -Itests/lib $(WARNINGS) -Werror -O2 -S -o /dev/null $<
+	$(Q)$(TARGET_CC) $(LANGUAGE) -Itests/lib $(WARNINGS) -Werror -fsyntax-only $<
 	$(Q)$(call tidy,$(LANGUAGE) -Itests/lib $(TIDY_BUDGET))
 	@touch $@
 

@@ -447,7 +447,7 @@ static unsigned low_part_of(const struct x86_64_fields *f, unsigned number, unsi
 /* A register's DWARF number, given the processor's and the operand's size. */
 static unsigned x86_64_register(const struct x86_64_fields *f, unsigned number, unsigned size)
 {
-	return dwarf_numbers[is_high_byte(f, number, size) ? number - 4 : number];
+	return dwarf_numbers[number % (is_high_byte(f, number, size) ? 4 : 16)];
 }
 
 static void write_reg(const struct x86_64_fields *f, unsigned number, unsigned size,

@@ -588,15 +588,15 @@ static const struct {
 /* NULL if something else is next. */
 static itanium_ref builtin(struct itanium_parser *p)
 {
-	char code = *p->at;
+	size_t letter = (size_t)(*p->at - 'a');
 
-	if (itanium_is_lower(code) && builtins[code - 'a']) {
-		struct itanium_node *node = itanium_text(p, IT_BUILTIN, builtins[code - 'a'], NULL);
+	if (letter < COUNT(builtins) && builtins[letter]) {
+		struct itanium_node *node = itanium_text(p, IT_BUILTIN, builtins[letter], NULL);
 
 		node->number = (uint8_t)*p->at++;
 		return node;
 	}
-	for (size_t i = 0; code == 'D' && i < COUNT(long_builtins); i++)
+	for (size_t i = 0; *p->at == 'D' && i < COUNT(long_builtins); i++)
 		if (itanium_eat(p, long_builtins[i].code))
 			return itanium_text(p, IT_BUILTIN, long_builtins[i].text, NULL);
 	return NULL;

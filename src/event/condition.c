@@ -114,6 +114,7 @@ static bool find_key(struct walk *w, struct event_key *key, struct term *term)
 
 	size_t index = event_desc_find(w->desc, key->name);
 	term->value = not_known;
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a walk has an event or a desc. */
 	term->type = index < w->desc->n_fields ? w->desc->fields[index].type : NULL;
 	for (size_t i = 0; !term->type && w->other_keys && i < w->other_keys->n; i++) {
 		if (str_equal(w->other_keys->at[i], key->name)) {

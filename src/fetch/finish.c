@@ -384,7 +384,7 @@ static void take_string(const struct result *peek, size_t room, struct value_hea
 
 	head->length = (uint32_t)MIN(length, room);
 	head->is_cut = length && length == n_good;
-	head->status = n_good ? VALUE_OK : peek->marks[0];
+	head->status = n_good || !peek->marks ? VALUE_OK : peek->marks[0];
 }
 
 static void spell_in_hex(uint8_t *digits, const uint8_t *bytes, size_t n)

@@ -719,9 +719,11 @@ static struct header_event *make_smaller_raw(const struct raw_writer *w, const s
 	struct event smaller = *event;
 	struct header_event *chosen = NULL;
 	size_t n = event->desc->n_fields;
-	struct value *values = n ? arena_copy(&a, event->values, n * sizeof(*values)) : NULL;
+	struct value *values = arena_array(&a, n, sizeof(*values));
 	struct event_context *context = arena_array(&a, event->n_context, sizeof(*context));
 
+	for (size_t i = 0; i < n; i++)
+		values[i] = event->values[i];
 	for (size_t i = 0; i < event->n_context; i++)
 		context[i] = event->context[i];
 	smaller.values = values;

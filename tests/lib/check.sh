@@ -30,7 +30,7 @@ is_chosen() {
 	$chosen
 }
 
-# A test that fails midway can leave children of what it spawned; they still stand in its folder.
+# A test can leave children of what it spawned; they still stand in its folder.
 end_leftovers() {
 	for leftover in /proc/[0-9]*; do
 		# shellcheck disable=SC3013 # dash and busybox have -ef
@@ -57,11 +57,11 @@ check() {
 	0) echo "ok $*" ;;
 	"$SKIP_STATUS") echo "skip $*: $(tail -n 1 "$test_dir/log")" ;;
 	*)
-		end_leftovers
 		echo "FAIL $*"
 		tail -n 40 "$test_dir/log" | sed 's/^/    /'
 		;;
 	esac
+	end_leftovers
 	rm -rf "$test_dir"
 }
 
