@@ -426,6 +426,24 @@ static struct unwind_rules *condense(const struct frame_row *row, struct arena *
 	return rules;
 }
 
+/* Older clang describes no epilogue on arm64, so its last row would lead through the frame pointer
+ * that has just been restored, and skip the caller. */
+static bool row_of_return(struct module *m, uint64_t vaddr, struct frame_row *row)
+{
+	const struct arch *arch = m->elf->arch;
+	struct insn insn;
+
+	if (arch->link == ARCH_NO_REG || !arch->decode(elf_bytes_at(m->elf, vaddr), vaddr, &insn) ||
+	    insn.kind != INSN_RETURN || !cfi_find(module_frames(m), vaddr, row) ||
+	    row->cfa.kind != FRAME_IN_REGISTER || row->return_reg != arch->link)
+		return false;
+	row->cfa = (struct frame_rule){ .kind = FRAME_IN_REGISTER, .reg = arch->sp };
+	for (unsigned reg = 0; reg < ARCH_MAX_REGS; reg++)
+		if (row->regs[reg].kind == FRAME_AT_OFFSET)
+			row->regs[reg].kind = FRAME_SAME;
+	return true;
+}
+
 static struct unwind_rules *find_rules(struct module *m, uint64_t vaddr, bool is_after_call,
 				       struct arena *a)
 {
@@ -433,8 +451,10 @@ static struct unwind_rules *find_rules(struct module *m, uint64_t vaddr, bool is
 	struct frame_row row;
 
 	/* A handler's return address is the very start of the code there, and follows no call. */
-	if (row_of_sigreturn(m->elf, next, &row) || cfi_find(module_frames(m), vaddr, &row) ||
-	    row_of_entry_point(m->elf, vaddr, &row) || row_of_prologue(m, vaddr, &row))
+	if (row_of_sigreturn(m->elf, next, &row) ||
+	    (!is_after_call && row_of_return(m, vaddr, &row)) ||
+	    cfi_find(module_frames(m), vaddr, &row) || row_of_entry_point(m->elf, vaddr, &row) ||
+	    row_of_prologue(m, vaddr, &row))
 		return condense(&row, a);
 	if (!row_of_way_out(m, vaddr, next, &row))
 		return ARENA_NEW(a, struct unwind_rules);
