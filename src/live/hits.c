@@ -305,7 +305,7 @@ static bool make_hit(struct run *run, struct live_probe *probe, struct live_trap
 	if ((trap && !finish_planned(run, trap, event)) ||
 	    (probe->format && !kernel_format_decode(probe->format, record->raw, event)))
 		return false;
-	if (probe->watch && !watch_finish(probe->watch, event))
+	if (probe->watch && !watch_finish(probe->watch, event, run->pauses))
 		return false;
 	if (probe->foreign_reads)
 		event->values = foreign_reads_check(probe->foreign_reads, event);
@@ -606,6 +606,8 @@ bool hits_next(struct source *source, struct event *event, struct err *e)
 	struct run *run = (struct run *)source;
 	size_t channel = 0;
 
+	if (run->pauses)
+		pauses_follow_command(run->pauses);
 	while (run->unpaired.len || !run->has_ended) {
 		if (run->unpaired.len) {
 			if (take_unpaired(run, event))

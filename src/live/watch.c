@@ -157,8 +157,9 @@ static bool find_address(struct watch *w, struct memory *memory, struct watch_pl
 	if (status == VALUE_NULL || status == VALUE_UNREADABLE || found.status) {
 		err_set(e, ERR_UNREADABLE, "cannot watch '%s' in process %u: %s", w->text,
 			place->pid,
-			status == VALUE_NULL ? "a pointer on the way to it is null"
-					     : "no memory lies there");
+			status == VALUE_NULL && place->loads.n
+				? "a pointer on the way to it is null"
+				: "no memory lies there");
 		return err_remedy(e, "its address is worked out once, at the start; attach with -p "
 				     "once it exists, or watch the pointer");
 	}
@@ -217,6 +218,7 @@ static bool locate(struct watchpoint *point, uint32_t pid, uint64_t *address)
 			       point->size, w->places.at[i].address, pid);
 	}
 	*address = w->places.at[i].address;
+	point->first_address = w->places.at->address;
 	return true;
 }
 
@@ -356,6 +358,7 @@ bool watch_open(const struct watch_request *request, struct arena *a, struct wat
 
 	struct spec_value value = *spec.values.at;
 	*w = (struct watch){ .point = { .sees_reads = request->sees_reads,
+					.pauses = request->search.options->may_pause,
 					.regs_mask = sampled_registers(),
 					.locate = locate },
 			     .request = *request,
@@ -525,7 +528,29 @@ static struct value kind_of_access(struct watch *w, const struct insn *insn)
 	return (struct value){ .status = is_known ? VALUE_OK : VALUE_UNKNOWN, .bytes = &w->kind };
 }
 
-bool watch_finish(struct watch *w, struct event *event)
+/* By the registers if they show it, since no other thread can have changed those. */
+static struct value value_of_hit(struct watch *w, const struct record *r, uint64_t pc,
+				 struct pauses *pauses)
+{
+	bool is_user = (r->misc & PERF_MISC_MODE_MASK) == PERF_MISC_USER;
+	bool is_whole =
+		w->access.size >= w->point.size &&
+		r->address - w->access.address <= (uint64_t)(w->access.size - w->point.size);
+
+	if (!is_whole && is_user && pauses && w->point.pauses) {
+		uint64_t next = pc + (arch_host() == &arch_arm64 ? 4 : 0);
+		enum value_status status =
+			pauses_watched(pauses, &w->point, r, next, w->access.bytes);
+
+		if (status)
+			return (struct value){ .status = status };
+		w->access.address = r->address;
+		w->access.size = w->point.size;
+	}
+	return run_recalled(w, w->find_value);
+}
+
+bool watch_finish(struct watch *w, struct event *event, struct pauses *pauses)
 {
 	const struct arch *arch = arch_host();
 	const struct record *r = event->record;
@@ -550,7 +575,7 @@ bool watch_finish(struct watch *w, struct event *event)
 	bool is_past = arch == &arch_x86_64 && insn;
 	rewind_record(w, r,
 		      is_past && !(insn->regs_written >> arch->sp & 1) ? pc - insn->length : pc);
-	w->values[n++] = run_recalled(w, w->find_value);
+	w->values[n++] = value_of_hit(w, r, pc, pauses);
 	if (w->point.sees_reads)
 		w->values[n++] = kind_of_access(w, insn);
 	name_place(w, pc - (is_past || !is_user), &w->values[n]);

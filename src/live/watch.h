@@ -3,6 +3,7 @@
 
 #include "event/source.h"
 #include "live/statics.h"
+#include "pause/pauses.h"
 
 /* For the guard, which charges probes for each mapping of their file. */
 #define WATCH_NO_INODE UINT64_MAX
@@ -34,5 +35,5 @@ void watch_close(struct watch *w);
 const char *watch_named(const char *name, bool *sees_reads, struct arena *a);
 
 /* Gives the values to an event that has its record. False if it is no hit: the process has gone on
- * to run another program. */
-bool watch_finish(struct watch *w, struct event *event);
+ * to run another program. `pauses` may be NULL. */
+bool watch_finish(struct watch *w, struct event *event, struct pauses *pauses);

@@ -9,6 +9,10 @@
 #define PAUSE_QUEUE_BYTES (16 << 20)
 #define PAUSE_MOST_EARLY 4 /* the processor's breakpoints */
 
+#define PAUSE_MOST_WATCHES 4
+/* Waking the thread again, which the pauser cannot time. */
+#define PAUSE_WAKING_NS 5000
+
 /* One pack whose traps pause. */
 struct pause_event {
 	_Atomic uint64_t config; /* 0 while it is not armed; the supervisor may clear it */
@@ -38,6 +42,8 @@ struct pause_board {
 	_Atomic uint32_t n_changes, command;
 	_Atomic bool is_over, wants_early[PAUSE_MOST_EARLY];
 	_Atomic uint64_t released;
+	_Atomic uint64_t watched[PAUSE_MOST_WATCHES]; /* each watchpoint's address */
+	_Atomic bool is_watching[PAUSE_MOST_WATCHES]; /* the supervisor keeps these up to date */
 
 	/* The pauser writes these. */
 	_Atomic uint32_t n_changes_seen, first_hindered[PAUSE_OBSTACLE_COUNT]; /* a thread, or 0 */
@@ -59,6 +65,13 @@ struct pause_point {
 	int early; /* its breakpoint, or -1 */
 };
 
+/* A watchpoint that pauses. Its notes have the trap numbers after the last trap's. */
+struct pause_watch {
+	const struct watchpoint *point;
+	uint64_t config;
+	uint32_t payer;
+};
+
 /* Fixed before the pauser starts; only what the three pointers at the end lead to is shared. */
 struct pause_setup {
 	const struct target *target;
@@ -71,6 +84,8 @@ struct pause_setup {
 	struct pause_point **points; /* by trap number; NULL for one that does not pause */
 	size_t n_traps, n_early;
 	const struct pause_point *early[PAUSE_MOST_EARLY];
+	struct pause_watch watches[PAUSE_MOST_WATCHES];
+	size_t n_watches;
 
 	struct pause_board *board;
 	struct pause_event *events;
@@ -81,4 +96,12 @@ static inline uint64_t pause_record_hash(const struct live_trap *trap, struct by
 {
 	return hash_bytes(raw.at + trap->ip_at,
 			  MIN(raw.n, MAX(trap->size, trap->ip_at)) - trap->ip_at);
+}
+
+/* In place of that for a watchpoint. `next` is the address of the instruction after the access. */
+static inline uint64_t pause_watch_hash(uint64_t address, uint64_t next)
+{
+	const uint64_t both[] = { address, next };
+
+	return hash_bytes(both, sizeof(both));
 }

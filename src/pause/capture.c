@@ -11,8 +11,6 @@
 
 #define MOST_ENTRY_BYTES (32 << 20)
 #define GO_STACK_TOP_OFFSET 8
-/* Waking the thread again, which the pauser cannot time. */
-#define WAKING_NS 5000
 
 struct capture {
 	struct held_thread *thread;
@@ -151,7 +149,7 @@ static void take_snapshot(struct pauser *p, struct capture *c, struct out *log)
 		keep_entry(p, key, log);
 }
 
-static void publish(struct pauser *p, struct pause_note note, const struct out *log)
+void capture_publish(struct pauser *p, struct pause_note note, const struct out *log)
 {
 	struct pause_board *board = p->setup->board;
 	uint64_t at = board->written, to_end = PAUSE_QUEUE_BYTES - at % PAUSE_QUEUE_BYTES;
@@ -213,7 +211,7 @@ static void note_changes(struct capture *c)
 	}
 }
 
-static bool prepare(struct pauser *p, struct held_thread *t, uint64_t stopped_at)
+bool capture_prepare(struct pauser *p, struct held_thread *t, uint64_t stopped_at)
 {
 	struct held_process *process = t->process;
 	struct err ignored;
@@ -247,7 +245,7 @@ static void capture_hit(struct pauser *p, struct held_thread *t, struct tracee_r
 			bytes_equal(early->general, sample->general, sizeof(sample->general));
 
 	if (!was_read) {
-		if (!prepare(p, t, stopped_at))
+		if (!capture_prepare(p, t, stopped_at))
 			return;
 		note_changes(&c);
 		take_snapshot(p, &c, &p->log);
@@ -258,15 +256,15 @@ static void capture_hit(struct pauser *p, struct held_thread *t, struct tracee_r
 	}
 
 	uint64_t resumed_at = pauser_now(p->setup);
-	p->setup->held_ns[point->payer] += resumed_at + WAKING_NS - sample->time;
-	publish(p,
-		(struct pause_note){ .tid = t->tid,
-				     .trap = trap->number,
-				     .since = t->since,
-				     .stopped_at = stopped_at,
-				     .resumed_at = resumed_at,
-				     .record_hash = pause_record_hash(trap, sample->raw) },
-		was_read ? &early->log : &p->log);
+	p->setup->held_ns[point->payer] += resumed_at + PAUSE_WAKING_NS - sample->time;
+	capture_publish(p,
+			(struct pause_note){ .tid = t->tid,
+					     .trap = trap->number,
+					     .since = t->since,
+					     .stopped_at = stopped_at,
+					     .resumed_at = resumed_at,
+					     .record_hash = pause_record_hash(trap, sample->raw) },
+			was_read ? &early->log : &p->log);
 }
 
 static void capture_early(struct pauser *p, struct held_thread *t,
@@ -281,12 +279,12 @@ static void capture_early(struct pauser *p, struct held_thread *t,
 			     .bias = t->process->early_addresses[index] -
 				     point->trap->planned->vaddr };
 
-	if (!prepare(p, t, stopped_at))
+	if (!capture_prepare(p, t, stopped_at))
 		return;
 	take_snapshot(p, &c, &early->log);
 	early->point = point;
 	memcpy(early->general, registers->general, sizeof(early->general));
-	p->setup->held_ns[point->payer] += pauser_now(p->setup) - stopped_at + 3 * WAKING_NS;
+	p->setup->held_ns[point->payer] += pauser_now(p->setup) - stopped_at + 3 * PAUSE_WAKING_NS;
 }
 
 void capture_stop(struct pauser *p, struct held_thread *t, uint64_t stopped_at)
@@ -294,10 +292,13 @@ void capture_stop(struct pauser *p, struct held_thread *t, uint64_t stopped_at)
 	struct tracee_registers registers;
 	struct tripwire_sample sample;
 	bool has_registers = tracee_read(t->tid, &registers);
+	uint64_t first_at = tripwire_oldest_time(t);
 
 	while (tripwire_next(p, t, &sample))
 		if (has_registers && sample.point && is_just_after(&sample, registers.general))
 			capture_hit(p, t, &registers, &sample, stopped_at);
+	if (has_registers && p->setup->n_watches && first_at != UINT64_MAX)
+		watching_capture(p, t, registers.general, first_at, stopped_at);
 	t->since = stopped_at;
 	for (size_t i = 0; has_registers && i < p->setup->n_early; i++)
 		if (registers.general[arch_host()->pc] == t->process->early_addresses[i])

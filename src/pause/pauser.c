@@ -442,7 +442,7 @@ _Noreturn void pauser_run(const struct pause_setup *setup, int main_pid)
 	for (size_t position = 0; (entry = hash_next(&p.threads, &position));) {
 		const struct held_thread *t = entry->value;
 
-		for (size_t i = 0; i < setup->packs.n + setup->n_early; i++)
+		for (size_t i = 0; i < tripwire_count(&p); i++)
 			if (t->wires[i].what)
 				perf_enable(t->wires[i].fd, false);
 	}

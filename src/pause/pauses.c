@@ -42,6 +42,7 @@ struct pauses {
 	struct arena *arena;
 	struct pauses_head *head;
 	size_t shared_bytes, most_events;
+	uint32_t loading_command; /* see pauses_follow_command() */
 	bool was_told[PAUSE_OBSTACLE_COUNT];
 
 	uint64_t search_from,
@@ -98,7 +99,16 @@ bool pauses_open(const struct live_probe_list *probes, const struct target *targ
 	for (size_t i = 0; i < probes->n; i++)
 		if (probes->at[i]->plan && pausing_is_needed(&probes->at[i]->plan->program))
 			p->most_events += probes->at[i]->plan->traps.n;
-	if (!p->most_events)
+	for (size_t i = 0; i < probes->n && p->setup.n_watches < PAUSE_MOST_WATCHES; i++) {
+		const struct tap_event *event = &probes->at[i]->counter;
+
+		if (event->watchpoint && event->watchpoint->pauses)
+			p->setup.watches[p->setup.n_watches++] =
+				(struct pause_watch){ .point = event->watchpoint,
+						      .config = event->config,
+						      .payer = (uint32_t)i };
+	}
+	if (!p->most_events && !p->setup.n_watches)
 		return true;
 	if (target->all || target->user || target->cgroup ||
 	    (!target->command && !target->pids.n && !target->tids.n)) {
@@ -283,6 +293,15 @@ void pauses_note_armed(struct pauses *p, const struct pack *pack)
 		setup->board->wants_early[i] = !setup->early[i]->probe->is_removed;
 }
 
+static size_t index_of_watch(const struct pauses *p, const struct watchpoint *w)
+{
+	size_t i = 0;
+
+	while (i < p->setup.n_watches && p->setup.watches[i].point != w)
+		i++;
+	return i;
+}
+
 static void nap(void)
 {
 	nanosleep(&(struct timespec){ .tv_nsec = 200000 }, NULL);
@@ -292,12 +311,26 @@ void pauses_commit(struct pauses *p, uint32_t command)
 {
 	struct pause_board *board = p->setup.board;
 
+	if (command && p->setup.n_watches && p->loading_command != command) {
+		p->loading_command = command;
+		return;
+	}
+	for (size_t i = 0; i < p->setup.n_watches; i++) {
+		board->watched[i] = p->setup.watches[i].point->first_address;
+		board->is_watching[i] = true;
+	}
 	if (command)
 		board->command = command;
 	board->n_changes++;
 	while (board->n_changes_seen != board->n_changes && pauser_is_alive(p))
 		nap();
 	pauses_tell(p);
+}
+
+void pauses_follow_command(struct pauses *p)
+{
+	if (p->loading_command && !p->setup.board->command)
+		pauses_commit(p, p->loading_command);
 }
 
 static void forget_entries(struct pauses *p)
@@ -367,20 +400,16 @@ static uint64_t pass_notes_before(const struct pauses *p, uint64_t position, uin
 }
 
 /* Waits if the pauser has yet to get to the hit. The result holds until the next call. */
-static const struct pause_note *find_note(struct pauses *p, const struct live_trap *trap,
-					  const struct record *record)
+static const struct pause_note *await_note(struct pauses *p, uint32_t number, uint64_t hash,
+					   const struct record *record)
 {
 	struct pause_board *board = p->setup.board;
 
-	if (!p->setup.points[trap->number])
-		return NULL;
 	board->released = pass_notes_before(p, board->released, record->time - DISORDER_NS);
 	if (record->time < p->latest_time || p->search_from < board->released)
 		p->search_from = board->released;
 	p->latest_time = record->time;
 	p->search_from = pass_notes_before(p, p->search_from, record->time);
-
-	uint64_t hash = pause_record_hash(trap, record->raw);
 	for (uint64_t position = p->search_from;; nap()) {
 		bool is_settled = board->settled_until >= record->time;
 
@@ -391,12 +420,33 @@ static const struct pause_note *find_note(struct pauses *p, const struct live_tr
 				continue;
 			if (note->since > record->time)
 				return NULL;
-			if (note->trap == trap->number && note->record_hash == hash)
+			if (note->trap == number && note->record_hash == hash)
 				return note;
 		}
 		if (is_settled || (!pauser_is_alive(p) && position == board->written))
 			return NULL;
 	}
+}
+
+static const struct pause_note *find_note(struct pauses *p, const struct live_trap *trap,
+					  const struct record *record)
+{
+	if (!p->setup.points[trap->number])
+		return NULL;
+	return await_note(p, trap->number, pause_record_hash(trap, record->raw), record);
+}
+
+enum value_status pauses_watched(struct pauses *p, const struct watchpoint *w,
+				 const struct record *record, uint64_t next, uint8_t *to)
+{
+	const struct pause_note *note =
+		await_note(p, (uint32_t)(p->setup.n_traps + index_of_watch(p, w)),
+			   pause_watch_hash(record->address, next), record);
+
+	if (!note || !note->snapshot_size)
+		return note ? VALUE_CHANGING : VALUE_NOT_PAUSED;
+	memcpy(to, note + 1, w->size);
+	return VALUE_OK;
 }
 
 static struct bytes snapshot_in(const struct pause_note *note)
@@ -486,6 +536,8 @@ void pauses_patrol(struct pauses *p, const struct supervisor *s)
 		if (config && !supervisor_is_armed(s, config))
 			atomic_compare_exchange_strong(&p->setup.events[i].config, &config, 0);
 	}
+	for (size_t i = 0; i < p->setup.n_watches; i++)
+		p->setup.board->is_watching[i] = supervisor_is_armed(s, p->setup.watches[i].config);
 	if (!pauser || now < heartbeat + p->head->limit_ns + SLUGGISH_NS)
 		return;
 	/* Its death lets every thread go. */

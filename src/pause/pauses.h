@@ -51,6 +51,15 @@ const struct value *pauses_finish(struct pauses *p, const struct live_probe *pro
 				  const struct pauses_call *call, struct finish_input input,
 				  uint64_t *held_ns);
 
+/* A command is traced while it is loaded, to find a watched address, and can have only one tracer.
+ * So with a watchpoint, pauses_commit() leaves it alone, and this must follow once it runs. */
+void pauses_follow_command(struct pauses *p);
+
+/* The bytes that the pause at a watchpoint's hit read. `next` is the address of the instruction
+ * after the access. */
+enum value_status pauses_watched(struct pauses *p, const struct watchpoint *w,
+				 const struct record *record, uint64_t next, uint8_t *to);
+
 /* In the supervisor, at each round: ends the pauses of disarmed events, and a pauser that is stuck.
  */
 void pauses_patrol(struct pauses *p, const struct supervisor *s);

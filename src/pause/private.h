@@ -2,7 +2,8 @@
  *
  *   pauser.c    its life: which threads it traces, and what it does at each kind of stop
  *   tripwire.c  the perf events that stop a thread
- *   capture.c   reading a stopped thread, and handing the result on */
+ *   capture.c   reading a stopped thread, and handing the result on
+ *   watching.c  the same at a watchpoint */
 #pragma once
 
 #include "base/clock.h"
@@ -19,8 +20,9 @@ struct held_process {
 };
 
 struct tripwire {
-	int fd;        /* only if `what` is set */
-	uint64_t what; /* the event's config, or the breakpoint's address; or 0 */
+	int fd;         /* only if `what` is set */
+	uint64_t what;  /* the event's config, or the breakpoint's address; or 0 */
+	uint64_t count; /* of a watchpoint's hits, as last seen */
 };
 
 /* What was read at a breakpoint, for the hit that is about to follow. */
@@ -35,7 +37,7 @@ struct held_thread {
 	struct held_process *process;
 	int signal; /* or 0 */
 	struct ring ring;
-	struct tripwire *wires; /* for each event, and then each breakpoint */
+	struct tripwire *wires; /* for each event, breakpoint and watchpoint, in that order */
 	struct early_reading early[PAUSE_MOST_EARLY];
 	uint64_t since; /* no earlier hit belongs to the next stop */
 
@@ -52,6 +54,8 @@ struct pauser {
 	struct out log;
 	struct hash entries; /* snapshots from the entries of calls, by frame */
 	size_t entry_bytes;
+	uint64_t watch_read_at; /* when a watched variable was last read, and for which thread */
+	uint32_t watch_reader;
 };
 
 static inline uint64_t pauser_now(const struct pause_setup *setup)
@@ -66,6 +70,7 @@ static inline void pauser_note_obstacle(const struct pauser *p, enum pause_obsta
 		p->setup->board->first_hindered[obstacle] = tid;
 }
 
+size_t tripwire_count(const struct pauser *p);
 /* Opens and closes the thread's events, as the board has it. */
 void tripwire_update(struct pauser *p, struct held_thread *t);
 void tripwire_close_all(struct pauser *p, struct held_thread *t);
@@ -83,6 +88,21 @@ struct tripwire_sample {
 /* Takes the oldest from the thread's ring. */
 bool tripwire_next(struct pauser *p, struct held_thread *t, struct tripwire_sample *out);
 uint64_t tripwire_oldest_time(struct held_thread *t); /* UINT64_MAX if there is none */
+
+/* Whether the thread has hit that watchpoint since the last call. */
+bool tripwire_has_fired(const struct pauser *p, struct held_thread *t, size_t watch);
+
+/* Whether it may have hit any since then. Reading a running thread's count interrupts its CPU,
+ * which first takes the trap for any store that it has made. */
+bool tripwire_may_have_fired(const struct pauser *p, const struct held_thread *t);
+
+/* Gets the process's memory ready for a new look. */
+bool capture_prepare(struct pauser *p, struct held_thread *t, uint64_t stopped_at);
+void capture_publish(struct pauser *p, struct pause_note note, const struct out *log);
+
+/* `general` has the thread's registers now. */
+void watching_capture(struct pauser *p, struct held_thread *t, const uint64_t *general,
+		      uint64_t hit_at, uint64_t stopped_at);
 
 /* At any stop that a signal caused. */
 void capture_stop(struct pauser *p, struct held_thread *t, uint64_t stopped_at);

@@ -11,13 +11,17 @@
 #include "pause/private.h"
 
 #define RING_BYTES 16384
-#define TYPE_BREAKPOINT 5
 #define BREAK_ON_EXECUTION 4
 #define SAMPLE_TYPE (PERF_SAMPLE_TIME | PERF_SAMPLE_RAW | PERF_SAMPLE_REGS_USER)
 
-static size_t count_wires(const struct pauser *p)
+static size_t first_watch(const struct pauser *p)
 {
 	return p->setup->packs.n + p->setup->n_early;
+}
+
+size_t tripwire_count(const struct pauser *p)
+{
+	return first_watch(p) + p->setup->n_watches;
 }
 
 static void set_signal(int fd, int signal)
@@ -33,7 +37,7 @@ void tripwire_choose_signal(struct pauser *p, struct held_thread *t, bool is_new
 
 	if (signal == t->signal)
 		return;
-	for (size_t i = 0; i < count_wires(p); i++)
+	for (size_t i = 0; i < tripwire_count(p); i++)
 		if (t->wires[i].what)
 			set_signal(t->wires[i].fd, signal);
 	t->signal = signal;
@@ -94,13 +98,57 @@ static int open_breakpoint(const struct pauser *p, const struct held_thread *t, 
 {
 	struct perf_event_attr attr = attr_of(p);
 
-	attr.type = TYPE_BREAKPOINT;
+	attr.type = PERF_TYPE_BREAKPOINT;
 	attr.config = 0;
 	attr.sample_period = 1;
 	attr.breakpoint_type = BREAK_ON_EXECUTION;
 	attr.config1 = address;
 	attr.config2 = sizeof(long);
 	return perf_open(&attr, (int)t->tid, -1, -1, false);
+}
+
+/* It leaves out the kernel's accesses: a signal would cut their system call short. */
+static int open_watchpoint(const struct pauser *p, struct held_thread *t, size_t watch,
+			   uint64_t address)
+{
+	struct perf_event_attr attr = attr_of(p);
+
+	attr.type = PERF_TYPE_BREAKPOINT;
+	attr.sample_period = 1;
+	attr.config1 = address;
+	watchpoint_describe(p->setup->watches[watch].point, &attr);
+	attr.sample_type = SAMPLE_TYPE;
+	attr.sample_regs_user = registers_mask();
+
+	int fd = t->ring.control || open_ring(p, t) ? perf_open(&attr, (int)t->tid, -1, -1, false)
+						    : -1;
+	if (fd < 0 || perf_set_output(fd, t->ring.fd))
+		return fd;
+	close(fd);
+	return -1;
+}
+
+bool tripwire_has_fired(const struct pauser *p, struct held_thread *t, size_t watch)
+{
+	struct tripwire *wire = &t->wires[first_watch(p) + watch];
+	struct perf_reading reading;
+
+	if (!wire->what || !perf_read(wire->fd, 0, 0, &reading) || reading.count == wire->count)
+		return false;
+	wire->count = reading.count;
+	return true;
+}
+
+bool tripwire_may_have_fired(const struct pauser *p, const struct held_thread *t)
+{
+	struct perf_reading reading;
+	bool may_have = false;
+
+	for (const struct tripwire *wire = t->wires + first_watch(p);
+	     wire < t->wires + tripwire_count(p); wire++)
+		may_have |= wire->what &&
+			    (!perf_read(wire->fd, 0, 0, &reading) || reading.count != wire->count);
+	return may_have;
 }
 
 static uint64_t wanted_by(const struct pauser *p, const struct held_thread *t, size_t wire)
@@ -112,6 +160,10 @@ static uint64_t wanted_by(const struct pauser *p, const struct held_thread *t, s
 		return 0;
 	if (wire < setup->packs.n)
 		return setup->events[wire].config;
+	if (wire >= first_watch(p))
+		return setup->board->is_watching[wire - first_watch(p)]
+			       ? setup->board->watched[wire - first_watch(p)]
+			       : 0;
 	return setup->board->wants_early[early] && setup->events[setup->early[early]->event].config
 		       ? t->process->early_addresses[early]
 		       : 0;
@@ -127,11 +179,11 @@ static void close_wire(struct tripwire *wire)
 void tripwire_update(struct pauser *p, struct held_thread *t)
 {
 	if (!t->wires)
-		t->wires = heap_alloc(count_wires(p) * sizeof(*t->wires));
-	for (size_t i = 0; i < count_wires(p); i++) {
+		t->wires = heap_alloc(tripwire_count(p) * sizeof(*t->wires));
+	for (size_t i = 0; i < tripwire_count(p); i++) {
 		struct tripwire *wire = &t->wires[i];
 		uint64_t what = wanted_by(p, t, i);
-		bool is_probe = i < p->setup->packs.n;
+		bool is_probe = i < p->setup->packs.n, is_watch = i >= first_watch(p);
 
 		if (what == wire->what)
 			continue;
@@ -139,22 +191,25 @@ void tripwire_update(struct pauser *p, struct held_thread *t)
 		if (!what)
 			continue;
 		/* One that fails is not tried again. */
-		*wire = (struct tripwire){ .fd = is_probe ? open_probe(p, t, i, what)
-							  : open_breakpoint(p, t, what),
-					   .what = what };
-		if (wire->fd < 0 && is_probe && errno != ESRCH)
+		*wire = (struct tripwire){
+			.fd = is_probe   ? open_probe(p, t, i, what)
+			      : is_watch ? open_watchpoint(p, t, i - first_watch(p), what)
+					 : open_breakpoint(p, t, what),
+			.what = what
+		};
+		if (wire->fd < 0 && (is_probe || is_watch) && errno != ESRCH)
 			pauser_note_obstacle(p, PAUSE_NO_EVENT, t->tid);
 		fcntl(wire->fd, F_SETOWN_EX,
 		      &(struct f_owner_ex){ .type = F_OWNER_TID, .pid = (pid_t)t->tid });
 		set_signal(wire->fd, t->signal);
-		t->since = is_probe ? pauser_now(p->setup) : t->since;
+		t->since = is_probe || is_watch ? pauser_now(p->setup) : t->since;
 		perf_enable(wire->fd, true);
 	}
 }
 
 void tripwire_close_all(struct pauser *p, struct held_thread *t)
 {
-	for (size_t i = 0; i < count_wires(p); i++)
+	for (size_t i = 0; i < tripwire_count(p); i++)
 		close_wire(&t->wires[i]);
 	ring_close(&t->ring);
 }

@@ -9,11 +9,12 @@
 
 struct watchpoint {
 	uint8_t size; /* 1, 2, 4 or 8 */
-	bool sees_reads;
+	bool sees_reads, pauses;
 	uint64_t regs_mask; /* what each sample holds, with or without a stack */
 	/* False, with `failure` set, if there is nothing to watch in that process, or not yet. */
 	bool (*locate)(struct watchpoint *w, uint32_t pid, uint64_t *address);
 	struct err failure;
+	uint64_t first_address; /* that `locate` has given, or 0. Pauses are made only there. */
 };
 
 /* Completes an attr that has all else but the address, which goes in `config1`. */

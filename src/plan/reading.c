@@ -1,5 +1,6 @@
 #include "plan/reading.h"
 
+#include "code/address.h"
 #include "fetch/compile.h"
 #include "fetch/expression.h"
 
@@ -87,7 +88,7 @@ bool reading_plan(struct module *m, const struct spec_value *value, const char *
 		  const struct plan_options *options, struct arena *a, struct plan *out,
 		  struct err *e)
 {
-	bool is_go = module_go_table(m) != NULL;
+	bool is_go = address_file_is_go(m);
 	/* In Go, a bare name is one of the package main. */
 	struct site site = { .module = m, .is_go = is_go, .func = is_go ? "main.main" : NULL };
 	const struct body *body = &(struct body){ .module = m };

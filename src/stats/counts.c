@@ -41,7 +41,7 @@ static struct route *route_of(struct counts *c, const struct event_desc *desc)
 	route->series = series_of(&c->series, desc);
 	route->columns = arena_array(&c->series.arena, desc->n_fields, sizeof(*route->columns));
 	route->duration_column = NO_COLUMN;
-	for (size_t i = 0; i < desc->n_fields; i++) {
+	for (size_t i = 0; i < event_desc_n_values(desc); i++) {
 		const struct field *field = &desc->fields[i];
 		bool is_single =
 			field->type->kind == VT_FLOAT && field->type->size == sizeof(float);
@@ -98,7 +98,7 @@ static void add_values(struct counts_row *row, const struct route *route, const 
 {
 	struct value_number number;
 
-	for (size_t i = 0; i < event->desc->n_fields; i++) {
+	for (size_t i = 0; i < event_desc_n_values(event->desc); i++) {
 		if (route->columns[i] == NO_COLUMN)
 			continue;
 		struct summary *summary = &row->summaries[route->columns[i]];

@@ -63,7 +63,8 @@ struct csv *csv_open(const struct source_info *info, bool has_time_of_day, struc
 		c->has_shared |= desc->shared_with.n > 0;
 		c->places[i] = arena_array(a, desc->n_fields, sizeof(size_t));
 		for (size_t j = 0; j < desc->n_fields; j++)
-			c->places[i][j] = columns_place(&columns, desc->fields[j].key, a);
+			if (j != event_desc_n_values(desc))
+				c->places[i][j] = columns_place(&columns, desc->fields[j].key, a);
 	}
 	hash_free(&columns.places);
 	c->n_values = columns.names.n;
@@ -100,8 +101,9 @@ static void fill_cells(struct csv *c, const struct event *event)
 	const struct event_desc *desc = event->desc;
 
 	for (size_t i = 0; desc->index < c->n_descs && i < desc->n_fields; i++)
-		c->cells[c->places[desc->index][i]] =
-			(struct cell){ desc->fields[i].type, &event->values[i] };
+		if (i != event_desc_n_values(desc))
+			c->cells[c->places[desc->index][i]] =
+				(struct cell){ desc->fields[i].type, &event->values[i] };
 	for (size_t i = 0; i < event->n_context; i++)
 		for (size_t key = 0; key < c->n_cells - c->n_values; key++)
 			if (c->info->context_fields[key] == event->context[i].field)
@@ -119,6 +121,16 @@ static void put_shared(struct csv *c, struct out *o, const struct strings *names
 	put_text(o, c->scratch.buffer);
 }
 
+/* A watchpoint's is the first field after its values, which has no column of its own. */
+static void put_function(struct csv *c, struct out *o, const struct event *event)
+{
+	size_t at = event_desc_n_values(event->desc);
+
+	put_text(o, event->desc->func ? event->desc->func : "");
+	if (at < event->desc->n_fields && !event->values[at].status)
+		csv_value(o, event->desc->fields[at].type, &event->values[at], &c->scratch);
+}
+
 void csv_event(struct csv *c, struct out *o, const struct event *event)
 {
 	const int32_t ids[] = { (int32_t)event->pid, (int32_t)event->tid, (int32_t)event->cpu };
@@ -130,7 +142,7 @@ void csv_event(struct csv *c, struct out *o, const struct event *event)
 	}
 	put_text(o, event->comm);
 	put_text(o, event->desc->name);
-	put_text(o, event->desc->func ? event->desc->func : "");
+	put_function(c, o, event);
 	out_char(o, ',');
 	if (event->has_duration)
 		out_u64(o, event->duration);

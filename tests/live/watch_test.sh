@@ -57,6 +57,26 @@ only_what_the_registers_show_is_given() {
 	matches out 'turns=<not in a register> by (__)?(GI___)?(libc_)?read'
 }
 
+a_pause_reads_the_rest() {
+	writers
+	start_gated ./writers wait
+	start_watch --pause turns ratio
+	touch go
+	wait "$watcher"
+	has out 'ratio=32.5 by configure'
+	has out 'turns=6 by main'
+}
+
+a_pause_gives_no_other_threads_value() {
+	writers
+	start_gated ./writers race
+	start_watch --pause --max-rate 0 ratio
+	touch go
+	wait "$watcher"
+	has_lines 1000 out
+	same "$(grep -vc '/\([0-9]*\) ratio: ratio=\(\1\|<[a-z ]*>\) ' out)" 0
+}
+
 json_has_the_writer_and_its_stack() {
 	writers
 	run 0 vartap watch --json -g --filter 'limit == 2' limit -- ./writers
@@ -125,6 +145,8 @@ check an_exec_is_noticed_on_old_kernels
 check paths_are_resolved_in_a_running_process gcc -O2
 check paths_are_resolved_in_a_running_process clang -O1
 check only_what_the_registers_show_is_given
+check a_pause_reads_the_rest
+check a_pause_gives_no_other_threads_value
 check json_has_the_writer_and_its_stack
 check reads_are_told_from_writes
 check an_address_can_be_watched
