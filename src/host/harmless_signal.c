@@ -20,7 +20,7 @@ static bool has(uint64_t set, int signal)
 	return set >> (signal - 1) & 1;
 }
 
-static int choose(const char *status, bool is_go, bool is_new)
+static int choose(const char *status, bool is_go, bool is_passing)
 {
 	uint64_t blocked = strtoull(field(status, "\nSigBlk:"), NULL, 16);
 	uint64_t caught = strtoull(field(status, "\nSigCgt:"), NULL, 16);
@@ -31,20 +31,20 @@ static int choose(const char *status, bool is_go, bool is_new)
 	/* The C library keeps this one for itself, lets nobody block it, and checks who sent it.
 	 * It has a handler from the first new thread on. */
 	if (has(caught, HARMLESS_SIGNAL_OF_LIBC) && has_room &&
-	    (is_new || !has(blocked, HARMLESS_SIGNAL_OF_LIBC)))
+	    (is_passing || !has(blocked, HARMLESS_SIGNAL_OF_LIBC)))
 		return HARMLESS_SIGNAL_OF_LIBC;
 	/* Go preempts goroutines with SIGURG, and expects stray ones. */
-	if (is_go ? is_new || !has(blocked, SIGURG) : !has(blocked | caught, SIGURG))
+	if (is_go ? is_passing || !has(blocked, SIGURG) : !has(blocked | caught, SIGURG))
 		return SIGURG;
 	return has(blocked | caught, SIGWINCH) ? 0 : SIGWINCH;
 }
 
-int harmless_signal_for(uint32_t tid, bool is_go, bool is_new)
+int harmless_signal_for(uint32_t tid, bool is_go, bool is_passing)
 {
 	struct arena a = { 0 };
 	const char *status =
 		file_read(&a, arena_printf(&a, "/proc/%u/task/%u/status", tid, tid), 1 << 20, NULL);
-	int signal = status ? choose(status, is_go, is_new) : 0;
+	int signal = status ? choose(status, is_go, is_passing) : 0;
 
 	arena_free(&a);
 	return signal;

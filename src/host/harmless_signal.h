@@ -6,8 +6,8 @@
 
 #define HARMLESS_SIGNAL_OF_LIBC 33
 
-/* 0 if there is none now. A thread that `is_new` has every signal blocked, but only for a moment.
- */
-int harmless_signal_for(uint32_t tid, bool is_go, bool is_new);
+/* 0 if there is none now. A runtime blocks even its own signal for a moment, as when it starts a
+ * thread; `is_passing` takes any such block to be one of those. */
+int harmless_signal_for(uint32_t tid, bool is_go, bool is_passing);
 
 bool harmless_signal_is_candidate(int signal);

@@ -65,7 +65,7 @@ static struct held_thread *add_thread(struct pauser *p, uint32_t tid, uint32_t p
 		*slot = heap_alloc(sizeof(*t->process));
 	*t = (struct held_thread){ .tid = tid,
 				   .process = *slot,
-				   .signal = harmless_signal_for(tid, p->setup->is_go, is_new) };
+				   .signal = harmless_signal_for(tid, p->setup->is_go, true) };
 	t->process->pid = pid;
 	t->process->n_threads++;
 	*hash_put_u64(&p->threads, tid) = t;
@@ -74,6 +74,7 @@ static struct held_thread *add_thread(struct pauser *p, uint32_t tid, uint32_t p
 	if (is_new && t->signal != HARMLESS_SIGNAL_OF_LIBC && !p->setup->is_go)
 		t->calls_to_watch = CALLS_WATCHED_IN_NEW_THREAD;
 	tripwire_update(p, t);
+	p->setup->board->heartbeat = clock_now_ns();
 	return t;
 }
 
@@ -171,6 +172,16 @@ static void keep_waiting(const struct pauser *p, struct held_thread *t)
 		t->calls_to_watch = MAX(t->calls_to_watch, 1);
 }
 
+/* A thread that has just blocked its signal will most likely unblock it soon. */
+static void follow_signals(struct pauser *p, struct held_thread *t)
+{
+	bool had_signal = t->signal;
+
+	tripwire_choose_signal(p, t, true);
+	if (had_signal && !t->signal)
+		t->calls_to_watch = MAX(t->calls_to_watch, CALLS_WATCHED_IN_NEW_THREAD);
+}
+
 static void follow_call(struct pauser *p, struct held_thread *t)
 {
 	struct tracee_call call;
@@ -192,7 +203,7 @@ static void follow_call(struct pauser *p, struct held_thread *t)
 		t->calls_to_watch -= t->calls_to_watch > 0;
 		t->wait_resumed_at = call.result == -EINTR ? t->wait_resumed_at : 0;
 		if (t->call_number == SYS_rt_sigprocmask || t->call_number == SYS_rt_sigaction)
-			tripwire_choose_signal(p, t, false);
+			follow_signals(p, t);
 		if (t->maps_code) {
 			t->process->knows_tls = false;
 			tripwire_locate(p, t->process);
@@ -340,8 +351,9 @@ static uint64_t check_thread(struct pauser *p, struct held_thread *t, bool is_it
 	bool is_late = oldest < now - SAME_HIT_NS, had_signal = t->signal;
 	struct tripwire_sample dropped;
 
+	/* A hit that has led to no stop shows that the block is no passing one. */
 	if (is_late || is_its_turn)
-		tripwire_choose_signal(p, t, false);
+		tripwire_choose_signal(p, t, !is_late && had_signal);
 	if (oldest == UINT64_MAX || (had_signal && t->signal && oldest + PATIENCE_NS > now))
 		return oldest;
 	if (!t->signal || !had_signal)

@@ -74,7 +74,7 @@ size_t tripwire_count(const struct pauser *p);
 /* Opens and closes the thread's events, as the board has it. */
 void tripwire_update(struct pauser *p, struct held_thread *t);
 void tripwire_close_all(struct pauser *p, struct held_thread *t);
-void tripwire_choose_signal(struct pauser *p, struct held_thread *t, bool is_new);
+void tripwire_choose_signal(struct pauser *p, struct held_thread *t, bool is_passing);
 /* Looks for the breakpoints' addresses in the process's mappings. */
 void tripwire_locate(struct pauser *p, struct held_process *process);
 

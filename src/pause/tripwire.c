@@ -31,9 +31,9 @@ static void set_signal(int fd, int signal)
 	fcntl(fd, F_SETFL, signal ? O_ASYNC : 0);
 }
 
-void tripwire_choose_signal(struct pauser *p, struct held_thread *t, bool is_new)
+void tripwire_choose_signal(struct pauser *p, struct held_thread *t, bool is_passing)
 {
-	int signal = harmless_signal_for(t->tid, p->setup->is_go, is_new);
+	int signal = harmless_signal_for(t->tid, p->setup->is_go, is_passing);
 
 	if (signal == t->signal)
 		return;

@@ -245,6 +245,7 @@ killed_at_any_moment() {
 		wait "$tracer" || true
 		wait_until is_untraced "$target"
 		wait_until has_ended "$supervisor"
+		has_no_probes "$tracer" || fail "probes were left in round $round"
 		has_ended "$target" && fail "it died in round $round: $(cat harm)"
 	done
 	touch stop
