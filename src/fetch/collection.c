@@ -208,7 +208,7 @@ static node text_order(struct builder *b, const struct collection_key *wanted,
 	arguments[n++] = wanted->literal.at ? builder_constant(b, 0) : wanted->word;
 	arguments[n++] =
 		wanted->literal.at ? builder_constant(b, wanted->literal.n) : wanted->length;
-	for (size_t at = 0; at < wanted->literal.n; at += 8)
+	for (size_t at = 0; wanted->literal.at && at < wanted->literal.n; at += 8)
 		arguments[n++] = builder_constant(
 			b, load_le(wanted->literal.at + at, MIN(wanted->literal.n - at, 8)));
 	return add_on(b, OP_WALK_ORDER, chain(b, arguments, n), 0, wanted->literal.at != NULL);

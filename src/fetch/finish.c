@@ -209,8 +209,9 @@ static struct result text_length(const struct result *peek, bool is_whole)
 
 	size_t length = scan_for_nul_or((struct bytes){ peek->bytes, n_good }, 0);
 	if (length == n_good && (n_good < peek->size || !is_whole))
-		return missing(n_good < peek->size ? (enum value_status)peek->marks[n_good]
-						   : VALUE_TOO_LARGE);
+		return missing(peek->marks && n_good < peek->size
+				       ? (enum value_status)peek->marks[n_good]
+				       : VALUE_TOO_LARGE);
 	return (struct result){ .word = length };
 }
 
