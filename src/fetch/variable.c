@@ -762,6 +762,33 @@ static bool is_stack_argument(struct locator *l, struct bytes expression)
 
 static struct place variable_declared(struct locator *l, const struct die *variable);
 
+/* On arm64, compilers give a thread-local no location, so only its symbol says where it is. */
+static struct place unplaced(struct locator *l, const struct die *variable)
+{
+	struct builder *b = builder_of(l);
+	const char *name =
+		die_linkage_name(variable) ? die_linkage_name(variable) : die_name(variable);
+	struct symbol_list named = { 0 };
+	struct die parent;
+
+	if (name && b->elf->arch == &arch_arm64 && elf_segment_of_type(b->elf, PT_TLS) &&
+	    die_parent(variable, &parent) &&
+	    (parent.tag == DW_TAG_compile_unit || parent.tag == DW_TAG_namespace))
+		symbols_named(module_symbols(l->site->module), name, b->arena, &named);
+	for (size_t i = 0; i < named.n; i++) {
+		const struct symbol *s = named.at[i];
+		bool is_of_its_file = s->source && parent.tag == DW_TAG_compile_unit &&
+				      die_name(&parent) &&
+				      str_equal(path_base(s->source), path_base(die_name(&parent)));
+
+		if (s->kind == SYMBOL_TLS &&
+		    (die_flag(variable, DW_AT_external) ? s->is_global || named.n == 1
+							: is_of_its_file && named.n == 1))
+			return place_in_memory(b, variable_symbol(l, s, name));
+	}
+	return place_missing(b, VALUE_OPTIMIZED_OUT);
+}
+
 struct place variable_described(struct locator *l, const struct die *variable)
 {
 	struct builder *b = builder_of(l);
@@ -772,9 +799,8 @@ struct place variable_described(struct locator *l, const struct die *variable)
 	if (!ranges_locations(variable, DW_AT_location, b->arena, &list) || !list.n) {
 		if (die_attr(variable, DW_AT_const_value, &constant))
 			return constant_place(b, &constant, variable);
-		return die_flag(variable, DW_AT_declaration)
-			       ? variable_declared(l, variable)
-			       : place_missing(b, VALUE_OPTIMIZED_OUT);
+		return die_flag(variable, DW_AT_declaration) ? variable_declared(l, variable)
+							     : unplaced(l, variable);
 	}
 
 	const struct location *location = location_at(l, &list);
