@@ -589,7 +589,12 @@ static struct outcome add_any(struct compiler *c, const struct wanted *wanted,
 									      wanted->variable)) };
 	if (wanted->is_fallback && !earlier[wanted->whole].failure)
 		return (struct outcome){ 0 };
-	return add_wanted(c, wanted);
+
+	uint32_t usual = c->limits.string;
+	c->limits.string = wanted->most_text ? MIN(wanted->most_text, usual) : usual;
+	struct outcome outcome = add_wanted(c, wanted);
+	c->limits.string = usual;
+	return outcome;
 }
 
 static size_t count_missing_parts(const struct builder *b)

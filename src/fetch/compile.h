@@ -24,6 +24,7 @@ struct wanted {
 	 */
 	bool is_fallback;
 	size_t whole;
+	uint32_t most_text; /* of a string, the bytes that settle the condition; 0 is all */
 };
 
 struct wanted_list {

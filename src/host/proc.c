@@ -81,6 +81,13 @@ static bool read_state(uint32_t pid, struct task_state *out)
 	return true;
 }
 
+bool proc_is_running(uint32_t tid)
+{
+	struct task_state state;
+
+	return read_state(tid, &state) && !state.is_zombie;
+}
+
 static void list_numbers(const char *path, struct arena *a, struct id_list *ids)
 {
 	DIR *dir = opendir(path);
@@ -91,6 +98,11 @@ static void list_numbers(const char *path, struct arena *a, struct id_list *ids)
 		if (entry->d_name[0] >= '0' && entry->d_name[0] <= '9')
 			*ARENA_PUSH(a, ids) = (uint32_t)strtoul(entry->d_name, NULL, 10);
 	closedir(dir);
+}
+
+void proc_all_unchecked(struct arena *a, struct id_list *pids)
+{
+	list_numbers("/proc", a, pids);
 }
 
 void proc_all(struct arena *a, struct id_list *pids)
@@ -255,10 +267,12 @@ static bool parse_mapping(char *line, struct mapping *m)
 
 bool proc_mappings(uint32_t pid, struct arena *a, struct mapping_list *out, struct err *e)
 {
-	char *text = file_read(a, proc_path(live_thread(pid), "maps").text, MAX_MAPS_BYTES, NULL);
+	char *text = file_read(a, proc_path(pid, "maps").text, MAX_MAPS_BYTES, NULL);
 	struct mapping m;
 	char *rest;
 
+	if (!text || !*text)
+		text = file_read(a, proc_path(live_thread(pid), "maps").text, MAX_MAPS_BYTES, NULL);
 	if (!text) {
 		int code = errno;
 

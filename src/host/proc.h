@@ -33,6 +33,9 @@ struct mapping_list {
 
 /* Each appends. */
 void proc_all(struct arena *a, struct id_list *pids); /* no kernel threads */
+/* Quicker, but with the kernel's threads. */
+void proc_all_unchecked(struct arena *a, struct id_list *pids);
+bool proc_is_running(uint32_t tid); /* it exists, and is no zombie */
 void proc_threads(uint32_t pid, struct arena *a, struct id_list *tids);
 void proc_descendants(uint32_t pid, struct arena *a, struct id_list *pids);
 void proc_descendants_of_all(struct id_list roots, struct arena *a, struct id_list *pids);

@@ -82,7 +82,7 @@ struct arming {
 	uint32_t news, n_judgements; /* as last seen */
 	uint64_t changed_at;         /* of clock_now_ns() */
 	uint64_t read_until;         /* on the events' clock */
-	bool was_disturbed, has_told_of_costs, has_stopped;
+	bool was_disturbed, has_told_of_costs, has_told_of_others, has_filters, has_stopped;
 };
 
 /* ---- What the guard is told ---- */
@@ -169,6 +169,7 @@ static void tell_patrol(struct arming *a, struct armed_event *event)
 				     .is_filtered = tap_event_of(event)->filter != NULL };
 
 	event->n_kept_users = count_kept(event);
+	a->has_filters |= sent.is_filtered;
 	if (!tap_event_traps(tap_event_of(event)))
 		return;
 	snprintf(sent.name, sizeof(sent.name), "%s",
@@ -192,6 +193,8 @@ static void report_activity(struct arming *a)
 {
 	struct tap *tap = a->run->tap;
 	struct tap_activity activity = tap_activity(tap);
+	bool is_alone = activity.is_everywhere && a->has_filters && !a->limits.by_cost &&
+			!a->has_told_of_others && tap_is_alone(tap);
 	uint64_t now = tap_now(tap);
 
 	patrol_report(a->patrol,
@@ -200,6 +203,8 @@ static void report_activity(struct arming *a)
 			      .inherited = activity.inherited,
 			      .events_walked = activity.events_walked,
 			      .mappings = activity.mappings,
+			      .is_everywhere = activity.is_everywhere,
+			      .is_alone = is_alone,
 		      });
 }
 
@@ -682,6 +687,11 @@ bool arming_tick(struct arming *a, uint64_t time, struct err *e)
 	tell_costs(a);
 	if (run->pauses)
 		pauses_tell(run->pauses);
+	if (patrol_has_spared_others(a->patrol) && !a->has_told_of_others) {
+		notice("the probes were slowing another process, so they are now set only in the "
+		       "watched ones, whose hits will be slower");
+		a->has_told_of_others = true;
+	}
 	if (patrol_finds_walk_dear(a->patrol))
 		tap_shorten_walk(run->tap);
 	if (!may_arm(a) || tap_now(run->tap) > time + CAUGHT_UP_NS)

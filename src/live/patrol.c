@@ -42,11 +42,12 @@ struct patrol_board {
 	/* The main process writes these. */
 	_Atomic uint64_t read_until, inherited, events_walked;
 	_Atomic uint32_t noted[THREAD_BUCKETS];
+	_Atomic bool is_everywhere, is_alone;
 
 	/* The supervisor writes these. */
 	_Atomic uint32_t n_judgements;
 	_Atomic uint64_t calm_since;
-	_Atomic bool wants_threads, finds_walk_dear, has_costs;
+	_Atomic bool wants_threads, finds_walk_dear, has_costs, has_spared_others;
 	struct guard_costs costs;
 };
 
@@ -61,7 +62,9 @@ struct patrolled_event {
 	struct guard_site dearest;
 	uint64_t samples, fresh_samples;  /* as of the last glance, and since the one before */
 	struct patrolled_event *namesake; /* the listing gives no groups */
-	uint64_t condemned_at;            /* when one of its probes was; or 0 */
+	double uncounted;                 /* traps so far that were no hit of the target's */
+	bool has_uncounted;
+	uint64_t condemned_at; /* when one of its probes was; or 0 */
 	size_t n_sites, n_read;
 	struct patrolled_site *sites;
 };
@@ -109,7 +112,7 @@ struct patrol {
 
 	double *mappings_charged, *fresh_mappings, inherited_charged;
 	uint64_t machine_forks;
-	double unattended_debt_ns;
+	double unattended_debt_ns, others_debt_ns;
 };
 
 /* ---- Counting traps ---- */
@@ -229,13 +232,20 @@ static bool main_is_behind(const struct patrol *p, uint64_t now)
 	return now > p->board->read_until + UNATTENDED_AFTER_NS;
 }
 
+/* With no guard on the target's cost, as for a launched command, others still need one. */
+static bool guards_only_others(const struct patrol *p)
+{
+	return !p->options.limits.by_cost && p->board->is_everywhere &&
+	       !p->board->has_spared_others;
+}
+
 static bool needs_costs(struct patrol *p, const struct traffic *traffic, double span_ns)
 {
 	const double memory_ns = 100e6;
 	bool is_loaded = false;
 
 	p->recent_traps = p->recent_traps * memory_ns / (memory_ns + span_ns) + traffic->traps;
-	if (!p->options.limits.by_cost && !p->board->events_walked)
+	if (!p->options.limits.by_cost && !p->board->events_walked && !guards_only_others(p))
 		return false;
 	for (size_t i = 0; i < p->options.n_files; i++)
 		is_loaded |= p->mappings[i] > 2;
@@ -399,6 +409,42 @@ static bool may_be_too_dear_unseen(struct patrol *p, struct supervisor *s,
 	return p->unattended_debt_ns > GUARD_DEBT_LIMIT_NS;
 }
 
+static double fresh_uncounted(const struct supervisor *s, struct patrolled_event *event)
+{
+	double before = event->uncounted;
+	bool is_first = !event->has_uncounted;
+
+	event->uncounted = -(double)supervisor_count(s, event->config);
+	for (size_t i = 0; i < event->n_sites; i++)
+		event->uncounted += (double)event->sites[i].traps;
+	event->has_uncounted = true;
+	return is_first ? 0 : event->uncounted - before;
+}
+
+/* A trap that the target's events did not count was another process's, or else was filtered out.
+ * The main process tells those apart, by looking for such a process. */
+static void guard_others(struct patrol *p, struct supervisor *s, uint64_t now)
+{
+	bool is_vouched_for = p->board->is_alone && !main_is_behind(p, now);
+	struct guard_conditions conditions = { .faults_per_word = 1 };
+	double cost_ns = 0;
+
+	for (size_t i = 0; i < p->events.n; i++) {
+		struct patrolled_event *event = p->events.at[i];
+		double traps = event->is_armed ? fresh_uncounted(s, event) : 0;
+
+		if (!event->is_filtered || !is_vouched_for)
+			cost_ns += traps *
+				   guard_hit_cost(&p->board->costs, &event->dearest, &conditions);
+	}
+	p->others_debt_ns =
+		guard_owe(p->others_debt_ns, cost_ns / p->window.span_ns, p->window.span_ns);
+	if (p->others_debt_ns < GUARD_DEBT_LIMIT_NS)
+		return;
+	supervisor_drop_shortcuts(s);
+	p->board->has_spared_others = true;
+}
+
 static size_t count_condemned(const struct patrol *p, const struct patrolled_event *event)
 {
 	size_t n = 0;
@@ -447,6 +493,9 @@ static void judge_window(struct patrol *p, struct supervisor *s, const struct tr
 			for (size_t i = 0; i < p->events.n; i++)
 				supervisor_disarm(s, p->events.at[i]->config, DISARM_UNATTENDED);
 	}
+	if (guards_only_others(p) && p->board->has_costs &&
+	    (traffic->traps > 0 || p->others_debt_ns > 0))
+		guard_others(p, s, now);
 	charge_probes(p, traffic);
 	if (guard_judge(&p->guard, &p->window))
 		p->board->n_judgements++;
@@ -509,7 +558,7 @@ static uint64_t make_round(void *context, struct supervisor *s)
 {
 	struct patrol *p = context;
 	const struct guard_limits *limits = &p->options.limits;
-	bool has_work = limits->by_cost || limits->max_rate ||
+	bool has_work = limits->by_cost || limits->max_rate || guards_only_others(p) ||
 			(p->board->events_walked && !p->board->finds_walk_dear);
 	uint64_t start = clock_now_ns();
 
@@ -618,6 +667,8 @@ void patrol_report(struct patrol *p, const struct patrol_activity *activity)
 	p->board->read_until = activity->read_until;
 	p->board->inherited = activity->inherited;
 	p->board->events_walked = activity->events_walked;
+	p->board->is_everywhere = activity->is_everywhere;
+	p->board->is_alone = activity->is_alone;
 	for (size_t i = 0; i < p->options.n_files; i++)
 		p->mappings[i] = activity->mappings[i];
 }
@@ -654,6 +705,11 @@ bool patrol_wants_threads(const struct patrol *p)
 bool patrol_finds_walk_dear(const struct patrol *p)
 {
 	return p->board->finds_walk_dear;
+}
+
+bool patrol_has_spared_others(const struct patrol *p)
+{
+	return p->board->has_spared_others;
 }
 
 const struct guard_costs *patrol_costs(const struct patrol *p)

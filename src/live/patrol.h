@@ -31,6 +31,8 @@ struct patrol_activity {
 	uint64_t inherited;       /* perf events that new tasks have copied, so far */
 	uint64_t events_walked;   /* at each hit, at most */
 	const uint64_t *mappings; /* of each file's code, so far */
+	bool is_everywhere;       /* other processes would trap too */
+	bool is_alone;            /* none has lately been seen to run a probed file */
 };
 
 /* Before the supervisor starts. `scratch` must outlive the result, which lives in `a`. */
@@ -55,5 +57,7 @@ bool patrol_is_calm_since(const struct patrol *p, uint64_t time);
 bool patrol_wants_threads(const struct patrol *p);
 /* Whether the kernel's walk of other processes' events is a large part of each hit. */
 bool patrol_finds_walk_dear(const struct patrol *p);
+/* Whether it has taken the probes out of other processes again, for what they cost there. */
+bool patrol_has_spared_others(const struct patrol *p);
 /* NULL until they have been measured. */
 const struct guard_costs *patrol_costs(const struct patrol *p);

@@ -304,7 +304,8 @@ void channel_open_keeper(struct tap *t, struct channel *c)
 	struct supervised_open request = { .attr = perf_dummy_attr(),
 					   .tid = TAP_EVERY_TASK,
 					   .cpu = t->watched.cpus.at[0].number,
-					   .leader = -1 };
+					   .leader = -1,
+					   .is_shortcut = !tap_needs_machine_wide(&t->target) };
 
 	request.attr.type = c->attr.type;
 	request.attr.config = c->attr.config;
@@ -604,9 +605,16 @@ static void keep_breakpoints(struct tap *t, struct channel *c)
 static void anchor(struct tap *t, const struct tap_task *task)
 {
 	struct perf_event_attr attr = perf_dummy_attr();
+	bool is_lesser = tap_needs_machine_wide(&t->target);
 
-	if (t->schedule.start || !task->inherits || !tap_needs_machine_wide(&t->target))
+	if (t->schedule.start || !task->inherits ||
+	    (!is_lesser && !t->attached.channels.at[0]->is_sifted))
 		return;
+	/* The full remedy is the side band's, unless that is not on the task. */
+	if (!is_lesser) {
+		attr.flags |= PERF_ATTR_INHERIT;
+		attr.sample_type = PERF_SAMPLE_READ | PERF_SAMPLE_TID;
+	}
 
 	int fd = perf_open(&attr, task->tid, -1, -1, false);
 	if (fd >= 0)
@@ -726,10 +734,13 @@ bool attach_channels(struct tap *t, size_t first, struct err *e)
 	struct channel_list channels = { t->attached.channels.at + first,
 					 t->attached.channels.n - first };
 
+	crowd_bound_descriptors(t, channels);
 	if (!check_machine_wide(channels, e) || !open_without_double_counts(t, channels, e) ||
 	    !open_on_task(t, channels, &(struct tap_task){ TAP_EVERY_TASK }, true, e))
 		return false;
-	if (!t->attached.channels.at[0]->handles.n) {
+	if (!t->attached.channels.at[0]->handles.n ||
+	    (channels.n && channels.at[0]->role == CHANNEL_SIDE_BAND && channels.at[0]->is_sifted &&
+	     !t->watched.family.n)) {
 		err_set(e, ERR_NOT_FOUND, "nothing is left to watch: the target has exited%s",
 			t->target.user ? ", or is not this user's to watch" : "");
 		return err_remedy(e, "name a running process, or start one with -- COMMAND");

@@ -6,11 +6,13 @@
  * maps the file, too.
  *
  * One event on every task, even a disabled one, answers both questions at once. But then every
- * process that runs the file traps, so it is used only while all of those are watched anyway. */
+ * process that runs the file traps, so it is used only when all of those are watched anyway. The
+ * guard answers for those that start later. */
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/notice.h"
+#include "perf/descriptors.h"
 #include "perf/private.h"
 
 /* Beyond this many events, the walk costs more than the trap on any host. Below it, the guard's
@@ -51,7 +53,7 @@ static bool has_outsider(struct tap *t)
 	bool found = false;
 
 	/* In this order, a child that is born meanwhile is not taken for an outsider. */
-	proc_all(&a, &all);
+	proc_all_unchecked(&a, &all);
 	watched_scan(t, &a, &tasks);
 	for (size_t i = 0; i < tasks.n; i++)
 		*hash_put_u64(&watched, tasks.at[i].pid) = t;
@@ -62,15 +64,23 @@ static bool has_outsider(struct tap *t)
 	return found;
 }
 
-static bool may_arm_everywhere(struct tap *t)
+static bool may_watch_every_task(const struct tap *t)
 {
 	struct perf_event_attr trial = perf_dummy_attr();
 	int fd = perf_open(&trial, TAP_EVERY_TASK, t->watched.cpus.at[0].number, -1, false);
 
-	if (fd < 0)
-		return false;
-	close(fd);
-	return proc_sees_every_process() && !has_outsider(t);
+	if (fd >= 0)
+		close(fd);
+	return fd >= 0;
+}
+
+bool tap_is_alone(struct tap *t)
+{
+	if (tap_now(t) >= t->crowd.next_try) {
+		t->crowd.is_alone = proc_sees_every_process() && !has_outsider(t);
+		t->crowd.next_try = tap_now(t) + RETRY_NS;
+	}
+	return t->crowd.is_alone;
 }
 
 static bool is_open_uprobe(const struct channel *c)
@@ -85,12 +95,10 @@ void tap_shorten_walk(struct tap *t)
 	for (size_t i = 0; i < t->attached.events.n; i++)
 		can_gain |= t->attached.events.at[i]->event.is_uprobe &&
 			    t->attached.events.at[i]->keeper < 0 &&
+			    !t->attached.events.at[i]->machine_wide &&
 			    !t->attached.events.at[i]->event.target_only;
 	if (t->crowd.is_everywhere || !can_gain || !t->options.files.n ||
-	    tap_now(t) < t->crowd.next_try)
-		return;
-	t->crowd.next_try = tap_now(t) + RETRY_NS;
-	if (!may_arm_everywhere(t))
+	    !may_watch_every_task(t) || !tap_is_alone(t))
 		return;
 	t->crowd.is_everywhere = true;
 	for (size_t i = 0; i < t->attached.events.n; i++)
@@ -110,6 +118,7 @@ void crowd_survey(struct tap *t)
 	if (t->watched.is_all)
 		return;
 	watched_scan(t, &a, &tasks);
+	t->crowd.n_first_tasks = tasks.n;
 	for (size_t i = 0; i < tasks.n; i++) {
 		t->crowd.has_processes |= tasks.at[i].pid != tasks.at[0].pid;
 		supervisor_watch(t->supervisor, tasks.at[i].pid);
@@ -119,11 +128,77 @@ void crowd_survey(struct tap *t)
 	arena_free(&a);
 }
 
+/* TIER_COUNT if it has to stay with the target. */
+static enum descriptor_tier tier_of(const struct tap *t, const struct channel *c)
+{
+	if (c->in_group || c->event.target_only || c->event.watchpoint ||
+	    channel_is_on_any_cpu(t, c))
+		return TIER_COUNT;
+	if (c->role == CHANNEL_EVENT)
+		return channel_is_sampled(c) ? TIER_EVENTS : TIER_COUNT;
+	return c->role == CHANNEL_FAULTS ? TIER_FAULTS : TIER_SIDE_BAND;
+}
+
+static struct descriptor_demand demand_of(const struct tap *t, struct channel_list channels)
+{
+	struct descriptor_demand demand = {
+		.n_tasks = t->schedule.start ? t->watched.family.n : t->crowd.n_first_tasks,
+		.n_cpus = t->watched.cpus.n,
+		.n_open = t->attached.anchors.n,
+	};
+
+	for (size_t i = 0; i < t->attached.channels.n; i++) {
+		const struct channel *c = t->attached.channels.at[i];
+
+		demand.n_open += c->handles.n && c->handles.at[0]->fd >= 0 ? c->handles.n : 0;
+	}
+	for (size_t i = 0; i < channels.n; i++) {
+		const struct channel *c = channels.at[i];
+
+		if (c->machine_wide)
+			demand.n_open += demand.n_cpus;
+		else if (channel_is_on_any_cpu(t, c))
+			demand.per_task++;
+		else if (tier_of(t, c) == TIER_COUNT)
+			demand.per_cpu_always++;
+		else
+			demand.per_cpu[tier_of(t, c)]++;
+	}
+	return demand;
+}
+
+/* A launched command starts as one task, and its threads inherit what they need. */
+void crowd_bound_descriptors(struct tap *t, struct channel_list channels)
+{
+	struct descriptor_demand demand = demand_of(t, channels);
+	unsigned n_tiers = descriptors_tiers_to_widen(&demand);
+	bool traps_others = false;
+
+	if (!n_tiers || t->watched.is_command || !watched_inherits(&t->target) ||
+	    !may_watch_every_task(t))
+		return;
+	for (size_t i = 0; i < channels.n; i++) {
+		struct channel *c = channels.at[i];
+
+		if (c->machine_wide || tier_of(t, c) >= n_tiers)
+			continue;
+		c->machine_wide = c->is_sifted = true;
+		traps_others |= c->event.is_uprobe;
+	}
+	if (!t->crowd.sifts)
+		notice("%zu threads on %zu CPUs would need %zu descriptors, so vartap watches each "
+		       "CPU "
+		       "and leaves out other processes%s",
+		       demand.n_tasks, demand.n_cpus, descriptors_needed(&demand, 0),
+		       traps_others ? "; those that run the probed code will trap too" : "");
+	t->crowd.sifts = true;
+}
+
 static uint64_t events_walked(const struct tap *t)
 {
 	for (size_t i = 0; t->crowd.has_processes && i < t->attached.events.n; i++)
 		if (is_open_uprobe(t->attached.events.at[i]) &&
-		    t->attached.events.at[i]->keeper < 0)
+		    t->attached.events.at[i]->keeper < 0 && !t->attached.events.at[i]->machine_wide)
 			return t->watched.family.n * (channel_is_sampled(t->attached.events.at[i])
 							      ? t->watched.cpus.n
 							      : 1);

@@ -167,6 +167,12 @@ void faults_note(struct tap *t, const struct tap_handle *h, const struct record 
 	}
 }
 
+void faults_note_foreign(struct tap *t, const struct tap_handle *h, const struct record *r)
+{
+	if (h->channel->attr.config == PERF_SOFTWARE_PAGE_FAULTS)
+		count_toward_flood(t, &t->watched.cpus.at[h->cpu_index], r->time);
+}
+
 void faults_note_gap(struct tap *t, uint64_t until)
 {
 	if (!t->faults.gap_until)

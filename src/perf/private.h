@@ -67,6 +67,7 @@ struct channel {
 	bool in_group;     /* the counters' */
 	bool overlaps;     /* a thread may have it twice: inherited, and opened directly */
 	bool machine_wide; /* opened on every task, whatever the target */
+	bool is_sifted;    /* it is that to save descriptors, and others' records are dropped */
 	int keeper;        /* an event on every task, which keeps its breakpoints there; or -1 */
 	struct {
 		struct tap_handle **at;
@@ -118,6 +119,9 @@ enum tap_phase {
 struct crowd {
 	uint64_t inherited, *mappings;
 	uint64_t next_try;
+	size_t n_first_tasks;
+	bool is_alone;      /* at the last look, no other process ran a probed file */
+	bool sifts;         /* some channel is sifted */
 	bool has_processes; /* more than one has been watched */
 	bool is_everywhere; /* the probes are armed in every process */
 };
@@ -132,6 +136,8 @@ struct watched {
 		struct tap_cpu *at;
 		size_t n, cap;
 	} cpus;
+	uint8_t *processes;  /* a bit for each pid that has been watched with all its threads */
+	uint64_t gone_since; /* when no task of the family was left in /proc; or 0 */
 	struct census census;
 	bool told_of_privilege;
 };
@@ -229,6 +235,11 @@ void watched_scan(struct tap *t, struct arena *a, struct tap_task_list *out);
 void watched_adopt(struct tap *t, const struct tap_task *task);
 /* Keeps the family up to date with a side-band record. */
 void watched_follow(struct tap *t, const struct record *r);
+/* For a record of a sifted channel. */
+bool watched_owns(const struct tap *t, const struct channel *c, const struct record *r);
+/* Where the side band is sifted, no descriptor hangs up to tell this. */
+bool watched_are_gone(struct tap *t, uint64_t time);
+void watched_adopt_all(struct tap *t);
 void watched_take_census(struct tap *t);
 bool watched_inherits(const struct target *target);
 void watched_free(struct tap *t);
@@ -257,6 +268,8 @@ void attach_close(struct tap *t);
 
 /* Before anything is opened. */
 void crowd_survey(struct tap *t);
+/* Before these are opened: marks those that have to be sifted. */
+void crowd_bound_descriptors(struct tap *t, struct channel_list channels);
 void crowd_follow(struct tap *t, const struct record *side_band);
 
 /* Refuses a run in which an event with `started_only` cannot be kept safe. */
@@ -286,6 +299,8 @@ void faults_describe(struct perf_event_attr *attr);
 /* Ends a pause that a flood of faults began. */
 void faults_keep_schedule(struct tap *t, uint64_t time);
 void faults_note(struct tap *t, const struct tap_handle *h, const struct record *sample);
+/* A fault of another process, which is slowed by the sampling too. */
+void faults_note_foreign(struct tap *t, const struct tap_handle *h, const struct record *sample);
 void faults_note_gap(struct tap *t, uint64_t until);
 /* Hands the thread's faults over to its hit. They hold until the next record. */
 void faults_attach(struct tap *t, const struct tap_handle *h, struct record *hit);

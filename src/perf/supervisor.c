@@ -84,7 +84,7 @@ struct board {
 
 struct supervised_fd {
 	int fd, tid;
-	bool has_reading;
+	bool is_shortcut, has_reading;
 	struct perf_reading reading;
 	uint64_t cpu_ns; /* of a meter */
 };
@@ -125,6 +125,7 @@ struct supervisor {
 	struct tracer_sighting *sightings; /* by slot */
 	size_t next_slot;
 	uint32_t debugged;
+	bool bars_shortcuts;
 };
 
 /* ---- The supervisor: arming and disarming ---- */
@@ -207,6 +208,15 @@ void supervisor_disarm(struct supervisor *s, uint64_t config, enum disarm_cause 
 			disarm(s, &s->owners.at[i], cause);
 }
 
+void supervisor_drop_shortcuts(struct supervisor *s)
+{
+	s->bars_shortcuts = true;
+	for (const struct supervised *o = s->owners.at; o < s->owners.at + s->owners.n; o++)
+		for (size_t i = 0; i < o->fds.n; i++)
+			if (o->fds.at[i].is_shortcut)
+				dup3(s->placeholder, o->fds.at[i].fd, O_CLOEXEC);
+}
+
 uint64_t supervisor_count(const struct supervisor *s, uint64_t config)
 {
 	struct perf_reading reading;
@@ -282,7 +292,7 @@ static int open_supervised(struct supervisor *s, const struct supervised_open *r
 	o->attr = r->attr.read_format || !o->fds.n ? r->attr : o->attr; /* a keeper has no format */
 	if (r->kind == SUPERVISED_UPROBE && s->board->ban && !o->disarming.cause)
 		announce(s, o, s->board->ban);
-	if (o->disarming.cause) {
+	if (o->disarming.cause || (r->is_shortcut && s->bars_shortcuts)) {
 		errno = ECANCELED;
 		return -1;
 	}
@@ -291,8 +301,9 @@ static int open_supervised(struct supervisor *s, const struct supervised_open *r
 
 	int fd = perf_open(&r->attr, r->tid, r->cpu, r->leader, r->is_cgroup);
 	if (fd >= 0)
-		*ARENA_PUSH(&s->arena, &o->fds) =
-			(struct supervised_fd){ .fd = fd, .tid = r->is_cgroup ? -1 : r->tid };
+		*ARENA_PUSH(&s->arena, &o->fds) = (struct supervised_fd){
+			.fd = fd, .tid = r->is_cgroup ? -1 : r->tid, .is_shortcut = r->is_shortcut
+		};
 	return fd;
 }
 

@@ -58,6 +58,7 @@ struct supervised_open {
 	struct perf_event_attr attr;
 	int tid, cpu, leader;
 	bool is_cgroup;
+	bool is_shortcut; /* it is on every task only to make hits quicker; see crowd.c */
 };
 
 /* As perf_open(), but only supervisor_close() may close the result. Once the owner is disarmed,
@@ -96,6 +97,9 @@ void supervisor_send(struct supervisor *s, const void *message, size_t size);
 
 bool supervisor_is_armed(const struct supervisor *s, uint64_t config);
 void supervisor_disarm(struct supervisor *s, uint64_t config, enum disarm_cause cause);
+
+/* Closes them for good, so that other processes no longer trap. No hit of the target is lost. */
+void supervisor_drop_shortcuts(struct supervisor *s);
 
 /* The hits of an armed event that passed its filter. */
 uint64_t supervisor_count(const struct supervisor *s, uint64_t config);

@@ -71,6 +71,11 @@ static bool admit_sample(struct tap *t, const struct tap_handle *h, struct recor
 {
 	struct channel *c = h->channel;
 
+	if (c->is_sifted && !watched_owns(t, c, r)) {
+		if (c->role == CHANNEL_FAULTS)
+			faults_note_foreign(t, h, r);
+		return false;
+	}
 	if (c->role == CHANNEL_FAULTS)
 		faults_note(t, h, r);
 	else if (t->faults.is_on && c->event.is_uprobe && !channel_is_on_demand(c))
@@ -112,9 +117,15 @@ static void follow_name(struct tap *t, const struct record *r)
 	*slot = copy;
 }
 
-static bool admit_side_band(struct tap *t, const struct record *r)
+static bool admit_side_band(struct tap *t, const struct channel *c, const struct record *r)
 {
-	watched_follow(t, r);
+	/* A fork decides whether its task is ours. */
+	if (r->type == PERF_RECORD_FORK)
+		watched_follow(t, r);
+	if (c->is_sifted && !watched_owns(t, c, r))
+		return false;
+	if (r->type != PERF_RECORD_FORK)
+		watched_follow(t, r);
 	crowd_follow(t, r);
 	faults_follow(t, r);
 	if (t->options.per_thread)
@@ -136,11 +147,13 @@ static bool admit_loss(struct tap *t, const struct channel *c, const struct reco
 		faults_note_gap(t, r->time);
 		return false;
 	}
-	if (!t->reader.told_of_side_loss && (!t->options.counts_only || t->reader.sifts_by_family))
+
+	bool sifts = t->reader.sifts_by_family || t->crowd.sifts;
+	if (!t->reader.told_of_side_loss && (!t->options.counts_only || sifts))
 		notice_warning("some records of forks and mappings were lost: %s",
-			       t->options.counters.n       ? "names and counters may be off"
-			       : t->reader.sifts_by_family ? "new threads may be missed"
-							   : "some names may be missing");
+			       t->options.counters.n ? "names and counters may be off"
+			       : sifts               ? "new threads may be missed"
+						     : "some names may be missing");
 	t->reader.told_of_side_loss = true;
 	return false;
 }
@@ -165,7 +178,7 @@ bool admit_record(struct tap *t, const struct merge_record *raw, struct record *
 		return false;
 	if (r->type == PERF_RECORD_SAMPLE)
 		return admit_sample(t, h, r);
-	return c->role == CHANNEL_SIDE_BAND && admit_side_band(t, r);
+	return c->role == CHANNEL_SIDE_BAND && admit_side_band(t, c, r);
 }
 
 /* Where the kernel keeps no count of losses, a uprobe's are its hits less its samples. */
@@ -196,7 +209,7 @@ static void admit_settle_losses(struct tap *t)
 		if (!channel_is_sampled(c) || channel_is_on_demand(c))
 			continue;
 		known &= read_losses(t, c, &lost);
-		only_ours &= !c->overlaps && !c->replaces;
+		only_ours &= !c->overlaps && !c->replaces && !c->is_sifted;
 		total += lost;
 	}
 	t->reader.totals.lost = MAX(total, t->reader.reported_lost);
@@ -239,8 +252,10 @@ void tap_counts(struct tap *t, struct arena *a, struct tap_count_list *out)
 
 		if (by_samples) {
 			read_losses(t, c, &sum.lost);
-			sum.count = c->given +
-				    (c->overlaps || t->reader.sifts_by_family ? 0 : sum.lost);
+			sum.count =
+				c->given + (c->overlaps || c->is_sifted || t->reader.sifts_by_family
+						    ? 0
+						    : sum.lost);
 		} else {
 			channel_read(t, c, &sum);
 		}
@@ -360,6 +375,8 @@ static void begin(struct tap *t)
 		if (t->attached.channels.at[i]->role == CHANNEL_SIDE_BAND ||
 		    t->attached.channels.at[i]->role == CHANNEL_FAULTS)
 			channel_enable(t->attached.channels.at[i], true);
+	if (t->attached.channels.at[0]->is_sifted)
+		watched_adopt_all(t);
 	if (!t->options.counts_only)
 		watched_take_census(t);
 	if (!t->options.delay_ns && !by_exec)
@@ -487,7 +504,10 @@ static void wait_for_work(struct tap *t)
 
 static bool should_end(struct tap *t, uint64_t time)
 {
-	t->reader.totals.target_exited = watches_running_tasks(t) && first_live_descriptor(t) < 0;
+	t->reader.totals.target_exited =
+		watches_running_tasks(t) &&
+		(t->attached.channels.at[0]->is_sifted ? watched_are_gone(t, time)
+						       : first_live_descriptor(t) < 0);
 	return t->schedule.stop_wanted || signals_received() || time >= t->schedule.deadline ||
 	       supervisor_has_ended(t->supervisor) || t->reader.totals.target_exited ||
 	       (t->command.pid && launch_has_ended(&t->command, 0));

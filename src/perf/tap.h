@@ -152,6 +152,8 @@ struct tap_activity {
 };
 
 struct tap_activity tap_activity(const struct tap *t);
+/* After tap_shorten_walk(): whether that still holds, as of at most a second ago. */
+bool tap_is_alone(struct tap *t);
 
 /* Ends that walk by arming the probes in every process, if no other process runs their files. */
 void tap_shorten_walk(struct tap *t);

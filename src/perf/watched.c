@@ -83,6 +83,15 @@ void census_free(struct census *c)
 
 /* Whom a tap watches. */
 
+#define PID_LIMIT (1 << 22) /* the kernel's, on 64-bit machines */
+
+static void mark_process(struct tap *t, uint32_t pid, bool is_watched)
+{
+	uint8_t *byte = &t->watched.processes[pid % PID_LIMIT / 8], bit = (uint8_t)(1 << pid % 8);
+
+	*byte = is_watched ? *byte | bit : *byte & (uint8_t)~bit;
+}
+
 static bool names_tasks(const struct target *target)
 {
 	return target->pids.n || target->tids.n || target->user;
@@ -190,6 +199,7 @@ bool watched_resolve(struct tap *t, struct err *e)
 	uint32_t pid;
 
 	t->watched.cgroup = -1;
+	t->watched.processes = heap_alloc(PID_LIMIT / 8);
 	t->watched.is_all = means_all(target);
 	t->watched.is_command = !t->watched.is_all && !names_tasks(target);
 	for (size_t i = 0; i < target->pids.n; i++) {
@@ -275,12 +285,55 @@ void watched_adopt(struct tap *t, const struct tap_task *task)
 	if (!*slot)
 		*slot = heap_alloc(sizeof(*task));
 	*(struct tap_task *)*slot = *task;
+	if (task->inherits)
+		mark_process(t, task->pid, true);
+}
+
+void watched_adopt_all(struct tap *t)
+{
+	struct arena a = { 0 };
+	struct tap_task_list tasks = { 0 };
+
+	watched_scan(t, &a, &tasks);
+	for (size_t i = 0; i < tasks.n; i++)
+		watched_adopt(t, &tasks.at[i]);
+	arena_free(&a);
+}
+
+/* A thread may have left the family by the time that its hits are recalled, and takes another id
+ * when it execs. Only a sifted side band shows when a pid goes to a stranger, though. */
+bool watched_owns(const struct tap *t, const struct channel *c, const struct record *r)
+{
+	bool goes_by_process = t->attached.channels.at[0]->is_sifted || channel_is_on_demand(c);
+
+	return hash_get_u64(&t->watched.family, r->tid) ||
+	       (goes_by_process && t->watched.processes[r->pid % PID_LIMIT / 8] >> r->pid % 8 & 1);
+}
+
+/* The record of a last fork may still be in a ring, so the reading must first catch up. */
+bool watched_are_gone(struct tap *t, uint64_t time)
+{
+	const struct hash_entry *entry;
+
+	for (size_t position = 0; (entry = hash_next(&t->watched.family, &position));) {
+		const struct tap_task *task = entry->value;
+
+		if (proc_is_running((uint32_t)task->tid) || proc_is_running(task->pid)) {
+			t->watched.gone_since = 0;
+			return false;
+		}
+	}
+	if (!t->watched.gone_since)
+		t->watched.gone_since = time;
+	return t->schedule.reached > t->watched.gone_since;
 }
 
 static void follow_fork(struct tap *t, const struct record *r)
 {
 	const struct tap_task *parent = hash_get_u64(&t->watched.family, r->parent_tid);
 
+	if (r->pid == r->tid && !hash_get_u64(&t->watched.family, r->tid))
+		mark_process(t, r->pid, false);
 	if (parent && parent->inherits && (r->pid == parent->pid || !t->target.no_inherit))
 		watched_adopt(t, &(struct tap_task){ (int)r->tid, r->pid, true });
 }
@@ -349,4 +402,5 @@ void watched_free(struct tap *t)
 	if (t->watched.cgroup >= 0)
 		close(t->watched.cgroup);
 	tap_free_table(&t->watched.family);
+	free(t->watched.processes);
 }

@@ -40,15 +40,71 @@ struct planner {
 	struct err first_refusal;
 };
 
+static bool is_operand(const struct expr *expr, const char *text)
+{
+	bool is_as_string = expr->kind == EXPR_TYPED && expr->type.kind == SPEC_TYPE_STRING &&
+			    !expr->type.count;
+
+	return str_equal((is_as_string ? expr->of : expr)->text, text);
+}
+
+/* One byte more than the constant has shows that a string is longer. */
+static size_t text_to_compare(enum expr_operator op, const struct expr *other)
+{
+	if (other->kind != EXPR_STRING)
+		return other->kind == EXPR_INTEGER ? 0 : SIZE_MAX;
+
+	size_t length = (size_t)other->number, literal = strcspn(other->name, "*?[\\");
+	bool is_prefix = literal + 1 == length && other->name[literal] == '*';
+	return op != OPERATOR_GLOB ? length + 1 : is_prefix ? literal : SIZE_MAX;
+}
+
+/* How many bytes of the string spelled `text` settle the condition; SIZE_MAX if it may take all. */
+static size_t text_needed(const struct expr *expr, const char *text, bool is_truth)
+{
+	if (!expr || spec_is_constant(expr))
+		return 0;
+	if (is_operand(expr, text))
+		return is_truth ? 0 : SIZE_MAX;
+	if (spec_is_comparison(expr) && is_operand(expr->of, text))
+		return text_to_compare(expr->op, expr->right);
+	if (spec_is_comparison(expr) && is_operand(expr->right, text))
+		return text_to_compare(expr->op, expr->of);
+
+	size_t first = text_needed(expr->of, text, spec_is_logic(expr)),
+	       second = text_needed(expr->right, text, spec_is_logic(expr)),
+	       third = text_needed(expr->if_not, text, false);
+	return expr->otherwise ? SIZE_MAX : MAX(first, MAX(second, third));
+}
+
+static bool is_length(const struct expr *expr)
+{
+	return expr->kind == EXPR_LENGTH;
+}
+
+/* The kernel fetches whole words, and a byte past what is kept. */
+static uint32_t most_text(const struct planner *p, const struct expr *operand)
+{
+	size_t needed = text_needed(p->spec->condition, operand->text, true);
+
+	return p->options->has_no_filter && needed < PLAN_MAX_STRING_SIZE &&
+			       !spec_any_part(operand, is_length)
+		       ? (uint32_t)round_up(needed + 1, 8) - 1
+		       : 0;
+}
+
 /* Gives its index. With a `whole`, it is a fallback for that one; see struct wanted. */
 static size_t want(struct planner *p, struct spec_value value, enum wanted_kind kind,
 		   bool is_hidden, size_t whole)
 {
-	*ARENA_PUSH(p->arena, &p->wanted) = (struct wanted){ .value = value,
-							     .kind = kind,
-							     .is_hidden = is_hidden,
-							     .is_fallback = whole != NO_WHOLE,
-							     .whole = whole };
+	*ARENA_PUSH(p->arena, &p->wanted) = (struct wanted){
+		.value = value,
+		.kind = kind,
+		.is_hidden = is_hidden,
+		.is_fallback = whole != NO_WHOLE,
+		.whole = whole,
+		.most_text = is_hidden ? most_text(p, value.expr) : 0,
+	};
 	p->has_after |= spec_any_part(value.expr, spec_is_after);
 	p->is_pinned |= spec_any_part(value.expr, resolve_names_machine_state);
 	return p->wanted.n - 1;

@@ -127,6 +127,7 @@ struct plan_options {
 	bool wants_uretprobes;              /* --return-mode kernel */
 	bool may_return_in_callers;         /* for speed; a backtrace would lack the function */
 	bool needs_no_durations;
+	bool has_no_filter;          /* so nothing else will read what a spec's condition fetches */
 	bool may_pause;              /* --pause */
 	const char *default_values;  /* for a spec that names none, or NULL */
 	struct strings extra_values; /* added wherever they exist */

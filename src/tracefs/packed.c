@@ -727,32 +727,50 @@ const char *pack_spell(const struct packer *p, const struct pack *pack, struct l
 				 : args + (*args == ' ');
 }
 
-bool pack_define(struct packer *p, struct pack *pack, struct err *e)
-{
-	struct out filter = { 0 };
-	bool ok = true;
+/* How far the writing of a pack's lines has come. */
+struct definition {
+	struct pack *pack;
+	size_t next_trap;
+	struct out filter;
+};
 
+static struct definition begin_definition(struct packer *p, struct pack *pack)
+{
 	/* The group's name ends in the process and its start time. */
 	pack->name =
 		arena_printf(p->arena, "v%s_%u",
 			     strchr(strchr(p->scratch->group, '_') + 1, '_') + 1, p->n_defined++);
 	pack->n_defined = 0;
-	for (size_t i = 0; ok && i < pack->traps.n; i++) {
-		struct live_trap *trap = pack->traps.at[i];
+	return (struct definition){ .pack = pack };
+}
+
+/* Until the pack has `most` lines. */
+static bool write_lines(struct packer *p, struct definition *d, size_t most, struct err *e)
+{
+	struct pack *pack = d->pack;
+	bool ok = true;
+
+	while (ok && d->next_trap < pack->traps.n && pack->n_defined < most) {
+		struct live_trap *trap = pack->traps.at[d->next_trap++];
 		struct arena scratch = { 0 };
 
 		if (!live_trap_in_use(trap))
 			continue;
 
-		const char *args = pack_spell(p, pack, trap, &filter, &scratch);
+		const char *args = pack_spell(p, pack, trap, &d->filter, &scratch);
 		trap->n_words = tracefs_count_words(args);
 		ok = add_line(p, pack, trap, args, &scratch, e) &&
 		     (pack->n_defined++ || read_layout(p, pack, &scratch, e));
 		place_fetches(p, pack, trap, &scratch);
 		arena_free(&scratch);
 	}
+	return ok;
+}
 
-	const char *test = out_take(&filter, p->arena);
+static void end_definition(struct packer *p, struct definition *d)
+{
+	struct pack *pack = d->pack;
+	const char *test = out_take(&d->filter, p->arena);
 	const struct live_probe *first = pack->traps.at[0]->probe;
 	pack->event = (struct tap_event){
 		.name = first->desc->name,
@@ -771,5 +789,31 @@ bool pack_define(struct packer *p, struct pack *pack, struct err *e)
 	if (*test)
 		notice_verbose("the kernel %s only: %s",
 			       pack->filters_only_pauses ? "pauses" : "keeps", test);
+}
+
+bool pack_define(struct packer *p, struct pack *pack, struct err *e)
+{
+	struct definition d = begin_definition(p, pack);
+	bool ok = write_lines(p, &d, SIZE_MAX, e);
+
+	end_definition(p, &d);
+	return ok;
+}
+
+/* For each line, the kernel compares names along its list of all lines until it finds the event.
+ * So every pack's first line goes first. */
+bool pack_define_all(struct packer *p, struct err *e)
+{
+	struct definition *all = arena_array(p->arena, p->packs.n, sizeof(*all));
+	bool ok = true;
+
+	for (size_t i = 0; i < p->packs.n; i++) {
+		all[i] = begin_definition(p, p->packs.at[i]);
+		ok = ok && write_lines(p, &all[i], 1, e);
+	}
+	for (size_t i = 0; i < p->packs.n; i++) {
+		ok = ok && write_lines(p, &all[i], SIZE_MAX, e);
+		end_definition(p, &all[i]);
+	}
 	return ok;
 }

@@ -71,3 +71,4 @@ const char *pack_spell(const struct packer *p, const struct pack *pack, struct l
 
 /* Writes the pack's traps to tracefs under a new name, except those of removed probes. */
 bool pack_define(struct packer *p, struct pack *pack, struct err *e);
+bool pack_define_all(struct packer *p, struct err *e);

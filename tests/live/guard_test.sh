@@ -305,6 +305,61 @@ an_outsider_is_never_made_to_trap() {
 	wait "$tracer"
 }
 
+# a_later_outsider_is_spared SPEC
+a_later_outsider_is_spared() {
+	need_root
+	fixture mill guard/mill.c gcc -g -O2
+	spawn "$VARTAP" trace pulse "$1" -- ./mill family 300 >out 2>err
+	tracer=$spawned
+	wait_until grep -q 'set in every process\|on this kernel' err
+	! grep -q '^vartap: on this kernel' err || skip "this kernel arms every process anyway"
+	wait_until test -e waiting
+	rm waiting
+	start_gated ./mill flat
+	wait_until grep -q 'slowing another process' err
+	is_clean
+	touch go
+	wait "$tracer"
+	has err ' 3000 hits, 0 lost'
+}
+
+# With enough tasks that a descriptor for each on each CPU would pass the bound.
+a_large_family_needs_few_descriptors() {
+	need_root
+	fixture throng guard/throng.c gcc -g -O2 -pthread
+	start_gated ./throng $((3300 / $(getconf _NPROCESSORS_CONF) + 1))
+	family=$target
+	rm waiting
+	start_gated ./throng 1
+	start_trace -p "$family" --max-rate 0 'greet *count' 'wave name'
+	has err 'watches each CPU'
+	set -- "/proc/$tracer/fd/"*
+	[ $# -lt 16100 ] || fail "$# descriptors"
+	touch go
+	wait "$tracer"
+	has err ' 300 hits, 0 lost'
+	[ "$(grep -c 'count=7' out)" = 200 ] || fail "$(head out)"
+}
+
+a_condition_fetches_what_settles_it() {
+	need_root
+	fixture throng guard/throng.c gcc -g -O2 -pthread
+	touch go
+	for row in '1 50 name == "ann"' '2 100 name != "annabel"' '1 50 name ~ "annab*"' \
+		'33 50 name ~ "*name"' '33 100 name == "ann" || len(name) > 20'; do
+		words=${row%% *} row=${row#* }
+		run 0 "$VARTAP" trace -v "wave 1 if ${row#* }" -- ./throng
+		has err " ${row%% *} hits, 0 lost"
+		lacks err dropped
+		grep -qF "x64[$words]" err || [ "$(grep -o '(%[a-z0-9]*)' err | wc -l)" = "$words" ] ||
+			fail "$row: $(cat err)"
+	done
+}
+
+check a_later_outsider_is_spared 'grind round'
+check a_later_outsider_is_spared 'grind round if round < 0'
+check a_large_family_needs_few_descriptors
+check a_condition_fetches_what_settles_it
 check the_deadline_holds_while_output_is_blocked
 check the_guard_acts_while_output_is_blocked
 check a_stopped_vartap_has_no_probes

@@ -1,0 +1,22 @@
+#include "perf/descriptors.h"
+
+size_t descriptors_needed(const struct descriptor_demand *d, unsigned n_tiers)
+{
+	size_t n = d->n_open + d->n_tasks * (d->per_task + d->n_cpus * d->per_cpu_always);
+
+	for (unsigned tier = 0; tier < TIER_COUNT; tier++)
+		n += d->per_cpu[tier] * d->n_cpus * (tier < n_tiers ? 1 : d->n_tasks);
+	/* Each task then needs another event against swapping; see anchor() in attach.c. */
+	return n + (n_tiers && d->per_cpu[TIER_SIDE_BAND] ? d->n_tasks : 0);
+}
+
+unsigned descriptors_tiers_to_widen(const struct descriptor_demand *d)
+{
+	unsigned best = 0;
+
+	for (unsigned n = 1; n <= TIER_COUNT && descriptors_needed(d, best) > DESCRIPTORS_BOUND;
+	     n++)
+		if (descriptors_needed(d, n) < descriptors_needed(d, best))
+			best = n;
+	return best;
+}
