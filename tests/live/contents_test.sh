@@ -110,6 +110,8 @@ rust_async_arguments() {
 	run 0 vartap trace 'ship id' -- ./program
 	same "$(values_in out | uniq | xargs)" 'id=41 id=42'
 	[ "$1" = 0 ] || return 0
+	# Older releases do not describe the future's address in the body.
+	[ "$(rustc -V | cut -d. -f2)" -gt 63 ] || return 0
 	shows 'ship::{async_fn#0} id port' 'id=41 port="oslo"' 'id=41 port="oslo"' 'id=42 port="riga"' \
 		'id=42 port="riga"'
 }
