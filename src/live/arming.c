@@ -864,6 +864,9 @@ static bool arm_further_stages(struct arming *a, struct err *e)
 		else if (!arm_stage(a, e))
 			return false;
 	}
+	if (has_pending(a))
+		notice("some probes wait until the guard allows them, and miss the hits until "
+		       "then");
 	return true;
 }
 
@@ -906,6 +909,7 @@ bool arming_start(struct arming *a, struct err *e)
 	options.supervisor = a->supervisor;
 	options.is_metered = a->patrol && a->limits.by_cost;
 	options.files = a->files;
+	options.holds_command = run->target.command && has_pending(a);
 	if (run->pauses)
 		start_pauser(a, &options);
 	run->tap = tap_open(&run->target, first_stage.at, first_stage.n, &options, e);
@@ -914,5 +918,6 @@ bool arming_start(struct arming *a, struct err *e)
 	a->changed_at = clock_now_ns();
 	a->read_until = tap_start_time(run->tap);
 	report_activity(a);
-	return arm_further_stages(a, e);
+	return arm_further_stages(a, e) &&
+	       (!options.holds_command || tap_release_command(run->tap, e));
 }

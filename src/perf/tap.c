@@ -423,6 +423,11 @@ static bool start(struct tap *t, const struct tap_event *events, size_t n, struc
 	begin(t);
 	if (t->command.pid)
 		t->command_fd = (int)syscall(SYSCALL_PIDFD_OPEN, (long)t->command.pid, 0L);
+	return t->options.holds_command || started_release(t, e);
+}
+
+bool tap_release_command(struct tap *t, struct err *e)
+{
 	return started_release(t, e);
 }
 
@@ -700,7 +705,7 @@ bool tap_add(struct tap *t, const struct tap_event *event, struct err *e)
 	if (!open_late(t, event, e))
 		return false;
 	if (t->options.counters.n)
-		notice_warning("counters are no longer read with %s", event->name);
+		NOTICE_FEW(notice_warning, "counters are no longer read with %s", event->name);
 	enable_latest(t);
 	return true;
 }
@@ -723,7 +728,7 @@ static bool open_successor(struct tap *t, struct channel *old, const struct tap_
 	if (!c)
 		return false;
 	if (old->in_group)
-		notice_warning("counters are no longer read with %s", c->event.name);
+		NOTICE_FEW(notice_warning, "counters are no longer read with %s", c->event.name);
 	old->successor = c;
 	c->replaces = true;
 	/* Plain counts cannot be told apart, so they must not run side by side. */

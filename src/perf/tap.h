@@ -65,6 +65,8 @@ static inline bool tap_event_traps(const struct tap_event *event)
 
 struct tap_options {
 	struct supervisor *supervisor; /* with NULL, the tap starts one of its own */
+	/* Events may be added first, so the command waits for tap_release_command(). */
+	bool holds_command;
 	/* Called, unless NULL, once the events are open and before the first hit. `command` is the
 	 * process that is about to exec the target, or 0. */
 	void (*before_hits)(void *context, uint32_t command);
@@ -122,6 +124,8 @@ bool tap_needs_machine_wide(const struct target *target);
  * end the run in good order. NULL on failure, with the command never started. */
 struct tap *tap_open(const struct target *target, const struct tap_event *events, size_t n,
 		     const struct tap_options *options, struct err *e);
+/* Only after `holds_command`. */
+bool tap_release_command(struct tap *t, struct err *e);
 
 /* The next record, which holds until the next call; for a sample, *event says whose it is.
  * First come made-up COMM and MMAP2 records, at time 0, for the processes that were running.

@@ -268,6 +268,19 @@ an_idle_glob_is_armed_in_full() {
 	lacks err Warning
 }
 
+# The command reads the 2,560 functions, each of 16 bytes.
+a_command_starts_after_the_last_stage() {
+	start_mill slow
+	base=$(awk -F- '/mill$/ { print $1; exit }' "/proc/$target/maps")
+	offset=$(nm mill | sed -n 's/ [tT] cog_10000$//p')
+	set -- dd if="/proc/$target/mem" bs=40960 skip=$((0x$base + 0x$offset)) count=1 \
+		iflag=skip_bytes status=none
+	"$@" >unprobed
+	run 0 vartap trace -p "$target" --exact-site -o hits 'cog_*' -- "$@"
+	n_armed=$(cmp -l out unprobed | awk '$1 % 16 == 1' | wc -l)
+	[ "$n_armed" = 2560 ] || has err 'some probes wait until the guard allows them'
+}
+
 # lasting WHO: one that vartap added, or that another tool did.
 lasting_probes_are_guarded() {
 	start_mill flat
@@ -381,6 +394,7 @@ check breakpoints_at_each_exec_count
 check probes_that_share_a_busy_exit_go_together
 check a_busy_glob_is_given_up_in_a_few_lines
 check an_idle_glob_is_armed_in_full
+check a_command_starts_after_the_last_stage
 check lasting_probes_are_guarded vartap
 check lasting_probes_are_guarded another
 check many_children_are_armed_at_once
