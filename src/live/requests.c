@@ -379,10 +379,11 @@ static void warn_of_other_sites(const struct event_lookup *l, const struct trace
 	if (n_chosen == n_sites || hash_get_str(warned, own->name))
 		return;
 	*hash_put_str(warned, own->name) = m;
-	notice_warning("marker %s:%s has %zu sites, and %s leaves %zu of them out; the spec "
-		       "%%%s:%s takes them all",
-		       own->provider, own->name, n_sites, l->text, n_sites - n_chosen,
-		       own->provider, own->name);
+	NOTICE_FEW(notice_warning,
+		   "marker %s:%s has %zu sites, and %s leaves %zu of them out; the spec "
+		   "%%%s:%s takes them all",
+		   own->provider, own->name, n_sites, l->text, n_sites - n_chosen, own->provider,
+		   own->name);
 }
 
 static void report_markers(const struct event_lookup *l, bool by_existing_events)
@@ -563,7 +564,8 @@ static struct live_probe *requests_add_plan(struct requests *r, const struct pla
 	struct plan *own = arena_copy(r->arena, plan, sizeof(*plan));
 
 	if (trim_program(&own->program, r->plan_options.limits, r->arena))
-		notice("this kernel's records are small, so long values of %s are cut", plan->name);
+		NOTICE_FEW(notice, "this kernel's records are small, so long values of %s are cut",
+			   plan->name);
 	probe->plan = own;
 	probe->is_counted_at_entry = plan_needs_pairing(own);
 	probe->full_desc.shared_with = plan->shared_with;

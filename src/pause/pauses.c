@@ -197,10 +197,12 @@ static void choose_breakpoints(struct pauses *p)
 				point->early = (int)setup->n_early;
 				setup->early[setup->n_early++] = point;
 				if (setup->packs.at[point->event]->pause_filter)
-					notice("%s: the probed instruction overwrites a value, so "
-					       "every hit is paused ahead of it, whatever the "
-					       "condition",
-					       point->probe->desc->name);
+					NOTICE_FEW(
+						notice,
+						"%s: the probed instruction overwrites a value, so "
+						"every hit is paused ahead of it, whatever the "
+						"condition",
+						point->probe->desc->name);
 			}
 		}
 	}

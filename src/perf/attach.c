@@ -590,12 +590,12 @@ static void keep_breakpoints(struct tap *t, struct channel *c)
 		notice("on this kernel, other processes that run the probed code will trap too; "
 		       "their hits are left out");
 	if (c->keeper < 0 && !t->attached.told_of_fork_risk)
-		notice_warning(
-			"on this kernel, hits of %s may go missing, uncounted, if the program "
-			"forks or its main thread exits first: %s",
-			c->event.name,
-			c->event.target_only ? "the remedy is unsafe for other processes"
-					     : "run vartap as root to prevent that");
+		NOTICE_FEW(notice_warning,
+			   "on this kernel, hits of %s may go missing, uncounted, if the program "
+			   "forks or its main thread exits first: %s",
+			   c->event.name,
+			   c->event.target_only ? "the remedy is unsafe for other processes"
+						: "run vartap as root to prevent that");
 	t->attached.told_of_fork_remedy |= c->keeper >= 0;
 	t->attached.told_of_fork_risk |= c->keeper < 0;
 }

@@ -354,10 +354,10 @@ static void follow_exit(struct tap *t, uint32_t tid)
 
 	if (task && task->in_exec && !t->watched.told_of_privilege &&
 	    !t->reader.told_of_side_loss) {
-		notice_warning("process %u was not watched after its exec: the kernel takes perf "
-			       "events off a program that is setuid, setgid or given capabilities; "
-			       "attach to it with -p once it runs, or use -a",
-			       tid);
+		NOTICE_FEW(notice_warning,
+			   "process %u was not watched after its exec of a setuid, setgid or "
+			   "capability program; attach to it with -p, or use -a",
+			   tid);
 		t->watched.told_of_privilege = true;
 	}
 	free(task);

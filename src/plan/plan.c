@@ -20,7 +20,6 @@
 #define DEFAULT_STRING_SIZE 256
 #define DEFAULT_MAX_SITES 20000
 #define MAX_EVENT_NAME (kernel_limits_usual.event_name - strlen("_100000"))
-#define MAX_LISTED 8
 #define NO_WHOLE SIZE_MAX
 
 struct planner {
@@ -472,17 +471,6 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 	return true;
 }
 
-static const char *listing(const struct strings *list, struct arena *a)
-{
-	struct out text = { 0 };
-
-	for (size_t i = 0; i < MIN(list->n, MAX_LISTED); i++)
-		out_printf(&text, "%s%s", i ? ", " : "", list->at[i]);
-	if (list->n > MAX_LISTED)
-		out_printf(&text, " and %zu more", list->n - MAX_LISTED);
-	return out_take(&text, a);
-}
-
 struct read_trial {
 	struct planner *planner;
 	const struct wanted *wanted;
@@ -522,7 +510,7 @@ static const char *where_readable(struct planner *p, const struct wanted *wanted
 	for (size_t i = 0; i < n; i++)
 		*ARENA_PUSH(p->arena, &places) = arena_printf(
 			p->arena, "%s:%" PRIu64, path_base(search.from->file), lines[i]);
-	return n ? listing(&places, p->arena) : NULL;
+	return n ? notice_list(&places, p->arena) : NULL;
 }
 
 static const char *advice(enum value_status status)
@@ -633,18 +621,20 @@ static void report_gaps(struct planner *p)
 	const char *point = p->spec->point;
 
 	if (p->spec->place == SPEC_RETURN && p->options->wants_uretprobes && !p->module->kernel)
-		notice_warning("%s: a uretprobe replaces the return address, which breaks programs "
-			       "that throw exceptions, switch stacks or move them",
-			       point);
+		NOTICE_FEW(notice_warning,
+			   "%s: a uretprobe replaces the return address, which breaks programs "
+			   "that throw exceptions, switch stacks or move them",
+			   point);
 	if (p->refused.n)
-		notice_warning("%s: %zu of %zu sites cannot be probed safely and are left out: %s",
-			       point, p->refused.n, p->sites.n, listing(&p->refused, p->arena));
+		NOTICE_FEW(notice_warning,
+			   "%s: %zu of %zu sites cannot be probed safely and are left out: %s",
+			   point, p->refused.n, p->sites.n, notice_list(&p->refused, p->arena));
 	if (p->left_out.n)
-		notice_warning("%s: the list of variables leaves out %s", point,
-			       listing(&p->left_out, p->arena));
+		NOTICE_FEW(notice_warning, "%s: the list of variables leaves out %s", point,
+			   notice_list(&p->left_out, p->arena));
 	if (p->wants_pause)
-		notice("%s: '%s' is marked, in whole or in part; --pause reads it", point,
-		       p->wants_pause);
+		NOTICE_FEW(notice, "%s: '%s' is marked, in whole or in part; --pause reads it",
+			   point, p->wants_pause);
 	if (p->was_shrunk)
 		notice_verbose(
 			"%s: long values are cut shorter than usual, to fit the kernel's record",
