@@ -101,15 +101,20 @@ static uint32_t file_of(struct arming *a, const struct live_probe *probe)
 	return file_index(a, probe->plan ? probe->plan->module->elf->inode : probe->foreign.inode);
 }
 
+/* x86-64 reaches most kprobes by a call or a jump. arm64 traps, and steps the instruction. */
+static enum guard_trap kind_of_kprobe(void)
+{
+	return arch_host() == &arch_arm64 ? GUARD_STEPPED : GUARD_EMULATED;
+}
+
 enum guard_trap arming_kind_of_trap(const struct live_trap *trap)
 {
 	const struct elf *elf = trap->probe->plan->module->elf;
 	uint64_t vaddr = trap->planned->vaddr;
 	struct insn insn;
 
-	/* A kprobe's trap stays inside the kernel, and is charged as the cheapest uprobe's. */
 	if (trap->probe->plan->module->kernel)
-		return GUARD_EMULATED;
+		return kind_of_kprobe();
 	if (trap->planned->is_kernel_return)
 		return GUARD_URETPROBE;
 	return elf->arch->decode(elf_bytes_at(elf, vaddr), vaddr, &insn) && insn.emulated
@@ -180,7 +185,7 @@ static void tell_patrol(struct arming *a, struct armed_event *event)
 		sent.sites[sent.n_sites++] = (struct guard_site){
 			.probe = a->standings[probe->number].leader,
 			.n_words = probe->foreign.n_words,
-			.trap = probe->counter.is_kprobe   ? GUARD_EMULATED
+			.trap = probe->counter.is_kprobe   ? kind_of_kprobe()
 				: probe->foreign.is_return ? GUARD_URETPROBE
 							   : GUARD_STEPPED,
 			.is_hit = true,

@@ -71,8 +71,8 @@ the_guard_removes_a_hot_one_and_a_kill_the_rest() {
 	prepare
 	mkfifo err
 	exec 4<>err
-	spawn "$VARTAP" trace -o /dev/null -x kernel __task_pid_nr_ns vfs_fsync -- ./caller spin 2>err
-	timeout 60 grep -q -m 1 'removed probe __task_pid_nr_ns' <&4
+	spawn "$VARTAP" trace -o /dev/null -x kernel 'hot=*sys_getppid' vfs_fsync -- ./caller spin 2>err
+	timeout 60 grep -q -m 1 'removed probe hot' <&4
 	has_kprobe
 	kill -9 "$spawned"
 	wait_until no_kprobe_is_left
