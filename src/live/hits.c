@@ -506,6 +506,23 @@ static void tell_missed_returns(const struct run *run)
 	arena_free(&scratch);
 }
 
+static bool drop_blocking_watches(struct run *run, struct err *e)
+{
+	for (size_t i = 0; i < run->requests.probes.n; i++) {
+		struct live_probe *probe = run->requests.probes.at[i];
+
+		if (!probe->watch || probe->is_removed || !watch_has_blocked(probe->watch))
+			continue;
+		probe->is_removed = true;
+		if (!arming_drop_removed(run->arming, e))
+			return false;
+		notice_warning("removed the watch on %s: the program uses exclusive loads and "
+			       "stores on it, which cannot succeed under a watchpoint",
+			       probe->counter.name);
+	}
+	return true;
+}
+
 static bool follow_drift(struct run *run, struct err *e)
 {
 	return (!drift_look(run->drift) || arming_drop_removed(run->arming, e)) &&
@@ -635,7 +652,7 @@ bool hits_next(struct source *source, struct event *event, struct err *e)
 				spare_tick(run->spare, run->record.time);
 			*event = (struct event){ .kind = EVENT_TICK, .time = run->record.time };
 			return arming_tick(run->arming, run->record.time, e) &&
-			       follow_drift(run, e);
+			       drop_blocking_watches(run, e) && follow_drift(run, e);
 		case TAP_END:
 			end_run(run);
 			break;

@@ -61,6 +61,7 @@ struct watch {
 	} places;
 	struct symbolizer *symbolizer; /* made on first use */
 	struct bodies bodies;
+	bool has_blocked;
 
 	/* The hit in hand. */
 	const struct watch_place *place;
@@ -358,7 +359,9 @@ bool watch_open(const struct watch_request *request, struct arena *a, struct wat
 
 	struct spec_value value = *spec.values.at;
 	*w = (struct watch){ .point = { .sees_reads = request->sees_reads,
-					.pauses = request->search.options->may_pause,
+					/* arm64 would stop before the store. */
+					.pauses = request->search.options->may_pause &&
+						  arch_host() == &arch_x86_64,
 					.regs_mask = sampled_registers(),
 					.locate = locate },
 			     .request = *request,
@@ -388,6 +391,11 @@ bool watch_open(const struct watch_request *request, struct arena *a, struct wat
 		.condition = spec.condition,
 	};
 	return true;
+}
+
+bool watch_has_blocked(const struct watch *w)
+{
+	return w->has_blocked;
 }
 
 void watch_close(struct watch *w)
@@ -538,9 +546,8 @@ static struct value value_of_hit(struct watch *w, const struct record *r, uint64
 		r->address - w->access.address <= (uint64_t)(w->access.size - w->point.size);
 
 	if (!is_whole && is_user && pauses && w->point.pauses) {
-		uint64_t next = pc + (arch_host() == &arch_arm64 ? 4 : 0);
 		enum value_status status =
-			pauses_watched(pauses, &w->point, r, next, w->access.bytes);
+			pauses_watched(pauses, &w->point, r, pc, w->access.bytes);
 
 		if (status)
 			return (struct value){ .status = status };
@@ -569,6 +576,14 @@ bool watch_finish(struct watch *w, struct event *event, struct pauses *pauses)
 
 	uint64_t pc = state.regs[arch->pc];
 	const struct insn *insn = is_user ? find_instruction(w, pc, &code) : NULL;
+	/* The trap makes an exclusive store fail, each time that it is tried again. */
+	if (insn && (insn->opens_exclusive || insn->closes_exclusive)) {
+		bool is_first = !w->has_blocked;
+
+		w->has_blocked = true;
+		if (!is_first)
+			return false;
+	}
 	if (!insn || !access_decode(arch, code, &state, &w->access))
 		w->access.size = 0;
 	/* The frame has moved if the instruction was a push. */

@@ -30,6 +30,10 @@ bool watch_open(const struct watch_request *request, struct arena *a, struct wat
 		struct err *e);
 void watch_close(struct watch *w);
 
+/* Whether it was hit by one of arm64's exclusive accesses, which cannot succeed until it is gone.
+ */
+bool watch_has_blocked(const struct watch *w);
+
 /* The text of a watch for -e watch:EXPR, and for perf's -e mem:ADDRESS[/LENGTH][:rw]. NULL if
  * `name` is neither. */
 const char *watch_named(const char *name, bool *sees_reads, struct arena *a);

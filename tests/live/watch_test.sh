@@ -15,7 +15,7 @@ writers() {
 
 # Each hit's value and writer.
 written() {
-	sed -n 's/^[0-9.]* [^ ]* [0-9/]* [a-z_0-9]*: \(.* by [^ ]*\).*/\1/p' out | xargs -d '\n'
+	sed -n 's/^[0-9.]* [^ ]* [0-9/]* [a-z_0-9]*: \(.* by [^ ]*\).*/\1/p' out | xargs
 }
 
 start_watch() {
@@ -52,19 +52,20 @@ paths_are_resolved_in_a_running_process() {
 only_what_the_registers_show_is_given() {
 	writers
 	run 0 vartap watch turns -- ./writers
-	matches out 'turns=5 by main'
+	matches out 'turns=5 by take_turns'
 	same "$(grep -c 'turns=[^<]' out)" 1
 	matches out 'turns=<not in a register> by (__)?(GI___)?(libc_)?read'
 }
 
 a_pause_reads_the_rest() {
+	[ "$(uname -m)" = x86_64 ] || skip 'only on x86-64'
 	writers
 	start_gated ./writers wait
 	start_watch --pause turns ratio
 	touch go
 	wait "$watcher"
 	has out 'ratio=32.5 by configure'
-	has out 'turns=6 by main'
+	has out 'turns=6 by take_turns'
 }
 
 a_pause_gives_no_other_threads_value() {
@@ -75,6 +76,13 @@ a_pause_gives_no_other_threads_value() {
 	wait "$watcher"
 	has_lines 1000 out
 	same "$(grep -vc '/\([0-9]*\) ratio: ratio=\(\1\|<[a-z ]*>\) ' out)" 0
+}
+
+an_exclusive_store_is_let_through() {
+	writers
+	[ "$(uname -m)" = aarch64 ] || skip 'only on arm64'
+	run 0 vartap watch turns -- ./writers
+	has err 'removed the watch on turns'
 }
 
 json_has_the_writer_and_its_stack() {
@@ -147,6 +155,7 @@ check paths_are_resolved_in_a_running_process clang -O1
 check only_what_the_registers_show_is_given
 check a_pause_reads_the_rest
 check a_pause_gives_no_other_threads_value
+check an_exclusive_store_is_let_through
 check json_has_the_writer_and_its_stack
 check reads_are_told_from_writes
 check an_address_can_be_watched
