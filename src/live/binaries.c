@@ -335,12 +335,18 @@ static struct module *open_in_root(struct binaries *f, const char *root, const c
 	return named_again(f, running, e);
 }
 
+/* overlayfs shows a layer's file with the same inode number, but on a device of its own. */
+static bool is_same_through_overlay(const struct elf *a, const struct elf *b)
+{
+	return a->inode == b->inode && a->file.n == b->file.n;
+}
+
 bool binaries_is_in_target(struct binaries *f, const struct module *m)
 {
 	struct module_list known = binaries_of_target(f, false);
 
 	for (size_t i = 0; i < known.n; i++)
-		if (elf_is_same_file(known.at[i]->elf, m->elf))
+		if (is_same_through_overlay(known.at[i]->elf, m->elf))
 			return true;
 	return false;
 }
