@@ -218,7 +218,7 @@ static bool define_probes(struct run *run, struct err *e)
 	if (!run->options->follows_pointers)
 		run->spare = spare_open(probes, &run->options->target, run->requests.files);
 	run->tap_options.data_mappings |= run->spare != NULL;
-	return pack_define_all(&run->packer, e);
+	return !run->packer.packs.n || pack_define_all(&run->packer, e);
 }
 
 /* A thread may change CPU within a call. If an entry or a return went unseen for that, the next
