@@ -26,8 +26,8 @@ static bool needs_samples(const struct live_probe *probe)
 {
 	if (probe->request->role != REQUEST_SHOWN || probe->conditions[0] || probe->conditions[1])
 		return true;
-	if (probe->watch)
-		return !perf_has(PERF_REMOVE_ON_EXEC); /* see watch_finish() */
+	if (probe->watch) /* see watch_finish() and watch_has_blocked() */
+		return !perf_has(PERF_REMOVE_ON_EXEC) || arch_host() == &arch_arm64;
 	if (probe->plan && (plan_needs_pairing(probe->plan) || probe->plan->misses_returns ||
 			    plan_has_role(probe->plan, TRAP_TURN)))
 		return true;
