@@ -287,20 +287,25 @@ static void capture_early(struct pauser *p, struct held_thread *t,
 	p->setup->held_ns[point->payer] += pauser_now(p->setup) - stopped_at + 3 * PAUSE_WAKING_NS;
 }
 
-void capture_stop(struct pauser *p, struct held_thread *t, uint64_t stopped_at)
+bool capture_stop(struct pauser *p, struct held_thread *t, uint64_t stopped_at)
 {
 	struct tracee_registers registers;
 	struct tripwire_sample sample;
 	bool has_registers = tracee_read(t->tid, &registers);
 	uint64_t first_at = tripwire_oldest_time(t);
 
-	while (tripwire_next(p, t, &sample))
+	bool is_in_time = true;
+	while (tripwire_next(p, t, &sample)) {
 		if (has_registers && sample.point && is_just_after(&sample, registers.general))
 			capture_hit(p, t, &registers, &sample, stopped_at);
+		else if (sample.point)
+			is_in_time = false;
+	}
 	if (has_registers && p->setup->n_watches && first_at != UINT64_MAX)
 		watching_capture(p, t, registers.general, first_at, stopped_at);
 	t->since = stopped_at;
 	for (size_t i = 0; has_registers && i < p->setup->n_early; i++)
 		if (registers.general[arch_host()->pc] == t->process->early_addresses[i])
 			capture_early(p, t, &registers, i, stopped_at);
+	return is_in_time;
 }

@@ -44,6 +44,8 @@
 /* A program sets its handlers and blocks signals as it starts, too soon for a look now and then. */
 #define CALLS_WATCHED_AFTER_EXEC 200
 #define CALLS_WATCHED_IN_NEW_THREAD 8
+/* Where it has hit with its signal blocked, it will do so again, and none may be left pending. */
+#define CALLS_WATCHED_AFTER_BLOCKED_HIT 64
 
 static volatile sig_atomic_t is_tick_due;
 
@@ -172,6 +174,22 @@ static void keep_waiting(const struct pauser *p, struct held_thread *t)
 		t->calls_to_watch = MAX(t->calls_to_watch, 1);
 }
 
+static void note_blocked_hit(struct pauser *p, struct held_thread *t)
+{
+	pauser_note_obstacle(p, PAUSE_NO_SIGNAL, t->tid);
+	t->calls_to_watch = MAX(t->calls_to_watch, CALLS_WATCHED_AFTER_BLOCKED_HIT);
+}
+
+/* They must not be taken for the hit of a later stop. */
+static void drop_hits(struct pauser *p, struct held_thread *t)
+{
+	struct tripwire_sample dropped;
+
+	for (int i = 0; i < 1024 && tripwire_next(p, t, &dropped); i++)
+		continue;
+	t->since = pauser_now(p->setup);
+}
+
 /* A thread that has just blocked its signal will most likely unblock it soon. */
 static void follow_signals(struct pauser *p, struct held_thread *t)
 {
@@ -180,6 +198,10 @@ static void follow_signals(struct pauser *p, struct held_thread *t)
 	tripwire_choose_signal(p, t, true);
 	if (had_signal && !t->signal)
 		t->calls_to_watch = MAX(t->calls_to_watch, CALLS_WATCHED_IN_NEW_THREAD);
+	if (!had_signal && tripwire_oldest_time(t) != UINT64_MAX) {
+		note_blocked_hit(p, t);
+		drop_hits(p, t);
+	}
 }
 
 static void follow_call(struct pauser *p, struct held_thread *t)
@@ -266,7 +288,7 @@ static void handle_other_stop(struct pauser *p, uint32_t tid, int status)
 		return;
 	}
 	if (event == PTRACE_EVENT_CLONE)
-		tripwire_choose_signal(p, t, true);
+		follow_signals(p, t);
 	/* It may have come just ahead of ours. */
 	if (!event || event == EVENT_STOP) {
 		capture_stop(p, t, pauser_now(p->setup));
@@ -289,7 +311,8 @@ static void serve_pause(struct pauser *p, const struct pending_pause *pause)
 		return;
 	if (tripwire_oldest_time(t) == UINT64_MAX)
 		keep_waiting(p, t);
-	capture_stop(p, t, pause->stopped_at);
+	if (!capture_stop(p, t, pause->stopped_at))
+		note_blocked_hit(p, t);
 	if (p->setup->n_early)
 		tripwire_update(p, t);
 	/* A SIGURG of Go's own may have merged with ours, and Go waits for it. */
@@ -349,7 +372,6 @@ static uint64_t check_thread(struct pauser *p, struct held_thread *t, bool is_it
 {
 	uint64_t oldest = tripwire_oldest_time(t);
 	bool is_late = oldest < now - SAME_HIT_NS, had_signal = t->signal;
-	struct tripwire_sample dropped;
 
 	/* A hit that has led to no stop shows that the block is no passing one. */
 	if (is_late || is_its_turn)
@@ -358,9 +380,7 @@ static uint64_t check_thread(struct pauser *p, struct held_thread *t, bool is_it
 		return oldest;
 	if (!t->signal || !had_signal)
 		pauser_note_obstacle(p, PAUSE_NO_SIGNAL, t->tid);
-	for (int i = 0; i < 1024 && tripwire_next(p, t, &dropped); i++)
-		continue;
-	t->since = pauser_now(p->setup);
+	drop_hits(p, t);
 	return UINT64_MAX;
 }
 

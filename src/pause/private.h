@@ -104,5 +104,5 @@ void capture_publish(struct pauser *p, struct pause_note note, const struct out 
 void watching_capture(struct pauser *p, struct held_thread *t, const uint64_t *general,
 		      uint64_t hit_at, uint64_t stopped_at);
 
-/* At any stop that a signal caused. */
-void capture_stop(struct pauser *p, struct held_thread *t, uint64_t stopped_at);
+/* At any stop that a signal caused. False if it came too late for some hit. */
+bool capture_stop(struct pauser *p, struct held_thread *t, uint64_t stopped_at);

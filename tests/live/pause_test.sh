@@ -120,7 +120,7 @@ recordings_plans_and_summaries() {
 	paused latency --json --by x mix -- ./reach
 	has out '"x":1.5'
 	paused stat --json --probe 'mix x' -- ./reach
-	has out '"max":2.5'
+	has err '"max":2.5'
 }
 
 # A thread that stops has left the CPU of its own accord.
@@ -174,6 +174,12 @@ with_no_harmless_signal() {
 	paused trace -o hits 'step n x' -- ./steady brief "$1"
 	has err 'blocks or handles each signal'
 	same "$(grep -c 'n=[0-9]* x=<not paused>' hits)" 25
+}
+
+reads_end_at_the_limit() {
+	build_reach
+	run 0 vartap trace --pause --pause-limit 0.000001 'mix x' "walk v=$DEEP" -- ./reach
+	same "$(grep -c 'v=<out of time>' out) $(grep -c 'x=[012].5' out)" '6 6'
 }
 
 without_ptrace() {
@@ -279,6 +285,7 @@ check a_running_program
 check go_programs
 check with_no_harmless_signal blocks
 check with_no_harmless_signal handles
+check reads_end_at_the_limit
 check without_ptrace
 check under_a_debugger
 check the_guard_counts_pauses
