@@ -41,7 +41,9 @@ endif
 WARNINGS := -Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wundef -Wstrict-prototypes \
 	-Wmissing-prototypes -Wwrite-strings -Wpointer-arith -Wno-missing-field-initializers
 LANGUAGE := -std=c11 -D_GNU_SOURCE -DVARTAP_VERSION='"$(VERSION)"' -Isrc -I$(BUILD)/gen
-CFLAGS := -O2 -g
+# The stripped binary is to stay under 2 MB. Nothing unwinds it at run time, and a debugger has
+# .debug_frame.
+CFLAGS := -O2 -g -fno-asynchronous-unwind-tables -fno-unwind-tables
 STATIC := -static -pthread -Wl,--gc-sections,--build-id
 
 Q := $(if $(V),,@)
@@ -58,6 +60,9 @@ OBJECTS := $(SOURCES:src/%.c=$(BUILD)/obj/%.o)
 EMBEDDED := $(addprefix $(BUILD)/gen/,docs.inc completion.inc python_driver.inc)
 
 all: $(BUILD)/vartap
+
+# These stages run once for each command, not for each hit or entry.
+$(foreach stage,cmd spec plan,$(BUILD)/obj/$(stage)/%.o): CFLAGS += -Os
 
 $(BUILD)/vartap: $(OBJECTS)
 	$(call step,LINK)
