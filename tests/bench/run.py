@@ -2,7 +2,8 @@
 
 Usage, as root: run.py [NAME...]. With no name it runs all but `large`, which downloads 700 MB
 of debug info. Probes go only on programs that are built here, in a temporary folder.
-$REDIS may name a redis-server with debug info, which adds a row to `guard`.
+$REDIS may name a redis-server with debug info, which adds a row to `guard`. $BASELINE may name
+another build of vartap, which `stacks` then runs too.
 """
 import os
 import re
@@ -124,8 +125,9 @@ def look_up(name, binary, specs, rounds, root=""):
 def lookup():
     look_up("libc", "/usr/lib/x86_64-linux-gnu/libc.so.6",
             ["_int_malloc bytes", "_IO_new_file_xsputn n"], 11)
-    look_up("python3.11", "/usr/bin/python3.11",
-            ["builtin_print args", "PyList_Append newitem"], 11)
+    look_up("python3.11", unpacked("python3.11-minimal") / "usr/bin/python3.11",
+            ["builtin_print args", "PyList_Append newitem", "PyDict_SetItem key"], 11,
+            unpacked("python3.11-dbg"))
 
 
 def unpacked(package):
@@ -135,9 +137,19 @@ def unpacked(package):
     return folder
 
 
+def further_questions(jvm: Path, debug_file: str) -> None:
+    address = re.search(r"(\w+) T JVM_Sleep", Run(f"nm -D {jvm}").out)[1]
+    for specs in ("JVM_Sleep", "JVM_Sleep -D JVM_Yield -D JVM_Halt", "jvm.cpp:3002",
+                  f"0x{address}"):
+        runs, = by_turns(3, f"{VARTAP} probe -x {jvm} --debug-file {debug_file} -D {specs}")
+        print(f"probe -D {specs}, libjvm, compressed: {best(runs):.2f} s, "
+              f"{runs[0].megabytes:.0f} MB", flush=True)
+
+
 def large():
     jvm = next(unpacked("openjdk-17-jre-headless").glob("usr/lib/jvm/*/lib/server/libjvm.so"))
     look_up("libjvm", jvm, ["JVM_Sleep millis"], 5, unpacked("openjdk-17-dbg"))
+    further_questions(jvm, debug_file_of(jvm, unpacked("openjdk-17-dbg")))
     look_up("ceph-osd", unpacked("ceph-osd") / "usr/bin/ceph-osd", ["do_osd_ops ctx"], 5,
             unpacked("ceph-osd-dbg"))
 
@@ -180,6 +192,19 @@ def pause() -> None:
         "gdb's dprintf", "us")
 
 
+def fetches() -> None:
+    """What a hit pays for a string that it does not show."""
+    load = "./load emulated 1 200000"
+    for work, probes in (
+            ("an integer, beside a probe with a string",
+             f"--probe 'emulated {NUMBER}' --probe 'stepped {VALUES}'"),
+            ("an integer, if a string starts with 6 given letters",
+             f"--probe 'emulated {NUMBER} if +0(%si):string ~ \"select*\"'")):
+        runs, = by_turns(5, f"{VARTAP} record {probes} {load}")
+        cost = best(runs, lambda run: int(run.out) / 1000)
+        print(f"a hit with {work}: {cost:.2f} us", flush=True)
+
+
 def returns() -> None:
     """perf needs a probe at the entry too, to give what one spec gives here: a duration."""
     for function in "called_by_name", "emulated":
@@ -212,6 +237,18 @@ def report():
     Run(f"{VARTAP} record -g -m 64M --probe emulated ./load emulated 1 10000")
     ours, perf = by_turns(5, f"{VARTAP} report --stdio", "perf report -i perf.data --stdio")
     row("report on 10000 DWARF stacks", best(ours), best(perf))
+
+
+def stacks() -> None:
+    Run(f"gcc -g -O2 -fno-omit-frame-pointer -o stacks {ROOT}/fixtures/bench/stacks.c; "
+        f"{VARTAP} record -m 64M --call-graph fp --probe leaf ./stacks 174000")
+    ours = Run(f"{VARTAP} report --stdio >/dev/null")
+    work = "report on 174,000 distinct stacks"
+    print(f"{work}: {ours.seconds:.2f} s, {ours.megabytes:.0f} MB", flush=True)
+    if "BASELINE" in os.environ:
+        theirs = Run(f"{shlex.quote(os.environ['BASELINE'])} report --stdio >/dev/null")
+        row(work, ours.seconds, theirs.seconds, "baseline")
+        row(work, ours.megabytes, theirs.megabytes, "baseline", "MB")
 
 
 def scale():
@@ -344,7 +381,7 @@ def guard():
 def crowd():
     build_mill("mill", 1)
     Path("go").touch()
-    for children in 0, 2000:
+    for children in 0, 100, 2000:
         runs, = by_turns(3, f"{VARTAP} trace -o hits.txt pulse -- ./mill family {children}")
         print(f"a hit beside {children} idle children: "
               f"{best(runs, lambda run: float(run.out)):.1f} us", flush=True)
@@ -375,7 +412,7 @@ def size():
 def main():
     benchmarks = {f.__name__: f for f in (start, glob, lookup, large, go, hit, pause, returns,
                                           flood, report, scale, mappings, faults, guard, crowd,
-                                          sites, size)}
+                                          sites, fetches, stacks, size)}
     names = sys.argv[1:] or [name for name in benchmarks if name != "large"]
     if os.geteuid() or set(names) - set(benchmarks):
         sys.exit(f"{__doc__}\nNames: {' '.join(benchmarks)}")
