@@ -904,8 +904,8 @@ static uint64_t after_stack_check(const struct body *b)
 	}
 	/* On arm64, a goroutine that is preempted while x27 holds a large constant goes back to
 	 * load it again. The instruction that uses it runs only once. */
-	while (start != b->entry && b->module->elf->arch == &arch_arm64 &&
-	       (at = body_insn_at(b, start)) && at->insn.regs_written == UINT64_C(1) << 27)
+	while (b->module->elf->arch == &arch_arm64 && (at = body_insn_at(b, start)) &&
+	       at->insn.regs_written == UINT64_C(1) << 27)
 		start += at->insn.length;
 	return start;
 }
