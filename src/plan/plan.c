@@ -516,17 +516,12 @@ static const char *where_readable(struct planner *p, const struct wanted *wanted
 static const char *advice(enum value_status status)
 {
 	switch (status) {
-	case VALUE_VECTOR_REGISTER:
-		return "uprobes cannot read vector registers; probe a place where the value is in "
-		       "memory";
-	case VALUE_THREAD_LOCAL:
-		return "uprobes cannot reach thread-local storage; probe a place where a variable "
-		       "holds its value or address";
 	case VALUE_NOT_IN_SCOPE:
 		return "a return can show the function's arguments, globals and $retval; probe a "
 		       "line for its locals";
 	case VALUE_TOO_LARGE:
-		return "a record holds about 2800 bytes; name fewer values, or their members";
+		return "a record holds about 2800 bytes; name fewer values or their members, or "
+		       "add --pause";
 	case VALUE_OUT_OF_REACH:
 		return "the kernel can only follow up to 7 pointers that are in registers or "
 		       "memory at the hit; probe an earlier line";
@@ -576,10 +571,8 @@ static bool check_wanted(struct planner *p, size_t index, struct err *e)
 				       e,
 				       "--pause reads it here; without that, it can be read at %s",
 				       lines)
-			     : err_remedy(
-				       e,
-				       "--pause reads it, by holding the thread for a moment; %s",
-				       e->remedy);
+			     : err_remedy(e,
+					  "--pause reads it, by holding the thread for a moment");
 	return lines ? err_remedy(e, "it can be read at %s", lines) : false;
 }
 
