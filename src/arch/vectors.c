@@ -2,6 +2,7 @@
 
 #define ALL UINT32_MAX
 #define X87_AND_MMX UINT32_C(0xffff0000)
+#define X87_TOP UINT32_C(0x10000)
 
 /* An x86-64 instruction from the opcode maps behind 0F, however it was encoded. */
 struct escaped {
@@ -63,7 +64,40 @@ static uint32_t written_by_escaped(const struct escaped *i)
 	return written | (may_be_mmx && (written || i->opcode < 0x80) ? X87_AND_MMX : 0);
 }
 
-static uint32_t written_by_vex(const uint8_t *at)
+/* Only the moves and the arithmetic with which compilers handle a float. */
+static uint32_t read_by_escaped(const struct escaped *i)
+{
+	uint32_t reg = UINT32_C(1) << (i->reg_high + (i->modrm >> 3 & 7));
+	uint32_t rm = i->modrm >= 0xc0 ? UINT32_C(1) << (i->rm_high + (i->modrm & 7)) : 0;
+	uint32_t left = i->vvvv < 0 ? reg : UINT32_C(1) << i->vvvv;
+	uint8_t op = i->opcode;
+
+	if (i->map == 2 && i->vvvv >= 0 && op >= 0x96 && op <= 0xbf && (op & 15) >= 6) /* FMA */
+		return reg | left | rm;
+	if (i->map != 1)
+		return 0;
+	if (is_among(op, "\x11\x13\x17\x29") || (i->prefix == 0x66 && is_among(op, "\x7e\x7f\xd6")))
+		return reg;
+	if (is_among(op, "\x10\x12\x16\x28\x50\x51\x5a") ||
+	    (i->prefix && is_among(op, "\x2c\x2d\x6f\x7e")))
+		return rm;
+	if (op == 0x2e || op == 0x2f)
+		return reg | rm;
+	if (op == 0x55 || op == 0x57) /* with one register twice, these only clear it */
+		return left == rm ? 0 : left | rm;
+	return is_among(op, "\x54\x56\x58\x59\x5c\x5d\x5e\x5f") ? left | rm : 0;
+}
+
+struct use {
+	uint32_t written, read;
+};
+
+static struct use use_by_escaped(const struct escaped *i)
+{
+	return (struct use){ .written = written_by_escaped(i), .read = read_by_escaped(i) };
+}
+
+static struct use use_by_vex(const uint8_t *at)
 {
 	static const uint8_t prefixes[] = { 0, 0x66, 0xf3, 0xf2 };
 	bool is_long = at[0] == 0xc4;
@@ -77,11 +111,22 @@ static uint32_t written_by_vex(const uint8_t *at)
 				.vvvv = ~last >> 3 & 15 };
 
 	if (insn.map == 1 && insn.opcode == 0x77)
-		return last & 4 ? ALL : 0;
-	return written_by_escaped(&insn);
+		return (struct use){ .written = last & 4 ? ALL : 0 };
+	return use_by_escaped(&insn);
 }
 
-static uint32_t written_on_x86_64(struct bytes code)
+/* Arithmetic, which has the even opcodes, and stores take the top of the x87's stack. */
+static struct use use_by_x87(uint8_t opcode, uint8_t modrm)
+{
+	unsigned operation = modrm >> 3 & 7;
+	bool is_store = modrm < 0xc0 &&
+			(operation == 2 || operation == 3 || (opcode == 0xdb && operation == 7));
+
+	return (struct use){ .written = X87_AND_MMX,
+			     .read = opcode % 2 == 0 || is_store ? X87_TOP : 0 };
+}
+
+static struct use use_on_x86_64(struct bytes code)
 {
 	uint8_t padded[24] = { 0 }, rex = 0;
 	struct escaped insn = { .vvvv = -1 };
@@ -93,20 +138,21 @@ static uint32_t written_on_x86_64(struct bytes code)
 	if (*at >> 4 == 4)
 		rex = *at++;
 	if (*at == 0xc4 || *at == 0xc5)
-		return written_by_vex(at);
+		return use_by_vex(at);
 	if (*at == 0x62 || *at == 0xd5 || (*at == 0x8f && at[1] & 0x38)) /* EVEX, REX2 and XOP */
-		return ALL;
-	if ((*at >= 0xd8 && *at <= 0xdf) || *at == 0x9b)
-		return X87_AND_MMX;
-	if (*at++ != 0x0f)
-		return 0;
+		return (struct use){ .written = ALL };
+	if (*at >= 0xd8 && *at <= 0xdf)
+		return use_by_x87(at[0], at[1]);
+	if (*at != 0x0f)
+		return (struct use){ .written = *at == 0x9b ? X87_AND_MMX : 0 };
+	at++;
 	insn.map = *at == 0x38 ? 2 : *at == 0x3a ? 3 : 1;
 	at += insn.map > 1;
 	insn.opcode = at[0];
 	insn.modrm = at[1];
 	insn.reg_high = rex & 4 ? 8 : 0;
 	insn.rm_high = rex & 1 ? 8 : 0;
-	return written_by_escaped(&insn);
+	return use_by_escaped(&insn);
 }
 
 /* A conversion or move from a floating-point register to a general one. */
@@ -141,9 +187,36 @@ static uint32_t written_on_arm64(uint32_t word)
 	}
 }
 
+static uint32_t read_on_arm64(uint32_t word)
+{
+	uint32_t t = UINT32_C(1) << (word & 31), n = UINT32_C(1) << (word >> 5 & 31);
+	uint32_t a = UINT32_C(1) << (word >> 10 & 31), m = UINT32_C(1) << (word >> 16 & 31);
+
+	if ((word & 0x2e400000) == 0x2c000000) /* a store of one register, or of a pair */
+		return word >> 28 & 1 ? t : t | a;
+	if ((word & 0xbfe0fc00) == 0x0ea01c00) /* orr, and so mov */
+		return n | m;
+	if ((word & 0x5f000000) == 0x1f000000) /* fmadd and its kin */
+		return n | m | a;
+	if ((word & 0x5f200000) != 0x1e200000)
+		return 0;
+	if (word & 0xc00) /* two sources */
+		return n | m;
+	if ((word & 0x3c00) == 0x2000) /* fcmp, perhaps with zero */
+		return word & 8 ? n : n | m;
+	return (word & 0x7c00) == 0x4000 || arm64_goes_to_general(word) ? n : 0;
+}
+
+uint32_t vectors_read(const struct arch *arch, struct bytes code)
+{
+	if (arch == &arch_x86_64)
+		return code.n ? use_on_x86_64(code).read : 0;
+	return code.n >= 4 ? read_on_arm64((uint32_t)load_le(code.at, 4)) : 0;
+}
+
 uint32_t vectors_written(const struct arch *arch, struct bytes code)
 {
 	if (arch == &arch_x86_64)
-		return code.n ? written_on_x86_64(code) : ALL;
+		return code.n ? use_on_x86_64(code).written : ALL;
 	return code.n >= 4 ? written_on_arm64((uint32_t)load_le(code.at, 4)) : ALL;
 }

@@ -1,4 +1,4 @@
-/* vectors.h - which vector and floating-point registers an instruction may change. */
+/* vectors.h - which vector and floating-point registers an instruction uses and may change. */
 #pragma once
 
 #include "arch/arch.h"
@@ -13,3 +13,6 @@ static inline uint32_t vectors_bit(const struct arch *arch, unsigned reg)
 /* Of the low 16 bytes. `code` starts with a whole instruction; one that is not known changes all.
  */
 uint32_t vectors_written(const struct arch *arch, struct bytes code);
+
+/* Those whose value it surely uses. This errs towards none. */
+uint32_t vectors_read(const struct arch *arch, struct bytes code);

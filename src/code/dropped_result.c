@@ -5,13 +5,16 @@
  * does not tell, so the code must show that the result is there. */
 #include "code/dropped_result.h"
 
+#include "arch/vectors.h"
 #include "code/address.h"
 #include "demangle/clone_suffix.h"
 #include "dwarf/expr.h"
 #include "dwarf/scopes.h"
+#include "dwarf/types.h"
 
 #define MAX_USE_INSNS 64
 #define MAX_CALLER_DEPTH 3
+#define MAX_TYPE_VISITS 64
 #define MAX_CALLERS 256        /* looked at for one question */
 #define CALLER_REACH (2 << 20) /* bytes on either side of the function */
 
@@ -19,6 +22,8 @@ struct question {
 	struct bodies *cache;
 	struct arena scratch;
 	uint64_t result; /* the register, as a mask */
+	uint32_t vector; /* or the floating-point register, likewise */
+	bool is_second_word;
 	int callers_left;
 	unsigned sp;
 	bool needs_use; /* only a caller that reads the register counts */
@@ -88,6 +93,29 @@ static bool may_be_dropped(struct question *q, const struct body *b)
 	return is_from_llvm(b, &function) && !is_unoptimised(q, &function);
 }
 
+static uint32_t floats_read(const struct body *b, const struct body_insn *at)
+{
+	return vectors_read(b->module->elf->arch, address_at(b->module, at->vaddr));
+}
+
+static uint32_t floats_written(const struct body *b, const struct body_insn *at)
+{
+	return at->insn.kind == INSN_CALL || at->insn.kind == INSN_INDIRECT_CALL
+		       ? UINT32_MAX
+		       : vectors_written(b->module->elf->arch, address_at(b->module, at->vaddr));
+}
+
+static bool reads_result(const struct question *q, const struct body *b, const struct body_insn *at)
+{
+	return q->vector ? floats_read(b, at) & q->vector : at->insn.regs_read & q->result;
+}
+
+static bool writes_result(const struct question *q, const struct body *b,
+			  const struct body_insn *at)
+{
+	return q->vector ? floats_written(b, at) & q->vector : at->insn.regs_written & q->result;
+}
+
 /* Evidence in the body */
 
 enum {
@@ -124,6 +152,21 @@ static unsigned state_after(const struct question *q, const struct insn *insn, u
 	return insn->kind == INSN_BRANCH && state & SET_FLAGS ? SPENT : state;
 }
 
+/* Not all uses of a float are known, so only what takes a frame down may follow its setting. */
+static unsigned float_state_after(const struct question *q, const struct body *b,
+				  const struct body_insn *at, unsigned state)
+{
+	const struct insn *insn = &at->insn;
+	uint32_t written = floats_written(b, at);
+
+	if (written == q->vector && floats_read(b, at) && !insn->writes_memory &&
+	    !insn->regs_written)
+		return SET;
+	bool is_inert = insn->kind == INSN_JUMP || insn->kind == INSN_NOP ||
+			(insn->copy_to == q->sp && !insn->writes_memory);
+	return is_inert && !(written & q->vector) ? state : SPENT;
+}
+
 struct result_flow {
 	uint8_t *states; /* before each instruction, over all ways there */
 	struct {
@@ -157,7 +200,8 @@ static bool sets_result_for_nothing(struct question *q, const struct body *b)
 		if (at->insn.kind == INSN_RETURN && state & SPENT)
 			return false;
 		returns |= at->insn.kind == INSN_RETURN;
-		state = state_after(q, &at->insn, state);
+		state = q->vector ? float_state_after(q, b, at, state)
+				  : state_after(q, &at->insn, state);
 		flow_to(q, b, &f, body_fall_through(b, at), state);
 		flow_to(q, b, &f, body_jump_target(b, at), state);
 	}
@@ -166,22 +210,68 @@ static bool sets_result_for_nothing(struct question *q, const struct body *b)
 
 /* Evidence in the callers */
 
-static bool passes_result_on(struct question *q, const struct body *caller, int depth)
-{
-	struct die function = entry_of(q, caller), type;
+/* What decides the registers of a result. */
+struct result_form {
+	uint64_t size;
+	bool has_float, has_other;
+	unsigned visits;
+};
 
-	if (!function.unit || !die_ref(&function, DW_AT_type, &type) || depth == MAX_CALLER_DEPTH)
-		return false;
-	return keeps_result(q, caller, depth + 1);
+static void add_scalars(struct question *q, struct die type, struct result_form *form)
+{
+	struct type_member_list members = { 0 };
+	uint64_t encoding = 0;
+
+	type = types_complete(&type);
+	if (++form->visits > MAX_TYPE_VISITS)
+		return;
+	if (type.tag == DW_TAG_array_type) {
+		add_scalars(q, types_of(&type), form);
+	} else if ((type.tag == DW_TAG_structure_type || type.tag == DW_TAG_class_type ||
+		    type.tag == DW_TAG_union_type) &&
+		   !types_has_variants(&type)) {
+		types_members(&type, &q->scratch, &members);
+		for (size_t i = 0; i < members.n; i++)
+			add_scalars(q, members.at[i].type, form);
+	} else if (type.unit && die_number(&type, DW_AT_encoding, &encoding) &&
+		   (encoding == DW_ATE_float || encoding == DW_ATE_complex_float)) {
+		form->has_float = true;
+	} else {
+		form->has_other = true;
+	}
+}
+
+static struct result_form result_form_of(struct question *q, const struct body *b)
+{
+	struct die function = entry_of(q, b), type;
+	struct result_form form = { 0 };
+
+	if (function.unit && die_ref(&function, DW_AT_type, &type)) {
+		types_size(&type, &form.size);
+		add_scalars(q, type, &form);
+	}
+	return form;
+}
+
+/* A caller that leaves the register alone shows nothing unless its own result belongs there. */
+static bool passes_result_on(struct question *q, const struct body *b, const struct body *caller,
+			     int depth)
+{
+	struct result_form inner = result_form_of(q, b), outer = result_form_of(q, caller);
+	bool is_alike = outer.size && outer.size == inner.size &&
+			outer.has_float == inner.has_float && outer.has_other == inner.has_other;
+
+	return (is_alike || (outer.has_other && !q->vector && !q->is_second_word)) &&
+	       depth < MAX_CALLER_DEPTH && keeps_result(q, caller, depth + 1);
 }
 
 static bool is_used_from(struct question *q, const struct body *b, const struct body_insn *at,
 			 int *budget, bool *reaches_return)
 {
 	for (; at && --*budget > 0; at = body_fall_through(b, at)) {
-		if (at->insn.regs_read & q->result)
+		if (reads_result(q, b, at))
 			return true;
-		if (at->insn.regs_written & q->result)
+		if (writes_result(q, b, at))
 			break;
 		*reaches_return |= at->insn.kind == INSN_RETURN;
 		if (is_used_from(q, b, body_jump_target(b, at), budget, reaches_return))
@@ -194,7 +284,7 @@ static bool is_used_from(struct question *q, const struct body *b, const struct 
 static bool may_write_result(const struct question *q, const struct body *b)
 {
 	for (size_t i = 0; i < b->n; i++)
-		if (b->at[i].insn.regs_written & q->result ||
+		if (writes_result(q, b, &b->at[i]) ||
 		    (b->at[i].insn.target && !body_covers(b, b->at[i].insn.target)))
 			return true;
 	return false;
@@ -222,7 +312,7 @@ static bool reference_shows_result(struct question *q, const struct body *b, uin
 	    is_used_from(q, caller, body_fall_through(caller, at), &budget, &reaches_return))
 		return true;
 	return (reaches_return || at->insn.kind != INSN_CALL) && caller->entry != b->entry &&
-	       !q->needs_use && passes_result_on(q, caller, depth);
+	       !q->needs_use && passes_result_on(q, b, caller, depth);
 }
 
 static bool may_refer(const struct arch *arch, uint32_t word, uint64_t vaddr, uint64_t entry)
@@ -289,7 +379,8 @@ static bool keeps_word(struct bodies *cache, const struct body *b, size_t word)
 {
 	struct question q = { cache,
 			      .result = UINT64_C(1) << b->module->elf->arch->result_regs[word],
-			      .callers_left = MAX_CALLERS, .sp = b->module->elf->arch->sp };
+			      .is_second_word = word > 0, .callers_left = MAX_CALLERS,
+			      .sp = b->module->elf->arch->sp };
 	struct die function = word ? entry_of(&q, b) : (struct die){ 0 };
 	bool keeps = (word && !is_from_llvm(b, &function)) || keeps_result(&q, b, 0);
 
@@ -305,6 +396,19 @@ bool dropped_result_is_kept(struct bodies *cache, const struct body *b)
 bool dropped_result_keeps_second_word(struct bodies *cache, const struct body *b)
 {
 	return keeps_word(cache, b, 1);
+}
+
+bool dropped_result_keeps_float(struct bodies *cache, const struct body *b, unsigned reg)
+{
+	const struct arch *arch = b->module->elf->arch;
+	struct question q = { .cache = cache,
+			      .vector = vectors_bit(arch, reg),
+			      .callers_left = MAX_CALLERS,
+			      .sp = arch->sp };
+	bool keeps = keeps_result(&q, b, 0);
+
+	arena_free(&q.scratch);
+	return keeps;
 }
 
 bool dropped_result_shows_second_word(struct bodies *cache, const struct body *b)

@@ -11,6 +11,9 @@ bool dropped_result_is_kept(struct bodies *cache, const struct body *b);
 /* The same for a result in two registers. LLVM drops either half, and puts the other first. */
 bool dropped_result_keeps_second_word(struct bodies *cache, const struct body *b);
 
+/* The same for a part of the result that belongs in the floating-point register `reg`. */
+bool dropped_result_keeps_float(struct bodies *cache, const struct body *b, unsigned reg);
+
 /* Whether the compiler had to keep to the convention: the function is exported, or unoptimised. */
 bool dropped_result_is_ruled_out(const struct body *b);
 

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "code/dropped_result.h"
 #include "fetch/arithmetic.h"
 #include "fetch/classes.h"
 #include "fetch/collection.h"
@@ -1620,6 +1621,27 @@ static bool is_in_two_registers(const struct resolver *r, struct place result)
 	return result.n == 2;
 }
 
+/* Each register of a result needs evidence of its own, since LLVM drops them one by one. */
+static bool is_result_dropped(const struct resolver *r, struct place result)
+{
+	struct builder *b = builder_of(r);
+	struct bodies cache = { 0 };
+	bool has_floats = false, has_others = false, lacks_float = false;
+
+	for (const struct piece *p = result.at; p < result.at + result.n && !lacks_float; p++) {
+		if (builder_is_vector(b, p->word)) {
+			has_floats = true;
+			lacks_float = !dropped_result_keeps_float(
+				&cache, r->hit.body, (unsigned)b->nodes.at[p->word].op.number);
+		} else {
+			has_others |= !builder_status(b, p->word);
+		}
+	}
+	bodies_free(&cache);
+	return lacks_float || (r->has_lost_result && (has_others || !has_floats)) ||
+	       (r->lacks_second_word && is_in_two_registers(r, result));
+}
+
 static bool resolve_result(struct resolver *r, struct object *out, struct err *e)
 {
 	const struct site *site = site_of(r);
@@ -1647,7 +1669,7 @@ static bool resolve_result(struct resolver *r, struct object *out, struct err *e
 	out->is_untyped = out->type.scalar != NULL;
 	if (site->is_inlined || convention_rust_is_checked(site, out->place))
 		return true;
-	if (r->has_lost_result || (r->lacks_second_word && is_in_two_registers(r, out->place)))
+	if (is_result_dropped(r, out->place))
 		out->place = place_missing(builder_of(r), VALUE_OPTIMIZED_OUT);
 	return true;
 }
