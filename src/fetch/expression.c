@@ -515,6 +515,56 @@ static enum class_match find_member(struct resolver *r, struct object whole, con
 }
 
 /* As in gdb, . and -> each work on a struct and on a pointer to one. */
+/* PACKAGE.NAME. If there is no such global, `e` keeps what it says of PACKAGE as a variable. */
+static bool resolve_go_global(struct resolver *r, const char *name, struct object *out,
+			      struct err *e)
+{
+	struct strings names = lookup_go_globals(site_of(r), name, builder_of(r)->arena);
+	struct err ignored;
+
+	if (names.n > 1) {
+		err_set(e, ERR_NOT_FOUND, "several packages have a global '%s'", name);
+		return err_remedy(e, "give the import path, as in %s or %s", names.at[0],
+				  names.at[1]);
+	}
+	/* Where no local can be meant, the whole name makes for the better suggestion. */
+	return resolve_name(r, names.n ? names.at[0] : name, out, site_of(r)->vaddr ? &ignored : e);
+}
+
+/* The parser takes net/http.DefaultClient.Timeout for a division, and a dash in an import path for
+ * a subtraction. This gives the last operand with the global's whole name at its root, or NULL. */
+static const struct expr *with_import_path(struct resolver *r, const struct expr *whole,
+					   const struct expr *part)
+{
+	struct arena *a = builder_of(r)->arena;
+	struct expr *copy = ARENA_NEW(a, struct expr);
+	const struct expr *last = whole;
+
+	if (part->kind == EXPR_BINARY)
+		return with_import_path(r, whole, part->right);
+	if (part->kind != EXPR_MEMBER && part->kind != EXPR_ARROW && part->kind != EXPR_INDEX &&
+	    part->kind != EXPR_RANGE)
+		return NULL;
+	*copy = *part;
+	if (part->kind != EXPR_MEMBER || part->of->kind != EXPR_NAME)
+		return (copy->of = with_import_path(r, whole, part->of)) ? copy : NULL;
+	while (last->kind == EXPR_BINARY)
+		last = last->right;
+
+	size_t brackets = strspn(whole->text, "(");
+	const char *path = whole->text + brackets;
+	int path_length = (int)strlen(path) - (int)(strlen(last->text) + brackets);
+	if (path_length <= 0)
+		return NULL;
+
+	struct strings names = lookup_go_globals(
+		site_of(r), arena_printf(a, "%.*s%s", path_length, path, part->text), a);
+	if (names.n != 1)
+		return NULL;
+	*copy = (struct expr){ .kind = EXPR_NAME, .text = names.at[0], .name = names.at[0] };
+	return copy;
+}
+
 static bool resolve_member(struct resolver *r, const struct expr *expr, struct object *out,
 			   struct err *e)
 {
@@ -522,7 +572,6 @@ static bool resolve_member(struct resolver *r, const struct expr *expr, struct o
 	struct suggest near = { .wanted = expr->name };
 	struct class_path path;
 	struct object of;
-	struct err ignored;
 
 	if (expr->of->kind == EXPR_RETVAL && r->is_return && site_of(r)->is_go) {
 		read_at_entry(r, false);
@@ -533,7 +582,7 @@ static bool resolve_member(struct resolver *r, const struct expr *expr, struct o
 	}
 	if (!resolve_expr(r, expr->of, &of, e))
 		return site_of(r)->is_go && expr->of->kind == EXPR_NAME &&
-		       resolve_name(r, expr->text, out, &ignored);
+		       resolve_go_global(r, expr->text, out, e);
 
 	struct object whole = without_reference(r, of);
 	if (ctype_kind(whole.type) == CTYPE_ARRAY && expr->kind == EXPR_ARROW)
@@ -1752,6 +1801,13 @@ static bool resolve_kernel_form(struct resolver *r, const struct expr *expr, str
 
 bool resolve_expr(struct resolver *r, const struct expr *expr, struct object *out, struct err *e)
 {
+	const struct expr *global =
+		expr->kind == EXPR_BINARY && site_of(r)->is_go && strchr(expr->text, '/')
+			? with_import_path(r, expr, expr)
+			: NULL;
+
+	if (global)
+		expr = global;
 	switch (expr->kind) {
 	case EXPR_NAME:
 		return resolve_name(r, expr->name, out, e);

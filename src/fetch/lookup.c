@@ -233,6 +233,27 @@ const struct symbol *lookup_symbol(const struct site *site, const char *name, st
 	return best;
 }
 
+struct strings lookup_go_globals(const struct site *site, const char *name, struct arena *a)
+{
+	const char *ending = arena_printf(a, "/%s", name);
+	struct strings found = { 0 };
+	size_t n;
+	const struct symbol *all = symbols_all(module_symbols(site->module), &n);
+
+	for (const struct symbol *s = all; s < all + n; s++) {
+		if (s->kind != SYMBOL_DATA)
+			continue;
+		if (str_equal(s->name, name)) {
+			found.n = 0;
+			*ARENA_PUSH(a, &found) = s->name;
+			break;
+		}
+		if (str_ends(s->name, ending))
+			*ARENA_PUSH(a, &found) = s->name;
+	}
+	return found;
+}
+
 static bool find_type_in(const struct site *site, struct arena *a, struct module *m,
 			 const char *name, unsigned tag, struct ctype *out)
 {

@@ -18,6 +18,10 @@ const struct die *lookup_global(const struct site *site, const char *name, struc
 const struct symbol *lookup_symbol(const struct site *site, const char *name, struct arena *a,
 				   bool *is_ambiguous);
 
+/* The whole names of the Go globals that `name` may mean: "net/http.DefaultClient" for itself, or
+ * for "http.DefaultClient". A whole name means only itself. */
+struct strings lookup_go_globals(const struct site *site, const char *name, struct arena *a);
+
 /* An enumerator or a Go constant of the site's unit, and a function of its file. Each is false
  * unless there is exactly one. */
 bool lookup_constant(const struct site *site, const char *name, struct arena *a, uint64_t *value);

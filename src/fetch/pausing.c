@@ -1,6 +1,7 @@
 #include "fetch/pausing.h"
 
 #include "arch/vectors.h"
+#include "fetch/kernel_limits.h"
 
 struct pausing_reads pausing_reads(const struct program *p, const struct arch *arch, bool at_entry)
 {
@@ -85,14 +86,31 @@ static bool *fields_with(const struct program *p, bool (*test)(const struct op *
 	return fields;
 }
 
+static bool is_text_length(const struct op *op)
+{
+	return op->code == OP_TEXT_LENGTH;
+}
+
+/* Whether len() is to measure more of a string than the kernel can fetch. */
+static bool measures_long_text(const struct program *plain)
+{
+	for (const struct op *op = plain->ops; op < plain->ops + plain->n_ops; op++)
+		if (is_text_length(op) && plain->ops[op->a].size > kernel_limits_usual.record_bytes)
+			return true;
+	return false;
+}
+
 const bool *pausing_choose(const struct program *lowered, const struct program *plain,
 			   struct arena *a)
 {
 	const bool *falls_short = fields_with(lowered, may_fall_short, a);
+	const bool *measures =
+		measures_long_text(plain) ? fields_with(plain, is_text_length, a) : NULL;
 	bool *chosen = fields_with(plain, is_plain, a), any = false;
 
 	for (size_t i = 0; i < plain->n_fields; i++) {
 		if (lowered->n_fields == plain->n_fields && !falls_short[i] &&
+		    !(measures && measures[i]) &&
 		    str_equal(lowered->fields[i].key, plain->fields[i].key) &&
 		    value_types_equal(lowered->fields[i].type, plain->fields[i].type))
 			chosen[i] = false;

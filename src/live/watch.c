@@ -268,8 +268,9 @@ static struct finish *plan_about(struct watch *w, struct module *m, enum expr_ki
 		return finish_new(&plan->program, w->arena);
 	err_format(e, ERR_UNSUPPORTED, "cannot watch '%s', which has no address of its own",
 		   of->text);
-	err_format_remedy(e, "watch a variable, a member or an element; for a bit field, the bytes "
-			     "around it");
+	err_format_remedy(
+		e, "watch a variable, a member or an element; for a bit field, its struct if "
+		   "that has at most 8 bytes, or one of its words, as in ((int *)&flags)[0]");
 	return NULL;
 }
 

@@ -56,6 +56,9 @@ go_maps() {
 		'squares[12]=<no such key>' 'len(squares)=10000' 'accounts["n7"].owner="o7"' \
 		'accounts["n"].owner=<no such key>' 'growing[53]=53' 'seen=[7]' \
 		'seen[8]=<no such key>'
+	prints 'fs.ErrExist=*errors.errorString("file already exists")' \
+		'io/fs.ErrClosed=*errors.errorString("file already closed")' \
+		'(io/fs.ErrExist).type=*errors.errorString' 'io/fs.ErrExist.type=*errors.errorString'
 	is_whole growing 54
 	is_whole accounts 300
 }

@@ -93,6 +93,8 @@ long_strings() {
 		'300013 xa"
 300013 xb"
 300013 xc"'
+	paused trace --strsize 1M 'query len(sql) if len(sql) > 200000' -- ./reach
+	same "$(hits out | sort -u)" 'query: len(sql)=300000'
 }
 
 without_the_flag_it_is_named() {
