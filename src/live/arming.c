@@ -64,6 +64,7 @@ struct arming {
 	struct run *run;
 	struct supervisor *supervisor; /* NULL in a run with no uprobe, whose tap has its own */
 	struct patrol *patrol;
+	struct hazards *lookout; /* the supervisor uses its copy */
 	struct guard_limits limits;
 	struct outages outages;
 
@@ -206,6 +207,9 @@ static void report_activity(struct arming *a)
 		      &(struct patrol_activity){
 			      .read_until = clock_now_ns() - (now - MIN(a->read_until, now)),
 			      .inherited = activity.inherited,
+			      .renames = activity.renames,
+			      .maps = activity.maps,
+			      .needs_lookout = a->run->spare && spare_needs_lookout(a->run->spare),
 			      .events_walked = activity.events_walked,
 			      .mappings = activity.mappings,
 			      .is_everywhere = activity.is_everywhere,
@@ -486,6 +490,8 @@ bool arming_renew(struct arming *a, struct err *e)
 
 static bool take_news(struct arming *a, struct err *e)
 {
+	bool has_hazard = false;
+
 	a->news = supervisor_news(a->supervisor);
 	for (size_t i = 0; i < a->events.n; i++) {
 		struct armed_event *event = &a->events.at[i];
@@ -498,10 +504,13 @@ static bool take_news(struct arming *a, struct err *e)
 		a->changed_at = clock_now_ns();
 		begin_outage(a, event, event->disarming.time);
 		outages_note_disarming(&a->outages, &event->disarming);
+		has_hazard |= event->disarming.cause == DISARM_HAZARD;
 		for (size_t j = 0; j < event->n_channels; j++)
 			if (!tap_replace(a->run->tap, event->first_channel + j, NULL, e))
 				return false;
 	}
+	if (has_hazard)
+		spare_look_again(a->run->spare);
 	return true;
 }
 
@@ -679,6 +688,29 @@ static void delete_one_retired(struct arming *a)
 	a->changed_at = clock_now_ns();
 }
 
+/* A copy of the event takes over, since the hits of two opens of one event come in no order. */
+static bool spare_forks(struct arming *a, struct err *e)
+{
+	bool has_moved = false;
+
+	for (size_t i = 0; i < a->events.n; i++) {
+		struct armed_event *event = &a->events.at[i];
+
+		if (event->state != EVENT_ARMED || !event->pack || !event->n_channels ||
+		    !tap_can_stop_inheriting(a->run->tap, event->first_channel))
+			continue;
+		if (!redefine(a, event, e) || !open_channels(a, event, e))
+			return false;
+		has_moved = true;
+	}
+	if (has_moved)
+		notice("other tracers were holding up the target's forks, so the probes are now "
+		       "set in "
+		       "every process that runs their file; no other one does now, and its hits "
+		       "would be left out");
+	return true;
+}
+
 bool arming_tick(struct arming *a, uint64_t time, struct err *e)
 {
 	struct run *run = a->run;
@@ -699,8 +731,12 @@ bool arming_tick(struct arming *a, uint64_t time, struct err *e)
 	}
 	if (patrol_finds_walk_dear(a->patrol))
 		tap_shorten_walk(run->tap);
-	if (!may_arm(a) || tap_now(run->tap) > time + CAUGHT_UP_NS)
+	if (!may_arm(a) || tap_now(run->tap) > time + CAUGHT_UP_NS ||
+	    (run->spare && spare_has_changes(run->spare)))
 		return true;
+	if (a->limits.by_cost && !run->pauses && patrol_finds_lock_busy(a->patrol) &&
+	    tap_stop_inheriting(run->tap))
+		return spare_forks(a, e);
 	/* The lines of many retired events would make the guard's every round slow. */
 	if (has_pending(a) && a->retired.n <= FEW_RETIRED)
 		return arm_stage(a, e);
@@ -764,10 +800,14 @@ static bool has_only_watchpoints(const struct arming *a)
 static bool start_supervisor(struct arming *a, struct err *e)
 {
 	struct run *run = a->run;
+
+	a->lookout = spare_new_lookout(&run->requests.probes, &run->options->target, &run->arena);
+
 	struct patrol_options options = { .limits = a->limits,
 					  .n_probes = run->requests.probes.n,
 					  .n_files = a->files.n,
 					  .pauses = run->pauses,
+					  .lookout = a->lookout,
 					  .stack_bytes = run->tap_options.stack_bytes };
 
 	a->patrol = patrol_new(&options, &run->scratch, &run->arena);
@@ -821,6 +861,7 @@ void arming_close(struct arming *a)
 		return;
 	janitor_close(&a->run->scratch);
 	patrol_free(a->patrol);
+	hazards_close(a->lookout);
 }
 
 static void list_pack(struct arming *a, struct pack *pack)

@@ -6,6 +6,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "arch/arch.h"
@@ -20,6 +21,7 @@
 #define N_WORDS 16
 #define STACK_BYTES 8192
 #define N_OTHER_EVENTS 128
+#define N_RENAMES 16
 #define N_TIMINGS 9
 #define RING_BYTES (64 * 1024)
 
@@ -54,6 +56,8 @@ static const struct guard_costs slow_host = {
 	.walk = 40,
 	.insertion = 4000,
 	.inherit = 10000,
+	.rename = 200,
+	.map = 1000,
 };
 
 struct trial {
@@ -189,11 +193,34 @@ static void measure_other_events(struct perf_event_attr attr, struct guard_costs
 		close(fds[--n]);
 }
 
+static void rename_thread(const void *name)
+{
+	for (size_t i = 0; i < N_RENAMES; i++)
+		prctl(PR_SET_NAME, name);
+}
+
+static void measure_side_band(const struct trial *t, double bare_load, struct guard_costs *out)
+{
+	struct perf_event_attr attr = perf_dummy_attr();
+	char name[16] = "";
+
+	prctl(PR_GET_NAME, name);
+	attr.flags |= PERF_ATTR_COMM | PERF_ATTR_MMAP | PERF_ATTR_MMAP2 | PERF_ATTR_SAMPLE_ID_ALL;
+
+	double bare_renames = time_of(rename_thread, name);
+	struct ring ring = open_sampling(attr);
+	out->rename = excess(time_of(rename_thread, name), bare_renames, N_RENAMES);
+	out->map = excess(time_of(load_functions, t), bare_load, 1);
+	ring_close(&ring);
+}
+
 static bool measure(struct trial *t, struct costs_probe *probe, struct guard_costs *out)
 {
 	double bare_load = time_of(load_functions, t);
-	struct ring ring = open_sampling(t->attr);
 
+	measure_side_band(t, bare_load, out);
+
+	struct ring ring = open_sampling(t->attr);
 	if (!ring.control)
 		return false;
 	probe->fd = perf_open(&t->attr, 0, -1, -1, false);

@@ -157,7 +157,8 @@ static int first_to_go(const void *a, const void *b)
 	return COMPARE(y->lost_ns * (1 + y->depth), x->lost_ns * (1 + x->depth));
 }
 
-static void condemn(struct guard *g, const struct guard_account *account)
+static void condemn(struct guard *g, const struct guard_account *account,
+		    const struct guard_window *w)
 {
 	double share = account->lost_ns / g->memory_ns;
 	bool by_starts = account->lost_by_starts_ns > account->lost_ns / 2;
@@ -167,12 +168,13 @@ static void condemn(struct guard *g, const struct guard_account *account)
 		.hits_per_second = (float)(account->hits * 1e9 / g->memory_ns),
 		.share = (float)MIN(share, 1),
 		.by_starts = by_starts,
+		.by_side_band = by_starts && w->is_side_band_dear,
 		.by_shared_exit = !by_starts && account->dearest_site.is_shared,
 		.trap = account->dearest_site.number,
 	};
 }
 
-static bool condemn_dearest(struct guard *g)
+static bool condemn_dearest(struct guard *g, const struct guard_window *w)
 {
 	double all_ns = 0, kept_ns = 0, dearest_ns = 0;
 	size_t n = 0;
@@ -200,7 +202,7 @@ static bool condemn_dearest(struct guard *g)
 		if (account->lost_ns * BYSTANDER_RATIO < dearest_ns ||
 		    (has_pruned && !account->depth && may_do_alone))
 			continue;
-		condemn(g, account);
+		condemn(g, account, w);
 		kept_ns -= account->lost_ns;
 		has_condemned = true;
 		has_pruned |= account->depth != 0;
@@ -217,7 +219,7 @@ bool guard_judge(struct guard *g, const struct guard_window *window)
 	if (g->limits.by_cost)
 		book_window(g, window);
 	if (g->debt_ns >= GUARD_DEBT_LIMIT_NS || window->is_last_straw)
-		has_condemned |= condemn_dearest(g);
+		has_condemned |= condemn_dearest(g, window);
 	for (size_t i = 0; i < g->n_probes; i++)
 		g->accounts[i].fresh_hits = g->accounts[i].fresh_hit_ns =
 			g->accounts[i].fresh_start_ns = g->accounts[i].dearest_site_ns = 0;

@@ -14,6 +14,8 @@ struct guard_costs {
 	double walk;       /* past one perf event of another process, at each hit */
 	double insertion;  /* of one breakpoint, into a process that loads the file */
 	double inherit;    /* of one perf event, by a new task */
+	double rename;     /* a side-band record of a thread's new name */
+	double map;        /* one of a new mapping */
 };
 
 enum guard_trap {
@@ -59,8 +61,9 @@ enum guard_reason {
 struct guard_verdict {
 	enum guard_reason reason;
 	float hits_per_second;
-	float share;    /* of the target's time */
-	bool by_starts; /* most of that was paid by new processes and threads */
+	float share;       /* of the target's time */
+	bool by_starts;    /* most of that was paid by new processes and threads */
+	bool by_side_band; /* or rather, for records of names and mappings */
 	/* Its dearest site is an exit that other probes have too, and would go on paying for. */
 	bool by_shared_exit;
 	uint32_t trap; /* the number of that site's */
@@ -69,10 +72,11 @@ struct guard_verdict {
 /* The stretch of time since the last judgement. */
 struct guard_window {
 	double span_ns;
-	double cpus_used;    /* by the target */
-	double busiest_part; /* of the cost, that one thread paid */
-	double running_part; /* of the time, in which that thread was not waiting for a CPU */
-	bool is_last_straw;  /* it is already known that something must go */
+	double cpus_used;       /* by the target */
+	double busiest_part;    /* of the cost, that one thread paid */
+	double running_part;    /* of the time, in which that thread was not waiting for a CPU */
+	bool is_side_band_dear; /* its records alone took a good part of the time */
+	bool is_last_straw;     /* it is already known that something must go */
 };
 
 /* How much of the target's time a nanosecond of cost takes. */
@@ -98,7 +102,7 @@ struct guard guard_new(struct guard_limits limits, size_t n_probes, struct guard
 /* Of probes that cost alike, the deeper in a tree go first. */
 void guard_set_depth(struct guard *g, uint32_t probe, unsigned depth);
 
-/* `start_ns` is what new processes and threads paid. */
+/* `start_ns` is what was paid for no hit: by new processes and threads, and for the side band. */
 void guard_charge(struct guard *g, uint32_t probe, double hits, double hit_ns, double start_ns);
 
 /* Tells which site a part of that charge was for. */

@@ -33,14 +33,22 @@
 #define MOST_REMEMBERED_FILES 4096
 #define LEAST_POLL_INTERVAL (50 * NS_PER_MS)
 #define POLL_INTERVAL_PER_COST 50
+#define SWEEP_SLICE (3 * NS_PER_MS)
+#define SWEEP_INTERVAL_PER_COST 10
 
 struct hazards {
 	struct arena arena;
+	const struct target *target;
+	uint32_t launcher; /* the parent of a launched command */
 	struct module_list probed;
 	struct hash exposed; /* the processes that map a probed file: a set of ids */
 	struct hash scanned; /* the parts of files that have no such code */
 	uint64_t next_poll;
 	struct hazard found;
+	struct {
+		struct arena arena;
+		struct id_list pids; /* that are left */
+	} sweep;
 };
 
 /* API, REGISTER, COPY, ZEROPAGE, WRITEPROTECT and CONTINUE. One is enough, since clang works out
@@ -242,15 +250,22 @@ static struct id_list running_processes(const struct target *target, struct aren
 	return pids;
 }
 
+struct hazards *hazards_new(const struct target *target, struct module_list probed)
+{
+	struct hazards *h = heap_alloc(sizeof(*h));
+
+	*h = (struct hazards){ .target = target, .launcher = (uint32_t)getpid(), .probed = probed };
+	return h;
+}
+
 struct hazards *hazards_open(const struct target *target, struct binaries *files,
 			     struct module_list probed)
 {
-	struct hazards *h = heap_alloc(sizeof(*h));
+	struct hazards *h = hazards_new(target, probed);
 	struct id_list pids = running_processes(target, &h->arena);
 	struct module_list launched =
 		pids.n ? (struct module_list){ 0 } : binaries_of_target(files, false);
 
-	h->probed = probed;
 	for (size_t i = 0; i < pids.n && !h->found.reason; i++)
 		examine_process(h, pids.at[i]);
 	for (size_t i = 0; i < probed.n; i++)
@@ -266,6 +281,7 @@ void hazards_close(struct hazards *h)
 		return;
 	hash_free(&h->exposed);
 	hash_free(&h->scanned);
+	arena_free(&h->sweep.arena);
 	arena_free(&h->arena);
 	free(h);
 }
@@ -306,6 +322,48 @@ void hazards_poll(struct hazards *h)
 	h->exposed = alive;
 	h->next_poll =
 		began + MAX(LEAST_POLL_INTERVAL, (clock_now_ns() - began) * POLL_INTERVAL_PER_COST);
+}
+
+static struct id_list current_processes(struct hazards *h, struct arena *a)
+{
+	struct id_list pids = running_processes(h->target, a);
+
+	if (target_is_launched(h->target))
+		proc_descendants_of_all((struct id_list){ .at = &h->launcher, .n = 1 }, a, &pids);
+	return pids;
+}
+
+void hazards_look_again(struct hazards *h)
+{
+	struct arena a = { 0 };
+	struct id_list pids = current_processes(h, &a);
+
+	for (size_t i = 0; i < pids.n && !h->found.reason; i++)
+		examine_process(h, pids.at[i]);
+	arena_free(&a);
+}
+
+bool hazards_sweep(struct hazards *h)
+{
+	uint64_t began = clock_now_ns();
+	struct id_list *pids = &h->sweep.pids;
+
+	if (began < h->next_poll)
+		return false;
+	if (!pids->n) {
+		arena_free(&h->sweep.arena);
+		h->sweep.arena = (struct arena){ 0 };
+		*pids = current_processes(h, &h->sweep.arena);
+	}
+
+	uint64_t until = clock_now_ns() + SWEEP_SLICE;
+	while (pids->n && !h->found.reason && clock_now_ns() < until)
+		examine_process(h, pids->at[--pids->n]);
+	h->next_poll = began + (clock_now_ns() - began) * SWEEP_INTERVAL_PER_COST;
+
+	bool has_found = h->found.reason != VALUE_OK;
+	h->found = (struct hazard){ 0 };
+	return has_found;
 }
 
 struct hazard hazards_found(const struct hazards *h)

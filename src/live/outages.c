@@ -8,6 +8,7 @@
 
 #define MOST_LINES 4
 #define AT_SHARED_EXIT " at an exit that several functions share"
+#define SIDE_BAND_WORK "following the target's thread names and mappings"
 #define KEEP_ONE "(--max-rate 0 keeps it)"
 #define KEEP_MANY "(-v names them all, and --max-rate 0 keeps them)"
 
@@ -33,7 +34,8 @@ static const char *roll_text(const struct probe_roll *roll, struct arena *a)
 static const char *reason_text(const struct outages *o, const struct guard_verdict *v,
 			       struct arena *a)
 {
-	const char *what = v->by_starts
+	const char *what = v->by_side_band ? SIDE_BAND_WORK
+			   : v->by_starts
 				   ? "setting it in each new process and thread"
 				   : arena_printf(a, "%.0f hits a second%s", v->hits_per_second,
 						  v->by_shared_exit ? AT_SHARED_EXIT : "");
@@ -73,6 +75,7 @@ static void tell_many(const struct outages *o, const struct removed_probe *remov
 		: removed->verdict.by_shared_exit
 			? arena_printf(a, "%.0f hits a second" AT_SHARED_EXIT " cost too much",
 				       removed->verdict.hits_per_second)
+		: removed->verdict.by_side_band ? SIDE_BAND_WORK " cost too much"
 		: removed->verdict.by_starts
 			? "setting them in each new process and thread together cost too much"
 			: arena_printf(a, "%.0f hits a second together cost too much", rate);
@@ -132,6 +135,8 @@ static const char *cause_text(enum disarm_cause cause)
 		return "while a debugger was attached";
 	case DISARM_UNATTENDED:
 		return "while vartap was too far behind to see what new processes paid for them";
+	case DISARM_HAZARD:
+		return "until vartap had caught up and stopped following pointers";
 	default:
 		return "while the guard took out others";
 	}

@@ -7,9 +7,12 @@
  * and the main process arms the rest again when it can. */
 #include "live/patrol.h"
 
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/hash.h"
@@ -36,16 +39,22 @@
 #define SHARE_TO_SPREAD 0.1
 #define LEAST_RUNNING_PART 0.1
 #define DEAR_WALK_OF_TRAP 0.25
+#define RECORDS_A_SECOND_TO_MEASURE 20000
+/* What the main process does beyond this, such as loading debug information, does not last. */
+#define MOST_READING_NS_A_HIT 100e3
+#define MOST_READING_NS_A_RECORD 1e3
+#define LOCK_WAIT_NS (15 * NS_PER_MS)
+#define LOCK_WAITS_WHEN_BUSY 2
 
 /* The shared memory. */
 struct patrol_board {
 	/* The main process writes these. */
-	_Atomic uint64_t read_until, inherited, events_walked;
+	_Atomic uint64_t read_until, inherited, events_walked, renames, maps;
 	_Atomic uint32_t noted[THREAD_BUCKETS];
-	_Atomic bool is_everywhere, is_alone;
+	_Atomic bool is_everywhere, is_alone, needs_lookout;
 
 	/* The supervisor writes these. */
-	_Atomic uint32_t n_judgements;
+	_Atomic uint32_t n_judgements, n_lock_waits;
 	_Atomic uint64_t calm_since;
 	_Atomic bool wants_threads, finds_walk_dear, has_costs, has_spared_others;
 	struct guard_costs costs;
@@ -73,6 +82,7 @@ struct patrolled_event {
 struct traffic {
 	double traps, words, n_sites;
 	double shared_traps;
+	double renames, maps; /* side-band records */
 };
 
 /* Each process has a copy. */
@@ -111,6 +121,12 @@ struct patrol {
 	double traps_since_spread;
 
 	double *mappings_charged, *fresh_mappings, inherited_charged;
+	double renames_charged, maps_charged;
+	struct {
+		uint64_t cpu_ns;
+		uint32_t n_hits;
+		double hit_ns, record_ns; /* what the target lost to each in this window */
+	} reader;
 	uint64_t machine_forks;
 	double unattended_debt_ns, others_debt_ns;
 };
@@ -199,13 +215,15 @@ static void note_armed_events(struct patrol *p, const struct supervisor *s)
 static struct traffic count_traps(struct patrol *p)
 {
 	struct traffic sum = { 0 };
-	uint64_t start = clock_now_ns();
+	uint64_t start = clock_now_ns(), cpu_start = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 
 	if (p->n_unread)
 		tracefs_profile(p->scratch->tracefs, count_line, p);
 
 	/* A single slow listing has only waited for another tracer's close. */
 	uint64_t took_ns = clock_now_ns() - start;
+	p->board->n_lock_waits +=
+		took_ns > clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_start + LOCK_WAIT_NS;
 	p->listing_ns = MIN(took_ns, p->last_listing_ns);
 	p->last_listing_ns = took_ns;
 	for (size_t i = 0; i < p->events.n; i++) {
@@ -252,6 +270,7 @@ static bool needs_costs(struct patrol *p, const struct traffic *traffic, double 
 	return p->recent_traps > TRAPS_A_SECOND_TO_MEASURE * memory_ns / 1e9 ||
 	       (p->options.limits.by_cost &&
 		(is_loaded || p->listing_ns >= SLOW_LISTING_NS ||
+		 traffic->renames + traffic->maps > RECORDS_A_SECOND_TO_MEASURE * span_ns / 1e9 ||
 		 p->board->inherited > TRAPS_A_SECOND_TO_MEASURE ||
 		 (p->board->read_until && main_is_behind(p, clock_now_ns()))));
 }
@@ -317,6 +336,60 @@ static void measure_spread(struct patrol *p, double traps, uint64_t now)
 	p->traps_since_spread = 0;
 }
 
+/* How likely the two are to be on one CPU, where all are busy. */
+static double chance_to_meet(pid_t one, pid_t other)
+{
+	cpu_set_t first, second, both;
+
+	if (sched_getaffinity(one, sizeof(first), &first) != 0 ||
+	    sched_getaffinity(other, sizeof(second), &second) != 0)
+		return 0;
+	CPU_AND(&both, &first, &second);
+	return (double)CPU_COUNT(&both) / (CPU_COUNT(&first) * CPU_COUNT(&second));
+}
+
+static double fresh_reader_cpu_ns(struct patrol *p)
+{
+	uint64_t before = p->reader.cpu_ns;
+	clockid_t clock;
+	struct timespec used;
+
+	if (clock_getcpuclockid(getppid(), &clock) == 0 && clock_gettime(clock, &used) == 0)
+		p->reader.cpu_ns = (uint64_t)used.tv_sec * NS_PER_SECOND + (uint64_t)used.tv_nsec;
+	return before ? (double)(p->reader.cpu_ns - before) : 0;
+}
+
+static double fresh_hits_read(struct patrol *p)
+{
+	uint32_t before = p->reader.n_hits;
+
+	p->reader.n_hits = 0;
+	for (size_t i = 0; i < THREAD_BUCKETS; i++)
+		p->reader.n_hits += p->board->noted[i];
+	return p->reader.n_hits - before;
+}
+
+/* The main process reads at a raised priority. That is free while a CPU is idle. Otherwise its
+ * work is part of the target's wait for one. */
+static void price_reading(struct patrol *p, const struct traffic *traffic, double hits_read,
+			  double cpu_ns)
+{
+	double records = traffic->renames + traffic->maps;
+	double most_ns = hits_read * MOST_READING_NS_A_HIT + records * MOST_READING_NS_A_RECORD;
+
+	if (most_ns <= 0 || !p->meter.busiest_tid)
+		return;
+
+	double taken_ns =
+		MIN(cpu_ns, most_ns) * chance_to_meet(getppid(), (pid_t)p->meter.busiest_tid);
+	double lost_ns = MIN(taken_ns, (1 - p->window.running_part) * p->window.span_ns);
+	if (traffic->traps > 0)
+		p->reader.hit_ns = lost_ns * hits_read * MOST_READING_NS_A_HIT / most_ns /
+				   traffic->traps / guard_lost_per_cost(&p->window);
+	p->reader.record_ns =
+		lost_ns * MOST_READING_NS_A_RECORD / most_ns / guard_lost_per_cost(&p->window);
+}
+
 static void measure_conditions(struct patrol *p, struct supervisor *s,
 			       const struct traffic *traffic, uint64_t now)
 {
@@ -324,12 +397,18 @@ static void measure_conditions(struct patrol *p, struct supervisor *s,
 	struct guard_site stepped = { .trap = GUARD_STEPPED };
 	double most_ns = traffic->traps * guard_hit_cost(costs, &stepped, &p->conditions) +
 			 traffic->words * (costs->word + costs->fault);
+	double hits_read = fresh_hits_read(p), reader_ns = fresh_reader_cpu_ns(p);
+	bool is_reader_busy = reader_ns > SHARE_TO_SPREAD * p->window.span_ns;
 
 	p->words_since_meter += traffic->words;
 	p->board->wants_threads = most_ns > SHARE_TO_SPREAD * p->window.span_ns;
-	if (most_ns > SHARE_TO_METER * p->window.span_ns || p->guard.share > SHARE_TO_METER)
+	if (most_ns > SHARE_TO_METER * p->window.span_ns || p->guard.share > SHARE_TO_METER ||
+	    is_reader_busy)
 		read_meters(p, s, now);
 	measure_spread(p, traffic->traps, now);
+	p->reader.hit_ns = p->reader.record_ns = 0;
+	if (is_reader_busy)
+		price_reading(p, traffic, hits_read, reader_ns);
 }
 
 /* The main process reports in bursts, which are spread over the next few windows. */
@@ -354,29 +433,43 @@ static double traps_to_pay_for(const struct patrolled_site *s, const struct traf
 	       (s->site.is_shared ? 1 - moved / traffic->shared_traps : 1 + moved / own);
 }
 
+/* As a charge for starts, which is taken to be one thread's. These records may be any thread's. */
+static double side_band_cost(const struct patrol *p, const struct traffic *traffic)
+{
+	const struct guard_costs *costs = &p->board->costs;
+
+	return (traffic->renames * (costs->rename + p->reader.record_ns) +
+		traffic->maps * (costs->map + p->reader.record_ns)) /
+	       MAX(p->window.cpus_used, 1);
+}
+
 static void charge_probes(struct patrol *p, const struct traffic *traffic)
 {
 	const struct guard_costs *costs = &p->board->costs;
 	double span_ns = p->window.span_ns;
 	double inherit_ns = take_fresh(p->board->inherited, &p->inherited_charged, span_ns) *
 			    costs->inherit / MAX(traffic->n_sites, 1);
+	double side_band_ns = side_band_cost(p, traffic) / MAX(traffic->n_sites, 1);
 
 	for (size_t i = 0; i < p->options.n_files; i++)
 		p->fresh_mappings[i] = take_fresh(p->mappings[i], &p->mappings_charged[i], span_ns);
+	p->window.is_side_band_dear = side_band_ns * traffic->n_sites >
+				      SHARE_TO_SPREAD * span_ns * p->window.running_part;
 	for (size_t i = 0; i < p->events.n; i++) {
 		struct patrolled_event *event = p->events.at[i];
 
 		for (size_t j = 0; event->is_armed && j < event->n_sites; j++) {
 			struct patrolled_site *s = &event->sites[j];
 			double hit_ns = traps_to_pay_for(s, traffic) *
-					guard_hit_cost(costs, &s->site, &p->conditions);
+					(guard_hit_cost(costs, &s->site, &p->conditions) +
+					 p->reader.hit_ns);
 
 			guard_note_site(&p->guard, &s->site, hit_ns);
 			guard_set_depth(&p->guard, s->site.probe, s->site.depth);
 			guard_charge(&p->guard, s->site.probe, s->site.is_hit ? fresh_traps(s) : 0,
 				     hit_ns,
 				     p->fresh_mappings[s->site.file] * costs->insertion +
-					     inherit_ns);
+					     inherit_ns + side_band_ns);
 			s->counted = s->traps;
 		}
 	}
@@ -554,6 +647,23 @@ static bool can_skip_listing(struct patrol *p, struct supervisor *s, uint64_t no
 	return false;
 }
 
+/* Only the main process can define a probe without its pointers, so until it does, they are off. */
+static void look_out(struct patrol *p, struct supervisor *s)
+{
+	bool reads_memory = false;
+
+	if (!p->board->needs_lookout || !main_is_behind(p, clock_now_ns()))
+		return;
+	for (size_t i = 0; i < p->events.n; i++)
+		reads_memory |= p->events.at[i]->dearest.n_words &&
+				supervisor_is_armed(s, p->events.at[i]->config);
+	if (!reads_memory || !hazards_sweep(p->options.lookout))
+		return;
+	for (size_t i = 0; i < p->events.n; i++)
+		if (p->events.at[i]->dearest.n_words && !p->events.at[i]->is_foreign)
+			supervisor_disarm(s, p->events.at[i]->config, DISARM_HAZARD);
+}
+
 static uint64_t make_round(void *context, struct supervisor *s)
 {
 	struct patrol *p = context;
@@ -564,6 +674,7 @@ static uint64_t make_round(void *context, struct supervisor *s)
 
 	if (p->options.pauses)
 		pauses_patrol(p->options.pauses, s);
+	look_out(p, s);
 	if (!p->window_start || !has_work)
 		return IDLE_ROUND_NS;
 
@@ -583,6 +694,8 @@ static uint64_t make_round(void *context, struct supervisor *s)
 		(double)((p->window.is_last_straw ? disarmed_at : now) - p->window_start);
 	p->metered_at = p->metered_at ? p->metered_at : p->window_start;
 	p->window_start = now;
+	traffic.renames = take_fresh(p->board->renames, &p->renames_charged, p->window.span_ns);
+	traffic.maps = take_fresh(p->board->maps, &p->maps_charged, p->window.span_ns);
 	if (!p->board->has_costs && needs_costs(p, &traffic, p->window.span_ns)) {
 		costs_measure(p->scratch, &p->measured, &p->arena, &p->board->costs);
 		p->board->has_costs = true;
@@ -666,6 +779,9 @@ void patrol_report(struct patrol *p, const struct patrol_activity *activity)
 {
 	p->board->read_until = activity->read_until;
 	p->board->inherited = activity->inherited;
+	p->board->renames = activity->renames;
+	p->board->maps = activity->maps;
+	p->board->needs_lookout = activity->needs_lookout;
 	p->board->events_walked = activity->events_walked;
 	p->board->is_everywhere = activity->is_everywhere;
 	p->board->is_alone = activity->is_alone;
@@ -710,6 +826,11 @@ bool patrol_finds_walk_dear(const struct patrol *p)
 bool patrol_has_spared_others(const struct patrol *p)
 {
 	return p->board->has_spared_others;
+}
+
+bool patrol_finds_lock_busy(const struct patrol *p)
+{
+	return p->board->n_lock_waits >= LOCK_WAITS_WHEN_BUSY;
 }
 
 const struct guard_costs *patrol_costs(const struct patrol *p)

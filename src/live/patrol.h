@@ -3,6 +3,7 @@
 #pragma once
 
 #include "live/guard.h"
+#include "live/hazards.h"
 #include "pause/pauses.h"
 #include "perf/supervisor.h"
 #include "tracefs/packed.h"
@@ -10,8 +11,9 @@
 struct patrol_options {
 	struct guard_limits limits;
 	size_t n_probes, n_files;
-	struct pauses *pauses; /* or NULL */
-	uint32_t stack_bytes;  /* that a sample copies */
+	struct pauses *pauses;   /* or NULL */
+	struct hazards *lookout; /* or NULL */
+	uint32_t stack_bytes;    /* that a sample copies */
 };
 
 /* One tracefs event. */
@@ -29,6 +31,8 @@ struct patrol_event {
 struct patrol_activity {
 	uint64_t read_until;      /* of clock_now_ns() */
 	uint64_t inherited;       /* perf events that new tasks have copied, so far */
+	uint64_t renames, maps;   /* side-band records, so far */
+	bool needs_lookout;       /* see spare_needs_lookout() */
 	uint64_t events_walked;   /* at each hit, at most */
 	const uint64_t *mappings; /* of each file's code, so far */
 	bool is_everywhere;       /* other processes would trap too */
@@ -59,5 +63,7 @@ bool patrol_wants_threads(const struct patrol *p);
 bool patrol_finds_walk_dear(const struct patrol *p);
 /* Whether it has taken the probes out of other processes again, for what they cost there. */
 bool patrol_has_spared_others(const struct patrol *p);
+/* Whether other tracers keep holding the lock that a new task needs to copy a probe's event. */
+bool patrol_finds_lock_busy(const struct patrol *p);
 /* NULL until they have been measured. */
 const struct guard_costs *patrol_costs(const struct patrol *p);

@@ -14,7 +14,6 @@
 
 #include "base/hash.h"
 #include "base/notice.h"
-#include "live/hazards.h"
 
 /* A page that had to be read from disk or was newly allocated counts this many times as much as one
  * that was in the page cache already. */
@@ -110,17 +109,39 @@ static void add_once(struct module_list *list, struct module *m, struct arena *a
 	*ARENA_PUSH(a, list) = m;
 }
 
+static struct module_list files_with_pointers(const struct live_probe_list *probes, struct arena *a)
+{
+	struct module_list files = { 0 };
+
+	for (size_t i = 0; i < probes->n; i++) {
+		const struct plan *plan = probes->at[i]->plan;
+
+		if (plan && !plan->module->kernel && reads_follows_any_pointer(&plan->program))
+			add_once(&files, plan->module, a);
+	}
+	return files;
+}
+
+struct hazards *spare_new_lookout(const struct live_probe_list *probes, const struct target *target,
+				  struct arena *a)
+{
+	struct module_list probed = files_with_pointers(probes, a);
+
+	return probed.n ? hazards_new(target, probed) : NULL;
+}
+
 struct spare *spare_open(const struct live_probe_list *probes, const struct target *target,
 			 struct binaries *files)
 {
 	struct spare *s = heap_alloc(sizeof(*s));
-	struct module_list probed = { 0 };
+	struct module_list probed = files_with_pointers(probes, &s->arena);
+	bool has_work = false;
 
 	for (size_t i = 0; i < probes->n; i++)
-		if (may_do_harm(probes->at[i]) &&
-		    reads_follows_any_pointer(&probes->at[i]->plan->program))
-			add_once(&probed, probes->at[i]->plan->module, &s->arena);
-	if (!probed.n) {
+		has_work |= may_do_harm(probes->at[i]) &&
+			    reads_follows_any_pointer(&probes->at[i]->plan->program);
+	if (!has_work) {
+		arena_free(&s->arena);
 		free(s);
 		return NULL;
 	}
@@ -147,6 +168,19 @@ void spare_follow(struct spare *s, const struct record *record)
 	if (!s->hazards)
 		return;
 	hazards_follow(s->hazards, record);
+	heed_hazards(s);
+}
+
+bool spare_needs_lookout(const struct spare *s)
+{
+	return s->hazards || s->has_changes;
+}
+
+void spare_look_again(struct spare *s)
+{
+	if (!s->hazards)
+		return;
+	hazards_look_again(s->hazards);
 	heed_hazards(s);
 }
 

@@ -1,13 +1,21 @@
 /* spare.h - keeps a run's fetches from following pointers where that does harm. */
 #pragma once
 
-#include "live/binaries.h"
+#include "live/hazards.h"
 #include "tracefs/probe.h"
 
 /* Before the probes are defined. NULL if none follows a pointer. All must outlive the result. */
 struct spare *spare_open(const struct live_probe_list *probes, const struct target *target,
 			 struct binaries *files);
 void spare_close(struct spare *s);
+/* For the supervisor, which looks out for hazards while the main process cannot. NULL if no probe
+ * follows a pointer. */
+struct hazards *spare_new_lookout(const struct live_probe_list *probes, const struct target *target,
+				  struct arena *a);
+/* Whether the kernel may still be following pointers that a hazard would stop. */
+bool spare_needs_lookout(const struct spare *s);
+/* After the supervisor has found one, of which the records may be lost. */
+void spare_look_again(struct spare *s);
 
 /* Takes each COMM, FORK, EXIT and MMAP2 record of the run, mappings of data included. */
 void spare_follow(struct spare *s, const struct record *record);

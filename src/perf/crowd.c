@@ -7,7 +7,11 @@
  *
  * One event on every task, even a disabled one, answers both questions at once. But then every
  * process that runs the file traps, so it is used only when all of those are watched anyway. The
- * guard answers for those that start later. */
+ * guard answers for those that start later.
+ *
+ * A new task copies each of its parent's events. For a probe's event the kernel does that under
+ * event_mutex, which any tracer's last close holds for some 50 ms. Events on each CPU are not
+ * copied, so they are the remedy for that, on the same terms. */
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -18,6 +22,7 @@
 /* Beyond this many events, the walk costs more than the trap on any host. Below it, the guard's
  * measurement decides. */
 #define LONG_WALK 512
+#define MANY_FORKS 16
 #define RETRY_NS NS_PER_SECOND
 
 static size_t file_number(const struct tap *t, const struct mapping *m)
@@ -107,6 +112,29 @@ void tap_shorten_walk(struct tap *t)
 	notice("hits are slow among this many processes, so the probes are now set in every "
 	       "process "
 	       "that runs their file; no other one does now, and its hits would be left out");
+}
+
+bool tap_stop_inheriting(struct tap *t)
+{
+	if (t->crowd.spares_forks || t->crowd.n_forks < MANY_FORKS || t->options.counters.n ||
+	    !may_watch_every_task(t) || !tap_is_alone(t))
+		return false;
+	t->crowd.spares_forks = true;
+	return true;
+}
+
+bool tap_can_stop_inheriting(const struct tap *t, size_t event)
+{
+	const struct channel *c = t->attached.events.at[event];
+
+	return c->event.is_uprobe && !c->event.target_only && !c->machine_wide &&
+	       channel_is_sampled(c) && c->event.reading != TAP_READ_ON_DEMAND;
+}
+
+void crowd_spare_forks(struct tap *t, struct channel *c)
+{
+	if (t->crowd.spares_forks && tap_can_stop_inheriting(t, c->number))
+		c->machine_wide = c->is_sifted = t->crowd.sifts = true;
 }
 
 void crowd_survey(struct tap *t)
@@ -207,6 +235,7 @@ static uint64_t events_walked(const struct tap *t)
 
 static void follow_fork(struct tap *t, const struct record *r)
 {
+	t->crowd.n_forks++;
 	for (size_t i = 0; i < t->attached.channels.n; i++) {
 		const struct channel *c = t->attached.channels.at[i];
 
@@ -225,8 +254,10 @@ void crowd_follow(struct tap *t, const struct record *r)
 {
 	if (r->type == PERF_RECORD_FORK && hash_get_u64(&t->watched.family, r->tid))
 		follow_fork(t, r);
+	t->crowd.renames += r->type == PERF_RECORD_COMM;
 	if (r->type != PERF_RECORD_MMAP2)
 		return;
+	t->crowd.maps++;
 
 	size_t file = file_number(t, &r->mapping);
 	/* The loader maps all of a library before it maps the code again, and both get probes. */
@@ -234,9 +265,21 @@ void crowd_follow(struct tap *t, const struct record *r)
 		t->crowd.mappings[file] += strstr(path_base(r->mapping.path), ".so") ? 2 : 1;
 }
 
+/* The records that were lost are taken to be of the cheapest kind. A fork may be among them. */
+void crowd_note_loss(struct tap *t, uint64_t n_records)
+{
+	t->crowd.renames += n_records;
+	if (!t->crowd.spares_forks || tap_now(t) < t->crowd.next_adoption)
+		return;
+	watched_adopt_all(t);
+	t->crowd.next_adoption = tap_now(t) + RETRY_NS;
+}
+
 struct tap_activity tap_activity(const struct tap *t)
 {
 	return (struct tap_activity){ .inherited = t->crowd.inherited,
+				      .renames = t->crowd.renames,
+				      .maps = t->crowd.maps,
 				      .events_walked = events_walked(t),
 				      .mappings = t->crowd.mappings,
 				      .is_everywhere = t->crowd.is_everywhere };

@@ -118,10 +118,12 @@ enum tap_phase {
 /* crowd.c writes it. */
 struct crowd {
 	uint64_t inherited, *mappings;
-	uint64_t next_try;
+	uint64_t n_forks, renames, maps;
+	uint64_t next_try, next_adoption;
 	size_t n_first_tasks;
 	bool is_alone;      /* at the last look, no other process ran a probed file */
 	bool sifts;         /* some channel is sifted */
+	bool spares_forks;  /* since tap_stop_inheriting() */
 	bool has_processes; /* more than one has been watched */
 	bool is_everywhere; /* the probes are armed in every process */
 };
@@ -270,7 +272,10 @@ void attach_close(struct tap *t);
 void crowd_survey(struct tap *t);
 /* Before these are opened: marks those that have to be sifted. */
 void crowd_bound_descriptors(struct tap *t, struct channel_list channels);
+/* Before an event that is added during the run is opened. */
+void crowd_spare_forks(struct tap *t, struct channel *c);
 void crowd_follow(struct tap *t, const struct record *side_band);
+void crowd_note_loss(struct tap *t, uint64_t n_records);
 
 /* Refuses a run in which an event with `started_only` cannot be kept safe. */
 bool started_check(const struct tap *t, struct err *e);

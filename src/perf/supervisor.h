@@ -30,6 +30,7 @@ enum disarm_cause {
 	DISARM_DEBUGGER,   /* one attached to a watched process */
 	DISARM_COST,       /* the main process was too slow to take out what the guard had named */
 	DISARM_UNATTENDED, /* the cost may be too high, and only the main process could tell */
+	DISARM_HAZARD,     /* a fetch could do harm, and the main process had yet to notice */
 };
 
 struct disarming {

@@ -147,6 +147,7 @@ static bool admit_loss(struct tap *t, const struct channel *c, const struct reco
 		faults_note_gap(t, r->time);
 		return false;
 	}
+	crowd_note_loss(t, r->lost);
 
 	bool sifts = t->reader.sifts_by_family || t->crowd.sifts;
 	if (!t->reader.told_of_side_loss && (!t->options.counts_only || sifts))
@@ -688,6 +689,7 @@ static struct channel *open_late(struct tap *t, const struct tap_event *event, s
 	size_t first = t->attached.channels.n;
 	struct channel *c = channel_add(t, CHANNEL_EVENT, event);
 
+	crowd_spare_forks(t, c);
 	if (attach_channels(t, first, e))
 		return c;
 	channel_drop_latest(t);

@@ -150,6 +150,7 @@ struct disarming tap_disarming(struct tap *t, size_t event);
 /* The kernel's work for the probes that does not show as traps, as of the records read so far. */
 struct tap_activity {
 	uint64_t inherited;       /* perf events that new tasks have copied */
+	uint64_t renames, maps;   /* records of the side band, which the target wrote */
 	uint64_t events_walked;   /* at a hit, at most */
 	const uint64_t *mappings; /* of the code of each of options.files, which sets its probes */
 	bool is_everywhere;       /* since tap_shorten_walk() */
@@ -161,6 +162,12 @@ bool tap_is_alone(struct tap *t);
 
 /* Ends that walk by arming the probes in every process, if no other process runs their files. */
 void tap_shorten_walk(struct tap *t);
+
+/* If the target starts many tasks and no other process runs the probed files, events are from now
+ * on opened on each CPU, where new tasks need not copy them. True once, at that change; the caller
+ * then replaces those that can gain by it. */
+bool tap_stop_inheriting(struct tap *t);
+bool tap_can_stop_inheriting(const struct tap *t, size_t event);
 
 struct tap_history {
 	bool exists;          /* some events are read on demand; the calls below need that */

@@ -369,6 +369,45 @@ a_condition_fetches_what_settles_it() {
 	done
 }
 
+# The first CPU that this shell may use.
+one_cpu() {
+	taskset -cp $$ | sed 's/.*: //; s/[-,].*//'
+}
+
+close_a_probe_until_told() {
+	"$VARTAP" trace -x ./other pulse -- ./other exit 2>/dev/null
+	grep -q 'forks' err
+}
+
+forks_stop_copying_probes_beside_other_tracers() {
+	start_mill forks
+	cp mill other
+	start_trace -v -p "$target" 'pulse round'
+	[ "$(readlink /proc/self/ns/pid)" = 'pid:[4026531836]' ] || skip "not the host's pid namespace"
+	wait_until close_a_probe_until_told
+	more_of pulse
+	# A later outsider's hits are left out.
+	mkdir outside
+	(cd outside && touch stop && ../mill slow)
+	more_of pulse
+	touch stop
+	wait "$tracer"
+	same "$(awk -F= 'NR > 1 && $2 != last + 1; { last = $2 }' out)" ''
+}
+
+# Side by side on one CPU, so that vartap's reading counts in full.
+the_readers_work_counts() {
+	start_mill "$1"
+	taskset -cp "$(one_cpu)" "$target" >/dev/null
+	renice -n -10 -p "$target" >/dev/null
+	spawn taskset -c "$(one_cpu)" "$VARTAP" trace -g -p "$target" pulse >/dev/null 2>err
+	wait_until grep -q "removed probe pulse: .*$2" err
+	wait "$spawned"
+}
+
+check forks_stop_copying_probes_beside_other_tracers
+check the_readers_work_counts deep 'hits a second'
+check the_readers_work_counts names 'thread names and mappings'
 check a_later_outsider_is_spared 'grind round'
 check a_later_outsider_is_spared 'grind round if round < 0'
 check a_large_family_needs_few_descriptors

@@ -235,6 +235,33 @@ a_device_is_not_read() {
 	wait "$tracer"
 }
 
+has_breakpoints() {
+	awk '$2 ~ /-/ { is_code = $2 == "r-xp" && /reads$/ } is_code && /^Anonymous:/ { n += $2 }
+		END { exit !n }' "/proc/$target/smaps"
+}
+
+has_no_breakpoints() {
+	! has_breakpoints
+}
+
+a_device_is_noticed_while_output_is_blocked() {
+	build
+	start_with_device
+	mkfifo pipe
+	exec 8<>pipe
+	dd if=/dev/zero of=pipe bs=4096 count=16 2>/dev/null
+	spawn "$VARTAP" trace -p "$target" 'text s' >pipe 2>err
+	wait_until grep -q tracing err
+	sleep 0.5
+	has_breakpoints
+	touch map
+	wait_until has_no_breakpoints
+	spawn cat pipe >out
+	wait_until grep -aq '<not read: device mapping>' out
+	wait_until grep -q 'was off for .* stopped following pointers' err
+	touch enough
+}
+
 for build in 'gcc -O0' 'gcc -O2' 'clang -O0' 'clang -O2'; do
 	# shellcheck disable=SC2086
 	{
@@ -263,3 +290,4 @@ check some_pages_are_always_read 'text s' -- ./reads private
 check some_pages_are_always_read --follow-pointers 'text s' -- ./reads untouched
 check a_later_userfaultfd_is_noticed
 check a_device_is_not_read
+check a_device_is_noticed_while_output_is_blocked
