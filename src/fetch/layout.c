@@ -616,6 +616,22 @@ static const struct vtype *shape_struct(struct shaper *s, struct ctype type, str
 	return keep_struct(s, s->used - start, out, n);
 }
 
+/* On x86-64, each half is an 80-bit number in 16 bytes. */
+static const struct vtype *shape_wide_complex(struct shaper *s, const struct die *die,
+					      struct place place)
+{
+	struct builder *b = builder_of(s);
+	bool is_x87 =
+		b->elf->arch == &arch_x86_64 && !strstr(die_name(die) ? die_name(die) : "", "128");
+	const struct vtype *half = value_scalar_type(VT_FLOAT, is_x87 ? 10 : 16);
+
+	layout_scalar(s, half, place);
+	layout_scalar(s, half, place_after(b, place, 128));
+	return keep(
+		s, (struct vtype){
+			   .kind = VT_ARRAY, .size = 2 * half->size, .count = 2, .element = half });
+}
+
 static const struct vtype *shape_number(struct shaper *s, struct ctype type, struct place place)
 {
 	const struct vtype *scalar = ctype_scalar(type, s->types);
@@ -625,10 +641,16 @@ static const struct vtype *shape_number(struct shaper *s, struct ctype type, str
 		return layout_scalar(s, scalar, place);
 
 	struct die die = types_peel(&type.die);
-	if (die_number(&die, DW_AT_encoding, &encoding) && encoding == DW_ATE_complex_float &&
-	    ctype_size(type, &size) && (size == 8 || size == 16))
+	if (!die_number(&die, DW_AT_encoding, &encoding) || encoding != DW_ATE_complex_float ||
+	    !ctype_size(type, &size))
+		return shape_missing(s, VALUE_UNSUPPORTED);
+	if (size == 8 || size == 16)
 		return layout_array(s, ctype_plain(VT_FLOAT, (unsigned)size / 2), place, 2);
-	return shape_missing(s, VALUE_UNSUPPORTED);
+	/* clang calls every such type "complex", which leaves its format in doubt on x86-64. */
+	bool is_told = builder_of(s)->elf->arch != &arch_x86_64 ||
+		       (die_name(&die) && !str_equal(die_name(&die), "complex"));
+	return size == 32 && is_told ? shape_wide_complex(s, &die, place)
+				     : shape_missing(s, VALUE_UNSUPPORTED);
 }
 
 static const struct vtype *shape_declared_array(struct shaper *s, struct ctype type,

@@ -396,8 +396,8 @@ static void tick(struct pauser *p, uint64_t n_ticks)
 		seize_target(p);
 	}
 	for (size_t position = 0; (entry = hash_next(&p->threads, &position)); rank++) {
-		bool is_its_turn =
-			(rank + n_ticks * RECHECKED_PER_TICK) % p->threads.n < RECHECKED_PER_TICK;
+		bool is_its_turn = (rank + n_ticks * RECHECKED_PER_TICK) % MAX(p->threads.n, 1) <
+				   RECHECKED_PER_TICK;
 		uint64_t oldest = check_thread(p, entry->value, is_its_turn, now);
 
 		tripwire_update(p, entry->value);
