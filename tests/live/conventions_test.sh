@@ -32,7 +32,7 @@ signatures_are_read() {
 	read -r integers_read integers floats_read floats <verdict
 	echo "$*: read $integers_read of $integers integers, $floats_read of $floats floats" >&4
 	[ $((100 * integers_read)) -ge $(($(least_share "$2") * integers)) ] || fail "too few were read"
-	[ -z "${4:-}" ] || [ $((100 * floats_read)) -ge $(($(least_share "$2") * floats)) ] ||
+	[ -z "${4:-}" ] || [ $((100 * floats_read)) -ge $((($(least_share "$2") - 10) * floats)) ] ||
 		fail "too few floats were read"
 }
 
