@@ -207,6 +207,7 @@ static void report_activity(struct arming *a)
 		      &(struct patrol_activity){
 			      .read_until = clock_now_ns() - (now - MIN(a->read_until, now)),
 			      .inherited = activity.inherited,
+			      .forks = activity.forks,
 			      .renames = activity.renames,
 			      .maps = activity.maps,
 			      .needs_lookout = a->run->spare && spare_needs_lookout(a->run->spare),

@@ -45,11 +45,14 @@
 #define MOST_READING_NS_A_RECORD 1e3
 #define LOCK_WAIT_NS (15 * NS_PER_MS)
 #define LOCK_WAITS_WHEN_BUSY 2
+/* Another tracer's few closes pass, and the main process may yet end the waits at no loss. */
+#define FORK_DEBT_LIMIT_NS 300e6
+#define FORK_MEMORY_NS 300e6
 
 /* The shared memory. */
 struct patrol_board {
 	/* The main process writes these. */
-	_Atomic uint64_t read_until, inherited, events_walked, renames, maps;
+	_Atomic uint64_t read_until, inherited, events_walked, forks, renames, maps;
 	_Atomic uint32_t noted[THREAD_BUCKETS];
 	_Atomic bool is_everywhere, is_alone, needs_lookout;
 
@@ -82,6 +85,7 @@ struct patrolled_event {
 struct traffic {
 	double traps, words, n_sites;
 	double shared_traps;
+	double lock_wait_ns;  /* of the listing, for other tracers */
 	double renames, maps; /* side-band records */
 };
 
@@ -122,6 +126,12 @@ struct patrol {
 
 	double *mappings_charged, *fresh_mappings, inherited_charged;
 	double renames_charged, maps_charged;
+	struct {
+		uint64_t seen;
+		double idle_ns;         /* since the window of the last one */
+		double recent, free_ns; /* the time in which the lock was free for them */
+		double debt_ns;
+	} forks;
 	struct {
 		uint64_t cpu_ns;
 		uint32_t n_hits;
@@ -222,8 +232,11 @@ static struct traffic count_traps(struct patrol *p)
 
 	/* A single slow listing has only waited for another tracer's close. */
 	uint64_t took_ns = clock_now_ns() - start;
-	p->board->n_lock_waits +=
-		took_ns > clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_start + LOCK_WAIT_NS;
+	uint64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_start;
+	if (took_ns > cpu_ns + LOCK_WAIT_NS) {
+		sum.lock_wait_ns = (double)(took_ns - cpu_ns);
+		p->board->n_lock_waits++;
+	}
 	p->listing_ns = MIN(took_ns, p->last_listing_ns);
 	p->last_listing_ns = took_ns;
 	for (size_t i = 0; i < p->events.n; i++) {
@@ -443,12 +456,32 @@ static double side_band_cost(const struct patrol *p, const struct traffic *traff
 	       MAX(p->window.cpus_used, 1);
 }
 
+/* While the listing waited for the kernel's lock, so did the target, from its next fork on. */
+static double fork_wait_cost(struct patrol *p, const struct traffic *traffic)
+{
+	double span_ns = p->window.span_ns, fading = FORK_MEMORY_NS / (FORK_MEMORY_NS + span_ns);
+	uint64_t forks = p->board->forks;
+
+	p->forks.recent = p->forks.recent * fading + (double)(forks - p->forks.seen);
+	p->forks.free_ns = p->forks.free_ns * fading + MAX(span_ns - traffic->lock_wait_ns, 0);
+	p->forks.idle_ns = forks != p->forks.seen ? 0 : p->forks.idle_ns + span_ns;
+	p->forks.seen = forks;
+
+	double lost_ns =
+		p->forks.recent < 1 || p->forks.idle_ns > FORK_MEMORY_NS / 2
+			? 0
+			: MAX(traffic->lock_wait_ns - p->forks.free_ns / p->forks.recent, 0);
+	p->forks.debt_ns = guard_owe(p->forks.debt_ns, lost_ns / span_ns, span_ns);
+	return p->forks.debt_ns > FORK_DEBT_LIMIT_NS ? lost_ns * p->window.running_part : 0;
+}
+
 static void charge_probes(struct patrol *p, const struct traffic *traffic)
 {
 	const struct guard_costs *costs = &p->board->costs;
 	double span_ns = p->window.span_ns;
 	double inherit_ns = take_fresh(p->board->inherited, &p->inherited_charged, span_ns) *
 			    costs->inherit / MAX(traffic->n_sites, 1);
+	double fork_wait_ns = fork_wait_cost(p, traffic) / MAX(traffic->n_sites, 1);
 	double side_band_ns = side_band_cost(p, traffic) / MAX(traffic->n_sites, 1);
 
 	for (size_t i = 0; i < p->options.n_files; i++)
@@ -469,7 +502,7 @@ static void charge_probes(struct patrol *p, const struct traffic *traffic)
 			guard_charge(&p->guard, s->site.probe, s->site.is_hit ? fresh_traps(s) : 0,
 				     hit_ns,
 				     p->fresh_mappings[s->site.file] * costs->insertion +
-					     inherit_ns + side_band_ns);
+					     inherit_ns + fork_wait_ns + side_band_ns);
 			s->counted = s->traps;
 		}
 	}
@@ -779,6 +812,7 @@ void patrol_report(struct patrol *p, const struct patrol_activity *activity)
 {
 	p->board->read_until = activity->read_until;
 	p->board->inherited = activity->inherited;
+	p->board->forks = activity->forks;
 	p->board->renames = activity->renames;
 	p->board->maps = activity->maps;
 	p->board->needs_lookout = activity->needs_lookout;

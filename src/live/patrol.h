@@ -31,6 +31,7 @@ struct patrol_event {
 struct patrol_activity {
 	uint64_t read_until;      /* of clock_now_ns() */
 	uint64_t inherited;       /* perf events that new tasks have copied, so far */
+	uint64_t forks;           /* new tasks that have copied a probe's event, so far */
 	uint64_t renames, maps;   /* side-band records, so far */
 	bool needs_lookout;       /* see spare_needs_lookout() */
 	uint64_t events_walked;   /* at each hit, at most */

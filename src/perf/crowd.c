@@ -235,13 +235,17 @@ static uint64_t events_walked(const struct tap *t)
 
 static void follow_fork(struct tap *t, const struct record *r)
 {
-	t->crowd.n_forks++;
+	bool copies_probe = false;
+
 	for (size_t i = 0; i < t->attached.channels.n; i++) {
 		const struct channel *c = t->attached.channels.at[i];
 
-		if (c->handles.n && c->handles.at[0]->fd >= 0 && !c->machine_wide)
-			t->crowd.inherited += channel_is_on_any_cpu(t, c) ? 1 : t->watched.cpus.n;
+		if (!c->handles.n || c->handles.at[0]->fd < 0 || c->machine_wide)
+			continue;
+		t->crowd.inherited += channel_is_on_any_cpu(t, c) ? 1 : t->watched.cpus.n;
+		copies_probe |= c->event.is_uprobe || c->event.is_kprobe;
 	}
+	t->crowd.n_forks += copies_probe;
 	if (r->pid != r->tid)
 		return;
 	t->crowd.has_processes = true;
@@ -278,6 +282,7 @@ void crowd_note_loss(struct tap *t, uint64_t n_records)
 struct tap_activity tap_activity(const struct tap *t)
 {
 	return (struct tap_activity){ .inherited = t->crowd.inherited,
+				      .forks = t->crowd.n_forks,
 				      .renames = t->crowd.renames,
 				      .maps = t->crowd.maps,
 				      .events_walked = events_walked(t),

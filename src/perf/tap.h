@@ -150,6 +150,7 @@ struct disarming tap_disarming(struct tap *t, size_t event);
 /* The kernel's work for the probes that does not show as traps, as of the records read so far. */
 struct tap_activity {
 	uint64_t inherited;       /* perf events that new tasks have copied */
+	uint64_t forks;           /* new tasks that have copied a probe's event */
 	uint64_t renames, maps;   /* records of the side band, which the target wrote */
 	uint64_t events_walked;   /* at a hit, at most */
 	const uint64_t *mappings; /* of the code of each of options.files, which sets its probes */

@@ -374,9 +374,9 @@ one_cpu() {
 	taskset -cp $$ | sed 's/.*: //; s/[-,].*//'
 }
 
-close_a_probe_until_told() {
+close_a_probe_until() {
 	"$VARTAP" trace -x ./other pulse -- ./other exit 2>/dev/null
-	grep -q 'forks' err
+	grep -q "$1" err
 }
 
 forks_stop_copying_probes_beside_other_tracers() {
@@ -384,7 +384,7 @@ forks_stop_copying_probes_beside_other_tracers() {
 	cp mill other
 	start_trace -v -p "$target" 'pulse round'
 	[ "$(readlink /proc/self/ns/pid)" = 'pid:[4026531836]' ] || skip "not the host's pid namespace"
-	wait_until close_a_probe_until_told
+	wait_until close_a_probe_until 'holding up'
 	more_of pulse
 	# A later outsider's hits are left out.
 	mkdir outside
@@ -393,6 +393,21 @@ forks_stop_copying_probes_beside_other_tracers() {
 	touch stop
 	wait "$tracer"
 	same "$(awk -F= 'NR > 1 && $2 != last + 1; { last = $2 }' out)" ''
+}
+
+close_probes() {
+	until close_a_probe_until 'removed probe'; do :; done
+}
+
+# A count cannot move to each CPU, where it would take in other processes.
+waits_in_fork_count() {
+	start_mill forks
+	cp mill other
+	spawn "$VARTAP" stat -p "$target" --probe grind >out 2>err
+	counter=$spawned
+	spawn close_probes
+	wait_until close_a_probe_until 'removed probe grind: setting it in each new process'
+	wait "$counter" "$spawned"
 }
 
 # Side by side on one CPU, so that vartap's reading counts in full.
@@ -405,6 +420,7 @@ the_readers_work_counts() {
 	wait "$spawned"
 }
 
+check waits_in_fork_count
 check forks_stop_copying_probes_beside_other_tracers
 check the_readers_work_counts deep 'hits a second'
 check the_readers_work_counts names 'thread names and mappings'
