@@ -325,7 +325,7 @@ help_and_version() {
 	matches out '^vartap [0-9]+\.[0-9]+\.[0-9]+$'
 	run 0 vartap --help
 	commands=$(sed -n '/^Commands/,/^$/s/^  \([a-z]*\) .*/\1/p' out)
-	same "$(echo "$commands" | wc -l)" 12
+	same "$(echo "$commands" | wc -l)" 14
 	for command in $commands; do
 		run 0 vartap "$command" --help
 		has out Examples:
