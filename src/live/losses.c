@@ -45,8 +45,8 @@ uint64_t losses_estimate(const struct losses *l, uint64_t records)
 
 struct missing_records {
 	const struct packer *packer;
-	const struct pack *pack;
-	size_t next;
+	size_t current;         /* the pack of the latest line */
+	size_t *n_lines;        /* seen so far, by pack: the lines of packs are interleaved */
 	uint64_t records, hits; /* that are missing */
 	bool is_partial;
 };
@@ -54,25 +54,24 @@ struct missing_records {
 static bool tally_site(void *context, const char *name, uint64_t passes)
 {
 	struct missing_records *t = context;
+	size_t n_packs = t->packer->packs.n, n_tried = 0;
 
-	if (!t->pack || !str_equal(t->pack->name, name)) {
-		t->pack = NULL;
-		t->next = 0;
-		for (size_t i = 0; i < t->packer->packs.n && !t->pack; i++)
-			if (str_equal(t->packer->packs.at[i]->name, name))
-				t->pack = t->packer->packs.at[i];
+	while (n_tried < n_packs && !str_equal(t->packer->packs.at[t->current]->name, name)) {
+		t->current = (t->current + 1) % n_packs;
+		n_tried++;
 	}
-	if (!t->pack || t->next == t->pack->traps.n)
+	const struct pack *pack = t->packer->packs.at[t->current];
+	if (n_tried == n_packs || t->n_lines[t->current] == pack->traps.n)
 		return true;
 
 	/* The kernel also counts what it filters out, and counts a uretprobe at the entry. */
-	const struct live_trap *trap = t->pack->traps.at[t->next++];
-	if (t->pack->event.filter || t->pack->n_defined < t->pack->traps.n ||
-	    t->pack->reading == TAP_READ_ON_DEMAND) {
+	const struct live_trap *trap = pack->traps.at[t->n_lines[t->current]++];
+	if (pack->event.filter || pack->n_defined < pack->traps.n ||
+	    pack->reading == TAP_READ_ON_DEMAND) {
 		t->is_partial = true;
 		return true;
 	}
-	t->is_partial |= t->pack->is_in_kernel || t->pack->is_return || t->pack->started_only;
+	t->is_partial |= pack->is_in_kernel || pack->is_return || pack->started_only;
 
 	uint64_t missing = passes - MIN(passes, trap->records_read);
 	t->records += missing;
@@ -82,7 +81,11 @@ static bool tally_site(void *context, const char *name, uint64_t passes)
 
 struct loss_account losses_settle(const struct losses *l, const struct packer *packer)
 {
-	struct missing_records t = { .packer = packer };
+	struct arena scratch = { 0 };
+	struct missing_records t = {
+		.packer = packer,
+		.n_lines = arena_array(&scratch, packer->packs.n, sizeof(*t.n_lines)),
+	};
 	uint64_t lost = l->lost_records, planned = 0;
 
 	for (size_t i = 0; i < packer->packs.n; i++)
@@ -90,6 +93,7 @@ struct loss_account losses_settle(const struct losses *l, const struct packer *p
 			planned += packer->packs.at[i]->traps.at[k]->records_read;
 	if (packer->packs.n)
 		tracefs_profile(packer->scratch->tracefs, tally_site, &t);
+	arena_free(&scratch);
 
 	bool covers_all = t.records >= lost && planned == l->records && !t.is_partial;
 	return (struct loss_account){
