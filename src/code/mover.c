@@ -132,13 +132,26 @@ static const struct body_insn *predecessor(const struct body *b, const struct bo
 	return at > b->at ? at - 1 : NULL;
 }
 
+/* The count of an x86-64 `shl $N, %r64`, with which gcc builds large round numbers; else 0. */
+static unsigned left_shift_of(struct module *m, const struct body_insn *at)
+{
+	uint64_t word = load_le(address_at(m, at->vaddr).at, MIN(at->insn.length, 4));
+
+	return m->elf->arch != &arch_arm64 && (word & 0xf8fffe) == 0xe0c148 ? word >> 24 & 63 : 0;
+}
+
 static uint64_t argument(const struct body *b, const struct body_insn *at, unsigned index)
 {
-	unsigned reg = b->module->elf->arch->arg_regs[index];
+	unsigned reg = b->module->elf->arch->arg_regs[index], shift = 0;
 
-	for (int n = 0; n < MAX_SETUP_INSNS && (at = predecessor(b, at)); n++)
-		if (at->insn.regs_written >> reg & 1)
-			return constant_of(b->module, at, reg);
+	for (int n = 0; n < MAX_SETUP_INSNS && (at = predecessor(b, at)); n++) {
+		if (!(at->insn.regs_written >> reg & 1))
+			continue;
+		if (!shift && (shift = left_shift_of(b->module, at)))
+			continue;
+		uint64_t value = constant_of(b->module, at, reg);
+		return value == UNKNOWN ? UNKNOWN : value << shift;
+	}
 	return UNKNOWN;
 }
 
@@ -153,6 +166,13 @@ static bool maps_a_copy(uint64_t prot, uint64_t flags)
 	if (prot == UNKNOWN || !surely_has(flags, MAP_EXACTLY))
 		return false;
 	return flags & MAP_ANONYMOUS ? prot & PROT_WRITE : !(prot & PROT_WRITE);
+}
+
+/* Code lies where it was linked, or at an address that no constant can foresee. */
+static bool may_be_code(const struct elf *elf, uint64_t address)
+{
+	return address == UNKNOWN || address <= UINT32_MAX ||
+	       (elf->type == ET_EXEC && elf->entry > UINT32_MAX);
 }
 
 static enum mapping_call system_call(const struct arch *arch, uint64_t number)
@@ -179,13 +199,17 @@ static void note_call(struct mover_search *s, uint64_t vaddr, enum mapping_call 
 		call = system_call(s->module->elf->arch, argument(b, at, 0));
 
 	uint64_t prot = argument(b, at, first + 2), flags = argument(b, at, first + 3);
+	uint64_t destination = argument(b, at, call == CALLS_MREMAP ? first + 4 : first);
+	bool may_hit_code = may_be_code(s->module->elf, destination);
 	/* With an old size of 0, mremap makes a second view of shared memory. */
-	if ((call == CALLS_MREMAP && flags & REMAP_FIXED && argument(b, at, first + 1)) ||
-	    (call == CALLS_MMAP && maps_a_copy(prot, flags)))
+	bool replaces = call == CALLS_MREMAP ? flags & REMAP_FIXED && argument(b, at, first + 1)
+					     : call == CALLS_MMAP && maps_a_copy(prot, flags);
+
+	if (replaces && may_hit_code)
 		*ARENA_PUSH(&s->arena, &s->replaces) = vaddr;
 	if ((call == CALLS_MMAP || call == CALLS_MPROTECT) && surely_has(prot, PROT_EXEC))
 		*ARENA_PUSH(&s->arena, &s->makes_executable) = vaddr;
-	if (call == CALLS_MMAP && argument(b, at, first) && prot && flags & MAP_EXACTLY)
+	if (call == CALLS_MMAP && destination && may_hit_code && prot && flags & MAP_EXACTLY)
 		s->may_replace = vaddr;
 	s->may_make_executable |=
 		(call == CALLS_MMAP || call == CALLS_MPROTECT) && prot & PROT_EXEC;

@@ -37,6 +37,12 @@ the_user_can_vouch_that_code_stays() {
 	has out 'serve: n=1'
 }
 
+a_mapping_at_a_constant_address_is_no_move() {
+	build "$@" -DELSEWHERE
+	run 0 vartap trace 'serve n' -- ./mover move serve
+	has out 'serve: n=2'
+}
+
 a_preloaded_mover_is_refused() {
 	build gcc -O2 -DUNSEEN
 	fixture libmove.so hosts/mover.c gcc -O2 -shared -fPIC
@@ -145,6 +151,8 @@ check a_mover_is_refused clang -O2 -DREFILL
 check a_mover_is_refused gcc -O2 -DREFILL -fno-plt
 check a_mover_is_refused gcc -O2 -DWRAPPED
 check a_mover_is_refused gcc -O2 -static
+check a_mapping_at_a_constant_address_is_no_move gcc -O2
+check a_mapping_at_a_constant_address_is_no_move clang -O2
 check the_user_can_vouch_that_code_stays
 check a_preloaded_mover_is_refused
 check a_moved_site_is_an_error_and_the_rest_is_traced
