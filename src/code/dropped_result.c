@@ -14,6 +14,7 @@
 
 #define MAX_USE_INSNS 64
 #define MAX_CALLER_DEPTH 3
+#define MAX_NEIGHBOURS 256
 #define MAX_TYPE_VISITS 64
 #define MAX_CALLERS 256        /* looked at for one question */
 #define CALLER_REACH (2 << 20) /* bytes on either side of the function */
@@ -54,6 +55,39 @@ static bool is_from_llvm(const struct body *b, const struct die *function)
 		memmem(comment.at, comment.n, "rustc", 5));
 }
 
+static bool is_in_register(const struct die *variable, struct arena *a)
+{
+	struct location_list all = { 0 };
+	struct expr_op op;
+
+	ranges_locations(variable, DW_AT_location, a, &all);
+	for (size_t i = 0; i < all.n; i++)
+		if (expr_first(all.at[i].expression, variable->unit, &op, NULL) &&
+		    op.code == DW_OP_regx)
+			return true;
+	return false;
+}
+
+/* rustc describes no calls, and optimised code too may keep all of one function's variables in
+ * stack slots. The rest of the unit, which holds the callers, tells. */
+static bool unit_uses_registers(struct question *q, const struct die *function)
+{
+	struct die_list functions = { 0 }, variables = { 0 };
+	struct die root = *function;
+
+	while (die_parent(&root, &root) && root.tag != DW_TAG_compile_unit)
+		continue;
+	scopes_unit_functions(&root, &q->scratch, &functions);
+	for (size_t i = 0; i < MIN(functions.n, MAX_NEIGHBOURS); i++) {
+		variables.n = 0;
+		scopes_variables(&functions.at[i], &q->scratch, &variables);
+		for (size_t k = 0; k < variables.n; k++)
+			if (is_in_register(&variables.at[k], &q->scratch))
+				return true;
+	}
+	return false;
+}
+
 /* LLVM describes calls only when it optimises, and otherwise gives each variable one stack slot. */
 static bool is_unoptimised(struct question *q, const struct die *function)
 {
@@ -71,8 +105,9 @@ static bool is_unoptimised(struct question *q, const struct die *function)
 		    !expr_first(location.block, location.unit, &op, NULL) ||
 		    !(op.code == DW_OP_fbreg || (op.code == DW_OP_bregx && op.reg == q->sp)))
 			return false;
-	return variables.n ||
-	       (function->unit->version >= 5 && function->unit->language != DW_LANG_Rust);
+	if (function->unit->language == DW_LANG_Rust)
+		return variables.n && !unit_uses_registers(q, function);
+	return variables.n || function->unit->version >= 5;
 }
 
 static bool may_be_dropped(struct question *q, const struct body *b)

@@ -139,6 +139,14 @@ bool origins_lowest(const struct origins *o, unsigned reg, int64_t *offset)
 	return *offset != INT64_MAX;
 }
 
+static bool is_tail_call(const struct body *body, const struct body_insn *at)
+{
+	if (at->insn.kind == INSN_INDIRECT_JUMP)
+		return !at->is_switch;
+	return (at->insn.kind == INSN_JUMP || at->insn.kind == INSN_BRANCH) &&
+	       !body_covers(body, at->insn.target);
+}
+
 bool origins_returns(const struct origins *o, unsigned reg, unsigned entry_reg)
 {
 	bool returns = false;
@@ -146,6 +154,8 @@ bool origins_returns(const struct origins *o, unsigned reg, unsigned entry_reg)
 	for (const struct body_insn *at = o->body->at; at < o->body->at + o->body->n; at++) {
 		struct origin origin = origin_of(o, at, reg);
 
+		if (is_tail_call(o->body, at))
+			return false;
 		if (at->insn.kind != INSN_RETURN)
 			continue;
 		if (origin.reg != entry_reg || origin.addend)

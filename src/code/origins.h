@@ -28,7 +28,7 @@ bool origins_cfa_offset(const struct origins *o, uint64_t vaddr, unsigned reg, i
  * pointer that is realigned or moved by alloca. */
 bool origins_lowest(const struct origins *o, unsigned reg, int64_t *offset);
 
-/* Whether every return leaves in `reg` what `entry_reg` held at the entry. */
+/* Whether every return leaves in `reg` what `entry_reg` held at the entry. A tail call may not. */
 bool origins_returns(const struct origins *o, unsigned reg, unsigned entry_reg);
 
 /* Whether `reg` derives from `entry_reg` before the instruction that `vaddr` lies in. */

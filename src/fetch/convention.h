@@ -30,3 +30,7 @@ struct place convention_c_result(struct builder *b, struct ctype type);
 
 /* A result that is written to memory which the caller provides. */
 struct place convention_result_in_memory(struct builder *b);
+
+/* Whether convention_result() has itself made sure that the result is there. LLVM always fills in
+ * a result in memory, so only its address can be in doubt. */
+bool convention_result_is_checked(struct locator *l, struct place result);

@@ -289,10 +289,11 @@ static struct place in_registers(struct builder *b, const struct rust_form *form
 
 /* LLVM need not hand the address back from a function whose callers it all sees, and C has no
  * address for up to 16 bytes. Unless the code settles both, each call must return what it got. */
-static struct place in_memory(struct locator *l, bool may_be_in_registers)
+static struct place in_memory(struct locator *l, uint64_t size, bool may_be_c)
 {
 	struct builder *b = l->evaluator.builder;
 	const struct arch *arch = b->elf->arch;
+	bool may_be_in_registers = size <= 16 && may_be_c;
 
 	if (arch != &arch_x86_64)
 		return convention_result_in_memory(b);
@@ -300,6 +301,10 @@ static struct place in_memory(struct locator *l, bool may_be_in_registers)
 	    (dropped_result_is_ruled_out(l->body) ||
 	     origins_returns(variable_origins(l), arch->result_regs[0], arch->arg_regs[0])))
 		return convention_result_in_memory(b);
+	/* A function that calls nothing often leaves the address where it came. */
+	if (size > 16 && origins_uses(l->body, arch->arg_regs[0], b->arena) &&
+	    origins_returns(variable_origins(l), arch->arg_regs[0], arch->arg_regs[0]))
+		return place_in_memory(b, builder_register(b, arch->arg_regs[0]));
 	if (!prologue_keeps(l->body, l->vaddr, arch->arg_regs[0], b->arena))
 		return place_missing(b, VALUE_OPTIMIZED_OUT);
 
@@ -373,15 +378,8 @@ struct place convention_rust_result(struct locator *l, struct ctype type)
 	if (size > 8 && size <= 16 && may_be_c && uses_second_register(l, true))
 		return place_missing(b, VALUE_UNSUPPORTED);
 	if (size > 8)
-		return in_memory(l, size <= 16 && may_be_c);
+		return in_memory(l, size, may_be_c);
 	if (may_be_c && has_float(type, b->arena))
 		return place_missing(b, VALUE_UNSUPPORTED);
 	return place_in_word(b, builder_register(b, b->elf->arch->result_regs[0]));
-}
-
-bool convention_rust_is_checked(const struct site *site, struct place result)
-{
-	return !site->is_inlined && site->scopes.n &&
-	       site->scopes.at[0].unit->language == DW_LANG_Rust && result.n &&
-	       result.at->kind == PIECE_MEMORY;
 }

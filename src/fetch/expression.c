@@ -8,7 +8,6 @@
 #include "fetch/collection.h"
 #include "fetch/containers.h"
 #include "fetch/convention.h"
-#include "fetch/convention_rust.h"
 #include "fetch/cxx_types.h"
 #include "fetch/go_types.h"
 #include "fetch/libc_errno.h"
@@ -1716,7 +1715,7 @@ static bool resolve_result(struct resolver *r, struct object *out, struct err *e
 		return err_remedy(e, "leave $retval out");
 	}
 	out->is_untyped = out->type.scalar != NULL;
-	if (site->is_inlined || convention_rust_is_checked(site, out->place))
+	if (site->is_inlined || convention_result_is_checked(r->current, out->place))
 		return true;
 	if (is_result_dropped(r, out->place))
 		out->place = place_missing(builder_of(r), VALUE_OPTIMIZED_OUT);

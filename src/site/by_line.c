@@ -719,6 +719,41 @@ static bool choose_turns(const struct die_list *scopes, uint32_t line, struct li
 	return n;
 }
 
+static bool is_join(const struct body *b, uint64_t vaddr)
+{
+	const struct body_insn *at = body_insn_at(b, vaddr);
+
+	if (!at || !at->is_target || at == b->at || body_fall_through(b, at - 1) != at)
+		return false;
+	/* Markers from before a label come before its padding too. */
+	return at[-1].insn.kind != INSN_NOP;
+}
+
+/* gcc marks a statement even if it leaves no instruction, as `break` mostly does. At the end of a
+ * block, that marker has the address of what follows the block, where the other paths arrive. The
+ * line table shows no labels, but the next statement is indented less. */
+static bool ends_block_at_join(struct unit_query *u, const struct body *b,
+			       const struct placed_row *placed)
+{
+	const struct line_row *row = placed->row, *end = u->table->rows + u->table->n_rows;
+
+	if (!b || !placed->is_marker || !is_join(b, row->vaddr))
+		return false;
+	for (const struct line_row *next = row + 1; next < end && next->vaddr == row->vaddr;
+	     next++) {
+		if (!starts_statement(next) || next->file != row->file || next->line <= row->line ||
+		    !next->column || next->column >= row->column)
+			continue;
+		struct die_list scopes = site_row_scopes(&u->owners, next, &u->owners.arena);
+		const struct die *owner = site_innermost_function(&scopes);
+
+		/* Every path that is left comes to a function's closing brace, in column 1. */
+		if (owner && die_same(owner, &placed->copy) && next->column > 1)
+			return true;
+	}
+	return false;
+}
+
 static void add_site(struct unit_query *u, const struct body *b, const struct placed_row *placed)
 {
 	struct site_search *s = u->query->search;
@@ -729,6 +764,7 @@ static void add_site(struct unit_query *u, const struct body *b, const struct pl
 
 	if (row && row->line == placed->row->line && row->file == placed->row->file)
 		site.vaddr = append->vaddr;
+	site.is_shared = ends_block_at_join(u, b, placed);
 	*ARENA_PUSH(&s->scratch, &s->found) = site;
 }
 

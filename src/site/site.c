@@ -252,6 +252,13 @@ static bool is_safe(struct site_search *s, const struct site *site, struct err *
 
 	if (!b)
 		return false;
+	if (site->is_shared) {
+		err_set(e, ERR_UNSUPPORTED,
+			"line %u has no instruction of its own in %s, and other paths reach its "
+			"address too",
+			site->line, site->func ? site->func : "this function");
+		return err_remedy(e, "probe the statement before it");
+	}
 	const struct body_insn *at =
 		site->is_exact && !site->marker ? NULL : body_insn_at(b, site->vaddr);
 	/* Whether the values are the same one instruction earlier shows only in the plan. */

@@ -25,7 +25,8 @@ struct site {
 	struct range_list ranges; /* of that copy's code */
 	bool repeats;             /* such a start that is a loop's head, so each turn is a hit */
 	bool is_rejoined;         /* such a start that a call from another start also runs into */
-	bool is_exact;            /* the user gave the address, so it never moves */
+	bool is_shared; /* a statement without code, whose address other paths reach too */
+	bool is_exact;  /* the user gave the address, so it never moves */
 	bool is_go;
 	const struct sdt_marker *marker; /* or NULL */
 	/* Which of the statements at `vaddr` is meant, as gcc's location views count them. */

@@ -68,6 +68,61 @@ dropped_result_is_no_number() {
 	has out 'optimized out'
 }
 
+# right_or_marked PROGRAM FUNCTION RESULT...: each call gives its result, or a mark.
+right_or_marked() {
+	# shellcheck disable=SC2016
+	vartap trace "a=$2"'%return r=$retval' -- "$1" >out 2>err || has err 'optimized out'
+	shift 2
+	sed -n 's/.* a[:_].* r=\(.*\) (.*/\1/p' out >results
+	while read -r result; do
+		[ "$result" = '<optimized out>' ] || same "$result" "$1"
+		shift
+	done <results
+}
+
+# shellcheck disable=SC2016
+unread_rust_results_are_right_or_marked() {
+	need_root
+	fixture unread places/unread.rs rustc -g "$@"
+	right_or_marked ./unread unread::parse 'Ok(2)' 'Err("even 2")'
+	right_or_marked ./unread unread::next 'Some(41)' 'Some(42)'
+	right_or_marked ./unread unread::double 2 4
+	run 0 vartap trace 'a=unread::measure%return depth=$retval.depth' -- ./unread
+	same "$(values a depth)" '5 10 '
+}
+
+# shellcheck disable=SC2016
+a_static_functions_result_in_memory_is_read() {
+	need_root
+	fixture leftover places/leftover.c "$@" -g
+	run 0 vartap trace 'measure%return $retval' -- ./leftover
+	has out '$retval={width=7, height=21, depth=35}'
+}
+
+# The kernel lists the traps of several events interleaved.
+traps_of_several_events_add_up() {
+	need_root
+	fixture leftover places/leftover.c gcc -O2 -g
+	run 0 vartap trace 'main argv[0]' 'sort_parcel%return' 'measure%return' -- ./leftover
+	has err '8 hits, 0 lost'
+	lacks err 'neither read nor lost'
+}
+
+a_break_fires_for_no_other_path() {
+	need_root
+	fixture leftover places/leftover.c gcc "$@" -g
+	for which in first second; do
+		if vartap trace "a=leftover.c:$(line_of places/leftover.c "/* $which")" \
+			-- ./leftover >out 2>err; then
+			same "$(hits a)" 1
+		else
+			matches err 'has no (code|instruction of its own)'
+		fi
+	done
+	run 0 vartap trace "a=leftover.c:$(line_of places/leftover.c '/* always')" -- ./leftover
+	same "$(hits a)" 6
+}
+
 cxx_names() {
 	need_root
 	fixture names places/names.cc "$@" -g
@@ -171,7 +226,12 @@ for compiler in gcc clang; do
 		check exits_follow_parts_and_tail_calls $compiler $flags
 	done
 	check dropped_result_is_no_number $compiler -O2
+	check a_static_functions_result_in_memory_is_read $compiler -O2
 done
+check unread_rust_results_are_right_or_marked -O
+check traps_of_several_events_add_up
+check a_break_fires_for_no_other_path -O1
+check a_break_fires_for_no_other_path -O2
 check a_class_picks_its_method_in_every_unit
 check a_merged_tail_is_no_call -O2
 check a_merged_tail_is_no_call -Os
