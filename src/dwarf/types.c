@@ -406,6 +406,19 @@ bool types_has_variants(const struct die *type)
 	return false;
 }
 
+/* A tag of 128 bits is given as a block. False unless its upper half is 0. */
+static bool tag_of(const struct die *variant, uint64_t *tag)
+{
+	struct attr attr;
+
+	if (!die_attr(variant, DW_AT_discr_value, &attr) || attr.class != ATTR_BLOCK)
+		return constant_of(variant, DW_AT_discr_value, tag);
+	if (attr.block.n != 16)
+		return false;
+	*tag = load_le(attr.block.at, 8);
+	return !load_le(attr.block.at + 8, 8);
+}
+
 bool types_variants(const struct die *type, struct arena *a, struct type_variants *out)
 {
 	struct die record = types_complete(type), part = { 0 }, child, field;
@@ -425,7 +438,7 @@ bool types_variants(const struct die *type, struct arena *a, struct type_variant
 		variant.is_default = !die_own_attr(&child, DW_AT_discr_value, &list);
 		if (die_own_attr(&child, DW_AT_discr_list, &list) || !die_child(&child, &field) ||
 		    !read_member(&field, &variant.member) || !variant.member.name ||
-		    (!variant.is_default && !constant_of(&child, DW_AT_discr_value, &variant.tag)))
+		    (!variant.is_default && !tag_of(&child, &variant.tag)))
 			return false;
 		*ARENA_PUSH(a, out) = variant;
 	}

@@ -49,6 +49,7 @@ bool collection_open(struct builder *b, struct ctype type, struct place place,
 	if (out->kind == COLLECTION_MAP && holds_nothing(out->value, b->arena)) {
 		out->kind = COLLECTION_SET;
 		out->value = out->key;
+		out->has_boxed_value = out->has_boxed_key;
 		out->arguments[WALK_VALUE] = out->arguments[WALK_KEY];
 		out->arguments[WALK_VALUE_STRIDE] = out->arguments[WALK_KEY_STRIDE];
 	}
@@ -160,12 +161,18 @@ struct place collection_at(struct builder *b, const struct collection_layout *c,
 		b, builder_select(b, is_inside, address, builder_missing(b, VALUE_OUTSIDE_WINDOW)));
 }
 
+static struct place in_slot(struct builder *b, node slot, bool is_boxed)
+{
+	return place_in_memory(b, is_boxed ? builder_read(b, slot, 8) : slot);
+}
+
 struct place collection_item(struct builder *b, const struct collection_layout *c,
 			     struct collection_head head, uint32_t index, bool is_value)
 {
 	if (c->is_indexed)
 		return collection_at(b, c, builder_constant(b, index));
-	return place_in_memory(b, add_on(b, OP_WALK_ITEM, head.walk, is_value, index));
+	return in_slot(b, add_on(b, OP_WALK_ITEM, head.walk, is_value, index),
+		       is_value ? c->has_boxed_value : c->has_boxed_key);
 }
 
 bool collection_key_of(struct builder *b, struct ctype type, struct place place,
@@ -231,7 +238,7 @@ struct place collection_find(struct builder *b, const struct collection_layout *
 	node cursor = add_on(b, OP_WALK_CURSOR, PROGRAM_NONE, 0, b->nodes.n);
 	struct collection_key own;
 
-	if (!collection_key_of(b, c->key, place_in_memory(b, cursor), &own))
+	if (!collection_key_of(b, c->key, in_slot(b, cursor, c->has_boxed_key), &own))
 		return place_missing(b, VALUE_UNSUPPORTED);
 
 	/* Keys that are `char *` are sorted by their addresses. */
@@ -242,5 +249,6 @@ struct place collection_find(struct builder *b, const struct collection_layout *
 				    .b = (own.is_text ? text_order : number_order)(b, key, &own),
 				    .c = cursor,
 				    .number = is_sorted });
-	return place_in_memory(b, unless_empty(b, c, found, builder_missing(b, VALUE_NO_SUCH_KEY)));
+	return in_slot(b, unless_empty(b, c, found, builder_missing(b, VALUE_NO_SUCH_KEY)),
+		       c->has_boxed_value);
 }

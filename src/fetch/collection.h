@@ -13,8 +13,9 @@ enum collection_kind {
 
 struct collection_layout {
 	enum collection_kind kind;
-	struct ctype key, value; /* the same, unless it is a map */
-	bool is_sorted;          /* by the plain order of numbers, or of bytes */
+	struct ctype key, value;             /* the same, unless it is a map */
+	bool is_sorted;                      /* by the plain order of numbers, or of bytes */
+	bool has_boxed_key, has_boxed_value; /* a slot holds only its address */
 
 	/* A deque needs no walk. Counted from the start of its storage, element N lies in block
 	 * N / `per_block`; with no `blocks`, the storage is one ring of that size at `ring`. */

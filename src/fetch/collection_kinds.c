@@ -12,6 +12,7 @@
 #define LIBCXX_BLOCK_BYTES 4096
 #define LIBCXX_LEAST_BLOCK 16
 #define GO_SAME_SIZE_GROW 8
+#define MAX_GO_TYPEDEFS 8
 
 /* An object that stands for any of its type, so that its members' offsets can be measured. */
 static struct shape_part specimen(struct builder *b, struct ctype type)
@@ -332,6 +333,27 @@ static bool open_go_swiss(struct builder *b, struct shape_part header,
 	       describe_go_slots(b, group, out);
 }
 
+/* Go keeps a large key or value apart. The slot's type is then a pointer, where the map's own type
+ * names a struct or an array. */
+static bool unbox(struct die map, unsigned attribute, struct ctype *in_slot)
+{
+	struct die declared;
+
+	for (unsigned i = 0; i < MAX_GO_TYPEDEFS && map.tag == DW_TAG_typedef; i++) {
+		if (die_ref(&map, attribute, &declared)) {
+			enum ctype_kind kind = ctype_kind(ctype_from_die(declared));
+
+			if (ctype_kind(*in_slot) != CTYPE_POINTER ||
+			    (kind != CTYPE_STRUCT && kind != CTYPE_ARRAY))
+				return false;
+			*in_slot = ctype_target(*in_slot);
+			return true;
+		}
+		map = types_of(&map);
+	}
+	return false;
+}
+
 bool collection_kinds_go(struct builder *b, struct shape_part whole, struct collection_layout *out)
 {
 	node count;
@@ -343,7 +365,11 @@ bool collection_kinds_go(struct builder *b, struct shape_part whole, struct coll
 				     .place = place_in_memory(b, place_word(b, whole.place, 64)) };
 	*out = collection_of_shape(b, WALK_GO_BUCKETS, count);
 	out->kind = COLLECTION_MAP;
-	return open_go_buckets(b, header, out) || open_go_swiss(b, header, out);
+	if (!open_go_buckets(b, header, out) && !open_go_swiss(b, header, out))
+		return false;
+	out->has_boxed_key = unbox(whole.type.die, DW_AT_go_key, &out->key);
+	out->has_boxed_value = unbox(whole.type.die, DW_AT_go_elem, &out->value);
+	return true;
 }
 
 /* Rust. */

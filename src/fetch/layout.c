@@ -456,22 +456,27 @@ static node live_variant(struct builder *b, const struct type_variants *variants
 
 	if (variants->n == 1)
 		return builder_constant(b, 0);
-	if (!types_size(&variants->tag.type, &size) || !size || size > 8)
+	if (!types_size(&variants->tag.type, &size) || !size || (size > 8 && size != 16))
 		return builder_missing(b, VALUE_UNSUPPORTED);
 
-	unsigned bits = (unsigned)size * 8;
-	node tag = builder_extend(b, place_word(b, layout_member(b, place, &variants->tag), bits),
-				  bits, false);
+	unsigned bits = (unsigned)MIN(size, 8) * 8;
+	struct place at = layout_member(b, place, &variants->tag);
+	node tag = builder_extend(b, place_word(b, at, bits), bits, false);
 	for (size_t i = 0; i < variants->n; i++)
 		if (variants->at[i].is_default)
 			index = builder_constant(b, i);
+
+	node otherwise = index;
 	for (size_t i = 0; i < variants->n; i++)
 		if (!variants->at[i].is_default)
 			index = builder_select(
 				b,
 				builder_with(b, OP_EQUAL, tag, bits_low(variants->at[i].tag, bits)),
 				builder_constant(b, i), index);
-	return index;
+	/* No variant's own number has an upper half. */
+	return size == 16 ? builder_select(b, place_word(b, place_after(b, at, 64), 64), otherwise,
+					   index)
+			  : index;
 }
 
 void layout_guard(struct builder *b, size_t first, node is_live)

@@ -46,8 +46,11 @@ static bool open_slice(struct builder *b, struct shape_part whole, struct contai
 static bool open_shared_slice(struct builder *b, struct shape_part whole, struct container *out)
 {
 	struct shape_part data;
+	uint64_t size;
 
-	return content_find(b, whole, "data_ptr", &data) &&
+	/* Rc<[T; N]> has a name of the same form, but is a thin pointer. */
+	return ctype_size(whole.type, &size) && size == 16 &&
+	       content_find(b, whole, "data_ptr", &data) &&
 	       find_shared_value(b, data, &out->element, &out->data) &&
 	       content_find_word(b, whole, "length", &out->count);
 }
@@ -80,6 +83,8 @@ bool rust_types_container(struct builder *b, struct shape_part whole, struct con
 		{ "alloc::boxed::Box<[", open_slice, false },
 		{ "alloc::rc::Rc<str", open_shared_slice, true },
 		{ "alloc::sync::Arc<str", open_shared_slice, true },
+		{ "alloc::rc::Rc<[", open_shared_slice, false },
+		{ "alloc::sync::Arc<[", open_shared_slice, false },
 		{ "alloc::string::String", open_string, true },
 		{ "alloc::vec::Vec<", open_vec, false },
 	};

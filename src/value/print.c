@@ -642,6 +642,13 @@ static void put_rust_enum(struct out *o, const struct vtype *type, const struct 
 		put_value(o, AS_TEXT, inner, &fields);
 }
 
+/* Whether it ends in a bare nullopt, which would pass for that of an optional around it. */
+static bool is_empty_optional(const struct vtype *type, struct value v)
+{
+	type = choice_open(type, &v);
+	return type->form == FORM_OPTIONAL && !choice_status(type, &v);
+}
+
 /* False if it is shown as its members after all. */
 static bool put_form(struct out *o, enum syntax syntax, const struct vtype *type,
 		     const struct value *v)
@@ -659,6 +666,11 @@ static bool put_form(struct out *o, enum syntax syntax, const struct vtype *type
 		put_rust_enum(o, type, v);
 	} else if (choice_hides_others(type) && !live) {
 		out_str(o, syntax == AS_JSON ? "null" : nothing[type->form]);
+	} else if (type->form == FORM_OPTIONAL && syntax == AS_TEXT &&
+		   is_empty_optional(live->type, part)) {
+		out_str(o, "optional(");
+		put_value(o, syntax, live->type, &part);
+		out_str(o, ")");
 	} else if (choice_is_transparent(type)) {
 		put_value(o, syntax, live->type, &part);
 	} else if (live && syntax == AS_TEXT) {

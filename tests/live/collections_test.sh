@@ -33,7 +33,7 @@ is_whole() {
 }
 
 cxx_containers() {
-	start globals/maps.cc "$@" -g
+	start globals/maps.cc "$@" -g -std=c++17
 	prints 'squares[-70]=4900' 'squares[5001]=<no such key>' 'len(squares)=10001' 'none=[]' \
 		'none[1]=<no such key>' 'places["b"].weight=1.5' 'places[""].x=3' \
 		'places["a name that is too long to lie inside its string"].x=1' \
@@ -48,6 +48,7 @@ cxx_containers() {
 	matches out '^squares=\[\{key=-5000, value=25000000\}, \{key=-4999, .*\.\.\.'
 	has out '1022, 1023, 1024, 1025'
 	is_whole ages 300
+	prints 'hollow=optional(nullopt)' 'absent=nullopt' 'full=3'
 }
 
 go_maps() {
@@ -59,6 +60,10 @@ go_maps() {
 	prints 'fs.ErrExist=*errors.errorString("file already exists")' \
 		'io/fs.ErrClosed=*errors.errorString("file already closed")' \
 		'(io/fs.ErrExist).type=*errors.errorString' 'io/fs.ErrExist.type=*errors.errorString'
+	run 0 vartap print -p "$target" shelved 'shelved[-1]' byBulk
+	has out 'shelved=[{key=-1, value={words=[9, 0, '
+	has out 'shelved[-1]={words=[9, 0, '
+	has out 'byBulk=[{words=[8, 0, '
 	is_whole growing 54
 	is_whole accounts 300
 }
@@ -70,6 +75,8 @@ rust_collections() {
 		'ALL->squares[5000]=25000000' 'ALL->squares[5001]=<no such key>' \
 		'ALL->names=[{key="a", value=true}, {key="b", value=false}]' 'ALL->names["b"]=false' \
 		'ALL->primes=[2, 3, 7]' 'ALL->window=[1, 2, 3]' 'ALL->window[2]=3'
+	prints 'ALL->wide=[None, Some(3)]' 'ALL->nonzero[0]=None' 'ALL->nonzero[1].variant=Some' \
+		'ALL->shared=Some([4, 5])'
 	is_whole 'ALL->ages' 299
 	is_whole 'ALL->squares' 1024
 }
