@@ -85,6 +85,7 @@ const char *dwarf_damage(const struct dwarf *dw)
 	return dw->damage;
 }
 
+PRINTF_LIKE(2, 3)
 static void dwarf_note_damage(struct dwarf *dw, const char *format, ...)
 {
 	va_list args;

@@ -259,8 +259,11 @@ static bool has_form(const struct term *term, enum vtype_form form)
 /* Whether its type can differ from hit to hit. */
 static bool is_dynamic(const struct term *term)
 {
-	return has_form(term, FORM_VARIANT) || has_form(term, FORM_INTERFACE) ||
-	       (has_form(term, FORM_OPTIONAL) && term->type->members[1].type->form == FORM_VARIANT);
+	const struct vtype *type = term->type;
+
+	if (type && type->form == FORM_OPTIONAL)
+		return type->members[1].type->form == FORM_VARIANT;
+	return has_form(term, FORM_VARIANT) || has_form(term, FORM_INTERFACE);
 }
 
 /* Names that are no values. */

@@ -690,7 +690,7 @@ static bool shrink(struct shape_limits *limits, bool uses_guesses)
 	if (limits->inner_string > LEAST_STRING)
 		limits->inner_string /= 2;
 	else if (uses_guesses && limits->string > 2 * LEAST_STRING)
-		limits->string = limits->string * 3 / 4;
+		limits->string = limits->string * 3 / 4; /* NOLINT(bugprone-branch-clone) */
 	else if (limits->inner_string)
 		limits->inner_string = 0;
 	else if (uses_guesses && limits->has_stand_ins)

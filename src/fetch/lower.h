@@ -11,11 +11,12 @@ struct stand_in {
 	node pointer; /* the one that it may equal, or PROGRAM_NONE for any */
 };
 
-/* Set `builder`, `window` and `most_followed`, and zero the rest. */
 struct lowering {
+	/* For the caller to set. */
 	struct builder *builder;
 	uint32_t window;        /* the most bytes that are fetched for a variable index */
 	uint32_t most_followed; /* how many pointers of an array a variable index can follow */
+
 	struct {
 		struct stand_in *at;
 		size_t n, cap;

@@ -25,8 +25,9 @@ struct passing {
 	uint64_t stack_offset; /* from the CFA */
 };
 
-/* Places a call's result, and then each argument in turn. Set the first five and zero the rest. */
+/* Places a call's result, and then each argument in turn. */
 struct passer {
+	/* For the caller to set. */
 	const struct arch *arch;
 	struct arena *arena;
 	bool is_ms_abi, is_llvm;

@@ -44,10 +44,11 @@ struct call {
 	uint8_t raw[]; /* the entry's record, and then its marks */
 };
 
-/* Set `abandoned` and `context`, and zero the rest. */
 struct calls {
+	/* For the caller to set. */
 	void (*abandoned)(void *context, const struct call *call);
 	void *context;
+
 	struct hash open, spare;
 	struct hash turning; /* the keys of frames that are on their way back to their entry */
 	struct hash shared;  /* the keys of frames in which a displaced call went on */

@@ -241,7 +241,7 @@ static void capture_hit(struct pauser *p, struct held_thread *t, struct tracee_r
 			     .registers = registers,
 			     .general = sample->general,
 			     .bias = address - trap->planned->vaddr };
-	bool was_read = early && early->point &&
+	bool was_read = point->early >= 0 && early->point &&
 			bytes_equal(early->general, sample->general, sizeof(sample->general));
 
 	if (!was_read) {

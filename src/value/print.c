@@ -666,12 +666,12 @@ static bool put_form(struct out *o, enum syntax syntax, const struct vtype *type
 		put_rust_enum(o, type, v);
 	} else if (choice_hides_others(type) && !live) {
 		out_str(o, syntax == AS_JSON ? "null" : nothing[type->form]);
-	} else if (type->form == FORM_OPTIONAL && syntax == AS_TEXT &&
+	} else if (live && type->form == FORM_OPTIONAL && syntax == AS_TEXT &&
 		   is_empty_optional(live->type, part)) {
 		out_str(o, "optional(");
 		put_value(o, syntax, live->type, &part);
 		out_str(o, ")");
-	} else if (choice_is_transparent(type)) {
+	} else if (live && choice_is_transparent(type)) {
 		put_value(o, syntax, live->type, &part);
 	} else if (live && syntax == AS_TEXT) {
 		struct value name = value_member(type->members, v, NULL), held = part;
