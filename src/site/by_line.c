@@ -729,26 +729,59 @@ static bool is_join(const struct body *b, uint64_t vaddr)
 	return at[-1].insn.kind != INSN_NOP;
 }
 
+/* Whether a statement between line `after` and `row` is indented less. */
+static bool is_nested(const struct line_table *table, const struct body *b,
+		      const struct line_row *row, uint32_t after)
+{
+	for (const struct range *part = b->parts.at; part < b->parts.at + b->parts.n; part++) {
+		for (size_t i = lines_first_from(table, part->start);
+		     i < table->n_rows && table->rows[i].vaddr < part->end; i++) {
+			const struct line_row *other = &table->rows[i];
+
+			if (starts_statement(other) && other->file == row->file &&
+			    other->line > after && other->line < row->line && other->column > 1 &&
+			    other->column < row->column)
+				return true;
+		}
+	}
+	return false;
+}
+
+/* Whether a block ends between `row` and the statement `next`, other than the body of the function
+ * or of a loop, whose last statement lies rightly on every path. */
+static bool leaves_block(const struct line_table *table, const struct body *b,
+			 const struct placed_row *placed, const struct line_row *next)
+{
+	const struct line_row *row = placed->row;
+	bool is_loop_step = next->line < row->line, is_closing_brace = next->column == 1;
+
+	if (is_loop_step)
+		return is_nested(table, b, row, next->line);
+	if (is_closing_brace)
+		return is_nested(table, b, row, site_declaration(&placed->copy).line);
+	return next->line > row->line && next->column && next->column < row->column;
+}
+
 /* gcc marks a statement even if it leaves no instruction, as `break` mostly does. At the end of a
  * block, that marker has the address of what follows the block, where the other paths arrive. The
- * line table shows no labels, but the next statement is indented less. */
+ * line table shows no labels, but its columns show the blocks. */
 static bool ends_block_at_join(struct unit_query *u, const struct body *b,
 			       const struct placed_row *placed)
 {
 	const struct line_row *row = placed->row, *end = u->table->rows + u->table->n_rows;
 
-	if (!b || !placed->is_marker || !is_join(b, row->vaddr))
+	if (!b || !placed->is_marker || !placed->copy.unit || !is_join(b, row->vaddr))
 		return false;
 	for (const struct line_row *next = row + 1; next < end && next->vaddr == row->vaddr;
 	     next++) {
-		if (!starts_statement(next) || next->file != row->file || next->line <= row->line ||
-		    !next->column || next->column >= row->column)
+		if (next->end_sequence || next->file != row->file ||
+		    !(next->is_statement || next->column == 1) ||
+		    !leaves_block(u->table, b, placed, next))
 			continue;
 		struct die_list scopes = site_row_scopes(&u->owners, next, &u->owners.arena);
 		const struct die *owner = site_innermost_function(&scopes);
 
-		/* Every path that is left comes to a function's closing brace, in column 1. */
-		if (owner && die_same(owner, &placed->copy) && next->column > 1)
+		if (owner && die_same(owner, &placed->copy))
 			return true;
 	}
 	return false;

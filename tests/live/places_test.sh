@@ -111,7 +111,7 @@ traps_of_several_events_add_up() {
 a_break_fires_for_no_other_path() {
 	need_root
 	fixture leftover places/leftover.c gcc "$@" -g
-	for which in first second; do
+	for which in first second third fourth fifth; do
 		if vartap trace "a=leftover.c:$(line_of places/leftover.c "/* $which")" \
 			-- ./leftover >out 2>err; then
 			same "$(hits a)" 1
