@@ -19,7 +19,9 @@ static inline struct cursor cursor_at(struct bytes bytes, uint64_t pos)
 {
 	bool past = pos > bytes.n;
 
-	return (struct cursor){ bytes.at, past ? bytes.n : pos, bytes.n, past };
+	return (struct cursor){
+		.base = bytes.at, .pos = past ? bytes.n : pos, .len = bytes.n, .bad = past
+	};
 }
 
 static inline size_t cursor_left(const struct cursor *c)
@@ -57,7 +59,7 @@ static inline struct cursor cursor_sub(struct cursor *c, uint64_t n)
 {
 	struct bytes part = cursor_bytes(c, n);
 
-	return (struct cursor){ part.at, 0, part.n, c->bad };
+	return (struct cursor){ .base = part.at, .pos = 0, .len = part.n, .bad = c->bad };
 }
 
 static inline uint64_t cursor_uint(struct cursor *c, size_t size)

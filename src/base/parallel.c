@@ -79,7 +79,12 @@ static size_t start_helpers(struct job_batch *b, pthread_t *helpers, size_t want
 
 void parallel_run(size_t n_jobs, size_t most_workers, parallel_job *run, void *context)
 {
-	struct job_batch b = { run, context, n_jobs, 1, 1, PTHREAD_MUTEX_INITIALIZER };
+	struct job_batch b = { .run = run,
+			       .context = context,
+			       .n_jobs = n_jobs,
+			       .next_job = 1,
+			       .next_worker = 1,
+			       .moving = PTHREAD_MUTEX_INITIALIZER };
 	pthread_t helpers[PARALLEL_MAX_WORKERS];
 	size_t n_helpers = 0, wanted = MIN(n_jobs, most_workers);
 

@@ -81,7 +81,11 @@ size_t scan_for(struct bytes hay, size_t from, struct bytes needle)
 	if (needle.n > hay.n)
 		return hay.n;
 	size_t last = needle.n == 4 ? 2 : needle.n - 1, places = hay.n - needle.n + 1;
-	struct sieve s = { last / 2, last, needle.at[0], needle.at[last / 2], needle.at[last] };
+	struct sieve s = { .middle = last / 2,
+			   .last = last,
+			   .a = needle.at[0],
+			   .b = needle.at[last / 2],
+			   .c = needle.at[last] };
 
 	for (; from < places; from++) {
 #ifdef __x86_64__

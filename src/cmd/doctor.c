@@ -114,7 +114,7 @@ static void release_child(struct child *child)
 static bool define(struct janitor *scratch, struct arena *a, uint64_t *id, struct err *e)
 {
 	const struct arch *arch = arch_host();
-	struct tracefs_probe probe = { scratch->group, EVENT, OWN_FILE };
+	struct tracefs_probe probe = { .group = scratch->group, .name = EVENT, .path = OWN_FILE };
 	int fd = open(OWN_FILE, O_PATH | O_CLOEXEC);
 
 	if (fd < 0) {
@@ -181,7 +181,10 @@ static bool watch(struct child *child, struct supervisor *supervisor, uint64_t i
 {
 	uint32_t tid = (uint32_t)child->pid;
 	struct target target = { .tids = { &tid, 1, 1 } };
-	struct tap_event event = { "the trial probe", PERF_TYPE_TRACEPOINT, id, .is_uprobe = true };
+	struct tap_event event = { .name = "the trial probe",
+				   .type = PERF_TYPE_TRACEPOINT,
+				   .config = id,
+				   .is_uprobe = true };
 	struct tap *tap = tap_open(
 		&target, &event, 1,
 		&(struct tap_options){ .duration_ns = PATIENCE_NS, .supervisor = supervisor }, e);
@@ -242,7 +245,9 @@ static PRINTF_LIKE(4, 5) struct doctor_finding *add(struct exam *x, const char *
 	va_list args;
 
 	va_start(args, format);
-	*f = (struct doctor_finding){ name, status, arena_vprintf(x->arena, format, args) };
+	*f = (struct doctor_finding){ .name = name,
+				      .status = status,
+				      .detail = arena_vprintf(x->arena, format, args) };
 	va_end(args);
 	return f;
 }

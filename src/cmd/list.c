@@ -223,8 +223,9 @@ static bool add_markers(struct event_listing *l, const char *path, const char *s
 		for (size_t k = 0; entry && k < m->n_args; k++)
 			m->args[k].text = arena_strdup(l->arena, m->args[k].text);
 		if (entry)
-			*ARENA_PUSH(l->arena, &entry->places) =
-				(struct marker_place){ shown, m->vaddr, .marker = m };
+			*ARENA_PUSH(l->arena, &entry->places) = (struct marker_place){
+				.path = shown, .position = m->vaddr, .marker = m
+			};
 	}
 	if (elf)
 		elf_close(elf);
@@ -345,8 +346,9 @@ static void add_probe(struct event_listing *l, const struct tracefs_probe *probe
 
 	struct listed_event *entry = add_entry(l, KIND_PROBE, name);
 	if (entry)
-		*ARENA_PUSH(l->arena, &entry->places) =
-			(struct marker_place){ path ? path : probe->path, probe->offset, probe };
+		*ARENA_PUSH(l->arena, &entry->places) = (struct marker_place){
+			.path = path ? path : probe->path, .position = probe->offset, .probe = probe
+		};
 }
 
 static bool add_kernel_events(struct event_listing *l, struct err *e)

@@ -96,7 +96,7 @@ static bool scan_any(struct scan *s)
 
 bool probe_filter_check(const char *filter, struct err *e)
 {
-	struct scan s = { filter, (const char *const[]){ NULL } };
+	struct scan s = { .at = filter, .names = (const char *const[]){ NULL } };
 
 	if (!*filter)
 		return true;
@@ -111,7 +111,7 @@ bool probe_filter_check(const char *filter, struct err *e)
 
 bool probe_filter_matches(const char *filter, const char *const *names)
 {
-	struct scan s = { filter, names };
+	struct scan s = { .at = filter, .names = names };
 
 	return !*filter || (scan_any(&s) && !s.bad);
 }

@@ -255,7 +255,9 @@ static void scan_table(struct ifunc_search *s, uint64_t table)
 void address_ifunc_implementations(struct bodies *cache, struct module *m, uint64_t resolver,
 				   struct arena *a, struct ifunc_list *out)
 {
-	struct ifunc_search s = { cache, m, resolver, a, out };
+	struct ifunc_search s = {
+		.cache = cache, .m = m, .resolver = resolver, .arena = a, .out = out
+	};
 	size_t n_before = out->n;
 
 	*ARENA_PUSH(a, &s.helpers) = resolver;

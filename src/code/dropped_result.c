@@ -412,9 +412,10 @@ static bool keeps_result(struct question *q, const struct body *b, int depth)
 
 static bool keeps_word(struct bodies *cache, const struct body *b, size_t word)
 {
-	struct question q = { cache,
+	struct question q = { .cache = cache,
 			      .result = UINT64_C(1) << b->module->elf->arch->result_regs[word],
-			      .is_second_word = word > 0, .callers_left = MAX_CALLERS,
+			      .is_second_word = word > 0,
+			      .callers_left = MAX_CALLERS,
 			      .sp = b->module->elf->arch->sp };
 	struct die function = word ? entry_of(&q, b) : (struct die){ 0 };
 	bool keeps = (word && !is_from_llvm(b, &function)) || keeps_result(&q, b, 0);

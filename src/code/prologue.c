@@ -130,8 +130,9 @@ struct prologue prologue_read(const struct body *body, const struct die *functio
 		return p;
 	if (start == body->entry) {
 		p.end = end_by_lines(body, function);
-		w.cfa = (struct frame_rule){ FRAME_IN_REGISTER, w.arch->sp,
-					     w.arch->entry_cfa_offset };
+		w.cfa = (struct frame_rule){ .kind = FRAME_IN_REGISTER,
+					     .reg = w.arch->sp,
+					     .offset = w.arch->entry_cfa_offset };
 	} else if (cfi_find(module_frames(body->module), start, &row)) {
 		w.cfa = row.cfa;
 	}

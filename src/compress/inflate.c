@@ -191,7 +191,7 @@ static const uint8_t *take_bytes(struct bit_reader *r, size_t n)
 
 	if (n > (size_t)(r->end - at))
 		return NULL;
-	*r = (struct bit_reader){ at + n, r->end };
+	*r = (struct bit_reader){ .at = at + n, .end = r->end };
 	return at;
 }
 
@@ -552,7 +552,7 @@ bool inflate_more(struct bytes from, struct inflate_place *place, uint8_t *to, s
 {
 	struct inflater *z = heap_alloc(sizeof(*z));
 
-	z->in = (struct bit_reader){ from.at + place->bit / 8, from.at + from.n };
+	z->in = (struct bit_reader){ .at = from.at + place->bit / 8, .end = from.at + from.n };
 	take(&z->in, place->bit % 8);
 	z->start = to - MIN(place->size, INFLATE_HISTORY);
 	z->out = to;

@@ -424,7 +424,7 @@ static struct cursor take_checked(struct cursor *c, uint64_t n)
 	struct bytes part = cursor_bytes(c, n);
 	bool intact = cursor_u32(c) == crc32_update(0, part) && !c->bad;
 
-	return (struct cursor){ part.at, 0, part.n, !intact };
+	return (struct cursor){ .base = part.at, .pos = 0, .len = part.n, .bad = !intact };
 }
 
 static bool rest_is_zero(struct cursor c)

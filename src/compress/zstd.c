@@ -638,7 +638,7 @@ static bool decode_frame(struct zstd_decoder *d, struct cursor *c)
 
 	if (!read_frame_header(c, &h))
 		return false;
-	d->frame = (struct frame){ d->out, { 1, 4, 8 } };
+	d->frame = (struct frame){ .start = d->out, .recent_offsets = { 1, 4, 8 } };
 	for (uint32_t header = 0; !(header & 1);) {
 		header = cursor_uint(c, 3);
 		if (!decode_block(d, c, header >> 1 & 3, header >> 3))
@@ -739,7 +739,7 @@ static bool stream_frame_header(struct zstd_stream *s, struct cursor *c)
 	if (c->bad)
 		return true;
 	s->is_in_frame = true;
-	s->decoder.frame = (struct frame){ NULL, { 1, 4, 8 } };
+	s->decoder.frame = (struct frame){ .start = NULL, .recent_offsets = { 1, 4, 8 } };
 	s->used = s->frame_size = 0;
 	return is_frame && is_plain && !s->header.has_checksum && s->header.window <= MAX_WINDOW;
 }

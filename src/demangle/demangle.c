@@ -10,7 +10,9 @@ static bool demangle_cxx(const char *symbol, struct arena *a, struct demangled *
 	itanium_ref tree = itanium_symbol(&parser);
 
 	if (parser.bad && parser.met_ambiguous_scope) {
-		parser = (struct itanium_parser){ symbol, &scratch, .old_scopes = true };
+		parser = (struct itanium_parser){ .at = symbol,
+						  .arena = &scratch,
+						  .old_scopes = true };
 		tree = itanium_symbol(&parser);
 	}
 	bool ok = !parser.bad && itanium_print(tree, a, out);

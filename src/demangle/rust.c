@@ -185,10 +185,12 @@ bool rust_legacy_demangle(const char *symbol, struct arena *a, struct demangled 
 	const char *name = out_take(&text, a);
 
 	/* Only drop_in_place<T> has its arguments spelt out. */
-	*out = (struct demangled){
-		name, name, "",
-		arena_strndup(a, name + base, name[base] ? 1 + strcspn(name + base + 1, "<") : 0)
-	};
+	*out = (struct demangled){ .full = name,
+				   .name = name,
+				   .params = "",
+				   .base = arena_strndup(
+					   a, name + base,
+					   name[base] ? 1 + strcspn(name + base + 1, "<") : 0) };
 	return true;
 }
 
@@ -705,7 +707,10 @@ bool rust_v0_demangle(const char *symbol, struct arena *a, struct demangled *out
 	}
 	const char *name = out_take(&p.text, a);
 
-	*out = (struct demangled){ name, name, "",
-				   arena_strndup(a, name + base_start, base_end - base_start) };
+	*out = (struct demangled){ .full = name,
+				   .name = name,
+				   .params = "",
+				   .base = arena_strndup(a, name + base_start,
+							 base_end - base_start) };
 	return true;
 }

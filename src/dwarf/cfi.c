@@ -156,7 +156,7 @@ static struct cursor take_part(struct cursor *c, uint64_t n)
 	size_t start = c->pos;
 
 	cursor_take(c, n);
-	return (struct cursor){ c->base, start, c->pos, c->bad };
+	return (struct cursor){ .base = c->base, .pos = start, .len = c->pos, .bad = c->bad };
 }
 
 struct cfi_entry {
@@ -381,7 +381,7 @@ static struct bytes read_expression(struct cfi_machine *m)
 /* What follows the register in an instruction that gives it a rule. */
 static struct frame_rule read_rule(struct cfi_machine *m, unsigned op, uint64_t reg)
 {
-	struct frame_rule rule = { FRAME_SAME };
+	struct frame_rule rule = { .kind = FRAME_SAME };
 
 	switch (op) {
 	case DW_CFA_offset:
@@ -526,7 +526,7 @@ static bool draw_row(struct cfi_machine *m, const struct cfi_section *s, const s
 	m->end = fde->end;
 	m->has_arrived = false;
 	m->n_remembered = 0;
-	m->now = m->initial = (struct rules){ .cfa = { FRAME_UNDEFINED } };
+	m->now = m->initial = (struct rules){ .cfa = { .kind = FRAME_UNDEFINED } };
 	if (!run(m, s->cie.program))
 		return false;
 	m->initial = m->now;
@@ -540,8 +540,11 @@ static bool draw_row(struct cfi_machine *m, const struct cfi_section *s, const s
 		.function_start = fde->start,
 		.function_end = fde->end,
 		.cfa = cfa.kind == FRAME_IN_REGISTER
-			       ? (struct frame_rule){ cfa.kind, cfa.reg, cfa.offset }
-			       : (struct frame_rule){ cfa.kind, .expression = cfa.expression },
+			       ? (struct frame_rule){ .kind = cfa.kind,
+						      .reg = cfa.reg,
+						      .offset = cfa.offset }
+			       : (struct frame_rule){ .kind = cfa.kind,
+						      .expression = cfa.expression },
 		.return_reg = (unsigned)s->cie.return_reg,
 		.is_signal_frame = s->cie.is_signal_frame,
 		.return_is_signed = m->now.return_is_signed,
@@ -585,8 +588,9 @@ static bool draw_go_row(const struct go_table *t, const struct arch *arch, uint6
 		.end = frame.end,
 		.function_start = function.entry,
 		.function_end = go_table_end(t, &function),
-		.cfa = { FRAME_IN_REGISTER, arch->sp,
-			 (int64_t)frame.value + arch->entry_cfa_offset },
+		.cfa = { .kind = FRAME_IN_REGISTER,
+			 .reg = arch->sp,
+			 .offset = (int64_t)frame.value + arch->entry_cfa_offset },
 		.return_reg = arch->link == ARCH_NO_REG ? arch->pc : arch->link,
 	};
 

@@ -303,7 +303,10 @@ static bool read_abbrev(struct cursor *c, const struct dwarf_unit *unit, struct 
 		if (abbrev->n_attrs == MAX_ATTRS || name > UINT16_MAX || form > UINT16_MAX)
 			return false;
 		struct abbrev_attr *attr = &attrs[abbrev->n_attrs++];
-		*attr = (struct abbrev_attr){ name, form, abbrev->n_steps, abbrev->fixed };
+		*attr = (struct abbrev_attr){ .name = name,
+					      .form = form,
+					      .n_steps = abbrev->n_steps,
+					      .fixed = abbrev->fixed };
 		if (form == DW_FORM_implicit_const)
 			attr->constant = cursor_sleb(c);
 		note_attr(table, abbrev, attr);
@@ -499,7 +502,9 @@ bool tree_entry_at(struct dwarf_unit *unit, uint64_t offset, struct die *out)
 		offset >= unit->private->root_offset ? read_code(&c, unit) : NULL;
 
 	if (abbrev)
-		*out = (struct die){ unit, offset, abbrev, abbrev->tag };
+		*out = (struct die){
+			.unit = unit, .offset = offset, .abbrev = abbrev, .tag = abbrev->tag
+		};
 	return abbrev;
 }
 
@@ -519,7 +524,8 @@ bool tree_attr(const struct die *die, size_t index, struct attr *out)
 
 struct tree_walk tree_walk_from(const struct die *die)
 {
-	return (struct tree_walk){ die->unit, cursor_at(die->unit->private->data, die->offset) };
+	return (struct tree_walk){ .unit = die->unit,
+				   .cursor = cursor_at(die->unit->private->data, die->offset) };
 }
 
 static inline __attribute__((always_inline)) bool walk_step(struct tree_walk *walk, struct die *out)
@@ -537,7 +543,9 @@ static inline __attribute__((always_inline)) bool walk_step(struct tree_walk *wa
 		dwarf_unit_damaged(walk->unit, "a bad entry");
 		return false;
 	}
-	*out = (struct die){ walk->unit, offset, abbrev, abbrev->tag };
+	*out = (struct die){
+		.unit = walk->unit, .offset = offset, .abbrev = abbrev, .tag = abbrev->tag
+	};
 	walk->depth = walk->open;
 	walk->open += abbrev->has_children;
 	return true;

@@ -372,7 +372,7 @@ struct cursor units_take_contribution(struct cursor *c, uint8_t *offset_size)
 	size_t start = c->pos;
 
 	cursor_take(c, length);
-	return (struct cursor){ c->base, start, c->pos, c->bad };
+	return (struct cursor){ .base = c->base, .pos = start, .len = c->pos, .bad = c->bad };
 }
 
 static bool read_header(struct cursor *c, bool in_types_section, struct dwarf_unit *unit)
@@ -406,7 +406,9 @@ static size_t list_unit(struct dwarf_file *file, struct bytes section, size_t st
 {
 	struct arena *a = &file->dwarf->arena;
 	struct dwarf_unit_private p = { .file = file, .start = start };
-	struct dwarf_unit header = { file->dwarf, "", "", "", .private = &p };
+	struct dwarf_unit header = {
+		.dwarf = file->dwarf, .name = "", .comp_dir = "", .producer = "", .private = &p
+	};
 	uint64_t length = take_length(&head, &header.offset_size);
 
 	head.bad |= length > section.n - start - head.pos;
@@ -559,7 +561,7 @@ void units_sweep(struct dwarf_file *file, struct unit_marker marker)
 {
 	struct sweep s = { .file = file,
 			   .marker = marker,
-			   .progress = { "reading", file->dwarf->path } };
+			   .progress = { .what = "reading", .subject = file->dwarf->path } };
 
 	if (file->swept) {
 		file->sweeps_left--;

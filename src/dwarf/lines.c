@@ -382,7 +382,7 @@ const struct line_table *lines_of(struct dwarf_unit *unit)
 
 	struct arena scratch = { 0 }, *a = &unit->dwarf->arena;
 	struct line_table *table = ARENA_NEW(a, struct line_table);
-	struct line_program p = { unit, &scratch };
+	struct line_program p = { .unit = unit, .scratch = &scratch };
 
 	if (take_memory(unit, 0) && read_header(&p)) {
 		/* Type units and partial units borrow a table for its files alone. */
@@ -490,7 +490,7 @@ bool lines_path_matches(const char *wanted, const char *path)
 static bool lists_file(struct dwarf_unit *unit, const char *wanted)
 {
 	struct arena scratch = { 0 };
-	struct line_program p = { unit, &scratch };
+	struct line_program p = { .unit = unit, .scratch = &scratch };
 	bool found = false;
 
 	if (read_header(&p))
@@ -524,7 +524,7 @@ void lines_units_using(struct dwarf *dw, const char *wanted, struct arena *a,
 		       struct die_list *roots)
 {
 	const struct unit_list *units = units_skim(dw->main);
-	struct progress progress = { "reading line tables of", dw->path };
+	struct progress progress = { .what = "reading line tables of", .subject = dw->path };
 	struct unit_list chosen = { 0 };
 
 	for (size_t i = 0; i < units->n; i++) {

@@ -43,7 +43,7 @@ struct module *module_adopt(struct elf *elf, const char *path, const struct debu
 
 	if (!path)
 		path = realpath(elf->path, real) ? real : elf->path;
-	*m = (struct module){ elf, arena_strdup(&p->arena, path), p };
+	*m = (struct module){ .elf = elf, .path = arena_strdup(&p->arena, path), .private = p };
 	if (search) {
 		p->search.debug_file = copy_or_null(&p->arena, search->debug_file);
 		p->search.symfs = copy_or_null(&p->arena, search->symfs);

@@ -168,7 +168,8 @@ static bool next_entry(struct list_reader *list, struct location *entry)
 static struct list_reader open_list(const struct attr *attr, struct bytes section, uint64_t table)
 {
 	struct dwarf_unit *unit = attr->unit;
-	struct list_reader list = { unit, cursor_at(section, attr->number),
+	struct list_reader list = { .unit = unit,
+				    .cursor = cursor_at(section, attr->number),
 				    .has_kinds = unit->version >= 5,
 				    .base = unit->private->base_address };
 
@@ -215,7 +216,7 @@ static struct list_reader open_ranges(const struct die *die)
 
 static bool next_range(struct list_reader *list, struct range *range)
 {
-	struct location entry = { list->only };
+	struct location entry = { .range = list->only };
 
 	list->only = (struct range){ 0 };
 	while (entry.range.start >= entry.range.end)
@@ -316,8 +317,11 @@ bool ranges_locations(const struct die *die, unsigned attr_name, struct arena *a
 		if (hops == MAX_ORIGIN_HOPS || !die_step_to_origin(&holder, &holder))
 			return false;
 	if (attr.class == ATTR_BLOCK) {
-		*ARENA_PUSH(a, out) =
-			(struct location){ { 0, UINT64_MAX }, 0, 0, attr.block, attr.unit };
+		*ARENA_PUSH(a, out) = (struct location){ .range = { 0, UINT64_MAX },
+							 .start_view = 0,
+							 .end_view = 0,
+							 .expression = attr.block,
+							 .unit = attr.unit };
 		return true;
 	}
 	if (attr.class != ATTR_SECTION_OFFSET)
@@ -341,7 +345,8 @@ bool ranges_locations(const struct die *die, unsigned attr_name, struct arena *a
 
 void spans_add(struct span_list *spans, struct arena *a, struct range range, uint64_t value)
 {
-	*ARENA_PUSH(a, spans) = (struct span){ range.start, range.end, value };
+	*ARENA_PUSH(a, spans) =
+		(struct span){ .start = range.start, .end = range.end, .value = value };
 }
 
 void spans_add_entry(struct span_list *spans, struct arena *a, const struct die *die,

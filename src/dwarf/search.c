@@ -592,7 +592,7 @@ static void search(struct name_search *s)
 	if (!*s->name)
 		return;
 	s->prefix = (struct bytes){ (const uint8_t *)s->name, n };
-	s->progress = (struct progress){ "searching", s->dw->path };
+	s->progress = (struct progress){ .what = "searching", .subject = s->dw->path };
 	s->strangers = arena_array(&s->scratch, REMEMBERED_ORIGINS, sizeof(*s->strangers));
 	s->spellings = arena_array(&s->scratch, 2, sizeof(*s->spellings));
 	s->found = ARENA_NEW(&s->scratch, struct needles);
@@ -650,7 +650,7 @@ static void search_once(struct name_search *s, struct arena *a, struct die_list 
 void search_function_entries(struct dwarf *dw, const char *name, bool is_glob, struct arena *a,
 			     struct die_list *out)
 {
-	struct name_search s = { dw, FUNCTIONS, name, is_glob };
+	struct name_search s = { .dw = dw, .target = FUNCTIONS, .name = name, .is_glob = is_glob };
 
 	search_once(&s, a, out);
 }
@@ -658,7 +658,9 @@ void search_function_entries(struct dwarf *dw, const char *name, bool is_glob, s
 void search_methods(struct dwarf *dw, const char *scope, const char *name, bool is_glob,
 		    struct arena *a, struct die_list *out)
 {
-	struct name_search s = { dw, FUNCTIONS, name, is_glob, scope };
+	struct name_search s = {
+		.dw = dw, .target = FUNCTIONS, .name = name, .is_glob = is_glob, .scope = scope
+	};
 
 	search_once(&s, a, out);
 }
@@ -676,7 +678,7 @@ bool search_defines_function(struct dwarf *dw, const char *name)
 
 void search_globals(struct dwarf *dw, const char *name, struct arena *a, struct die_list *out)
 {
-	struct name_search s = { dw, GLOBALS, name };
+	struct name_search s = { .dw = dw, .target = GLOBALS, .name = name };
 
 	search_once(&s, a, out);
 }
@@ -684,7 +686,9 @@ void search_globals(struct dwarf *dw, const char *name, struct arena *a, struct 
 void search_each_type(struct dwarf *dw, const char *name,
 		      bool (*take)(const struct die *type, void *context), void *context)
 {
-	struct name_search s = { dw, TYPES, name, .take = take, .context = context };
+	struct name_search s = {
+		.dw = dw, .target = TYPES, .name = name, .take = take, .context = context
+	};
 
 	search(&s);
 }

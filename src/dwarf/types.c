@@ -143,7 +143,9 @@ static bool read_member(const struct die *die, struct type_member *member)
 	if (!is_base && (die->tag != DW_TAG_member || die_flag(die, DW_AT_declaration) ||
 			 die_flag(die, DW_AT_external)))
 		return false;
-	*member = (struct type_member){ die_name(die), types_of(die), .is_base = is_base,
+	*member = (struct type_member){ .name = die_name(die),
+					.type = types_of(die),
+					.is_base = is_base,
 					.is_artificial = die_flag(die, DW_AT_artificial) };
 	bool is_placed = place_member(die, member);
 	if (!is_base)

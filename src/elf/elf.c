@@ -166,8 +166,12 @@ static bool read_segments(struct elf *elf, const Elf64_Ehdr *header, struct err 
 		Elf64_Phdr raw;
 
 		memcpy(&raw, table.at + i * sizeof(raw), sizeof(raw));
-		elf->segments[i] = (struct elf_segment){ raw.p_type,  raw.p_flags,  raw.p_offset,
-							 raw.p_vaddr, raw.p_filesz, raw.p_memsz };
+		elf->segments[i] = (struct elf_segment){ .type = raw.p_type,
+							 .flags = raw.p_flags,
+							 .offset = raw.p_offset,
+							 .vaddr = raw.p_vaddr,
+							 .file_size = raw.p_filesz,
+							 .memory_size = raw.p_memsz };
 	}
 	return true;
 }
@@ -224,10 +228,14 @@ static bool read_sections(struct elf *elf, const Elf64_Ehdr *header, struct err 
 		if (raw.sh_type != SHT_NULL && raw.sh_type != SHT_NOBITS &&
 		    elf_file_bytes(elf, raw.sh_offset, raw.sh_size).n != raw.sh_size)
 			return refuse_cut_short(elf, "one of its sections", e);
-		elf->sections[i] = (struct elf_section){
-			"",           raw.sh_type, raw.sh_link,   raw.sh_info,
-			raw.sh_flags, raw.sh_addr, raw.sh_offset, raw.sh_size
-		};
+		elf->sections[i] = (struct elf_section){ .name = "",
+							 .type = raw.sh_type,
+							 .link = raw.sh_link,
+							 .info = raw.sh_info,
+							 .flags = raw.sh_flags,
+							 .vaddr = raw.sh_addr,
+							 .offset = raw.sh_offset,
+							 .size = raw.sh_size };
 		if (elf->type == ET_REL && raw.sh_type == SHT_RELA && raw.sh_info < n)
 			p->contents[raw.sh_info].relocations = (uint32_t)i;
 	}
@@ -674,7 +682,7 @@ static void finish_unpacking(const struct elf *elf, struct elf_contents *c, bool
 
 static void unpack(const struct elf *elf, struct elf_contents *c, bool shows_progress)
 {
-	struct progress progress = { "unpacking", elf->path };
+	struct progress progress = { .what = "unpacking", .subject = elf->path };
 
 	finish_unpacking(elf, c,
 			 c->is_zstd ? zstd_decode(c->packed, c->mapping, c->data.n)
@@ -834,7 +842,7 @@ static void unpack_together(struct unpack_queue *queue, const char *const *names
 
 void elf_preload(struct elf *elf, const char *const *names, size_t n)
 {
-	unpack_together(&(struct unpack_queue){ elf }, names, n);
+	unpack_together(&(struct unpack_queue){ .elf = elf }, names, n);
 }
 
 bool elf_can_sweep(struct elf *elf, const struct elf_section *section, struct bytes *room)

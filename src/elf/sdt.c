@@ -251,7 +251,7 @@ struct sdt_arg sdt_parse_arg(const struct arch *arch, const char *text, struct a
 	struct sdt_arg arg = {
 		.text = text, .size = 8, .base = ARCH_NO_REG, .index = ARCH_NO_REG, .scale = 1
 	};
-	struct operand_parser p = { text, arch, a, &arg };
+	struct operand_parser p = { .at = text, .arch = arch, .arena = a, .arg = &arg };
 
 	if (!take_size(&p))
 		return arg;

@@ -32,7 +32,8 @@ struct context *context_new(const struct source_info *info)
 	struct context *c = heap_alloc(sizeof(*c));
 	size_t n = info->context_keys.n;
 
-	*c = (struct context){ info, n,
+	*c = (struct context){ .info = info,
+			       .n_keys = n,
 			       .thread_size = sizeof(struct thread_context) +
 					      n * sizeof(struct event_context) };
 	c->offsets = arena_array(&c->arena, n, sizeof(*c->offsets));

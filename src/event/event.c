@@ -30,8 +30,9 @@ static const struct {
 	{ "func", BUILTIN_FUNC },      { "duration_ns", BUILTIN_DURATION },
 };
 
-static const struct vtype text_type = { VT_STRING, sizeof(((struct event_key *)0)->bytes) };
-static const struct vtype number_type = { VT_UNSIGNED, sizeof(uint64_t) };
+static const struct vtype text_type = { .kind = VT_STRING,
+					.size = sizeof(((struct event_key *)0)->bytes) };
+static const struct vtype number_type = { .kind = VT_UNSIGNED, .size = sizeof(uint64_t) };
 
 bool event_desc_matches(const struct event_desc *desc, const char *pattern)
 {

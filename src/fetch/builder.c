@@ -390,7 +390,8 @@ struct place place_in_memory(struct builder *b, node address)
 {
 	enum piece_kind kind = builder_status(b, address) ? PIECE_WORD : PIECE_MEMORY;
 
-	return place_of(b, (struct piece){ kind, PLACE_UNBOUNDED, .word = address });
+	return place_of(b,
+			(struct piece){ .kind = kind, .bits = PLACE_UNBOUNDED, .word = address });
 }
 
 struct place place_in_word(struct builder *b, node word)
@@ -398,7 +399,7 @@ struct place place_in_word(struct builder *b, node word)
 	uint64_t bits =
 		builder_status(b, word) || builder_is_vector(b, word) ? PLACE_UNBOUNDED : 64;
 
-	return place_of(b, (struct piece){ PIECE_WORD, bits, .word = word });
+	return place_of(b, (struct piece){ .kind = PIECE_WORD, .bits = bits, .word = word });
 }
 
 struct place place_missing(struct builder *b, enum value_status status)

@@ -47,7 +47,7 @@ bool ctype_builtin(const char *name, const struct arch *arch, struct ctype *out)
 		{ "|float|", VT_FLOAT, 4 },
 		{ "|double|", VT_FLOAT, 8 },
 	};
-	static const struct vtype unsigned_char = { VT_CHAR, 1 },
+	static const struct vtype unsigned_char = { .kind = VT_CHAR, .size = 1 },
 				  signed_char = { VT_CHAR, 1, true };
 	size_t length = strlen(name);
 
@@ -172,7 +172,10 @@ static const struct vtype *enum_type(const struct die *die, uint32_t size, struc
 				(struct vtype_enumerator){ arena_strdup(a, die_name(&child)),
 							   bits_low(value, size * 8) };
 	}
-	*type = (struct vtype){ VT_ENUM, size, types_is_signed(die), .count = (uint32_t)list.n,
+	*type = (struct vtype){ .kind = VT_ENUM,
+				.size = size,
+				.is_signed = types_is_signed(die),
+				.count = (uint32_t)list.n,
 				.enumerators = list.at };
 	return type;
 }

@@ -337,8 +337,14 @@ node passed_argument(const struct evaluator *callee, struct module *m, const str
 			continue;
 
 		/* gcc's frame base is the CFA. */
-		struct caller c = { { b, cfa, cfa, global, variable, ENTRY_UNKNOWN,
-				      .sp_shift = arch->entry_cfa_offset, .depth = callee->depth,
+		struct caller c = { { .builder = b,
+				      .frame_base = cfa,
+				      .cfa = cfa,
+				      .global = global,
+				      .variable = variable,
+				      .entry = ENTRY_UNKNOWN,
+				      .sp_shift = arch->entry_cfa_offset,
+				      .depth = callee->depth,
 				      .fuel = callee->fuel / MAX_CALLS },
 				    m,
 				    calls.at[i].vaddr + 1 };
@@ -565,8 +571,9 @@ static bool run_typed(struct location_machine *m, const struct expr_op *op)
 		place = place_in_memory(b, pop(m).word);
 		break;
 	case DW_OP_const_type:
-		place = place_of(
-			b, (struct piece){ PIECE_BYTES, op->block.n * 8, .bytes = op->block });
+		place = place_of(b, (struct piece){ .kind = PIECE_BYTES,
+						    .bits = op->block.n * 8,
+						    .bytes = op->block });
 		break;
 	case DW_OP_reinterpret:
 		place = typed_place(b, pop(m));
@@ -586,7 +593,9 @@ static struct typed entry_value(struct location_machine *m, struct bytes express
 	struct location_machine *inner = ARENA_NEW(m->b->arena, struct location_machine);
 	bool was_at_entry = m->b->at_entry;
 
-	*inner = (struct location_machine){ ev, m->b, m->unit, cursor_at(expression, 0) };
+	*inner = (struct location_machine){
+		.ev = ev, .b = m->b, .unit = m->unit, .code = cursor_at(expression, 0)
+	};
 	if (ev->entry == ENTRY_UNKNOWN)
 		return typed_generic(builder_missing(m->b, VALUE_OPTIMIZED_OUT));
 	m->b->at_entry |= ev->entry == ENTRY_BY_COMPANION;
@@ -638,10 +647,14 @@ static bool run_ending(struct location_machine *m, const struct expr_op *op)
 		m->outcome = IS_VALUE;
 		return true;
 	case DW_OP_implicit_value:
-		m->piece = (struct piece){ PIECE_BYTES, op->block.n * 8, .bytes = op->block };
+		m->piece = (struct piece){ .kind = PIECE_BYTES,
+					   .bits = op->block.n * 8,
+					   .bytes = op->block };
 		break;
 	case DW_OP_implicit_pointer:
-		m->piece = (struct piece){ PIECE_POINTER, 64, .target = op->die,
+		m->piece = (struct piece){ .kind = PIECE_POINTER,
+					   .bits = 64,
+					   .target = op->die,
 					   .offset = (int64_t)op->number };
 		break;
 	default:
@@ -734,7 +747,9 @@ struct place dwarf_location_place(struct evaluator *ev, struct bytes expression,
 	struct location_machine *m = ARENA_NEW(ev->builder->arena, struct location_machine);
 	struct place whole = { 0 };
 
-	*m = (struct location_machine){ ev, ev->builder, unit, cursor_at(expression, 0) };
+	*m = (struct location_machine){
+		.ev = ev, .b = ev->builder, .unit = unit, .code = cursor_at(expression, 0)
+	};
 	if (!ev->depth)
 		ev->fuel = MAX_OPERATIONS;
 	do {

@@ -132,8 +132,9 @@ const struct vtype *layout_text(struct shaper *s, struct place place, uint64_t s
 		size = kept = (uint32_t)(place.at->bits / 8);
 	if (!kept)
 		return shape_missing(s, VALUE_UNSUPPORTED);
-	return layout_scalar(s, keep(s, (struct vtype){ VT_TEXT, kept, .is_cut = kept < size }),
-			     place);
+	return layout_scalar(
+		s, keep(s, (struct vtype){ .kind = VT_TEXT, .size = kept, .is_cut = kept < size }),
+		place);
 }
 
 const struct vtype *layout_string(struct shaper *s, struct place pointer, bool or_pointer)
@@ -153,9 +154,13 @@ const struct vtype *layout_string(struct shaper *s, struct place pointer, bool o
 	enum lower_guesses guesses = s->depth ? LOWER_NO_GUESS : s->guesses;
 	if (or_pointer && (!room || reader_status(s, content, guesses) == VALUE_OUT_OF_REACH))
 		return layout_scalar(s, value_scalar_type(VT_POINTER, 8), pointer);
-	builder_step(b, (struct step){ STEP_STRING, layout_take(s, HEAD + room), HEAD + room,
-				       content, address, PROGRAM_NONE });
-	return keep(s, (struct vtype){ VT_STRING, HEAD + room });
+	builder_step(b, (struct step){ .kind = STEP_STRING,
+				       .offset = layout_take(s, HEAD + room),
+				       .size = HEAD + room,
+				       .op = content,
+				       .address = address,
+				       .count = PROGRAM_NONE });
+	return keep(s, (struct vtype){ .kind = VT_STRING, .size = HEAD + room });
 }
 
 const struct vtype *layout_name(struct shaper *s, struct place pointer)
@@ -163,9 +168,13 @@ const struct vtype *layout_name(struct shaper *s, struct place pointer)
 	uint32_t size = HEAD + FUNCTION_NAME_BYTES;
 	node address = place_word(builder_of(s), pointer, 64);
 
-	builder_step(builder_of(s), (struct step){ STEP_CODE, layout_take(s, size), size,
-						   PROGRAM_NONE, address, PROGRAM_NONE });
-	return keep(s, (struct vtype){ VT_CODE, size });
+	builder_step(builder_of(s), (struct step){ .kind = STEP_CODE,
+						   .offset = layout_take(s, size),
+						   .size = size,
+						   .op = PROGRAM_NONE,
+						   .address = address,
+						   .count = PROGRAM_NONE });
+	return keep(s, (struct vtype){ .kind = VT_CODE, .size = size });
 }
 
 static const struct vtype *as_laid_out(struct shaper *s, struct ctype type, unsigned depth);
@@ -192,8 +201,12 @@ static const struct vtype *struct_as_laid_out(struct shaper *s, const struct die
 			return NULL;
 		if (!m->is_base || type->count)
 			out[n++] = (struct vtype_member){
-				arena_strdup(s->types, m->name && !m->is_base ? m->name : ""), type,
-				(uint32_t)offset, (uint8_t)(m->bit_offset % 8), (uint8_t)m->bit_size
+				.name = arena_strdup(s->types,
+						     m->name && !m->is_base ? m->name : ""),
+				.type = type,
+				.offset = (uint32_t)offset,
+				.bit_shift = (uint8_t)(m->bit_offset % 8),
+				.bit_size = (uint8_t)m->bit_size
 			};
 	}
 	return keep_struct(s, size, out, n);
@@ -222,12 +235,14 @@ static const struct vtype *as_laid_out(struct shaper *s, struct ctype type, unsi
 		return inner && inner->size == size ? inner : NULL;
 	}
 	if (ctype_is_char(ctype_target(type), false))
-		return keep(s, (struct vtype){ VT_TEXT, (uint32_t)size });
+		return keep(s, (struct vtype){ .kind = VT_TEXT, .size = (uint32_t)size });
 	inner = as_laid_out(s, ctype_target(type), depth + 1);
 	if (!inner || size % inner->size)
 		return NULL;
-	return keep(s, (struct vtype){ VT_ARRAY, (uint32_t)size,
-				       .count = (uint32_t)(size / inner->size), .element = inner });
+	return keep(s, (struct vtype){ .kind = VT_ARRAY,
+				       .size = (uint32_t)size,
+				       .count = (uint32_t)(size / inner->size),
+				       .element = inner });
 }
 
 static const struct vtype *each_element(struct shaper *s, struct ctype element, struct place place,
@@ -332,12 +347,18 @@ const struct vtype *layout_container(struct shaper *s, const struct container *c
 
 	if (!c->is_text && !element)
 		return shape_missing(s, VALUE_UNSUPPORTED);
-	builder_step(b, (struct step){ STEP_SEQUENCE, layout_take(s, size), size,
-				       builder_peek(b, c->data, count * stride), c->data, c->count,
-				       stride });
-	return keep(s,
-		    element ? (struct vtype){ VT_SLICE, size, .count = count, .element = element }
-			    : (struct vtype){ VT_STRING, size });
+	builder_step(b, (struct step){ .kind = STEP_SEQUENCE,
+				       .offset = layout_take(s, size),
+				       .size = size,
+				       .op = builder_peek(b, c->data, count * stride),
+				       .address = c->data,
+				       .count = c->count,
+				       .stride = stride });
+	return keep(s, element ? (struct vtype){ .kind = VT_SLICE,
+						 .size = size,
+						 .count = count,
+						 .element = element }
+			       : (struct vtype){ .kind = VT_STRING, .size = size });
 }
 
 /* Each element gets its own steps. NULL if they do not all come out as one type. */
@@ -398,8 +419,11 @@ const struct vtype *layout_array(struct shaper *s, struct ctype element, struct 
 	}
 	if (!type)
 		return shape_missing(s, VALUE_TOO_LARGE);
-	return keep(s, (struct vtype){ VT_ARRAY, kept * type->size, .is_cut = kept < count,
-				       .count = kept, .element = type });
+	return keep(s, (struct vtype){ .kind = VT_ARRAY,
+				       .size = kept * type->size,
+				       .is_cut = kept < count,
+				       .count = kept,
+				       .element = type });
 }
 
 static bool has_member(const struct vtype_member *members, size_t n, const char *name)
@@ -439,7 +463,7 @@ const struct vtype *layout_tuple(struct shaper *s, const struct shape_part *part
 
 	s->depth++;
 	for (size_t i = 0; i < n; i++) {
-		out[i] = (struct vtype_member){ arena_strdup(s->types, parts[i].name),
+		out[i] = (struct vtype_member){ .name = arena_strdup(s->types, parts[i].name),
 						.offset = s->used - start };
 		out[i].type = layout_object(s, parts[i].type, parts[i].place);
 	}
@@ -609,9 +633,11 @@ static const struct vtype *shape_struct(struct shaper *s, struct ctype type, str
 			s, ctype_from_die(members.at[i].type),
 			cxx_types_member(b, type, place, &members.at[i], &(node){ PROGRAM_NONE }));
 
-		out[n] = (struct vtype_member){ arena_strdup(s->types, member_name(&members, i,
-										   member, out, n)),
-						member, offset };
+		out[n] = (struct vtype_member){
+			.name = arena_strdup(s->types, member_name(&members, i, member, out, n)),
+			.type = member,
+			.offset = offset
+		};
 		n++;
 	}
 	s->depth--;
@@ -662,7 +688,7 @@ static const struct vtype *shape_declared_array(struct shaper *s, struct ctype t
 						struct place place)
 {
 	struct builder *b = builder_of(s);
-	struct container elements = { ctype_target(type) };
+	struct container elements = { .element = ctype_target(type) };
 	uint64_t stride;
 
 	if (ctype_count(type) == TYPE_UNKNOWN_COUNT && !ctype_is_char(elements.element, false) &&

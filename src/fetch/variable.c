@@ -73,7 +73,9 @@ static bool cfa_rule_at(const struct locator *l, uint64_t vaddr, struct frame_ru
 	if (cfi_find(module_frames(l->site->module), vaddr, &row))
 		*rule = row.cfa;
 	else if (vaddr == l->body->entry)
-		*rule = (struct frame_rule){ FRAME_IN_REGISTER, arch->sp, arch->entry_cfa_offset };
+		*rule = (struct frame_rule){ .kind = FRAME_IN_REGISTER,
+					     .reg = arch->sp,
+					     .offset = arch->entry_cfa_offset };
 	else
 		return false;
 	return true;
@@ -260,11 +262,16 @@ void variable_init(struct locator *l, struct builder *b, const struct site *site
 {
 	const struct body_insn *first = body_insn_at(body, body->entry);
 
-	*l = (struct locator){ { b, frame_base, cfa, variable_address, variable_word, ENTRY_UNKNOWN,
-				 dropped_argument },
-			       site,
-			       body,
-			       vaddr };
+	*l = (struct locator){ .evaluator = { .builder = b,
+					      .frame_base = frame_base,
+					      .cfa = cfa,
+					      .global = variable_address,
+					      .variable = variable_word,
+					      .entry = ENTRY_UNKNOWN,
+					      .dropped_argument = dropped_argument },
+			       .site = site,
+			       .body = body,
+			       .vaddr = vaddr };
 	/* A loop back to the first instruction would pass for a new call, with other registers. */
 	if (site->is_entry && vaddr == site->vaddr)
 		l->evaluator.entry = ENTRY_IS_NOW;
@@ -495,7 +502,9 @@ static struct place constant_place(struct builder *b, const struct attr *constan
 		bytes = (struct bytes){ (const uint8_t *)constant->string,
 					strlen(constant->string) + 1 };
 	if (constant->class == ATTR_STRING || constant->class == ATTR_BLOCK)
-		return place_of(b, (struct piece){ PIECE_BYTES, bytes.n * 8, .bytes = bytes });
+		return place_of(
+			b,
+			(struct piece){ .kind = PIECE_BYTES, .bits = bytes.n * 8, .bytes = bytes });
 	if (constant->class == ATTR_ADDRESS)
 		return place_in_word(b, builder_address(b, constant->number));
 	if (constant->class != ATTR_CONSTANT && constant->class != ATTR_FLAG)

@@ -394,11 +394,11 @@ bool proc_hold_root(uint32_t pid, struct arena *a, struct held_root *out)
 
 	ssize_t length = readlink(root, outside, sizeof(outside));
 	*out = (struct held_root){
-		pid,
-		folder,
-		open(proc_path(live_thread(pid), "ns/mnt").text, O_RDONLY | O_CLOEXEC),
-		arena_printf(a, "/proc/self/fd/%d", folder),
-		length > 1 ? arena_strndup(a, outside, (size_t)length) : "",
+		.pid = pid,
+		.folder = folder,
+		.mounts = open(proc_path(live_thread(pid), "ns/mnt").text, O_RDONLY | O_CLOEXEC),
+		.path = arena_printf(a, "/proc/self/fd/%d", folder),
+		.outside = length > 1 ? arena_strndup(a, outside, (size_t)length) : "",
 	};
 	return true;
 }

@@ -696,7 +696,9 @@ bool binaries_plan(struct binaries *f, const char *name, const struct spec *spec
 		   const struct plan_options *options, struct arena *a, struct plan_list *out,
 		   struct err *e)
 {
-	struct file_search s = { f, spec, options, a, out };
+	struct file_search s = {
+		.files = f, .spec = spec, .options = options, .arena = a, .out = out
+	};
 
 	if (name && !(spec->place == SPEC_MARKER && means_kernel(f, name))) {
 		struct module *m = binaries_named(f, name, e);

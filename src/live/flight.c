@@ -154,7 +154,7 @@ static bool recall_next(struct source *source, struct event *event, struct err *
 		}
 	}
 	run->info.has_unread_hits = tap_history(run->tap).has_skipped;
-	*event = (struct event){ EVENT_END };
+	*event = (struct event){ .kind = EVENT_END };
 	return true;
 }
 

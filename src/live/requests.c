@@ -155,9 +155,9 @@ static bool add_existing(struct event_lookup *l, const char *group, const char *
 	if (line)
 		name_function(l, line, &probe->full_desc);
 	probe->counter = (struct tap_event){
-		arena_printf(l->arena, "%s:%s", group, name),
-		PERF_TYPE_TRACEPOINT,
-		format->id,
+		.name = arena_printf(l->arena, "%s:%s", group, name),
+		.type = PERF_TYPE_TRACEPOINT,
+		.config = format->id,
 		.is_uprobe = line && !line->is_kprobe,
 		.is_kprobe = line && line->is_kprobe,
 		.target_only =
@@ -227,7 +227,7 @@ static bool plan_in_file(struct requests *r, const char *file, const char *text,
 static void plan_in_probed_files(struct requests *r, const char *text, const struct spec *spec,
 				 struct plan_list *plans)
 {
-	struct event_lookup l = { r, r->arena };
+	struct event_lookup l = { .requests = r, .arena = r->arena };
 	struct hash tried = { 0 };
 	struct err ignored;
 
@@ -439,9 +439,13 @@ static bool add_counter(struct requests *r, const char *name, struct tap_event c
 				     "no hardware counters");
 	}
 
-	struct live_probe *probe = requests_add(
-		r, (struct event_desc){ 0, EVENT_COUNTER, "", name, .counter_type = counter.type,
-					.counter_config = counter.config });
+	struct live_probe *probe =
+		requests_add(r, (struct event_desc){ .index = 0,
+						     .class = EVENT_COUNTER,
+						     .group = "",
+						     .name = name,
+						     .counter_type = counter.type,
+						     .counter_config = counter.config });
 	probe->counter = counter;
 	probe->counter.wants_stack = true;
 	probe->counter.period = r->options->sample_period;
@@ -478,7 +482,9 @@ static bool has_modifiers(const char *text, struct arena *a)
 
 static bool requests_add_events(struct requests *r, const char *text, struct err *e)
 {
-	struct event_lookup l = { r, r->arena, text, .first_probe = r->probes.n };
+	struct event_lookup l = {
+		.requests = r, .arena = r->arena, .text = text, .first_probe = r->probes.n
+	};
 	struct strings existing = { 0 };
 	struct tap_event counter;
 	struct err ignored;
@@ -535,7 +541,8 @@ static struct live_probe *requests_add(struct requests *r, struct event_desc des
 {
 	struct live_probe *probe = ARENA_NEW(r->arena, struct live_probe);
 
-	*probe = (struct live_probe){ r->current, .full_desc = desc,
+	*probe = (struct live_probe){ .request = r->current,
+				      .full_desc = desc,
 				      .number = (uint32_t)r->probes.n };
 	*ARENA_PUSH(r->arena, &r->probes) = probe;
 	return probe;
@@ -557,10 +564,15 @@ static const struct field *fields_of(const struct plan *plan, struct arena *a)
 
 static struct live_probe *requests_add_plan(struct requests *r, const struct plan *plan)
 {
-	struct live_probe *probe = requests_add(
-		r, (struct event_desc){ 0, EVENT_PROBE, plan->group, plan->name, plan->func,
-					plan->is_return, fields_of(plan, r->arena),
-					plan->program.n_fields });
+	struct live_probe *probe =
+		requests_add(r, (struct event_desc){ .index = 0,
+						     .class = EVENT_PROBE,
+						     .group = plan->group,
+						     .name = plan->name,
+						     .func = plan->func,
+						     .is_return = plan->is_return,
+						     .fields = fields_of(plan, r->arena),
+						     .n_fields = plan->program.n_fields });
 	struct plan *own = arena_copy(r->arena, plan, sizeof(*plan));
 
 	if (trim_program(&own->program, r->plan_options.limits, r->arena))

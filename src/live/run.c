@@ -139,9 +139,12 @@ static void add_points(struct run *run, struct live_probe *probe)
 			continue;
 
 		struct live_trap *point = ARENA_NEW(&run->arena, struct live_trap);
-		*point = (struct live_trap){ probe, &plan->traps.at[i], (uint32_t)run->traps.n,
-					     arena_array(&run->arena, plan->program.n_fetches,
-							 sizeof(*point->offsets)) };
+		*point = (struct live_trap){ .probe = probe,
+					     .planned = &plan->traps.at[i],
+					     .number = (uint32_t)run->traps.n,
+					     .offsets = arena_array(&run->arena,
+								    plan->program.n_fetches,
+								    sizeof(*point->offsets)) };
 		*ARENA_PUSH(&run->arena, &run->traps) = point;
 		pack_add(&run->packer, point);
 	}
@@ -203,7 +206,7 @@ static void pack_probes(struct run *run)
 static bool define_probes(struct run *run, struct err *e)
 {
 	const struct live_probe_list *probes = &run->requests.probes;
-	struct progress progress = { "checking probes" };
+	struct progress progress = { .what = "checking probes" };
 
 	for (size_t i = 0; i < probes->n; i++) {
 		progress_step(&progress, i, probes->n);
@@ -405,9 +408,11 @@ void run_counts(struct run *run, struct arena *a, struct run_count_list *out)
 			row++;
 		if (row == out->n)
 			*ARENA_PUSH(a, out) =
-				(struct run_count){ probe->desc, count->pid, count->tid,
-						    arena_strndup(a, count->comm,
-								  sizeof(count->comm)) };
+				(struct run_count){ .desc = probe->desc,
+						    .pid = count->pid,
+						    .tid = count->tid,
+						    .comm = arena_strndup(a, count->comm,
+									  sizeof(count->comm)) };
 		out->at[row].count += count->count;
 		run->info.hits += probe->desc->class == EVENT_COUNTER ? 0 : count->count;
 	}

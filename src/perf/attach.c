@@ -697,7 +697,8 @@ static struct channel_list select_channels(struct tap *t, struct channel_list fr
 static bool open_without_double_counts(struct tap *t, struct channel_list channels, struct err *e)
 {
 	for (int attempts = 1; channels.n; attempts++) {
-		struct attempt go = { channels, select_channels(t, channels, false) };
+		struct attempt go = { .channels = channels,
+				      .for_late = select_channels(t, channels, false) };
 
 		for (size_t i = 0; t->crowd.is_everywhere && i < channels.n; i++)
 			channel_open_keeper(t, channels.at[i]);
@@ -736,7 +737,7 @@ bool attach_channels(struct tap *t, size_t first, struct err *e)
 
 	crowd_bound_descriptors(t, channels);
 	if (!check_machine_wide(channels, e) || !open_without_double_counts(t, channels, e) ||
-	    !open_on_task(t, channels, &(struct tap_task){ TAP_EVERY_TASK }, true, e))
+	    !open_on_task(t, channels, &(struct tap_task){ .tid = TAP_EVERY_TASK }, true, e))
 		return false;
 	if (!t->attached.channels.at[0]->handles.n ||
 	    (channels.n && channels.at[0]->role == CHANNEL_SIDE_BAND && channels.at[0]->is_sifted &&

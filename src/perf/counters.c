@@ -55,8 +55,11 @@ bool tap_counter_named(const char *name, struct tap_event *out)
 		bool user_only = str_equal(modifier, ":u"), kernel_only = str_equal(modifier, ":k");
 		if (*modifier && !user_only && !kernel_only)
 			continue;
-		*out = (struct tap_event){ known[i].name, known[i].type, known[i].config,
-					   .user_only = user_only, .kernel_only = kernel_only };
+		*out = (struct tap_event){ .name = known[i].name,
+					   .type = known[i].type,
+					   .config = known[i].config,
+					   .user_only = user_only,
+					   .kernel_only = kernel_only };
 		return true;
 	}
 	return false;
@@ -86,7 +89,9 @@ static bool refuse_name(struct tap *t, const char *name, struct err *e)
 bool counters_add_channels(struct tap *t, struct err *e)
 {
 	const struct strings *names = &t->options.counters;
-	struct tap_event counter = { "counters", PERF_TYPE_SOFTWARE, PERF_SOFTWARE_SWITCHES };
+	struct tap_event counter = { .name = "counters",
+				     .type = PERF_TYPE_SOFTWARE,
+				     .config = PERF_SOFTWARE_SWITCHES };
 
 	if (!names->n)
 		return true;

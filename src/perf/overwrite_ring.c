@@ -260,7 +260,9 @@ void tap_glance(struct tap *t, uint64_t span,
 struct tap_history tap_history(const struct tap *t)
 {
 	const struct history *h = t->history;
-	struct tap_history state = { h != NULL, t->attached.history_obstacle, h && h->has_skipped };
+	struct tap_history state = { .exists = h != NULL,
+				     .obstacle = t->attached.history_obstacle,
+				     .has_skipped = h && h->has_skipped };
 
 	for (size_t i = 0; h && i < t->watched.cpus.n; i++)
 		state.has_hits |= h->rings[i].control && ring_written_backward(&h->rings[i]);

@@ -134,7 +134,9 @@ static bool command_is_ready(void *tap)
 
 static bool open_on_command(struct tap *t, struct err *e)
 {
-	struct tap_task task = { t->command.pid, (uint32_t)t->command.pid, true };
+	struct tap_task task = { .tid = t->command.pid,
+				 .pid = (uint32_t)t->command.pid,
+				 .inherits = true };
 
 	for (size_t i = 0; i < t->attached.events.n; i++) {
 		struct channel *c = t->attached.events.at[i];

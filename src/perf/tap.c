@@ -57,7 +57,7 @@ static void count_for_thread(struct tap *t, struct channel *c, const struct reco
 		struct tap_count *first = heap_alloc(sizeof(*first));
 		const char *comm = hash_get_u64(&t->reader.thread_names, r->tid);
 
-		*first = (struct tap_count){ c->number, r->pid, r->tid };
+		*first = (struct tap_count){ .event = c->number, .pid = r->pid, .tid = r->tid };
 		if (comm)
 			memcpy(first->comm, comm, sizeof(first->comm));
 		else
@@ -234,8 +234,9 @@ static void append_by_task(const struct channel *c, struct arena *a, struct tap_
 		if (!i || h->task.tid != c->handles.at[i - 1]->task.tid) {
 			struct tap_count *row = ARENA_PUSH(a, out);
 
-			*row = (struct tap_count){ c->number, h->task.pid,
-						   (uint32_t)MAX(h->task.tid, 0) };
+			*row = (struct tap_count){ .event = c->number,
+						   .pid = h->task.pid,
+						   .tid = (uint32_t)MAX(h->task.tid, 0) };
 			memcpy(row->comm, h->comm, sizeof(row->comm));
 			if (row->tid)
 				proc_comm(row->tid, row->comm);
@@ -261,7 +262,8 @@ void tap_counts(struct tap *t, struct arena *a, struct tap_count_list *out)
 			channel_read(t, c, &sum);
 		}
 		if (!t->options.per_thread)
-			*ARENA_PUSH(a, out) = (struct tap_count){ c->number, .count = sum.count };
+			*ARENA_PUSH(a, out) =
+				(struct tap_count){ .event = c->number, .count = sum.count };
 		else if (by_samples)
 			append_by_thread(c, a, out);
 		else

@@ -28,7 +28,8 @@ static void add_mapping(struct census *c, uint32_t pid, struct mapping m)
 	m.path = m.path[0] ? arena_strdup(&c->arena, m.path) : "//anon";
 
 	const struct mapping *kept = arena_copy(&c->arena, &m, sizeof(m));
-	*ARENA_PUSH(&c->arena, &c->entries) = (struct census_entry){ pid, pid, kept };
+	*ARENA_PUSH(&c->arena, &c->entries) =
+		(struct census_entry){ .pid = pid, .tid = pid, .mapping = kept };
 }
 
 /* Reads /proc at once, since the process may be gone by the time its hits are read. Without
@@ -42,7 +43,7 @@ static void census_add(struct census *c, uint32_t pid, bool data_mappings)
 
 	proc_threads(pid, &a, &threads);
 	for (size_t i = 0; i < threads.n; i++) {
-		struct census_entry named = { pid, threads.at[i] };
+		struct census_entry named = { .pid = pid, .tid = threads.at[i] };
 
 		if (proc_comm(named.tid, named.comm))
 			*ARENA_PUSH(&c->arena, &c->entries) = named;
@@ -245,8 +246,9 @@ static void add_threads(const struct tap *t, const struct id_list *pids, struct 
 		if (pids->at[i] != (uint32_t)getpid() && pids->at[i] != supervisor)
 			proc_threads(pids->at[i], a, &tids);
 		for (size_t j = 0; j < tids.n; j++)
-			*ARENA_PUSH(a, out) =
-				(struct tap_task){ (int)tids.at[j], pids->at[i], true };
+			*ARENA_PUSH(a, out) = (struct tap_task){ .tid = (int)tids.at[j],
+								 .pid = pids->at[i],
+								 .inherits = true };
 	}
 }
 
@@ -257,12 +259,13 @@ void watched_scan(struct tap *t, struct arena *a, struct tap_task_list *out)
 	uint32_t pid;
 
 	if (t->watched.is_all) {
-		*ARENA_PUSH(a, out) = (struct tap_task){ TAP_EVERY_TASK };
+		*ARENA_PUSH(a, out) = (struct tap_task){ .tid = TAP_EVERY_TASK };
 		return;
 	}
 	if (t->watched.is_command && t->command.held) {
-		*ARENA_PUSH(a, out) =
-			(struct tap_task){ t->command.pid, (uint32_t)t->command.pid, true };
+		*ARENA_PUSH(a, out) = (struct tap_task){ .tid = t->command.pid,
+							 .pid = (uint32_t)t->command.pid,
+							 .inherits = true };
 		return;
 	}
 
@@ -273,7 +276,8 @@ void watched_scan(struct tap *t, struct arena *a, struct tap_task_list *out)
 	add_threads(t, &descendants, a, out);
 	for (size_t i = 0; i < t->target.tids.n; i++)
 		if (proc_of_thread(t->target.tids.at[i], &pid, &gone))
-			*ARENA_PUSH(a, out) = (struct tap_task){ (int)t->target.tids.at[i], pid };
+			*ARENA_PUSH(a, out) =
+				(struct tap_task){ .tid = (int)t->target.tids.at[i], .pid = pid };
 }
 
 void watched_adopt(struct tap *t, const struct tap_task *task)
@@ -335,7 +339,8 @@ static void follow_fork(struct tap *t, const struct record *r)
 	if (r->pid == r->tid && !hash_get_u64(&t->watched.family, r->tid))
 		mark_process(t, r->pid, false);
 	if (parent && parent->inherits && (r->pid == parent->pid || !t->target.no_inherit))
-		watched_adopt(t, &(struct tap_task){ (int)r->tid, r->pid, true });
+		watched_adopt(t, &(struct tap_task){
+					 .tid = (int)r->tid, .pid = r->pid, .inherits = true });
 }
 
 /* A thread other than the first takes the first one's id when it execs. */
@@ -344,7 +349,9 @@ static void follow_exec(struct tap *t, uint32_t pid)
 	bool is_root = list_has(&t->watched.roots, pid) || pid == (uint32_t)t->command.pid;
 
 	if (!hash_get_u64(&t->watched.family, pid) && (is_root || !t->target.no_inherit))
-		watched_adopt(t, &(struct tap_task){ (int)pid, pid, watched_inherits(&t->target) });
+		watched_adopt(t, &(struct tap_task){ .tid = (int)pid,
+						     .pid = pid,
+						     .inherits = watched_inherits(&t->target) });
 }
 
 /* An exec that gains privilege ends the task's events there, which reads as an exit. */

@@ -846,7 +846,7 @@ void reader_show_progress(struct source *recording)
 {
 	struct reader *r = (struct reader *)recording;
 
-	r->input.progress = (struct progress){ "reading", r->name };
+	r->input.progress = (struct progress){ .what = "reading", .subject = r->name };
 }
 
 const char *reader_default_path(void)

@@ -487,7 +487,7 @@ bool sample_read(struct sample_reader *h, struct bytes *raw, struct event *event
 		return false;
 
 	size_t tail_at = load_le(raw->at + raw->n - 2, 2);
-	struct tail_decoder d = { *raw, .tail = cursor_at(*raw, tail_at), .room = h->room };
+	struct tail_decoder d = { .raw = *raw, .tail = cursor_at(*raw, tail_at), .room = h->room };
 	uint64_t index = cursor_uleb(&d.tail);
 	uint8_t flags = cursor_u8(&d.tail);
 	if (d.tail.bad || index >= h->meta->kinds.n)

@@ -403,11 +403,11 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 			e, "probe the line of a return statement, or build it with a newer Go");
 	}
 	struct compile_request request = {
-		&site,
-		body,
-		&p->wanted,
-		site.vaddr,
-		is_return,
+		.site = &site,
+		.body = body,
+		.wanted = &p->wanted,
+		.vaddr = site.vaddr,
+		.is_return = is_return,
 		.has_lost_result = is_return && uses_result(&p->wanted) &&
 				   (site.is_inlined || !dropped_result_is_kept(&p->bodies, body)),
 		.lacks_second_word = is_return && uses_result(&p->wanted) &&
@@ -483,11 +483,11 @@ static bool can_read(void *trial, const struct site *site)
 	struct wanted alone = { .value = wanted->value, .kind = wanted->kind };
 	struct wanted_list one = { .at = &alone, .n = 1 };
 	struct err ignored;
-	struct compile_request request = { site,
-					   body_around(&p->bodies, p->module, site->vaddr,
-						       &ignored),
-					   &one,
-					   site->vaddr,
+	struct compile_request request = { .site = site,
+					   .body = body_around(&p->bodies, p->module, site->vaddr,
+							       &ignored),
+					   .wanted = &one,
+					   .vaddr = site->vaddr,
 					   .string_size = DEFAULT_STRING_SIZE,
 					   .types = p->options->types };
 	struct arena scratch = { 0 };
@@ -578,7 +578,7 @@ static bool check_wanted(struct planner *p, size_t index, struct err *e)
 
 static bool plan_sites(struct planner *p, struct plan_list *out, struct err *e)
 {
-	struct progress progress = { "planning values in", p->module->path };
+	struct progress progress = { .what = "planning values in", .subject = p->module->path };
 	size_t first = out->n;
 
 	for (size_t i = 0; i < p->sites.n; i++) {
@@ -735,7 +735,10 @@ enum value_status plan_variable_status(const struct site *site, const struct die
 
 	struct wanted wanted = { .variable = variable };
 	struct wanted_list one = { &wanted, 1, 1 };
-	struct compile_request request = { site, body, &one, site->vaddr,
+	struct compile_request request = { .site = site,
+					   .body = body,
+					   .wanted = &one,
+					   .vaddr = site->vaddr,
 					   .string_size = DEFAULT_STRING_SIZE };
 	struct arena scratch = { 0 };
 	enum value_status status =

@@ -272,7 +272,9 @@ static const char *needle_of(const struct name_pattern *wanted, struct arena *a)
 static struct function_lookup lookup_of(struct module *m, const char *function, bool as_glob,
 					struct arena *a, struct arena *scratch)
 {
-	struct function_lookup l = { m, name_match_parse(function, as_glob, scratch), .a = a,
+	struct function_lookup l = { .m = m,
+				     .wanted = name_match_parse(function, as_glob, scratch),
+				     .a = a,
 				     .scratch = scratch };
 
 	l.needle = needle_of(&l.wanted, scratch);
@@ -435,7 +437,7 @@ static bool search_symbols(struct function_lookup *l, const struct spec *spec)
 	size_t n;
 	const struct symbol *all = symbols_all(module_symbols(l->m), &n);
 	struct arena temporary = { 0 };
-	struct progress progress = { "matching symbols in", l->m->path };
+	struct progress progress = { .what = "matching symbols in", .subject = l->m->path };
 	bool found = false;
 
 	for (size_t i = 0; i < n && (spec || !found); i++) {
@@ -583,7 +585,7 @@ static void find_entries(struct function_lookup *l, struct dwarf *dw, struct die
 
 static void add_entries(struct function_lookup *l, struct die_list entries, const char *source)
 {
-	struct progress progress = { "finding copies in", l->m->path };
+	struct progress progress = { .what = "finding copies in", .subject = l->m->path };
 	struct arena temporary = { 0 };
 	struct hash strangers = { 0 }; /* functions of another name, each with its many copies */
 
@@ -730,7 +732,7 @@ static const char *nearest_names(struct site_search *s, const struct name_patter
 {
 	size_t n;
 	const struct symbol *all = symbols_all(module_symbols(s->m), &n);
-	struct suggest nearest = { wanted->name };
+	struct suggest nearest = { .wanted = wanted->name };
 	struct demangled demangled;
 
 	for (size_t i = 0; i < n; i++) {

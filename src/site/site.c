@@ -278,7 +278,7 @@ static int by_address(const void *a, const void *b)
 
 static bool keep_safe_sites(struct site_search *s, struct site_list *out)
 {
-	struct progress progress = { "checking sites in", s->m->path };
+	struct progress progress = { .what = "checking sites in", .subject = s->m->path };
 	size_t n_refused = 0;
 	struct err later;
 
@@ -309,7 +309,7 @@ static bool keep_safe_sites(struct site_search *s, struct site_list *out)
 bool site_find(struct module *m, const struct spec *spec, const struct site_options *options,
 	       struct arena *a, struct site_list *out, struct err *e)
 {
-	struct site_search s = { m, spec, options, a, .e = e };
+	struct site_search s = { .m = m, .spec = spec, .options = options, .a = a, .e = e };
 	size_t n_before = out->n;
 	bool ok = find_places(&s) && keep_safe_sites(&s, out);
 
@@ -347,8 +347,8 @@ static bool matches(const struct spec *spec, const struct sdt_marker *marker, st
 static bool fail_with_nearest(struct site_search *s, const struct sdt_list *markers)
 {
 	const char *provider = s->spec->provider ? s->spec->provider : "*";
-	struct suggest nearest = { arena_printf(&s->scratch, "%%%s:%s", provider,
-						s->spec->marker) };
+	struct suggest nearest = { .wanted = arena_printf(&s->scratch, "%%%s:%s", provider,
+							  s->spec->marker) };
 
 	for (size_t i = 0; i < markers->n; i++)
 		suggest_offer(&nearest, arena_printf(&s->scratch, "%%%s:%s",

@@ -216,8 +216,10 @@ static struct module *open_module(struct mapped_files *all, uint32_t pid, const 
 
 static struct identity identity_of(const struct mapping *m)
 {
-	return (struct identity){ m->path, m->build_id.at, m->inode,
-				  (uint64_t)m->major << 32 | m->minor };
+	return (struct identity){ .path = m->path,
+				  .build_id = m->build_id.at,
+				  .inode = m->inode,
+				  .device = (uint64_t)m->major << 32 | m->minor };
 }
 
 static struct image *image_of(struct mapped_files *all, uint32_t pid, const struct mapping *m)
@@ -278,7 +280,9 @@ bool mapped_files_find(struct mapped_files *all, uint32_t pid, uint64_t address,
 
 	struct recent *r = &all->recent[(m->start >> 12) * 0x9e3779b1 / 256 % RECENT];
 	if (!is_remembered(r, m)) {
-		*r = (struct recent){ identity_of(m), m->start, m->offset,
+		*r = (struct recent){ .identity = identity_of(m),
+				      .start = m->start,
+				      .offset = m->offset,
 				      .image = image_of(all, pid, m) };
 		if (!r->image->module ||
 		    !elf_load_bias(r->image->module->elf, m->start, m->offset, &r->bias))

@@ -61,7 +61,8 @@ static size_t name_tail_calls(struct callers *c, uint32_t pid, const struct unwi
 	size_t n_jumps = symbolizer_tail_calls(c->symbolizer, pid, caller->address,
 					       callee->address - callee->is_after_call, jumps);
 	for (size_t i = 0; i < n_jumps && n < room; i++)
-		n += name_frame(c, pid, &(struct unwind_frame){ jumps[i] }, out + n, room - n);
+		n += name_frame(c, pid, &(struct unwind_frame){ .address = jumps[i] }, out + n,
+				room - n);
 	return n;
 }
 
@@ -75,7 +76,8 @@ static void find_trail(struct callers *c, const struct event *event)
 	}
 	if (!c->trail.n && c->options.names_every_hit)
 		c->trail.at[c->trail.n++] =
-			(struct unwind_frame){ event->ip, .has_returned = event->desc->is_return };
+			(struct unwind_frame){ .address = event->ip,
+					       .has_returned = event->desc->is_return };
 }
 
 void stack_stage_fill(struct event *event)
@@ -211,7 +213,8 @@ struct source *stack_stage_wrap(struct source *source, const struct callers_opti
 	if (info->is_live)
 		mapped_files_hold_running(symbolizer_images(c->symbolizer));
 	c->unwinder = unwind_new(symbolizer_images(c->symbolizer));
-	c->trail = (struct unwind_trail){ heap_alloc(room * sizeof(*c->trail.at)), .room = room };
+	c->trail = (struct unwind_trail){ .at = heap_alloc(room * sizeof(*c->trail.at)),
+					  .room = room };
 	c->frames = heap_alloc(room * sizeof(*c->frames));
 	c->chain = heap_alloc(2 * room * sizeof(*c->chain));
 	if (c->options.by_frame_pointers) {

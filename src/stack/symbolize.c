@@ -536,7 +536,9 @@ static void read_kernel(struct symbolizer *s, const struct mapping *recorded)
 
 static struct event_frame kernel_frame(struct symbolizer *s, uint64_t address, uint64_t back)
 {
-	struct event_frame frame = { address, .dso = SYMBOLIZER_KERNEL, .func_offset = address };
+	struct event_frame frame = { .address = address,
+				     .dso = SYMBOLIZER_KERNEL,
+				     .func_offset = address };
 	const struct mapping *m = tasks_mapping(s->tasks, KALLSYMS_PID, address);
 
 	if (m && !str_starts(m->path, SYMBOLIZER_KERNEL))
@@ -560,7 +562,7 @@ size_t symbolizer_frames(struct symbolizer *s, uint32_t pid, uint64_t address, u
 			 struct event_frame *out, size_t room)
 {
 	uint64_t back = flags & SYMBOLIZER_AFTER_CALL ? 1 : 0;
-	struct event_frame plain = { address };
+	struct event_frame plain = { .address = address };
 	const struct event_frame *frames = &plain;
 	struct image_address at;
 	size_t n = 1;

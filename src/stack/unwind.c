@@ -242,7 +242,7 @@ static void run_operation(struct evaluation *v, const struct expr_op *op)
 bool snapshot_evaluate(struct snapshot *s, struct bytes expression, const uint64_t *cfa,
 		       uint64_t *result)
 {
-	struct evaluation v = { s, cursor_at(expression, 0) };
+	struct evaluation v = { .snapshot = s, .c = cursor_at(expression, 0) };
 	struct expr_op op;
 
 	if (cfa)
@@ -288,12 +288,12 @@ static bool row_of_sigreturn(const struct elf *elf, uint64_t vaddr, struct frame
 		if (s->arch != elf->arch || code.n < s->code_size ||
 		    memcmp(code.at, s->code, s->code_size) != 0)
 			continue;
-		*row = (struct frame_row){ .cfa = { FRAME_IN_REGISTER, s->arch->sp },
+		*row = (struct frame_row){ .cfa = { .kind = FRAME_IN_REGISTER, .reg = s->arch->sp },
 					   .return_reg = s->arch->pc,
 					   .is_signal_frame = true };
 		for (size_t i = 0; i < s->n_regs; i++)
 			row->regs[s->regs ? s->regs[i] : i] =
-				(struct frame_rule){ FRAME_AT_OFFSET,
+				(struct frame_rule){ .kind = FRAME_AT_OFFSET,
 						     .offset = s->offset + 8 * (int64_t)i };
 		return true;
 	}
@@ -311,10 +311,12 @@ static bool row_of_prologue(struct module *m, uint64_t vaddr, struct frame_row *
 	if (!function || vaddr - function->vaddr > MAX_PROLOGUE)
 		return false;
 	*row = (struct frame_row){ .function_start = function->vaddr,
-				   .cfa = { FRAME_IN_REGISTER, arch->sp, arch->entry_cfa_offset },
+				   .cfa = { .kind = FRAME_IN_REGISTER,
+					    .reg = arch->sp,
+					    .offset = arch->entry_cfa_offset },
 				   .return_reg = has_link ? arch->link : arch->pc };
 	if (!has_link)
-		row->regs[arch->pc] = (struct frame_rule){ FRAME_AT_OFFSET, .offset = -8 };
+		row->regs[arch->pc] = (struct frame_rule){ .kind = FRAME_AT_OFFSET, .offset = -8 };
 	for (uint64_t at = function->vaddr; at != vaddr; at += insn.length) {
 		if (at > vaddr || !arch->decode(elf_bytes_at(m->elf, at), at, &insn) ||
 		    (insn.kind != INSN_PLAIN && insn.kind != INSN_NOP) ||
@@ -343,20 +345,23 @@ static void note_restores(const struct arch *arch, const struct insn *insn, int6
 		struct frame_rule *rule = &row->regs[__builtin_ctzll(kept)];
 
 		if (!is_pop && !is_load)
-			*rule = (struct frame_rule){ FRAME_UNDEFINED };
+			*rule = (struct frame_rule){ .kind = FRAME_UNDEFINED };
 		else /* what lies below the stack pointer has yet to be saved */
-			*rule = (struct frame_rule){ slot < 0 ? FRAME_SAME : FRAME_AT_OFFSET,
+			*rule = (struct frame_rule){ .kind = slot < 0 ? FRAME_SAME
+								      : FRAME_AT_OFFSET,
 						     .offset = slot };
 	}
 }
 
 static void finish_way_out(const struct arch *arch, int64_t depth, struct frame_row *row)
 {
-	row->cfa = (struct frame_rule){ FRAME_IN_REGISTER, arch->sp, depth + 8 };
+	row->cfa = (struct frame_rule){ .kind = FRAME_IN_REGISTER,
+					.reg = arch->sp,
+					.offset = depth + 8 };
 	for (unsigned reg = 0; reg < ARCH_MAX_REGS; reg++)
 		row->regs[reg].offset -= row->cfa.offset;
 	row->return_reg = arch->pc;
-	row->regs[arch->pc] = (struct frame_rule){ FRAME_AT_OFFSET, .offset = -8 };
+	row->regs[arch->pc] = (struct frame_rule){ .kind = FRAME_AT_OFFSET, .offset = -8 };
 }
 
 /* Follows the stack pointer from `next` to a return, taking no branch. This is for libraries such
@@ -807,8 +812,10 @@ void unwind_observe(struct unwinder *u, const struct event *event)
 	uint64_t cfa = w.s.regs[w.s.arch->sp];
 	forget_calls(thread, cfa);
 	if (thread->n < MAX_PENDING)
-		thread->calls[thread->n++] =
-			(struct pending){ cfa, function, saved_registers(&w.s), pc_of(&w) };
+		thread->calls[thread->n++] = (struct pending){ .cfa = cfa,
+							       .function = function,
+							       .registers = saved_registers(&w.s),
+							       .return_address = pc_of(&w) };
 }
 
 static bool add(struct unwind_trail *trail, struct unwind_frame frame)
@@ -826,16 +833,17 @@ static bool add_first(struct unwind_trail *trail, const struct event *hit, uint6
 	bool has_returned = unwind_is_after_return(hit, pc);
 
 	return (!has_returned ||
-		add(trail, (struct unwind_frame){ hit->ip, .has_returned = true })) &&
-	       add(trail, (struct unwind_frame){ pc, has_returned });
+		add(trail, (struct unwind_frame){ .address = hit->ip, .has_returned = true })) &&
+	       add(trail, (struct unwind_frame){ .address = pc, .is_after_call = has_returned });
 }
 
 /* Adds the callers of the frame that `w` has located. */
 static void add_callers(struct stack_walk *w, struct unwind_trail *trail)
 {
 	while (step(w))
-		if (!add(trail, (struct unwind_frame){ pc_of(w), w->is_after_call,
-						       w->rules->is_signal_frame }))
+		if (!add(trail, (struct unwind_frame){ .address = pc_of(w),
+						       .is_after_call = w->is_after_call,
+						       .is_signal = w->rules->is_signal_frame }))
 			return;
 	trail->end = w->end;
 }
@@ -854,12 +862,13 @@ static struct cursor add_kernel(const struct event *hit, struct unwind_trail *tr
 			break;
 		c.pos += 8;
 		if (address < PERF_CONTEXT_LEAST)
-			add(trail, (struct unwind_frame){ address, trail->n > 0 });
+			add(trail, (struct unwind_frame){ .address = address,
+							  .is_after_call = trail->n > 0 });
 		else if (address == PERF_CONTEXT_USER_DEFERRED) /* the rest never came */
 			trail->end = UNWIND_LOST;
 	}
 	if (!trail->n && kallsyms_owns(hit->ip))
-		add(trail, (struct unwind_frame){ hit->ip });
+		add(trail, (struct unwind_frame){ .address = hit->ip });
 	return c;
 }
 
@@ -875,7 +884,8 @@ static void add_chain(struct unwinder *u, const struct event *hit, struct cursor
 			return;
 		if (at.image->is_trampoline)
 			trail->end = UNWIND_TRAMPOLINE;
-		else if (!add(trail, (struct unwind_frame){ address, true }))
+		else if (!add(trail,
+			      (struct unwind_frame){ .address = address, .is_after_call = true }))
 			return;
 	}
 	if (hit->record->callchain.n / 8 > KERNEL_CHAIN_MAX)
@@ -918,7 +928,8 @@ static bool mend_chain(struct stack_walk *w, struct cursor chain, struct unwind_
 	bool has_own_frame = w->s.regs[fp] != frame, comes_next = next == pc_of(w);
 	if (has_own_frame ? comes_next : may_be_added && kernel_added_caller(w->u, pc, comes_next))
 		return true;
-	if (add(trail, (struct unwind_frame){ pc_of(w), true }) && has_own_frame)
+	if (add(trail, (struct unwind_frame){ .address = pc_of(w), .is_after_call = true }) &&
+	    has_own_frame)
 		add_callers(w, trail);
 	return !has_own_frame;
 }

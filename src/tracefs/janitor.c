@@ -131,7 +131,12 @@ static bool remove_unreported(struct tracefs *t, const char *group, uint64_t pat
 			      struct err *e)
 {
 	struct arena a = { 0 };
-	bool ok = remove_events(&(struct removal){ t, group, patience_ns, &a, NULL }, e);
+	bool ok = remove_events(&(struct removal){ .tracefs = t,
+						   .group = group,
+						   .patience_ns = patience_ns,
+						   .arena = &a,
+						   .removed = NULL },
+				e);
 
 	arena_free(&a);
 	return ok;
@@ -139,7 +144,12 @@ static bool remove_unreported(struct tracefs *t, const char *group, uint64_t pat
 
 bool janitor_sweep(struct tracefs *t, struct arena *a, struct strings *removed, struct err *e)
 {
-	return remove_events(&(struct removal){ t, NULL, PATIENCE_NS, a, removed }, e);
+	return remove_events(&(struct removal){ .tracefs = t,
+						.group = NULL,
+						.patience_ns = PATIENCE_NS,
+						.arena = a,
+						.removed = removed },
+			     e);
 }
 
 static uint64_t pass_patrol(void *janitor, struct supervisor *supervisor)

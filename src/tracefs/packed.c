@@ -537,7 +537,11 @@ struct semaphore pack_semaphore(const struct module *m, uint64_t site_offset, ui
 
 	elf_offset_to_vaddr(m->elf, site_offset, &site);
 	elf_offset_to_vaddr(m->elf, offset, &vaddr);
-	return (struct semaphore){ m->path, m->elf->inode, offset, site_offset, vaddr - site };
+	return (struct semaphore){ .path = m->path,
+				   .inode = m->elf->inode,
+				   .offset = offset,
+				   .site_offset = site_offset,
+				   .distance = vaddr - site };
 }
 
 static bool has_all(const struct needs *needs, const struct needs *wanted)

@@ -173,7 +173,9 @@ bool value_number(const struct vtype *type, const struct value *v, struct value_
 	case VT_STRUCT:
 		return false;
 	case VT_FLOAT:
-		*out = (struct value_number){ true, 0, float_at(v->bytes, type->size) };
+		*out = (struct value_number){ .is_float = true,
+					      .integer = 0,
+					      .real = float_at(v->bytes, type->size) };
 		return true;
 	case VT_STRING:
 	case VT_CODE:
@@ -192,7 +194,7 @@ bool value_number(const struct vtype *type, const struct value *v, struct value_
 	__int128 integer = (__int128)bits;
 	/* The narrow conversion is one instruction; the wide one is a call. */
 	double real = integer == (int64_t)integer ? (double)(int64_t)integer : (double)integer;
-	*out = (struct value_number){ false, integer, real };
+	*out = (struct value_number){ .is_float = false, .integer = integer, .real = real };
 	return true;
 }
 

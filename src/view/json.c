@@ -243,7 +243,8 @@ static void put_heading(struct out *o, const struct event *event)
 
 static void put_values(struct out *o, const struct event *event)
 {
-	struct json_list counters = { o, ",\"counters\":{" }, context = { o, ",\"context\":{" };
+	struct json_list counters = { .out = o, .opening = ",\"counters\":{" },
+			 context = { o, ",\"context\":{" };
 
 	out_str(o, ",\"values\":{");
 	for (size_t i = 0; i < event_desc_n_values(event->desc); i++) {
@@ -268,7 +269,7 @@ static void put_values(struct out *o, const struct event *event)
 
 static void put_stack(struct out *o, const struct event *event)
 {
-	struct json_list stack = { o, ",\"stack\":[" };
+	struct json_list stack = { .out = o, .opening = ",\"stack\":[" };
 
 	for (size_t i = 0; i < event->n_stack; i++) {
 		const struct event_frame *frame = &event->stack[i];

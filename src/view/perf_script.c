@@ -296,7 +296,8 @@ static void put_place(const struct perf_script *p, struct out *o, unsigned field
 	if (!p->shows_stacks) {
 		out_char(o, ' ');
 		put_frame(o, fields,
-			  event->n_stack ? event->stack : &(struct event_frame){ event->ip });
+			  event->n_stack ? event->stack
+					 : &(struct event_frame){ .address = event->ip });
 		return;
 	}
 	put_stack(p, o, fields, event);

@@ -352,8 +352,10 @@ void report_print(struct out *o, const struct profile *p, const struct report_st
 		out_printf(o, "# Total Lost Samples: %llu\n", (unsigned long long)style->lost);
 	for (size_t i = 0; i < p->sections.n; i++) {
 		const struct profile_section *section = p->sections.at[i];
-		struct report_table t = { p, section, style,
-					  style->children && section->has_stacks };
+		struct report_table t = { .profile = p,
+					  .section = section,
+					  .style = style,
+					  .has_children = style->children && section->has_stacks };
 
 		if (i)
 			out_char(o, '\n');

@@ -36,8 +36,12 @@ static bool keep_some(void *context, uint64_t offset, struct bytes piece)
 static bool inflate_sparsely(struct bytes from, uint8_t *to, size_t size)
 {
 	struct inflate_index *s =
-		inflate_index_sweep((struct sparse_source){ from, false, to, size, 64 }, UINT64_MAX,
-				    (struct sparse_visitor){ keep_some });
+		inflate_index_sweep((struct sparse_source){ .packed = from,
+							    .is_mapped_file = false,
+							    .to = to,
+							    .size = size,
+							    .piece_size = 64 },
+				    UINT64_MAX, (struct sparse_visitor){ keep_some });
 
 	DEMAND(!s || inflate_index_fill(s, 0, size));
 	inflate_index_free(s);

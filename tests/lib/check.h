@@ -18,13 +18,13 @@ struct test {
 
 void check_register(struct test *t);
 
-#define TEST(id)                                                     \
-	static void test_##id(struct test *t);                       \
-	__attribute__((constructor)) static void register_##id(void) \
-	{                                                            \
-		static struct test entry = { #id, test_##id };       \
-		check_register(&entry);                              \
-	}                                                            \
+#define TEST(id)                                                              \
+	static void test_##id(struct test *t);                                \
+	__attribute__((constructor)) static void register_##id(void)          \
+	{                                                                     \
+		static struct test entry = { .name = #id, .run = test_##id }; \
+		check_register(&entry);                                       \
+	}                                                                     \
 	static void test_##id(struct test *t)
 
 /* Each returns whether it held. `row` names the case in the report. */

@@ -184,7 +184,7 @@ TEST(each_job_runs_once)
 /* What a step that is due shows, after one that is not, when standard error is `ends[1]`. */
 static const char *progress_shown(struct test *t, const int ends[2])
 {
-	struct progress p = { "reading", "/lib/libbig.so" };
+	struct progress p = { .what = "reading", .subject = "/lib/libbig.so" };
 	int saved = dup(STDERR_FILENO);
 	char *text = arena_alloc(&t->arena, 200);
 
@@ -317,7 +317,7 @@ TEST(options)
 
 	for (size_t i = 0; i < COUNT(rows); i++) {
 		struct sample_args args = { .output = "-", .funcs = "-" };
-		struct opt_parser parser = { opts, &args };
+		struct opt_parser parser = { .opts = opts, .args = &args };
 		char *words[10] = { NULL }, *rest = arena_strdup(&t->arena, rows[i].line);
 		struct err e;
 

@@ -7,11 +7,19 @@
 #include "view/latency.h"
 #include "view/stat.h"
 
-static const struct vtype s64 = { VT_SIGNED, 8 }, u8 = { VT_UNSIGNED, 1 }, text = { VT_TEXT, 8 };
+static const struct vtype s64 = { .kind = VT_SIGNED, .size = 8 }, u8 = { VT_UNSIGNED, 1 },
+			  text = { VT_TEXT, 8 };
 static const struct field fields[] = { { "n", "n", &s64 }, { "who", "who", &text } };
 static const struct field narrow_fields[] = { { "n", "n", &u8 } };
 
-static const struct event_desc wide = { 0, EVENT_PROBE, "g", "f", "f", true, fields, 2 },
+static const struct event_desc wide = { .index = 0,
+					.class = EVENT_PROBE,
+					.group = "g",
+					.name = "f",
+					.func = "f",
+					.is_return = true,
+					.fields = fields,
+					.n_fields = 2 },
 			       narrow = { 1, EVENT_PROBE, "g", "f", "f", true, narrow_fields, 1 },
 			       idle = { 2, EVENT_PROBE, "g", "idle", "idle", true };
 
@@ -65,7 +73,7 @@ static const char *stat(struct test *t, struct request r)
 			    .histogram_keys = r.histogram ? key(t, r.histogram) : NULL,
 			    .n_histograms = !!r.histogram };
 	struct out o = { 0 };
-	struct stat_printer printer = { &o, r.separator, r.json };
+	struct stat_printer printer = { .out = &o, .separator = r.separator, .json = r.json };
 
 	counts_declare(&c, &wide);
 	counts_declare(&c, &idle);
@@ -103,7 +111,7 @@ TEST(stat_table)
 TEST(stat_groups)
 {
 	CHECK_STR(t, "busiest first, across types, missing by reason",
-		  stat(t, (struct request){ "n", .separator = "|" }),
+		  stat(t, (struct request){ .by = "n", .separator = "|" }),
 		  "2||g:f|1500|100.00|||5|n|5|5|5|5|10|0\n"
 		  "1||g:f|1500|100.00|||-3|n|-3|-3|-3|-3|-3|0\n"
 		  "1||g:f|1500|100.00|||8|n|8|8|8|8|8|0\n"
@@ -111,7 +119,7 @@ TEST(stat_groups)
 		  "1||g:f|1500|100.00|||<optimized out>|n||||||1\n"
 		  "0||g:idle|1500|100.00|||\n");
 	CHECK_STR(t, "the other row comes last",
-		  stat(t, (struct request){ "who", .separator = ",", .limit = 1 }),
+		  stat(t, (struct request){ .by = "who", .separator = ",", .limit = 1 }),
 		  "1,,g:f,1500,100.00,,,a,n,5,5,5,5,5,0\n"
 		  "5,,g:f,1500,100.00,,,(other),n,5,-3,3.3333333333333335,8,10,2\n"
 		  "0,,g:idle,1500,100.00,,,\n");
@@ -119,17 +127,19 @@ TEST(stat_groups)
 
 TEST(stat_keeps_strings_harmless)
 {
-	const char *fields_text = stat(t, (struct request){ "who", .separator = ":" });
+	const char *fields_text = stat(t, (struct request){ .by = "who", .separator = ":" });
 
 	CHECK_HAS(t, "no formula", fields_text, ":\"'=b;\\x1b\":");
 	CHECK_HAS(t, "the separator is quoted", fields_text, "3::\"g:f\":");
-	CHECK_HAS(t, "table", stat(t, (struct request){ "who" }), "3      g:f  who=\"=b;\\x1b\"\n");
+	CHECK_HAS(t, "table", stat(t, (struct request){ .by = "who" }),
+		  "3      g:f  who=\"=b;\\x1b\"\n");
 }
 
 TEST(stat_json)
 {
-	const char *json =
-		stat(t, (struct request){ "who", "n", .json = true, .limit = 3, .lost = 4 });
+	const char *json = stat(
+		t, (struct request){
+			   .by = "who", .histogram = "n", .json = true, .limit = 3, .lost = 4 });
 
 	CHECK_HAS(t, "row", json,
 		  "\"count\":3,\"by\":{\"who\":\"=b;\\u001b\"},\"values\":{\"n\":{\"last\":8,"
@@ -142,7 +152,7 @@ TEST(stat_json)
 		t, "no number", json,
 		"{\"last\":null,\"min\":null,\"mean\":null,\"max\":null,\"sum\":null,\"count\":0,");
 	CHECK_HAS(t, "other", json, "\"count\":1,\"by\":{},\"other\":true,");
-	CHECK_HAS(t, "absent", stat(t, (struct request){ "who", .json = true }),
+	CHECK_HAS(t, "absent", stat(t, (struct request){ .by = "who", .json = true }),
 		  "\"by\":{\"who\":null},\"missing\":{\"who\":\"absent\"}");
 	CHECK_HAS(t, "thread", stat(t, (struct request){ .json = true, .per_thread = true }),
 		  "{\"thread\" : \"db-7\", \"counter-value\" : \"6.000000\",");
@@ -164,7 +174,12 @@ static const char *latency(struct test *t, struct latency_style style)
 	static const struct hit calls[] = { { &narrow, 100 }, { &narrow, 200 }, { &narrow, 40 } };
 	static const char *counter_names[] = { "page-faults", "task-clock" };
 	static const uint64_t counters[] = { 2, 50 };
-	static const struct event_desc unseen = { 3, EVENT_PROBE, "g", "f", "unseen", true };
+	static const struct event_desc unseen = { .index = 3,
+						  .class = EVENT_PROBE,
+						  .group = "g",
+						  .name = "f",
+						  .func = "unseen",
+						  .is_return = true };
 	struct timings timings = { .counter_names = { counter_names, 2 } };
 	struct out o = { 0 };
 
@@ -179,8 +194,8 @@ static const char *latency(struct test *t, struct latency_style style)
 		event.n_counters = 2;
 		timings_add(&timings, &event);
 	}
-	timings_add(&timings, &(struct event){ EVENT_UNPAIRED, &wide });
-	timings_add(&timings, &(struct event){ EVENT_HIT, &narrow });
+	timings_add(&timings, &(struct event){ .kind = EVENT_UNPAIRED, .desc = &wide });
+	timings_add(&timings, &(struct event){ .kind = EVENT_HIT, .desc = &narrow });
 	timings_finish(&timings);
 	latency_print(&timings, &o, &style);
 	timings_free(&timings);

@@ -68,7 +68,12 @@ static struct program compiled(struct test *t, struct bytes expression)
 	static const struct elf elf = { .arch = &arch_x86_64 };
 	struct builder b = { .arena = &t->arena, .elf = &elf };
 	struct lowering l = { .builder = &b, .window = 64 };
-	struct evaluator ev = { &b, no_frame, no_frame, global, NULL, ENTRY_BY_COMPANION };
+	struct evaluator ev = { .builder = &b,
+				.frame_base = no_frame,
+				.cfa = no_frame,
+				.global = global,
+				.variable = NULL,
+				.entry = ENTRY_BY_COMPANION };
 	struct program p = { .fields = ARENA_NEW(&t->arena, struct field),
 			     .values = ARENA_NEW(&t->arena, struct program_value),
 			     .n_fields = 1 };
@@ -244,7 +249,7 @@ TEST(arithmetic_matches_a_direct_computation)
 {
 	for (int round = 0; round < 1500; round++) {
 		struct process p = random_process(t);
-		struct writer w = { t, &p };
+		struct writer w = { .t = t, .process = &p };
 		uint64_t want = write_tree(&w, 1 + round % 4), got;
 
 		put(&w, DW_OP_stack_value, 1);
@@ -258,7 +263,7 @@ TEST(damaged_expressions_give_sound_programs)
 {
 	for (int round = 0; round < 1500; round++) {
 		struct process p = random_process(t);
-		struct writer w = { t, &p };
+		struct writer w = { .t = t, .process = &p };
 		uint64_t got;
 
 		write_tree(&w, 3);

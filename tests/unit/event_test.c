@@ -23,14 +23,24 @@ static const struct event *full_event(struct test *t)
 	static struct event_desc desc;
 	static struct event event;
 
-	fields[0] = (struct field){ "p->s", "s",
-				    typed_type(t, "struct 2 1 a 0 0 0 array 2 1 2 signed 1") };
+	fields[0] =
+		(struct field){ .key = "p->s",
+				.name = "s",
+				.type = typed_type(t, "struct 2 1 a 0 0 0 array 2 1 2 signed 1") };
 	values[0] = typed_value(t, "0102", "0004");
-	fields[1] = (struct field){ "pid", "pid", typed_type(t, "signed 1") };
+	fields[1] =
+		(struct field){ .key = "pid", .name = "pid", .type = typed_type(t, "signed 1") };
 	values[1] = typed_value(t, "05", NULL);
-	fields[2] = (struct field){ "user", "user", fields[1].type };
+	fields[2] = (struct field){ .key = "user", .name = "user", .type = fields[1].type };
 	context = (struct event_context){ &fields[2], { VALUE_UNKNOWN } };
-	desc = (struct event_desc){ 0, EVENT_PROBE, "shop", "f__return", "f", true, fields, 2 };
+	desc = (struct event_desc){ .index = 0,
+				    .class = EVENT_PROBE,
+				    .group = "shop",
+				    .name = "f__return",
+				    .func = "f",
+				    .is_return = true,
+				    .fields = fields,
+				    .n_fields = 2 };
 	event = (struct event){ .desc = &desc,
 				.comm = "db",
 				.values = values,

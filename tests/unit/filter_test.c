@@ -24,7 +24,9 @@ static struct event sample_event(struct test *t)
 	struct event_desc *desc = ARENA_NEW(&t->arena, struct event_desc);
 
 	for (size_t i = 0; i < COUNT(samples); i++) {
-		fields[i] = (struct field){ samples[i].key, "", typed_type(t, samples[i].type) };
+		fields[i] = (struct field){ .key = samples[i].key,
+					    .name = "",
+					    .type = typed_type(t, samples[i].type) };
 		values[i] = typed_value(t, samples[i].hex, NULL);
 	}
 	*desc = (struct event_desc){ .name = "f", .fields = fields, .n_fields = COUNT(samples) };

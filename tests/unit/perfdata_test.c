@@ -19,18 +19,25 @@
 #define HEAD sizeof(struct value_head)
 #define N_EVENTS 60
 
-static const struct vtype s16 = { VT_SIGNED, 2 }, u32 = { VT_UNSIGNED, 4 }, f64 = { VT_FLOAT, 8 };
-static const struct vtype s128 = { VT_SIGNED, 16 }, text = { VT_TEXT, 8, .is_cut = true };
-static const struct vtype string = { VT_STRING, HEAD + 200 }, huge = { VT_TEXT, 40000 };
-static const struct vtype slice = { VT_SLICE, HEAD + 8, .count = 4, .element = &s16 };
+static const struct vtype s16 = { .kind = VT_SIGNED, .size = 2 }, u32 = { VT_UNSIGNED, 4 },
+			  f64 = { VT_FLOAT, 8 };
+static const struct vtype s128 = { .kind = VT_SIGNED, .size = 16 },
+			  text = { VT_TEXT, 8, .is_cut = true };
+static const struct vtype string = { .kind = VT_STRING, .size = HEAD + 200 },
+			  huge = { VT_TEXT, 40000 };
+static const struct vtype slice = {
+	.kind = VT_SLICE, .size = HEAD + 8, .count = 4, .element = &s16
+};
 static const struct vtype_enumerator states[] = { { "OPEN", 0 }, { "PAID", 1 } };
-static const struct vtype state = { VT_ENUM, 1, .count = 2, .enumerators = states };
+static const struct vtype state = { .kind = VT_ENUM, .size = 1, .count = 2, .enumerators = states };
 static const struct vtype_member members[] = { { "n", &u32, 0 },
 					       { "s", &string, 4 },
 					       { "t", &text, 4 + HEAD + 200 } };
-static const struct vtype record = { VT_STRUCT, 4 + HEAD + 208, .count = 3, .members = members };
+static const struct vtype record = {
+	.kind = VT_STRUCT, .size = 4 + HEAD + 208, .count = 3, .members = members
+};
 static const struct vtype_member choices[] = { { "t", &text, 0 }, { "d", &f64, 0 } };
-static const struct vtype either = { VT_STRUCT, 8, .count = 2, .members = choices };
+static const struct vtype either = { .kind = VT_STRUCT, .size = 8, .count = 2, .members = choices };
 
 static const struct field fields[] = {
 	{ "a->n", "n", &s16 },        { "u", "u", &u32 },      { "v", "v", &u32, true },
@@ -38,7 +45,8 @@ static const struct field fields[] = {
 	{ "s", "s", &string, true },  { "p", "p", &string },   { "list", "list", &slice },
 	{ "state", "state", &state }, { "*r", "r", &record },  { "e", "e", &either },
 };
-static const struct field request = { "req->id", "id", &u32 }, user = { "user", "user", &string };
+static const struct field request = { .key = "req->id", .name = "id", .type = &u32 },
+			  user = { "user", "user", &string };
 static const char kernel_format[] =
 	"name: tick\nID: 2\nformat:\n\tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\n\n"
 	"\tfield:int n;\toffset:8;\tsize:4;\tsigned:1;\n\nprint fmt: \"n=%d\", REC->n\n";
@@ -57,15 +65,40 @@ static void describe_run(struct run_maker *m, struct test *t)
 	static const struct field *context_fields[] = { &request, &user };
 	struct err e;
 
-	*m = (struct run_maker){ t, .format = kernel_format_parse("sched", kernel_format, &t->arena,
-								  &e) };
-	m->descs[0] = (struct event_desc){ 0,       EVENT_PROBE, "g",    "f",
-					   "ns::f", false,       fields, COUNT(fields) };
-	m->descs[1] = (struct event_desc){ 1, EVENT_PROBE, "g", "f", "other", false, fields, 1 };
-	m->descs[2] = (struct event_desc){ 2, EVENT_PROBE, "g", "f__return", "f", true, fields, 3 };
+	*m = (struct run_maker){
+		.t = t, .format = kernel_format_parse("sched", kernel_format, &t->arena, &e)
+	};
+	m->descs[0] = (struct event_desc){ .index = 0,
+					   .class = EVENT_PROBE,
+					   .group = "g",
+					   .name = "f",
+					   .func = "ns::f",
+					   .is_return = false,
+					   .fields = fields,
+					   .n_fields = COUNT(fields) };
+	m->descs[1] = (struct event_desc){ .index = 1,
+					   .class = EVENT_PROBE,
+					   .group = "g",
+					   .name = "f",
+					   .func = "other",
+					   .is_return = false,
+					   .fields = fields,
+					   .n_fields = 1 };
+	m->descs[2] = (struct event_desc){ .index = 2,
+					   .class = EVENT_PROBE,
+					   .group = "g",
+					   .name = "f__return",
+					   .func = "f",
+					   .is_return = true,
+					   .fields = fields,
+					   .n_fields = 3 };
 	m->descs[3] = m->format->desc;
 	m->descs[3].index = 3;
-	m->descs[4] = (struct event_desc){ 4, EVENT_COUNTER, "", "cpu-clock", .counter_type = 1 };
+	m->descs[4] = (struct event_desc){ .index = 4,
+					   .class = EVENT_COUNTER,
+					   .group = "",
+					   .name = "cpu-clock",
+					   .counter_type = 1 };
 	m->info = (struct source_info){
 		.descs = arena_array(&t->arena, COUNT(m->descs), sizeof(void *)),
 		.n_descs = COUNT(m->descs),
@@ -93,8 +126,10 @@ static uint8_t *random_bytes(struct test *t, size_t n)
 
 static void put_random_head(struct test *t, uint8_t *at)
 {
-	struct value_head head = { test_random(t), test_random(t) % 6, test_random(t) % 8 == 0,
-				   test_random(t) % 16 ? VALUE_OK : VALUE_UNREADABLE };
+	struct value_head head = { .address = test_random(t),
+				   .length = test_random(t) % 6,
+				   .is_cut = test_random(t) % 8 == 0,
+				   .status = test_random(t) % 16 ? VALUE_OK : VALUE_UNREADABLE };
 
 	memcpy(at, &head, sizeof(head));
 }
@@ -154,7 +189,9 @@ static struct event random_event(struct run_maker *m, uint64_t time)
 				     .regs = { random_bytes(t, 16), 16 },
 				     .stack = { random_bytes(t, 64), test_random(t) % 64 } };
 	if (time % 20 == 0)
-		return (struct event){ time % 40 ? EVENT_UNPAIRED : EVENT_LOST, desc, time,
+		return (struct event){ .kind = time % 40 ? EVENT_UNPAIRED : EVENT_LOST,
+				       .desc = desc,
+				       .time = time,
 				       .record = &m->record };
 	for (size_t i = 0; i < desc->n_fields; i++)
 		values[i] = random_value(t, desc->fields[i].type);
@@ -198,7 +235,7 @@ static struct recording make_recording(struct test *t, struct writer_options opt
 {
 	struct recording r = { 0 };
 	struct run_maker m;
-	struct perf_script style = { &m.info, &t->arena };
+	struct perf_script style = { .info = &m.info, .arena = &t->arena };
 	struct out wanted = { 0 };
 	struct err e;
 
@@ -237,7 +274,7 @@ struct reading {
 
 static void read_all(struct source *source, struct out *o, struct arena *a, struct err *e)
 {
-	struct perf_script style = { source->info, a };
+	struct perf_script style = { .info = source->info, .arena = a };
 	struct out table = { 0 };
 	struct csv *csv = csv_open(source->info, false, &table, a);
 	struct event event;
@@ -348,18 +385,23 @@ TEST(a_value_too_large_for_a_record_is_marked)
 	static const struct field large[] = { { "n", "n", &s16 },
 					      { "a", "a", &huge },
 					      { "b", "b", &huge } };
-	const struct event_desc desc = { 0, EVENT_PROBE, "g", "f", .fields = large, .n_fields = 3 };
+	const struct event_desc desc = { .index = 0,
+					 .class = EVENT_PROBE,
+					 .group = "g",
+					 .name = "f",
+					 .fields = large,
+					 .n_fields = 3 };
 	const struct event_desc *descs[] = { &desc };
 	const uint8_t *letters = memset(arena_alloc(&t->arena, huge.size), 'a', huge.size);
 	const struct value values[] = { { 0, letters }, { 0, letters }, { 0, letters } };
-	struct source_info info = { descs, 1 };
-	struct writer_options options = { "test", memfd_create("recording", 0) };
+	struct source_info info = { .descs = descs, .n_descs = 1 };
+	struct writer_options options = { .name = "test", .fd = memfd_create("recording", 0) };
 	struct err e;
 	size_t size;
 
 	struct writer *w = writer_new(&info, 0, &e);
 	CHECK(t, "begin", writer_begin(w, &options, &e));
-	writer_add(w, &(struct event){ EVENT_HIT, &desc, .values = values }, &e);
+	writer_add(w, &(struct event){ .kind = EVENT_HIT, .desc = &desc, .values = values }, &e);
 	writer_end(w, NULL, &e);
 	writer_free(w);
 	lseek(options.fd, 0, SEEK_SET);
@@ -426,7 +468,7 @@ TEST(a_round_releases_what_the_round_before_saw)
 
 	for (size_t i = 0; i < COUNT(rounds); i++) {
 		for (const char *digit = rounds[i].added; *digit; digit++)
-			order_add(&q, (struct order_entry){ (uint64_t)*digit },
+			order_add(&q, (struct order_entry){ .time = (uint64_t)*digit },
 				  (struct bytes){ (const uint8_t *)digit, 1 });
 		order_end_round(&q);
 		CHECK_STR(t, rounds[i].added, take_times(t, &q), rounds[i].given);
@@ -443,7 +485,7 @@ TEST(a_file_without_rounds_is_not_held_whole)
 	size_t most = 0;
 
 	for (uint64_t time = 1; time < 2000; time++) {
-		order_add(&q, (struct order_entry){ time }, filler);
+		order_add(&q, (struct order_entry){ .time = time }, filler);
 		most = MAX(most, q.bytes.len);
 		while (order_take(&q, &given))
 			;

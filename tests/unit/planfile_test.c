@@ -162,7 +162,12 @@ static const struct value *run_on(const struct plan *plan, uint64_t word, struct
 	for (size_t i = 0; i < 512; i++)
 		raw[i] = word;
 	return finish_run(finish_new(&plan->program, a),
-			  &(struct finish_input){ fetched, fetched, 0, "bank", NULL, no_name });
+			  &(struct finish_input){ .hit = fetched,
+						  .entry = fetched,
+						  .bias = 0,
+						  .comm = "bank",
+						  .process = NULL,
+						  .process_at_entry = no_name });
 }
 
 TEST(the_sample_keeps_its_meaning)

@@ -6,12 +6,19 @@
 #include "base/out.h"
 #include "event/spans.h"
 
-static const struct vtype word = { VT_UNSIGNED, sizeof(uint64_t) };
-static const struct vtype page = { VT_TEXT, 1 << 20 };
+static const struct vtype word = { .kind = VT_UNSIGNED, .size = sizeof(uint64_t) };
+static const struct vtype page = { .kind = VT_TEXT, .size = 1 << 20 };
 static const struct field fields[] = { { "n", "n", &word } };
 static const struct field large_fields[] = { { "n", "n", &page } };
 
-static const struct event_desc enter = { 0, EVENT_PROBE, "g", "f", NULL, false, fields, 1 },
+static const struct event_desc enter = { .index = 0,
+					 .class = EVENT_PROBE,
+					 .group = "g",
+					 .name = "f",
+					 .func = NULL,
+					 .is_return = false,
+					 .fields = fields,
+					 .n_fields = 1 },
 			       leave = { 1, EVENT_PROBE, "g", "f__return", NULL, true, fields, 1 },
 			       other = { 2, EVENT_PROBE, "g", "h", NULL, false, fields, 1 },
 			       large = { 3, EVENT_PROBE, "g", "f", NULL, false, large_fields, 1 };
@@ -58,8 +65,9 @@ static bool play(struct source *source, struct event *event, struct err *e)
 
 	(void)e;
 	*event = (struct event){ .time = p->place * NS_PER_MS, .record = &p->record, .comm = "c" };
-	p->record = (struct record){ letter == 'X' ? PERF_RECORD_EXIT : PERF_RECORD_COMM,
-				     PERF_MISC_COMM_EXEC, .tid = 1 };
+	p->record = (struct record){ .type = letter == 'X' ? PERF_RECORD_EXIT : PERF_RECORD_COMM,
+				     .misc = PERF_MISC_COMM_EXEC,
+				     .tid = 1 };
 	if (!letter)
 		event->kind = EVENT_END;
 	else if (strchr("LXE", letter))
@@ -79,7 +87,7 @@ static struct source *player(struct test *t, const char *script)
 {
 	struct player *p = ARENA_NEW(&t->arena, struct player);
 
-	p->info = (struct source_info){ descs, COUNT(descs) };
+	p->info = (struct source_info){ .descs = descs, .n_descs = COUNT(descs) };
 	p->source = (struct source){ &p->info, play, stop };
 	p->script = script;
 	p->zeros = strchr(script, 'B') ? arena_alloc(&t->arena, page.size) : NULL;

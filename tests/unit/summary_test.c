@@ -8,12 +8,12 @@
 
 static struct value_number integer(__int128 n)
 {
-	return (struct value_number){ false, n, (double)n };
+	return (struct value_number){ .is_float = false, .integer = n, .real = (double)n };
 }
 
 static struct value_number real(double n)
 {
-	return (struct value_number){ true, 0, n };
+	return (struct value_number){ .is_float = true, .integer = 0, .real = n };
 }
 
 static struct summary summarise(const struct value_number *numbers, size_t n)

@@ -19,19 +19,28 @@ static void map_at(struct tasks *tasks, uint32_t pid, uint64_t time, struct mapp
 static void map(struct tasks *tasks, uint32_t pid, uint64_t page, uint64_t pages, uint32_t prot)
 {
 	map_at(tasks, pid, 1,
-	       (struct mapping){ page * PAGE, pages * PAGE, page * PAGE, .prot = prot,
+	       (struct mapping){ .start = page * PAGE,
+				 .length = pages * PAGE,
+				 .offset = page * PAGE,
+				 .prot = prot,
 				 .path = "/lib" });
 }
 
 static void name(struct tasks *tasks, uint32_t pid, const char *comm, uint16_t misc)
 {
-	tasks_update(tasks, &(struct record){ PERF_RECORD_COMM, misc, .pid = pid, .tid = pid,
+	tasks_update(tasks, &(struct record){ .type = PERF_RECORD_COMM,
+					      .misc = misc,
+					      .pid = pid,
+					      .tid = pid,
 					      .comm = comm });
 }
 
 static void tell(struct tasks *tasks, uint32_t type, uint32_t pid, uint32_t tid, uint32_t parent)
 {
-	tasks_update(tasks, &(struct record){ type, .pid = pid, .tid = tid, .parent_pid = parent,
+	tasks_update(tasks, &(struct record){ .type = type,
+					      .pid = pid,
+					      .tid = tid,
+					      .parent_pid = parent,
 					      .parent_tid = parent });
 }
 

@@ -77,9 +77,10 @@ static void write_program(struct test *t, char *path)
 
 static void map(struct process *p, uint64_t start, const char *path)
 {
-	struct record record = { PERF_RECORD_MMAP2, .pid = PID, .tid = PID };
+	struct record record = { .type = PERF_RECORD_MMAP2, .pid = PID, .tid = PID };
 
-	record.mapping = (struct mapping){ start, 4096, .prot = PROT_EXEC, .path = path };
+	record.mapping =
+		(struct mapping){ .start = start, .length = 4096, .prot = PROT_EXEC, .path = path };
 	tasks_update(p->tasks, &record);
 }
 
@@ -97,8 +98,9 @@ static struct process *process_new(struct test *t)
 	p->record.regs_mask = bits_low(UINT64_MAX, ARCH_MAX_REGS);
 	p->record.regs = (struct bytes){ (const uint8_t *)p->regs, sizeof(p->regs) };
 	p->record.stack = (struct bytes){ (const uint8_t *)p->stack, sizeof(p->stack) };
-	p->hit =
-		(struct event){ EVENT_HIT, &p->desc, .pid = PID, .tid = PID, .record = &p->record };
+	p->hit = (struct event){
+		.kind = EVENT_HIT, .desc = &p->desc, .pid = PID, .tid = PID, .record = &p->record
+	};
 	return p;
 }
 
@@ -124,7 +126,7 @@ static const char *walk(struct test *t, struct process *p,
 {
 	static const char *const ends[] = { "whole", "full", "short", "trampoline", "lost" };
 	struct unwind_frame frames[5];
-	struct unwind_trail trail = { frames, .room = COUNT(frames) };
+	struct unwind_trail trail = { .at = frames, .room = COUNT(frames) };
 	struct out text = { 0 };
 
 	how(p->unwinder, &p->hit, &trail);
@@ -265,7 +267,7 @@ TEST(any_stack_gives_only_mapped_frames)
 {
 	struct process *p = process_new(t);
 	struct unwind_frame frames[32];
-	struct unwind_trail trail = { frames, .room = COUNT(frames) };
+	struct unwind_trail trail = { .at = frames, .room = COUNT(frames) };
 
 	for (int round = 0; round < 3000; round++) {
 		place_thread(p, LEAF + test_random(t) % 0x140, plausible_word(t),
@@ -304,7 +306,8 @@ TEST(expressions)
 		{ "not for frames", "30 30 9c", false },
 	};
 	const uint64_t words[] = { 11, 22 };
-	struct snapshot s = { &arch_x86_64, .stack_address = 0x1000,
+	struct snapshot s = { .arch = &arch_x86_64,
+			      .stack_address = 0x1000,
 			      .stack = { (const uint8_t *)words, sizeof(words) } };
 
 	snapshot_set(&s, arch_x86_64.sp, 0x1000);

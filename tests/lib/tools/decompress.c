@@ -44,7 +44,11 @@ static bool decode_sparsely(struct bytes from, uint8_t *to, size_t size)
 {
 	uint8_t *seen = heap_alloc(size);
 	struct inflate_index *s =
-		inflate_index_sweep((struct sparse_source){ from, false, to, size, 1000 },
+		inflate_index_sweep((struct sparse_source){ .packed = from,
+							    .is_mapped_file = false,
+							    .to = to,
+							    .size = size,
+							    .piece_size = 1000 },
 				    UINT64_MAX, (struct sparse_visitor){ copy_piece, seen });
 	bool is_whole = s;
 

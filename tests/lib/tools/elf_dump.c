@@ -290,7 +290,9 @@ int main(int argc, char **argv)
 		{ "split", dump_split },      { "alternate", dump_alternate },
 		{ "mutate", mutate },         { "address", dump_address },
 	};
-	struct job j = { .search = { getenv("DEBUG_FILE"), getenv("SYMFS"), getenv("ROOT") } };
+	struct job j = { .search = { .debug_file = getenv("DEBUG_FILE"),
+				     .symfs = getenv("SYMFS"),
+				     .root = getenv("ROOT") } };
 	bool ok = false;
 
 	if (argc < 3)

@@ -94,8 +94,11 @@ static bool define(struct drive *d, const char *name, struct tap_event *event, s
 	bool added = tracefs_add(&d->tracefs, &probe, fd, e);
 
 	close(fd);
-	*event = (struct tap_event){ name, PERF_TYPE_TRACEPOINT, .filter = d->args.filter,
-				     .is_uprobe = true, .target_only = d->args.target_only };
+	*event = (struct tap_event){ .name = name,
+				     .type = PERF_TYPE_TRACEPOINT,
+				     .filter = d->args.filter,
+				     .is_uprobe = true,
+				     .target_only = d->args.target_only };
 	return added && tracefs_event_id(&d->tracefs, probe.group, name, &event->config, e);
 }
 
