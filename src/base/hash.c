@@ -129,3 +129,13 @@ void hash_free(struct hash *h)
 	free(h->slots);
 	*h = (struct hash){ 0 };
 }
+
+void hash_free_values(struct hash *h)
+{
+	const struct hash_entry *entry;
+
+	for (size_t position = 0; (entry = hash_next(h, &position));)
+		free(entry->value);
+	hash_free(h);
+	*h = (struct hash){ 0 };
+}

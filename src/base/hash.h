@@ -34,6 +34,8 @@ void *hash_remove(struct hash *h, const void *key, size_t size);
 struct hash_entry *hash_next(const struct hash *h, size_t *position);
 
 void hash_free(struct hash *h);
+/* Frees each value too, and leaves the table ready for use. */
+void hash_free_values(struct hash *h);
 
 static inline void *hash_get_u64(const struct hash *h, uint64_t key)
 {

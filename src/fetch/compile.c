@@ -3,10 +3,10 @@
  *
  *     int charge(struct order *order)        vartap trace 'charge order->items[2].price*100'
  *
- * 1. expression.c walks the tree and gives each part a type and a place. lookup.c finds `order` in
- *    the debug info; variable.c and dwarf_location.c say that it is in rdi here. Members and
- *    indexes add offsets, and arithmetic.c applies C's rules. Each makes nodes of one graph, in
- *    builder.c:
+ * 1. expression.c walks the tree and gives each part a type and a place. expression_names.c finds
+ *    `order` in the debug info; variable.c and dwarf_location.c say that it is in rdi here.
+ *    expression_parts.c adds the offsets of members and indexes, and arithmetic.c applies C's
+ *    rules. Each makes nodes of one graph, in builder.c:
  *
  *        sign_extend(load(load(rdi + 16) + 56, 4 bytes), 32) * 100
  *

@@ -98,12 +98,7 @@ static void key_of_call(const struct capture *c, uint64_t key[3])
 
 static void forget_entries(struct pauser *p)
 {
-	const struct hash_entry *entry;
-
-	for (size_t position = 0; (entry = hash_next(&p->entries, &position));)
-		free(entry->value);
-	hash_free(&p->entries);
-	p->entries = (struct hash){ 0 };
+	hash_free_values(&p->entries);
 	p->entry_bytes = 0;
 }
 

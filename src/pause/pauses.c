@@ -337,12 +337,7 @@ void pauses_follow_command(struct pauses *p)
 
 static void forget_entries(struct pauses *p)
 {
-	const struct hash_entry *entry;
-
-	for (size_t position = 0; (entry = hash_next(&p->entries, &position));)
-		free(entry->value);
-	hash_free(&p->entries);
-	p->entries = (struct hash){ 0 };
+	hash_free_values(&p->entries);
 	p->entry_bytes = 0;
 }
 
