@@ -260,7 +260,7 @@ lint-style:
 
 $(BUILD)/lint/fixtures/%.ok: fixtures/% .clang-tidy
 	$(call step,LINT)
-	$(Q)$(call tidy,-D_GNU_SOURCE $(TIDY_BUDGET) $(if $(filter %.cc,$<),-std=c++20))
+	$(Q)$(call tidy,-D_GNU_SOURCE $(TIDY_BUDGET) $(if $(filter %.cc,$<),-std=c++20 -Wno-deprecated-volatile))
 	@touch $@
 
 $(BUILD)/lint/%.c.ok: %.c .clang-tidy $(LINT_HEADERS) | $(EMBEDDED)

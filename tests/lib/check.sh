@@ -199,6 +199,12 @@ thaw() {
 	kill -CONT "$1" "$frozen_supervisor"
 }
 
+# The kernel serves uprobe_events a page at a time, by position, so a read skips lines if another
+# suite deletes its probes meanwhile. Three reads together hold them all.
+kernel_probes() {
+	awk '!seen[$0]++' $TRACEFS/uprobe_events $TRACEFS/uprobe_events $TRACEFS/uprobe_events
+}
+
 # wait_until COMMAND...: polls. The limit only ends a hang; it is no measure of speed.
 wait_until() {
 	wait_tries=0

@@ -9,7 +9,7 @@ hits() {
 
 # probes_of PID: how many lines of that run the kernel holds.
 probes_of() {
-	grep -c "^[pr]:vartap_[0-9]*_$1_" "$TRACEFS/uprobe_events" || true
+	kernel_probes | grep -c "^[pr]:vartap_[0-9]*_$1_" || true
 }
 
 has_no_probes() {

@@ -150,13 +150,13 @@ a_killed_add_leaves_nothing() {
 	group=probe_mill$$
 	on_exit "'$VARTAP' probe -q -d '$group:*'"
 	spawn "$VARTAP" probe -q -x "./mill$$" --max-probes 3000 -a 'cog_10[0-3]*'
-	until grep -q "^p:$group/" $TRACEFS/uprobe_events; do
+	until kernel_probes | grep -q "^p:$group/"; do
 		! has_ended "$spawned" || fail "nothing was added"
 	done
 	supervisor=$(supervisor_of "$spawned")
 	kill -9 "$spawned" || true
 	[ -z "$supervisor" ] || wait_until has_ended "$supervisor"
-	n=$(grep -c "^p:$group/" $TRACEFS/uprobe_events || true)
+	n=$(kernel_probes | grep -c "^p:$group/" || true)
 	[ "$n" = 0 ] || same "$n" 400
 	same "$(find /run/vartap -name "$group*" 2>/dev/null | wc -l)" "$n"
 }
@@ -293,7 +293,7 @@ lasting_probes_are_guarded() {
 	run 0 vartap trace -o /dev/null -p "$target" --duration 20s -e "mill_$$:grind_$$"
 	has err "removed probe grind_$$"
 	is_clean
-	grep -q "^p:mill_$$/" $TRACEFS/uprobe_events
+	kernel_probes | grep -q "^p:mill_$$/"
 }
 
 many_children_are_armed_at_once() {

@@ -102,7 +102,7 @@ finds_markers_anywhere() {
 }
 
 own_events() {
-	sed -n "s|^p:$GROUP/\([a-z_0-9]*\) .*|\1|p" $TRACEFS/uprobe_events | sort | tr '\n' ' '
+	kernel_probes | sed -n "s|^p:$GROUP/\([a-z_0-9]*\) .*|\1|p" | sort | tr '\n' ' '
 }
 
 # records NAME WANTED [LEFT_OUT]: WANTED has an EVENT=SITE for each hit.

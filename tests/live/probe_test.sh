@@ -19,7 +19,7 @@ add() {
 
 # The names of the group's lines in the kernel.
 events() {
-	sed -n "s|^.:${1:-$GROUP}/\([^ ]*\) .*|\1|p" $TRACEFS/uprobe_events | sort | tr '\n' ' '
+	kernel_probes | sed -n "s|^.:${1:-$GROUP}/\([^ ]*\) .*|\1|p" | sort | tr '\n' ' '
 }
 
 # values EVENT [COMMAND...]: what each hit shows.
@@ -124,7 +124,8 @@ vartap_shows_what_the_line_cannot() {
 returns() {
 	start -O0
 	run 0 vartap probe -x ./ledger --return-mode "$1" "$GROUP:r=post%return amount \$retval"
-	matches $TRACEFS/uprobe_events "^$2:$GROUP/r__return "
+	kernel_probes >defined
+	matches defined "^$2:$GROUP/r__return "
 	same "$(values "$GROUP:r__return")" \
 		'{amount:10,$retval:18} {amount:20,$retval:29} {amount:30,$retval:40} '
 }
@@ -197,7 +198,7 @@ path_with_spaces() {
 }
 
 has_scratch_group() {
-	scratch=$(sed -n "s|^.:\(vartap_[0-9_]*\)/.* $PWD/ledger:.*|\1|p" $TRACEFS/uprobe_events | head -n 1)
+	scratch=$(kernel_probes | sed -n "s|^.:\(vartap_[0-9_]*\)/.* $PWD/ledger:.*|\1|p" | head -n 1)
 	[ -n "$scratch" ]
 }
 
@@ -249,7 +250,8 @@ markers() {
 	exec 3>&-
 	wait "$spawned"
 	same "$(events "sdt_$provider")" 'settle settle_1 '
-	matches $TRACEFS/uprobe_events "sdt_$provider/settle .*\(0x[0-9a-f]+\) arg1=.*:s32 arg2=.*:u32\$"
+	kernel_probes >defined
+	matches defined "sdt_$provider/settle .*\(0x[0-9a-f]+\) arg1=.*:s32 arg2=.*:u32\$"
 	same "$(values "sdt_$provider:*" ./marks)" '{$arg1:-7,$arg2:9} {$arg1:-14,$arg2:18} '
 	run 0 vartap probe -f "%$provider:set*"
 	same "$(events "sdt_$provider")" 'settle settle_1 settle_2 settle_3 '
@@ -316,7 +318,8 @@ old_kernels() {
 	export VARTAP_DISABLE
 	add 'p=post amount account->history'
 	has err 'will not see account->history'
-	matches $TRACEFS/uprobe_events "$GROUP/p .* amount=[^ ]*$"
+	kernel_probes >defined
+	matches defined "$GROUP/p .* amount=[^ ]*$"
 }
 
 plans_need_no_debug_info() {

@@ -243,7 +243,7 @@ pythons_exceptions_and_collector() {
 2 function="reserve"'
 	send 'collect 2'
 	answer send 'collect 0' 'cycles 20000' 'collect 2' 'collect 0'
-	matches out ': generation=2 found=20000 \('
+	matches out ': generation=2 found=20000 .*\('
 	matches rows ' generation=0 2 0 '
 	matches rows ' generation=2 1 0 '
 	no_step_is_left

@@ -80,9 +80,13 @@ a_pause_gives_no_other_threads_value() {
 
 an_exclusive_store_is_let_through() {
 	writers
-	[ "$(uname -m)" = aarch64 ] || skip 'only on arm64'
 	run 0 vartap watch turns -- ./writers
-	has err 'removed the watch on turns'
+	if [ "$(uname -m)" = aarch64 ]; then
+		has err 'removed the watch on turns'
+	else
+		lacks err removed
+		has out turns
+	fi
 }
 
 json_has_the_writer_and_its_stack() {

@@ -16,10 +16,10 @@ static void put_part(struct out *o, const char *label, const char *text)
 static void put_expr(struct out *o, const struct expr *x)
 {
 	static const char *const kinds[] = {
-		"",       "dot",    "arrow", "index", "deref",  "addr",  "cast",  "arg",
-		"retval", "params", "vars",  "comm",  "reg",    "mem",   "stack", "slot",
-		"abs",    "rel",    "int",   "real",  "str",    "typed", "range", "after",
-		"len",    "sizeof", "",      "",      "choice",
+		"",       "dot",    "arrow",  "index", "deref", "addr",   "cast",  "arg",
+		"retval", "params", "vars",   "comm",  "reg",   "mem",    "stack", "slot",
+		"abs",    "rel",    "int",    "real",  "str",   "typed",  "range", "list",
+		"after",  "len",    "sizeof", "",      "",      "choice",
 	};
 	static const char *const operators[] = {
 		"",    "or",  "and",  "not",   "eq",  "ne",   "lt",     "le",
