@@ -762,6 +762,25 @@ static bool leaves_block(const struct line_table *table, const struct body *b,
 	return next->line > row->line && next->column && next->column < row->column;
 }
 
+/* Whether an instruction of the line follows its marker, before control can go elsewhere. The
+ * scheduler may put another line's first. */
+static bool has_code_ahead(const struct line_table *table, const struct body *b,
+			   const struct line_row *row)
+{
+	for (const struct body_insn *at = body_insn_at(b, row->vaddr); at && at < b->at + b->n;
+	     at++) {
+		size_t after = lines_first_from(table, at->vaddr + 1);
+		const struct line_row *owner = after ? &table->rows[after - 1] : NULL;
+
+		if (owner && owner->file == row->file && owner->line == row->line)
+			return true;
+		if (at->insn.kind == INSN_BRANCH || at->insn.kind == INSN_JUMP ||
+		    at->insn.kind == INSN_INDIRECT_JUMP || at->insn.kind == INSN_RETURN)
+			break;
+	}
+	return false;
+}
+
 /* gcc marks a statement even if it leaves no instruction, as `break` mostly does. At the end of a
  * block, that marker has the address of what follows the block, where the other paths arrive. The
  * line table shows no labels, but its columns show the blocks. */
@@ -770,7 +789,8 @@ static bool ends_block_at_join(struct unit_query *u, const struct body *b,
 {
 	const struct line_row *row = placed->row, *end = u->table->rows + u->table->n_rows;
 
-	if (!b || !placed->is_marker || !placed->copy.unit || !is_join(b, row->vaddr))
+	if (!b || !placed->is_marker || !placed->copy.unit || !is_join(b, row->vaddr) ||
+	    has_code_ahead(u->table, b, row))
 		return false;
 	for (const struct line_row *next = row + 1; next < end && next->vaddr == row->vaddr;
 	     next++) {

@@ -123,6 +123,13 @@ a_break_fires_for_no_other_path() {
 	same "$(hits a)" 6
 }
 
+# In Debian's Lua, this line ends a block, and an instruction of the epilogue precedes its own.
+a_line_with_later_instructions_has_a_site() {
+	cp -L "$(cc -print-file-name=liblua5.4.so.0)" . || skip 'needs liblua5.4-0'
+	run 0 vartap probe -x ./liblua5.4.so.0 -D lparser.c:498
+	has out adjust_assign
+}
+
 cxx_names() {
 	need_root
 	fixture names places/names.cc "$@" -g
@@ -229,6 +236,7 @@ for compiler in gcc clang; do
 	check a_static_functions_result_in_memory_is_read $compiler -O2
 done
 check unread_rust_results_are_right_or_marked -O
+check a_line_with_later_instructions_has_a_site
 check traps_of_several_events_add_up
 check a_break_fires_for_no_other_path -O1
 check a_break_fires_for_no_other_path -O2
