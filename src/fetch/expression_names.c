@@ -391,8 +391,9 @@ bool resolve_result(struct resolver *r, struct object *out, struct err *e)
 	*out = (struct object){ 0 };
 	/* No convention applies to an inlined copy. The outermost scope is its host's. */
 	if (site->is_inlined) {
-		out->type = site->is_go ? ctype_plain(VT_HEX, 8)
-					: ctype_of(&site->scopes.at[site->scopes.n - 1]);
+		out->type = site->is_go || !site->scopes.n
+				    ? ctype_plain(VT_HEX, 8)
+				    : ctype_of(&site->scopes.at[site->scopes.n - 1]);
 		out->place = place_missing(builder_of(r), VALUE_OPTIMIZED_OUT);
 	}
 	if (site->is_inlined ? ctype_kind(out->type) == CTYPE_VOID

@@ -11,6 +11,8 @@
  * up to more than the ring's number, they only say how to divide it. */
 #include "live/losses.h"
 
+#define MAX_READINGS 16
+
 /* A call whose return may take several traps to see is counted at its entry. */
 static uint64_t hits_of(const struct live_trap *trap)
 {
@@ -79,20 +81,37 @@ static bool tally_site(void *context, const char *name, uint64_t passes)
 	return true;
 }
 
+/* The kernel serves the counts a page at a time, by position, so a reading skips lines if another
+ * tracer deletes its probes meanwhile. Such a reading is made again. */
+static struct missing_records tally(const struct packer *packer, struct arena *a)
+{
+	for (int readings = 1;; readings++) {
+		struct missing_records t = {
+			.packer = packer,
+			.n_lines = arena_array(a, packer->packs.n, sizeof(*t.n_lines)),
+		};
+		bool is_whole = true;
+
+		if (packer->packs.n)
+			tracefs_profile(packer->scratch->tracefs, tally_site, &t);
+		for (size_t i = 0; i < packer->packs.n; i++)
+			is_whole &= t.n_lines[i] >= packer->packs.at[i]->n_defined;
+		if (is_whole || t.is_partial || readings == MAX_READINGS) {
+			t.is_partial |= !is_whole;
+			return t;
+		}
+	}
+}
+
 struct loss_account losses_settle(const struct losses *l, const struct packer *packer)
 {
 	struct arena scratch = { 0 };
-	struct missing_records t = {
-		.packer = packer,
-		.n_lines = arena_array(&scratch, packer->packs.n, sizeof(*t.n_lines)),
-	};
+	struct missing_records t = tally(packer, &scratch);
 	uint64_t lost = l->lost_records, planned = 0;
 
 	for (size_t i = 0; i < packer->packs.n; i++)
 		for (size_t k = 0; k < packer->packs.at[i]->traps.n; k++)
 			planned += packer->packs.at[i]->traps.at[k]->records_read;
-	if (packer->packs.n)
-		tracefs_profile(packer->scratch->tracefs, tally_site, &t);
 	arena_free(&scratch);
 
 	bool covers_all = t.records >= lost && planned == l->records && !t.is_partial;
