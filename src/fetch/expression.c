@@ -194,8 +194,10 @@ static bool resolve_operand(struct resolver *r, const struct expr *expr, const s
 		resolver_find_variant(r, object, LAYOUT_VARIANT, NULL, &object);
 
 	const struct vtype *type = scalar_of(r, object);
-	if (!arithmetic_takes(type))
-		return fail_no_number(r, expr, object, e);
+	if (!arithmetic_takes(type)) {
+		fail_no_number(r, expr, object, e);
+		return false;
+	}
 	*out = (struct operand){ .object = object,
 				 .own_type = type,
 				 .number = arithmetic_number(
