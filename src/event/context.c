@@ -48,19 +48,10 @@ struct context *context_new(const struct source_info *info)
 	return c;
 }
 
-static void free_contexts(struct hash *contexts)
-{
-	struct hash_entry *entry;
-
-	for (size_t position = 0; (entry = hash_next(contexts, &position));)
-		free(entry->value);
-	hash_free(contexts);
-}
-
 static void free_go_process(struct go_process *process)
 {
 	if (process)
-		free_contexts(&process->goroutines);
+		hash_free_values(&process->goroutines);
 	free(process);
 }
 
@@ -68,7 +59,7 @@ void context_forget(struct context *c)
 {
 	struct hash_entry *entry;
 
-	free_contexts(&c->threads);
+	hash_free_values(&c->threads);
 	for (size_t position = 0; (entry = hash_next(&c->go_processes, &position));)
 		free_go_process(entry->value);
 	hash_free(&c->go_processes);

@@ -224,9 +224,7 @@ void tasks_free(struct tasks *t)
 		thread_free(t, entry->value);
 	hash_free(&t->threads);
 	hash_free(&t->processes);
-	for (size_t i = 0; (entry = hash_next(&t->interned, &i));)
-		free(entry->value);
-	hash_free(&t->interned);
+	hash_free_values(&t->interned);
 	free(t);
 }
 

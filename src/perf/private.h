@@ -314,6 +314,3 @@ void faults_free(struct tap *t);
 
 /* Parses a record, and says whether the caller is to have it. */
 bool admit_record(struct tap *t, const struct merge_record *raw, struct record *r, size_t *event);
-
-/* For a table whose values are on the heap. */
-void tap_free_table(struct hash *table);

@@ -296,15 +296,6 @@ static uint64_t later(uint64_t time, uint64_t by)
 	return by > NEVER - time ? NEVER : time + by;
 }
 
-void tap_free_table(struct hash *table)
-{
-	const struct hash_entry *entry;
-
-	for (size_t position = 0; (entry = hash_next(table, &position));)
-		free(entry->value);
-	hash_free(table);
-}
-
 bool tap_needs_machine_wide(const struct target *target)
 {
 	return watched_inherits(target) && !perf_has(PERF_INHERIT_READ);
@@ -795,7 +786,7 @@ void tap_close(struct tap *t)
 	for (size_t i = t->attached.channels.n; i-- > 0;) {
 		channel_close(t, t->attached.channels.at[i]);
 		hash_free(&t->attached.channels.at[i]->taken_over);
-		tap_free_table(&t->attached.channels.at[i]->by_thread);
+		hash_free_values(&t->attached.channels.at[i]->by_thread);
 	}
 	attach_close(t);
 	if (!t->options.supervisor)
@@ -805,8 +796,8 @@ void tap_close(struct tap *t)
 	census_free(&t->watched.census);
 	faults_free(t);
 	hash_free(&t->attached.handles);
-	tap_free_table(&t->thread_counters);
-	tap_free_table(&t->reader.thread_names);
+	hash_free_values(&t->thread_counters);
+	hash_free_values(&t->reader.thread_names);
 	arena_free(&t->arena);
 	free(t);
 }

@@ -408,6 +408,6 @@ void watched_free(struct tap *t)
 {
 	if (t->watched.cgroup >= 0)
 		close(t->watched.cgroup);
-	tap_free_table(&t->watched.family);
+	hash_free_values(&t->watched.family);
 	free(t->watched.processes);
 }

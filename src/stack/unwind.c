@@ -549,13 +549,9 @@ struct unwinder *unwind_new(struct mapped_files *images)
 
 void unwind_free(struct unwinder *u)
 {
-	struct hash_entry *entry;
-
 	if (!u)
 		return;
-	for (size_t i = 0; (entry = hash_next(&u->threads, &i));)
-		free(entry->value);
-	hash_free(&u->threads);
+	hash_free_values(&u->threads);
 	hash_free(&u->mended);
 	arena_free(&u->arena);
 	free(u);

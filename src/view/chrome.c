@@ -23,12 +23,8 @@ struct chrome *chrome_begin(struct out *o)
 
 void chrome_end(struct chrome *c)
 {
-	struct hash_entry *entry;
-
 	out_str(c->o, "\n]}\n");
-	for (size_t i = 0; (entry = hash_next(&c->names, &i));)
-		free(entry->value);
-	hash_free(&c->names);
+	hash_free_values(&c->names);
 	free(c);
 }
 
