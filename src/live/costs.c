@@ -71,7 +71,15 @@ static int shortest_first(const void *a, const void *b)
 	return COMPARE(*(const uint64_t *)a, *(const uint64_t *)b);
 }
 
-/* The median, which an interrupt or a cold cache does not move. */
+/* An interrupt, a cold cache or a wait for another tracer's lock does not move it. */
+static double median(uint64_t *times, size_t n)
+{
+	sort(times, n, sizeof(*times), shortest_first);
+
+	uint64_t middle = times[n / 2];
+	return (double)middle;
+}
+
 static double time_of(void (*work)(const void *), const void *argument)
 {
 	uint64_t times[N_TIMINGS];
@@ -82,10 +90,7 @@ static double time_of(void (*work)(const void *), const void *argument)
 		work(argument);
 		times[i] = clock_now_ns() - start;
 	}
-	sort(times, N_TIMINGS, sizeof(*times), shortest_first);
-
-	uint64_t median = times[N_TIMINGS / 2];
-	return (double)median;
+	return median(times, N_TIMINGS);
 }
 
 static double excess(double time, double base, size_t n)
@@ -179,15 +184,22 @@ static double time_with_stack(struct perf_event_attr attr)
 static void measure_other_events(struct perf_event_attr attr, struct guard_costs *out)
 {
 	int fds[N_OTHER_EVENTS];
+	uint64_t times[N_OTHER_EVENTS];
+	pid_t parent = getppid();
 	size_t n = 0;
-	uint64_t start = clock_now_ns();
 
 	attr.flags |= PERF_ATTR_ENABLE_ON_EXEC;
-	while (n < N_OTHER_EVENTS && (fds[n] = perf_open(&attr, getppid(), 0, -1, false)) >= 0)
-		n++;
+	for (; n < N_OTHER_EVENTS; n++) {
+		uint64_t start = clock_now_ns();
+
+		fds[n] = perf_open(&attr, parent, 0, -1, false);
+		if (fds[n] < 0)
+			break;
+		times[n] = clock_now_ns() - start;
+	}
 	if (!n)
 		return;
-	out->inherit = excess((double)clock_now_ns(), (double)start, n);
+	out->inherit = median(times, n);
 	out->walk = excess(time_of(probed_plain, NULL), out->trap, n);
 	while (n)
 		close(fds[--n]);
