@@ -336,19 +336,25 @@ static struct module *open_in_root(struct binaries *f, const char *root, const c
 }
 
 /* overlayfs shows a layer's file with the same inode number, but on a device of its own. */
-static bool is_same_through_overlay(const struct elf *a, const struct elf *b)
+static bool may_be_same_through_overlay(const struct elf *a, const struct elf *b)
 {
 	return a->inode == b->inode && a->file.n == b->file.n;
 }
 
-bool binaries_is_in_target(struct binaries *f, const struct module *m)
+static bool target_has(struct binaries *f, const struct module *m,
+		       bool (*is_same)(const struct elf *, const struct elf *))
 {
 	struct module_list known = binaries_of_target(f, false);
 
 	for (size_t i = 0; i < known.n; i++)
-		if (is_same_through_overlay(known.at[i]->elf, m->elf))
+		if (is_same(known.at[i]->elf, m->elf))
 			return true;
 	return false;
+}
+
+bool binaries_is_in_target(struct binaries *f, const struct module *m)
+{
+	return target_has(f, m, elf_is_same_file);
 }
 
 static struct module *find_by_path(struct binaries *f, const char *name, struct err *e)
@@ -371,7 +377,7 @@ static struct module *find_by_path(struct binaries *f, const char *name, struct 
 	if (m)
 		return named_again(f, m, e);
 	m = open_path(f, name, MODULE_NAMED, e);
-	if (m && root && !binaries_is_in_target(f, m))
+	if (m && root && !target_has(f, m, may_be_same_through_overlay))
 		notice_warning("%s is a file of the host, but the target has a root of its own; to "
 			       "probe a file in there, give its whole path as the target sees it",
 			       name);
