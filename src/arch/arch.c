@@ -10,14 +10,6 @@ const struct arch *arch_by_machine(unsigned elf_machine)
 	return NULL;
 }
 
-const struct arch *arch_by_name(const char *name)
-{
-	for (size_t i = 0; i < COUNT(all); i++)
-		if (str_equal(all[i]->name, name))
-			return all[i];
-	return NULL;
-}
-
 const struct arch *arch_host(void)
 {
 #if defined(__x86_64__)

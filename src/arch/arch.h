@@ -104,5 +104,4 @@ extern const struct arch arch_x86_64, arch_arm64;
 
 /* NULL if unsupported. */
 const struct arch *arch_by_machine(unsigned elf_machine);
-const struct arch *arch_by_name(const char *name);
 const struct arch *arch_host(void);

@@ -271,8 +271,8 @@ static bool weigh(struct report *r, const struct event *hit, double *weight)
 	}
 	if (!event_key_get(&r->weight, hit, &type, &value))
 		return false;
-	if (type->kind > VT_FLOAT || !value_number(type, &value, &number) ||
-	    !isfinite(number.real) || number.real < 0) {
+	if (!value_type_is_number(type) || type->kind == VT_POINTER || type->kind == VT_ENUM ||
+	    !value_number(type, &value, &number) || !isfinite(number.real) || number.real < 0) {
 		r->unweighed++;
 		return false;
 	}

@@ -230,7 +230,7 @@ static struct typed compute_wide(struct builder *b, enum op_code op, struct type
 	node low = builder_binary(b, op, x.word, y.word), y_high = high_word(b, y), high;
 	uint64_t count;
 
-	if (op >= OP_SHIFT_LEFT && op <= OP_SHIFT_RIGHT_SIGNED &&
+	if ((op == OP_SHIFT_LEFT || op == OP_SHIFT_RIGHT || op == OP_SHIFT_RIGHT_SIGNED) &&
 	    builder_is_constant(b, y.word, &count))
 		return shift_wide(b, op, x, count);
 	if (op == OP_MUL) {

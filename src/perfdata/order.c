@@ -97,19 +97,10 @@ const struct order_entry *order_take(struct order *q, struct bytes *record)
 	return entry;
 }
 
-static void free_with_values(struct hash *h)
-{
-	size_t position = 0;
-
-	for (struct hash_entry *entry; (entry = hash_next(h, &position));)
-		free(entry->value);
-	hash_free(h);
-}
-
 void order_free(struct order *q)
 {
-	free_with_values(&q->chains);
-	free_with_values(&q->passed);
+	hash_free_values(&q->chains);
+	hash_free_values(&q->passed);
 	free(q->joined.buffer);
 	free(q->entries);
 	free(q->bytes.buffer);

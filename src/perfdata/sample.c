@@ -176,7 +176,8 @@ static void leave_out_unused(struct runs *r, const struct vtype *type, size_t at
 		first += HEAD_SIZE;
 		used = HEAD_SIZE + count * type->element->size;
 	}
-	if ((type->kind == VT_ARRAY || type->kind == VT_SLICE) && type->element->kind >= VT_TEXT)
+	if ((type->kind == VT_ARRAY || type->kind == VT_SLICE) &&
+	    !value_type_is_number(type->element))
 		for (size_t i = 0; i < count; i++)
 			leave_out_unused(r, type->element, first + i * type->element->size);
 	if (used < type->size)
@@ -209,6 +210,11 @@ static void put_value(struct out *o, const struct vtype *type, const struct valu
 		put_marks(o, v->marks, type->size);
 }
 
+static bool slot_holds_all(enum sample_shape shape)
+{
+	return sample_is_number(shape) && shape != SAMPLE_ADDRESS;
+}
+
 static bool slot_holds_text(const struct vtype *type, const struct value *v)
 {
 	struct bytes text;
@@ -228,7 +234,7 @@ static void put_values(struct out *o, const struct event *event, bool is_twin)
 			out_char(o, TEXT_IN_SLOT);
 			if (field->type->kind == VT_STRING)
 				put_number(o, value_head_at(v->bytes).address);
-		} else if (shape >= SAMPLE_ADDRESS) {
+		} else if (!slot_holds_all(shape)) {
 			put_value(o, field->type, v);
 		}
 	}
@@ -441,7 +447,7 @@ static void get_values(struct tail_decoder *d, bool is_twin, struct value *value
 									 SAMPLE_NUMBER_SLOT) };
 		else
 			locator = cursor_u32(&d->slots);
-		if (shape >= SAMPLE_ADDRESS)
+		if (!slot_holds_all(shape))
 			values[i] = get_value(d, field->type, shape == SAMPLE_QUOTED ? locator : 0);
 	}
 	event->values = values;

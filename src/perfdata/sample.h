@@ -32,7 +32,7 @@ enum sample_shape sample_shape(const struct field *field);
 
 static inline bool sample_is_number(enum sample_shape shape)
 {
-	return shape <= SAMPLE_ADDRESS;
+	return shape != SAMPLE_QUOTED && shape != SAMPLE_TEXT;
 }
 
 /* As value_shown_status(), but an address is there even if its content is not. */

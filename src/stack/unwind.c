@@ -404,7 +404,8 @@ static bool row_of_entry_point(const struct elf *elf, uint64_t vaddr, struct fra
 	struct insn insn = { 0 };
 	uint64_t at = elf->entry;
 
-	while (at <= vaddr && at - elf->entry < MAX_PROLOGUE && insn.kind <= INSN_NOP &&
+	while (at <= vaddr && at - elf->entry < MAX_PROLOGUE &&
+	       (insn.kind == INSN_PLAIN || insn.kind == INSN_NOP) &&
 	       elf->arch->decode(elf_bytes_at(elf, at), at, &insn))
 		at += insn.length;
 	*row = (struct frame_row){ .regs[0] = { FRAME_UNDEFINED } };

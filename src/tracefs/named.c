@@ -60,7 +60,7 @@ static bool is_word_size(uint32_t size)
 
 static bool is_integer(const struct vtype *type)
 {
-	return type->kind <= VT_ENUM && type->kind != VT_FLOAT && is_word_size(type->size);
+	return value_type_is_integer(type) && is_word_size(type->size);
 }
 
 static bool reads_memory(const struct fetch *f)

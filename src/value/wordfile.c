@@ -267,7 +267,7 @@ static bool member_fits(const struct vtype_member *member, uint64_t whole)
 
 	if (!member->bit_size)
 		return (uint64_t)member->offset + type->size <= whole;
-	return type->kind <= VT_ENUM && member->bit_size <= 128 &&
+	return value_type_is_number(type) && member->bit_size <= 128 &&
 	       (uint64_t)member->offset * 8 + member->bit_shift + member->bit_size <= whole * 8;
 }
 

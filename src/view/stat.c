@@ -141,15 +141,6 @@ static void put_figure(const struct stat_line *l, size_t column, enum figure fig
 			   is_single);
 }
 
-static void forget_sparks(struct stat_printer *p)
-{
-	size_t position = 0;
-
-	for (struct hash_entry *entry; (entry = hash_next(&p->sparks, &position));)
-		free(entry->value);
-	hash_free(&p->sparks);
-}
-
 static void put_sparkline(const struct stat_line *l, size_t column)
 {
 	struct stat_printer *p = l->printer;
@@ -458,7 +449,7 @@ void stat_print(struct stat_printer *p, const struct counts *c, const struct sta
 	/* Rows come and go, so a full table starts again once its oldest points have scrolled off.
 	 */
 	if (p->sparks.n >= MAX_SPARKS && p->n_intervals % CHART_SPARK_POINTS == 0)
-		forget_sparks(p);
+		hash_free_values(&p->sparks);
 	for (size_t i = 0; i < c->groups.rows.n; i++) {
 		const struct group *group = c->groups.rows.at[i];
 		struct stat_line line = { .printer = p,
@@ -485,5 +476,5 @@ void stat_print(struct stat_printer *p, const struct counts *c, const struct sta
 
 void stat_print_end(struct stat_printer *p)
 {
-	forget_sparks(p);
+	hash_free_values(&p->sparks);
 }

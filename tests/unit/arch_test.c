@@ -330,7 +330,5 @@ TEST(lookup)
 {
 	CHECK(t, "by machine", arch_by_machine(EM_AARCH64) == &arch_arm64);
 	CHECK(t, "32-bit x86", !arch_by_machine(EM_386));
-	CHECK(t, "by name", arch_by_name("x86_64") == &arch_x86_64);
-	CHECK(t, "unknown name", !arch_by_name("riscv64"));
 	CHECK(t, "host", arch_host());
 }

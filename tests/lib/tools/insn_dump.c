@@ -43,10 +43,11 @@ static void dump(const struct arch *arch, const char *line)
 
 int main(int argc, char **argv)
 {
-	const struct arch *arch = argc == 2 ? arch_by_name(argv[1]) : NULL;
+	const struct arch *arch =
+		argc == 2 && str_equal(argv[1], arch_arm64.name) ? &arch_arm64 : &arch_x86_64;
 	char line[128];
 
-	if (!arch) {
+	if (argc != 2 || !str_equal(argv[1], arch->name)) {
 		fputs("usage: insn_dump x86_64|aarch64\n", stderr);
 		return 2;
 	}
