@@ -468,7 +468,7 @@ static struct direct direct_of(const struct lowering *l, node x, uint32_t size)
 	direct.fetch = *chain_of(l, x);
 	direct.fetch.size = size;
 	direct.exists =
-		op->b == PROGRAM_NONE && !direct.fetch.at_entry &&
+		op->b == PROGRAM_NONE &&
 		(op->size >= size || op->size * 8 >= direct.bit_shift + direct.bit_size +
 							     (direct.bit_size ? 0 : size * 8));
 	return direct.exists ? direct : (struct direct){ 0 };

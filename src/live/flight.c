@@ -36,10 +36,12 @@ static bool kernel_tests_condition(const struct live_probe *probe)
 
 	if (!probe->conditions[0] && !probe->conditions[1])
 		return true;
-	if (probe->plan ? probe->plan->is_return || follows_calls(probe->plan) : !probe->format)
+	if (probe->plan ? probe->plan->is_return || follows_calls(probe->plan) ||
+				  reads_follows_any_pointer(&probe->plan->program)
+			: !probe->format)
 		return false;
 
-	struct pushdown pushdown = pushdown_of(probe, &a);
+	struct pushdown pushdown = pushdown_of(probe, false, &a);
 	arena_free(&a);
 	return pushdown.test && !pushdown.is_partial;
 }

@@ -930,6 +930,7 @@ bool requests_resolve(struct requests *r, struct err *e)
 {
 	if (!requests_begin(r, e))
 		return false;
+	r->plan_options.has_exact_sites = r->options->exact_site;
 	r->plan_options.may_slide = !r->options->exact_site;
 	r->plan_options.may_return_in_callers =
 		r->plan_options.may_slide && !r->options->tree_depth &&

@@ -2,7 +2,8 @@
  *
  * The stop comes after the probed instruction has run. General registers are taken from the sample,
  * which has them from before. A vector register or memory that the instruction wrote is marked,
- * unless a hardware breakpoint has stopped the thread ahead of the instruction too. */
+ * unless a hardware breakpoint has stopped the thread ahead of the instruction too. A trap that
+ * is_ahead needs none of this: its thread stands at the point, and is read as it is. */
 #include <stdlib.h>
 
 #include "arch/vectors.h"
@@ -181,6 +182,8 @@ static bool is_just_after(const struct tripwire_sample *sample, const uint64_t *
 	for (unsigned reg = 0; reg < ARCH_MAX_REGS; reg++)
 		if (!(may_differ >> reg & 1) && general[reg] != sample->general[reg])
 			return false;
+	if (sample->point->trap->planned->is_ahead)
+		return to == from + insn->length;
 	return goes_anywhere || to == from || to == from + insn->length ||
 	       (insn->target && to == target);
 }
@@ -242,7 +245,10 @@ static void capture_hit(struct pauser *p, struct held_thread *t, struct tracee_r
 	if (!was_read) {
 		if (!capture_prepare(p, t, stopped_at))
 			return;
-		note_changes(&c);
+		if (trap->planned->is_ahead)
+			c.general = registers->general;
+		else
+			note_changes(&c);
 		take_snapshot(p, &c, &p->log);
 	}
 	if (early) {

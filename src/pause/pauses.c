@@ -169,6 +169,8 @@ static bool wants_breakpoint(const struct pauses *p, const struct pause_point *p
 {
 	bool wants = false;
 
+	if (point->trap->planned->is_ahead)
+		return false;
 	for (int at_entry = 0; at_entry < 2; at_entry++) {
 		struct pausing_reads reads =
 			pausing_reads(&point->probe->plan->program, arch_host(), at_entry);

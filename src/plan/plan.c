@@ -461,6 +461,8 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 		kprobe_place_traps(plan);
 	else if (!site.is_exact)
 		sidestep_plan(plan, &p->bodies);
+	if (request.may_pause && !options->has_exact_sites)
+		sidestep_ahead_of_pause(body, plan);
 
 	p->was_shrunk |= compiled.was_shrunk;
 	if (!p->wants_pause && !options->may_pause && !p->module->kernel)

@@ -33,6 +33,7 @@ struct trap {
 	uint64_t semaphore_offset; /* or 0 */
 	unsigned roles;
 	bool is_kernel_return;
+	bool is_ahead; /* it lies one instruction before the point, so a pause stops just there */
 	/* A hit is paired with its call's entry by the canonical frame address (CFA), which stays
 	 * the same throughout a call. It is this word plus `frame_addend`. */
 	struct fetch frame;
@@ -123,6 +124,7 @@ struct plan_options {
 	size_t string_size;   /* 0 is the default */
 	struct module *types; /* --types, or NULL */
 	bool may_slide;       /* a probe may move on to an instruction that is cheaper to trap */
+	bool has_exact_sites; /* --exact-site */
 	const struct kernel_limits *limits; /* NULL is the usual ones */
 	bool wants_uretprobes;              /* --return-mode kernel */
 	bool may_return_in_callers;         /* for speed; a backtrace would lack the function */

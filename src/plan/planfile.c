@@ -31,6 +31,7 @@
 #define VERSION 2
 #define MAX_BINARIES 1024
 #define MAX_PLANS 65536
+#define AHEAD_TRAP 2   /* after 0 for a plain one, and 1 for a uretprobe */
 #define MAX_ROWS 65536 /* of each kind, in one plan */
 #define MAX_VALUES 1024
 #define MAX_VALUE_BYTES (16u << 20)
@@ -103,7 +104,7 @@ static void put_trap(struct out *o, const struct trap *trap)
 	put_address(o, trap->file_offset);
 	put_address(o, trap->semaphore_offset);
 	wordfile_put_number(o, trap->roles);
-	wordfile_put_number(o, trap->is_kernel_return);
+	wordfile_put_number(o, trap->is_ahead ? AHEAD_TRAP : trap->is_kernel_return);
 	wordfile_put_signed(o, trap->frame_addend);
 	if (trap->frame.size)
 		put_fetch(o, &trap->frame);
@@ -349,7 +350,10 @@ static void read_trap(struct planfile_reader *r)
 	trap->file_offset = wordfile_get_number(w, UINT64_MAX);
 	trap->semaphore_offset = wordfile_get_number(w, UINT64_MAX);
 	trap->roles = (unsigned)wordfile_get_number(w, TRAP_ALL_ROLES);
-	trap->is_kernel_return = wordfile_get_number(w, 1);
+
+	uint64_t kind = wordfile_get_number(w, AHEAD_TRAP);
+	trap->is_kernel_return = kind == 1;
+	trap->is_ahead = kind == AHEAD_TRAP;
 	trap->frame_addend = wordfile_get_signed(w);
 	if (wordfile_line_has_more(w))
 		get_fetch(w, &trap->frame);

@@ -59,8 +59,8 @@ bool sidestep_disturbs_pause(const struct body *body, const struct body_insn *at
 	return false;
 }
 
-static bool can_cross(const struct body *body, const struct body_insn *at,
-		      const struct program *program, const struct trap *trap)
+static bool keeps_fetches(const struct body *body, const struct body_insn *at,
+			  const struct program *program, const struct trap *trap)
 {
 	for (size_t i = 0; i < program->n_fetches; i++) {
 		const struct fetch *f = &program->fetches[i];
@@ -69,7 +69,13 @@ static bool can_cross(const struct body *body, const struct body_insn *at,
 		    changes(body, at, f))
 			return false;
 	}
-	return (!trap->frame.size || !changes(body, at, &trap->frame)) &&
+	return !trap->frame.size || !changes(body, at, &trap->frame);
+}
+
+static bool can_cross(const struct body *body, const struct body_insn *at,
+		      const struct program *program, const struct trap *trap)
+{
+	return keeps_fetches(body, at, program, trap) &&
 	       !sidestep_disturbs_pause(body, at, program, trap);
 }
 
@@ -117,6 +123,38 @@ static bool has_trap_at(const struct plan *plan, uint64_t vaddr)
 		if (plan->traps.at[i].vaddr == vaddr && !plan->traps.at[i].is_kernel_return)
 			return true;
 	return false;
+}
+
+/* A pause takes general registers from the hit. A call or a push stores below every object. */
+static bool spoils_pause(const struct body *body, const struct body_insn *at,
+			 const struct program *program)
+{
+	const struct elf *elf = body->module->elf;
+	struct pausing_reads reads = pausing_reads(program, elf->arch, false);
+
+	reads.regs = 0;
+	return at->insn.kind == INSN_PLAIN && !(at->insn.regs_written >> elf->arch->sp & 1) &&
+	       pausing_is_disturbed(&reads, elf->arch, &at->insn, elf_bytes_at(elf, at->vaddr));
+}
+
+void sidestep_ahead_of_pause(const struct body *body, struct plan *plan)
+{
+	for (struct trap *trap = plan->traps.at; trap < plan->traps.at + plan->traps.n; trap++) {
+		const struct body_insn *at = body_insn_at(body, trap->vaddr);
+
+		if (trap->roles != TRAP_HIT || plan->is_return || !at ||
+		    !spoils_pause(body, at, &plan->program))
+			continue;
+		at = body_previous_in_step(body, at);
+		if (!at || body_avoids(body, at) || has_trap_at(plan, at->vaddr) ||
+		    !keeps_fetches(body, at, &plan->program, trap) ||
+		    (plan->is_go &&
+		     at->insn.regs_written >> body->module->elf->arch->goroutine_reg & 1))
+			continue;
+		trap->file_offset -= at->insn.length;
+		trap->vaddr = at->vaddr;
+		trap->is_ahead = true;
+	}
 }
 
 void sidestep_plan(struct plan *plan, struct bodies *cache)

@@ -11,6 +11,10 @@ void sidestep_trap(const struct body *body, const struct program *program, struc
  * must be sound. */
 void sidestep_plan(struct plan *plan, struct bodies *cache);
 
+/* A pause stops after the probed instruction. If that overwrites what the pause is to read, this
+ * moves the trap to the instruction before, where it can. */
+void sidestep_ahead_of_pause(const struct body *body, struct plan *plan);
+
 /* Whether the instruction may change what a pause at that trap reads. */
 bool sidestep_disturbs_pause(const struct body *body, const struct body_insn *at,
 			     const struct program *program, const struct trap *trap);

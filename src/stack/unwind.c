@@ -29,6 +29,7 @@ struct unwind_rules {
 /* A thread's registers and the copy of its stack, as a sample has them, and DWARF
  * expressions evaluated on those. */
 
+#define LONGEST_INSTRUCTION 15
 #define MAX_DEPTH 32
 #define MAX_STEPS 512
 #define X86_64_PERF_REGS 24
@@ -829,6 +830,9 @@ static bool add_first(struct unwind_trail *trail, const struct event *hit, uint6
 {
 	bool has_returned = unwind_is_after_return(hit, pc);
 
+	/* A trap may lie an instruction ahead of its point, and so on another line. */
+	if (!hit->desc->is_return && hit->ip - pc <= LONGEST_INSTRUCTION)
+		pc = hit->ip;
 	return (!has_returned ||
 		add(trail, (struct unwind_frame){ .address = hit->ip, .has_returned = true })) &&
 	       add(trail, (struct unwind_frame){ .address = pc, .is_after_call = has_returned });

@@ -216,11 +216,14 @@ static bool pauses(const struct live_trap *trap)
 	       (roles & TRAP_MAY_HIT && pausing_reads(&plan->program, arch, false).any);
 }
 
-/* A return that the kernel dropped would leave its call unpaired. */
+/* A return that the kernel dropped would leave its call unpaired. And a dropped hit has followed
+ * its pointers all the same: vartap must see it, to tell which reads failed or did harm. */
 static bool may_be_dropped(const struct live_trap *trap)
 {
 	const struct plan *plan = trap->probe->plan;
 
+	if (reads_follows_any_pointer(&plan->program))
+		return false;
 	return plan->is_return ? !plan_has_role(plan, TRAP_ENTRY)
 			       : trap->planned->roles == TRAP_HIT;
 }
@@ -316,11 +319,15 @@ static struct needs needs_of(const struct packer *p, struct live_trap *trap, str
 	if (plan->module->kernel && reads_follows_any_pointer(&plan->program))
 		need_word(&needs, arch->sp, -1, ARENA_NEW(a, uint16_t), a);
 	set_repeats_aside(&needs, a);
-	if (may_be_dropped(trap) || (!(roles & TRAP_ENTRY) && pauses(trap)))
-		needs.pushdown = pushdown_of(trap->probe, a);
+	if (may_be_dropped(trap) || (!(is_hit && roles & TRAP_ENTRY) && pauses(trap)))
+		needs.pushdown = pushdown_of(trap->probe, !is_hit, a);
 	choose_slots(p, &needs, arch, true);
 	if (!kernel_limits_hold_line(&p->limits, needs.load))
 		choose_slots(p, &needs, arch, false);
+	if (!kernel_limits_hold_line(&p->limits, needs.load)) {
+		needs.pushdown = (struct pushdown){ 0 };
+		choose_slots(p, &needs, arch, false);
+	}
 	if (plan->module->kernel)
 		need_proof(p, &needs, trap);
 	return needs;
@@ -377,6 +384,11 @@ static uint32_t index_of(const struct live_trap *trap, const struct need *need)
 	return need->is_own ? PROGRAM_NONE : (uint32_t)(need->offset - trap->offsets);
 }
 
+static bool is_followed(const struct spared_fetch *spared)
+{
+	return !spared->reason || spared->is_resumed;
+}
+
 /* False if the fetch is spared. */
 static bool note_argument(struct uprobe_line *line, const struct need *need, uint32_t skip,
 			  uint32_t size)
@@ -395,8 +407,7 @@ static bool note_argument(struct uprobe_line *line, const struct need *need, uin
 	else
 		part->address += skip;
 	*ARENA_PUSH(line->arena, line->arguments) = argument;
-	return argument.index == PROGRAM_NONE || !spared[argument.index].reason ||
-	       spared[argument.index].is_resumed;
+	return argument.index == PROGRAM_NONE || is_followed(&spared[argument.index]);
 }
 
 /* `size` bytes from `skip` on. With no `need`, or one that is spared, it is `filler`. */
@@ -435,20 +446,46 @@ static void put_proof(struct uprobe_line *line, const struct need *proved)
 	line->offset += sizeof(uint32_t);
 }
 
-static void put_tested(struct uprobe_line *line, const struct pack_shape *shape,
-		       const struct pushdown *pushdown)
+/* A tested value is read a second time, and so is spared along with the first. Its test may then go
+ * either way: a condition that holds with a part unknown holds whatever that part is. */
+static bool note_tested(struct uprobe_line *line, const struct needs *needs,
+			const struct fetch *fetch)
 {
+	const struct spared_fetch *spared = line->trap->probe->spared;
+	bool is_fetched = true;
+
+	if (!spared || !reads_follows_pointer(&line->trap->probe->plan->program, fetch))
+		return true;
+	for (const struct need *need = needs->at; need < needs->at + needs->n; need++)
+		if (need->may_be_spared && place_within(&need->fetch, fetch) >= 0)
+			is_fetched &= is_followed(&spared[index_of(line->trap, need)]);
+	if (is_fetched)
+		*ARENA_PUSH(line->arena, line->arguments) =
+			(struct kernel_argument){ .fetch = *fetch,
+						  .offset = line->offset,
+						  .index = PROGRAM_NONE,
+						  .is_repeat = true };
+	return is_fetched;
+}
+
+static void put_tested(struct uprobe_line *line, const struct pack_shape *shape,
+		       const struct needs *needs)
+{
+	const struct pushdown *pushdown = &needs->pushdown;
+
 	for (unsigned type = 0; type < PUSHDOWN_TYPES; type++) {
 		for (unsigned position = 0; position < shape->n_tested[type]; position++) {
 			struct fetch fetch = { .root = FETCH_REGISTER, .reg = line->arch->sp };
 
 			for (size_t i = 0; i < pushdown->n_fields; i++)
 				if (pushdown->fields[i].type == type &&
-				    pushdown->fields[i].position == position)
+				    pushdown->fields[i].position == position &&
+				    note_tested(line, needs, pushdown->fields[i].fetch))
 					fetch = *pushdown->fields[i].fetch;
 			out_printf(&line->text, " f%u_%u=", type, position);
 			program_print_fetch(&line->text, &fetch, line->arch, line->origin, 0);
 			out_printf(&line->text, ":%s", pushdown_type_name(type));
+			line->offset += 1u << type % 4;
 		}
 	}
 }
@@ -486,7 +523,7 @@ static const char *spell(const struct live_trap *trap, const struct needs *needs
 	}
 	if (shape->has_proof)
 		put_proof(&line, needs->proved);
-	put_tested(&line, shape, &needs->pushdown);
+	put_tested(&line, shape, needs);
 	return out_take(&line.text, a);
 }
 

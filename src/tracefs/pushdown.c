@@ -9,6 +9,7 @@
 
 struct translation {
 	const struct live_probe *probe;
+	bool at_entry;
 	struct arena *arena;
 	struct pushdown out;
 };
@@ -49,8 +50,8 @@ static const char *field_name(struct translation *t, size_t index, bool is_signe
 	unsigned type = (unsigned)__builtin_ctz(field->type->size) + (is_signed ? 4 : 0);
 	size_t i = 0;
 
-	if (!direct->exists || direct->bit_size || direct->fetch.size != field->type->size ||
-	    field->type->size != 1u << type % 4)
+	if (!direct->exists || direct->fetch.at_entry != t->at_entry || direct->bit_size ||
+	    direct->fetch.size != field->type->size || field->type->size != 1u << type % 4)
 		return NULL;
 	while (i < out->n_fields && out->fields[i].fetch != &direct->fetch)
 		i++;
@@ -168,21 +169,16 @@ static const char *translate(struct translation *t, const struct expr *cond, boo
 		    translate(t, cond->right, negated));
 }
 
-struct pushdown pushdown_of(const struct live_probe *probe, struct arena *a)
+struct pushdown pushdown_of(const struct live_probe *probe, bool at_entry, struct arena *a)
 {
-	struct translation t = { .probe = probe, .arena = a };
-
-	/* A hit that the kernel drops has followed its pointers all the same. vartap must see it,
-	 * to tell which reads failed or did harm. */
-	if (probe->plan && reads_follows_any_pointer(&probe->plan->program))
-		return t.out;
-
+	struct translation t = { .probe = probe, .at_entry = at_entry, .arena = a };
 	const char *first = translate(&t, probe->conditions[0], false);
+
 	t.out.test = join(&t, first, true, translate(&t, probe->conditions[1], false));
 	return t.out.test && strlen(t.out.test) <= MAX_TEST ? t.out : (struct pushdown){ 0 };
 }
 
 const char *pushdown_for_format(const struct live_probe *probe, struct arena *a)
 {
-	return pushdown_of(probe, a).test;
+	return pushdown_of(probe, false, a).test;
 }

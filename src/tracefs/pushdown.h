@@ -19,7 +19,8 @@ struct pushdown {
 	bool is_partial;  /* it lets through some hits that fail the condition */
 };
 
-struct pushdown pushdown_of(const struct live_probe *probe, struct arena *a);
+/* At the hit, or at the entry of its call. */
+struct pushdown pushdown_of(const struct live_probe *probe, bool at_entry, struct arena *a);
 
 /* The same for an event that is read by its format: its fields are in the record already. */
 const char *pushdown_for_format(const struct live_probe *probe, struct arena *a);

@@ -323,7 +323,7 @@ static bool is_page_proven(const struct check *c, uint64_t address, uint64_t bia
 	for (size_t i = 0; i < c->reads->n; i++) {
 		const struct checked_read *other = &c->reads->at[i];
 
-		if (other->n_racy || !has_address(other))
+		if (other->n_racy || !has_address(other) || other->argument.is_repeat)
 			continue;
 
 		uint64_t start = address_of(c, other, bias), page = address - address % PAGE;
@@ -357,6 +357,8 @@ static void mark_unproven_zeros(struct check *c, const struct checked_read *read
 /* A race for the last pointer of a chain leaves zeros, and one for an earlier pointer anything. */
 static void mark_possible_races(struct check *c, const struct checked_read *read)
 {
+	if (read->argument.is_repeat)
+		return;
 	if (read->n_racy > 1)
 		mark_whole(c, read, VALUE_UNREADABLE);
 	for (size_t from = 0; read->n_racy == 1 && from < read->argument.fetch.size; from += WORD)
@@ -370,6 +372,10 @@ static void check_read(struct check *c, struct checked_read *read, const struct 
 	read->is_cut_off = cut_off_by_holder(c, read);
 	if (read->is_cut_off || !has_address(read))
 		return;
+	if (read->argument.is_repeat) {
+		explain_one_fault(c, read->address);
+		return;
+	}
 	mark_faults(c, read);
 	mark_outside_user_space(c, read);
 	if (read->address < PAGE)

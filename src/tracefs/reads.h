@@ -10,6 +10,7 @@ struct kernel_argument {
 	uint16_t offset;       /* in the record */
 	uint32_t index;        /* of the program's fetch that it is a part of, or PROGRAM_NONE */
 	uint16_t proof_offset; /* of a string that a kprobe reads from the same address; or 0 */
+	bool is_repeat; /* for the kernel's filter: it gives no value, but may fault once more */
 };
 
 struct kernel_argument_list {

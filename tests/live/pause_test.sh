@@ -73,6 +73,21 @@ values_are_those_before_the_instruction() {
 	in_both_threads 'twice: x=2.25' 'serve: served=41'
 }
 
+# values_need_no_breakpoints COMPILER
+values_need_no_breakpoints() {
+	fixture overwrites pause/overwrites.c "$1" -g -O2
+	need_root
+	set --
+	for line in 8 10 12 14 16 18; do
+		set -- "$@" "at=overwrites.c:$line x"
+	done
+	run 0 vartap probe -x ./overwrites --pause --export plan "$@"
+	paused trace --plan plan -- ./overwrites
+	same "$(hits out | sed 's/.*=//' | xargs)" '1.5 3.5 7 5 2.5 5'
+	paused trace -g 'overwrites.c:10 x' -- ./overwrites
+	matches out '^ *grow .*overwrites.c:10 '
+}
+
 what_the_instruction_changed_is_never_shown() {
 	build_reach
 	paused trace 'twice x' -- ./reach
@@ -139,6 +154,25 @@ only_hits_that_need_it_pause() {
 	[ "$(cut -d ' ' -f 2 out)" -lt 300 ] || fail "it was stopped too often: $(cat out)"
 	paused trace 'step x' -o hits -- ./busy 3000
 	[ "$(cut -d ' ' -f 2 out)" -ge 3000 ] || fail "the count cannot see a stop: $(cat out)"
+}
+
+# is_rarely_stopped SPEC LINE...
+is_rarely_stopped() {
+	paused trace --max-rate 0 -o found "$1" -- ./requests
+	[ "$(cat out)" -lt 300 ] || fail "it was stopped $(cat out) times for $1"
+	shift
+	same "$(hits found | sed 's/^[^ ]* //')" "$(printf '%s\n' "$@")"
+}
+
+conditions_spare_pauses_where_pointers_are_followed() {
+	fixture requests pause/requests.c gcc -g -O2
+	need_root
+	is_rarely_stopped 'serve load request->id if n == 7' 'load=7.5 request->id=8'
+	is_rarely_stopped 'serve load if request->id == 7' 'load=6.5'
+	has err '1 hit, 0 lost, 30 dropped'
+	is_rarely_stopped 'serve load *latest->flags if request->id == 7 || n == 200' \
+		'load=6.5 *latest->flags=0' 'load=200.5 *latest->flags=0'
+	is_rarely_stopped 'serve%return load if request->id == 7' 'load=6.5'
 }
 
 # the_program_notices_nothing HABIT...
@@ -273,6 +307,8 @@ done
 check thread_locals_of_a_plugin musl-gcc -ftls-model=global-dynamic
 [ "$(uname -m)" != x86_64 ] || check thread_locals_of_a_plugin gcc -mtls-dialect=gnu2
 check values_are_those_before_the_instruction
+check values_need_no_breakpoints gcc
+check values_need_no_breakpoints clang
 check what_the_instruction_changed_is_never_shown
 check chains_and_memory_after_a_call gcc -O2
 check chains_and_memory_after_a_call clang -O0
@@ -280,6 +316,7 @@ check long_strings
 check without_the_flag_it_is_named
 check recordings_plans_and_summaries
 check only_hits_that_need_it_pause
+check conditions_spare_pauses_where_pointers_are_followed
 check the_program_notices_nothing threads signals children
 check the_program_notices_nothing threads blocks handles
 [ "$(uname -m)" != x86_64 ] || check the_program_notices_nothing waits ignores

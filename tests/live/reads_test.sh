@@ -195,6 +195,8 @@ a_pager_is_not_read() {
 	has err 'has code that sets up a userfaultfd'
 	run 0 vartap trace 'fill size if missing[0] == 1' -- ./pager "$mode"
 	has err '0 hits, 0 lost, 1 dropped'
+	run 0 vartap trace --pause 'fill errno if missing[0] == 1' -- ./pager "$mode"
+	has err '0 hits, 0 lost, 1 dropped'
 	run 0 vartap trace --follow-pointers 'fill missing' -- ./pager user
 	has out 'missing=<unreadable>'
 }

@@ -336,8 +336,6 @@ def measure(subject, options, spread):
 
 
 def measure_paused(subject, options, spread):
-    """A run has four breakpoints for sites whose instruction overwrites a value. The sites that
-    got none are probed again, four at a time."""
     rng = random.Random(options.seed)
     theirs = subject.gdb(sample_sites(subject, subject.statements(), rng, options.sites, spread),
                          False)
@@ -346,14 +344,8 @@ def measure_paused(subject, options, spread):
              for at in theirs}
     subject.flags = ("--pause", "--pause-limit", "2000")
     hits = subject.trace(points, "$vars", asked=asked)
-    compare(subject, "all sites in one run", theirs, hits, options)
-    late = [name for name in points if hits[name]
-            and "changed before the pause" in hits[name][0].get("missing", {}).values()]
-    for i in range(0, len(late), 4):
-        hits.update(subject.trace({name: points[name] for name in late[i:i + 4]}, "$vars",
-                                  asked=asked))
     # gdb has no value for a float that is known only from the call's entry.
-    assert compare(subject, "four at a time", theirs, hits, options, MOST_SET_ASIDE), (
+    assert compare(subject, "trace --pause", theirs, hits, options, MOST_SET_ASIDE), (
         "a wrong value, or too few")
 
 

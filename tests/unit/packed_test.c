@@ -79,7 +79,7 @@ TEST(the_kernel_tests_what_it_can_and_never_more)
 
 	for (size_t i = 0; i < COUNT(rows); i++) {
 		struct live_probe *probe = probe_with(t, rows[i][0]);
-		const char *test = pushdown_of(probe, &t->arena).test;
+		const char *test = pushdown_of(probe, false, &t->arena).test;
 
 		CHECK_STR(t, rows[i][0], test ? test : "", rows[i][1]);
 		probe->plan = NULL;
