@@ -15,13 +15,14 @@
 
 char *file_read_fd(struct arena *a, int fd, size_t limit, size_t *size)
 {
-	char *buffer = NULL, *text = NULL;
-	size_t len = 0, cap = 0;
+	char small[8192]; /* holds most files of /proc; freeing as much takes system calls */
+	char *buffer = small, *large = NULL, *text = NULL;
+	size_t len = 0, cap = sizeof(small);
 
 	for (;;) {
 		if (len == cap) {
-			cap = cap ? cap * 2 : 8192;
-			buffer = heap_resize(buffer, cap);
+			large = heap_resize(large, cap *= 2);
+			buffer = buffer == small ? memcpy(large, small, len) : large;
 		}
 		ssize_t got = read(fd, buffer + len, cap - len);
 		if (got < 0 && errno == EINTR)
@@ -37,7 +38,7 @@ char *file_read_fd(struct arena *a, int fd, size_t limit, size_t *size)
 		}
 	}
 	int code = errno;
-	free(buffer);
+	free(large);
 	errno = code;
 	if (size)
 		*size = len;
@@ -52,9 +53,15 @@ static void close_keeping_errno(int fd)
 	errno = code;
 }
 
+/* musl's open() sets O_CLOEXEC again with a second system call. */
+int file_open(const char *path)
+{
+	return openat(AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+}
+
 char *file_read(struct arena *a, const char *path, size_t limit, size_t *size)
 {
-	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+	int fd = file_open(path);
 
 	if (fd < 0)
 		return NULL;

@@ -4,6 +4,9 @@
 #include "base/arena.h"
 #include "base/err.h"
 
+/* For reading; -1 with errno set. */
+int file_open(const char *path);
+
 /* The whole file with a NUL after it, in `a`; NULL with errno set (EFBIG past `limit`).
  * Works on /proc and /sys, whose files state no size. `size` may be NULL. */
 char *file_read(struct arena *a, const char *path, size_t limit, size_t *size);

@@ -362,7 +362,7 @@ static void end_command(struct arena *a)
 {
 	struct id_list family = { 0 };
 
-	proc_descendants((uint32_t)getpid(), a, &family);
+	proc_own_descendants(a, &family);
 	for (size_t i = 0; i < family.n; i++)
 		if (waitpid((pid_t)family.at[i], NULL, WNOHANG) == 0)
 			kill((pid_t)family.at[i], SIGTERM);

@@ -11,8 +11,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/hash.h"
 #include "elf/open_in_root.h"
@@ -21,6 +23,7 @@
 #define MAX_CPUS 8192
 #define MAX_MAPS_BYTES (1 << 28)
 #define KERNEL_THREAD_FLAG 0x00200000
+#define LINEAGE_LIFE_NS NS_PER_SECOND
 #define INITIAL_PID_NAMESPACE 0xeffffffcu
 
 struct proc_path {
@@ -40,7 +43,7 @@ static struct proc_path proc_path(uint32_t pid, const char *name)
 
 static bool read_short(uint32_t pid, const char *name, char *text, size_t room)
 {
-	int fd = open(proc_path(pid, name).text, O_RDONLY | O_CLOEXEC);
+	int fd = file_open(proc_path(pid, name).text);
 
 	if (fd < 0)
 		return false;
@@ -132,24 +135,78 @@ static void take_children(struct hash *children, uint32_t parent, struct arena *
 		*ARENA_PUSH(a, pids) = list->at[i];
 }
 
+struct lineage {
+	uint64_t inode; /* of its folder in /proc, which a new process with its pid does not get */
+	uint32_t parent;
+	bool was_known;
+};
+
+/* Each stage of a start asks for the target's descendants, and reading every process's parent is
+ * most of that work. So the answers are kept for a moment. */
+static struct lineages {
+	struct arena arena;
+	struct hash by_pid;
+	uint64_t read_at; /* the oldest of them */
+} known_lineages;
+
+/* A process keeps its parent for as long as that lives. */
+static bool find_parent(const struct lineages *fresh, uint32_t pid, struct lineage *out)
+{
+	const struct lineage *old = hash_get_u64(&known_lineages.by_pid, pid);
+	const struct lineage *parent = old ? hash_get_u64(&fresh->by_pid, old->parent) : NULL;
+	struct task_state state;
+
+	out->was_known = old && old->inode == out->inode;
+	if (out->was_known && parent && parent->was_known)
+		state.parent = old->parent;
+	else if (!read_state(pid, &state))
+		return false;
+	out->parent = state.parent;
+	return true;
+}
+
+static void forget_lineages(void)
+{
+	hash_free(&known_lineages.by_pid);
+	arena_free(&known_lineages.arena);
+	known_lineages = (struct lineages){ .read_at = clock_now_ns() };
+}
+
+/* Fills `children` with a list of pids for each parent. */
+static void list_children(struct hash *children, struct arena *a)
+{
+	if (clock_now_ns() > known_lineages.read_at + LINEAGE_LIFE_NS)
+		forget_lineages();
+
+	struct lineages fresh = { .read_at = known_lineages.read_at };
+	DIR *dir = opendir("/proc");
+	for (const struct dirent *entry; dir && (entry = readdir(dir));) {
+		uint32_t pid = (uint32_t)strtoul(entry->d_name, NULL, 10);
+		struct lineage found = { .inode = entry->d_ino };
+
+		if (!pid || !find_parent(&fresh, pid, &found))
+			continue;
+		*hash_put_u64(&fresh.by_pid, pid) = arena_copy(&fresh.arena, &found, sizeof(found));
+
+		void **slot = hash_put_u64(children, found.parent);
+		struct id_list *list = *slot ? *slot : ARENA_NEW(a, struct id_list);
+		*slot = list;
+		*ARENA_PUSH(a, list) = pid;
+	}
+	if (dir)
+		closedir(dir);
+	forget_lineages();
+	known_lineages = fresh;
+}
+
 void proc_descendants_of_all(struct id_list roots, struct arena *a, struct id_list *pids)
 {
 	struct arena scratch = { 0 };
-	struct id_list all = { 0 };
 	struct hash children = { 0 };
-	struct task_state state;
 	size_t next = pids->n;
 
-	list_numbers("/proc", &scratch, &all);
-	for (size_t i = 0; i < all.n; i++) {
-		if (!read_state(all.at[i], &state))
-			continue;
-
-		void **slot = hash_put_u64(&children, state.parent);
-		struct id_list *list = *slot ? *slot : ARENA_NEW(&scratch, struct id_list);
-		*slot = list;
-		*ARENA_PUSH(&scratch, list) = all.at[i];
-	}
+	if (roots.n)
+		list_children(&children, &scratch);
 	for (size_t i = 0; i < roots.n; i++)
 		take_children(&children, roots.at[i], a, pids);
 	while (next < pids->n)
@@ -158,9 +215,14 @@ void proc_descendants_of_all(struct id_list roots, struct arena *a, struct id_li
 	arena_free(&scratch);
 }
 
-void proc_descendants(uint32_t pid, struct arena *a, struct id_list *pids)
+void proc_own_descendants(struct arena *a, struct id_list *pids)
 {
-	proc_descendants_of_all((struct id_list){ &pid, 1, 1 }, a, pids);
+	uint32_t self = (uint32_t)getpid();
+	siginfo_t ignored;
+	bool has_child = waitid(P_ALL, 0, &ignored, WEXITED | WNOHANG | WNOWAIT | __WALL) == 0;
+
+	if (has_child)
+		proc_descendants_of_all((struct id_list){ .at = &self, .n = 1 }, a, pids);
 }
 
 bool proc_status(uint32_t pid, const char *key, int base, uint64_t *value)
@@ -237,27 +299,42 @@ static uint32_t live_thread(uint32_t pid)
 	return live;
 }
 
+/* Skips spaces first. strtoull() would take a third of the time of reading a process's mappings. */
+static uint64_t take_number(char **at, unsigned base)
+{
+	uint64_t number = 0;
+	char *next = *at;
+
+	while (*next == ' ')
+		next++;
+	for (; (*next >= '0' && *next <= '9') || (*next >= 'a' && *next <= 'f'); next++)
+		number = number * base + (unsigned)(*next <= '9' ? *next - '0' : *next - 'a' + 10);
+	*at = next;
+	return number;
+}
+
 /* START-END PERMS OFFSET MAJOR:MINOR INODE PATH */
 static bool parse_mapping(char *line, struct mapping *m)
 {
 	static const char deleted[] = " (deleted)";
 	char *at = line;
 
-	*m = (struct mapping){ .start = strtoull(at, &at, 16) };
-	if (*at != '-')
+	*m = (struct mapping){ .start = take_number(&at, 16) };
+	if (*at++ != '-')
 		return false;
-	m->length = strtoull(at + 1, &at, 16) - m->start;
+	m->length = take_number(&at, 16) - m->start;
 	if (strnlen(at, 6) < 6)
 		return false;
 	m->prot = (at[1] == 'r' ? PROT_READ : 0) | (at[2] == 'w' ? PROT_WRITE : 0) |
 		  (at[3] == 'x' ? PROT_EXEC : 0);
 	m->flags = at[4] == 's' ? MAP_SHARED : MAP_PRIVATE;
-	m->offset = strtoull(at + 5, &at, 16);
-	m->major = (uint32_t)strtoul(at, &at, 16);
-	if (*at != ':')
+	at += 5;
+	m->offset = take_number(&at, 16);
+	m->major = (uint32_t)take_number(&at, 16);
+	if (*at++ != ':')
 		return false;
-	m->minor = (uint32_t)strtoul(at + 1, &at, 16);
-	m->inode = strtoull(at, &at, 10);
+	m->minor = (uint32_t)take_number(&at, 16);
+	m->inode = take_number(&at, 10);
 	at += strspn(at, " ");
 	if (str_ends(at, deleted))
 		at[strlen(at) - strlen(deleted)] = '\0';

@@ -37,7 +37,7 @@ void proc_all(struct arena *a, struct id_list *pids); /* no kernel threads */
 void proc_all_unchecked(struct arena *a, struct id_list *pids);
 bool proc_is_running(uint32_t tid); /* it exists, and is no zombie */
 void proc_threads(uint32_t pid, struct arena *a, struct id_list *tids);
-void proc_descendants(uint32_t pid, struct arena *a, struct id_list *pids);
+void proc_own_descendants(struct arena *a, struct id_list *pids);
 void proc_descendants_of_all(struct id_list roots, struct arena *a, struct id_list *pids);
 
 /* The process that a thread belongs to. False, with the next step, if there is no such thread. */

@@ -389,11 +389,14 @@ void drift_end(struct drift *d, int status)
 		moving_code_explain_death(status);
 }
 
+void drift_repair(struct drift *d)
+{
+	if (d && d->has_run)
+		moving_code_repair(d->target, &d->files);
+}
+
 void drift_close(struct drift *d)
 {
-	if (!d)
-		return;
-	gate_close(d->gate);
-	if (d->has_run)
-		moving_code_repair(d->target, &d->files);
+	if (d)
+		gate_close(d->gate);
 }

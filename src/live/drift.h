@@ -18,5 +18,6 @@ bool drift_look(struct drift *d);
 /* At the end of the run. `status` is the command's, or 0. */
 void drift_end(struct drift *d, int status);
 
-/* Once the probes are out. `d` may be NULL. */
+/* Once the probes are out. `d` may be NULL. The first takes out breakpoints that were copied. */
+void drift_repair(struct drift *d);
 void drift_close(struct drift *d);

@@ -163,7 +163,7 @@ static struct id_list processes_of(const struct target *target, struct arena *a)
 	if (!target->no_inherit)
 		proc_descendants_of_all(target->pids, a, &pids);
 	if (target->command)
-		proc_descendants((uint32_t)getpid(), a, &pids);
+		proc_own_descendants(a, &pids);
 	return pids;
 }
 

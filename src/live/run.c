@@ -270,6 +270,7 @@ static void close_run(struct source *source)
 	pauses_end(run->pauses);
 	if (run->tap)
 		tap_close(run->tap);
+	drift_repair(run->drift); /* during the supervisor's last close */
 	arming_close(run->arming);
 	pauses_close(run->pauses);
 	drift_close(run->drift);

@@ -43,6 +43,7 @@
 #define STOPPED_ROUNDS 6 /* strace stops the main process too, but only briefly */
 #define WATCHED_SLOTS 8192
 #define WATCHED_PER_ROUND 64
+#define READINGS_A_CALL 256
 #define LIFE_CHECK_MS 50
 
 enum call_kind {
@@ -56,6 +57,13 @@ enum call_kind {
 	CALL_QUIT,
 };
 
+struct supervised_fd {
+	int fd, tid;
+	bool is_shortcut, has_reading;
+	struct perf_reading reading;
+	uint64_t cpu_ns; /* of a meter */
+};
+
 struct mailbox {
 	enum call_kind kind;
 	struct supervised_open open;
@@ -63,7 +71,8 @@ struct mailbox {
 	uint64_t config;
 	int fd, error;
 	struct disarming disarming;
-	struct perf_reading reading;
+	struct supervised_fd readings[READINGS_A_CALL]; /* from `fd` on */
+	size_t n_readings;
 	_Alignas(8) uint8_t message[SUPERVISOR_MESSAGE_BYTES];
 };
 
@@ -80,13 +89,6 @@ struct board {
 	_Atomic enum disarm_cause ban; /* why nothing may be armed now */
 
 	struct mailbox mailbox;
-};
-
-struct supervised_fd {
-	int fd, tid;
-	bool is_shortcut, has_reading;
-	struct perf_reading reading;
-	uint64_t cpu_ns; /* of a meter */
 };
 
 struct supervised {
@@ -111,7 +113,8 @@ struct supervisor {
 	struct supervisor_duty duty;
 	pid_t main_pid, pid;
 	int call_bell, answer_bell, placeholder, main_stat;
-	bool is_gone;
+	bool is_gone, is_dismissed;
+	size_t next_reading; /* in the mailbox */
 
 	/* Only the supervisor uses the rest. */
 	struct arena arena;
@@ -314,17 +317,17 @@ static void close_supervised(struct supervised *o)
 }
 
 /* The main process asks in the order of opening, so the search starts where the last one ended. */
-static bool find_reading(struct supervised *o, int fd, struct perf_reading *out)
+static void copy_readings(struct supervised *o, struct mailbox *m)
 {
-	for (size_t tried = 0; tried < o->fds.n; tried++) {
-		const struct supervised_fd *d = &o->fds.at[o->next_read++ % o->fds.n];
+	m->n_readings = 0;
+	for (size_t tried = 0; tried < o->fds.n && !m->n_readings; tried++) {
+		size_t first = o->next_read++ % o->fds.n;
 
-		if (d->fd == fd) {
-			*out = d->reading;
-			return d->has_reading;
-		}
+		if (o->fds.at[first].fd != m->fd)
+			continue;
+		m->n_readings = MIN(o->fds.n - first, READINGS_A_CALL);
+		memcpy(m->readings, o->fds.at + first, m->n_readings * sizeof(*m->readings));
 	}
-	return false;
 }
 
 struct meter_reading supervisor_meter(struct supervisor *s)
@@ -501,7 +504,7 @@ static void answer(struct supervisor *s, struct mailbox *m)
 		m->disarming = owner_of(s, m->owner)->disarming;
 		break;
 	case CALL_READING:
-		m->error = !find_reading(owner_of(s, m->owner), m->fd, &m->reading);
+		copy_readings(owner_of(s, m->owner), m);
 		break;
 	case CALL_MESSAGE:
 		s->duty.receive(s->duty.context, m->message);
@@ -617,6 +620,8 @@ bool supervisor_is_gone(struct supervisor *s)
 /* NULL if the supervisor is gone. */
 static const struct mailbox *call(struct supervisor *s, enum call_kind kind)
 {
+	if (s->is_dismissed)
+		return NULL;
 	s->board->mailbox.kind = kind;
 	s->board->n_calls++;
 	eventfd_write(s->call_bell, 1);
@@ -686,12 +691,18 @@ struct supervisor *supervisor_start(struct supervisor_duty duty, struct err *e)
 	return s;
 }
 
+void supervisor_dismiss(struct supervisor *s)
+{
+	s->is_dismissed = true;
+	s->board->mailbox.kind = CALL_QUIT;
+	eventfd_write(s->call_bell, 1);
+}
+
 void supervisor_stop(struct supervisor *s)
 {
 	if (!s)
 		return;
-	s->board->mailbox.kind = CALL_QUIT;
-	eventfd_write(s->call_bell, 1);
+	supervisor_dismiss(s);
 	while (!s->is_gone && waitpid(s->pid, NULL, 0) < 0 && errno == EINTR)
 		continue;
 	free_supervisor(s);
@@ -737,12 +748,19 @@ struct disarming supervisor_disarming(struct supervisor *s, uint32_t owner)
 
 bool supervisor_last_reading(struct supervisor *s, uint32_t owner, int fd, struct perf_reading *out)
 {
-	s->board->mailbox.owner = owner;
-	s->board->mailbox.fd = fd;
+	struct mailbox *m = &s->board->mailbox;
+	bool has_come = m->kind == CALL_READING && m->owner == owner &&
+			s->next_reading < m->n_readings && m->readings[s->next_reading].fd == fd;
 
-	const struct mailbox *m = call(s, CALL_READING);
-	*out = s->board->mailbox.reading;
-	return m && !m->error;
+	if (!has_come) {
+		m->owner = owner;
+		m->fd = fd;
+		s->next_reading = 0;
+		if (!call(s, CALL_READING) || !m->n_readings)
+			return false;
+	}
+	*out = m->readings[s->next_reading].reading;
+	return m->readings[s->next_reading++].has_reading;
 }
 
 bool supervisor_allows_arming(const struct supervisor *s)

@@ -43,7 +43,9 @@ struct disarming {
 
 /* NULL on failure. Both processes share their descriptors from here on. */
 struct supervisor *supervisor_start(struct supervisor_duty duty, struct err *e);
-/* Closes what is still open, and waits for the supervisor's end. */
+/* Has it close what is still open, which is slow, and end. It answers no call after this. */
+void supervisor_dismiss(struct supervisor *s);
+/* The same, and waits for its end. */
 void supervisor_stop(struct supervisor *s);
 int supervisor_pid(const struct supervisor *s);
 

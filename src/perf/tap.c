@@ -788,6 +788,8 @@ void tap_close(struct tap *t)
 		hash_free(&t->attached.channels.at[i]->taken_over);
 		hash_free_values(&t->attached.channels.at[i]->by_thread);
 	}
+	if (t->supervisor)
+		supervisor_dismiss(t->supervisor);
 	attach_close(t);
 	if (!t->options.supervisor)
 		supervisor_stop(t->supervisor);

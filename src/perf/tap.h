@@ -202,7 +202,7 @@ uint64_t tap_now(const struct tap *t);
 uint64_t tap_start_time(const struct tap *t);
 
 /* A command that still runs is left running, unprobed; unless `all` or other ids were the target
- * and it only timed the run, when it is ended. */
+ * and it only timed the run, when it is ended. The supervisor is dismissed. */
 void tap_close(struct tap *t);
 
 /* A counter such as "task-clock" or "cycles:u", by perf's name. False if there is no such name. */

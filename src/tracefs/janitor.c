@@ -53,12 +53,10 @@ struct removal {
 	struct strings *removed;
 };
 
-static bool is_doomed(const struct removal *r, const char *group)
+static bool is_of_dead_run(const char *group)
 {
 	struct process_identity who;
 
-	if (r->group)
-		return str_equal(group, r->group);
 	return parse_group(group, &who) && proc_is_dead(&who);
 }
 
@@ -74,7 +72,7 @@ static void keep_doomed(const struct removal *r, struct tracefs_probe_list *prob
 		struct tracefs_probe probe = probes->at[i];
 
 		if (!str_equal(judged, probe.group))
-			doomed = is_doomed(r, probe.group);
+			doomed = is_of_dead_run(probe.group);
 		judged = probe.group;
 		if (!doomed)
 			continue;
@@ -87,6 +85,25 @@ static void keep_doomed(const struct removal *r, struct tracefs_probe_list *prob
 	}
 	probes->n = kept;
 	hash_free(&seen);
+}
+
+/* The kernel's time for its list of lines grows with the square of their number, so one group's
+ * events are taken from its folder. */
+static bool list_doomed(const struct removal *r, struct tracefs_probe_list *probes, struct err *e)
+{
+	struct strings names = { 0 };
+
+	if (!r->group) {
+		if (!tracefs_list(r->tracefs, r->arena, probes, e))
+			return false;
+		keep_doomed(r, probes);
+	} else if (!tracefs_events_in(r->tracefs, r->group, "*", r->arena, &names, e)) {
+		return false;
+	}
+	for (size_t i = 0; i < names.n; i++)
+		*ARENA_PUSH(r->arena, probes) =
+			(struct tracefs_probe){ .group = r->group, .name = names.at[i] };
+	return true;
 }
 
 /* Keeps those that could not be deleted, and says whether trying again may help. */
@@ -115,9 +132,8 @@ static bool remove_events(const struct removal *r, struct err *e)
 	struct tracefs_probe_list probes = { 0 };
 	uint64_t started = clock_now_ns();
 
-	if (!tracefs_list(r->tracefs, r->arena, &probes, e))
+	if (!list_doomed(r, &probes, e))
 		return false;
-	keep_doomed(r, &probes);
 	while (delete_once(r, &probes) && clock_now_ns() - started < r->patience_ns)
 		poll(NULL, 0, RETRY_MS);
 	for (size_t i = 0; i < probes.n; i++)

@@ -456,6 +456,15 @@ static bool list_folders(struct tracefs *t, const char *path, const char *patter
 	return true;
 }
 
+bool tracefs_events_in(struct tracefs *t, const char *group, const char *name, struct arena *a,
+		       struct strings *out, struct err *e)
+{
+	const char *path = arena_printf(a, "events/%s", group);
+
+	return list_folders(t, path, name, a, out) || errno == ENOENT ||
+	       permission_explain_tracefs(errno, t->path, path, e);
+}
+
 bool tracefs_events(struct tracefs *t, const char *group, const char *name, struct arena *a,
 		    struct strings *out, struct err *e)
 {
@@ -465,11 +474,10 @@ bool tracefs_events(struct tracefs *t, const char *group, const char *name, stru
 	if (!list_folders(t, "events", group, a, &groups))
 		return permission_explain_tracefs(errno, t->path, "events", e);
 	for (size_t i = 0; i < groups.n; i++) {
-		const char *path = arena_printf(a, "events/%s", groups.at[i]);
 		size_t next = out->n;
 
-		if (!list_folders(t, path, name, a, out) && errno != ENOENT)
-			return permission_explain_tracefs(errno, t->path, path, e);
+		if (!tracefs_events_in(t, groups.at[i], name, a, out, e))
+			return false;
 		for (; next < out->n; next++)
 			out->at[next] = arena_printf(a, "%s:%s", groups.at[i], out->at[next]);
 	}

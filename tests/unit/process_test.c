@@ -56,7 +56,7 @@ TEST(descendants_and_their_deaths)
 	int hold;
 	pid_t child = start_family(&grandchild, &hold);
 
-	proc_descendants((uint32_t)getpid(), &t->arena, &below);
+	proc_own_descendants(&t->arena, &below);
 	CHECK(t, "two", below.n == 2 && has(&below, child) && has(&below, (pid_t)grandchild.pid));
 	proc_all(&t->arena, &all);
 	CHECK(t, "among all", has(&all, (pid_t)grandchild.pid));
@@ -69,6 +69,27 @@ TEST(descendants_and_their_deaths)
 	CHECK(t, "dead", proc_is_dead(&grandchild));
 	if (CHECK(t, "gone", !proc_of_thread(grandchild.pid, &pid, &e)))
 		CHECK_HAS(t, "gone", e.cause, "there is no process");
+}
+
+/* Parents are remembered from one listing to the next. */
+TEST(descendants_follow_births_and_orphans)
+{
+	struct process_identity orphan, newcomer;
+	struct id_list before = { 0 }, after = { 0 };
+	int first_hold, second_hold;
+	pid_t first = start_family(&orphan, &first_hold);
+
+	proc_own_descendants(&t->arena, &before);
+	kill(first, SIGKILL);
+	waitpid(first, NULL, 0);
+
+	pid_t second = start_family(&newcomer, &second_hold);
+	proc_own_descendants(&t->arena, &after);
+	CHECK(t, "before", before.n == 2 && has(&before, (pid_t)orphan.pid));
+	CHECK(t, "after", after.n == 2 && has(&after, second) && has(&after, (pid_t)newcomer.pid));
+	close(first_hold);
+	close(second_hold);
+	waitpid(second, NULL, 0);
 }
 
 static const struct mapping *own_mapping_at(struct test *t, const void *at)
