@@ -88,7 +88,7 @@ static struct go_process *go_process_of(struct context *c, uint32_t pid)
 static struct thread_context *find(const struct context *c, const struct event *hit)
 {
 	if (!hit->goroutine.address)
-		return hash_get_u64(&c->threads, hit->tid);
+		return hash_get_u64(&c->threads, event_thread(hit));
 
 	const struct go_process *process = hash_get_u64(&c->go_processes, hit->pid);
 	struct thread_context *found =
@@ -105,7 +105,7 @@ static struct thread_context *find_or_add(struct context *c, const struct event 
 
 	void **slot = hit->goroutine.address ? hash_put_u64(&go_process_of(c, hit->pid)->goroutines,
 							    hit->goroutine.address)
-					     : hash_put_u64(&c->threads, hit->tid);
+					     : hash_put_u64(&c->threads, event_thread(hit));
 	free(*slot);
 	thread = *slot = heap_alloc(c->thread_size);
 	thread->goroutine_id = hit->goroutine.id;
@@ -178,7 +178,7 @@ static bool is_set_by_other_kind(const struct context *c, const struct event *ev
 	}
 
 	const struct go_process *process = hash_get_u64(&c->go_processes, event->pid);
-	return process && process->is_key_set[key];
+	return process && process->is_key_set[key] && !event->interrupt;
 }
 
 void context_attach(struct context *c, struct event *event)

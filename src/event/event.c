@@ -8,6 +8,28 @@
 
 /* The one event type. */
 
+#define COMMON_FLAGS_AT 2
+#define FLAG_HARDIRQ 0x08
+#define FLAG_SOFTIRQ 0x10
+#define FLAG_NMI 0x40
+
+/* x86-64 enters a breakpoint as it does an NMI, which sets the flag of a hardirq too. */
+enum event_interrupt event_interrupt_of(struct bytes raw, bool is_kprobe)
+{
+	unsigned flags = raw.n > COMMON_FLAGS_AT ? raw.at[COMMON_FLAGS_AT] : 0;
+
+	if (flags & FLAG_HARDIRQ && !(is_kprobe && flags & FLAG_NMI))
+		return EVENT_IN_HARDIRQ;
+	return flags & FLAG_SOFTIRQ ? EVENT_IN_SOFTIRQ : EVENT_IN_THREAD;
+}
+
+uint64_t event_thread(const struct event *event)
+{
+	if (event->tid && !event->interrupt)
+		return event->tid;
+	return (uint64_t)(event->cpu + 1) << 32 | event->interrupt;
+}
+
 enum builtin {
 	BUILTIN_NONE,
 	BUILTIN_COMM,

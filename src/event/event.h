@@ -76,6 +76,13 @@ struct event_goroutine {
 /* The address in Go before 1.17, which keeps the goroutine where no probe can read it. */
 #define EVENT_UNKNOWN_GOROUTINE 1
 
+/* An interrupt borrows whichever thread was running, and does no work for it. */
+enum event_interrupt {
+	EVENT_IN_THREAD,
+	EVENT_IN_SOFTIRQ,
+	EVENT_IN_HARDIRQ,
+};
+
 enum event_kind {
 	EVENT_HIT,
 	/* An entry of `desc`'s function whose return never came. If `values` is set, so is the
@@ -93,6 +100,7 @@ struct event {
 	const struct event_desc *desc;
 	uint64_t time;
 	uint32_t pid, tid, cpu;
+	enum event_interrupt interrupt;
 	struct event_goroutine goroutine;
 	const char *comm;
 	uint64_t ip;     /* the probe's run-time address; for a return, the function's */
@@ -125,6 +133,13 @@ struct event {
 	bool is_other; /* a span whose opening values were not kept, which no key can group */
 	const char *time_of_day; /* for a view to show in place of `time`, or NULL */
 };
+
+/* From the common fields of a tracepoint's or kprobe's record. */
+enum event_interrupt event_interrupt_of(struct bytes raw, bool is_kprobe);
+
+/* What a hit shares with the earlier ones of the same work. That is its tid, but the idle thread of
+ * each CPU, and each CPU's interrupts of one kind, count as threads of their own. */
+uint64_t event_thread(const struct event *event);
 
 /* Whether `pattern`, a glob with or without "GROUP:", names the event. */
 bool event_desc_matches(const struct event_desc *desc, const char *pattern);

@@ -438,6 +438,7 @@ bool kernel_format_decode(struct format *f, struct bytes raw, struct event *even
 	}
 	event->desc = &f->desc;
 	event->values = p->values;
+	event->interrupt = event_interrupt_of(raw, p->ip.size != 0);
 	if (p->ip.size)
 		event->ip = load_le(raw.at + p->ip.offset, p->ip.size);
 	if (p->caller.size)

@@ -129,8 +129,7 @@ static uint64_t thread_key(const struct event *event)
 	if (event->goroutine.address)
 		return first_goroutine_key(event->pid) |
 		       bits_low(event->goroutine.address >> 8, GOROUTINE_ADDRESS_BITS);
-	/* Every CPU has an idle thread, and all of them are number 0. */
-	return event->tid ? event->tid : (uint64_t)(event->cpu + 1) << 32;
+	return event_thread(event);
 }
 
 static struct track *track_of(struct spans *s, uint64_t thread, const struct event_desc *kind)

@@ -353,6 +353,15 @@ void calls_abandon_process(struct calls *c, uint32_t pid)
 		empty(&c->turning);
 }
 
+void calls_abandon_program(struct calls *c, uint32_t pid)
+{
+	for (struct call *call = c->oldest, *next; call; call = next) {
+		next = call->newer;
+		if (call->key.pid == pid && !call->entry->probe->plan->module->kernel)
+			abandon(c, call);
+	}
+}
+
 void calls_free(struct calls *c)
 {
 	while (c->oldest)

@@ -83,4 +83,6 @@ size_t calls_size(const struct call *call);
 
 #define CALLS_EVERY_PROCESS UINT32_MAX
 void calls_abandon_process(struct calls *c, uint32_t pid);
+/* At an exec, which the kernel's own calls outlive. */
+void calls_abandon_program(struct calls *c, uint32_t pid);
 void calls_free(struct calls *c);

@@ -247,6 +247,8 @@ static bool finish_planned(struct run *run, struct live_trap *trap, struct event
 	run->finishing = event;
 	event->values = finish_values(run, probe, trap, call, &input, &held_ns);
 	event->ip = input.bias + probe->plan->vaddr;
+	if (probe->plan->module->kernel)
+		event->interrupt = event_interrupt_of(event->record->raw, true);
 	if (trap->goroutine_id_at)
 		event->goroutine =
 			(struct event_goroutine){ .address = load_le(raw + trap->goroutine_at, 8),
@@ -442,9 +444,10 @@ static bool take_record(struct run *run, size_t channel, struct event *event)
 		if (run->context)
 			context_follow(run->context, record);
 		/* A new process may have the number, and the frames, of one that is gone. */
-		if ((record->type == PERF_RECORD_FORK && record->pid == record->tid) ||
-		    (record->type == PERF_RECORD_COMM && record->misc & PERF_MISC_COMM_EXEC))
+		if (record->type == PERF_RECORD_FORK && record->pid == record->tid)
 			calls_abandon_process(&run->calls, record->pid);
+		if (record->type == PERF_RECORD_COMM && record->misc & PERF_MISC_COMM_EXEC)
+			calls_abandon_program(&run->calls, record->pid);
 		/* perf unwinds a copied stack only if it knows the mapping that the stack was in.
 		 */
 		return run->info.stack_bytes || record->type != PERF_RECORD_MMAP2 ||

@@ -10,7 +10,7 @@
 /* The tail, with numbers in LEB128:
  *
  *   desc's index, u8 flags, [duration], [stray_ns], [count, counters], values, [count, (key,
- * value)...], [goroutine's address, id]
+ * value)...], [goroutine's address, id], [kind of interrupt]
  *
  * A number in a slot is not repeated. Any other value starts with a byte: its status, and the flags
  * below. Its bytes come as runs of (length, bytes, length left out), which skip unused room. */
@@ -26,6 +26,7 @@ enum {
 	HAS_GOROUTINE = 16,
 	HAS_SYMBOLS = 32,
 	HAS_STRAYS = 64,
+	IS_IN_INTERRUPT = 128,
 };
 
 enum {
@@ -288,6 +289,7 @@ static void sample_put_tail(struct out *o, const struct source_info *info,
 	out_char(o, (char)((is_twin ? IS_TWIN : 0) | (event->has_duration ? HAS_DURATION : 0) |
 			   (n_counters ? HAS_COUNTERS : 0) | (n_context ? HAS_CONTEXT : 0) |
 			   (event->stray_ns ? HAS_STRAYS : 0) |
+			   (event->interrupt ? IS_IN_INTERRUPT : 0) |
 			   (event->goroutine.address ? HAS_GOROUTINE : 0)));
 	if (event->has_duration)
 		put_number(o, event->duration);
@@ -307,6 +309,8 @@ static void sample_put_tail(struct out *o, const struct source_info *info,
 		put_number(o, event->goroutine.address);
 		put_number(o, event->goroutine.id);
 	}
+	if (event->interrupt)
+		put_number(o, event->interrupt);
 	if (put_symbols(o, info, event))
 		o->buffer[flags_at] |= HAS_SYMBOLS;
 }
@@ -517,6 +521,9 @@ bool sample_read(struct sample_reader *h, struct bytes *raw, struct event *event
 		get_context(&d, h, event);
 	event->goroutine.address = flags & HAS_GOROUTINE ? cursor_uleb(&d.tail) : 0;
 	event->goroutine.id = flags & HAS_GOROUTINE ? cursor_uleb(&d.tail) : 0;
+	if (flags & IS_IN_INTERRUPT)
+		event->interrupt = cursor_uleb(&d.tail) == EVENT_IN_SOFTIRQ ? EVENT_IN_SOFTIRQ
+									    : EVENT_IN_HARDIRQ;
 	if (flags & HAS_SYMBOLS)
 		get_symbols(&d, h, event);
 	return !d.tail.bad && !d.slots.bad;

@@ -740,6 +740,13 @@ static const char *nearest_names(struct site_search *s, const struct name_patter
 
 		if (!is_code_symbol(&all[i]))
 			continue;
+		if (clone_suffix_parse(name).is_part && !clone_suffix_parse(name).is_cold &&
+		    clone_suffix_parse(name).length == strlen(wanted->name) &&
+		    str_starts(name, wanted->name))
+			return arena_printf(&s->scratch,
+					    "its start was inlined; %s is the rest, which some "
+					    "calls may not reach",
+					    name);
 		if (!is_mangled(name))
 			suggest_offer(&nearest,
 				      address_file_is_go(s->m)

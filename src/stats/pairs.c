@@ -14,10 +14,12 @@
 
 #include "base/hash.h"
 #include "base/notice.h"
+#include "host/kallsyms.h"
 #include "stack/stage.h"
 #include "stats/stack_keys.h"
 #include "value/print.h"
 
+#define WHOLE_HOST UINT32_MAX /* in place of a pid */
 #define HITS_LOST "hits were lost"
 #define HAD_NO_KEY "had a hit whose key could not be read"
 
@@ -49,6 +51,7 @@ struct pairs {
 	struct pairs_options options;
 	struct event_desc kind;
 	bool *is_by_text; /* for each key */
+	bool has_host_wide_keys;
 	struct arena arena;
 	struct hash roles, joined, stacks;
 
@@ -139,15 +142,57 @@ static enum key_outcome add_to_key(struct pairs *p, size_t index, const struct e
 	return KEY_FOUND;
 }
 
+/* Tracepoints tell of the kernel's own objects, such as a disk's requests, which one process may
+ * begin and another, or an interrupt, may end. The numbers in a system call are the caller's. */
+static bool has_host_wide_keys(struct pairs *p)
+{
+	const struct source_info *info = p->source.info;
+
+	for (size_t i = 0; i < info->n_descs; i++) {
+		const struct event_desc *desc = info->descs[i];
+
+		if (role_of(p, desc) &&
+		    (desc->class != EVENT_TRACEPOINT || strstr(desc->group, "syscalls") ||
+		     strstr(desc->format ? desc->format : "", " __probe_")))
+			return false;
+	}
+	return true;
+}
+
+static bool is_kernel_pointer(struct event_key *key, const struct event *hit)
+{
+	const struct vtype *type;
+	struct value value;
+
+	/* The last page holds error numbers. */
+	return event_key_get(key, hit, &type, &value) && value.status == VALUE_OK &&
+	       value_type_is_number(type) && !value_type_is_signed(type) && type->size == 8 &&
+	       kallsyms_owns(load_le(value.bytes, 8)) && load_le(value.bytes, 8) < (uint64_t)-4096;
+}
+
+/* The process within which the hit's key names one thing. */
+static uint32_t scope_of(struct pairs *p, const struct event *hit)
+{
+	bool is_in_kernel = hit->desc->class == EVENT_TRACEPOINT || kallsyms_owns(hit->ip);
+
+	for (size_t i = 0; i < p->options.n_keys; i++)
+		if (p->has_host_wide_keys ||
+		    (is_in_kernel && is_kernel_pointer(&p->options.keys[i], hit)))
+			return WHOLE_HOST;
+	return hit->interrupt ? WHOLE_HOST : hit->pid;
+}
+
 static enum key_outcome make_key(struct pairs *p, const struct event *hit)
 {
 	enum key_outcome outcome = KEY_FOUND;
+	uint32_t scope = scope_of(p, hit);
+	uint64_t thread = event_thread(hit);
 
 	/* Processes outside the pid namespace all have the number 0. */
 	if (!hit->pid && hit->desc->class == EVENT_PROBE)
 		return KEY_MISSING;
 	p->key.len = 0;
-	out_bytes(&p->key, &hit->pid, sizeof(hit->pid));
+	out_bytes(&p->key, &scope, sizeof(scope));
 	for (size_t i = 0; i < p->options.n_keys && outcome == KEY_FOUND; i++)
 		outcome = add_to_key(p, i, hit);
 	if (p->options.n_keys)
@@ -155,7 +200,7 @@ static enum key_outcome make_key(struct pairs *p, const struct event *hit)
 	if (hit->goroutine.address)
 		out_bytes(&p->key, &hit->goroutine, sizeof(hit->goroutine));
 	else
-		out_bytes(&p->key, hit->tid ? &hit->tid : &hit->cpu, sizeof(hit->tid));
+		out_bytes(&p->key, &thread, sizeof(thread));
 	return hit->goroutine.address == EVENT_UNKNOWN_GOROUTINE ? KEY_MISSING : KEY_FOUND;
 }
 
@@ -263,7 +308,7 @@ static struct open_span *new_span(struct pairs *p, struct event *hit)
 
 	*span = (struct open_span){ .time = hit->time,
 				    .weight = weight_of(p, hit),
-				    .pid = hit->pid,
+				    .pid = scope_of(p, hit),
 				    .tid = hit->tid,
 				    .key_size = (uint32_t)p->key.len };
 	if (p->key.len)
@@ -605,6 +650,7 @@ struct source *pairs_stage(struct source *beneath, const struct pairs_options *o
 			  .func = options->name,
 			  .is_return = true },
 	};
+	p->has_host_wide_keys = has_host_wide_keys(p);
 	p->is_by_text = arena_array(&p->arena, options->n_keys, sizeof(bool));
 	for (size_t i = 0; i < options->n_keys; i++)
 		p->is_by_text[i] = goes_by_text(p, &options->keys[i]);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/notice.h"
+#include "code/address.h"
 #include "host/kernel_image.h"
 
 #define TRIAL_EVENT "vartap_ktrial"
@@ -23,24 +24,51 @@ static bool is_accepted(struct tracefs *t, const char *group, const struct plan 
 	return ok;
 }
 
+/* x86-64 refuses what ftrace does not know, and says so in the kernel's log each time. */
+static void list_traceable(struct tracefs *t, struct hash *names, struct arena *a)
+{
+	struct err ignored;
+	const char *at = arch_host() == &arch_x86_64
+				 ? tracefs_read(t, "available_filter_functions", a, &ignored)
+				 : NULL;
+
+	for (; at && *at; at += strcspn(at, "\n"), at += *at != '\0')
+		*hash_put(names, at, strcspn(at, ". \n")) = names;
+}
+
+static bool may_be_accepted(const struct hash *traceable, const struct plan *plan)
+{
+	const struct symbol *symbol = address_symbol(plan->module, plan->vaddr);
+
+	return !traceable->n || !symbol ||
+	       hash_get(traceable, symbol->name, strcspn(symbol->name, "."));
+}
+
 bool kprobes_drop_refused(struct tracefs *t, struct plan_list *plans, size_t first, struct err *e)
 {
 	struct arena a = { 0 };
 	struct strings refused = { 0 };
+	struct hash traceable = { 0 };
 	size_t n_kept = first;
 	char group[64];
 
 	tracefs_own_group(group);
 	for (size_t i = first; i < plans->n; i++) {
-		if (is_accepted(t, group, &plans->at[i], &a, e))
+		if (may_be_accepted(&traceable, &plans->at[i]) &&
+		    is_accepted(t, group, &plans->at[i], &a, e)) {
 			plans->at[n_kept++] = plans->at[i];
-		else
-			*ARENA_PUSH(&a, &refused) = plans->at[i].name;
+			continue;
+		}
+		/* The list is slow to read, and most globs never need it. */
+		if (!refused.n)
+			list_traceable(t, &traceable, &a);
+		*ARENA_PUSH(&a, &refused) = plans->at[i].name;
 	}
 	if (refused.n && n_kept > first)
 		NOTICE_FEW(notice_warning, "the kernel allows no probe at %zu of %zu sites: %s",
 			   refused.n, plans->n - first, notice_list(&refused, &a));
 	plans->n = n_kept;
+	hash_free(&traceable);
 	arena_free(&a);
 	return n_kept > first;
 }

@@ -224,6 +224,9 @@ static void put_heading(struct out *o, const struct event *event)
 	out_i64(o, (int32_t)event->cpu);
 	out_str(o, ",\"comm\":");
 	put_text_or_null(o, event->comm);
+	if (event->interrupt)
+		out_printf(o, ",\"interrupt\":\"%s\"",
+			   event->interrupt == EVENT_IN_SOFTIRQ ? "softirq" : "hardirq");
 	out_str(o, ",\"group\":");
 	put_text_or_null(o, event->desc->group);
 	out_str(o, ",\"event\":");

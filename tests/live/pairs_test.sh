@@ -145,6 +145,14 @@ an_unreadable_key_makes_no_leak() {
 	has err 'give_back had a hit whose key could not be read'
 }
 
+tracepoints_pair_across_processes() {
+	set_up
+	need "$TRACEFS/events/signal/signal_deliver"
+	run 0 vartap latency --from signal:signal_generate --to signal:signal_deliver --key sig --by sig \
+		-- sh -c 'trap : USR1; (kill -USR1 $$); :'
+	matches out ' sig=10 +1 +0 '
+}
+
 refuses() {
 	wanted=$1 status=$2
 	shift 2
@@ -159,6 +167,7 @@ check groups_leaks_by_stack
 check the_other_row_keeps_the_sum
 check finds_leaks_in_a_recording
 check times_work_that_changes_thread
+check tracepoints_pair_across_processes
 check stat_counts_by_caller
 check a_lost_end_makes_no_leak
 check a_removed_probe_makes_no_leak

@@ -27,6 +27,7 @@ static const struct event_desc *descs[] = { &enter, &leave, &other, &large };
 /* A source that plays a script, one letter every millisecond:
  *   ( )  an entry and a return of thread 1     [ ]  of thread 2     h  another event
  *   1-9  a return that says it took so many ms      B  an entry with a large value
+ *   { }  an entry and a return in an interrupt of thread 1     < >  in one of thread 2
  *   L    lost hits     X  thread 1 exits     E  thread 1 execs
  * Each hit's value, and its counter, is its place in the script. */
 struct player {
@@ -43,8 +44,9 @@ static void play_hit(struct player *p, char letter, struct event *event)
 {
 	bool is_timed = letter >= '1' && letter <= '9';
 
-	event->desc = strchr("([", letter) ? &enter : letter == 'h' ? &other : &leave;
-	event->tid = strchr("[]", letter) ? 2 : 1;
+	event->desc = strchr("([{<", letter) ? &enter : letter == 'h' ? &other : &leave;
+	event->tid = strchr("[]<>", letter) ? 2 : 1;
+	event->interrupt = strchr("{}<>", letter) ? EVENT_IN_HARDIRQ : EVENT_IN_THREAD;
 	event->has_duration = is_timed;
 	event->duration = is_timed ? (letter - '0') * NS_PER_MS : 0;
 	p->scratch = p->place;
@@ -172,6 +174,8 @@ TEST(between)
 		{ "lost hits", "(L)", "? ?" },
 		{ "exit", "(X)", "? ?" },
 		{ "across exec", "(E)", "0-2" },
+		{ "an interrupt ends nothing for its thread", "(})", "? 0-2" },
+		{ "interrupts pair by their CPU", "({>)", "1-2 0-3" },
 		{ "an end's own duration does not count", "(hh(9", "0-1 1-2 ? 3-4" },
 	};
 

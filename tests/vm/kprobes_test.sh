@@ -50,6 +50,31 @@ a_query_is_charged_with_its_syncs() {
 	lacks out SELECT
 }
 
+interrupts_get_no_context_and_an_exec_returns() {
+	prepare
+	run 0 vartap record --max-rate 0 -x ./caller --context '%postgresql:query__start q=$arg1:string' \
+		-e timer:hrtimer_expire_entry -x kernel --probe hrtimer_interrupt \
+		--probe 'exec=__*64_sys_execve%return' -- ./caller work
+	run 0 vartap script --json
+	matches out '"interrupt":"hardirq".*"event":"hrtimer_interrupt"'
+	matches out '"interrupt":"hardirq".*"event":"hrtimer_expire_entry"'
+	lacks out '"event":"hrtimer.*VACUUM'
+	matches out '"comm":"caller","group":"probe","event":"exec.*"duration_ns"'
+}
+
+a_debug_file_gives_lines_and_locals() {
+	fixture stand_in kernel/vmlinux.c gcc -g -O2 -fcf-protection=none -Wl,--build-id=sha1
+	prepare
+	run 1 vartap trace --vmlinux stand_in -x kernel vfs_write -- ./caller calls
+	matches err 'is not the running kernel'
+	# shellcheck disable=SC2046 # two addresses
+	./stand_in $(grep -E -m 2 ' (_stext|vfs_write)$' /proc/kallsyms | cut -d ' ' -f 1) >vmlinux
+	line=$(grep -n 'the first line with code' "$ROOT/fixtures/kernel/vmlinux.c" | cut -d : -f 1)
+	run 0 vartap trace --vmlinux vmlinux -x kernel "at=vmlinux.c:$line text twice" -- ./caller calls
+	same "$(cut -d ' ' -f 4- out)" 'at: text="hello" twice=10
+at: text="goodbye" twice=14'
+}
+
 # The last address is a hole in the kernel's half on both processors.
 lasting_ones_are_listed_recorded_and_deleted() {
 	prepare
@@ -88,6 +113,8 @@ missed_returns_are_counted() {
 
 check values_come_in_order_with_a_programs
 check a_query_is_charged_with_its_syncs
+check interrupts_get_no_context_and_an_exec_returns
+check a_debug_file_gives_lines_and_locals
 check lasting_ones_are_listed_recorded_and_deleted
 check the_guard_removes_a_hot_one_and_a_kill_the_rest
 check missed_returns_are_counted
