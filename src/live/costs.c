@@ -23,6 +23,7 @@
 #define N_OTHER_EVENTS 128
 #define N_RENAMES 16
 #define N_TIMINGS 9
+#define N_COLD_TIMINGS 3
 #define RING_BYTES (64 * 1024)
 
 #if defined(__x86_64__)
@@ -267,6 +268,31 @@ bool costs_measure(struct janitor *scratch, struct costs_probe *probe, struct ar
 		  measure(&t, probe, out);
 	close(t.file);
 	return ok;
+}
+
+static void hit_each_kind(const void *readable)
+{
+	probed_stepped(NULL);
+	probed_reading(readable);
+}
+
+/* The first hit is not timed, since most of a call's first trap lies before its timestamp. */
+double costs_of_cold_start(void)
+{
+	uint64_t times[N_COLD_TIMINGS];
+
+	for (size_t i = 0; i < COUNT(times); i++) {
+		usleep(COSTS_COLD_AFTER_NS / 1000);
+		probed_plain(NULL);
+
+		uint64_t start = clock_now_ns();
+		hit_each_kind(times);
+		times[i] = clock_now_ns() - start;
+	}
+	sort(times, COUNT(times), sizeof(*times), shortest_first);
+
+	uint64_t median = times[COUNT(times) / 2];
+	return excess((double)median, time_of(hit_each_kind, times), 1);
 }
 
 void costs_remove_probe(struct janitor *scratch, struct costs_probe *probe)

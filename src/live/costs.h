@@ -4,6 +4,8 @@
 #include "live/guard.h"
 #include "tracefs/janitor.h"
 
+#define COSTS_COLD_AFTER_NS 10000000
+
 /* The probe that was measured. Its last close is slow, so the caller picks the time for that. */
 struct costs_probe {
 	bool is_open;
@@ -15,4 +17,7 @@ struct costs_probe {
  * costs, and false. */
 bool costs_measure(struct janitor *scratch, struct costs_probe *probe, struct arena *a,
 		   struct guard_costs *out);
+/* After a costs_measure() that succeeded: what the first few hits after COSTS_COLD_AFTER_NS without
+ * any take more, since the kernel's code has left the caches. It sleeps that long several times. */
+double costs_of_cold_start(void);
 void costs_remove_probe(struct janitor *scratch, struct costs_probe *probe);

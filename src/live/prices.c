@@ -24,6 +24,9 @@ void prices_set(struct run *run)
 	} *sums = arena_array(&scratch, run->requests.probes.n, sizeof(*sums));
 	bool is_measured = costs_measure(&run->scratch, &measured, &scratch, &costs);
 
+	if (is_measured)
+		run->prices = (struct prices){ .fault_ns = (uint64_t)costs.fault,
+					       .cold_start_ns = (uint64_t)costs_of_cold_start() };
 	costs_remove_probe(&run->scratch, &measured);
 	for (size_t i = 0; i < run->traps.n; i++) {
 		struct live_trap *trap = run->traps.at[i];
@@ -54,7 +57,11 @@ void prices_note_trap(struct run *run, const struct live_trap *trap, struct call
 {
 	void **slot = hash_put_u64(&run->stray_ns, event->tid);
 	uint64_t stray_ns = (uintptr_t)*slot;
+	struct prices *prices = &run->prices;
 
+	/* Fetches come before the timestamp. Traps that share a record pay for them once. */
+	if (event->time != prices->latest_trap)
+		stray_ns += event->record->faults.n_failed * prices->fault_ns;
 	if (!call) {
 		stray_ns += trap->price_ns;
 	} else if (is_hit) {
@@ -65,5 +72,8 @@ void prices_note_trap(struct run *run, const struct live_trap *trap, struct call
 		call->outer_stray_ns = stray_ns;
 		stray_ns = 0;
 	}
+	if (event->time >= prices->latest_trap + COSTS_COLD_AFTER_NS)
+		stray_ns += prices->cold_start_ns;
+	prices->latest_trap = event->time;
 	*slot = (void *)(uintptr_t)stray_ns;
 }

@@ -8,6 +8,7 @@
 #include "live/calls.h"
 #include "live/drift.h"
 #include "live/losses.h"
+#include "live/prices.h"
 #include "live/requests.h"
 #include "live/spare.h"
 #include "live/watch.h"
@@ -47,7 +48,8 @@ struct run {
 	struct drift *drift;
 
 	struct calls calls;
-	struct hash stray_ns;        /* by thread: see live/prices.h */
+	struct hash stray_ns; /* by thread: see live/prices.h */
+	struct prices prices;
 	struct context *context;     /* or NULL */
 	uint64_t context_known_from; /* before this, a probe that keeps it up to date was off */
 	struct arming *arming;
