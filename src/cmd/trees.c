@@ -118,7 +118,7 @@ static void print_slices(void *context, const struct nested_call *call, struct b
 	/* A nested root that was slow enough is there already. */
 	if (place.level && call->is_root && call->end - call->start >= s->trees->least_ns)
 		return;
-	tree_print_name(&name, call->func, call->is_by_pointer);
+	tree_print_name(&name, call->func, call->is_by_pointer, call->via);
 	desc.func = out_take(&name, &scratch);
 	desc.n_fields = call->hit ? desc.n_fields : 0;
 	slice.desc = &desc;

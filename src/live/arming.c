@@ -123,6 +123,17 @@ enum guard_trap arming_kind_of_trap(const struct live_trap *trap)
 		       : GUARD_STEPPED;
 }
 
+static bool is_root(const struct run *run, const struct live_probe *probe)
+{
+	const struct request *first = run->options->requests.at;
+
+	if (!run->options->tree_depth)
+		return false;
+	while (first->role != REQUEST_SHOWN)
+		first++;
+	return probe->request == first;
+}
+
 static void describe_pack(struct arming *a, const struct pack *pack, struct patrol_event *out)
 {
 	for (size_t i = 0; i < pack->traps.n; i++) {
@@ -135,6 +146,8 @@ static void describe_pack(struct arming *a, const struct pack *pack, struct patr
 				.n_words = line->n_words,
 				.trap = a->trap_kinds[trap->number],
 				.depth = (uint8_t)trap->probe->plan->call.depth,
+				.is_by_pointer = !trap->probe->plan->func,
+				.is_root = is_root(a->run, trap->probe),
 				.is_hit = trap->planned->roles & TRAP_MAY_HIT,
 				.is_shared = live_trap_in_use(trap->sharer) != NULL,
 				.number = trap->number,
@@ -261,9 +274,15 @@ static void note_interruption(struct arming *a, const struct armed_event *event,
 	for (size_t i = 0; event->disarming.cause && i < event->users.n; i++) {
 		const struct live_probe *probe = event->users.at[i];
 		struct probe_standing *name = &a->standings[a->standings[probe->number].leader];
+		bool is_by_guard = event->disarming.cause == DISARM_COST;
 
-		if (probe->is_removed)
+		/* The trees themselves say when callees were off. */
+		if (probe->is_removed || (is_by_guard && probe->desc->call.caller))
 			continue;
+		if (is_by_guard && patrol_has_rested(a->patrol)) {
+			outages_note_rest(&a->outages, event->disarming.time, until);
+			continue;
+		}
 		outages_note_interruption(
 			&a->outages, name->is_interrupted ? NULL : probe->desc->name,
 			event->disarming.cause, until - MIN(event->disarming.time, until));
@@ -637,6 +656,7 @@ static bool take_verdicts(struct arming *a, struct err *e)
 		if (leader == i)
 			*ARENA_PUSH(&scratch, &removed) =
 				(struct removed_probe){ .name = probe->desc->name,
+							.is_callee = probe->desc->call.caller,
 							.verdict = verdict };
 	}
 	give_up_hopeless_specs(a);
@@ -768,6 +788,7 @@ void arming_end(struct arming *a)
 		if (a->events.at[i].state == EVENT_DISARMED)
 			note_interruption(a, &a->events.at[i], a->run->record.time);
 	tell_outages(a);
+	outages_tell_rests(&a->outages, a->run->record.time - a->run->info.start_time);
 }
 
 /* ---- Starting ---- */

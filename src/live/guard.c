@@ -6,7 +6,10 @@
  *
  * Removing a probe speeds the program up, and with it the other probes. Say three take 40%, 30%
  * and 10%. The program's own work is then 20%, so without the first two, the third would take
- * 10 / (10 + 20), a third. That is why the remaining cost is held against the own work. */
+ * 10 / (10 + 20), a third. That is why the remaining cost is held against the own work.
+ *
+ * A tree is nothing without its root. So a root that is too dear by itself, but stalls nothing,
+ * is not removed. It rests whenever the debt is due, which on average keeps the same allowance. */
 #include "live/guard.h"
 
 #include "base/sort.h"
@@ -21,6 +24,7 @@
 /* A probe on a timer does not speed up with the program. So one that is this much cheaper than
  * the dearest stays, until a later window shows what it costs. */
 #define BYSTANDER_RATIO 12
+#define POINTER_WORTH 4
 
 #define RATE_WINDOWS_OVER 3
 #define SHORTEST_RATE_WINDOW_NS 50e6
@@ -33,7 +37,8 @@ struct guard_account {
 	double hits_in_rate_window;
 	struct guard_site dearest_site; /* in the last window that had hits */
 	double dearest_site_ns;
-	unsigned rate_windows_over, depth;
+	bool has_site;
+	unsigned rate_windows_over;
 };
 
 double guard_hit_cost(const struct guard_costs *costs, const struct guard_site *site,
@@ -70,15 +75,11 @@ void guard_note_site(struct guard *g, const struct guard_site *site, double hit_
 {
 	struct guard_account *account = &g->accounts[site->probe];
 
-	if (hit_ns <= account->dearest_site_ns)
+	if (hit_ns <= account->dearest_site_ns && account->has_site)
 		return;
 	account->dearest_site = *site;
 	account->dearest_site_ns = hit_ns;
-}
-
-void guard_set_depth(struct guard *g, uint32_t probe, unsigned depth)
-{
-	g->accounts[probe].depth = depth;
+	account->has_site = true;
 }
 
 static bool is_kept(const struct guard *g, size_t probe)
@@ -146,15 +147,29 @@ static void book_window(struct guard *g, const struct guard_window *w)
 	g->strain_ns = MIN(guard_owe(g->strain_ns, g->share, w->span_ns), MOST_STRAIN_NS);
 }
 
-/* A tree loses its leaves before the calls that lead to them, and its root last. */
+/* A call near the top accounts for more of the root's time, and so does one through a pointer,
+ * which is how a server dispatches its work. */
+static double weighted_cost(const struct guard_account *account)
+{
+	const struct guard_site *site = &account->dearest_site;
+
+	return !site->depth ? account->lost_ns
+			    : account->lost_ns * site->depth * site->depth /
+				      (site->is_by_pointer ? POINTER_WORTH : 1);
+}
+
+/* A tree loses its callees first, and its roots last. */
 static int first_to_go(const void *a, const void *b)
 {
 	const struct guard_account *x = *(struct guard_account *const *)a,
 				   *y = *(struct guard_account *const *)b;
+	unsigned x_depth = x->dearest_site.depth, y_depth = y->dearest_site.depth;
 
-	if (!x->depth != !y->depth)
-		return COMPARE(y->depth, x->depth);
-	return COMPARE(y->lost_ns * (1 + y->depth), x->lost_ns * (1 + x->depth));
+	if (!x_depth != !y_depth)
+		return COMPARE(y_depth, x_depth);
+	if (x->dearest_site.is_root != y->dearest_site.is_root)
+		return COMPARE(x->dearest_site.is_root, y->dearest_site.is_root);
+	return COMPARE(weighted_cost(y), weighted_cost(x));
 }
 
 static void condemn(struct guard *g, const struct guard_account *account,
@@ -194,28 +209,40 @@ static bool condemn_dearest(struct guard *g, const struct guard_window *w)
 	sort(g->ranking, n, sizeof(*g->ranking), first_to_go);
 
 	double own_work_ns = g->memory_ns - ESTIMATE_MARGIN * MAX(all_ns, g->share * g->memory_ns);
+	/* A server's load seldom grows when it gets faster, and what is removed never comes back.
+	 * So a tree is cut as if it did not, unless a stall has outlasted the first cut. */
+	if (n && g->ranking[0]->dearest_site.depth &&
+	    (!g->has_pruned || kept_ns < GUARD_STALL_SHARE * g->memory_ns))
+		own_work_ns = MAX(own_work_ns, (1 - ALLOWED_SHARE) * g->memory_ns);
 	for (size_t i = 0; i < n && (!has_condemned || kept_ns > ALLOWED_OF_OWN_WORK * own_work_ns);
 	     i++) {
 		const struct guard_account *account = g->ranking[i];
+		const struct guard_site *site = &account->dearest_site;
 		bool may_do_alone = account->lost_ns <= ALLOWED_SHARE * g->memory_ns;
 
 		if (account->lost_ns * BYSTANDER_RATIO < dearest_ns ||
-		    (has_pruned && !account->depth && may_do_alone))
+		    (has_pruned && !site->depth && may_do_alone))
 			continue;
+		if (site->is_root && kept_ns < GUARD_STALL_SHARE * g->memory_ns) {
+			g->wants_rest = !has_condemned;
+			break;
+		}
 		condemn(g, account, w);
 		kept_ns -= account->lost_ns;
 		has_condemned = true;
-		has_pruned |= account->depth != 0;
+		has_pruned |= site->depth != 0;
 	}
+	g->has_pruned |= has_pruned;
 	/* If that was not enough, the next verdict comes sooner. */
 	g->debt_ns = GUARD_DEBT_LIMIT_NS * 3 / 4;
-	return true;
+	return has_condemned;
 }
 
 bool guard_judge(struct guard *g, const struct guard_window *window)
 {
 	bool has_condemned = g->limits.max_rate && judge_rates(g, window->span_ns);
 
+	g->wants_rest = false;
 	if (g->limits.by_cost)
 		book_window(g, window);
 	if (g->debt_ns >= GUARD_DEBT_LIMIT_NS || window->is_last_straw)

@@ -28,12 +28,14 @@ enum guard_trap {
 struct guard_site {
 	uint32_t probe; /* which pays for it */
 	uint16_t n_words;
-	uint8_t trap;    /* enum guard_trap */
-	uint8_t depth;   /* in the tree of --tree; 0 for a probe that was named */
-	bool is_hit;     /* it counts towards --max-rate */
-	bool is_shared;  /* it is an exit of other probes too */
-	uint32_t number; /* of its trap */
-	uint32_t file;   /* by the order of tap_options.files */
+	uint8_t trap;       /* enum guard_trap */
+	uint8_t depth;      /* in the tree of --tree; 0 for a probe that was named */
+	bool is_by_pointer; /* a callee of it that could be any function */
+	bool is_root;       /* of that tree */
+	bool is_hit;        /* it counts towards --max-rate */
+	bool is_shared;     /* it is an exit of other probes too */
+	uint32_t number;    /* of its trap */
+	uint32_t file;      /* by the order of tap_options.files */
 };
 
 /* What the cost of a hit depends on, besides its site. */
@@ -93,14 +95,14 @@ struct guard {
 	double strain_ns; /* the same for all probes; at 0 the target has recovered */
 	double memory_ns; /* the time that the accounts stand for */
 	double rate_span_ns;
+	bool has_pruned; /* a tree has lost callees */
+	bool wants_rest; /* in the latest window: a tree's roots must be off until the debt is paid
+			  */
 };
 
 /* `verdicts` is zeroed, and stays the caller's. */
 struct guard guard_new(struct guard_limits limits, size_t n_probes, struct guard_verdict *verdicts,
 		       struct arena *a);
-
-/* Of probes that cost alike, the deeper in a tree go first. */
-void guard_set_depth(struct guard *g, uint32_t probe, unsigned depth);
 
 /* `start_ns` is what was paid for no hit: by new processes and threads, and for the side band. */
 void guard_charge(struct guard *g, uint32_t probe, double hits, double hit_ns, double start_ns);

@@ -82,10 +82,33 @@ static void tell_many(const struct outages *o, const struct removed_probe *remov
 	notice_warning("removed probes %s: %s " KEEP_MANY, roll_text(&roll, a), reason);
 }
 
+/* The trees name those, so one line tells of them all. Gives the number of the others. */
+static size_t take_out_callees(struct outages *o, struct removed_probe *removed, size_t n,
+			       struct arena *a)
+{
+	size_t n_left = 0;
+
+	for (size_t i = 0; i < n; i++) {
+		if (removed[i].is_callee)
+			notice_verbose("removed probe %s: %s", removed[i].name,
+				       reason_text(o, &removed[i].verdict, a));
+		else
+			removed[n_left++] = removed[i];
+	}
+	if (n_left < n && !o->has_told_of_callees)
+		notice_warning("removed callees that cost too much; the trees show where "
+			       "(--max-rate 0 keeps them)");
+	o->has_told_of_callees |= n_left < n;
+	return n_left;
+}
+
 void outages_note_removed(struct outages *o, struct removed_probe *removed, size_t n)
 {
 	struct arena a = { 0 };
-	bool tells_each = o->n_lines + n <= MOST_LINES || (n == 1 && !o->untold.n);
+
+	n = take_out_callees(o, removed, n, &a);
+
+	bool tells_each = !n || o->n_lines + n <= MOST_LINES || (n == 1 && !o->untold.n);
 	bool tells_all = !tells_each && o->n_lines < MOST_LINES;
 
 	sort(removed, n, sizeof(*removed), dearest_first);
@@ -126,6 +149,23 @@ void outages_note_interruption(struct outages *o, const char *name, enum disarm_
 	o->cause = cause;
 }
 
+void outages_note_rest(struct outages *o, uint64_t from, uint64_t until)
+{
+	if (!o->rested_until)
+		notice_warning(
+			"timing every call costs too much, so the guard turns the probes off "
+			"and on; the calls between are missed");
+	o->rested_ns += until - MIN(MAX(from, o->rested_until), until);
+	o->rested_until = until;
+}
+
+void outages_tell_rests(const struct outages *o, uint64_t run_ns)
+{
+	if (o->rested_until)
+		notice_warning("the guard had the probes off for %.3f s of %.3f s",
+			       (double)o->rested_ns / 1e9, (double)run_ns / 1e9);
+}
+
 static const char *cause_text(enum disarm_cause cause)
 {
 	switch (cause) {
@@ -160,6 +200,6 @@ void outages_tell(struct outages *o)
 			       o->interrupted.n == 1 ? "was" : "were",
 			       o->interrupted.n == 1 ? "" : "up to ", (double)o->longest_ns / 1e9,
 			       cause_text(o->cause));
-	*o = (struct outages){ .max_rate = o->max_rate, .n_lines = o->n_lines };
+	o->untold.n = o->never_armed.n = o->interrupted.n = o->longest_ns = 0;
 	arena_free(&a);
 }

@@ -15,6 +15,7 @@ struct probe_roll {
 
 struct removed_probe {
 	const char *name;
+	bool is_callee; /* in a tree */
 	struct guard_verdict verdict;
 };
 
@@ -26,7 +27,8 @@ struct outages {
 	struct probe_roll interrupted;
 	enum disarm_cause cause; /* of the longest interruption */
 	uint64_t longest_ns;
-	bool has_told_of_debugger;
+	uint64_t rested_ns, rested_until; /* the time for which a tree's roots were off */
+	bool has_told_of_debugger, has_told_of_callees;
 };
 
 void outages_roll_add(struct probe_roll *roll, const char *name);
@@ -37,6 +39,10 @@ void outages_note_disarming(struct outages *o, const struct disarming *disarming
 /* When a probe that the supervisor disarmed is back, or the run is over. */
 void outages_note_interruption(struct outages *o, const char *name, enum disarm_cause cause,
 			       uint64_t ns);
+/* The same, for a root that the guard let rest. */
+void outages_note_rest(struct outages *o, uint64_t from, uint64_t until);
 
 /* Prints what has gathered. */
 void outages_tell(struct outages *o);
+/* At the end of a run that took `run_ns`. */
+void outages_tell_rests(const struct outages *o, uint64_t run_ns);

@@ -31,6 +31,7 @@
 #define UNLISTED_COST_NS 10e6
 #define SMOOTHING_NS 30e6
 #define THREAD_BUCKETS 61
+#define DELETED_CONFIG UINT64_MAX
 
 /* Fewer traps than this could matter only at a millisecond each, so nothing is measured yet. */
 #define TRAPS_A_SECOND_TO_MEASURE 200
@@ -59,7 +60,7 @@ struct patrol_board {
 	/* The supervisor writes these. */
 	_Atomic uint32_t n_judgements, n_lock_waits;
 	_Atomic uint64_t calm_since;
-	_Atomic bool wants_threads, finds_walk_dear, has_costs, has_spared_others;
+	_Atomic bool wants_threads, finds_walk_dear, has_costs, has_spared_others, has_rested;
 	struct guard_costs costs;
 };
 
@@ -70,7 +71,7 @@ struct patrolled_site {
 
 struct patrolled_event {
 	uint64_t config;
-	bool is_foreign, is_filtered, is_watchpoint, is_armed, was_read;
+	bool is_foreign, is_filtered, is_watchpoint, has_root, is_armed, was_read;
 	struct guard_site dearest;
 	uint64_t samples, fresh_samples;  /* as of the last glance, and since the one before */
 	struct patrolled_event *namesake; /* the listing gives no groups */
@@ -161,8 +162,13 @@ static void receive_event(void *context, const void *message)
 	};
 	for (size_t i = 0; i < event->n_sites; i++) {
 		event->sites[i].site = sent->sites[i];
+		event->has_root |= sent->sites[i].is_root;
 		event->dearest.n_words = MAX(event->dearest.n_words, sent->sites[i].n_words);
 	}
+	/* The kernel gives the id of a deleted event to a new one. */
+	for (size_t i = 0; i < p->events.n; i++)
+		if (p->events.at[i]->config == sent->config)
+			p->events.at[i]->config = DELETED_CONFIG;
 	*hash_put_str(&p->by_name, sent->name) = *ARENA_PUSH(&p->arena, &p->events) = event;
 	if (p->window_start)
 		return;
@@ -498,7 +504,6 @@ static void charge_probes(struct patrol *p, const struct traffic *traffic)
 					 p->reader.hit_ns);
 
 			guard_note_site(&p->guard, &s->site, hit_ns);
-			guard_set_depth(&p->guard, s->site.probe, s->site.depth);
 			guard_charge(&p->guard, s->site.probe, s->site.is_hit ? fresh_traps(s) : 0,
 				     hit_ns,
 				     p->fresh_mappings[s->site.file] * costs->insertion +
@@ -625,6 +630,10 @@ static void judge_window(struct patrol *p, struct supervisor *s, const struct tr
 	charge_probes(p, traffic);
 	if (guard_judge(&p->guard, &p->window))
 		p->board->n_judgements++;
+	p->board->has_rested |= p->guard.wants_rest;
+	for (size_t i = 0; p->guard.wants_rest && i < p->events.n; i++)
+		if (p->events.at[i]->has_root)
+			supervisor_disarm(s, p->events.at[i]->config, DISARM_COST);
 }
 
 /* What the hits since the last glance cost at most. Negative if a glance cannot tell. */
@@ -860,6 +869,11 @@ bool patrol_finds_walk_dear(const struct patrol *p)
 bool patrol_has_spared_others(const struct patrol *p)
 {
 	return p->board->has_spared_others;
+}
+
+bool patrol_has_rested(const struct patrol *p)
+{
+	return p->board->has_rested;
 }
 
 bool patrol_finds_lock_busy(const struct patrol *p)

@@ -64,6 +64,8 @@ bool patrol_wants_threads(const struct patrol *p);
 bool patrol_finds_walk_dear(const struct patrol *p);
 /* Whether it has taken the probes out of other processes again, for what they cost there. */
 bool patrol_has_spared_others(const struct patrol *p);
+/* Whether it has begun to disarm a tree's roots now and then, in place of removing them. */
+bool patrol_has_rested(const struct patrol *p);
 /* Whether other tracers keep holding the lock that a new task needs to copy a probe's event. */
 bool patrol_finds_lock_busy(const struct patrol *p);
 /* NULL until they have been measured. */

@@ -30,13 +30,13 @@ void branches_each_callee(const struct nested_call *call, struct branches_place 
 	}
 }
 
-static void begin_key(struct branches *b, const void *parent, const char *func, bool is_by_pointer)
+static void begin_key(struct branches *b, const void *parent, const struct nested_call *call)
 {
-	const void *path[] = { parent, func };
+	const void *path[] = { parent, call->func, call->via };
 
 	b->key.len = 0;
 	out_bytes(&b->key, path, sizeof(path));
-	if (is_by_pointer)
+	if (call->is_by_pointer)
 		out_char(&b->key, '*');
 }
 
@@ -50,6 +50,7 @@ static struct tree_line *line_of_key(struct branches *b, struct tree_line *paren
 		return line;
 	line = *ARENA_PUSH(&b->arena, &parent->callees) = ARENA_NEW(&b->arena, struct tree_line);
 	*line = (struct tree_line){ .func = call->func,
+				    .via = call->via,
 				    .is_by_pointer = call->is_by_pointer,
 				    .first_start = UINT64_MAX };
 	return *hash_put(&b->index, b->key.buffer, b->key.len) = line;
@@ -67,7 +68,7 @@ static struct tree_line *line_for(const struct summing *s, const struct nested_c
 	struct branches *b = s->branches;
 	const struct event *hit = call->hit ? &call->hit->event : NULL;
 
-	begin_key(b, s->line, call->func, call->is_by_pointer);
+	begin_key(b, s->line, call);
 
 	struct tree_line *plain = line_of_key(b, s->line, call);
 	if (!plain || !b->keeps_values || !hit || !hit->desc->n_fields)

@@ -6,7 +6,7 @@
 #include "stats/nesting.h"
 
 struct tree_line {
-	const char *func; /* as in a nested call */
+	const char *func, *via; /* as in a nested call */
 	bool is_by_pointer;
 	const struct event *hit; /* has the values that all of its calls had; or NULL */
 	uint64_t calls, total_ns, self_ns, probe_ns;

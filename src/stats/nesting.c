@@ -8,8 +8,8 @@
  *     handle [1, 9]    handle(parse, query)
  *
  * A function's calls are probed wherever it is called from, also from code that is not timed. So a
- * call is kept only under the function that makes it. A tail call has only a start, and lasts until
- * the end of the call around it.
+ * call is kept only under the function that makes it, unless the guard has removed that. A tail
+ * call has only a start, and lasts until the end of the call around it.
  *
  * Nothing says whether an outer call is open, so calls stay until memory is short. */
 #include "stats/nesting.h"
@@ -192,6 +192,7 @@ static void join_with_named(struct nesting *n, struct nested_call *site)
 	site->earlier = was.earlier;
 	site->cost_ns = was.cost_ns;
 	site->is_by_pointer = was.is_by_pointer;
+	site->via = was.via;
 	named->hit = NULL;
 	free_one(n, named);
 }
@@ -215,6 +216,8 @@ static struct nested_call *place_tail_call(struct nested_call *call)
 	*link = NULL;
 	tail->last_callee = call->last_callee;
 	tail->end = call->end;
+	tail->probe_ns =
+		tail->cost_ns; /* from halfway through its trap to halfway through the next */
 	tail->has_caller = true;
 	call->last_callee = tail;
 	return tail;
@@ -233,7 +236,12 @@ static void settle(struct nesting *n, struct nested_call *call, unsigned n_tail_
 	if (tail)
 		settle(n, tail, n_tail_calls + 1);
 	for (struct nested_call **at = &call->last_callee; *at;) {
-		if (is_made_by(*at, call) && !is_unplaced_tail_call(*at))
+		bool is_own = is_made_by(*at, call);
+
+		(*at)->via = is_own || !n->untimed.n
+				     ? NULL
+				     : hash_get_str(&n->untimed, (*at)->desc->call.caller);
+		if ((is_own || (*at)->via) && !is_unplaced_tail_call(*at))
 			at = &(*at)->earlier;
 		else
 			dissolve(n, at);
@@ -354,6 +362,8 @@ static void note_removed(struct nesting *n, const struct event_desc *desc)
 	struct removed_call **at =
 		(struct removed_call **)hash_put_str(&n->removed, desc->call.caller);
 
+	if (func)
+		*hash_put_str(&n->untimed, func) = (void *)func;
 	while (*at && (*at)->func != func)
 		at = &(*at)->next;
 	if (!*at)
@@ -392,5 +402,6 @@ void nesting_free(struct nesting *n)
 	hash_free(&n->names);
 	hash_free(&n->tracks);
 	hash_free(&n->removed);
+	hash_free(&n->untimed);
 	arena_free(&n->arena);
 }

@@ -14,6 +14,7 @@ struct nested_call {
 	struct nested_call *last_callee; /* the others hang on that one */
 	const struct event_desc *desc;
 	const char *func; /* equal names are one pointer; NULL for a pointer with no name */
+	const char *via;  /* its caller, if that has no line because the guard removed it */
 	struct held *hit; /* of a function that a spec names; otherwise NULL */
 	uint64_t start, end;
 	uint64_t probe_ns; /* what probes took of its duration */
@@ -35,6 +36,7 @@ struct nesting {
 	struct arena arena;
 	struct hash names, tracks;
 	struct hash removed; /* `struct removed_call` lists, by the caller's name */
+	struct hash untimed; /* the callees in those lists, by name */
 	struct held_pool pool;
 	struct nested_call *spare;
 	size_t n_calls;

@@ -29,11 +29,16 @@ static void sort_callees(struct tree_line *line, const struct tree_style *style)
 	SORT_LIST(&line->callees, style->is_merged ? heaviest_first : earliest_first);
 }
 
-void tree_print_name(struct out *o, const char *func, bool is_by_pointer)
+void tree_print_name(struct out *o, const char *func, bool is_by_pointer, const char *via)
 {
 	if (is_by_pointer)
 		out_str(o, func ? "(pointer) " : "(pointer)");
 	out_safe(o, func ? func : "");
+	if (!via)
+		return;
+	out_str(o, " (via ");
+	out_safe(o, via);
+	out_char(o, ')');
 }
 
 static void add_duration(struct table *table, uint64_t ns)
@@ -62,7 +67,7 @@ static void add_removed(struct table *table, const struct removed_call *call, si
 	out_str(&table->cell, "removed by the guard:");
 	for (size_t n = 0; call && n < MOST_REMOVED_NAMED; call = call->next, n++) {
 		out_char(&table->cell, ' ');
-		tree_print_name(&table->cell, call->func, !call->func);
+		tree_print_name(&table->cell, call->func, !call->func, NULL);
 		out_str(&table->cell, call->next ? "," : "");
 	}
 	out_str(&table->cell, call ? " and more" : "");
@@ -85,7 +90,7 @@ static void add_lines(struct table *table, struct tree_line *line, const char *l
 	out_u64(&table->cell, line->calls);
 	table_end_cell(table, TABLE_RIGHT);
 	out_repeat(&table->cell, ' ', level * INDENT);
-	tree_print_name(&table->cell, line->func, line->is_by_pointer);
+	tree_print_name(&table->cell, line->func, line->is_by_pointer, line->via);
 	out_str(&table->cell, label);
 	if (line->hit)
 		put_values(&table->cell, line->hit);
@@ -129,6 +134,10 @@ static void put_json_callee(struct out *o, struct tree_line *line, const struct 
 	out_str(o, "{\"func\":");
 	put_json_name(o, line->func);
 	out_str(o, line->is_by_pointer ? ",\"by_pointer\":true" : "");
+	if (line->via) {
+		out_str(o, ",\"via\":");
+		print_json_text(o, line->via);
+	}
 	out_printf(o, ",\"calls\":%" PRIu64 ",\"duration_ns\":%" PRIu64, line->calls,
 		   line->total_ns);
 	if (line->hit)
@@ -170,7 +179,7 @@ void tree_add_to_flame(struct calltree *flame, struct hash *names, struct calltr
 
 	if (!line->calls)
 		return;
-	tree_print_name(&name, line->func, line->is_by_pointer);
+	tree_print_name(&name, line->func, line->is_by_pointer, line->via);
 	out_str(&name, label);
 
 	void **slot = hash_put(names, name.buffer, name.len);

@@ -19,7 +19,7 @@ void tree_print(struct out *o, struct tree_line *top, const char *label,
 void tree_print_json(struct out *o, struct tree_line *top, const struct tree_style *style);
 
 /* "f", "(pointer) f" or "(pointer)", made safe. */
-void tree_print_name(struct out *o, const char *func, bool is_by_pointer);
+void tree_print_name(struct out *o, const char *func, bool is_by_pointer, const char *via);
 
 /* Adds the tree below `parent`, weighed by time. `names` keeps equal names at one address. */
 void tree_add_to_flame(struct calltree *flame, struct hash *names, struct calltree_node *parent,

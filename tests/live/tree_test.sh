@@ -154,7 +154,19 @@ the_guard_takes_the_dear_leaf() {
 	wait "$tracer"
 	python3 "$ROOT/tests/lib/tree_paths.py" <json >paths
 	has paths 'all;checksum lost mix'
-	same "$(grep -c 'removed probe' err)" 1
+	has err 'removed callees'
+	lacks err 'removed probe'
+}
+
+# probe_ns NAME: of the last line of that function in ./json.
+probe_ns() {
+	grep -o "\"func\":\"$1\",[^[]*" json | tail -n 1 | sed 's/.*"probe_ns":\([0-9]*\).*/\1/'
+}
+
+a_tail_call_pays_for_its_probe() {
+	set_up
+	tree --tree=1 reply -- ./server
+	[ "$(probe_ns send_bytes)" -gt 0 ] || fail "no share in: $(cat json)"
 }
 
 refuses() {
@@ -172,6 +184,7 @@ check prints_slow_calls_as_text
 check further_specs_add_functions_and_values
 check a_named_tail_call_has_one_line
 check an_inlined_function_has_its_own_calls
+check a_tail_call_pays_for_its_probe
 check recursion_is_merged_once
 check a_call_that_is_left_has_no_line
 check reads_a_recording

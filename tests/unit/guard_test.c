@@ -227,23 +227,69 @@ TEST(a_rate_must_last)
 	}
 }
 
-/* A root, its callee and that one's callee each take under a tenth of the time, the root most. */
-TEST(a_tree_loses_its_leaves_first)
+/* The probes of a tree, each a level below the one before. Gives the share of the time that they
+ * took, and in *rested that for which the root was off. */
+static double play_tree(struct guard *g, const double per_work[MOST_PROBES], bool is_paced,
+			double *rested)
 {
-	struct guard_verdict verdicts[3] = { 0 };
-	struct guard g = guard_new((struct guard_limits){ .by_cost = true }, COUNT(verdicts),
-				   verdicts, &t->arena);
+	const unsigned n_windows = 1000;
 	struct guard_window w = {
 		.span_ns = WINDOW_NS, .cpus_used = 1, .busiest_part = 1, .running_part = 1
 	};
-	int n_windows = 0;
+	double taken = 0;
+	bool rests = false;
 
-	do {
-		for (uint32_t depth = 0; depth < COUNT(verdicts); depth++) {
-			guard_set_depth(&g, depth, depth);
-			guard_charge(&g, depth, 100, WINDOW_NS * (0.09 - 0.005 * depth), 0);
+	*rested = 0;
+	for (unsigned i = 0; i < n_windows; i++) {
+		double costs_now[MOST_PROBES], sum = 0;
+
+		for (uint8_t k = 0; k < MOST_PROBES; k++)
+			sum += costs_now[k] =
+				g->verdicts[k].reason || (!k && rests) ? 0 : per_work[k];
+
+		double speed = 1 / (is_paced ? MAX(sum, 1) : 1 + sum);
+		for (uint8_t k = 0; k < MOST_PROBES; k++) {
+			struct guard_site site = { .probe = k, .depth = k, .is_root = !k };
+
+			guard_note_site(g, &site, costs_now[k] * speed * WINDOW_NS);
+			guard_charge(g, k, 1, costs_now[k] * speed * WINDOW_NS, 0);
 		}
-	} while (!guard_judge(&g, &w) && ++n_windows < 1000);
-	CHECK(t, "the root stays", verdicts[0].reason == GUARD_KEPT);
-	CHECK(t, "the leaf goes", verdicts[2].reason != GUARD_KEPT);
+		guard_judge(g, &w);
+		taken += sum * speed / n_windows;
+		*rested += (double)rests / n_windows;
+		rests = g->wants_rest || (rests && g->strain_ns > 0);
+	}
+	return taken;
+}
+
+TEST(a_tree_keeps_what_fits)
+{
+	static const struct {
+		const char *name;
+		double per_work[MOST_PROBES];
+		bool is_paced;
+		const char *removed;
+		bool rests;
+	} rows[] = {
+		{ "the leaf first", { 0.1, 0.07, 0.06, 0.1 }, .removed = "..xx" },
+		{ "a hot leaf near the top", { 0.01, 50, 0.01, 0.01 }, .removed = ".x.." },
+		{ "a steady load", { 0.05, 0.05, 0.4, 0.4 }, .is_paced = true, .removed = "..xx" },
+		{ "a dear root", { 0.7, 2, 2, 2 }, .removed = ".xxx", .rests = true },
+		{ "a root that stalls", { 50, 50, 50, 50 }, .removed = "xxxx" },
+	};
+
+	for (size_t i = 0; i < COUNT(rows); i++) {
+		struct guard_verdict verdicts[MOST_PROBES] = { 0 };
+		struct guard g = guard_new((struct guard_limits){ .by_cost = true }, MOST_PROBES,
+					   verdicts, &t->arena);
+		char removed[MOST_PROBES + 1] = "";
+		double rested, taken = play_tree(&g, rows[i].per_work, rows[i].is_paced, &rested);
+
+		for (size_t k = 0; k < MOST_PROBES; k++)
+			removed[k] = verdicts[k].reason ? 'x' : '.';
+		CHECK_STR(t, rows[i].name, removed, rows[i].removed);
+		CHECK(t, rows[i].name, taken < 0.23);
+		CHECK(t, rows[i].name,
+		      rows[i].rests ? rested > 0.3 && rested < 0.6 : rested < 0.05);
+	}
 }

@@ -124,3 +124,31 @@ TEST(with_little_memory_a_tree_that_lacks_calls_says_so)
 	CHECK(t, "some are partial", f.n_partial > 0 && f.n_partial < f.n_roots);
 	clear(&f);
 }
+
+TEST(the_callees_of_a_removed_call_stay)
+{
+	struct gap_change removal = { .kind = GAP_FOREVER, .desc = &descs[1] };
+	struct forest f = { .info.gaps = { .at = &removal, .n = 1 },
+			    .nesting = { .info = &f.info,
+					 .memory_limit = NESTING_MEMORY_LIMIT,
+					 .take_root = take_root,
+					 .context = &f },
+			    .merged.depth = N_LEVELS };
+
+	f.now = 30;
+	tell(&f, &descs[2], 1, 20);
+	/* Its caller is timed, and so has run outside the tree. */
+	f.now = 50;
+	tell(&f, &descs[4], 1, 40);
+	f.now = 100;
+	tell(&f, &descs[0], 1, 10);
+	nesting_flush(&f.nesting);
+
+	const struct tree_line *top = branches_find_top(&f.merged, &f);
+	CHECK_EQ(t, "own", top->self_ns, 80);
+	if (CHECK_EQ(t, "lines", top->callees.n, 1)) {
+		CHECK_STR(t, "callee", top->callees.at[0]->func, "f2");
+		CHECK_STR(t, "via", top->callees.at[0]->via, "f1");
+	}
+	clear(&f);
+}
