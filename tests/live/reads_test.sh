@@ -89,13 +89,19 @@ another_tools_probe_too() {
 	same "$(hits out | sed 's/<zero or unreadable>/?/; s/.*=//' | tr '\n' ' ')" '0 ? 3 0 ? '
 }
 
+# The whole host's faults are sampled. Where they leave gaps, a zero may be marked instead.
 every_process_of_a_file() {
 	build
-	start_trace -a -x ./reads 'number name *p'
+	start_trace -v -a -x ./reads 'number name *p'
 	./reads
 	kill -INT "$tracer"
 	wait "$tracer" || true
-	same "$(hits out)" "$KINDS"
+	if grep -q 'so some zeros are marked' err; then
+		same "$(hits out | wc -l)" 9
+		same "$(hits out | grep -vxF "$KINDS" | grep -v '=<zero or unreadable>$')" ''
+	else
+		same "$(hits out)" "$KINDS"
+	fi
 }
 
 a_racing_pointer_gives_no_false_value() {
