@@ -94,6 +94,8 @@ static const char *hider_of_ends(const struct ends *ends)
 		return args->switches.on ? "--switch-on" : "--switch-off";
 	if (args->recording)
 		return NULL;
+	if (args->run.plan.sites.no_inlines)
+		return "--no-inlines";
 	if (target->cpus.n)
 		return "-C";
 	if (ends->keys.names.n && target->no_inherit)
@@ -140,6 +142,9 @@ bool ends_prepare(struct ends *ends, struct input *in, struct arena *a, struct e
 		return err_set(e, ERR_USAGE, "--from and --to go together");
 	if (!check_options(ends, e))
 		return false;
+	for (size_t i = 0; ends->counts_open && i < ends->list.n; i++)
+		ends->input_args->run.requests.at[ends->list.at[i].request].must_miss_none =
+			ends->list.at[i].role & SPANS_CLOSES;
 	ends->input = in;
 	ends->name = from ? arena_printf(a, "%s -> %s", from, to) : NULL;
 	in->pair_fills_stacks = needs_pairs(ends);
@@ -228,6 +233,7 @@ struct source *ends_pair(struct ends *ends, struct source *hits)
 		.keys = ends->keys.at,
 		.n_keys = ends->keys.names.n,
 		.weight = ends->weight ? &ends->weight_key : NULL,
+		.counts_open = ends->counts_open,
 		.memory_limit = PAIRS_MEMORY_LIMIT,
 	};
 

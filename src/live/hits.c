@@ -320,7 +320,9 @@ static bool make_hit(struct run *run, struct live_probe *probe, struct live_trap
 
 	enum condition_truth truth = test_conditions(probe, event);
 	run->info.undecided += truth == CONDITION_UNKNOWN && probe->request->role == REQUEST_SHOWN;
-	if (truth != CONDITION_TRUE)
+	if (truth == CONDITION_UNKNOWN && probe->request->must_miss_none)
+		event->kind = EVENT_UNPAIRED;
+	else if (truth != CONDITION_TRUE)
 		return false;
 	event->desc = probe->desc;
 
@@ -357,7 +359,7 @@ static bool take_hit(struct run *run, struct live_probe *probe, struct live_trap
 	    !make_hit(run, probe, trap, record,
 		      tasks_comm(run->info.tasks, record->pid, record->tid), event))
 		return false;
-	run->info.hits += !event->desc->call.caller;
+	run->info.hits += event->kind == EVENT_HIT && !event->desc->call.caller;
 	if (has_enough_hits(run))
 		tap_stop(run->tap);
 	return true;

@@ -626,6 +626,7 @@ static bool plan_in_file(struct requests *r, const char *file, const char *text,
 	} else if (role == REQUEST_CONTEXT) {
 		plan_options.default_values = "$params";
 	}
+	plan_options.needs_every_call = r->current->must_miss_none;
 	plan_options.has_no_filter = !r->current->filter;
 	plan_options.needs_no_durations = !needs_durations(r, spec);
 

@@ -13,6 +13,7 @@
 #include "fetch/pausing.h"
 #include "fetch/variable.h"
 #include "plan/kprobe.h"
+#include "plan/parts.h"
 #include "plan/readable.h"
 #include "plan/sidestep.h"
 #include "plan/traps.h"
@@ -578,11 +579,49 @@ static bool check_wanted(struct planner *p, size_t index, struct err *e)
 	return lines ? err_remedy(e, "it can be read at %s", lines) : false;
 }
 
+static bool reads_all_values(struct planner *p, const struct site *site)
+{
+	struct outcome *outcomes;
+	struct plan trial;
+	struct err ignored;
+
+	if (!plan_site(p, *site, &trial, &outcomes, &ignored))
+		return false;
+	for (size_t i = 0; i < p->wanted.n; i++)
+		if (outcomes[i].never && !p->wanted.at[i].is_fallback &&
+		    (!outcomes[i].failure || p->wanted.at[i].kind == WANTED_BY_NAME))
+			return false;
+	return true;
+}
+
+/* A part stands for the copies that only call it, and for those that have nothing to tell. */
+static void add_part(struct planner *p, const struct site *part)
+{
+	struct first_half half = parts_first_half(part, &p->sites, &p->bodies);
+	struct site_list kept = { 0 };
+
+	if ((p->is_pinned && !half.keeps_arguments) || !reads_all_values(p, part))
+		return;
+	for (const struct site *site = p->sites.at; site < p->sites.at + p->sites.n; site++)
+		if (!parts_is_all_of_copy(part, site, &p->bodies) &&
+		    (!half.only_tests || !parts_belongs_to(part, site) ||
+		     reads_all_values(p, site)))
+			*ARENA_PUSH(p->arena, &kept) = *site;
+	*ARENA_PUSH(p->arena, &kept) = *part;
+	p->sites = kept;
+}
+
 static bool plan_sites(struct planner *p, struct plan_list *out, struct err *e)
 {
 	struct progress progress = { .what = "planning values in", .subject = p->module->path };
+	struct site_list parts = { 0 };
 	size_t first = out->n;
 
+	if (p->options->needs_every_call && !p->module->kernel &&
+	    (p->spec->place == SPEC_ENTRY || p->spec->place == SPEC_RETURN))
+		parts_find(&p->sites, p->spec, p->arena, &parts);
+	for (size_t i = 0; i < parts.n; i++)
+		add_part(p, &parts.at[i]);
 	for (size_t i = 0; i < p->sites.n; i++) {
 		const struct site *site = &p->sites.at[i];
 		struct outcome *outcomes = NULL;
@@ -604,6 +643,11 @@ static bool plan_sites(struct planner *p, struct plan_list *out, struct err *e)
 	if (out->n == first) {
 		*e = p->first_refusal;
 		return false;
+	}
+	if (p->options->needs_every_call && p->refused.n) {
+		err_set(e, ERR_UNSAFE, "--open would miss the spans that end in %s",
+			notice_list(&p->refused, p->arena));
+		return err_remedy(e, "give --to a function that %s calls", p->spec->point);
 	}
 	for (size_t i = 0; i < p->wanted.n; i++)
 		if (!check_wanted(p, i, e))

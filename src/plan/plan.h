@@ -129,6 +129,7 @@ struct plan_options {
 	bool wants_uretprobes;              /* --return-mode kernel */
 	bool may_return_in_callers;         /* for speed; a backtrace would lack the function */
 	bool needs_no_durations;
+	bool needs_every_call;       /* even at the price of two hits for one: see plan/parts.h */
 	bool has_no_filter;          /* so nothing else will read what a spec's condition fetches */
 	bool may_pause;              /* --pause */
 	const char *default_values;  /* for a spec that names none, or NULL */

@@ -1,6 +1,7 @@
 /* request.h - one thing that the user asked to see, as typed. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum request_kind {
@@ -20,8 +21,9 @@ struct request {
 	enum request_kind kind;
 	enum request_role role;
 	const char *text;
-	const char *file;   /* -x, or NULL */
-	const char *filter; /* --filter, or NULL */
+	const char *file;    /* -x, or NULL */
+	const char *filter;  /* --filter, or NULL */
+	bool must_miss_none; /* it ends the spans of --open, so a missed hit would show as a leak */
 };
 
 struct request_list {

@@ -6,7 +6,11 @@
  *
  * To call the second a leak is to say that no free(0x20) happened. So whenever a closing hit may
  * have gone unseen, all open spans are given up as unpaired: after a loss, in a gap of a closing
- * probe, and at a closing hit whose key could not be read. */
+ * probe, and at a closing hit whose key could not be read.
+ *
+ * No probe sees every end. A function may be inlined without a trace, or not be named at all. That
+ * shows once the key is handed out again, and what was opened at the same place is then in doubt.
+ */
 #include "stats/pairs.h"
 
 #include <inttypes.h>
@@ -14,6 +18,7 @@
 
 #include "base/hash.h"
 #include "base/notice.h"
+#include "demangle/clone_suffix.h"
 #include "host/kallsyms.h"
 #include "stack/stage.h"
 #include "stats/stack_keys.h"
@@ -22,6 +27,7 @@
 #define WHOLE_HOST UINT32_MAX /* in place of a pid */
 #define HITS_LOST "hits were lost"
 #define HAD_NO_KEY "had a hit whose key could not be read"
+#define THREAD_BUCKETS 61
 
 /* A table is at least a quarter full. */
 #define INDEX_BYTES (3 * sizeof(struct hash_entry))
@@ -61,6 +67,13 @@ struct pairs {
 	struct held_pool pool;
 	size_t span_bytes, stack_bytes;
 	struct out key, scratch;
+	struct hash doubted_places;
+	const struct event_desc *doubted_opener; /* the first */
+	uint64_t n_doubted_by_place;
+	struct {
+		uint64_t key_hash;
+		bool is_in_part;
+	} latest_ends[THREAD_BUCKETS];
 
 	size_t next_gap;
 	uint64_t now, n_closers_off, lost_seen, n_doubted, n_without_room, n_without_key;
@@ -336,6 +349,62 @@ static void doubt_all(struct pairs *p, const char *why, const struct event_desc 
 	}
 }
 
+/* Where in the program a span was opened. Equal stacks are one pointer. */
+struct opening_place {
+	const struct event_desc *desc;
+	const struct event_frame *stack;
+	uint64_t caller;
+};
+
+static struct opening_place place_of(const struct open_span *span)
+{
+	const struct event *hit = span->opening ? &span->opening->event : NULL;
+
+	return hit ? (struct opening_place){ .desc = hit->desc,
+					     .stack = hit->n_stack ? hit->stack : NULL,
+					     .caller = hit->caller }
+		   : (struct opening_place){ 0 };
+}
+
+static bool is_in_doubt(const struct pairs *p, const struct open_span *span)
+{
+	struct opening_place place = place_of(span);
+
+	return p->doubted_places.n &&
+	       (!span->opening || hash_get(&p->doubted_places, &place, sizeof(place)));
+}
+
+/* `hit` has opened the key of `earlier` again. */
+static void give_up_reopened(struct pairs *p, struct open_span *earlier, const struct event *hit)
+{
+	struct opening_place place = place_of(earlier);
+
+	take_out(p, earlier);
+	/* One allocator passes on what another has returned to it, as realloc() does for NULL. */
+	if (hit->has_duration && hit->tid == earlier->tid &&
+	    hit->time - hit->duration <= earlier->time) {
+		release(p, earlier);
+		return;
+	}
+	append(&p->given_up, earlier);
+	/* A thread or a job may well begin anew, but no function hands out what is still in use. */
+	if (!p->options.n_keys || !hit->desc->is_return || !place.desc)
+		return;
+	*hash_put(&p->doubted_places, &place, sizeof(place)) = p;
+	p->doubted_opener = p->doubted_opener ? p->doubted_opener : place.desc;
+}
+
+static void give_up_doubted_places(struct pairs *p)
+{
+	for (struct open_span *span = p->open.oldest, *next; span; span = next) {
+		next = span->newer;
+		if (!is_in_doubt(p, span))
+			continue;
+		append(&p->given_up, unlink_span(&p->open, span));
+		p->n_doubted_by_place++;
+	}
+}
+
 /* What an earlier process of this number left open stays so. An exec ends some things and not
  * others, so what was open then is unpaired. */
 static void begin_process(struct pairs *p, uint32_t pid, bool is_exec)
@@ -438,9 +507,8 @@ static void open_span(struct pairs *p, struct event *hit, bool has_key, bool is_
 	struct open_span *earlier =
 		has_key ? hash_get(&p->by_key, span->key, span->key_size) : NULL;
 
-	/* Its key is in use again, so it has ended in some way that is not probed. */
 	if (earlier)
-		append(&p->given_up, take_out(p, earlier));
+		give_up_reopened(p, earlier, hit);
 	if (!has_key || is_doubtful || !has_room) {
 		if (is_doubtful)
 			count_doubt(p, p->n_closers_off ? "a probe of --to was off" : HITS_LOST,
@@ -454,6 +522,20 @@ static void open_span(struct pairs *p, struct event *hit, bool has_key, bool is_
 	append(&p->open, span);
 	*hash_put(&p->by_key, span->key, span->key_size) = span;
 	count_in_process(p, span->pid, 1);
+}
+
+/* A function that gcc has split may be hit in both halves: see plan/parts.h. */
+static bool repeats_latest_end(struct pairs *p, const struct event *hit, bool closes)
+{
+	uint64_t key_hash = hash_bytes(p->key.buffer, p->key.len);
+	bool is_in_part = hit->desc->func && clone_suffix_parse(hit->desc->func).is_part;
+	size_t i = hit->tid % THREAD_BUCKETS;
+	bool repeats = !closes && p->latest_ends[i].key_hash == key_hash &&
+		       p->latest_ends[i].is_in_part != is_in_part;
+
+	p->latest_ends[i].key_hash = repeats ? 0 : key_hash;
+	p->latest_ends[i].is_in_part = is_in_part;
+	return repeats;
 }
 
 /* True if `hit` has become a span. */
@@ -471,8 +553,11 @@ static bool take_hit(struct pairs *p, struct event *hit)
 		doubt_all(p, HAD_NO_KEY, hit->desc);
 	if (outcome == KEY_NULL)
 		return false;
-	if (role & SPANS_CLOSES && outcome == KEY_FOUND)
+	if (role & SPANS_CLOSES && outcome == KEY_FOUND) {
 		closed = hash_get(&p->by_key, p->key.buffer, p->key.len);
+		if (repeats_latest_end(p, hit, closed != NULL))
+			return false;
+	}
 	if (closed)
 		p->given = take_out(p, closed);
 	if (role & SPANS_OPENS)
@@ -500,13 +585,15 @@ static void follow_gaps(struct pairs *p, uint64_t time)
 	}
 }
 
-/* The call would have closed a span at its return, and may have returned unseen. */
-static void take_missed_return(struct pairs *p, const struct event *entry)
+/* It may have closed a span: a call that may have returned unseen, or else, with its record, a hit
+ * whose condition lacked a value. */
+static void take_possible_end(struct pairs *p, const struct event *entry)
 {
-	static const char why[] = "had a call whose return was not seen";
+	const char *why = entry->record ? "had a hit whose condition could not be tested"
+					: "had a call whose return was not seen";
 
 	/* Without a key, the span is the thread's own, and the call may simply not be over. */
-	if (!p->options.n_keys)
+	if (!p->options.n_keys && !entry->record)
 		return;
 
 	enum key_outcome outcome = entry->values ? make_key(p, entry) : KEY_MISSING;
@@ -532,7 +619,9 @@ static void take_other(struct pairs *p, const struct event *event)
 		doubt_all(p, HITS_LOST, NULL);
 	}
 	if (event->kind == EVENT_UNPAIRED && role_of(p, event->desc) & SPANS_CLOSES)
-		take_missed_return(p, event);
+		take_possible_end(p, event);
+	if (event->kind == EVENT_END && p->options.counts_open)
+		give_up_doubted_places(p);
 	if (event->kind == EVENT_TASK && record->type == PERF_RECORD_FORK &&
 	    record->pid == record->tid)
 		begin_process(p, record->pid, false);
@@ -581,7 +670,7 @@ static void show_if_open(struct pairs *p, const struct open_span *span, uint64_t
 {
 	struct event opening = opening_of(p, span);
 
-	if (span->time <= time)
+	if (span->time <= time && !is_in_doubt(p, span))
 		visit(context, &opening, span->weight);
 }
 
@@ -611,6 +700,12 @@ static void close_stage(struct source *source)
 		notice_warning("%" PRIu64
 			       " spans may have ended unseen, so they count as unpaired: %s",
 			       p->n_doubted, p->why_doubted);
+	if (p->doubted_opener && p->options.counts_open)
+		notice_warning(
+			"some spans of %s ended unseen, since their key was handed out again, so "
+			"%" PRIu64 " more from the same callers count as unpaired; a --to may "
+			"be missing",
+			p->doubted_opener->name, p->n_doubted_by_place);
 	if (p->n_without_key)
 		notice_warning("%" PRIu64
 			       " opening hits count as unpaired, since their key could not "
@@ -626,7 +721,8 @@ static void close_stage(struct source *source)
 	release_all(p, &p->given_up);
 	held_pool_free(&p->pool);
 
-	struct hash *tables[] = { &p->roles, &p->joined, &p->stacks, &p->by_key, &p->counts };
+	struct hash *tables[] = { &p->roles,  &p->joined, &p->stacks,
+				  &p->by_key, &p->counts, &p->doubted_places };
 	for (size_t i = 0; i < COUNT(tables); i++)
 		hash_free(tables[i]);
 	free(p->key.buffer);

@@ -14,6 +14,7 @@ struct pairs_options {
 	struct event_key *keys; /* with none, the thread or goroutine is the key */
 	size_t n_keys;
 	struct event_key *weight; /* of an opening hit; or NULL */
+	bool counts_open;
 	/* Open spans keep their values within this. In as much again they keep only their key, time
 	 * and weight, and come out with `is_other`. Any more are unpaired. */
 	size_t memory_limit;

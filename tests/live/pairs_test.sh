@@ -153,6 +153,45 @@ tracepoints_pair_across_processes() {
 	matches out ' sig=10 +1 +0 '
 }
 
+# in_pool FLAG ARGUMENT...
+in_pool() {
+	need_root
+	fixture pool stats/pool.c gcc -O2 "$1"
+	shift
+	nm pool | grep -q 'release\.part\.' || fail "gcc has not split release"
+	run 0 vartap latency --from 'acquire%return p=$retval' --key p --open --by caller --json "$@" \
+		-- ./pool
+}
+
+# ends CALLER: its open, closed and unpaired spans.
+ends() {
+	for key in open calls unpaired; do number "\"caller\":\"$1\"" "$key"; done | xargs
+}
+
+a_split_function_ends_each_span_once() {
+	in_pool "$1" --to "release $2" --to "recycle $2"
+	same "$(ends leaks), $(ends acquire_marked), $(ends must_test)" '1 0 0, 0 5 0, 0 5 0'
+	same "$(wc -l <out)" 4
+}
+
+an_end_that_is_not_named_makes_no_leak() {
+	in_pool -g --to 'release p=block'
+	same "$(ends leaks), $(ends goes_another_way)" '1 0 0, 0 0 5'
+	has err 'a --to may be missing'
+}
+
+an_untestable_condition_makes_no_leak() {
+	in_pool -g --to 'release p=block' --to 'recycle p=block if *(long *)8'
+	same "$(ends leaks), $(ends goes_another_way)" '1 0 0, 0 0 5'
+	has err 'recycle had a hit whose condition could not be tested'
+}
+
+a_wrapper_takes_over_the_span() {
+	in_pool -g --from 'acquire_marked%return p=$retval' --to 'release p=block' --to 'recycle p=block'
+	same "$(ends leaks), $(ends knows_it_is_there)" '1 0 0, 0 5 0'
+	same "$(wc -l <out)" 4
+}
+
 refuses() {
 	wanted=$1 status=$2
 	shift 2
@@ -172,6 +211,11 @@ check stat_counts_by_caller
 check a_lost_end_makes_no_leak
 check a_removed_probe_makes_no_leak
 check an_unreadable_key_makes_no_leak
+check a_split_function_ends_each_span_once -g p=block
+check a_split_function_ends_each_span_once -g0 'p=$arg1 if $arg1'
+check an_end_that_is_not_named_makes_no_leak
+check an_untestable_condition_makes_no_leak
+check a_wrapper_takes_over_the_span
 check a_recording_knows_of_the_removal
 check refuses '--key, in give_back' 1 --from take --to give_back --key size
 check refuses '--weight needs --open' 2 --from take --to give_back --weight size
