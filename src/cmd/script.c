@@ -1,7 +1,12 @@
 /* script.c - prints a recording's hits, or hands them to a Python script. */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/file.h"
 #include "base/notice.h"
 #include "cmd/input.h"
 #include "perfdata/reader.h"
+#include "perfdata/writer.h"
 #include "view/python.h"
 
 #define STARTER "perf-script.py"
@@ -9,7 +14,7 @@
 struct script_args {
 	struct input_args input;
 	struct view_args view;
-	const char *script, *language;
+	const char *script, *language, *copy;
 	bool pretty, hides_stacks;
 };
 
@@ -59,6 +64,8 @@ static const struct opt script_opts[] = {
 	{ 'g', "gen-script", "python", OPT_TEXT, ARG(language),
 	  "write " STARTER ", with a handler for each event" },
 	{ 's', "script", "FILE", OPT_TEXT, ARG(script), "run the handlers in FILE, with python3" },
+	{ 0, "save", "FILE", OPT_TEXT, ARG(copy),
+	  "write the hits as a new recording, in the file form" },
 	OPT_TABLE(options_recording, ARG(input)),
 	OPT_TABLE(perf_opts, 0),
 	{ 0 },
@@ -82,6 +89,39 @@ static bool show_recording(struct input *in, struct cmd_call *call, struct err *
 
 	bool ok = input_show(in, view, &o, &call->status, e);
 	return out_close(&o, ok ? e : &later) && ok;
+}
+
+static bool copy_events(struct source *source, struct writer *w, struct err *e)
+{
+	struct event event;
+
+	do {
+		if (!source->next(source, &event, e) || !writer_add(w, &event, e))
+			return false;
+	} while (event.kind != EVENT_END);
+	return true;
+}
+
+/* perf learns the number of CPUs only from the file form, and refuses -C without it. */
+static bool save_recording(struct input *in, const char *path, struct err *e)
+{
+	struct writer_options file = { .name = path };
+	struct err later;
+
+	if (!cmd_spares_recording(in->args->recording, "--save", path, e) || !input_start(in, e) ||
+	    (file.fd = file_create(path, O_TRUNC, e)) < 0)
+		return false;
+
+	struct writer *w = writer_new(in->source->info, 0, e);
+	bool ok = w && writer_begin(w, &file, e);
+	if (ok) {
+		ok = copy_events(in->source, w, e);
+		ok = writer_end(w, NULL, ok ? e : &later) && ok;
+	}
+	if (w)
+		writer_free(w);
+	close(file.fd);
+	return ok;
 }
 
 static bool write_starter(const struct source_info *info, struct cmd_call *call, struct err *e)
@@ -130,10 +170,11 @@ static bool check_options(struct script_args *args, char **rest, struct err *e)
 						: VIEW_PERF_TEXT;
 
 	if (args->pretty + view->json + view->csv + view->chrome + !!args->script +
-		    !!args->language >
+		    !!args->language + !!args->copy >
 	    1)
-		return err_set(e, ERR_USAGE,
-			       "choose one of --pretty, --json, --csv, --chrome, -s and -g");
+		return err_set(
+			e, ERR_USAGE,
+			"choose one of --pretty, --json, --csv, --chrome, --save, -s and -g");
 	if (!options_settle_view(view, usual, e))
 		return false;
 	if (has_fields && view->options.format != VIEW_PERF_TEXT)
@@ -143,6 +184,8 @@ static bool check_options(struct script_args *args, char **rest, struct err *e)
 	if (args->input.output && args->script)
 		return err_set(e, ERR_USAGE,
 			       "-o does not go with -s; redirect the script's output");
+	if (args->copy && (args->input.output || has_fields || str_equal(args->copy, "-")))
+		return err_set(e, ERR_USAGE, "--save takes a file's name, and no -o or -F");
 	if (*rest && !args->script) {
 		err_set(e, ERR_USAGE, "unexpected word '%s'", *rest);
 		return err_remedy(e, "name a recording with -i, and a script with -s");
@@ -167,6 +210,7 @@ static bool script_run(struct cmd_call *call, struct err *e)
 		return false;
 
 	bool ok = args->language ? write_starter(in.source->info, call, e)
+		  : args->copy   ? save_recording(&in, args->copy, e)
 				 : show_recording(&in, call, e);
 	input_close(&in, true);
 	return ok;

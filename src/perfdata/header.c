@@ -712,11 +712,12 @@ static void put_arch(struct out *o)
 }
 
 /* perf's -C refuses any CPU from the first of these numbers up. */
-static void put_cpu_counts(struct out *o)
+static void put_cpu_counts(const struct header *h, struct out *o)
 {
 	struct arena a = { 0 };
 	const char *present = file_read(&a, "/sys/devices/system/cpu/present", 4096, NULL);
-	uint32_t online = (uint32_t)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1), n = online;
+	uint32_t online = (uint32_t)MAX(sysconf(_SC_NPROCESSORS_ONLN), MAX(h->n_cpus, 1L)),
+		 n = online;
 
 	for (char *end; present && *present; present = end + (*end != '\0')) {
 		uint32_t cpu = (uint32_t)strtoul(present, &end, 10);
@@ -791,7 +792,7 @@ void header_put_sections(const struct header *h, uint64_t data_start, uint64_t p
 	out_bytes(o, tracing.buffer, tracing.len);
 	free(tracing.buffer);
 	put_arch(o);
-	put_cpu_counts(o);
+	put_cpu_counts(h, o);
 	for (size_t i = 0; i < h->events.n; i++)
 		header_put_u64(o, h->events.at[i]->id);
 	for (size_t i = 0; i < h->events.n; i++) {

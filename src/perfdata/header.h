@@ -114,6 +114,7 @@ struct header {
 	} * pairs;
 	const char *meta;
 	uint64_t wall_offset;
+	uint32_t n_cpus; /* at least, going by the hits; they may come from another host */
 };
 
 bool header_init(struct header *h, const struct source_info *info, struct arena *a, struct err *e);

@@ -434,6 +434,7 @@ static void add_hit(struct writer *w, const struct event *event)
 		return;
 	}
 	tell_comm(w, event);
+	w->head.n_cpus = MAX(w->head.n_cpus, event->cpu + 1);
 
 	struct out *o = begin_record(w, PERF_RECORD_SAMPLE, r->misc);
 	header_put_u64(o, chosen->id);

@@ -129,6 +129,20 @@ a_link_of_another_user_is_not_followed() {
 	same "$(cat victim)" precious
 }
 
+perf_chooses_cpus_in_a_saved_stream() {
+	prepare
+	need perf
+	run 0 vartap record -o - --probe 'isprime a' ./code
+	mv out piped
+	vartap script --save perf.data <piped
+	same "$(script --json)" "$(script --json -i piped)"
+	cpu=$(script --json | sed -n '1s/.*"cpu":\([0-9]*\).*/\1/p')
+	same "$(perf script -C "$cpu")" "$(script -C "$cpu" -i piped)"
+	script -i piped --max-hits 2 --save perf.data
+	same "$(script | wc -l)" 2
+	run 2 vartap script -i perf.data --save perf.data
+}
+
 the_command_keeps_its_status_and_stays_out_of_a_pipe() {
 	prepare
 	run 3 vartap record -o - -x ./code --probe 'isprime a' sh -c './code; echo chatter; exit 3'
@@ -332,6 +346,7 @@ check runbook_of_a_timed_run
 check a_recording_stands_alone_and_says_what_trace_says
 check the_file_is_private_and_the_earlier_one_is_kept
 check a_link_of_another_user_is_not_followed
+check perf_chooses_cpus_in_a_saved_stream
 check the_command_keeps_its_status_and_stays_out_of_a_pipe
 check a_killed_recorder_leaves_a_file_that_opens
 check a_full_disk_leaves_a_file_that_opens
