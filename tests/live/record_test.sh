@@ -134,7 +134,7 @@ perf_chooses_cpus_in_a_saved_stream() {
 	need perf
 	run 0 vartap record -o - --probe 'isprime a' ./code
 	mv out piped
-	vartap script --save perf.data <piped
+	vartap script -i - --save perf.data <piped
 	same "$(script --json)" "$(script --json -i piped)"
 	cpu=$(script --json | sed -n '1s/.*"cpu":\([0-9]*\).*/\1/p')
 	same "$(perf script -C "$cpu")" "$(script -C "$cpu" -i piped)"
