@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/notice.h"
 #include "compress/compress.h"
 #include "elf/open_in_root.h"
 
@@ -328,12 +329,16 @@ static struct elf *try_copies_in_symfs(struct hunt *h, const char *path)
 static void describe_hunt(struct hunt *h, struct err *e)
 {
 	const char *roots[] = { h->search->symfs, h->search->root };
+	size_t n_shown = notice_level() == NOTICE_VERBOSE ? h->paths.n : MIN(h->paths.n, 1);
 
 	for (size_t i = 0; i < h->refusals.n; i++)
 		err_format(e, e->kind, "%s\n  %s", e->cause, h->refusals.at[i]);
-	for (size_t i = 0; i < h->paths.n; i++)
+	for (size_t i = 0; i < n_shown; i++)
 		err_format(e, e->kind, "%s\n  %s %s", e->cause, i ? "          " : "looked for",
 			   h->paths.at[i]);
+	if (n_shown < h->paths.n)
+		err_format(e, e->kind, "%s and %zu more (-v names all)", e->cause,
+			   h->paths.n - n_shown);
 	for (size_t i = 0; i < COUNT(roots); i++)
 		if (roots[i] && h->paths.n)
 			err_format(e, e->kind, "%s\n  and under %s", e->cause, roots[i]);
