@@ -573,14 +573,25 @@ void call_sites_find(struct references *r, struct bodies *cache, const struct bo
 	finish_search(&s);
 }
 
-void call_sites_of_import(struct references *r, struct bodies *cache, struct module *m,
-			  const struct strings *names, bool by_pointer, struct arena *a,
+bool call_sites_of_import(struct references *r, struct bodies *cache, struct module *m,
+			  struct module *home, uint64_t entry, bool by_pointer, struct arena *a,
 			  struct call_sites *out)
 {
-	struct caller_search s = start_search(r, cache, m, a, out);
+	struct symbol_list symbols = { 0 };
+	struct strings names = { 0 };
 
-	for (size_t i = 0; i < names->n; i++)
-		take_name(&s, names->at[i]);
+	symbols_starting_at(module_symbols(home), entry, a, &symbols);
+	for (size_t i = 0; i < symbols.n; i++)
+		if (symbols.at[i]->is_exported &&
+		    symbols_imports(module_symbols(m), symbols.at[i]->name))
+			*ARENA_PUSH(a, &names) = symbols.at[i]->name;
+	if ((!names.n && !by_pointer) || m->elf->arch != home->elf->arch)
+		return false;
+
+	struct caller_search s = start_search(r, cache, m, a, out);
+	for (size_t i = 0; i < names.n; i++)
+		take_name(&s, names.at[i]);
 	out->by_pointer |= by_pointer && !out->n;
 	finish_search(&s);
+	return true;
 }

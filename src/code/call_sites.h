@@ -29,8 +29,8 @@ void call_sites_free_references(struct references *r);
 void call_sites_find(struct references *r, struct bodies *cache, const struct body *b,
 		     struct arena *a, struct call_sites *out);
 
-/* The same in `m`, for a function that another file defines under these names. With `by_pointer`,
- * `m` may also have been handed its address. */
-void call_sites_of_import(struct references *r, struct bodies *cache, struct module *m,
-			  const struct strings *names, bool by_pointer, struct arena *a,
+/* The same in `m`, for the function that `home` has at `entry`. With `by_pointer`, `m` may also
+ * have been handed its address. False if `m` has no way to call it. */
+bool call_sites_of_import(struct references *r, struct bodies *cache, struct module *m,
+			  struct module *home, uint64_t entry, bool by_pointer, struct arena *a,
 			  struct call_sites *out);

@@ -201,6 +201,20 @@ static uint64_t compare(struct calculator *c, enum expr_operator op, struct numb
 	return op == OPERATOR_LT || op == OPERATOR_GT ? less : binary(c, OP_OR, less, equal);
 }
 
+/* C gives no meaning to a count that is negative, or as large as the operand is wide. */
+static struct number shifted(struct calculator *c, enum expr_operator op, struct number x,
+			     struct number count)
+{
+	uint64_t fits = with(c, OP_LESS_UNSIGNED, count.word, x.type->size * UINT64_C(8));
+	uint64_t word = binary(c, code_for(op, x.type), x.word, count.word);
+
+	if (c->builder)
+		word = choose(c, fits, word, builder_missing(c->builder, VALUE_TOO_LARGE));
+	else if (!fits && !c->status)
+		c->status = VALUE_TOO_LARGE;
+	return fitted(c, x.type, word);
+}
+
 struct number arithmetic_binary(struct calculator *c, enum expr_operator op, struct number x,
 				struct number y)
 {
@@ -209,12 +223,12 @@ struct number arithmetic_binary(struct calculator *c, enum expr_operator op, str
 		return as_int(choose(c, is_zero(c, x), constant(c, 0), inverse(c, is_zero(c, y))));
 	if (op == OPERATOR_OR)
 		return as_int(choose(c, is_zero(c, x), inverse(c, is_zero(c, y)), constant(c, 1)));
-	if (op != OPERATOR_SHIFT_LEFT && op != OPERATOR_SHIFT_RIGHT) {
-		const struct vtype *type = common_type(x.type, y.type);
+	if (op == OPERATOR_SHIFT_LEFT || op == OPERATOR_SHIFT_RIGHT)
+		return shifted(c, op, x, y);
 
-		x = converted(c, x, type);
-		y = converted(c, y, type);
-	}
+	const struct vtype *type = common_type(x.type, y.type);
+	x = converted(c, x, type);
+	y = converted(c, y, type);
 	if (spec_is_comparison(&(struct expr){ .op = op }))
 		return as_int(compare(c, op, x, y));
 	return fitted(c, x.type, binary(c, code_for(op, x.type), x.word, y.word));

@@ -171,6 +171,16 @@ static bool open_view(struct builder *b, struct shape_part whole, struct contain
 	return end > comma + 1 && extent != UINT64_MAX;
 }
 
+/* An array of no elements has a stand-in for them, which libc++ makes an array of its own. */
+static bool open_empty_array(struct builder *b, struct shape_part whole, struct container *out)
+{
+	const char *comma = strrchr(arguments_of(whole.type), ',');
+
+	out->element = ctype_plain(VT_UNSIGNED, 1);
+	out->data = out->count = builder_constant(b, 0);
+	return comma && str_starts(comma, ", 0");
+}
+
 bool cxx_types_container(struct builder *b, struct shape_part whole, struct container *out)
 {
 	static const struct {
@@ -180,7 +190,7 @@ bool cxx_types_container(struct builder *b, struct shape_part whole, struct cont
 	} kinds[] = {
 		{ "basic_string", open_string, true },    { "basic_string_view", open_view, true },
 		{ "vector", open_vector, false },         { "span", open_view, false },
-		{ "initializer_list", open_view, false },
+		{ "initializer_list", open_view, false }, { "array", open_empty_array, false },
 	};
 	const char *name = cxx_types_template(whole.type, b->arena);
 	struct container found = { 0 };

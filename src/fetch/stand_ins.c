@@ -30,21 +30,36 @@ void stand_ins_offer(struct lowering *l, struct locator *at)
 	lower_offer_stack_area(l, cfa, CALLERS_STACK_BYTES);
 }
 
+/* The caller's stack pointer is `shift` above that of the hit. */
+static node base_of(struct builder *b, unsigned base, uint64_t shift)
+{
+	const struct arch *arch = b->elf->arch;
+	node sp = builder_with(b, OP_ADD, builder_register(b, arch->sp), shift);
+
+	if (base == ARCH_NO_REG)
+		return builder_address(b, 0);
+	if (base != arch->pc)
+		return base == arch->sp ? sp : builder_register(b, base);
+	return arch->link != ARCH_NO_REG ? builder_register(b, arch->link)
+					 : builder_read(b, builder_with(b, OP_SUB, sp, 8), 8);
+}
+
 /* A probe on a return instruction sees the return address still on the stack, and a uretprobe does
  * not. Which one is used is decided later, so an address in the stack is offered for both. */
 static void offer_source(struct lowering *l, struct argument_source source, node pointer)
 {
 	struct builder *b = l->builder;
 	const struct arch *arch = b->elf->arch;
-	uint64_t most_shift = source.base == arch->sp ? arch->entry_cfa_offset : 0;
+	bool is_by_stack = source.base == arch->sp || source.base == arch->pc;
 
-	for (uint64_t shift = 0; shift <= most_shift; shift += 8) {
-		node base = source.base == ARCH_NO_REG ? builder_address(b, 0)
-						       : builder_register(b, source.base);
-		node address = builder_with(b, OP_ADD, base, (uint64_t)source.offset + shift);
+	for (uint64_t shift = 0; shift <= (is_by_stack ? arch->entry_cfa_offset : 0); shift += 8) {
+		node word = builder_with(b, OP_ADD, base_of(b, source.base, shift),
+					 (uint64_t)source.offsets[0]);
 
-		lower_offer_stand_in(l, source.is_loaded ? builder_read(b, address, 8) : address,
-				     pointer);
+		for (size_t i = 1; i <= source.n_loads; i++)
+			word = builder_with(b, OP_ADD, builder_read(b, word, 8),
+					    (uint64_t)source.offsets[i]);
+		lower_offer_stand_in(l, word, pointer);
 	}
 }
 
@@ -96,7 +111,7 @@ void stand_ins_offer_for_parameter(struct lowering *l, struct locator *entry, st
 				   const struct call_arguments *calls)
 {
 	struct builder *b = l->builder;
-	struct argument_source slot = { .base = b->elf->arch->sp, .is_loaded = true };
+	struct argument_source slot = { .base = b->elf->arch->sp, .n_loads = 1 };
 	node pointer = place_word(b, place, 64);
 	unsigned reg = ARCH_NO_REG;
 	int64_t addend;
@@ -106,7 +121,7 @@ void stand_ins_offer_for_parameter(struct lowering *l, struct locator *entry, st
 	if (place.n && place.at->kind == PIECE_WORD)
 		builder_as_register(b, place.at->word, &reg, &addend);
 
-	bool has_slot = find_own_slot(entry, place, reg, &slot.offset), was_at_entry = b->at_entry;
+	bool has_slot = find_own_slot(entry, place, reg, slot.offsets), was_at_entry = b->at_entry;
 	b->at_entry = false;
 	if (has_slot)
 		offer_source(l, slot, pointer);

@@ -16,8 +16,15 @@ struct class_traits {
 	bool can_copy, can_move;    /* from an lvalue, and from an rvalue */
 };
 
+/* The declarations of one special member. From C++20 it can have several, among which constraints
+ * choose, and gcc lists them all. */
+struct overloads {
+	bool has_user_provided, has_defaulted;
+};
+
 struct special_members {
 	enum declaration copy, move;
+	struct overloads copies, moves, destructors;
 	bool has_move_assignment, suppresses_implicit_move;
 	enum triviality triviality;
 };
@@ -54,6 +61,12 @@ static bool is_constructor(const struct die *class, const char *name)
 	return !strncmp(name, class_name, length) && !name[length];
 }
 
+static void note_overload(struct overloads *overloads, bool is_defaulted, bool is_deleted)
+{
+	overloads->has_defaulted |= is_defaulted && !is_deleted;
+	overloads->has_user_provided |= !is_defaulted && !is_deleted;
+}
+
 static void note_method(struct special_members *s, const struct die *class,
 			const struct die *method)
 {
@@ -67,12 +80,12 @@ static void note_method(struct special_members *s, const struct die *class,
 	if (!name || die_flag(method, DW_AT_artificial))
 		return;
 	die_number(method, DW_AT_defaulted, &defaulted);
-	bool is_user_provided = !is_deleted && defaulted != DEFAULTED_IN_CLASS;
+	bool is_defaulted = defaulted == DEFAULTED_IN_CLASS;
 	bool is_assignment = str_equal(name, "operator=");
 
 	if (*name == '~') {
 		s->suppresses_implicit_move = true;
-		s->triviality = is_user_provided ? NOT_TRIVIAL : s->triviality;
+		note_overload(&s->destructors, is_defaulted, is_deleted);
 	}
 	if (!is_assignment && !is_constructor(class, name))
 		return;
@@ -92,7 +105,22 @@ static void note_method(struct special_members *s, const struct die *class,
 
 	enum declaration *declared = moves ? &s->move : &s->copy;
 	*declared = MAX(*declared, is_deleted ? DELETED : USABLE);
-	s->triviality = is_user_provided ? NOT_TRIVIAL : s->triviality;
+	note_overload(moves ? &s->moves : &s->copies, is_defaulted, is_deleted);
+}
+
+/* The standard library's own wrappers, such as optional, take the defaulted overload whenever what
+ * they hold is trivial. Of any other class, only the code can tell. */
+static enum triviality triviality_by(struct overloads overloads, const struct die *class)
+{
+	if (!overloads.has_user_provided || !overloads.has_defaulted)
+		return overloads.has_user_provided ? NOT_TRIVIAL : TRIVIAL;
+
+	struct arena scratch = { 0 };
+	const char *name = die_qualified_name(class, &scratch);
+	bool is_standard = name && str_starts(name, "std::");
+
+	arena_free(&scratch);
+	return is_standard ? TRIVIAL : TRIVIAL_IN_DOUBT;
 }
 
 static struct class_traits traits_of(struct ctype type, unsigned depth, unsigned *visits)
@@ -132,6 +160,13 @@ static struct class_traits traits_of(struct ctype type, unsigned depth, unsigned
 		parts.triviality = MAX(parts.triviality, part.triviality);
 		parts.can_copy &= part.can_copy;
 		parts.can_move &= part.can_move;
+	}
+
+	const struct overloads special[] = { own.copies, own.moves, own.destructors };
+	for (size_t i = 0; i < COUNT(special); i++) {
+		enum triviality triviality = triviality_by(special[i], &class);
+
+		own.triviality = MAX(own.triviality, triviality);
 	}
 
 	bool has_implicit_copy = own.move == UNDECLARED && !own.has_move_assignment;

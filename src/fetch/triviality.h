@@ -7,7 +7,8 @@
 enum triviality {
 	TRIVIAL,
 	/* It has a constructor such as X(const X &, int). That is a copy constructor if the further
-	 * parameters have default values, which debug info does not record. */
+	 * parameters have default values, which debug info does not record. Nor does it record
+	 * which of several constrained constructors or destructors a class has. */
 	TRIVIAL_IN_DOUBT,
 	NOT_TRIVIAL,
 };

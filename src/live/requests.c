@@ -608,6 +608,11 @@ static bool needs_durations(const struct requests *r, const struct spec *spec)
 	       (!r->options->tap.counts_only || spec->values.n);
 }
 
+static struct module_list list_files(void *files)
+{
+	return binaries_of_target(files, false);
+}
+
 static bool plan_in_file(struct requests *r, const char *file, const char *text,
 			 struct plan_list *plans, struct err *e)
 {
@@ -629,6 +634,8 @@ static bool plan_in_file(struct requests *r, const char *file, const char *text,
 	plan_options.needs_every_call = r->current->must_miss_none;
 	plan_options.has_no_filter = !r->current->filter;
 	plan_options.needs_no_durations = !needs_durations(r, spec);
+	plan_options.list_files = list_files;
+	plan_options.target = r->files;
 
 	size_t first = plans->n;
 	struct err ignored;

@@ -383,6 +383,16 @@ static bool has_many_functions(const struct site_list *sites)
 	return false;
 }
 
+static const struct call_arguments *find_calls(struct planner *p, const struct body *callee)
+{
+	const struct plan_options *options = p->options;
+	struct module_list files = { 0 };
+
+	if (options->list_files && !p->module->kernel)
+		files = options->list_files(options->target);
+	return call_arguments_find(&p->references, &p->bodies, callee, files, p->arena);
+}
+
 static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 		      struct outcome **outcomes, struct err *e)
 {
@@ -418,9 +428,7 @@ static bool plan_site(struct planner *p, struct site site, struct plan *plan,
 		.string_size = (uint32_t)(options->string_size ? options->string_size
 							       : DEFAULT_STRING_SIZE),
 		.types = options->types,
-		.calls = is_return && p->has_after && !site.is_inlined
-				 ? call_arguments_find(&p->references, &p->bodies, body, p->arena)
-				 : NULL,
+		.calls = is_return && p->has_after && !site.is_inlined ? find_calls(p, body) : NULL,
 	};
 	struct compiled compiled = compile_best(&request, may_move, p->is_pinned, p->arena);
 	struct traps_request traps = {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "code/body.h"
+#include "dwarf/module_table.h"
 #include "fetch/kernel_limits.h"
 #include "site/site.h"
 
@@ -134,6 +135,9 @@ struct plan_options {
 	bool may_pause;              /* --pause */
 	const char *default_values;  /* for a spec that names none, or NULL */
 	struct strings extra_values; /* added wherever they exist */
+	/* Gives the files in which after() looks for a function's calls; or NULL. */
+	struct module_list (*list_files)(void *target);
+	void *target;
 };
 
 /* Appends a plan for each site of `spec`; the plans live in `a`. It is an error if no site can

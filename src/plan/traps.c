@@ -608,29 +608,21 @@ bool traps_renew(struct plan *plan, const struct plan_options *options, struct e
 bool traps_in_other_file(const struct plan *plan, struct module *m, struct exit_request search,
 			 struct arena *a, struct plan *out)
 {
-	struct symbol_list symbols = { 0 };
-	struct strings names = { 0 };
 	struct call_sites sites;
 	struct exits after;
 	struct err ignored;
 
 	/* The kernel finds a global relative to the file that the trap is in. */
 	if (fetches_at_hit(&plan->program, FETCH_GLOBAL, 0) ||
-	    pausing_reads(&plan->program, m->elf->arch, false).own_file ||
-	    m->elf->arch != plan->module->elf->arch)
+	    pausing_reads(&plan->program, m->elf->arch, false).own_file)
 		return false;
-	symbols_starting_at(module_symbols(plan->module), plan->func_vaddr, a, &symbols);
-	for (size_t i = 0; i < symbols.n; i++)
-		if (symbols.at[i]->is_exported &&
-		    symbols_imports(module_symbols(m), symbols.at[i]->name))
-			*ARENA_PUSH(a, &names) = symbols.at[i]->name;
 
 	/* A program may get a library's function from dlsym(). */
 	bool by_pointer = plan->module->elf->is_library && !m->elf->is_library &&
 			  symbols_imports(module_symbols(m), "dlsym");
-	if (!names.n && !by_pointer)
+	if (!call_sites_of_import(search.references, search.bodies, m, plan->module,
+				  plan->func_vaddr, by_pointer, a, &sites))
 		return false;
-	call_sites_of_import(search.references, search.bodies, m, &names, by_pointer, a, &sites);
 	exits_after_calls(search.bodies, m, &sites, a, &after);
 
 	*out = *plan;

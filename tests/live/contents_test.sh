@@ -17,7 +17,7 @@ cxx_by_content() {
 	has out 'hotel="Astoria", street="a street whose name is too long to stay inside", sign="vacancy", nights=[4, 5, 6], party=[{name="ann", age=30}, {name="bo", age=4}], meals=[true, false, true], code=[7, 8, 9], paid=[4, 5], prefix=[7, 8], key={first=12, second="brass"}, bill=(3, "eur", 1.5)'
 	has out 'discount=31, wish="quiet", pet={name="rex", age=2}, tips=[17, 18], seat=77, views=2, open=true'
 	has out 'discount=nullopt, wish=nullopt, pet=nullopt, tips=[nullopt, 18], seat="aisle"'
-	has out 'wait=1.5s, stay=250ms, limit=<too large>, made=5000000000, rates={size=1}, floors={size=2}, extras={size=3}, calls={size=4}, line={size=301}, waiting={size=5}'
+	has out 'wait=1.5s, stay=250ms, limit=<too large>, made=5000000000, rates={size=1}, floors={size=2}, extras={size=3}, calls={size=4}, line={size=301}, waiting={size=5}, none=[]'
 	shows 'review a=b.host->name c=*b.payer d=b.room->class e=b.last->age f=b.bill.1 g=b.code[1] h=b.meals[2] i=len(b.extras)+b.views' \
 		'a="di" c={name="cy", age=51} d=Suite e=51 f="eur" g=8 h=true i=5' \
 		'a=<null> c={name="cy", age=51} d=Room e=51 f="eur" g=8 h=true i=5'
@@ -27,6 +27,13 @@ cxx_by_content() {
 	shows 'review b.seat if b.discount == 31 || b.wish == "quiet" || b.seat == 77' 'b.seat=77'
 	shows 'review b.seat if !b.discount && b.pet == nil && b.host == nil && b.seat == "aisle" && b.wait > 1s' \
 		'b.seat="aisle"'
+}
+
+constrained_constructors() {
+	build_cxx g++ -O0
+	run 0 vartap trace 'issue%return n $retval' 'reissue%return n $retval' -- ./program
+	same "$(values_in out | sed 's/ (.*//')" 'n=2 $retval={number=102}
+n=2 $retval={number=202}'
 }
 
 cxx_internals_are_never_stale() {
@@ -118,6 +125,7 @@ rust_async_arguments() {
 
 check cxx_by_content g++ -O0
 check cxx_by_content clang++ -O1 -stdlib=libc++
+check constrained_constructors
 check cxx_internals_are_never_stale
 check hints_lead_to_the_content
 check every_view_has_the_content

@@ -55,6 +55,16 @@ after_reads_what_the_call_wrote() {
 		's="fresh-stale"' 's="fresh-stale"' 's="fresh"'
 }
 
+after_follows_callers_in_other_files() {
+	need_root
+	fixture libspring.so expressions/spring.c "$@" -g -shared -fPIC -DLIBRARY
+	fixture program expressions/spring.c "$@" -g -Wl,--unresolved-symbols=ignore-all \
+		-Wl,--no-as-needed -L. -lspring
+	export LD_LIBRARY_PATH="$PWD"
+	run 0 vartap trace -x libspring.so 'draw%return s=after($arg1[0..(int)$retval]):string' -- ./program
+	same "$(shown | xargs)" 's=a-water s=b-water s=c-water s=d-water s=e-water'
+}
+
 conditions() {
 	build gcc -O2
 	for row in 'c->handler == on_read=1' '(void *)c->handler != on_read=19' 'c->level + 1 > HIGH=19' \
@@ -190,6 +200,8 @@ for flags in 'gcc -O0' 'gcc -O2' 'clang -O0' 'clang -O2'; do
 		check $test $flags
 	done
 done
+check after_follows_callers_in_other_files gcc -O2
+check after_follows_callers_in_other_files clang -O0
 check conditions
 check values_from_the_entry_stay_labelled
 check expressions_work_on_recordings
