@@ -14,7 +14,8 @@
 /* NULL is an empty space. The mappings are in address order and do not overlap. Their paths and
  * build-ids are borrowed. */
 struct space {
-	struct mapping *at;
+	struct mapping *at; /* within `room`, which has free places at both ends */
+	struct mapping *room;
 	size_t n, cap;
 	size_t owners;
 	size_t swept_at; /* the number of the latest sweep that saw it */
@@ -31,24 +32,21 @@ static void space_release(struct space *s)
 {
 	if (!s || --s->owners)
 		return;
-	free(s->at);
+	free(s->room);
 	free(s);
 }
 
-static struct space *space_new(size_t cap)
+/* Moves the mappings to the middle of a new room, and gives the old one. */
+static struct mapping *move_to_new_room(struct space *s)
 {
-	struct space *s = heap_alloc(sizeof(*s));
+	struct mapping *old = s->room;
+	size_t margin = s->n / 4 + 4;
 
-	*s = (struct space){ .at = heap_alloc(cap * sizeof(*s->at)), .cap = cap, .owners = 1 };
-	return s;
-}
-
-static void reserve(struct space *s, size_t more)
-{
-	if (s->n + more <= s->cap)
-		return;
-	s->cap = (s->n + more) * 2;
-	s->at = heap_resize(s->at, s->cap * sizeof(*s->at));
+	s->cap = s->n + 2 * margin;
+	s->room = heap_alloc(s->cap * sizeof(*s->room));
+	bytes_copy(s->room + margin, s->at, s->n * sizeof(*s->at));
+	s->at = s->room + margin;
+	return old;
 }
 
 static struct space *make_private(struct space *s)
@@ -56,13 +54,29 @@ static struct space *make_private(struct space *s)
 	if (s && s->owners == 1)
 		return s;
 
-	struct space *copy = space_new((s ? s->n : 0) + 8);
-	if (s) {
-		memcpy(copy->at, s->at, s->n * sizeof(*s->at));
-		copy->n = s->n;
+	struct space *copy = heap_alloc(sizeof(*copy));
+	*copy = (struct space){ .at = s ? s->at : NULL, .n = s ? s->n : 0, .owners = 1 };
+	move_to_new_room(copy);
+	if (s)
 		s->owners--;
-	}
 	return copy;
+}
+
+/* Leaves `n` places, at most two more than there are, for the mappings from `first` to `past`. It
+ * moves the shorter side: the kernel hands out addresses downwards, so most go to the front. */
+static void resize_range(struct space *s, size_t first, size_t past, size_t n)
+{
+	ptrdiff_t growth = (ptrdiff_t)n - (ptrdiff_t)(past - first);
+
+	if (!growth)
+		return;
+	if (s->at - s->room < growth || s->room + s->cap - (s->at + s->n) < growth)
+		free(move_to_new_room(s));
+	if (first < s->n - past)
+		s->at = memmove(s->at - growth, s->at, first * sizeof(*s->at));
+	else
+		memmove(s->at + first + n, s->at + past, (s->n - past) * sizeof(*s->at));
+	s->n += (size_t)growth;
 }
 
 static uint64_t end_of(const struct mapping *m)
@@ -112,10 +126,8 @@ static void space_replace(struct space **space, uint64_t start, uint64_t end,
 	if (past > first && end_of(&s->at[past - 1]) > end)
 		pieces[n++] = slice(s->at[past - 1], end, end_of(&s->at[past - 1]));
 
-	reserve(s, n);
-	memmove(s->at + first + n, s->at + past, (s->n - past) * sizeof(*s->at));
+	resize_range(s, first, past, n);
 	memcpy(s->at + first, pieces, n * sizeof(*pieces));
-	s->n += n - (past - first);
 }
 
 /* Adds the parts of `m` where nothing is known. */

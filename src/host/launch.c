@@ -213,6 +213,11 @@ void launch_raise_own_limits(void)
 	}
 }
 
+uint64_t launch_own_descriptor_limit(void)
+{
+	return original.limits[0].rlim_cur;
+}
+
 void launch_raise_own_priority(void)
 {
 	int niceness = getpriority(PRIO_PROCESS, 0);

@@ -31,6 +31,8 @@ void launch_close(struct launch *l);
 
 /* Takes as many descriptors, and as much locked memory, as this process may have. */
 void launch_raise_own_limits(void);
+/* What `ulimit -n` was before that. */
+uint64_t launch_own_descriptor_limit(void);
 
 /* Puts this thread ahead of the programs that fill its rings, where that is allowed. */
 void launch_raise_own_priority(void);

@@ -269,6 +269,23 @@ bool proc_of_thread(uint32_t tid, uint32_t *pid, struct err *e)
 	return err_remedy(e, "run vartap as root, with /proc mounted");
 }
 
+void proc_of_threads(struct id_list tids, struct arena *a, struct id_list *pids)
+{
+	struct hash listed = { 0 };
+	struct err gone;
+	uint32_t pid;
+
+	for (size_t i = 0; i < pids->n; i++)
+		*hash_put_u64(&listed, pids->at[i]) = pids;
+	for (size_t i = 0; i < tids.n; i++) {
+		if (!proc_of_thread(tids.at[i], &pid, &gone) || hash_get_u64(&listed, pid))
+			continue;
+		*hash_put_u64(&listed, pid) = pids;
+		*ARENA_PUSH(a, pids) = pid;
+	}
+	hash_free(&listed);
+}
+
 bool proc_comm(uint32_t tid, char comm[16])
 {
 	char text[80];

@@ -39,6 +39,8 @@ bool proc_is_running(uint32_t tid); /* it exists, and is no zombie */
 void proc_threads(uint32_t pid, struct arena *a, struct id_list *tids);
 void proc_own_descendants(struct arena *a, struct id_list *pids);
 void proc_descendants_of_all(struct id_list roots, struct arena *a, struct id_list *pids);
+/* Appends the process of each thread that still exists, unless `pids` has it. */
+void proc_of_threads(struct id_list tids, struct arena *a, struct id_list *pids);
 
 /* The process that a thread belongs to. False, with the next step, if there is no such thread. */
 bool proc_of_thread(uint32_t tid, uint32_t *pid, struct err *e);

@@ -178,14 +178,13 @@ static struct id_list running_targets(struct binaries *f)
 	struct err e;
 	uint32_t pid;
 
-	for (size_t i = 0; i < target->pids.n + target->tids.n; i++) {
-		if (proc_of_thread(i < target->pids.n ? target->pids.at[i]
-						      : target->tids.at[i - target->pids.n],
-				   &pid, &e))
-			*ARENA_PUSH(&f->arena, &pids) = pid;
-		else
+	for (size_t i = 0; i < target->pids.n + target->tids.n; i++)
+		if (!proc_of_thread(i < target->pids.n ? target->pids.at[i]
+						       : target->tids.at[i - target->pids.n],
+				    &pid, &e))
 			add_once(f, &f->programs, NULL, &e);
-	}
+	proc_of_threads(target->pids, &f->arena, &pids);
+	proc_of_threads(target->tids, &f->arena, &pids);
 	if (!target->no_inherit)
 		proc_descendants_of_all(target->pids, &f->arena, &pids);
 	if (f->namespace_pid)

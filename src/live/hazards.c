@@ -232,8 +232,6 @@ static void examine_process(struct hazards *h, uint32_t pid)
 static struct id_list running_processes(const struct target *target, struct arena *a)
 {
 	struct id_list pids = { 0 }, descendants = { 0 };
-	struct err gone;
-	uint32_t pid;
 
 	if (target->user || (!target->pids.n && !target->tids.n &&
 			     (target->all || target->cgroup || !target->command)))
@@ -244,9 +242,7 @@ static struct id_list running_processes(const struct target *target, struct aren
 		proc_descendants_of_all(target->pids, a, &descendants);
 	for (size_t i = 0; i < descendants.n; i++)
 		*ARENA_PUSH(a, &pids) = descendants.at[i];
-	for (size_t i = 0; i < target->tids.n; i++)
-		if (proc_of_thread(target->tids.at[i], &pid, &gone))
-			*ARENA_PUSH(a, &pids) = pid;
+	proc_of_threads(target->tids, a, &pids);
 	return pids;
 }
 

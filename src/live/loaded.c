@@ -148,18 +148,13 @@ static bool find_bias(struct loaded *l)
 static struct id_list processes_of(const struct target *target, struct arena *a)
 {
 	struct id_list pids = { 0 };
-	struct err gone;
-	uint32_t pid;
 
 	if (target->all || target->user || target->cgroup) {
 		proc_all(a, &pids);
 		return pids;
 	}
-	for (size_t i = 0; i < target->pids.n + target->tids.n; i++)
-		if (proc_of_thread(i < target->pids.n ? target->pids.at[i]
-						      : target->tids.at[i - target->pids.n],
-				   &pid, &gone))
-			*ARENA_PUSH(a, &pids) = pid;
+	proc_of_threads(target->pids, a, &pids);
+	proc_of_threads(target->tids, a, &pids);
 	if (!target->no_inherit)
 		proc_descendants_of_all(target->pids, a, &pids);
 	if (target->command)

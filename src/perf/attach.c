@@ -735,8 +735,8 @@ bool attach_channels(struct tap *t, size_t first, struct err *e)
 	struct channel_list channels = { t->attached.channels.at + first,
 					 t->attached.channels.n - first };
 
-	crowd_bound_descriptors(t, channels);
-	if (!check_machine_wide(channels, e) || !open_without_double_counts(t, channels, e) ||
+	if (!crowd_bound_descriptors(t, channels, e) || !check_machine_wide(channels, e) ||
+	    !open_without_double_counts(t, channels, e) ||
 	    !open_on_task(t, channels, &(struct tap_task){ .tid = TAP_EVERY_TASK }, true, e))
 		return false;
 	if (!t->attached.channels.at[0]->handles.n ||

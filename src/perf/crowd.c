@@ -175,6 +175,8 @@ static struct descriptor_demand demand_of(const struct tap *t, struct channel_li
 		.n_open = t->attached.anchors.n,
 	};
 
+	for (size_t i = 0; i < t->watched.cpus.n; i++)
+		demand.n_unwatched_cpus += !t->watched.cpus.at[i].watched;
 	for (size_t i = 0; i < t->attached.channels.n; i++) {
 		const struct channel *c = t->attached.channels.at[i];
 
@@ -195,16 +197,49 @@ static struct descriptor_demand demand_of(const struct tap *t, struct channel_li
 	return demand;
 }
 
-/* A launched command starts as one task, and its threads inherit what they need. */
-void crowd_bound_descriptors(struct tap *t, struct channel_list channels)
+/* A launched command starts as one task, and its threads inherit what they need. It has no guard,
+ * so an event that it gets later leaves its threads only while no other process would trap. */
+static bool may_widen(struct tap *t)
+{
+	return may_watch_every_task(t) &&
+	       (!t->watched.is_command || (t->schedule.start && tap_is_alone(t)));
+}
+
+/* Those that are open already do not count, since a new event is often to replace one. */
+static bool check_demand(const struct tap *t, struct descriptor_demand demand, unsigned n_tiers,
+			 struct err *e)
+{
+	const size_t own_files = 100;
+	bool would_fit_as_root = false;
+
+	demand.n_open = own_files + (RING_KIND_COUNT + 1) * demand.n_cpus;
+
+	size_t needed = descriptors_needed(&demand, n_tiers);
+	if (needed <= MAX(DESCRIPTORS_MOST, launch_own_descriptor_limit()))
+		return true;
+	if (!may_watch_every_task(t))
+		would_fit_as_root = descriptors_needed(&demand, TIER_COUNT) <= DESCRIPTORS_MOST;
+	err_set(e, ERR_UNSAFE,
+		"%zu threads on %zu CPUs would need %zu descriptors, and the kernel's memory for "
+		"each",
+		demand.n_tasks, demand.n_cpus, needed);
+	return err_remedy(e,
+			  "%sname fewer threads with -t, or allow that many with 'ulimit -n %zu'",
+			  would_fit_as_root ? "run vartap as root, " : "", needed);
+}
+
+bool crowd_bound_descriptors(struct tap *t, struct channel_list channels, struct err *e)
 {
 	struct descriptor_demand demand = demand_of(t, channels);
 	unsigned n_tiers = descriptors_tiers_to_widen(&demand);
 	bool traps_others = false;
 
-	if (!n_tiers || t->watched.is_command || !watched_inherits(&t->target) ||
-	    !may_watch_every_task(t))
-		return;
+	if (n_tiers && !may_widen(t))
+		n_tiers = 0;
+	if (!check_demand(t, demand, n_tiers, e))
+		return false;
+	if (!n_tiers)
+		return true;
 	for (size_t i = 0; i < channels.n; i++) {
 		struct channel *c = channels.at[i];
 
@@ -220,6 +255,7 @@ void crowd_bound_descriptors(struct tap *t, struct channel_list channels)
 		       demand.n_tasks, demand.n_cpus, descriptors_needed(&demand, 0),
 		       traps_others ? "; those that run the probed code will trap too" : "");
 	t->crowd.sifts = true;
+	return true;
 }
 
 static uint64_t events_walked(const struct tap *t)

@@ -2,10 +2,12 @@
 
 size_t descriptors_needed(const struct descriptor_demand *d, unsigned n_tiers)
 {
-	size_t n = d->n_open + d->n_tasks * (d->per_task + d->n_cpus * d->per_cpu_always);
+	size_t n_watched = d->n_cpus - d->n_unwatched_cpus;
+	size_t n = d->n_open + d->n_tasks * (d->per_task + n_watched * d->per_cpu_always);
 
 	for (unsigned tier = 0; tier < TIER_COUNT; tier++)
-		n += d->per_cpu[tier] * d->n_cpus * (tier < n_tiers ? 1 : d->n_tasks);
+		n += d->per_cpu[tier] * (tier == TIER_EVENTS ? n_watched : d->n_cpus) *
+		     (tier < n_tiers ? 1 : d->n_tasks);
 	/* Each task then needs another event against swapping; see anchor() in attach.c. */
 	return n + (n_tiers && d->per_cpu[TIER_SIDE_BAND] ? d->n_tasks : 0);
 }

@@ -8,7 +8,8 @@
 
 #include "base/util.h"
 
-/* Of 20,000, the rest is for the rings, and for probes that are armed later. */
+#define DESCRIPTORS_MOST 20000
+/* The rest is for the rings, and for probes that are armed later. */
 #define DESCRIPTORS_BOUND 16000
 
 enum descriptor_tier {
@@ -20,6 +21,7 @@ enum descriptor_tier {
 
 struct descriptor_demand {
 	size_t n_tasks, n_cpus, n_open;
+	size_t n_unwatched_cpus;    /* they have only the side band and the page faults */
 	size_t per_task;            /* events that need no ring, and so serve every CPU */
 	size_t per_cpu_always;      /* events that must stay with the target */
 	size_t per_cpu[TIER_COUNT]; /* the others */

@@ -17,6 +17,7 @@
 #define UNSEEN_BYTES (4 * RING_MAX_RECORD)
 #define LEAST_RING_BYTES (1024 * KB)
 #define MOST_RING_BYTES (KB * KB * KB)
+#define LEAST_RINGS_ALLOWED 64 /* whatever history is asked for */
 #define MOST_GLANCE_BYTES (4096 * KB)
 #define HEADROOM 2    /* for the hits between a trigger and the copy */
 #define BUSY_CPUS 4   /* more CPUs than these share the memory that these would have */
@@ -89,6 +90,9 @@ const char *history_open(struct tap *t)
 	for (size_t i = 0; i < n; i++)
 		n_watched += t->watched.cpus.at[i].watched;
 	n_watched = MAX(n_watched, 1);
+	if (n_watched > MAX(LEAST_RINGS_ALLOWED, HEADROOM * BUSY_CPUS * asked / LEAST_RING_BYTES))
+		return "on this many CPUs, rings for it would lock far more memory than -m asks "
+		       "for";
 
 	struct history *h = ARENA_NEW(&t->arena, struct history);
 	h->rings = arena_array(&t->arena, n, sizeof(*h->rings));

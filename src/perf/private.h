@@ -271,7 +271,7 @@ void attach_close(struct tap *t);
 /* Before anything is opened. */
 void crowd_survey(struct tap *t);
 /* Before these are opened: marks those that have to be sifted. */
-void crowd_bound_descriptors(struct tap *t, struct channel_list channels);
+bool crowd_bound_descriptors(struct tap *t, struct channel_list channels, struct err *e);
 /* Before an event that is added during the run is opened. */
 void crowd_spare_forks(struct tap *t, struct channel *c);
 void crowd_follow(struct tap *t, const struct record *side_band);

@@ -4,13 +4,20 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include "base/clock.h"
 #include "host/kallsyms.h"
 #include "host/proc.h"
 #include "stack/symbolize.h"
 
+#define MOST_KEPT_IDS 4096 /* a long run may map any number of files */
+/* Searches through /proc get a twentieth of the time, and may save up for this long. */
+#define TIME_PER_SEARCH_TIME 20
+#define MOST_SAVED_NS (5 * NS_PER_SECOND)
+
 struct stamps {
 	struct source source, *below;
 	struct hash ids; /* a `struct bytes` for each version of a file */
+	uint64_t searches_paid_at;
 	struct record record;
 	bool has_told_kernel, has_waiting;
 	struct event waiting; /* the first hit in the kernel, while the kernel's mapping is given */
@@ -31,14 +38,41 @@ static struct bytes *take_build_id(struct elf *elf, struct arena *a)
 	return id;
 }
 
+static bool is_mapped_file(const char *path, const struct mapping *m, struct stat *st)
+{
+	return path && stat(path, st) == 0 && S_ISREG(st->st_mode) &&
+	       mapping_has_inode(m, st->st_ino);
+}
+
+/* A file that its name does not lead to is searched for among all the process's mappings. In a
+ * flood of those, as from a JIT compiler, the reading would fall ever further behind. */
+static const char *find_file(struct stamps *s, const struct record *r, struct stat *st,
+			     struct arena *a)
+{
+	const char *path = arena_printf(a, "/proc/%u/root%s", r->pid, r->mapping.path);
+	uint64_t now = clock_now_ns();
+
+	if (is_mapped_file(path, &r->mapping, st))
+		return path;
+	if (r->time && now < s->searches_paid_at)
+		return is_mapped_file(r->mapping.path, &r->mapping, st) ? r->mapping.path : NULL;
+
+	uint64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+	path = proc_mapped_file(r->pid, &r->mapping, a);
+	cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
+	s->searches_paid_at = MAX(s->searches_paid_at, now - MIN(now, MOST_SAVED_NS)) +
+			      cpu_ns * TIME_PER_SEARCH_TIME;
+	return path && stat(path, st) == 0 ? path : NULL;
+}
+
 static struct bytes build_id_of(struct stamps *s, const struct record *r, struct arena *a)
 {
 	bool is_vdso = str_equal(r->mapping.path, IMAGES_VDSO);
-	const char *path = is_vdso ? NULL : proc_mapped_file(r->pid, &r->mapping, a);
 	struct stat st = { 0 };
+	const char *path = r->mapping.inode ? find_file(s, r, &st, a) : NULL;
 	struct err ignored;
 
-	if (is_vdso ? r->mapping.start <= UINT32_MAX : !path || stat(path, &st) != 0)
+	if (is_vdso ? r->mapping.start <= UINT32_MAX : !path)
 		return (struct bytes){ 0 };
 
 	/* A file that is built again often gets its old inode. */
@@ -56,6 +90,10 @@ static void stamp(struct stamps *s, struct event *event)
 {
 	struct arena a = { 0 };
 
+	if (s->ids.n >= MOST_KEPT_IDS) {
+		hash_free(&s->ids);
+		arena_free(&s->arena);
+	}
 	s->record = *event->record;
 	s->record.mapping.build_id = build_id_of(s, &s->record, &a);
 	event->record = &s->record;

@@ -268,11 +268,15 @@ def mappings():
         share = sum(map(float, Path("cpu").read_text().split())) / run.seconds
         print(f"50,000 mappings and 100,000 mmap calls a second for 5 s, {command}: ended after "
               f"{run.seconds:.2f} s, {share:.0%} of a core, {run.lost()} lost", flush=True)
-    for command in "trace -o hits.txt", "record --overwrite", "record --overwrite -g":
-        few, many = (Run(f"{VARTAP} {command} --probe 'look *p' -- ./mapper names {count}")
-                     for count in (100000, 400000))
-        print(f"mapped file names, {command}: {few.megabytes:.1f} MB after 100,000, "
-              f"{many.megabytes:.1f} MB after 400,000", flush=True)
+    for command, mode, counts in (
+            ("trace -o hits.txt", "names", (100_000, 400_000)),
+            ("record --overwrite -g", "names", (100_000, 400_000)),
+            ("record --overwrite", "names", (400_000, 1_600_000)),
+            ("record --overwrite", "holds", (400_000, 1_600_000))):
+        few, many = (Run(f"{VARTAP} {command} --probe 'look *p' -- ./mapper {mode} {count}")
+                     for count in counts)
+        print(f"mapped file names ({mode}), {command}: {few.megabytes:.1f} MB after {counts[0]:,}, "
+              f"{many.megabytes:.1f} MB after {counts[1]:,}", flush=True)
 
 
 def faults():

@@ -354,6 +354,33 @@ a_large_family_needs_few_descriptors() {
 	[ "$(grep -c 'count=7' out)" = 200 ] || fail "$(head out)"
 }
 
+many_named_threads_need_few_descriptors() {
+	need_root
+	fixture throng guard/throng.c gcc -g -O2 -pthread
+	start_gated ./throng $((3300 / $(getconf _NPROCESSORS_CONF) + 1))
+	threads=$(cd "/proc/$target/task" && echo * | tr ' ' ,)
+	start_trace -t "$threads" --max-rate 0 'greet *count' 'wave name' 'leave'
+	has err 'watches each CPU'
+	set -- "/proc/$tracer/fd/"*
+	[ $# -lt 16100 ] || fail "$# descriptors"
+	touch go
+	wait "$tracer"
+	# The new thread and the child were not named.
+	has err ' 1 hit, 0 lost'
+	has out leave
+}
+
+# Counters have to stay with each thread.
+too_many_descriptors_are_refused() {
+	need_root
+	fixture throng guard/throng.c gcc -g -O2 -pthread
+	start_gated ./throng $((3400 / $(getconf _NPROCESSORS_CONF) + 1))
+	# shellcheck disable=SC3045 # dash and busybox have it
+	ulimit -Sn 1024
+	run 1 vartap latency -p "$target" --counters task-clock,page-faults,minor-faults,cpu-clock greet
+	has err "name fewer threads with -t, or allow that many with 'ulimit -n "
+}
+
 a_condition_fetches_what_settles_it() {
 	need_root
 	fixture throng guard/throng.c gcc -g -O2 -pthread
@@ -427,6 +454,8 @@ check the_readers_work_counts names 'thread names and mappings'
 check a_later_outsider_is_spared 'grind round'
 check a_later_outsider_is_spared 'grind round if round < 0'
 check a_large_family_needs_few_descriptors
+check many_named_threads_need_few_descriptors
+check too_many_descriptors_are_refused
 check a_condition_fetches_what_settles_it
 check the_deadline_holds_while_output_is_blocked
 check the_guard_acts_while_output_is_blocked

@@ -32,6 +32,15 @@ TEST(events_leave_the_target_only_as_far_as_needed)
 	}
 }
 
+TEST(unwatched_cpus_have_no_probes)
+{
+	struct descriptor_demand d = usual_demand(10, 8);
+
+	d.per_cpu_always = 1;
+	d.n_unwatched_cpus = 6;
+	CHECK_EQ(t, "all", descriptors_needed(&d, 0), 10 * (1 + 8 * 4 + 2 * 3));
+}
+
 TEST(descriptors_stay_under_20000)
 {
 	const size_t rings_per_cpu = 4;
