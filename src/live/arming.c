@@ -14,6 +14,7 @@
 
 #include "base/clock.h"
 #include "base/notice.h"
+#include "host/kernel_image.h"
 #include "live/outages.h"
 #include "live/patrol.h"
 #include "live/private.h"
@@ -102,10 +103,12 @@ static uint32_t file_of(struct arming *a, const struct live_probe *probe)
 	return file_index(a, probe->plan ? probe->plan->module->elf->inode : probe->foreign.inode);
 }
 
-/* x86-64 reaches most kprobes by a call or a jump. arm64 traps, and steps the instruction. */
-static enum guard_trap kind_of_kprobe(void)
+/* x86-64 reaches a kprobe at a function's entry by a call. arm64 has breakpoints everywhere. */
+static enum guard_trap kind_of_kprobe(bool is_return, bool is_at_entry)
 {
-	return arch_host() == &arch_arm64 ? GUARD_STEPPED : GUARD_EMULATED;
+	if (is_return)
+		return GUARD_KRETPROBE;
+	return is_at_entry || arch_host() == &arch_arm64 ? GUARD_KPROBE : GUARD_KPROBE_INSIDE;
 }
 
 enum guard_trap arming_kind_of_trap(const struct live_trap *trap)
@@ -115,7 +118,9 @@ enum guard_trap arming_kind_of_trap(const struct live_trap *trap)
 	struct insn insn;
 
 	if (trap->probe->plan->module->kernel)
-		return kind_of_kprobe();
+		return kind_of_kprobe(trap->planned->is_kernel_return,
+				      kernel_image_function_at(trap->probe->plan->module,
+							       trap->planned->file_offset));
 	if (trap->planned->is_kernel_return)
 		return GUARD_URETPROBE;
 	return elf->arch->decode(elf_bytes_at(elf, vaddr), vaddr, &insn) && insn.emulated
@@ -179,6 +184,17 @@ static size_t count_lines(const struct armed_event *event)
 	return n;
 }
 
+bool arming_has_kprobes(const struct run *run)
+{
+	for (size_t i = 0; i < run->requests.probes.n; i++) {
+		const struct live_probe *probe = run->requests.probes.at[i];
+
+		if (probe->plan ? probe->plan->module->kernel != NULL : probe->counter.is_kprobe)
+			return true;
+	}
+	return false;
+}
+
 static void tell_patrol(struct arming *a, struct armed_event *event)
 {
 	const struct live_probe *probe = event->probe;
@@ -199,7 +215,8 @@ static void tell_patrol(struct arming *a, struct armed_event *event)
 		sent.sites[sent.n_sites++] = (struct guard_site){
 			.probe = a->standings[probe->number].leader,
 			.n_words = probe->foreign.n_words,
-			.trap = probe->counter.is_kprobe   ? kind_of_kprobe()
+			.trap = probe->counter.is_kprobe
+					? kind_of_kprobe(probe->foreign.is_return, false)
 				: probe->foreign.is_return ? GUARD_URETPROBE
 							   : GUARD_STEPPED,
 			.is_hit = true,
@@ -223,6 +240,8 @@ static void report_activity(struct arming *a)
 			      .forks = activity.forks,
 			      .renames = activity.renames,
 			      .maps = activity.maps,
+			      .kernel_words = a->run->kernel_reads.words,
+			      .kernel_faults = a->run->kernel_reads.faults,
 			      .needs_lookout = a->run->spare && spare_needs_lookout(a->run->spare),
 			      .events_walked = activity.events_walked,
 			      .mappings = activity.mappings,
@@ -696,6 +715,11 @@ static void tell_costs(struct arming *a)
 		"stack %.0f, event walked %.0f, breakpoint set %.0f, event inherited %.0f",
 		c->trap, c->step, c->word, c->fault, c->stack_byte * 1024, c->walk, c->insertion,
 		c->inherit);
+	if (arming_has_kprobes(a->run))
+		notice_verbose("and of kprobes: passed %.0f, return passed %.0f, record %.0f, word "
+			       "%.0f, fault %.0f",
+			       c->kprobe.pass, c->kprobe.return_pass, c->kprobe.record,
+			       c->kprobe.word, c->kprobe.fault);
 	a->has_told_of_costs = true;
 }
 
@@ -828,6 +852,7 @@ static bool start_supervisor(struct arming *a, struct err *e)
 	struct patrol_options options = { .limits = a->limits,
 					  .n_probes = run->requests.probes.n,
 					  .n_files = a->files.n,
+					  .has_kprobes = arming_has_kprobes(run),
 					  .pauses = run->pauses,
 					  .lookout = a->lookout,
 					  .stack_bytes = run->tap_options.stack_bytes };
@@ -868,9 +893,7 @@ struct arming *arming_open(struct run *run, struct err *e)
 			file_of(a, probes->at[i]);
 	/* A kprobe slows every process, and not only a command that was launched for the purpose.
 	 */
-	for (size_t i = 0; i < probes->n; i++)
-		a->limits.by_cost |= probes->at[i]->plan && probes->at[i]->plan->module->kernel &&
-				     !options->has_max_rate;
+	a->limits.by_cost |= arming_has_kprobes(run) && !options->has_max_rate;
 	if (!a->files.n || start_supervisor(a, e))
 		return a;
 	arming_close(a);

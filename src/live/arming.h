@@ -37,3 +37,4 @@ void arming_note_thread(struct arming *a, uint32_t tid);
 
 /* Only before arming, which may put breakpoints into our own view of the code. */
 enum guard_trap arming_kind_of_trap(const struct live_trap *trap);
+bool arming_has_kprobes(const struct run *run);

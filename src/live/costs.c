@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "arch/arch.h"
@@ -22,6 +23,7 @@
 #define STACK_BYTES 8192
 #define N_OTHER_EVENTS 128
 #define N_RENAMES 16
+#define N_SYSTEM_CALLS 8
 #define N_TIMINGS 9
 #define N_COLD_TIMINGS 3
 #define RING_BYTES (64 * 1024)
@@ -29,9 +31,11 @@
 #if defined(__x86_64__)
 #define EMULATED "jmp 1f\n1:"
 #define STEPPED "mov %rdi, %rax"
+#define SYSTEM_CALL "__x64_sys_"
 #else
 #define EMULATED "b 1f\n1:"
 #define STEPPED "add x0, x0, #0"
+#define SYSTEM_CALL "__arm64_sys_"
 #endif
 #define FUNCTION(name, instruction) ".balign 16\n" #name ": " instruction "\nret\n"
 
@@ -59,6 +63,7 @@ static const struct guard_costs slow_host = {
 	.inherit = 10000,
 	.rename = 200,
 	.map = 1000,
+	.kprobe = { .pass = 1000, .return_pass = 2000, .record = 500, .word = 50, .fault = 2000 },
 };
 
 struct trial {
@@ -256,11 +261,13 @@ bool costs_measure(struct janitor *scratch, struct costs_probe *probe, struct ar
 {
 	struct trial t = { .attr = perf_dummy_attr(),
 			   .file = open(OWN_FILE, O_RDONLY | O_CLOEXEC) };
+	struct guard_costs unmeasured = slow_host;
 
 	t.attr.type = PERF_TYPE_TRACEPOINT;
 	t.attr.sample_type = PERF_SAMPLE_RAW;
 	*probe = (struct costs_probe){ .name = "vartap_costs" };
-	*out = slow_host;
+	unmeasured.kprobe = out->kprobe;
+	*out = unmeasured;
 	if (t.file < 0)
 		return false;
 
@@ -293,6 +300,101 @@ double costs_of_cold_start(void)
 
 	uint64_t median = times[COUNT(times) / 2];
 	return excess((double)median, time_of(hit_each_kind, times), 1);
+}
+
+enum kernel_site {
+	KERNEL_PLAIN,
+	KERNEL_READING,
+	KERNEL_FAULTING,
+	KERNEL_RETURN,
+};
+
+static const struct {
+	long number;
+	const char *function, *word;
+} kernel_sites[] = {
+	[KERNEL_PLAIN] = { SYS_sched_get_priority_max, SYSTEM_CALL "sched_get_priority_max",
+			   " %sp" },
+	[KERNEL_READING] = { SYS_sched_get_priority_min, SYSTEM_CALL "sched_get_priority_min",
+			     " +0(%sp)" },
+	[KERNEL_FAULTING] = { SYS_getsid, SYSTEM_CALL "getsid", " @8" },
+	[KERNEL_RETURN] = { SYS_getpgid, SYSTEM_CALL "getpgid", " %sp" },
+};
+
+static void make_system_calls(const void *number)
+{
+	for (size_t i = 0; i < N_SYSTEM_CALLS; i++)
+		syscall(*(const long *)number, 0);
+}
+
+static double time_at(enum kernel_site site)
+{
+	return time_of(make_system_calls, &kernel_sites[site].number) / N_SYSTEM_CALLS;
+}
+
+static bool define_kprobe(struct janitor *scratch, const char *name, enum kernel_site site,
+			  struct arena *a)
+{
+	struct out args = { 0 };
+	struct err ignored;
+
+	for (unsigned word = 0; word < N_WORDS; word++)
+		out_str(&args, kernel_sites[site].word);
+
+	struct tracefs_probe line = { .group = scratch->group,
+				      .name = name,
+				      .path = kernel_sites[site].function,
+				      .args = out_take(&args, a) + 1,
+				      .is_return = site == KERNEL_RETURN,
+				      .is_kprobe = true };
+	return tracefs_add(scratch->tracefs, &line, -1, &ignored);
+}
+
+/* A disabled event arms its kprobes, which then treat us as they do a process that is not watched.
+ */
+static bool arm_kprobes(struct janitor *scratch, struct costs_probe *probe,
+			struct perf_event_attr *attr)
+{
+	struct err ignored;
+
+	if (!tracefs_event_id(scratch->tracefs, scratch->group, probe->name, &attr->config,
+			      &ignored))
+		return false;
+	probe->fd = perf_open(attr, 0, -1, -1, false);
+	probe->is_open = probe->fd >= 0;
+	return probe->is_open;
+}
+
+void costs_measure_kprobes(struct janitor *scratch, struct costs_probe probes[2], struct arena *a,
+			   struct guard_costs *out)
+{
+	struct perf_event_attr attr = perf_dummy_attr();
+	double bare = time_at(KERNEL_PLAIN), bare_return = time_at(KERNEL_RETURN);
+	bool ok = scratch->tracefs != NULL;
+
+	attr.type = PERF_TYPE_TRACEPOINT;
+	attr.sample_type = PERF_SAMPLE_RAW;
+	out->kprobe = slow_host.kprobe;
+	probes[0] = (struct costs_probe){ .name = "vartap_kprobe_costs" };
+	probes[1] = (struct costs_probe){ .name = "vartap_kretprobe_costs" };
+	for (enum kernel_site site = 0; ok && site < COUNT(kernel_sites); site++)
+		ok = define_kprobe(scratch, probes[site == KERNEL_RETURN].name, site, a);
+	if (!ok || !arm_kprobes(scratch, &probes[1], &attr) ||
+	    !arm_kprobes(scratch, &probes[0], &attr))
+		return;
+
+	double passing = time_at(KERNEL_PLAIN);
+	struct ring ring = open_sampling(attr);
+	double recording = time_at(KERNEL_PLAIN), reading = time_at(KERNEL_READING);
+
+	if (!ring.control)
+		return;
+	out->kprobe.pass = excess(passing, bare, 1);
+	out->kprobe.return_pass = excess(time_at(KERNEL_RETURN), bare_return, 1);
+	out->kprobe.record = excess(recording, passing, 1);
+	out->kprobe.word = excess(reading, recording, N_WORDS);
+	out->kprobe.fault = excess(time_at(KERNEL_FAULTING), reading, N_WORDS);
+	ring_close(&ring);
 }
 
 void costs_remove_probe(struct janitor *scratch, struct costs_probe *probe)

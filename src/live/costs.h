@@ -20,4 +20,8 @@ bool costs_measure(struct janitor *scratch, struct costs_probe *probe, struct ar
 /* After a costs_measure() that succeeded: what the first few hits after COSTS_COLD_AFTER_NS without
  * any take more, since the kernel's code has left the caches. It sleeps that long several times. */
 double costs_of_cold_start(void);
+/* Sets only `out->kprobe`, by kprobes on system calls that are seldom used. One probe is left for
+ * the entries, and one for the return. */
+void costs_measure_kprobes(struct janitor *scratch, struct costs_probe probes[2], struct arena *a,
+			   struct guard_costs *out);
 void costs_remove_probe(struct janitor *scratch, struct costs_probe *probe);

@@ -32,8 +32,9 @@
 #define HITS_IN_RATE_WINDOW 5
 
 struct guard_account {
-	double fresh_hits, fresh_hit_ns, fresh_start_ns;
-	double hits, lost_ns, lost_by_starts_ns; /* since the debt began; older ones fade */
+	double fresh_hits, fresh_hit_ns, fresh_start_ns, fresh_bystander_ns;
+	double hits, lost_ns, lost_by_starts_ns,
+		bystander_ns; /* since the debt began; older ones fade */
 	double hits_in_rate_window;
 	struct guard_site dearest_site; /* in the last window that had hits */
 	double dearest_site_ns;
@@ -41,11 +42,23 @@ struct guard_account {
 	unsigned rate_windows_over;
 };
 
+/* A breakpoint in the kernel is not measured, and is taken to cost what one in a program does. */
+double guard_pass_cost(const struct guard_costs *costs, const struct guard_site *site)
+{
+	return (site->trap == GUARD_KRETPROBE ? costs->kprobe.return_pass : costs->kprobe.pass) +
+	       (site->trap == GUARD_KPROBE_INSIDE ? costs->trap : 0);
+}
+
 double guard_hit_cost(const struct guard_costs *costs, const struct guard_site *site,
 		      const struct guard_conditions *conditions)
 {
 	double trap = costs->trap + conditions->events_walked * costs->walk;
 
+	if (guard_is_in_kernel(site))
+		return guard_pass_cost(costs, site) + costs->kprobe.record +
+		       site->n_words * (costs->kprobe.word +
+					conditions->kernel_faults_per_word * costs->kprobe.fault) +
+		       conditions->stack_bytes * costs->stack_byte;
 	return (site->trap == GUARD_URETPROBE ? 2 * trap : trap) +
 	       (site->trap == GUARD_EMULATED ? 0 : costs->step) +
 	       site->n_words * (costs->word + conditions->faults_per_word * costs->fault) +
@@ -69,6 +82,11 @@ void guard_charge(struct guard *g, uint32_t probe, double hits, double hit_ns, d
 	g->accounts[probe].fresh_hits += hits;
 	g->accounts[probe].fresh_hit_ns += hit_ns;
 	g->accounts[probe].fresh_start_ns += start_ns;
+}
+
+void guard_charge_bystanders(struct guard *g, uint32_t probe, double ns)
+{
+	g->accounts[probe].fresh_bystander_ns += ns;
 }
 
 void guard_note_site(struct guard *g, const struct guard_site *site, double hit_ns)
@@ -133,11 +151,14 @@ static void book_window(struct guard *g, const struct guard_window *w)
 		struct guard_account *account = &g->accounts[i];
 		/* Whoever starts a process or thread often waits for it. */
 		double by_starts = account->fresh_start_ns / w->running_part;
-		double lost = account->fresh_hit_ns * guard_lost_per_cost(w) + by_starts;
+		double lost = account->fresh_hit_ns * guard_lost_per_cost(w) + by_starts +
+			      account->fresh_bystander_ns;
 
 		account->hits = account->hits * fading + account->fresh_hits;
 		account->lost_ns = account->lost_ns * fading + lost;
 		account->lost_by_starts_ns = account->lost_by_starts_ns * fading + by_starts;
+		account->bystander_ns =
+			account->bystander_ns * fading + account->fresh_bystander_ns;
 		all_ns += lost;
 		kept_ns += is_kept(g, i) ? lost : 0;
 	}
@@ -182,6 +203,7 @@ static void condemn(struct guard *g, const struct guard_account *account,
 		.reason = share > ALLOWED_SHARE ? GUARD_TOO_DEAR : GUARD_TOO_DEAR_TOGETHER,
 		.hits_per_second = (float)(account->hits * 1e9 / g->memory_ns),
 		.share = (float)MIN(share, 1),
+		.by_bystanders = account->bystander_ns > account->lost_ns / 2,
 		.by_starts = by_starts,
 		.by_side_band = by_starts && w->is_side_band_dear,
 		.by_shared_exit = !by_starts && account->dearest_site.is_shared,
@@ -247,8 +269,8 @@ bool guard_judge(struct guard *g, const struct guard_window *window)
 		book_window(g, window);
 	if (g->debt_ns >= GUARD_DEBT_LIMIT_NS || window->is_last_straw)
 		has_condemned |= condemn_dearest(g, window);
-	for (size_t i = 0; i < g->n_probes; i++)
-		g->accounts[i].fresh_hits = g->accounts[i].fresh_hit_ns =
-			g->accounts[i].fresh_start_ns = g->accounts[i].dearest_site_ns = 0;
+	for (struct guard_account *a = g->accounts; a < g->accounts + g->n_probes; a++)
+		a->fresh_hits = a->fresh_hit_ns = a->fresh_start_ns = a->fresh_bystander_ns =
+			a->dearest_site_ns = 0;
 	return has_condemned;
 }

@@ -16,12 +16,20 @@ struct guard_costs {
 	double inherit;    /* of one perf event, by a new task */
 	double rename;     /* a side-band record of a thread's new name */
 	double map;        /* one of a new mapping */
+	struct {
+		double pass, return_pass; /* by any process, of a kprobe and of a kretprobe */
+		double record;            /* more, for a process that is watched */
+		double word, fault;
+	} kprobe;
 };
 
 enum guard_trap {
 	GUARD_EMULATED,
 	GUARD_STEPPED,
 	GUARD_URETPROBE, /* a trap at the entry, which may be stepped, and one at the return */
+	GUARD_KPROBE,
+	GUARD_KPROBE_INSIDE, /* a function, where x86-64 may need a breakpoint */
+	GUARD_KRETPROBE,
 };
 
 /* One line of uprobe_events. */
@@ -40,10 +48,19 @@ struct guard_site {
 
 /* What the cost of a hit depends on, besides its site. */
 struct guard_conditions {
-	double faults_per_word;
+	double faults_per_word, kernel_faults_per_word;
 	double stack_bytes;
 	double events_walked;
 };
+
+static inline bool guard_is_in_kernel(const struct guard_site *site)
+{
+	return site->trap == GUARD_KPROBE || site->trap == GUARD_KPROBE_INSIDE ||
+	       site->trap == GUARD_KRETPROBE;
+}
+
+/* What a kprobe costs a process that is not watched. */
+double guard_pass_cost(const struct guard_costs *costs, const struct guard_site *site);
 
 double guard_hit_cost(const struct guard_costs *costs, const struct guard_site *site,
 		      const struct guard_conditions *conditions);
@@ -63,9 +80,10 @@ enum guard_reason {
 struct guard_verdict {
 	enum guard_reason reason;
 	float hits_per_second;
-	float share;       /* of the target's time */
-	bool by_starts;    /* most of that was paid by new processes and threads */
-	bool by_side_band; /* or rather, for records of names and mappings */
+	float share;        /* of the target's time */
+	bool by_bystanders; /* or of one CPU, if processes outside the target paid most */
+	bool by_starts;     /* most of that was paid by new processes and threads */
+	bool by_side_band;  /* or rather, for records of names and mappings */
 	/* Its dearest site is an exit that other probes have too, and would go on paying for. */
 	bool by_shared_exit;
 	uint32_t trap; /* the number of that site's */
@@ -106,6 +124,9 @@ struct guard guard_new(struct guard_limits limits, size_t n_probes, struct guard
 
 /* `start_ns` is what was paid for no hit: by new processes and threads, and for the side band. */
 void guard_charge(struct guard *g, uint32_t probe, double hits, double hit_ns, double start_ns);
+
+/* For what processes outside the target paid. One thread may have paid it all. */
+void guard_charge_bystanders(struct guard *g, uint32_t probe, double ns);
 
 /* Tells which site a part of that charge was for. */
 void guard_note_site(struct guard *g, const struct guard_site *site, double hit_ns);

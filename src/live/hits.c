@@ -226,6 +226,10 @@ static bool finish_planned(struct run *run, struct live_trap *trap, struct event
 	struct call *call = NULL;
 	uint64_t held_ns;
 
+	if (probe->plan->module->kernel) {
+		run->kernel_reads.words += trap->n_words;
+		run->kernel_reads.faults += marks ? reads_count_failed(trap->reads) : 0;
+	}
 	if (trap->reads && run->spare)
 		spare_note_hit(run->spare, trap, event->record);
 

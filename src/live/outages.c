@@ -43,8 +43,9 @@ static const char *reason_text(const struct outages *o, const struct guard_verdi
 	if (v->reason == GUARD_TOO_FAST)
 		return arena_printf(a, "%s is over --max-rate %" PRIu64, what, o->max_rate);
 	if (v->reason == GUARD_TOO_DEAR)
-		return arena_printf(a, "%s cost about %.0f%% of the target's time " KEEP_ONE, what,
-				    100 * v->share);
+		return arena_printf(a, "%s cost about %.0f%% of %s " KEEP_ONE, what, 100 * v->share,
+				    v->by_bystanders ? "a CPU, in processes outside the target"
+						     : "the target's time");
 	return arena_printf(a, "%s, the dearest of probes that together cost too much " KEEP_ONE,
 			    what);
 }

@@ -54,6 +54,7 @@
 struct patrol_board {
 	/* The main process writes these. */
 	_Atomic uint64_t read_until, inherited, events_walked, forks, renames, maps;
+	_Atomic uint64_t kernel_words, kernel_faults;
 	_Atomic uint32_t noted[THREAD_BUCKETS];
 	_Atomic bool is_everywhere, is_alone, needs_lookout;
 
@@ -77,6 +78,11 @@ struct patrolled_event {
 	struct patrolled_event *namesake; /* the listing gives no groups */
 	double uncounted;                 /* traps so far that were no hit of the target's */
 	bool has_uncounted;
+	/* Every process passes a kprobe, and the listing counts them all. */
+	struct {
+		double part;     /* of the traps */
+		double all, own; /* the totals when that was worked out */
+	} target;
 	uint64_t condemned_at; /* when one of its probes was; or 0 */
 	size_t n_sites, n_read;
 	struct patrolled_site *sites;
@@ -85,7 +91,7 @@ struct patrolled_event {
 /* The window's sums over all armed sites. */
 struct traffic {
 	double traps, words, n_sites;
-	double shared_traps;
+	double shared_traps, bystander_traps;
 	double lock_wait_ns;  /* of the listing, for other tracers */
 	double renames, maps; /* side-band records */
 };
@@ -108,13 +114,14 @@ struct patrol {
 		size_t n, cap;
 	} events;
 	size_t n_unread; /* armed events that this round's listing has yet to complete */
-	uint64_t window_start, busy_at;
+	uint64_t window_start, busy_at, closed_at;
 	uint64_t listing_ns, last_listing_ns; /* what reading uprobe_profile has lately taken */
 	struct {
 		uint64_t at, calm_at, starts;
 		double cost_ns; /* since the last listing, at most */
 	} glance;
-	struct costs_probe measured;
+	struct costs_probe measured[3]; /* a uprobe, a kprobe and a kretprobe */
+	uint64_t kernel_words, kernel_faults;
 	double recent_traps;
 
 	struct guard_conditions conditions;
@@ -156,6 +163,7 @@ static void receive_event(void *context, const void *message)
 		.is_filtered = sent->is_filtered,
 		.is_watchpoint = sent->is_watchpoint,
 		.dearest = { .trap = GUARD_STEPPED },
+		.target = { .part = 1 },
 		.namesake = hash_get_str(&p->by_name, sent->name),
 		.n_sites = sent->n_sites,
 		.sites = arena_array(&p->arena, sent->n_sites, sizeof(*event->sites)),
@@ -163,6 +171,8 @@ static void receive_event(void *context, const void *message)
 	for (size_t i = 0; i < event->n_sites; i++) {
 		event->sites[i].site = sent->sites[i];
 		event->has_root |= sent->sites[i].is_root;
+		if (guard_is_in_kernel(&sent->sites[i]))
+			event->dearest.trap = sent->sites[i].trap;
 		event->dearest.n_words = MAX(event->dearest.n_words, sent->sites[i].n_words);
 	}
 	/* The kernel gives the id of a deleted event to a new one. */
@@ -175,7 +185,10 @@ static void receive_event(void *context, const void *message)
 	p->guard = guard_new(p->options.limits, p->options.n_probes, p->verdicts, &p->arena);
 	p->mappings_charged = arena_array(&p->arena, p->options.n_files, sizeof(double));
 	p->fresh_mappings = arena_array(&p->arena, p->options.n_files, sizeof(double));
-	p->window_start = clock_now_ns();
+	/* Arming a kprobe is slow, so this comes before there is anything to guard. */
+	if (p->options.has_kprobes && p->options.limits.by_cost)
+		costs_measure_kprobes(p->scratch, &p->measured[1], &p->arena, &p->board->costs);
+	p->window_start = p->closed_at = clock_now_ns();
 }
 
 /* The kernel's time for the listing grows with the square of its length, so it is left as soon as
@@ -228,7 +241,33 @@ static void note_armed_events(struct patrol *p, const struct supervisor *s)
 	}
 }
 
-static struct traffic count_traps(struct patrol *p)
+/* The target's events count only its own hits, and not those that a filter drops. Reading them
+ * interrupts the target, so that waits until the traps could matter. */
+static void find_targets_part(struct patrol *p, const struct supervisor *s,
+			      struct patrolled_event *event)
+{
+	double all = 0, fresh = 0;
+
+	if (!guard_is_in_kernel(&event->dearest) || event->is_filtered)
+		return;
+	for (size_t i = 0; i < event->n_sites; i++) {
+		all += (double)event->sites[i].traps;
+		fresh += fresh_traps(&event->sites[i]);
+	}
+	/* Another tool's event may have been hit long before the run. */
+	if (event->is_foreign && event->target.all == 0)
+		event->target.all = all - fresh;
+	if (fresh * guard_hit_cost(&p->board->costs, &event->dearest, &p->conditions) <=
+	    SHARE_TO_METER * BUSY_ROUND_NS)
+		return;
+
+	double own = (double)supervisor_count(s, event->config);
+	event->target.part = MIN(MAX(own - event->target.own, 0) / (all - event->target.all), 1);
+	event->target.all = all;
+	event->target.own = own;
+}
+
+static struct traffic count_traps(struct patrol *p, const struct supervisor *s)
 {
 	struct traffic sum = { 0 };
 	uint64_t start = clock_now_ns(), cpu_start = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
@@ -252,11 +291,15 @@ static struct traffic count_traps(struct patrol *p)
 			continue;
 		discard_unsound_counts(event);
 		sum.n_sites += (double)event->n_sites;
+		find_targets_part(p, s, event);
 		for (size_t j = 0; j < event->n_sites; j++) {
-			sum.traps += fresh_traps(&event->sites[j]);
-			sum.shared_traps +=
-				event->sites[j].site.is_shared ? fresh_traps(&event->sites[j]) : 0;
-			sum.words += fresh_traps(&event->sites[j]) * event->sites[j].site.n_words;
+			const struct guard_site *site = &event->sites[j].site;
+			double traps = fresh_traps(&event->sites[j]) * event->target.part;
+
+			sum.traps += traps;
+			sum.bystander_traps += fresh_traps(&event->sites[j]) - traps;
+			sum.shared_traps += site->is_shared ? traps : 0;
+			sum.words += guard_is_in_kernel(site) ? 0 : traps * site->n_words;
 		}
 	}
 	return sum;
@@ -281,7 +324,8 @@ static bool needs_costs(struct patrol *p, const struct traffic *traffic, double 
 	const double memory_ns = 100e6;
 	bool is_loaded = false;
 
-	p->recent_traps = p->recent_traps * memory_ns / (memory_ns + span_ns) + traffic->traps;
+	p->recent_traps = p->recent_traps * memory_ns / (memory_ns + span_ns) + traffic->traps +
+			  traffic->bystander_traps;
 	if (!p->options.limits.by_cost && !p->board->events_walked && !guards_only_others(p))
 		return false;
 	for (size_t i = 0; i < p->options.n_files; i++)
@@ -409,6 +453,21 @@ static void price_reading(struct patrol *p, const struct traffic *traffic, doubl
 		lost_ns * MOST_READING_NS_A_RECORD / most_ns / guard_lost_per_cost(&p->window);
 }
 
+/* A kprobe's page faults raise no event, so they are known only from the values that were read. */
+static void measure_kernel_faults(struct patrol *p, uint64_t now)
+{
+	uint64_t words = p->board->kernel_words, faults = p->board->kernel_faults;
+
+	if (words > p->kernel_words)
+		p->conditions.kernel_faults_per_word = MIN(
+			(double)(faults - p->kernel_faults) / (double)(words - p->kernel_words), 1);
+	else if (!words)
+		p->conditions.kernel_faults_per_word =
+			p->board->read_until && main_is_behind(p, now);
+	p->kernel_words = words;
+	p->kernel_faults = faults;
+}
+
 static void measure_conditions(struct patrol *p, struct supervisor *s,
 			       const struct traffic *traffic, uint64_t now)
 {
@@ -425,6 +484,7 @@ static void measure_conditions(struct patrol *p, struct supervisor *s,
 	    is_reader_busy)
 		read_meters(p, s, now);
 	measure_spread(p, traffic->traps, now);
+	measure_kernel_faults(p, now);
 	p->reader.hit_ns = p->reader.record_ns = 0;
 	if (is_reader_busy)
 		price_reading(p, traffic, hits_read, reader_ns);
@@ -499,7 +559,7 @@ static void charge_probes(struct patrol *p, const struct traffic *traffic)
 
 		for (size_t j = 0; event->is_armed && j < event->n_sites; j++) {
 			struct patrolled_site *s = &event->sites[j];
-			double hit_ns = traps_to_pay_for(s, traffic) *
+			double hit_ns = traps_to_pay_for(s, traffic) * event->target.part *
 					(guard_hit_cost(costs, &s->site, &p->conditions) +
 					 p->reader.hit_ns);
 
@@ -508,6 +568,9 @@ static void charge_probes(struct patrol *p, const struct traffic *traffic)
 				     hit_ns,
 				     p->fresh_mappings[s->site.file] * costs->insertion +
 					     inherit_ns + fork_wait_ns + side_band_ns);
+			guard_charge_bystanders(&p->guard, s->site.probe,
+						fresh_traps(s) * (1 - event->target.part) *
+							guard_pass_cost(costs, &s->site));
 			s->counted = s->traps;
 		}
 	}
@@ -564,7 +627,8 @@ static void guard_others(struct patrol *p, struct supervisor *s, uint64_t now)
 		struct patrolled_event *event = p->events.at[i];
 		double traps = event->is_armed ? fresh_uncounted(s, event) : 0;
 
-		if (!event->is_filtered || !is_vouched_for)
+		if (!guard_is_in_kernel(&event->dearest) &&
+		    (!event->is_filtered || !is_vouched_for))
 			cost_ns += traps *
 				   guard_hit_cost(&p->board->costs, &event->dearest, &conditions);
 	}
@@ -646,7 +710,7 @@ static double glance_at_counts(struct patrol *p, const struct supervisor *s)
 		struct patrolled_event *event = p->events.at[i];
 		uint64_t samples = event->is_armed ? supervisor_count(s, event->config) : 0;
 
-		if (event->is_armed && event->is_filtered)
+		if (event->is_armed && (event->is_filtered || guard_is_in_kernel(&event->dearest)))
 			return -1;
 		event->fresh_samples = samples - MIN(event->samples, samples);
 		event->samples = samples;
@@ -729,7 +793,7 @@ static uint64_t make_round(void *context, struct supervisor *s)
 	}
 
 	uint64_t disarmed_at = clock_now_ns();
-	struct traffic traffic = count_traps(p);
+	struct traffic traffic = count_traps(p, s);
 	uint64_t now = clock_now_ns();
 	p->glance.cost_ns = 0;
 	p->window.span_ns =
@@ -739,7 +803,7 @@ static uint64_t make_round(void *context, struct supervisor *s)
 	traffic.renames = take_fresh(p->board->renames, &p->renames_charged, p->window.span_ns);
 	traffic.maps = take_fresh(p->board->maps, &p->maps_charged, p->window.span_ns);
 	if (!p->board->has_costs && needs_costs(p, &traffic, p->window.span_ns)) {
-		costs_measure(p->scratch, &p->measured, &p->arena, &p->board->costs);
+		costs_measure(p->scratch, &p->measured[0], &p->arena, &p->board->costs);
 		p->board->has_costs = true;
 		p->busy_at = now;
 	}
@@ -754,9 +818,14 @@ static uint64_t make_round(void *context, struct supervisor *s)
 	else if (now > p->busy_at + DOUBT_NS)
 		p->board->calm_since = start - DOUBT_NS;
 	/* No round is made during that slow close, so it waits for things to settle. */
-	if (now > p->busy_at + SETTLED_NS)
-		costs_remove_probe(p->scratch, &p->measured);
-	if (!is_calm || traffic.traps > 0 || p->listing_ns >= SLOW_LISTING_NS)
+	for (size_t i = 0; i < COUNT(p->measured); i++) {
+		if (p->measured[i].is_open && now > MAX(p->busy_at, p->closed_at) + SETTLED_NS) {
+			costs_remove_probe(p->scratch, &p->measured[i]);
+			p->closed_at = now;
+		}
+	}
+	if (!is_calm || traffic.traps + traffic.bystander_traps > 0 ||
+	    p->listing_ns >= SLOW_LISTING_NS)
 		return BUSY_ROUND_NS;
 	return IDLE_ROUND_NS;
 }
@@ -766,7 +835,8 @@ static void finish(void *context, bool is_orphaned)
 	struct patrol *p = context;
 
 	(void)is_orphaned;
-	costs_remove_probe(p->scratch, &p->measured);
+	for (size_t i = 0; i < COUNT(p->measured); i++)
+		costs_remove_probe(p->scratch, &p->measured[i]);
 }
 
 struct supervisor_duty patrol_duty(struct patrol *p)
@@ -824,6 +894,8 @@ void patrol_report(struct patrol *p, const struct patrol_activity *activity)
 	p->board->forks = activity->forks;
 	p->board->renames = activity->renames;
 	p->board->maps = activity->maps;
+	p->board->kernel_faults = activity->kernel_faults;
+	p->board->kernel_words = activity->kernel_words;
 	p->board->needs_lookout = activity->needs_lookout;
 	p->board->events_walked = activity->events_walked;
 	p->board->is_everywhere = activity->is_everywhere;

@@ -11,6 +11,7 @@
 struct patrol_options {
 	struct guard_limits limits;
 	size_t n_probes, n_files;
+	bool has_kprobes;
 	struct pauses *pauses;   /* or NULL */
 	struct hazards *lookout; /* or NULL */
 	uint32_t stack_bytes;    /* that a sample copies */
@@ -29,15 +30,16 @@ struct patrol_event {
 
 /* What only the main process knows of the target, from the side band. */
 struct patrol_activity {
-	uint64_t read_until;      /* of clock_now_ns() */
-	uint64_t inherited;       /* perf events that new tasks have copied, so far */
-	uint64_t forks;           /* new tasks that have copied a probe's event, so far */
-	uint64_t renames, maps;   /* side-band records, so far */
-	bool needs_lookout;       /* see spare_needs_lookout() */
-	uint64_t events_walked;   /* at each hit, at most */
-	const uint64_t *mappings; /* of each file's code, so far */
-	bool is_everywhere;       /* other processes would trap too */
-	bool is_alone;            /* none has lately been seen to run a probed file */
+	uint64_t read_until;    /* of clock_now_ns() */
+	uint64_t inherited;     /* perf events that new tasks have copied, so far */
+	uint64_t forks;         /* new tasks that have copied a probe's event, so far */
+	uint64_t renames, maps; /* side-band records, so far */
+	uint64_t kernel_words, kernel_faults; /* of the hits that it has read, so far */
+	bool needs_lookout;                   /* see spare_needs_lookout() */
+	uint64_t events_walked;               /* at each hit, at most */
+	const uint64_t *mappings;             /* of each file's code, so far */
+	bool is_everywhere;                   /* other processes would trap too */
+	bool is_alone;                        /* none has lately been seen to run a probed file */
 };
 
 /* Before the supervisor starts. `scratch` must outlive the result, which lives in `a`. */

@@ -17,17 +17,20 @@ static double price_of(const struct run *run, const struct guard_costs *costs,
 void prices_set(struct run *run)
 {
 	struct arena scratch = { 0 };
-	struct costs_probe measured;
-	struct guard_costs costs;
+	struct costs_probe measured[3] = { 0 };
+	struct guard_costs costs = { 0 };
 	struct {
 		double entry, exits, n_exits;
 	} *sums = arena_array(&scratch, run->requests.probes.n, sizeof(*sums));
-	bool is_measured = costs_measure(&run->scratch, &measured, &scratch, &costs);
+	bool is_measured = costs_measure(&run->scratch, &measured[0], &scratch, &costs);
 
 	if (is_measured)
 		run->prices = (struct prices){ .fault_ns = (uint64_t)costs.fault,
 					       .cold_start_ns = (uint64_t)costs_of_cold_start() };
-	costs_remove_probe(&run->scratch, &measured);
+	if (arming_has_kprobes(run))
+		costs_measure_kprobes(&run->scratch, &measured[1], &scratch, &costs);
+	for (size_t i = 0; i < COUNT(measured); i++)
+		costs_remove_probe(&run->scratch, &measured[i]);
 	for (size_t i = 0; i < run->traps.n; i++) {
 		struct live_trap *trap = run->traps.at[i];
 

@@ -67,6 +67,9 @@ struct run {
 	const struct event *finishing;
 	struct live_trap *sharing, *next_sharer; /* the record's trap, and who has yet to see it */
 	bool has_outer_call;                     /* its return ends a further call too */
+	struct {
+		uint64_t words, faults;
+	} kernel_reads; /* by the kprobes whose hits were read */
 	struct losses losses;
 	uint64_t untold_loss; /* hits that the end found to be lost */
 	bool is_losing, has_forgotten_calls;

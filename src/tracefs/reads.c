@@ -511,6 +511,17 @@ const uint8_t *reads_check(struct reads_checker *r, const struct record *hit, ui
 	return c.has_marks ? r->marks : NULL;
 }
 
+size_t reads_count_failed(const struct reads_checker *r)
+{
+	size_t n = 0;
+
+	for (const struct checked_read *read = r->at; read < r->at + r->n; read++)
+		for (size_t at = 0; at < (read->is_cut_off ? WORD : read->argument.fetch.size);
+		     at += WORD)
+			n += r->marks[read->argument.offset + at] != VALUE_OK;
+	return n;
+}
+
 uint32_t reads_fetch_at(const struct reads_checker *r, uint64_t address)
 {
 	for (const struct checked_read *read = r->at; read < r->at + r->n; read++)

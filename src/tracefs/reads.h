@@ -43,6 +43,9 @@ void reads_move_to_kernel(struct reads_checker *r);
 const uint8_t *reads_check(struct reads_checker *r, const struct record *hit, uint64_t bias,
 			   const struct spared_fetch *spared);
 
+/* After a check that gave marks: how many words the kernel may have failed to read. */
+size_t reads_count_failed(const struct reads_checker *r);
+
 /* After a check: the program's fetch that read `address`, or PROGRAM_NONE; and the reverse, or 0.
  */
 uint32_t reads_fetch_at(const struct reads_checker *r, uint64_t address);

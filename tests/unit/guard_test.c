@@ -9,7 +9,13 @@
 #define MOST_PROBES 4
 
 static const struct guard_costs costs = {
-	.trap = 2000, .step = 4000, .word = 100, .fault = 1500, .stack_byte = 0.25, .walk = 40
+	.trap = 2000,
+	.step = 4000,
+	.word = 100,
+	.fault = 1500,
+	.stack_byte = 0.25,
+	.walk = 40,
+	.kprobe = { .pass = 60, .return_pass = 200, .record = 100, .word = 10, .fault = 500 },
 };
 
 TEST(a_hit_costs_all_that_it_does)
@@ -25,6 +31,13 @@ TEST(a_hit_costs_all_that_it_does)
 		{ "uretprobe", { .trap = GUARD_URETPROBE }, { 0 }, 8000 },
 		{ "a string", { .n_words = 33 }, { 0 }, 5300 },
 		{ "a null string", { .n_words = 33 }, { .faults_per_word = 1 }, 54800 },
+		{ "a kprobe", { .trap = GUARD_KPROBE }, { .events_walked = 4000 }, 160 },
+		{ "one in a function", { .trap = GUARD_KPROBE_INSIDE }, { 0 }, 2160 },
+		{ "a kretprobe", { .trap = GUARD_KRETPROBE }, { 0 }, 300 },
+		{ "a kprobe's null string",
+		  { .trap = GUARD_KPROBE, .n_words = 33 },
+		  { .kernel_faults_per_word = 1 },
+		  16990 },
 		{ "a stack", { 0 }, { .stack_bytes = 8192 }, 4048 },
 		{ "2,000 children", { 0 }, { .events_walked = 4000 }, 162000 },
 	};

@@ -10,11 +10,12 @@ passed=0 failed=0 skipped=0
 
 # boot ARCH KERNEL FOLDER
 boot() {
-	# With a thread for each x86 CPU, QEMU 7.2 can run stale code that another CPU has rewritten,
-	# as the kernel does for every stepped probe and static key.
+	# With a thread for each CPU, QEMU 7.2 can run stale code that another CPU has rewritten, as the
+	# kernel does for every probe and static key. A scheduler that misses perf's key then leaves a
+	# task's events active, and the kernel warns of that in ctx_sched_in().
 	case $1 in
 	amd64) emulator='qemu-system-x86_64 -accel tcg,thread=single -cpu max' console=ttyS0 ;;
-	arm64) emulator='qemu-system-aarch64 -accel tcg -M virt -cpu max,pauth-impdef=on,sve=off' console=ttyAMA0 ;;
+	arm64) emulator='qemu-system-aarch64 -accel tcg,thread=single -M virt -cpu max,pauth-impdef=on,sve=off' console=ttyAMA0 ;;
 	esac
 	# A busy host stalls the machine's CPUs, which its watchdogs would report as the kernel's fault.
 	patience='no_timer_check nowatchdog rcupdate.rcu_cpu_stall_suppress=1'
