@@ -175,7 +175,7 @@ static const char *cause_text(enum disarm_cause cause)
 	case DISARM_DEBUGGER:
 		return "while a debugger was attached";
 	case DISARM_UNATTENDED:
-		return "while vartap was too far behind to see what new processes paid for them";
+		return "while vartap was too far behind to see what they cost the program";
 	case DISARM_HAZARD:
 		return "until vartap had caught up and stopped following pointers";
 	default:

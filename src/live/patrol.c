@@ -30,6 +30,7 @@
 #define SLOW_LISTING_NS (10 * NS_PER_MS)
 #define UNLISTED_COST_NS 10e6
 #define SMOOTHING_NS 30e6
+#define LIVELOCK_HITS_A_ROUND 16
 #define THREAD_BUCKETS 61
 #define DELETED_CONFIG UINT64_MAX
 
@@ -83,6 +84,7 @@ struct patrolled_event {
 		double part;     /* of the traps */
 		double all, own; /* the totals when that was worked out */
 	} target;
+	uint64_t watch_hits;   /* as of the last round */
 	uint64_t condemned_at; /* when one of its probes was; or 0 */
 	size_t n_sites, n_read;
 	struct patrolled_site *sites;
@@ -114,7 +116,7 @@ struct patrol {
 		size_t n, cap;
 	} events;
 	size_t n_unread; /* armed events that this round's listing has yet to complete */
-	uint64_t window_start, busy_at, closed_at;
+	uint64_t window_start, busy_at, closed_at, next_round;
 	uint64_t listing_ns, last_listing_ns; /* what reading uprobe_profile has lately taken */
 	struct {
 		uint64_t at, calm_at, starts;
@@ -770,17 +772,31 @@ static void look_out(struct patrol *p, struct supervisor *s)
 			supervisor_disarm(s, p->events.at[i]->config, DISARM_HAZARD);
 }
 
-static uint64_t make_round(void *context, struct supervisor *s)
+/* On arm64, a watchpoint makes an exclusive store fail each time that it is tried again. Only the
+ * main process can tell that from other hits, so without it a busy watchpoint has to go. */
+static void free_livelocked(struct patrol *p, struct supervisor *s, uint64_t now)
 {
-	struct patrol *p = context;
+	for (size_t i = 0; arch_host() == &arch_arm64 && i < p->events.n; i++) {
+		struct patrolled_event *event = p->events.at[i];
+		uint64_t before = event->watch_hits;
+
+		if (!event->is_watchpoint)
+			continue;
+		event->watch_hits = supervisor_count(s, event->config);
+		if (event->watch_hits >= before + LIVELOCK_HITS_A_ROUND && main_is_behind(p, now))
+			supervisor_disarm(s, event->config, DISARM_UNATTENDED);
+	}
+}
+
+static uint64_t make_round(struct patrol *p, struct supervisor *s)
+{
 	const struct guard_limits *limits = &p->options.limits;
 	bool has_work = limits->by_cost || limits->max_rate || guards_only_others(p) ||
 			(p->board->events_walked && !p->board->finds_walk_dear);
 	uint64_t start = clock_now_ns();
 
-	if (p->options.pauses)
-		pauses_patrol(p->options.pauses, s);
 	look_out(p, s);
+	free_livelocked(p, s, start);
 	if (!p->window_start || !has_work)
 		return IDLE_ROUND_NS;
 
@@ -830,6 +846,22 @@ static uint64_t make_round(void *context, struct supervisor *s)
 	return IDLE_ROUND_NS;
 }
 
+/* The pauser is looked at more often than the rounds come. */
+static uint64_t do_what_is_due(void *context, struct supervisor *s)
+{
+	struct patrol *p = context;
+
+	if (clock_now_ns() >= p->next_round) {
+		uint64_t rest = make_round(p, s);
+
+		p->next_round = clock_now_ns() + rest;
+	}
+
+	uint64_t rest = p->options.pauses ? pauses_patrol(p->options.pauses, s) : UINT64_MAX;
+	uint64_t now = clock_now_ns();
+	return MIN(rest, p->next_round - MIN(p->next_round, now));
+}
+
 static void finish(void *context, bool is_orphaned)
 {
 	struct patrol *p = context;
@@ -842,7 +874,7 @@ static void finish(void *context, bool is_orphaned)
 struct supervisor_duty patrol_duty(struct patrol *p)
 {
 	return (struct supervisor_duty){
-		.context = p, .patrol = make_round, .receive = receive_event, .finish = finish
+		.context = p, .patrol = do_what_is_due, .receive = receive_event, .finish = finish
 	};
 }
 

@@ -12,6 +12,8 @@
 #define PAUSE_MOST_WATCHES 4
 /* Waking the thread again, which the pauser cannot time. */
 #define PAUSE_WAKING_NS 5000
+/* Between two heartbeats of the pauser. */
+#define PAUSE_TICK_NS (4 * NS_PER_MS)
 
 /* One pack whose traps pause. */
 struct pause_event {
@@ -25,6 +27,8 @@ enum pause_obstacle {
 	PAUSE_NO_SIGNAL,
 	PAUSE_NO_EVENT,
 	PAUSE_QUEUE_FULL,
+	PAUSE_SPARED,
+	PAUSE_LATE_EVENT,
 	PAUSE_OBSTACLE_COUNT,
 };
 
@@ -47,6 +51,7 @@ struct pause_board {
 
 	/* The pauser writes these. */
 	_Atomic uint32_t n_changes_seen, first_hindered[PAUSE_OBSTACLE_COUNT]; /* a thread, or 0 */
+	_Atomic uint32_t tracer; /* its thread that holds the others */
 	_Atomic uint64_t written, settled_until, heartbeat;
 
 	_Alignas(64) uint8_t queue[PAUSE_QUEUE_BYTES];

@@ -15,15 +15,14 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
-#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -31,9 +30,13 @@
 #include "pause/private.h"
 
 #define PROCESS_NAME "vt-pauser"
-#define TICK_US 5000
+#define STACK_BYTES (8 << 20)
 #define SYSCALL_STOP (SIGTRAP | 0x80)
 #define EVENT_STOP 128
+/* Between looks at the threads that are parked. */
+#define HURRIED_NS 250000
+/* A launched command has yet to do anything, so it can wait longer than a pause for its events. */
+#define COMMAND_PATIENCE_NS NS_PER_SECOND
 /* Between the two samples of one hit, at most. */
 #define SAME_HIT_NS (2 * NS_PER_MS)
 /* A thread that has not stopped this long after its hit is taken never to. */
@@ -41,153 +44,18 @@
 #define RECHECKED_PER_TICK 2
 #define MOST_IN_BATCH 64
 
-/* A program sets its handlers and blocks signals as it starts, too soon for a look now and then. */
-#define CALLS_WATCHED_AFTER_EXEC 200
-#define CALLS_WATCHED_IN_NEW_THREAD 8
+#define CALLS_WATCHED_AFTER_BLOCK 8
 /* Where it has hit with its signal blocked, it will do so again, and none may be left pending. */
 #define CALLS_WATCHED_AFTER_BLOCKED_HIT 64
 
-static volatile sig_atomic_t is_tick_due;
-
-/* ---- Threads ---- */
-
-static void forget_program(struct held_process *process)
-{
-	memory_close(process->memory);
-	*process = (struct held_process){ .pid = process->pid, .n_threads = process->n_threads };
-}
-
-static struct held_thread *add_thread(struct pauser *p, uint32_t tid, uint32_t pid, bool is_new)
-{
-	void **slot = hash_put_u64(&p->processes, pid);
-	struct held_thread *t = heap_alloc(sizeof(*t));
-	bool is_first = !*slot;
-
-	if (is_first)
-		*slot = heap_alloc(sizeof(*t->process));
-	*t = (struct held_thread){ .tid = tid,
-				   .process = *slot,
-				   .signal = harmless_signal_for(tid, p->setup->is_go, true) };
-	t->process->pid = pid;
-	t->process->n_threads++;
-	*hash_put_u64(&p->threads, tid) = t;
-	if (is_first)
-		tripwire_locate(p, t->process);
-	if (is_new && t->signal != HARMLESS_SIGNAL_OF_LIBC && !p->setup->is_go)
-		t->calls_to_watch = CALLS_WATCHED_IN_NEW_THREAD;
-	tripwire_update(p, t);
-	p->setup->board->heartbeat = clock_now_ns();
-	return t;
-}
-
-static void drop_thread(struct pauser *p, uint32_t tid)
-{
-	struct held_thread *t = hash_remove_u64(&p->threads, tid);
-
-	if (!t)
-		return;
-	tripwire_close_all(p, t);
-	if (!--t->process->n_threads) {
-		forget_program(t->process);
-		free(hash_remove_u64(&p->processes, t->process->pid));
-	}
-	for (size_t i = 0; i < COUNT(t->early); i++)
-		free(t->early[i].log.buffer);
-	free(t->wires);
-	free(t);
-}
-
-/* True if the thread is new to us. */
-static bool seize(struct pauser *p, uint32_t tid, uint32_t pid)
-{
-	const struct target *target = p->setup->target;
-	bool follows_threads = !target->tids.n || target->pids.n;
-	uintptr_t options =
-		PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC |
-		(follows_threads ? PTRACE_O_TRACECLONE : 0) |
-		(follows_threads && !target->no_inherit ? PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK
-							: 0);
-	uint64_t tracer = 0, size;
-
-	if (hash_get_u64(&p->threads, tid) || pid == (uint32_t)getpid() ||
-	    pid == (uint32_t)getppid() || pid == (uint32_t)supervisor_pid(p->setup->supervisor))
-		return false;
-	if (tracee_request(PTRACE_SEIZE, tid, 0, options))
-		return add_thread(p, tid, pid, false);
-	/* It may have exited, or be a new thread of one that we trace already. */
-	if (proc_status(tid, "VmSize:", 10, &size) && proc_status(tid, "TracerPid:", 10, &tracer) &&
-	    tracer != (uint64_t)getpid())
-		pauser_note_obstacle(p, tracer ? PAUSE_DEBUGGED : PAUSE_FORBIDDEN, tid);
-	return false;
-}
-
-static bool seize_processes(struct pauser *p, struct id_list roots)
-{
-	struct id_list pids = { 0 };
-	struct arena a = { 0 };
-	bool has_found = false;
-
-	for (size_t i = 0; i < roots.n; i++)
-		*ARENA_PUSH(&a, &pids) = roots.at[i];
-	if (!p->setup->target->no_inherit && !p->setup->board->command)
-		proc_descendants_of_all(roots, &a, &pids);
-	for (size_t i = 0; i < pids.n; i++) {
-		struct id_list tids = { 0 };
-
-		proc_threads(pids.at[i], &a, &tids);
-		for (size_t j = 0; j < tids.n; j++)
-			has_found |= seize(p, tids.at[j], pids.at[i]);
-	}
-	arena_free(&a);
-	return has_found;
-}
-
-static void seize_target(struct pauser *p)
-{
-	const struct target *target = p->setup->target;
-	uint32_t command = p->setup->board->command, pid;
-	struct id_list roots = command ? (struct id_list){ .at = &command, .n = 1 } : target->pids;
-	struct err gone;
-
-	/* A thread may have started another just before it was seized. */
-	for (int scans = 0; roots.n && scans < 4 && seize_processes(p, roots); scans++)
-		continue;
-	for (size_t i = 0; i < target->tids.n; i++)
-		if (proc_of_thread(target->tids.at[i], &pid, &gone))
-			seize(p, target->tids.at[i], pid);
-}
+static volatile sig_atomic_t is_woken;
 
 /* ---- Stops ---- */
-
-static void resume(const struct held_thread *t, int signal)
-{
-	tracee_request(t->calls_to_watch ? PTRACE_SYSCALL : PTRACE_CONT, t->tid, 0,
-		       (uintptr_t)signal);
-}
-
-static void keep_waiting(const struct pauser *p, struct held_thread *t)
-{
-	uint64_t now = pauser_now(p->setup), first = t->wait_resumed_at ? t->wait_resumed_at : now;
-
-	t->wait_resumed_at = tracee_resume_wait(t->tid, now - first) ? first : 0;
-	if (t->wait_resumed_at)
-		t->calls_to_watch = MAX(t->calls_to_watch, 1);
-}
 
 static void note_blocked_hit(struct pauser *p, struct held_thread *t)
 {
 	pauser_note_obstacle(p, PAUSE_NO_SIGNAL, t->tid);
 	t->calls_to_watch = MAX(t->calls_to_watch, CALLS_WATCHED_AFTER_BLOCKED_HIT);
-}
-
-/* They must not be taken for the hit of a later stop. */
-static void drop_hits(struct pauser *p, struct held_thread *t)
-{
-	struct tripwire_sample dropped;
-
-	for (int i = 0; i < 1024 && tripwire_next(p, t, &dropped); i++)
-		continue;
-	t->since = pauser_now(p->setup);
 }
 
 /* A thread that has just blocked its signal will most likely unblock it soon. */
@@ -197,10 +65,10 @@ static void follow_signals(struct pauser *p, struct held_thread *t)
 
 	tripwire_choose_signal(p, t, true);
 	if (had_signal && !t->signal)
-		t->calls_to_watch = MAX(t->calls_to_watch, CALLS_WATCHED_IN_NEW_THREAD);
+		t->calls_to_watch = MAX(t->calls_to_watch, CALLS_WATCHED_AFTER_BLOCK);
 	if (!had_signal && tripwire_oldest_time(t) != UINT64_MAX) {
 		note_blocked_hit(p, t);
-		drop_hits(p, t);
+		tripwire_drop_hits(p, t);
 	}
 }
 
@@ -210,20 +78,22 @@ static void follow_call(struct pauser *p, struct held_thread *t)
 
 	if (!tracee_call(t->tid, &call)) {
 		t->calls_to_watch = 0;
+		t->wait.phase = WAIT_NONE;
 	} else if (call.is_entry && call.number == SYS_ptrace &&
 		   call.arguments[0] == PTRACE_TRACEME) {
 		/* The child of a debugger: a thread can have only one tracer. */
 		uint32_t tid = t->tid;
 
-		drop_thread(p, tid);
+		tracing_drop(p, tid);
 		tracee_request(PTRACE_DETACH, tid, 0, 0);
 		return;
 	} else if (call.is_entry) {
+		waits_follow_call(p, t, &call);
 		t->call_number = call.number;
 		t->maps_code = call.number == SYS_mmap && call.arguments[2] & PROT_EXEC;
 	} else {
+		waits_follow_call(p, t, &call);
 		t->calls_to_watch -= t->calls_to_watch > 0;
-		t->wait_resumed_at = call.result == -EINTR ? t->wait_resumed_at : 0;
 		if (t->call_number == SYS_rt_sigprocmask || t->call_number == SYS_rt_sigaction)
 			follow_signals(p, t);
 		if (t->maps_code) {
@@ -232,26 +102,7 @@ static void follow_call(struct pauser *p, struct held_thread *t)
 			tripwire_update(p, t);
 		}
 	}
-	resume(t, 0);
-}
-
-/* The thread that execs takes the number of its process, and the others are gone. */
-static struct held_thread *follow_exec(struct pauser *p, uint32_t pid)
-{
-	struct held_process *process;
-	unsigned long former = pid;
-
-	tracee_request(PTRACE_GETEVENTMSG, pid, 0, (uintptr_t)&former);
-	drop_thread(p, (uint32_t)former);
-	drop_thread(p, pid);
-	if ((process = hash_get_u64(&p->processes, pid))) {
-		forget_program(process);
-		tripwire_locate(p, process);
-	}
-
-	struct held_thread *t = add_thread(p, pid, pid, false);
-	t->calls_to_watch = CALLS_WATCHED_AFTER_EXEC;
-	return t;
+	tracing_resume(p, t, 0);
 }
 
 static bool is_our_signal(uint32_t tid, int signal)
@@ -263,38 +114,110 @@ static bool is_our_signal(uint32_t tid, int signal)
 	       info.si_code == POLL_IN;
 }
 
-static struct held_thread *thread_of(struct pauser *p, uint32_t tid)
+/* A new thread or program must not run before its events are open. */
+static void resume_when_wired(struct pauser *p, struct held_thread *t)
+{
+	bool is_command = t->tid == p->setup->board->command;
+	uint64_t patience_ns =
+		MAX(p->setup->limit_ns, is_command ? COMMAND_PATIENCE_NS : PAUSE_TICK_NS);
+
+	if (!tripwire_is_opening(p, t)) {
+		tracing_resume(p, t, 0);
+	} else if (!t->parking) {
+		tracing_collect_stop(t->tid);
+		tracing_park(p, t, PARKED_FOR_EVENTS);
+	} else if (pauser_now(p->setup) - t->parked_at >= patience_ns) {
+		pauser_note_obstacle(p, PAUSE_LATE_EVENT, t->tid);
+		tracing_resume(p, t, 0);
+	}
+}
+
+static void handle_exit_stop(struct pauser *p, struct held_thread *t)
+{
+	t->is_exiting = true;
+	if (t->tid != t->process->pid) {
+		tracing_resume(p, t, 0);
+		return;
+	}
+	tracing_park(p, t, PARKED_AT_EXIT);
+	if (!sparing_try_exit(p, t, 0))
+		tracing_collect_stop(t->tid);
+}
+
+static void handle_death(struct pauser *p, uint32_t tid)
 {
 	struct held_thread *t = hash_get_u64(&p->threads, tid);
-	uint64_t pid = tid;
 
-	if (!t)
-		proc_status(tid, "Tgid:", 10, &pid);
-	return t ? t : add_thread(p, tid, (uint32_t)pid, true);
+	if (!t || tid != t->process->pid) {
+		tracing_reap(p, tid);
+		return;
+	}
+	tracing_park(p, t, PARKED_AS_ZOMBIE);
+	sparing_try_exit(p, t, 0);
+}
+
+/* `signal` is one of the program's, or 0 for a new thread's first stop and the like. */
+static void handle_signal_stop(struct pauser *p, struct held_thread *t, int signal)
+{
+	/* It may have come just ahead of ours. */
+	capture_stop(p, t, pauser_now(p->setup));
+
+	enum sparing sparing = waits_resume(p, t, signal);
+	if (sparing)
+		sparing_detach(p, t, sparing, signal);
+	else if (signal)
+		tracing_resume(p, t, signal);
+	else
+		resume_when_wired(p, t);
 }
 
 static void handle_other_stop(struct pauser *p, uint32_t tid, int status)
 {
 	int event = status >> 8, signal = status & 0xff;
 	struct held_thread *t =
-		event == PTRACE_EVENT_EXEC ? follow_exec(p, tid) : thread_of(p, tid);
+		event == PTRACE_EVENT_EXEC ? tracing_follow_exec(p, tid) : tracing_thread(p, tid);
 
 	if (signal == SYSCALL_STOP) {
 		follow_call(p, t);
-		return;
-	}
-	if (event == EVENT_STOP && signal != SIGTRAP) { /* job control has stopped it */
+	} else if (event == EVENT_STOP && signal != SIGTRAP) { /* job control has stopped it */
 		tracee_request(PTRACE_LISTEN, tid, 0, 0);
-		return;
-	}
-	if (event == PTRACE_EVENT_CLONE)
+	} else if (event == PTRACE_EVENT_EXIT) {
+		handle_exit_stop(p, t);
+	} else if (event == PTRACE_EVENT_EXEC) {
+		resume_when_wired(p, t);
+	} else if (event == PTRACE_EVENT_CLONE) {
 		follow_signals(p, t);
-	/* It may have come just ahead of ours. */
-	if (!event || event == EVENT_STOP) {
-		capture_stop(p, t, pauser_now(p->setup));
-		keep_waiting(p, t);
+		tracing_resume(p, t, 0);
+	} else if (event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK) {
+		tracing_follow_fork(p, t);
+		tracing_resume(p, t, 0);
+	} else {
+		handle_signal_stop(p, t, event ? 0 : signal);
 	}
-	resume(t, event ? 0 : signal);
+}
+
+static bool has_died(uint32_t tid)
+{
+	siginfo_t change = { 0 };
+
+	waitid(P_PID, tid, &change, WEXITED | WNOWAIT | WNOHANG | __WALL);
+	return change.si_pid && change.si_code != CLD_TRAPPED;
+}
+
+static void retry_exits(struct pauser *p, uint32_t resumed)
+{
+	struct arena a = { 0 };
+	struct id_list tids = tracing_list(p, &a);
+
+	for (size_t i = 0; i < tids.n; i++) {
+		struct held_thread *t = hash_get_u64(&p->threads, tids.at[i]);
+
+		if (t->parking == PARKED_AT_EXIT || t->parking == PARKED_AS_ZOMBIE)
+			sparing_try_exit(p, t, resumed);
+		else if (!resumed && p->n_zombies && t->is_exiting && has_died(t->tid))
+			handle_death(p, t->tid);
+	}
+	arena_free(&a);
 }
 
 struct pending_pause {
@@ -306,37 +229,35 @@ struct pending_pause {
 static void serve_pause(struct pauser *p, const struct pending_pause *pause)
 {
 	struct held_thread *t = hash_get_u64(&p->threads, pause->tid);
+	/* A SIGURG of Go's own may have merged with ours, and Go waits for it. */
+	int delivered = p->setup->is_go && pause->signal == SIGURG ? SIGURG : 0;
 
 	if (!t)
 		return;
 	if (tripwire_oldest_time(t) == UINT64_MAX)
-		keep_waiting(p, t);
+		waits_resume(p, t, delivered);
 	if (!capture_stop(p, t, pause->stopped_at))
 		note_blocked_hit(p, t);
 	if (p->setup->n_early)
 		tripwire_update(p, t);
-	/* A SIGURG of Go's own may have merged with ours, and Go waits for it. */
-	resume(t, p->setup->is_go && pause->signal == SIGURG ? SIGURG : 0);
-}
-
-static void collect(uint32_t tid, int kind)
-{
-	siginfo_t ignored;
-
-	waitid(P_PID, tid, &ignored, kind | WNOHANG | __WALL);
+	tracing_resume(p, t, delivered);
+	if (p->n_parked && t->has_forked)
+		retry_exits(p, t->tid);
 }
 
 /* The kernel reports the threads in a fixed order, so all that wait are gathered before any runs
  * on. Otherwise two busy ones could keep a third waiting. */
-static void serve_stops(struct pauser *p)
+static void serve_stops(struct pauser *p, int flags)
 {
 	struct pending_pause batch[MOST_IN_BATCH];
 	size_t n = 0;
 
-	for (int flags = 0; n < COUNT(batch) && !is_tick_due; flags = WNOHANG) {
+	do {
+		/* A parked zombie would be reported again and again. */
+		int kinds = WSTOPPED | (p->n_zombies ? 0 : WEXITED);
 		siginfo_t change = { 0 };
 
-		if (waitid(P_ALL, 0, &change, WEXITED | WSTOPPED | WNOWAIT | __WALL | flags) &&
+		if (waitid(P_ALL, 0, &change, kinds | WNOWAIT | __WALL | flags) &&
 		    errno == ECHILD && !flags)
 			pause();
 		if (!change.si_pid)
@@ -344,22 +265,22 @@ static void serve_stops(struct pauser *p)
 
 		uint32_t tid = (uint32_t)change.si_pid;
 		if (change.si_code != CLD_TRAPPED && change.si_code != CLD_STOPPED) {
-			drop_thread(p, tid);
-			collect(tid, WEXITED);
+			handle_death(p, tid);
 		} else if (is_our_signal(tid, change.si_status)) {
-			thread_of(p, tid);
+			tracing_thread(p, tid);
 			batch[n++] = (struct pending_pause){ .tid = tid,
 							     .signal = change.si_status,
 							     .stopped_at = pauser_now(p->setup) };
 			if (p->threads.n == 1)
 				break;
-			collect(tid, WSTOPPED);
+			tracing_collect_stop(tid);
 		} else {
 			handle_other_stop(p, tid, change.si_status);
 			if (n)
 				break;
 		}
-	}
+		flags = WNOHANG;
+	} while (n < COUNT(batch) && !is_woken);
 	for (size_t i = 0; i < n; i++)
 		serve_pause(p, &batch[i]);
 }
@@ -367,8 +288,7 @@ static void serve_stops(struct pauser *p)
 /* ---- Ticks ---- */
 
 /* Gives the time of the thread's oldest hit that may yet lead to a stop. */
-static uint64_t check_thread(struct pauser *p, struct held_thread *t, bool is_its_turn,
-			     uint64_t now)
+static uint64_t check_hits(struct pauser *p, struct held_thread *t, bool is_its_turn, uint64_t now)
 {
 	uint64_t oldest = tripwire_oldest_time(t);
 	bool is_late = oldest < now - SAME_HIT_NS, had_signal = t->signal;
@@ -380,40 +300,185 @@ static uint64_t check_thread(struct pauser *p, struct held_thread *t, bool is_it
 		return oldest;
 	if (!t->signal || !had_signal)
 		pauser_note_obstacle(p, PAUSE_NO_SIGNAL, t->tid);
-	drop_hits(p, t);
+	tripwire_drop_hits(p, t);
 	return UINT64_MAX;
 }
 
-static void tick(struct pauser *p, uint64_t n_ticks)
+/* Signals for the whole process are aimed at its main thread, and SIGCHLD at the one that forked.
+ */
+static bool draws_signals(const struct held_thread *t)
+{
+	return t->tid == t->process->pid || t->has_forked;
+}
+
+static void check_sleep(struct pauser *p, struct held_thread *t)
+{
+	struct tracee_call call;
+
+	tracee_sleeping_call(t->tid, &call);
+	waits_note_sleep(p, t, &call);
+	if (draws_signals(t))
+		sparing_consider(p, t, &call);
+}
+
+static bool has_turn(const struct pauser *p, size_t rank, size_t among)
+{
+	return (rank + p->n_ticks * RECHECKED_PER_TICK) % MAX(among, 1) < RECHECKED_PER_TICK;
+}
+
+static void tick(struct pauser *p, struct id_list tids, uint64_t now)
+{
+	uint64_t settled = now;
+	size_t n_drawing = 0;
+
+	for (size_t i = 0; i < tids.n; i++) {
+		struct held_thread *t = hash_get_u64(&p->threads, tids.at[i]);
+		bool is_its_turn = has_turn(p, i, tids.n);
+
+		if (t && t->sparing) {
+			sparing_review(p, t);
+		} else if (t && !t->is_exiting) {
+			bool looks_sooner =
+				draws_signals(t) && has_turn(p, n_drawing++, p->n_drawing);
+			uint64_t oldest = check_hits(p, t, is_its_turn, now);
+
+			settled = MIN(settled, oldest);
+			if (is_its_turn || looks_sooner)
+				check_sleep(p, t);
+			waits_end_if_due(t, now);
+		}
+	}
+	p->n_drawing = n_drawing;
+	p->n_ticks++;
+	p->next_tick = now + PAUSE_TICK_NS;
+	p->setup->board->settled_until = settled - SAME_HIT_NS;
+}
+
+/* What may have woken the pauser: an event that is open now, or a hit of a spared thread. */
+static void attend_to(struct pauser *p, struct held_thread *t)
+{
+	tripwire_update(p, t);
+	if (t->parking == PARKED_FOR_EVENTS)
+		resume_when_wired(p, t);
+	if (t->sparing == SPARED_FOR_GOOD)
+		tripwire_drop_hits(p, t);
+	else if (t->sparing && tripwire_oldest_time(t) != UINT64_MAX)
+		tracing_take_back(p, t);
+}
+
+static void make_round(struct pauser *p)
 {
 	struct pause_board *board = p->setup->board;
 	uint32_t n_changes = board->n_changes;
-	uint64_t now = pauser_now(p->setup), settled = now, rank = 0;
-	const struct hash_entry *entry;
+	uint64_t now = pauser_now(p->setup);
+	struct arena a = { 0 };
 
 	if (n_changes && !p->armed_from) {
 		p->armed_from = now + p->setup->delay_ns;
-		seize_target(p);
+		tracing_seize_target(p);
 	}
-	for (size_t position = 0; (entry = hash_next(&p->threads, &position)); rank++) {
-		bool is_its_turn = (rank + n_ticks * RECHECKED_PER_TICK) % MAX(p->threads.n, 1) <
-				   RECHECKED_PER_TICK;
-		uint64_t oldest = check_thread(p, entry->value, is_its_turn, now);
+	if (p->n_parked)
+		retry_exits(p, 0);
 
-		tripwire_update(p, entry->value);
-		settled = MIN(settled, oldest);
-	}
-	board->settled_until = settled - SAME_HIT_NS;
-	board->n_changes_seen = n_changes;
+	struct id_list tids = tracing_list(p, &a);
+	for (size_t i = 0; i < tids.n; i++)
+		attend_to(p, hash_get_u64(&p->threads, tids.at[i]));
+	if (now >= p->next_tick)
+		tick(p, tids, now);
+	if (!p->n_opening)
+		board->n_changes_seen = n_changes;
 	board->heartbeat = clock_now_ns();
+	arena_free(&a);
+}
+
+/* ---- The thread that traces ---- */
+
+static void serve_until_woken(struct pauser *p)
+{
+	bool is_hurried = p->n_parked;
+	uint64_t now = pauser_now(p->setup);
+	long period_ns = is_hurried ? HURRIED_NS : PAUSE_TICK_NS;
+	/* However long a round takes, the threads get their turn. */
+	long wait_ns = (long)MAX(p->next_tick - MIN(p->next_tick, now), HURRIED_NS);
+
+	timer_settime(p->timer, 0,
+		      &(struct itimerspec){ .it_value.tv_nsec = MIN(wait_ns, period_ns),
+					    .it_interval.tv_nsec = period_ns },
+		      NULL);
+	is_woken = false;
+	while (!is_woken && !p->wants_new_tracer && (is_hurried || !p->n_parked))
+		serve_stops(p, 0);
+}
+
+/* Its join would return too soon: a thread lets its tracees go only as its very last act. */
+static void await_end_of(uint32_t tid)
+{
+	while (tid && !syscall(SYS_tgkill, (long)getpid(), (long)tid, 0L))
+		nanosleep(&(struct timespec){ .tv_nsec = 10000 }, NULL);
+}
+
+static bool start_tracer(struct pauser *p);
+
+/* Detaching would have to interrupt each thread; exiting does not. */
+static void *trace(void *pauser)
+{
+	struct pauser *p = pauser;
+	struct pause_board *board = p->setup->board;
+	const struct hash_entry *entry;
+	sigset_t wake;
+
+	await_end_of(board->tracer);
+	board->tracer = (uint32_t)gettid();
+	sigemptyset(&wake);
+	sigaddset(&wake, PAUSER_WAKE_SIGNAL);
+	pthread_sigmask(SIG_UNBLOCK, &wake, NULL);
+	tracing_seize_again(p);
+	while (getppid() == p->main_pid && !board->is_over &&
+	       !supervisor_has_ended(p->setup->supervisor)) {
+		make_round(p);
+		serve_until_woken(p);
+		if (!p->wants_new_tracer)
+			continue;
+		serve_stops(p, WNOHANG);
+		p->wants_new_tracer = false;
+		if (start_tracer(p))
+			return NULL;
+		break;
+	}
+
+	/* The last hits are served. */
+	for (size_t position = 0; (entry = hash_next(&p->threads, &position));) {
+		const struct held_thread *t = entry->value;
+
+		for (size_t i = 0; i < tripwire_count(p); i++)
+			if (t->wires[i].what)
+				perf_enable(t->wires[i].fd, false);
+	}
+	for (p->next_tick = pauser_now(p->setup) + PAUSE_TICK_NS;
+	     pauser_now(p->setup) < p->next_tick && !p->wants_new_tracer;)
+		serve_until_woken(p);
+	board->settled_until = UINT64_MAX;
+	opener_end();
+	return NULL;
+}
+
+static bool start_tracer(struct pauser *p)
+{
+	pthread_attr_t attr;
+	pthread_t thread;
+
+	pthread_attr_init(&attr);
+	pthread_attr_setstacksize(&attr, STACK_BYTES);
+	pthread_attr_setdetachstate(&attr, PTHREAD_CREATE_DETACHED);
+	return pthread_create(&thread, &attr, trace, p) == 0;
 }
 
 /* ---- Its life ---- */
 
-static void note_tick(int signal)
+static void note_waking(int signal)
 {
 	(void)signal;
-	is_tick_due = true;
+	is_woken = true;
 }
 
 /* It must keep no pipe and no probe of the main process open. */
@@ -433,8 +498,7 @@ static void close_inherited(void)
 
 static void set_up_process(void)
 {
-	const struct timeval period = { .tv_usec = TICK_US };
-	sigset_t all_but_tick;
+	sigset_t all;
 
 	prctl(PR_SET_NAME, PROCESS_NAME);
 	setsid();
@@ -445,41 +509,24 @@ static void set_up_process(void)
 		setpriority(PRIO_PROCESS, 0, -20);
 	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL, .sa_flags = SA_NOCLDSTOP },
 		  NULL);
-	sigaction(SIGALRM, &(struct sigaction){ .sa_handler = note_tick }, NULL);
-	sigfillset(&all_but_tick);
-	sigdelset(&all_but_tick, SIGALRM);
-	sigprocmask(SIG_SETMASK, &all_but_tick, NULL);
-	setitimer(ITIMER_REAL, &(struct itimerval){ .it_interval = period, .it_value = period },
-		  NULL);
+	sigaction(PAUSER_WAKE_SIGNAL, &(struct sigaction){ .sa_handler = note_waking }, NULL);
+	sigfillset(&all);
+	sigprocmask(SIG_SETMASK, &all, NULL);
 }
 
 _Noreturn void pauser_run(const struct pause_setup *setup, int main_pid)
 {
-	struct pauser p = { .setup = setup };
-	const struct hash_entry *entry;
+	struct pauser p = { .setup = setup, .main_pid = main_pid };
+	struct sigevent waking = { .sigev_notify = SIGEV_SIGNAL,
+				   .sigev_signo = PAUSER_WAKE_SIGNAL };
 
 	set_up_process();
-	for (uint64_t n_ticks = 0; getppid() == main_pid && !setup->board->is_over &&
-				   !supervisor_has_ended(setup->supervisor);
-	     n_ticks++) {
-		tick(&p, n_ticks);
-		/* However long a tick takes, the threads get their turn. */
-		is_tick_due = false;
-		while (!is_tick_due)
-			serve_stops(&p);
-	}
-
-	/* The last hits are served. Detaching would have to interrupt each thread; exiting does
-	 * not. */
-	for (size_t position = 0; (entry = hash_next(&p.threads, &position));) {
-		const struct held_thread *t = entry->value;
-
-		for (size_t i = 0; i < tripwire_count(&p); i++)
-			if (t->wires[i].what)
-				perf_enable(t->wires[i].fd, false);
-	}
-	for (is_tick_due = false; !is_tick_due;)
-		serve_stops(&p);
-	setup->board->settled_until = UINT64_MAX;
+	setup->board->tracer = 0;
+	if (timer_create(CLOCK_MONOTONIC, &waking, &p.timer) || !opener_start() ||
+	    !start_tracer(&p))
+		_exit(1);
+	opener_serve();
+	/* Closing the events can take long, and no thread may be held meanwhile. */
+	await_end_of(setup->board->tracer);
 	_exit(0);
 }

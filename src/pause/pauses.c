@@ -16,13 +16,16 @@
 #include "host/features.h"
 #include "host/permission.h"
 #include "host/snapshot.h"
+#include "host/tracee.h"
 #include "pause/pauser.h"
 
 /* Records of different CPUs can be out of order by this much. */
 #define DISORDER_NS (20 * NS_PER_MS)
 #define MOST_ENTRY_BYTES (64 << 20)
-#define SLUGGISH_NS (20 * NS_PER_MS)
-#define STUCK_NS (1000 * NS_PER_MS)
+/* For a pauser that is not blocked. It may only be waiting for a CPU. */
+#define STARVED_NS NS_PER_SECOND
+#define SECOND_LOOK_NS (2 * NS_PER_MS)
+#define MOST_RESTARTS 8
 
 struct pauses_entry {
 	uint64_t time, held_ns;
@@ -32,7 +35,7 @@ struct pauses_entry {
 
 /* The supervisor starts first, and learns the rest from here. */
 struct pauses_head {
-	_Atomic int pauser;
+	_Atomic int pauser, killed; /* the second by the supervisor */
 	_Atomic size_t n_events;
 	_Atomic uint64_t limit_ns;
 };
@@ -43,7 +46,9 @@ struct pauses {
 	struct pauses_head *head;
 	size_t shared_bytes, most_events;
 	uint32_t loading_command; /* see pauses_follow_command() */
-	bool was_told[PAUSE_OBSTACLE_COUNT];
+	bool was_told[PAUSE_OBSTACLE_COUNT], has_missed;
+	unsigned n_restarts;
+	uint64_t blocked_heartbeat; /* in the supervisor: with which the pauser was seen blocked */
 
 	uint64_t search_from,
 		latest_time; /* no note before the first is for a hit after the second */
@@ -236,10 +241,28 @@ static bool list_points(struct pauses *p, const struct pauses_request *request, 
 	return true;
 }
 
+static bool start_pauser(struct pauses *p, struct err *e)
+{
+	int main_pid = getpid();
+
+	p->setup.board->heartbeat = clock_now_ns();
+
+	int pid = fork();
+	if (!pid)
+		pauser_run(&p->setup, main_pid);
+	if (pid < 0)
+		return err_errno(e, errno, "cannot start a process");
+	p->head->n_events = p->setup.packs.n;
+	p->head->limit_ns = MAX(p->setup.limit_ns, PAUSES_DEFAULT_LIMIT_NS);
+	p->head->pauser = pid;
+	/* One watched process that traces another is not taken for a debugger. */
+	supervisor_watch(p->setup.supervisor, (uint32_t)pid);
+	return true;
+}
+
 void pauses_start(struct pauses *p, const struct pauses_request *request)
 {
 	struct pause_setup *setup = &p->setup;
-	int main_pid = getpid(), pid = -1;
 	struct err e;
 
 	setup->supervisor = request->supervisor;
@@ -249,24 +272,27 @@ void pauses_start(struct pauses *p, const struct pauses_request *request)
 	setup->delay_ns = request->tap->delay_ns;
 	setup->n_traps = request->n_traps;
 	setup->points = arena_array(p->arena, request->n_traps, sizeof(*setup->points));
-	setup->board->heartbeat = clock_now_ns();
-	if (pauses_are_permitted(&e) && list_points(p, request, &e) && (pid = fork()) < 0)
-		err_format_errno(&e, errno, "cannot start a process");
-	if (!pid)
-		pauser_run(setup, main_pid);
-	if (pid < 0) {
+	if (!pauses_are_permitted(&e) || !list_points(p, request, &e) || !start_pauser(p, &e))
 		notice_warning("no thread is paused, and the values that need it are marked: %s",
 			       e.cause);
-		return;
-	}
-	p->head->n_events = setup->packs.n;
-	p->head->limit_ns = setup->limit_ns;
-	p->head->pauser = pid;
-	/* One watched process that traces another is not taken for a debugger. */
-	supervisor_watch(request->supervisor, (uint32_t)pid);
 }
 
-/* It is not reaped before the end, so that its number stays its own for the supervisor. */
+static bool replace_stuck_pauser(struct pauses *p)
+{
+	int old = p->head->pauser;
+	struct err ignored;
+
+	p->setup.delay_ns = 0;
+	if (p->head->killed != old || p->setup.board->is_over || p->n_restarts++ >= MOST_RESTARTS ||
+	    !start_pauser(p, &ignored))
+		return false;
+	waitpid(old, NULL, 0);
+	NOTICE_FEW(notice_warning, "the process that pauses threads was stuck for longer than "
+				   "--pause-limit and has been replaced; some values are marked");
+	return true;
+}
+
+/* It is not reaped while the supervisor may kill it, so that its number stays its own. */
 static bool pauser_is_alive(struct pauses *p)
 {
 	siginfo_t end = { 0 };
@@ -274,6 +300,8 @@ static bool pauser_is_alive(struct pauses *p)
 	if (!p->head->pauser || p->setup.board->settled_until == UINT64_MAX)
 		return false;
 	if (!waitid(P_PID, (id_t)p->head->pauser, &end, WEXITED | WNOHANG | WNOWAIT) && !end.si_pid)
+		return true;
+	if (p->setup.board->settled_until != UINT64_MAX && replace_stuck_pauser(p))
 		return true;
 	if (p->setup.board->settled_until != UINT64_MAX)
 		notice_warning("the process that pauses threads was killed, or was stuck; the "
@@ -371,10 +399,14 @@ void pauses_tell(struct pauses *p)
 		[PAUSE_NO_SIGNAL] = "it blocks or handles each signal that would be harmless to it",
 		[PAUSE_NO_EVENT] = "the kernel has no further perf event for it",
 		[PAUSE_QUEUE_FULL] = "its values come faster than the output takes them",
+		[PAUSE_SPARED] = "it was let go for a while, so that no ignored signal would cut a "
+				 "blocking call short",
+		[PAUSE_LATE_EVENT] = "another tracer kept it from getting its perf events in time",
 	};
 
 	for (size_t i = 0; i < PAUSE_OBSTACLE_COUNT; i++) {
-		uint32_t tid = p->setup.board->first_hindered[i];
+		bool is_passing = i == PAUSE_SPARED || i == PAUSE_LATE_EVENT;
+		uint32_t tid = is_passing && !p->has_missed ? 0 : p->setup.board->first_hindered[i];
 
 		if (tid && !p->was_told[i])
 			notice_warning("values of thread %u are marked <%s>: %s", tid,
@@ -432,7 +464,11 @@ static const struct pause_note *find_note(struct pauses *p, const struct live_tr
 {
 	if (!p->setup.points[trap->number])
 		return NULL;
-	return await_note(p, trap->number, pause_record_hash(trap, record->raw), record);
+
+	const struct pause_note *note =
+		await_note(p, trap->number, pause_record_hash(trap, record->raw), record);
+	p->has_missed |= !note;
+	return note;
 }
 
 enum value_status pauses_watched(struct pauses *p, const struct watchpoint *w,
@@ -524,11 +560,32 @@ const struct value *pauses_finish(struct pauses *p, const struct live_probe *pro
 
 /* ---- In the supervisor ---- */
 
-void pauses_patrol(struct pauses *p, const struct supervisor *s)
+/* Its death lets every thread go. Gives the time until the next look. */
+static uint64_t check_pauser(struct pauses *p)
 {
 	uint64_t heartbeat = p->setup.board->heartbeat, now = clock_now_ns();
+	uint64_t due = heartbeat + PAUSE_TICK_NS + p->head->limit_ns;
 	int pauser = p->head->pauser;
 
+	if (!pauser || pauser == p->head->killed || p->setup.board->settled_until == UINT64_MAX)
+		return UINT64_MAX;
+	if (now < due)
+		return due - now;
+
+	char state = tracee_status(p->setup.board->tracer).state;
+	bool is_blocked = state == 'D' || state == 't' || state == 'T';
+	if ((is_blocked && p->blocked_heartbeat == heartbeat) || now > due + STARVED_NS) {
+		p->head->killed = pauser;
+		kill(pauser, SIGKILL);
+	} else {
+		kill(pauser, SIGCONT);
+	}
+	p->blocked_heartbeat = is_blocked ? heartbeat : 0;
+	return SECOND_LOOK_NS;
+}
+
+uint64_t pauses_patrol(struct pauses *p, const struct supervisor *s)
+{
 	for (size_t i = 0; i < p->head->n_events; i++) {
 		uint64_t config = p->setup.events[i].config;
 
@@ -537,10 +594,7 @@ void pauses_patrol(struct pauses *p, const struct supervisor *s)
 	}
 	for (size_t i = 0; i < p->setup.n_watches; i++)
 		p->setup.board->is_watching[i] = supervisor_is_armed(s, p->setup.watches[i].config);
-	if (!pauser || now < heartbeat + p->head->limit_ns + SLUGGISH_NS)
-		return;
-	/* Its death lets every thread go. */
-	kill(pauser, now < heartbeat + p->head->limit_ns + STUCK_NS ? SIGCONT : SIGKILL);
+	return check_pauser(p);
 }
 
 uint64_t pauses_take_cost(struct pauses *p, uint32_t probe)

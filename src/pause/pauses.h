@@ -60,9 +60,9 @@ void pauses_follow_command(struct pauses *p);
 enum value_status pauses_watched(struct pauses *p, const struct watchpoint *w,
 				 const struct record *record, uint64_t next, uint8_t *to);
 
-/* In the supervisor, at each round: ends the pauses of disarmed events, and a pauser that is stuck.
- */
-void pauses_patrol(struct pauses *p, const struct supervisor *s);
+/* In the supervisor: ends the pauses of disarmed events, and a pauser that is stuck. Gives the time
+ * until it wants the next call. */
+uint64_t pauses_patrol(struct pauses *p, const struct supervisor *s);
 /* The time for which the probe has held threads since the last call. */
 uint64_t pauses_take_cost(struct pauses *p, uint32_t probe);
 

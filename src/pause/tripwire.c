@@ -24,29 +24,43 @@ size_t tripwire_count(const struct pauser *p)
 	return first_watch(p) + p->setup->n_watches;
 }
 
-static void set_signal(int fd, int signal)
+static void aim(const struct held_thread *t, int fd)
 {
-	if (signal)
-		fcntl(fd, F_SETSIG, signal);
-	fcntl(fd, F_SETFL, signal ? O_ASYNC : 0);
+	struct f_owner_ex owner = { .type = F_OWNER_TID, .pid = (pid_t)t->tid };
+	int signal = t->sparing ? 0 : t->signal;
+
+	if (t->sparing == SPARED_IN_CALL) {
+		owner = (struct f_owner_ex){ .type = F_OWNER_PID, .pid = getpid() };
+		signal = PAUSER_WAKE_SIGNAL;
+	}
+	/* No hit may meet the new owner with the old signal. */
+	fcntl(fd, F_SETFL, 0);
+	if (signal && !fcntl(fd, F_SETOWN_EX, &owner) && !fcntl(fd, F_SETSIG, signal))
+		fcntl(fd, F_SETFL, O_ASYNC);
+}
+
+void tripwire_aim(const struct pauser *p, const struct held_thread *t)
+{
+	for (size_t i = 0; i < tripwire_count(p); i++)
+		if (t->wires[i].what)
+			aim(t, t->wires[i].fd);
 }
 
 void tripwire_choose_signal(struct pauser *p, struct held_thread *t, bool is_passing)
 {
-	int signal = harmless_signal_for(t->tid, p->setup->is_go, is_passing);
+	int before = t->signal;
 
-	if (signal == t->signal)
-		return;
-	for (size_t i = 0; i < tripwire_count(p); i++)
-		if (t->wires[i].what)
-			set_signal(t->wires[i].fd, signal);
-	t->signal = signal;
+	t->signal = harmless_signal_for(t->tid, p->setup->is_go, is_passing);
+	if (t->signal != before)
+		tripwire_aim(p, t);
 }
 
 static uint64_t registers_mask(void)
 {
-	uint64_t mask = 0;
+	static uint64_t mask;
 
+	if (mask)
+		return mask;
 	for (unsigned reg = 0; reg < ARCH_MAX_REGS; reg++)
 		if (arch_host()->reg_perf_index(reg) >= 0)
 			mask |= UINT64_C(1) << arch_host()->reg_perf_index(reg);
@@ -72,10 +86,10 @@ static bool open_ring(const struct pauser *p, struct held_thread *t)
 	return t->ring.control;
 }
 
-static int open_probe(const struct pauser *p, struct held_thread *t, size_t event, uint64_t config)
+static struct opener_job *order_probe(const struct pauser *p, const struct held_thread *t,
+				      size_t event, uint64_t config)
 {
 	struct perf_event_attr attr = attr_of(p);
-	const char *filter = p->setup->events[event].filter;
 
 	attr.type = PERF_TYPE_TRACEPOINT;
 	attr.config = config;
@@ -84,14 +98,12 @@ static int open_probe(const struct pauser *p, struct held_thread *t, size_t even
 	attr.sample_regs_user = registers_mask();
 	if (features_linux_is_before(5, 3))
 		attr.flags &= ~(uint64_t)PERF_ATTR_EXCLUDE_KERNEL;
+	return opener_open(&attr, t->tid, p->setup->events[event].filter);
+}
 
-	int fd = t->ring.control || open_ring(p, t) ? perf_open(&attr, (int)t->tid, -1, -1, false)
-						    : -1;
-	if (fd < 0 ||
-	    ((!*filter || perf_set_filter(fd, filter)) && perf_set_output(fd, t->ring.fd)))
-		return fd;
-	close(fd);
-	return -1;
+static bool joins_ring(const struct pauser *p, struct held_thread *t, int fd)
+{
+	return (t->ring.control || open_ring(p, t)) && perf_set_output(fd, t->ring.fd);
 }
 
 static int open_breakpoint(const struct pauser *p, const struct held_thread *t, uint64_t address)
@@ -120,9 +132,8 @@ static int open_watchpoint(const struct pauser *p, struct held_thread *t, size_t
 	attr.sample_type = SAMPLE_TYPE;
 	attr.sample_regs_user = registers_mask();
 
-	int fd = t->ring.control || open_ring(p, t) ? perf_open(&attr, (int)t->tid, -1, -1, false)
-						    : -1;
-	if (fd < 0 || perf_set_output(fd, t->ring.fd))
+	int fd = perf_open(&attr, (int)t->tid, -1, -1, false);
+	if (fd < 0 || joins_ring(p, t, fd))
 		return fd;
 	close(fd);
 	return -1;
@@ -169,11 +180,37 @@ static uint64_t wanted_by(const struct pauser *p, const struct held_thread *t, s
 		       : 0;
 }
 
-static void close_wire(struct tripwire *wire)
+static void close_wire(struct pauser *p, struct tripwire *wire)
 {
-	if (wire->what)
+	if (wire->job) {
+		perf_enable(wire->fd, false);
+		opener_close(wire->job);
+	} else if (wire->what) {
 		close(wire->fd);
-	wire->what = 0;
+	}
+	p->n_opening -= wire->is_opening;
+	*wire = (struct tripwire){ 0 };
+}
+
+/* One that has failed is not tried again. */
+static void switch_on(struct pauser *p, struct held_thread *t, const struct tripwire *wire,
+		      bool takes_samples)
+{
+	if (wire->fd < 0 && takes_samples && errno != ESRCH)
+		pauser_note_obstacle(p, PAUSE_NO_EVENT, t->tid);
+	aim(t, wire->fd);
+	t->since = takes_samples ? pauser_now(p->setup) : t->since;
+	perf_enable(wire->fd, true);
+}
+
+static void finish_opening(struct pauser *p, struct held_thread *t, struct tripwire *wire)
+{
+	errno = wire->job->error;
+	if (wire->job->fd >= 0 && joins_ring(p, t, wire->job->fd))
+		wire->fd = wire->job->fd;
+	wire->is_opening = false;
+	p->n_opening--;
+	switch_on(p, t, wire, true);
 }
 
 void tripwire_update(struct pauser *p, struct held_thread *t)
@@ -183,34 +220,40 @@ void tripwire_update(struct pauser *p, struct held_thread *t)
 	for (size_t i = 0; i < tripwire_count(p); i++) {
 		struct tripwire *wire = &t->wires[i];
 		uint64_t what = wanted_by(p, t, i);
-		bool is_probe = i < p->setup->packs.n, is_watch = i >= first_watch(p);
+		bool is_watch = i >= first_watch(p);
 
+		if (wire->is_opening && wire->job->is_done)
+			finish_opening(p, t, wire);
 		if (what == wire->what)
 			continue;
-		close_wire(wire);
+		close_wire(p, wire);
 		if (!what)
 			continue;
-		/* One that fails is not tried again. */
-		*wire = (struct tripwire){
-			.fd = is_probe   ? open_probe(p, t, i, what)
-			      : is_watch ? open_watchpoint(p, t, i - first_watch(p), what)
-					 : open_breakpoint(p, t, what),
-			.what = what
-		};
-		if (wire->fd < 0 && (is_probe || is_watch) && errno != ESRCH)
-			pauser_note_obstacle(p, PAUSE_NO_EVENT, t->tid);
-		fcntl(wire->fd, F_SETOWN_EX,
-		      &(struct f_owner_ex){ .type = F_OWNER_TID, .pid = (pid_t)t->tid });
-		set_signal(wire->fd, t->signal);
-		t->since = is_probe || is_watch ? pauser_now(p->setup) : t->since;
-		perf_enable(wire->fd, true);
+		*wire = (struct tripwire){ .fd = -1, .what = what };
+		if (i < p->setup->packs.n) {
+			wire->job = order_probe(p, t, i, what);
+			wire->is_opening = true;
+			p->n_opening++;
+		} else {
+			wire->fd = is_watch ? open_watchpoint(p, t, i - first_watch(p), what)
+					    : open_breakpoint(p, t, what);
+			switch_on(p, t, wire, is_watch);
+		}
 	}
+}
+
+bool tripwire_is_opening(const struct pauser *p, const struct held_thread *t)
+{
+	for (size_t i = 0; i < p->setup->packs.n; i++)
+		if (t->wires[i].is_opening)
+			return true;
+	return false;
 }
 
 void tripwire_close_all(struct pauser *p, struct held_thread *t)
 {
 	for (size_t i = 0; i < tripwire_count(p); i++)
-		close_wire(&t->wires[i]);
+		close_wire(p, &t->wires[i]);
 	ring_close(&t->ring);
 }
 
@@ -285,6 +328,15 @@ bool tripwire_next(struct pauser *p, struct held_thread *t, struct tripwire_samp
 		out->general[reg] = bit < 0 ? 0 : load_le(r.regs.at + 8 * rank, 8);
 	}
 	return true;
+}
+
+void tripwire_drop_hits(struct pauser *p, struct held_thread *t)
+{
+	struct tripwire_sample dropped;
+
+	for (int i = 0; i < 1024 && tripwire_next(p, t, &dropped); i++)
+		continue;
+	t->since = pauser_now(p->setup);
 }
 
 uint64_t tripwire_oldest_time(struct held_thread *t)

@@ -184,6 +184,36 @@ the_program_notices_nothing() {
 	all_are_right "$n_calls"
 }
 
+# sleeps CALL DISTURBANCE RESULT ERROR: sets $took, in milliseconds.
+sleeps() {
+	fixture sleeper pause/sleeper.c gcc -g -O2
+	need_root
+	paused trace -o out.hits 'step n x' -- ./sleeper "$1" "$2"
+	read -r result error took <out
+	same "$result $error" "$3 $4"
+	mv out.hits out
+	all_are_right 3
+}
+
+a_wait_is_resumed() {
+	sleeps event child 1 -
+	sleeps epoll handled -1 EINTR
+}
+
+# a_wait_times_out CALL RESULT ERROR
+a_wait_times_out() {
+	for disturbance in late stream; do
+		sleeps "$1" $disturbance "$2" "$3"
+		[ "$took" -ge 195 ] || fail "200 ms were over after $took"
+	done
+}
+
+# a_transfer_stays_whole CALL
+a_transfer_stays_whole() {
+	sleeps "$1" child 1048576 -
+	sleeps "$1" resize 1048576 -
+}
+
 a_running_program() {
 	build_steady
 	start_gated ./steady gated brief threads children >said
@@ -215,7 +245,9 @@ with_no_harmless_signal() {
 reads_end_at_the_limit() {
 	build_reach
 	run 0 vartap trace --pause --pause-limit 0.000001 'mix x' "walk v=$DEEP" -- ./reach
-	same "$(grep -c 'v=<out of time>' out) $(grep -c 'x=[012].5' out)" '6 6'
+	# The second thread does not wait longer for its events either.
+	hits out | head -n 6 >first
+	same "$(grep -c 'v=<out of time>' first) $(grep -c 'x=[012].5' first)" '3 3'
 }
 
 without_ptrace() {
@@ -262,6 +294,21 @@ a_stopped_pauser_holds_nobody() {
 	wait_until has_more_hits $(($(wc -l <out) + 200))
 	touch stop
 	wait "$target"
+}
+
+a_stuck_pauser_is_replaced() {
+	build_steady
+	fixture freeze pause/freeze.c gcc -O2
+	spawn ./steady >said
+	target=$spawned
+	start_trace --pause --pause-limit 100 --max-rate 0 -p "$target" 'step n x'
+	wait_until has_more_hits 0
+	./freeze "$(sed -n 's/^TracerPid:.//p' "/proc/$target/status")"
+	wait_until has_more_hits $(($(wc -l <out) + 20))
+	has err 'has been replaced'
+	touch stop
+	wait "$target"
+	wait "$tracer"
 }
 
 is_untraced() {
@@ -319,7 +366,14 @@ check only_hits_that_need_it_pause
 check conditions_spare_pauses_where_pointers_are_followed
 check the_program_notices_nothing threads signals children
 check the_program_notices_nothing threads blocks handles
-[ "$(uname -m)" != x86_64 ] || check the_program_notices_nothing waits ignores
+check the_program_notices_nothing waits ignores
+check a_wait_is_resumed
+check a_wait_times_out epoll 0 -
+check a_wait_times_out sigtimedwait -1 EAGAIN
+check a_wait_times_out recv -1 EAGAIN
+for call in write sendfile waitall; do
+	check a_transfer_stays_whole $call
+done
 check a_running_program
 check go_programs
 check with_no_harmless_signal blocks
@@ -329,4 +383,5 @@ check without_ptrace
 check under_a_debugger
 check the_guard_counts_pauses
 check a_stopped_pauser_holds_nobody
+check a_stuck_pauser_is_replaced
 check killed_at_any_moment
