@@ -1,5 +1,8 @@
 #include "code/origins.h"
 
+#include "arch/vectors.h"
+#include "code/address.h"
+
 #define MAX_INSTRUCTIONS 8000
 #define MAX_INSN_BYTES 15
 #define MAX_STORE_SIZE 512 /* of an instruction whose own is not known */
@@ -282,14 +285,23 @@ bool origins_may_store(const struct origins *o, uint64_t vaddr, int64_t offset, 
 
 bool origins_uses(const struct body *body, unsigned reg, struct arena *a)
 {
+	const struct arch *arch = arch_of(body);
+	uint32_t vector = vectors_bit(arch, reg);
 	struct flow flow = flow_over(body, a);
 
-	flow_add(&flow, body_insn_at(body, body->entry));
+	if (vector || reg < ARCH_MAX_REGS)
+		flow_add(&flow, body_insn_at(body, body->entry));
 	for (const struct body_insn *at; (at = flow_next(&flow));) {
-		if (at->insn.regs_read >> reg & 1)
+		struct bytes code =
+			vector ? address_at(body->module, at->vaddr) : (struct bytes){ 0 };
+
+		if (vector ? vectors_read(arch, code) & vector : at->insn.regs_read >> reg & 1)
 			return true;
-		if (!(origins_changed(arch_of(body), &at->insn) >> reg & 1) &&
-		    !(at->is_switch && body->has_unknown_targets))
+
+		bool is_changed =
+			vector ? is_call(&at->insn) || vectors_written(arch, code) & vector
+			       : origins_changed(arch, &at->insn) >> reg & 1;
+		if (!is_changed && !(at->is_switch && body->has_unknown_targets))
 			flow_add_successors(&flow, at);
 	}
 	return false;

@@ -26,10 +26,10 @@ struct place convention_filled_members(struct locator *l, const struct die *para
 bool convention_result(struct locator *l, struct ctype *type, struct place *place);
 
 /* A result of this type, by the C convention. */
-struct place convention_c_result(struct builder *b, struct ctype type);
+struct place convention_c_result(struct locator *l, struct ctype type);
 
 /* A result that is written to memory which the caller provides. */
-struct place convention_result_in_memory(struct builder *b);
+struct place convention_result_in_memory(struct locator *l);
 
 /* Whether convention_result() has itself made sure that the result is there. LLVM always fills in
  * a result in memory, so only its address can be in doubt. */

@@ -296,11 +296,11 @@ static struct place in_memory(struct locator *l, uint64_t size, bool may_be_c)
 	bool may_be_in_registers = size <= 16 && may_be_c;
 
 	if (arch != &arch_x86_64)
-		return convention_result_in_memory(b);
+		return convention_result_in_memory(l);
 	if (!may_be_in_registers &&
 	    (dropped_result_is_ruled_out(l->body) ||
 	     origins_returns(variable_origins(l), arch->result_regs[0], arch->arg_regs[0])))
-		return convention_result_in_memory(b);
+		return convention_result_in_memory(l);
 	/* A function that calls nothing often leaves the address where it came. */
 	if (size > 16 && origins_uses(l->body, arch->arg_regs[0], b->arena) &&
 	    origins_returns(variable_origins(l), arch->arg_regs[0], arch->arg_regs[0]))
@@ -367,7 +367,7 @@ struct place convention_rust_result(struct locator *l, struct ctype type)
 		return as_pair(l, &form, may_be_c, size);
 	if (form.kind == FORM_SCALAR && form.scalars[0].size > 8)
 		return form.may_be_aggregate ? place_missing(b, VALUE_UNSUPPORTED)
-					     : convention_c_result(b, type);
+					     : convention_c_result(l, type);
 	if (form.kind == FORM_SCALAR)
 		return form.may_be_aggregate && form.scalars[0].kind == RUST_FLOAT
 			       ? place_missing(b, VALUE_UNSUPPORTED)

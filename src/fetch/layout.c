@@ -1,5 +1,7 @@
 #include "fetch/layout.h"
 
+#include "code/address.h"
+#include "dwarf/search.h"
 #include "fetch/cxx_types.h"
 #include "fetch/layout_collection.h"
 #include "fetch/layout_content.h"
@@ -14,6 +16,7 @@
 #define ELEMENT_STRING_BYTES 64
 #define MAX_RICH_ELEMENTS 8 /* in a longer array, strings and functions show as their pointers */
 #define FUNCTION_NAME_BYTES 240
+#define X87_OPCODES 0xd8
 #define HEAD ((uint32_t)sizeof(struct value_head))
 
 static struct builder *builder_of(const struct shaper *s)
@@ -663,6 +666,31 @@ static const struct vtype *shape_wide_complex(struct shaper *s, const struct die
 			   .kind = VT_ARRAY, .size = 2 * half->size, .count = 2, .element = half });
 }
 
+/* clang calls both _Complex long double and _Complex __float128 "complex". It is the first in a
+ * function that works with the x87, unless the file names __float128 or computes with it. */
+static bool means_x87(const struct locator *l, struct arena *a)
+{
+	static const char *const quad_routines[] = { "__addtf3",     "__subtf3",     "__multf3",
+						     "__divtf3",     "__multc3",     "__divtc3",
+						     "__trunctfxf2", "__extendxftf2" };
+	struct symbols *symbols = module_symbols(l->site->module);
+	struct symbol_list routines = { 0 };
+	struct die_list quads = { 0 };
+	bool uses_x87 = false;
+
+	for (size_t i = 0; l->body && i < l->body->n; i++)
+		uses_x87 |= (*address_at(l->site->module, l->body->at[i].vaddr).at & 0xf8) ==
+			    X87_OPCODES;
+	for (size_t i = 0; uses_x87 && i < COUNT(quad_routines); i++) {
+		symbols_named(symbols, quad_routines[i], a, &routines);
+		if (routines.n || symbols_imports(symbols, quad_routines[i]))
+			return false;
+	}
+	if (uses_x87)
+		search_types(module_dwarf(l->site->module, NULL), "__float128", 1, a, &quads);
+	return uses_x87 && !quads.n;
+}
+
 static const struct vtype *shape_number(struct shaper *s, struct ctype type, struct place place)
 {
 	const struct vtype *scalar = ctype_scalar(type, s->types);
@@ -677,9 +705,9 @@ static const struct vtype *shape_number(struct shaper *s, struct ctype type, str
 		return shape_missing(s, VALUE_UNSUPPORTED);
 	if (size == 8 || size == 16)
 		return layout_array(s, ctype_plain(VT_FLOAT, (unsigned)size / 2), place, 2);
-	/* clang calls every such type "complex", which leaves its format in doubt on x86-64. */
 	bool is_told = builder_of(s)->elf->arch != &arch_x86_64 ||
-		       (die_name(&die) && !str_equal(die_name(&die), "complex"));
+		       (die_name(&die) && !str_equal(die_name(&die), "complex")) ||
+		       means_x87(s->locator, builder_of(s)->arena);
 	return size == 32 && is_told ? shape_wide_complex(s, &die, place)
 				     : shape_missing(s, VALUE_UNSUPPORTED);
 }

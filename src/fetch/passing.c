@@ -7,7 +7,6 @@
 #define MAX_DEPTH 16
 #define MAX_VISITS 2000
 #define X86_64_ST0 33
-#define ARM64_RESULT_ADDRESS 8
 #define N_VECTOR_ARGUMENTS 8
 
 enum question {
@@ -430,7 +429,8 @@ static struct passing aapcs_result(struct passer *p, struct ctype type, uint64_t
 		return (struct passing){ .kind = PASSING_UNKNOWN };
 	if (unit)
 		return in_row(p->arch->first_vector_reg, unit, size);
-	return size > 16 ? indirect(in_register(ARM64_RESULT_ADDRESS, 8)) : in_row(0, 8, size);
+	return size > 16 ? indirect(in_register(PASSING_ARM64_RESULT_ADDRESS, 8))
+			 : in_row(0, 8, size);
 }
 
 static struct passing aapcs_argument(struct passer *p, struct ctype type, uint64_t size)
@@ -473,7 +473,7 @@ struct passing passing_result(struct passer *p, struct ctype type)
 	if (ctype_kind(type) == CTYPE_VOID)
 		return (struct passing){ .kind = PASSING_REGISTERS };
 	if (goes_by_address(p, type))
-		return indirect(is_arm64       ? in_register(ARM64_RESULT_ADDRESS, 8)
+		return indirect(is_arm64       ? in_register(PASSING_ARM64_RESULT_ADDRESS, 8)
 				: p->is_ms_abi ? ms_word(p, false)
 					       : next_word(p));
 	if (!ctype_size(type, &size))

@@ -6,7 +6,8 @@
 
 #define PASSING_MAX_PARTS 4
 #define PASSING_MAX_DOUBTS 4
-#define PASSING_MS_HOME_BYTES 32 /* where the callee may keep Microsoft's four registers */
+#define PASSING_ARM64_RESULT_ADDRESS 8 /* the register */
+#define PASSING_MS_HOME_BYTES 32       /* where the callee may keep Microsoft's four registers */
 
 enum passing_kind {
 	PASSING_UNKNOWN,

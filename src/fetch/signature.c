@@ -13,6 +13,7 @@
  * agree on it. */
 #include "fetch/signature.h"
 
+#include "arch/vectors.h"
 #include "arch/x86_64.h"
 #include "code/address.h"
 #include "code/origins.h"
@@ -20,6 +21,8 @@
 #include "fetch/leaves.h"
 
 #define MAX_PARAMETERS 64
+#define VECTORS_HEARD 6 /* Microsoft's convention has the callee save, and so read, the next ones \
+			 */
 
 struct witnesses {
 	struct builder *builder;
@@ -30,6 +33,7 @@ struct witnesses {
 	bool has_more;           /* arguments than are listed: variable ones, or a compiler's own */
 	bool is_prototyped;
 	uint64_t regs_used;    /* of those that can hold arguments */
+	uint32_t vectors_used; /* the same; see arch/vectors.h */
 	uint64_t regs_written; /* all of them, if it calls or jumps to another function */
 	bool saves_rdi, spoils_rdi;
 	const struct origins
@@ -145,12 +149,16 @@ static unsigned objections_of_code(const struct witnesses *w, const struct signa
 	const struct arch *arch = w->builder->elf->arch;
 	uint64_t result = general_registers(arch, &s->result);
 	uint64_t passed = s->result.is_indirect ? result : 0;
+	uint32_t vectors = 0;
 	unsigned n = w->saves_rdi && !s->is_ms_abi;
 
-	for (size_t i = 0; i < s->n; i++)
-		passed |= general_registers(arch, &s->at[i].passing);
+	for (const struct signature_parameter *p = s->at; p < s->at + s->n; p++) {
+		passed |= general_registers(arch, &p->passing);
+		for (size_t i = 0; i < p->passing.n_parts; i++)
+			vectors |= vectors_bit(arch, p->passing.parts[i].reg);
+	}
 	if (is_complete)
-		n += (w->regs_used & ~passed) != 0;
+		n += w->regs_used & ~passed || w->vectors_used & ~vectors;
 	else if (arch == &arch_arm64)
 		n += w->regs_used >> arch->n_arg_regs & ~(passed >> arch->n_arg_regs) & 1;
 	if (s->result.is_indirect)
@@ -332,6 +340,10 @@ static void hear_code(struct witnesses *w)
 
 		w->regs_used |= (uint64_t)origins_uses(w->body, reg, w->builder->arena) << reg;
 	}
+	for (unsigned i = 0; i < VECTORS_HEARD; i++)
+		w->vectors_used |= (uint32_t)origins_uses(w->body, arch->first_vector_reg + i,
+							  w->builder->arena)
+				   << i;
 	for (const struct body_insn *at = w->body->at; at < w->body->at + w->body->n; at++) {
 		uint64_t written =
 			leaves_function(w->body, at) ? UINT64_MAX : at->insn.regs_written;

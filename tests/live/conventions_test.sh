@@ -27,12 +27,13 @@ signatures_are_read() {
 		hits all | sed 's/ on entry://' |
 			sed 's/^\(f[0-9]*\)__return:/return \1/; s/^\(f[0-9]*\):/entry \1/'
 		hits named | sed 's/^\(f[0-9]*\):/named \1/'
-	} | awk -f "$ROOT/fixtures/conventions/compare.awk" truth - >verdict
+	} | awk -v is_paused="${4:+1}" -f "$ROOT/fixtures/conventions/compare.awk" truth - >verdict
 	lacks verdict wrong
+	lacks verdict unread
 	read -r integers_read integers floats_read floats <verdict
 	echo "$*: read $integers_read of $integers integers, $floats_read of $floats floats" >&4
 	[ $((100 * integers_read)) -ge $(($(least_share "$2") * integers)) ] || fail "too few were read"
-	[ -z "${4:-}" ] || [ $((100 * floats_read)) -ge $((($(least_share "$2") - 10) * floats)) ] ||
+	[ -z "${4:-}" ] || [ $((100 * floats_read)) -ge $(($(least_share "$2") * floats)) ] ||
 		fail "too few floats were read"
 }
 
