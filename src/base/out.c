@@ -204,6 +204,19 @@ static bool disturbs_line(uint32_t code)
 	       (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
 }
 
+size_t out_encode_utf8(uint64_t code, uint8_t to[4])
+{
+	static const uint8_t leads[] = { 0, 0xc0, 0xe0, 0xf0 };
+	unsigned tail = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+
+	if ((code >= 0xd800 && code < 0xe000) || code > 0x10ffff)
+		return 0;
+	to[0] = (uint8_t)(leads[tail] | code >> 6 * tail);
+	for (unsigned i = 1; i <= tail; i++)
+		to[i] = 0x80 | (code >> 6 * (tail - i) & 0x3f);
+	return tail + 1;
+}
+
 size_t out_printable_utf8(const uint8_t *at, size_t n)
 {
 	uint32_t code;

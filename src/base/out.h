@@ -79,6 +79,8 @@ void out_safe(struct out *o, const char *text);
 
 /* The length of the valid UTF-8 sequence at `at`, or 0. */
 size_t out_decode_utf8(const uint8_t *at, size_t n, uint32_t *code);
+/* The reverse. 0 if `code` is no character. */
+size_t out_encode_utf8(uint64_t code, uint8_t to[4]);
 
 /* The same, but 0 also for a control character, or one that reorders or breaks a line. */
 size_t out_printable_utf8(const uint8_t *at, size_t n);

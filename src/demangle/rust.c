@@ -14,16 +14,12 @@ enum {
 /* Appends a character as UTF-8. False if `code` is none, or is a control. */
 static bool rust_put_char(struct out *text, uint64_t code)
 {
-	static const uint8_t leads[] = { 0, 0xc0, 0xe0, 0xf0 };
-	unsigned tail = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+	uint8_t bytes[4];
+	size_t n = code < ' ' || (code >= 0x7f && code < 0xa0) ? 0 : out_encode_utf8(code, bytes);
 
-	if (code < ' ' || (code >= 0x7f && code < 0xa0) || (code >= 0xd800 && code < 0xe000) ||
-	    code > MAX_CHAR)
-		return false;
-	out_char(text, (char)(leads[tail] | code >> 6 * tail));
-	while (tail--)
-		out_char(text, (char)(0x80 | (code >> 6 * tail & 0x3f)));
-	return true;
+	for (size_t i = 0; i < n; i++)
+		out_char(text, (char)bytes[i]);
+	return n;
 }
 
 static bool read_delta(const char **at, const char *end, int bias, uint64_t *delta)

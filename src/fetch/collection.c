@@ -204,8 +204,8 @@ bool collection_key_of(struct builder *b, struct ctype type, struct place place,
 }
 
 /* See OP_WALK_ORDER. */
-static node text_order(struct builder *b, const struct collection_key *wanted,
-		       const struct collection_key *own)
+static node key_order(struct builder *b, const struct collection_key *wanted,
+		      const struct collection_key *own)
 {
 	size_t n_words = (wanted->literal.n + 7) / 8, n = 0;
 	node *arguments = arena_array(b->arena, 4 + n_words, sizeof(*arguments));
@@ -218,16 +218,11 @@ static node text_order(struct builder *b, const struct collection_key *wanted,
 	for (size_t at = 0; wanted->literal.at && at < wanted->literal.n; at += 8)
 		arguments[n++] = builder_constant(
 			b, load_le(wanted->literal.at + at, MIN(wanted->literal.n - at, 8)));
-	return add_on(b, OP_WALK_ORDER, chain(b, arguments, n), 0, wanted->literal.at != NULL);
-}
-
-static node number_order(struct builder *b, const struct collection_key *wanted,
-			 const struct collection_key *own)
-{
-	enum op_code less = own->is_signed ? OP_LESS : OP_LESS_UNSIGNED;
-
-	return builder_binary(b, OP_SUB, builder_binary(b, less, own->word, wanted->word),
-			      builder_binary(b, less, wanted->word, own->word));
+	return add_on(b, OP_WALK_ORDER, chain(b, arguments, n),
+		      own->is_text     ? WALK_TEXT
+		      : own->is_signed ? WALK_SIGNED
+				       : WALK_UNSIGNED,
+		      wanted->literal.at != NULL);
 }
 
 struct place collection_find(struct builder *b, const struct collection_layout *c,
@@ -243,12 +238,11 @@ struct place collection_find(struct builder *b, const struct collection_layout *
 
 	/* Keys that are `char *` are sorted by their addresses. */
 	bool is_sorted = c->is_sorted && !(own.is_text && ctype_kind(c->key) == CTYPE_POINTER);
-	node found =
-		add(b, (struct op){ .code = OP_WALK_FIND,
-				    .a = arguments,
-				    .b = (own.is_text ? text_order : number_order)(b, key, &own),
-				    .c = cursor,
-				    .number = is_sorted });
+	node found = add(b, (struct op){ .code = OP_WALK_FIND,
+					 .a = arguments,
+					 .b = key_order(b, key, &own),
+					 .c = cursor,
+					 .number = is_sorted });
 	return in_slot(b, unless_empty(b, c, found, builder_missing(b, VALUE_NO_SUCH_KEY)),
 		       c->has_boxed_value);
 }

@@ -5,6 +5,7 @@
 #include "fetch/containers.h"
 #include "fetch/cxx_types.h"
 #include "fetch/go_types.h"
+#include "fetch/hashes.h"
 #include "fetch/layout.h"
 
 #define MAX_SEARCHED 256 /* members, in the search for a node's type */
@@ -92,6 +93,15 @@ static bool describe_element(struct builder *b, struct shape_part element, const
 	return true;
 }
 
+/* A pointer to characters is compared as text, but the program hashes its address. */
+static void describe_hash(struct builder *b, enum hashes_kind kind, struct collection_layout *out)
+{
+	if (find_size(b, out->key, &out->arguments[WALK_KEY_SIZE]) &&
+	    (ctype_kind(out->key) != CTYPE_POINTER ||
+	     !ctype_is_char(ctype_target(out->key), false)))
+		out->arguments[WALK_HASH] = builder_constant(b, kind);
+}
+
 /* C++. */
 
 static const struct cxx_kind {
@@ -158,6 +168,36 @@ static bool find_node_element(struct builder *b, struct shape_part whole_node,
 	       content_type_argument(whole_node.type, 0, &out->type);
 }
 
+static bool is_qualified(struct ctype type, const char *prefix, struct arena *a)
+{
+	struct die die = types_peel(&type.die);
+	const char *name = die.unit ? die_qualified_name(&die, a) : NULL;
+
+	return name && str_starts(name, prefix);
+}
+
+/* In both libraries, the number of buckets follows their address. libc++'s other ABIs, which have
+ * namespaces of their own, hash some lengths differently. */
+static void describe_cxx_hash(struct builder *b, struct shape_part whole,
+			      struct collection_layout *out)
+{
+	struct shape_part buckets;
+	struct ctype hasher;
+
+	if (!content_type_argument(whole.type, out->kind == COLLECTION_MAP ? 2 : 1, &hasher) ||
+	    !content_find(b, whole, "_M_buckets __bucket_list_", &buckets))
+		return;
+	out->arguments[WALK_BUCKETS] = place_word(b, buckets.place, 64);
+	out->arguments[WALK_N_BUCKETS] = place_word(b, place_after(b, buckets.place, 64), 64);
+	if (is_qualified(hasher, "std::hash<", b->arena))
+		describe_hash(b, HASHES_LIBSTDCXX, out);
+	else if (is_qualified(hasher, "std::__1::hash<", b->arena))
+		describe_hash(b,
+			      ctype_kind(out->key) == CTYPE_POINTER ? HASHES_LIBCXX_POINTER
+								    : HASHES_LIBCXX,
+			      out);
+}
+
 static bool open_cxx_nodes(struct builder *b, struct shape_part whole, const struct cxx_kind *kind,
 			   struct collection_layout *out)
 {
@@ -181,9 +221,12 @@ static bool open_cxx_nodes(struct builder *b, struct shape_part whole, const str
 		a[WALK_EXTENT] = address_of(b, head.place);
 	out->is_sorted = is_tree && content_type_argument(whole.type, 1 + is_map, &order) &&
 			 is_named(order, "less<");
-	return find_node_element(b, any, &element) &&
-	       describe_element(b, element, is_map ? pair : NULL, out) &&
-	       find_offset(b, any, is_tree ? "_M_left __left_" : kind->start, NULL,
+	if (!find_node_element(b, any, &element) ||
+	    !describe_element(b, element, is_map ? pair : NULL, out))
+		return false;
+	if (str_starts(kind->name, "unordered_"))
+		describe_cxx_hash(b, whole, out);
+	return find_offset(b, any, is_tree ? "_M_left __left_" : kind->start, NULL,
 			   &a[WALK_LINK]) &&
 	       (!is_tree || find_offset(b, any, "_M_right __right_", NULL, &a[WALK_RIGHT]));
 }
@@ -369,6 +412,8 @@ bool collection_kinds_go(struct builder *b, struct shape_part whole, struct coll
 		return false;
 	out->has_boxed_key = unbox(whole.type.die, DW_AT_go_key, &out->key);
 	out->has_boxed_value = unbox(whole.type.die, DW_AT_go_elem, &out->value);
+	if (content_find_word(b, header, "hash0 seed", &out->arguments[WALK_SEED]))
+		describe_hash(b, HASHES_GO, out);
 	return true;
 }
 
@@ -387,9 +432,13 @@ static bool open_hashbrown(struct builder *b, struct shape_part whole,
 	    !content_find_word(b, table, "bucket_mask", &mask))
 		return false;
 	a[WALK_EXTENT] = builder_with(b, OP_ADD, mask, 1);
+	if (!describe_element(b, specimen(b, slot), pair, out))
+		return false;
+	if (find_inner_word(b, whole, "hash_builder", "k0", &a[WALK_SEED]) &&
+	    find_inner_word(b, whole, "hash_builder", "k1", &a[WALK_SECOND_SEED]))
+		describe_hash(b, HASHES_RUST, out);
 	return content_find_word(b, table, "ctrl", &a[WALK_START]) &&
-	       find_size(b, slot, &a[WALK_NODE_SIZE]) &&
-	       describe_element(b, specimen(b, slot), pair, out);
+	       find_size(b, slot, &a[WALK_NODE_SIZE]);
 }
 
 /* What the Option in that member holds. */
@@ -432,6 +481,18 @@ static bool open_vec_deque(struct builder *b, struct shape_part whole,
 	       find_inner_word(b, whole, "buf", "ptr", &out->ring);
 }
 
+static bool open_linked_list(struct builder *b, struct shape_part whole, node count,
+			     struct collection_layout *out)
+{
+	struct shape_part head, any, element;
+
+	*out = collection_of_shape(b, WALK_LIST, count);
+	return find_some(b, whole, "head", &head) && find_target(b, head, "__0", &any) &&
+	       content_find_word(b, head, "__0", &out->arguments[WALK_START]) &&
+	       find_offset(b, any, "next", NULL, &out->arguments[WALK_LINK]) &&
+	       content_find(b, any, "element", &element) && describe_element(b, element, NULL, out);
+}
+
 bool collection_kinds_rust(struct builder *b, struct shape_part whole,
 			   struct collection_layout *out)
 {
@@ -443,6 +504,8 @@ bool collection_kinds_rust(struct builder *b, struct shape_part whole,
 		return false;
 	if (is_named(whole.type, "VecDeque<"))
 		return open_vec_deque(b, whole, out);
+	if (is_named(whole.type, "LinkedList<"))
+		return open_linked_list(b, whole, count, out);
 	*out = collection_of_shape(b, is_hash ? WALK_HASHBROWN : WALK_BTREE, count);
 	out->kind = COLLECTION_MAP;
 	return (is_hash && open_hashbrown(b, whole, out)) ||

@@ -212,6 +212,8 @@ const struct vtype *ctype_scalar(struct ctype type, struct arena *a)
 		return &value_duration;
 
 	die_number(&die, DW_AT_encoding, &encoding);
+	if (encoding == DW_ATE_UTF && size == 4 && die.unit->language == DW_LANG_Rust)
+		return &value_character;
 	switch (encoding) {
 	case DW_ATE_float:
 		return float_type(&die, size);

@@ -5,6 +5,8 @@
 #include "fetch/convention_go.h"
 #include "fetch/cxx_types.h"
 #include "fetch/go_types.h"
+#include "fetch/hashes.h"
+#include "fetch/lookup.h"
 #include "fetch/private.h"
 
 #define MAX_WRAPPERS 8
@@ -347,6 +349,20 @@ static bool resolve_key(struct resolver *r, const struct expr *expr,
 	return err_remedy(e, "write %s[%s]", expr->of->text, own.is_text ? "\"text\"" : "42");
 }
 
+/* Go's hash depends on random bytes that its runtime keeps in a global. */
+static struct collection_layout with_go_schedule(struct resolver *r, struct collection_layout c)
+{
+	struct builder *b = builder_of(r);
+	struct symbol_list found = { 0 };
+
+	if (c.arguments[WALK_HASH] == builder_constant(b, HASHES_GO))
+		symbols_named(module_symbols(site_of(r)->module), "runtime.aeskeysched", b->arena,
+			      &found);
+	if (found.n)
+		c.arguments[WALK_SECOND_SEED] = builder_address(b, found.at[0]->vaddr);
+	return c;
+}
+
 static bool resolve_in_collection(struct resolver *r, const struct expr *expr,
 				  const struct collection_layout *c, struct object *out,
 				  struct err *e)
@@ -362,7 +378,9 @@ static bool resolve_in_collection(struct resolver *r, const struct expr *expr,
 	}
 	if (!resolve_key(r, expr, c, &key, e))
 		return false;
-	*out = walked_to(r, c->value, collection_find(builder_of(r), c, &key));
+
+	struct collection_layout table = with_go_schedule(r, *c);
+	*out = walked_to(r, c->value, collection_find(builder_of(r), &table, &key));
 	return true;
 }
 
@@ -565,12 +583,20 @@ static bool is_same_struct(struct ctype x, struct ctype y, struct arena *a)
 	       str_equal(ctype_name(plain_x, a), ctype_name(plain_y, a));
 }
 
-/* The address of the member that `expr` names in `first`, which must point to another such node. */
-static bool resolve_link(struct resolver *r, const struct expr *expr, struct object first,
-			 node *address, struct err *e)
+/* Offsets in a node. */
+struct list_link {
+	node next;   /* of the pointer */
+	node target; /* of what it points to in the next node: 0, or an embedded link */
+};
+
+/* Follows the path NEXT of `expr` through a node of that type. */
+static bool resolve_link(struct resolver *r, const struct expr *expr, struct ctype type,
+			 struct list_link *out, struct err *e)
 {
 	struct builder *b = builder_of(r);
-	struct object link = first;
+	node somewhere = builder_constant(b, BUILDER_LEAST_ADDRESS);
+	struct object link = { .type = type, .place = place_in_memory(b, somewhere) },
+		      holder = link;
 	struct class_path path;
 
 	for (char *rest = arena_strdup(b->arena, expr->name), *name; (name = strsep(&rest, "."));) {
@@ -581,19 +607,56 @@ static bool resolve_link(struct resolver *r, const struct expr *expr, struct obj
 			return err_remedy(e, "write list(FIRST, NEXT), where the member NEXT "
 					     "points to the next node");
 		}
+		holder = link;
 		link = resolver_part_of(r, link, &path);
 	}
 	link = resolve_content(r, link);
 
 	struct ctype target = ctype_target(link.type);
-	if (ctype_kind(link.type) == CTYPE_POINTER && place_address(b, link.place, 0, address) &&
-	    (ctype_kind(target) == CTYPE_VOID || is_same_struct(target, first.type, b->arena)))
+	bool is_pointer = ctype_kind(link.type) == CTYPE_POINTER &&
+			  place_address(b, link.place, 0, &out->next);
+	bool is_plain = is_pointer && (ctype_kind(target) == CTYPE_VOID ||
+				       is_same_struct(target, type, b->arena));
+	bool is_embedded = is_pointer && !is_plain && is_same_struct(target, holder.type, b->arena);
+
+	out->target = somewhere;
+	if (is_plain ||
+	    (is_embedded && expr->index && place_address(b, holder.place, 0, &out->target))) {
+		out->next = builder_binary(b, OP_SUB, out->next, somewhere);
+		out->target = builder_binary(b, OP_SUB, out->target, somewhere);
 		return true;
+	}
 	err_set(e, ERR_NOT_FOUND, "'%s' does not point to another %s", expr->name,
-		ctype_name(first.type, b->arena));
-	return err_remedy(
-		e,
-		"for links that lie inside their nodes, list the links, and cast each to its node");
+		ctype_name(type, b->arena));
+	if (is_embedded)
+		return err_remedy(e,
+				  "it points to the next link; start at the list's head, as in "
+				  "list(HEAD.%s, %s, %s)",
+				  strrchr(expr->name, '.') + 1, ctype_name(type, b->arena),
+				  expr->name);
+	return err_remedy(e, "NEXT must point to the next node, or to the link inside it");
+}
+
+/* With embedded links, the head is a link that lies in no node, and a ring ends at it. */
+static bool start_at_head(struct resolver *r, const struct expr *expr, struct object pointer,
+			  struct list_link link, struct collection_layout *c, struct err *e)
+{
+	struct builder *b = builder_of(r);
+	node *a = c->arguments;
+
+	if (ctype_kind(pointer.type) != CTYPE_POINTER) {
+		err_set(e, ERR_NOT_FOUND, "'%s' is no pointer", expr->of->text);
+		return err_remedy(e, "give the head's pointer to the first link, as in %s.next",
+				  expr->of->text);
+	}
+	a[WALK_START] = place_word(b, pointer.place, 64);
+	a[WALK_KEY] = a[WALK_VALUE] =
+		builder_binary(b, OP_SUB, builder_constant(b, 0), link.target);
+	if (place_address(b, pointer.place, 0, &a[WALK_EXTENT]))
+		a[WALK_EXTENT] = builder_binary(b, OP_SUB, a[WALK_EXTENT], a[WALK_LINK]);
+	else
+		a[WALK_EXTENT] = builder_missing(b, VALUE_UNSUPPORTED);
+	return true;
 }
 
 bool resolve_list(struct resolver *r, const struct expr *expr, struct object *out, struct err *e)
@@ -602,20 +665,22 @@ bool resolve_list(struct resolver *r, const struct expr *expr, struct object *ou
 	struct range_binding *binding = binding_of(r, expr);
 	struct collection_layout c =
 		collection_of_shape(b, WALK_LIST, builder_constant(b, WALK_UNCOUNTED));
-	node somewhere = builder_constant(b, BUILDER_LEAST_ADDRESS), link;
-	struct object first;
+	struct object given, first;
+	struct list_link link;
 
-	if (!resolve_expr(r, expr->of, &first, e))
+	if (!resolve_expr(r, expr->of, &given, e))
 		return false;
-	first = resolve_content(r, first);
-	follow(r, first, &first);
-	if (!resolve_link(
-		    r, expr,
-		    (struct object){ .type = first.type, .place = place_in_memory(b, somewhere) },
-		    &link, e))
+	first = given = resolve_content(r, given);
+	if (!expr->index)
+		follow(r, given, &first);
+	else if (!lookup_type(site_of(r), r->types, expr->index->name, b->arena, &first.type, e))
 		return false;
-	c.arguments[WALK_LINK] = builder_binary(b, OP_SUB, link, somewhere);
-	if (!place_address(b, first.place, 0, &c.arguments[WALK_START]))
+	if (!resolve_link(r, expr, first.type, &link, e))
+		return false;
+	c.arguments[WALK_LINK] = builder_binary(b, OP_SUB, link.next, link.target);
+	if (expr->index && !start_at_head(r, expr, given, link, &c, e))
+		return false;
+	if (!expr->index && !place_address(b, first.place, 0, &c.arguments[WALK_START]))
 		c.arguments[WALK_START] = place_missing_reason(b, first.place);
 	if (r->lowering)
 		c.arguments[WALK_START] = builder_missing(b, VALUE_NEEDS_PAUSE);

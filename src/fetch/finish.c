@@ -249,9 +249,8 @@ static enum walk_answer keep_item(void *context, struct walk_item item)
 }
 
 /* The operations between the cursor and the search compare its key. */
-static enum walk_answer test_item(void *context, struct walk_item item)
+static struct result order_of_item(struct finish_walk *w, struct walk_item item)
 {
-	struct finish_walk *w = context;
 	const struct finish *f = w->finish;
 	const struct op *ops = f->program->ops;
 	uint32_t cursor = w->op->c;
@@ -263,9 +262,15 @@ static enum walk_answer test_item(void *context, struct walk_item item)
 		f->results[i] = ops[i].code == OP_WALK || ops[i].code == OP_WALK_FIND
 					? missing(VALUE_UNSUPPORTED)
 					: run_op(f, &ops[i]);
+	return *operand(f, w->op->b);
+}
 
-	struct result order = *operand(f, w->op->b);
-	if (cursor == PROGRAM_NONE)
+static enum walk_answer test_item(void *context, struct walk_item item)
+{
+	struct finish_walk *w = context;
+	struct result order = order_of_item(w, item);
+
+	if (w->op->c == PROGRAM_NONE)
 		order.word -= w->walk.n_visited - 1;
 	w->walk.status = order.status;
 	if (!order.word) {
@@ -275,20 +280,52 @@ static enum walk_answer test_item(void *context, struct walk_item item)
 	return !w->walk.searches ? WALK_GO_ON : (int64_t)order.word < 0 ? WALK_BEFORE : WALK_AFTER;
 }
 
-static struct result compare_texts(const struct finish *f, const struct op *op,
-				   struct traversal *walk)
-{
-	uint64_t words[MAX_ORDER_ARGUMENTS] = { 0 };
-	size_t n = take_arguments(f, op, words, COUNT(words));
-	struct walk_text own = { .address = words[0], .length = words[1] };
-	struct walk_text wanted = { .address = words[2],
-				    .length = words[3],
-				    .bytes = op->number ? (const uint8_t *)&words[4] : NULL };
+struct compared_keys {
+	struct walk_key own, wanted;
+	uint64_t words[MAX_ORDER_ARGUMENTS];
+};
 
-	if (n < 4 || (wanted.bytes && wanted.length > (n - 4) * sizeof(*words)))
+/* The operands of an OP_WALK_ORDER. False if the wanted key is missing. */
+static bool take_keys(const struct finish *f, const struct op *op, struct compared_keys *out)
+{
+	const struct op *ops = f->program->ops;
+	const uint64_t *words = out->words;
+	size_t n = op->code == OP_WALK_ORDER ? take_arguments(f, op, out->words, COUNT(out->words))
+					     : 0;
+
+	if (n < 4 || f->results[ops[ops[op->a].a].a].status)
+		return false;
+	out->own = (struct walk_key){ .kind = (enum walk_key_kind)op->size,
+				      .word = words[0],
+				      .length = words[1] };
+	out->wanted = (struct walk_key){ .kind = out->own.kind,
+					 .word = words[2],
+					 .length = words[3],
+					 .bytes = op->number ? (const uint8_t *)&words[4] : NULL };
+	return !op->number || words[3] <= (n - 4) * sizeof(*words);
+}
+
+static bool key_of_item(void *context, struct walk_item item, struct walk_key *out)
+{
+	struct finish_walk *w = context;
+	struct compared_keys keys;
+
+	if (order_of_item(w, item).status ||
+	    !take_keys(w->finish, &w->finish->program->ops[w->op->b], &keys))
+		return false;
+	*out = keys.own;
+	return true;
+}
+
+static struct result compare_keys(const struct finish *f, const struct op *op,
+				  struct traversal *walk)
+{
+	struct compared_keys keys;
+
+	if (!take_keys(f, op, &keys))
 		return missing(VALUE_TOO_LARGE);
 
-	int order = walk_compare(walk, wanted, own);
+	int order = walk_compare(walk, keys.wanted, keys.own);
 	return (struct result){ .word = (uint64_t)order, .status = walk->status };
 }
 
@@ -301,15 +338,21 @@ static struct result run_walk(const struct finish *f, const struct op *op)
 				 .finish = f,
 				 .op = op };
 	const uint64_t *count = &w.walk.arguments[WALK_COUNT];
+	struct compared_keys keys;
 
 	if (operand(f, op->a)->status)
 		return *operand(f, op->a);
 	if (!w.walk.process)
 		return missing(VALUE_ENTRY_NOT_SEEN);
 	if (op->code == OP_WALK_ORDER)
-		return compare_texts(f, op, &w.walk);
+		return compare_keys(f, op, &w.walk);
 	take_arguments(f, op, w.walk.arguments, WALK_ARGUMENTS);
 	w.walk.searches = op->code == OP_WALK_FIND && op->number;
+	if (op->code == OP_WALK_FIND && op->b != PROGRAM_NONE &&
+	    take_keys(f, &f->program->ops[op->b], &keys)) {
+		w.walk.wanted = &keys.wanted;
+		w.walk.key_of = key_of_item;
+	}
 	walk_run(&w.walk);
 	if (w.walk.status)
 		return missing(w.walk.status);

@@ -99,8 +99,9 @@ enum op_code {
 	 * `number`, the sign of `b` steers through a sorted tree. With no cursor, `b` is a
 	 * position. */
 	OP_WALK_FIND,
-	/* Compares the second of two texts with the first; each is an address and a length. With
-	 * `number`, the second one's bytes are in the further arguments. */
+	/* Compares the second of two keys with the first; each is a word and a length, and `size`
+	 * is their walk_key_kind. With `number`, the second one's bytes are in the further
+	 * arguments. */
 	OP_WALK_ORDER,
 	OP_CODE_COUNT,
 };

@@ -38,6 +38,15 @@ enum walk_argument {
 	/* Offsets in a Swiss table: of its groups, and of their number less one. */
 	WALK_GROUPS,
 	WALK_GROUPS_MASK,
+	/* For a search by hash: which hashes_kind, its seeds, and the bytes of a key that is a
+	 * number. Go's second seed is the address of its key schedule. */
+	WALK_HASH,
+	WALK_SEED,
+	WALK_SECOND_SEED,
+	WALK_KEY_SIZE,
+	/* A list's hash table, in which each bucket has the node before its first. */
+	WALK_BUCKETS,
+	WALK_N_BUCKETS,
 	WALK_ARGUMENTS,
 };
 
@@ -57,6 +66,17 @@ enum walk_answer {
 	WALK_AFTER,
 };
 
+/* Text is `bytes` if that is set, and otherwise lies at the address `word`. */
+struct walk_key {
+	enum walk_key_kind {
+		WALK_TEXT,
+		WALK_UNSIGNED,
+		WALK_SIGNED,
+	} kind;
+	uint64_t word, length; /* WALK_UNCOUNTED: up to a NUL */
+	const uint8_t *bytes;
+};
+
 struct traversal {
 	uint64_t arguments[WALK_ARGUMENTS];
 	const struct finish_reader *reader;
@@ -64,6 +84,9 @@ struct traversal {
 	bool searches; /* a sorted tree, in which `visit` steers */
 	enum walk_answer (*visit)(void *context, struct walk_item item);
 	void *context;
+	/* In a search for a key, which may go by its hash; else NULL. */
+	const struct walk_key *wanted;
+	bool (*key_of)(void *context, struct walk_item item, struct walk_key *out);
 
 	/* Out. A visitor may add to `steps`, and set `status` to end the walk. */
 	uint64_t n_visited, steps;
@@ -73,11 +96,5 @@ struct traversal {
 
 void walk_run(struct traversal *w);
 
-/* Text to compare. It is `bytes` if that is set, and otherwise lies at `address`. */
-struct walk_text {
-	uint64_t address, length; /* WALK_UNCOUNTED: up to a NUL */
-	const uint8_t *bytes;
-};
-
 /* Less than, equal to or greater than 0, as from memcmp(). Only the reader of `w` is used. */
-int walk_compare(struct traversal *w, struct walk_text x, struct walk_text y);
+int walk_compare(struct traversal *w, struct walk_key x, struct walk_key y);

@@ -293,14 +293,28 @@ static bool take_call(struct spec_parser *p, const char *word)
 	       spec_take(p, word) && take_token(p, "(");
 }
 
-/* After "list(". */
+/* After "list(". The name of the nodes' type, if it is given, is kept as a string in `index`. */
 static bool rule_list(struct spec_parser *p, struct expr *expr)
 {
 	expr->kind = EXPR_LIST;
 	if (!(expr->of = rule_enclosed(p, ",")))
 		return false;
 
-	const char *end = spec_after_name(p->at = spec_after_spaces(p->at));
+	p->at = spec_after_spaces(p->at);
+
+	const char *comma = memrchr(p->at, ',', strcspn(p->at, ")"));
+	if (comma) {
+		struct expr type = { .kind = EXPR_STRING };
+
+		for (type.number = comma - p->at;
+		     type.number && spec_is_space(p->at[type.number - 1]);)
+			type.number--;
+		type.text = type.name = arena_strndup(p->arena, p->at, (size_t)type.number);
+		expr->index = arena_copy(p->arena, &type, sizeof(type));
+		p->at = spec_after_spaces(comma + 1);
+	}
+
+	const char *end = spec_after_name(p->at);
 	while (*end == '.')
 		end = spec_after_name(end + 1);
 	if (!rule_name(p, end, "expected the member that points to the next node", expr))

@@ -515,6 +515,8 @@ static void put_scalar(struct out *o, enum syntax syntax, const struct vtype *ty
 		       const uint8_t *bytes)
 {
 	wide bits = value_bits(type, bytes);
+	uint8_t utf8[4];
+	size_t n_utf8 = type->form == FORM_CHARACTER ? out_encode_utf8((uint64_t)bits, utf8) : 0;
 
 	if (type->kind == VT_HEX || type->kind == VT_POINTER)
 		put_address(o, syntax, bits);
@@ -526,6 +528,8 @@ static void put_scalar(struct out *o, enum syntax syntax, const struct vtype *ty
 		out_str(o, bits ? "true" : "false");
 	else if (type->kind == VT_CHAR && syntax == AS_TEXT)
 		put_quoted(o, syntax, (struct bytes){ bytes, 1 }, '\'');
+	else if (n_utf8 && syntax == AS_TEXT)
+		put_quoted(o, syntax, (struct bytes){ .at = utf8, .n = n_utf8 }, '\'');
 	else
 		put_integer(o, type, bits);
 }

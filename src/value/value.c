@@ -9,6 +9,7 @@
 typedef unsigned __int128 wide;
 
 const struct vtype value_duration = { .kind = VT_SIGNED, .size = 8, .form = FORM_DURATION };
+const struct vtype value_character = { .kind = VT_UNSIGNED, .size = 4, .form = FORM_CHARACTER };
 
 const char *value_reason(enum value_status status)
 {

@@ -69,6 +69,7 @@ enum vtype_form {
 	FORM_RUST_ENUM, /* an enum that names the live variant, and those variants that have fields
 			 */
 	FORM_INTERFACE, /* the name of its real type, whose address is 0 for nil; and its value */
+	FORM_CHARACTER, /* a Unicode code point */
 	FORM_COUNT,
 };
 
@@ -106,7 +107,7 @@ struct vtype {
 	enum vtype_form form;
 };
 
-extern const struct vtype value_duration;
+extern const struct vtype value_duration, value_character;
 
 struct field {
 	const char *key;  /* its NAME, or else the expression as typed, without :TYPE */

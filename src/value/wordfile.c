@@ -54,6 +54,7 @@ static const char *const forms[FORM_COUNT] = {
 	[FORM_DURATION] = "duration",   [FORM_TUPLE] = "tuple",
 	[FORM_OPTIONAL] = "optional",   [FORM_VARIANT] = "variant",
 	[FORM_RUST_ENUM] = "rust-enum", [FORM_INTERFACE] = "interface",
+	[FORM_CHARACTER] = "character",
 };
 
 void wordfile_put(struct out *o, const char *text)
@@ -308,6 +309,8 @@ static bool has_sound_form(const struct vtype *type)
 {
 	if (type->form == FORM_DURATION)
 		return value_types_equal(type, &value_duration);
+	if (type->form == FORM_CHARACTER)
+		return value_types_equal(type, &value_character);
 	return !type->form || (type->kind == VT_STRUCT && choice_is_sound(type));
 }
 

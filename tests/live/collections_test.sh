@@ -77,6 +77,7 @@ rust_collections() {
 		'ALL->primes=[2, 3, 7]' 'ALL->window=[1, 2, 3]' 'ALL->window[2]=3'
 	prints 'ALL->wide=[None, Some(3)]' 'ALL->nonzero[0]=None' 'ALL->nonzero[1].variant=Some' \
 		'ALL->shared=Some([4, 5])'
+	prints "ALL->letters=['a', 'é', '\\n', '🦀']" "ALL->letters[1]='é'" 'ALL->no_letters=[]'
 	is_whole 'ALL->ages' 299
 	is_whole 'ALL->squares' 1024
 }
@@ -91,6 +92,40 @@ c_lists() {
 	matches out '\[\{"id":0,.*\{"id":9,.*"truncated"'
 	run 1 vartap print -p "$target" 'list(queue, log)'
 	has err 'does not point to'
+	prints 'list(waiting.tqh_first, link.tqe_next)->id=[3, 2, 1]' \
+		'list(aged.on, struct task, by_age.on).id=[1, 2, 3]' \
+		'list(aged.back,task,by_age.back).id=[3, 2, 1]' 'len(list(idle.on, task, by_age.on))=0'
+	run 1 vartap print -p "$target" 'list(tasks[0], by_age.on)'
+	has err 'list(HEAD.on, struct task, by_age.on)'
+}
+
+# finds_even_keys SPEC HITS: in big_maps.*, each value after the first is that again, or is absent.
+# Going through such a table would take more than a pause has room for, however long it may last.
+finds_even_keys() {
+	run 0 vartap trace --pause --pause-limit 2000 --max-rate 0 "$1" -- ./program
+	hits out | sed 's/<no such key>/none/g; s/[^ ]*=//g' >found
+	has_lines "$2" found
+	same "$(awk '{ for (i = 3; i <= NF; i++) if ($i != ($2 % 2 ? "none" : $2)) print }' found)" ''
+}
+
+big_cxx_tables() {
+	need_root
+	fixture program globals/big_maps.cc "$@" -O1 -g
+	finds_even_keys 'look n numbers[negative] texts[text] pointers[pointer]' 700
+	finds_even_keys 'look n own_hash[n] levels[n] if n < 40' 40
+}
+
+big_go_maps() {
+	[ "$(uname -m)" = x86_64 ] || skip 'needs x86-64'
+	need_root
+	fixture program globals/big_maps.go go
+	finds_even_keys 'main.look n main.numbers[negative] main.texts[text] main.pointers[pointer]' 700
+}
+
+big_rust_maps() {
+	need_root
+	fixture program globals/big_maps.rs rustc -O -g
+	finds_even_keys 'look n all.numbers[negative] all.texts[*text]' 700
 }
 
 a_probe_names_the_flag() {
@@ -112,5 +147,9 @@ check cxx_containers clang++ -O0 -stdlib=libc++
 check go_maps
 check rust_collections -O
 check c_lists
+check big_cxx_tables g++
+check big_cxx_tables clang++ -stdlib=libc++
+check big_go_maps
+check big_rust_maps
 check a_probe_names_the_flag
 check a_pause_walks
