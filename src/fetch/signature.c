@@ -21,8 +21,9 @@
 #include "fetch/leaves.h"
 
 #define MAX_PARAMETERS 64
-#define VECTORS_HEARD 6 /* Microsoft's convention has the callee save, and so read, the next ones \
-			 */
+#define VECTORS_HEARD                                                               \
+	6 /* Microsoft's convention has the callee save, and so read, the next ones \
+	   */
 
 struct witnesses {
 	struct builder *builder;
