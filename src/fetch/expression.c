@@ -274,7 +274,8 @@ static bool resolve_after(struct resolver *r, const struct expr *expr, struct ob
 				  site_of(r)->func ? site_of(r)->func : "FUNCTION");
 	}
 	if (r->lowering && !r->has_after)
-		stand_ins_offer_at_return(r->lowering, r->takes_any_stand_in);
+		stand_ins_offer_at_return(r->lowering,
+					  r->takes_any_stand_in && stand_ins_are_safe(r->hit.site));
 	r->is_after = r->has_after = true;
 
 	bool ok = resolve_expr(r, expr->of, out, e);

@@ -19,7 +19,7 @@ void stand_ins_offer(struct lowering *l, struct locator *at)
 
 	node cfa = variable_cfa(at);
 	for (unsigned reg = 0; reg < ARCH_MAX_REGS; reg++) {
-		if (!is_callee_saved(b->elf->arch, reg))
+		if (!is_callee_saved(b->elf->arch, reg) || !stand_ins_are_safe(at->site))
 			continue;
 		node word = builder_register(b, reg);
 		if (row.regs[reg].kind == FRAME_AT_OFFSET)
@@ -116,7 +116,7 @@ void stand_ins_offer_for_parameter(struct lowering *l, struct locator *entry, st
 	unsigned reg = ARCH_NO_REG;
 	int64_t addend;
 
-	if (builder_status(b, pointer))
+	if (builder_status(b, pointer) || !stand_ins_are_safe(entry->site))
 		return;
 	if (place.n && place.at->kind == PIECE_WORD)
 		builder_as_register(b, place.at->word, &reg, &addend);

@@ -5,6 +5,13 @@
 #include "fetch/lower.h"
 #include "fetch/variable.h"
 
+/* A stand-in is followed whatever it holds. In the kernel that may be the address of a device's
+ * register, which a read can change, so there only the stack is searched. */
+static inline bool stand_ins_are_safe(const struct site *site)
+{
+	return !site->module->kernel;
+}
+
 /* In the body of the function: callers tend to keep what they pass in a callee-saved register, or
  * to pass the address of something in their own frame. */
 void stand_ins_offer(struct lowering *l, struct locator *at);

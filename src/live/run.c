@@ -164,6 +164,8 @@ static bool start_packer(struct run *run, struct err *e)
 	run->packer = (struct packer){ .arena = &run->arena,
 				       .scratch = &run->scratch,
 				       .limits = *run->requests.plan_options.limits,
+				       .has_symstr = arming_has_kprobes(run) &&
+						     tracefs_has(t, TRACEFS_SYMSTR),
 				       .has_multi_site = tracefs_has(t, TRACEFS_MULTI_SITE) &&
 							 tracefs_has(t, TRACEFS_IMMEDIATES) };
 	if (!run->packer.limits.has_arrays)

@@ -122,7 +122,7 @@ static void make_room(struct nesting *n)
 static struct call_track *track_of(struct nesting *n, const struct event *hit)
 {
 	struct track_key key = { .pid = hit->pid,
-				 .tid = hit->goroutine.address ? 0 : hit->tid,
+				 .tid = hit->goroutine.address ? 0 : event_thread(hit),
 				 .goroutine = hit->goroutine };
 	struct call_track **slot = (struct call_track **)hash_put(&n->tracks, &key, sizeof(key));
 

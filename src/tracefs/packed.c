@@ -38,6 +38,9 @@
 /* Each pack adds 50 ms to the run's end, so beyond this many, blocks are padded too. */
 #define MAX_EXACT_PACKS 8
 #define MAX_SHORT_WORDS 8
+/* A proof may be a symbol's whole name. Seven fit beside the largest fields in a record of 8 KB. */
+#define PROOF_BYTES 680
+#define MAX_PROOFS 7
 #define FILTER_FRAME " && (s != 4294967295 || ())"
 #define GO_STACK_TOP_OFFSET 8 /* g.stack.hi */
 
@@ -58,7 +61,7 @@ struct needs {
 		size_t n, cap;
 	} repeats;
 	struct pushdown pushdown;
-	const struct need *proved; /* or NULL */
+	struct fetch proofs[MAX_PROOFS];
 	struct pack_shape shape;
 	struct line_load load;
 };
@@ -269,25 +272,76 @@ static const struct need *pointer_need(const struct needs *needs, const struct l
 	return NULL;
 }
 
-/* A string can take 4 KB, so the kernel's buffer has room for one proof. It goes to the first text,
- * which often lies in a process or a module, or else to the last read through a pointer. */
-static void need_proof(const struct packer *p, struct needs *needs, const struct live_trap *trap)
+static bool holds_line(const struct packer *p, struct line_load load, size_t n_proofs)
 {
+	load.bytes += p->limits.has_strings ? 0 : n_proofs * PROOF_BYTES;
+	return kernel_limits_hold_line(&p->limits, load);
+}
+
+static void need_proof(const struct packer *p, struct needs *needs, struct fetch word,
+		       uint32_t skip)
+{
+	size_t n = needs->shape.n_proofs, n_fields = n ? 1 : 2;
+	struct line_load load = { .bytes = needs->load.bytes + 8 * n_fields,
+				  .args = needs->load.args + n_fields,
+				  .text = needs->load.text +
+					  n_fields * (p->limits.fetch_text + strlen(" p0=")) };
+
+	word.size = 8;
+	if (word.depth)
+		word.offsets[word.depth - 1] += (int32_t)skip;
+	else
+		word.address += skip;
+	for (size_t i = 0; i < n; i++)
+		if (place_within(&needs->proofs[i], &word) >= 0)
+			return;
+	if (n == MAX_PROOFS || !holds_line(p, load, n + 1))
+		return;
+	needs->proofs[needs->shape.n_proofs++] = word;
+	needs->load = load;
+}
+
+static bool leads_to_proof(const struct needs *needs, const struct fetch *pointer)
+{
+	for (size_t i = 0; i < needs->shape.n_proofs; i++) {
+		struct fetch step = needs->proofs[i];
+
+		step.depth = pointer->depth;
+		if (needs->proofs[i].depth > pointer->depth && place_within(pointer, &step) >= 0)
+			return true;
+	}
+	return false;
+}
+
+/* Texts come first, since they often lie in a process or a module. A long read may end in a second
+ * page. A pointer on the way needs a proof of its own only when the read through it fails. */
+static void need_proofs(const struct packer *p, struct needs *needs, const struct live_trap *trap)
+{
+	static const struct {
+		enum op_code code;
+		bool is_last_word, takes_pointers;
+	} turns[] = {
+		{ .code = OP_PEEK },
+		{ .code = OP_READ },
+		{ .code = OP_PEEK, .is_last_word = true },
+		{ .code = OP_READ, .is_last_word = true },
+		{ .code = OP_READ, .takes_pointers = true },
+	};
 	const struct program *program = &trap->probe->plan->program;
 
-	if (!p->limits.has_strings)
-		return;
-	for (size_t i = 0; i < program->n_steps && !needs->proved; i++) {
-		uint32_t op = program->steps[i].op;
+	for (size_t turn = 0; p->has_symstr && turn < COUNT(turns); turn++) {
+		for (size_t i = program->n_ops; i--;) {
+			const struct need *need =
+				program->ops[i].code == turns[turn].code
+					? pointer_need(needs, trap, program->ops[i].fetch)
+					: NULL;
 
-		if (op != PROGRAM_NONE && program->ops[op].code == OP_PEEK)
-			needs->proved = pointer_need(needs, trap, program->ops[op].fetch);
+			if (need &&
+			    (turns[turn].takes_pointers || !leads_to_proof(needs, &need->fetch)))
+				need_proof(p, needs, need->fetch,
+					   turns[turn].is_last_word ? need->fetch.size - 8 : 0);
+		}
 	}
-	for (size_t i = program->n_ops; i-- && !needs->proved;)
-		if (program->ops[i].code == OP_READ)
-			needs->proved = pointer_need(needs, trap, program->ops[i].fetch);
-	needs->shape.has_proof = needs->proved != NULL;
-	needs->load.text += needs->proved ? p->limits.fetch_text : 0;
 }
 
 static struct needs needs_of(const struct packer *p, struct live_trap *trap, struct arena *a)
@@ -329,13 +383,18 @@ static struct needs needs_of(const struct packer *p, struct live_trap *trap, str
 		choose_slots(p, &needs, arch, false);
 	}
 	if (plan->module->kernel)
-		need_proof(p, &needs, trap);
+		need_proofs(p, &needs, trap);
 	return needs;
+}
+
+static size_t count_proof_fields(const struct pack_shape *shape)
+{
+	return shape->n_proofs ? shape->n_proofs + 1u : 0;
 }
 
 static size_t shape_bytes(const struct pack_shape *shape)
 {
-	size_t words = 1 + shape->n_words + shape->has_proof;
+	size_t words = 1 + shape->n_words + count_proof_fields(shape);
 
 	for (size_t i = 0; i < shape->n_blocks; i++)
 		words += shape->block_words[i];
@@ -346,7 +405,7 @@ static size_t shape_bytes(const struct pack_shape *shape)
 
 static size_t shape_args(const struct packer *p, const struct pack_shape *shape)
 {
-	size_t args = 1 + shape->n_words + shape->has_proof;
+	size_t args = 1 + shape->n_words + count_proof_fields(shape);
 
 	for (size_t i = 0; i < shape->n_blocks; i++)
 		args += kernel_limits_count_arrays(&p->limits, shape->block_words[i]);
@@ -357,7 +416,7 @@ static size_t shape_args(const struct packer *p, const struct pack_shape *shape)
 
 static struct pack_shape shape_union(struct pack_shape shape, const struct pack_shape *other)
 {
-	shape.has_proof |= other->has_proof;
+	shape.n_proofs = MAX(shape.n_proofs, other->n_proofs);
 	shape.n_words = MAX(shape.n_words, other->n_words);
 	shape.n_blocks = MAX(shape.n_blocks, other->n_blocks);
 	for (size_t i = 0; i < other->n_blocks; i++)
@@ -433,17 +492,31 @@ static void put_block(struct uprobe_line *line, const struct need *need, unsigne
 	}
 }
 
-static void put_proof(struct uprobe_line *line, const struct need *proved)
+/* They come before every read that may fail: some kernels add its error number to the place of the
+ * next string, which then overwrites other fields. */
+static void put_proofs(struct uprobe_line *line, const struct pack_shape *shape,
+		       const struct needs *needs)
 {
-	out_str(&line->text, proved ? " proof=" : " proof=$comm");
-	if (proved) {
-		program_print_fetch(&line->text, &proved->fetch, line->arch, line->origin, 0);
-		for (size_t i = 0; i < line->arguments->n; i++)
-			if (line->arguments->at[i].offset == *proved->offset)
-				line->arguments->at[i].proof_offset = line->offset;
+	struct fetch stack = { .root = FETCH_REGISTER, .reg = line->arch->sp };
+
+	for (unsigned i = 0; i < shape->n_proofs; i++, line->offset += sizeof(uint32_t)) {
+		bool is_used = i < needs->shape.n_proofs;
+
+		out_printf(&line->text, " p%u=", i);
+		program_print_fetch(&line->text, is_used ? &needs->proofs[i] : &stack, line->arch,
+				    line->origin, 0);
+		out_str(&line->text, ":symstr");
+		if (is_used)
+			*ARENA_PUSH(line->arena, line->arguments) =
+				(struct kernel_argument){ .fetch = needs->proofs[i],
+							  .offset = line->offset,
+							  .index = PROGRAM_NONE,
+							  .is_proof = true };
 	}
-	out_str(&line->text, ":string");
-	line->offset += sizeof(uint32_t);
+	if (shape->n_proofs) {
+		out_str(&line->text, " end=$comm:string");
+		line->offset += sizeof(uint32_t);
+	}
 }
 
 /* A tested value is read a second time, and so is spared along with the first. Its test may then go
@@ -508,6 +581,7 @@ static const char *spell(const struct live_trap *trap, const struct needs *needs
 	struct fetch stack = { .root = FETCH_REGISTER, .reg = arch->sp };
 	size_t words = 0;
 
+	put_proofs(&line, shape, needs);
 	for (size_t i = needs->shape.n_blocks; i < needs->n; i++) {
 		*needs->at[i].offset = line.offset;
 		for (uint32_t skip = 0; skip < needs->at[i].fetch.size; skip += 8, words++)
@@ -521,8 +595,6 @@ static const char *spell(const struct live_trap *trap, const struct needs *needs
 		put_block(&line, i < needs->shape.n_blocks ? &needs->at[i] : NULL,
 			  shape->block_words[i]);
 	}
-	if (shape->has_proof)
-		put_proof(&line, needs->proved);
 	put_tested(&line, shape, needs);
 	return out_take(&line.text, a);
 }
@@ -543,13 +615,13 @@ static bool can_join(const struct packer *p, const struct pack *pack, const stru
 	       pack->target_only == own->target_only && pack->started_only == own->started_only &&
 	       pack->pauses == own->pauses &&
 	       pack->filters_only_pauses == own->filters_only_pauses &&
-	       kernel_limits_hold_line(&p->limits, load) &&
+	       holds_line(p, load, both.n_proofs) &&
 	       load.bytes - MIN(pack->least_bytes, own->least_bytes) <= MAX_PADDING_BYTES;
 }
 
 static bool has_same_blocks(const struct pack_shape *a, const struct pack_shape *b)
 {
-	return a->n_blocks == b->n_blocks &&
+	return a->n_blocks == b->n_blocks && a->n_proofs == b->n_proofs &&
 	       memcmp(a->block_words, b->block_words, a->n_blocks * sizeof(*a->block_words)) == 0;
 }
 

@@ -15,7 +15,7 @@ struct pack_shape {
 	uint16_t n_words, n_blocks;
 	uint16_t block_words[PACK_MAX_BLOCKS]; /* longest first */
 	uint8_t n_tested[PUSHDOWN_TYPES];
-	bool has_proof; /* a string, which shows that a kprobe's read succeeded: see reads.c */
+	uint8_t n_proofs; /* that a kprobe's reads succeeded: see reads.c */
 };
 
 struct pack {
@@ -50,7 +50,7 @@ struct packer {
 	struct arena *arena;
 	struct janitor *scratch;
 	struct kernel_limits limits;
-	bool has_multi_site;
+	bool has_multi_site, has_symstr;
 	unsigned n_defined;
 	struct pack_list packs;
 	struct hash shareable; /* by file and offset: the traps there whose lines can be shared */

@@ -185,7 +185,6 @@ struct reads_checker *reads_new(const struct program *p, struct kernel_argument_
 			.n_racy = count_racy(p, fetch),
 		};
 		read->argument.offset += start;
-		read->argument.proof_offset += read->argument.proof_offset ? start : 0;
 		find_holder(p, read, r->at, r->n);
 		r->size = MAX(r->size, read->argument.offset + fetch->size);
 	}
@@ -389,15 +388,23 @@ static void check_read(struct check *c, struct checked_read *read, const struct 
 
 /* Kprobes. A read that fails raises no event there, and leaves zeros or the bytes of an earlier
  * record. So a word counts only if its page is known to have been readable: the kernel's permanent
- * memory, the thread's own stack, or a page that the line's proof was read from. That is a string,
- * the one type whose failure the kernel reports. */
+ * memory, the thread's own stack, or a page that one of the line's proofs was read from:
+ *
+ *     p0=+8(%di):symstr    end=$comm:string    w0=%di    w1=+8(%di)
+ *
+ * A symstr is a word as text. Unlike a string it has a bound, so a record has room for several. If
+ * the word cannot be read, it takes no room, and the next string starts at the same place. */
 
 #define KERNEL_STACK_BYTES 16384 /* and aligned to that */
 
+struct page_set {
+	uint64_t at[32];
+	size_t n;
+};
+
 struct known_pages {
 	uint64_t sp;
-	uint64_t at[FETCH_MAX_DEPTH + 2];
-	size_t n;
+	struct page_set read, failed;
 };
 
 void reads_move_to_kernel(struct reads_checker *r)
@@ -405,14 +412,26 @@ void reads_move_to_kernel(struct reads_checker *r)
 	r->is_in_kernel = true;
 }
 
-/* Its length, with the NUL; 0 if it failed. Some kernels give the text "(fault)" for that. */
-static size_t proof_length(const struct checked_read *read, struct bytes raw)
+static bool has_page(const struct page_set *set, uint64_t address)
 {
-	struct cursor place = cursor_at(raw, read->argument.proof_offset);
-	struct cursor c = cursor_at(raw, cursor_u16(&place));
-	struct bytes text = cursor_bytes(&c, cursor_u16(&place));
+	for (size_t i = 0; i < set->n; i++)
+		if (set->at[i] == address / PAGE)
+			return true;
+	return false;
+}
 
-	return text.n == sizeof("(fault)") && memcmp(text.at, "(fault)", text.n) == 0 ? 0 : text.n;
+static void add_page(struct page_set *set, uint64_t address)
+{
+	if (set->n < COUNT(set->at) && !has_page(set, address))
+		set->at[set->n++] = address / PAGE;
+}
+
+/* A string's field is its place and then its length, in 16 bits each. */
+static bool has_succeeded(const struct checked_read *proof, struct bytes raw)
+{
+	const uint8_t *field = raw.at + proof->argument.offset;
+
+	return load_le(field + sizeof(uint32_t), 2) > load_le(field, 2);
 }
 
 static struct known_pages find_known_pages(const struct check *c, struct bytes raw)
@@ -421,31 +440,34 @@ static struct known_pages find_known_pages(const struct check *c, struct bytes r
 
 	for (const struct checked_read *read = c->reads->at; read < c->reads->at + c->reads->n;
 	     read++) {
-		size_t length = read->argument.proof_offset ? proof_length(read, raw) : 0;
-
 		if (is_register(&read->argument.fetch) &&
 		    read->argument.fetch.reg == arch_host()->sp)
 			known.sp = load_le(raw.at + read->argument.offset, WORD);
-		if (!length)
+		if (!read->argument.is_proof || !has_address(read))
 			continue;
-		known.at[known.n++] = read->address / PAGE;
-		known.at[known.n++] = (read->address + length - 1) / PAGE;
-		for (const struct checked_read *step = read; step->holder; step = step->holder)
-			known.at[known.n++] = (step->holder->address + step->pointer_at -
-					       step->holder->argument.offset) /
-					      PAGE;
+
+		bool is_read = has_succeeded(read, raw);
+		add_page(is_read ? &known.read : &known.failed, read->address);
+		add_page(is_read ? &known.read : &known.failed, read->address + WORD - 1);
+		for (const struct checked_read *step = read; is_read && step->holder;
+		     step = step->holder)
+			add_page(&known.read, step->holder->address + step->pointer_at -
+						      step->holder->argument.offset);
 	}
 	return known;
 }
 
 static bool is_known_page(const struct known_pages *known, uint64_t address)
 {
-	for (size_t i = 0; i < known->n; i++)
-		if (known->at[i] == address / PAGE)
-			return true;
-	return (address / PAGE >= known->sp / PAGE &&
+	return has_page(&known->read, address) ||
+	       (address / PAGE >= known->sp / PAGE &&
 		address / KERNEL_STACK_BYTES == known->sp / KERNEL_STACK_BYTES) ||
 	       kernel_memory_is_permanent(address);
+}
+
+static enum value_status status_of_page(const struct known_pages *known, uint64_t address)
+{
+	return has_page(&known->failed, address) ? VALUE_UNREADABLE : VALUE_UNKNOWN;
 }
 
 static void check_kernel_read(struct check *c, struct checked_read *read,
@@ -462,10 +484,10 @@ static void check_kernel_read(struct check *c, struct checked_read *read,
 		mark_whole(c, read, VALUE_NULL);
 	else if (!is_known_page(known, start))
 		mark_whole(c, read,
-			   read->argument.proof_offset || is_error_pointer ? VALUE_UNREADABLE
-									   : VALUE_UNKNOWN);
+			   is_error_pointer ? VALUE_UNREADABLE : status_of_page(known, start));
 	else if (in_first_page < size && !is_known_page(known, start + in_first_page))
-		mark(c, read, in_first_page / WORD * WORD, size, VALUE_UNKNOWN);
+		mark(c, read, in_first_page / WORD * WORD, size,
+		     status_of_page(known, start + in_first_page));
 }
 
 static const uint8_t *check_in_kernel(struct reads_checker *r, struct bytes raw)
@@ -477,7 +499,8 @@ static const uint8_t *check_in_kernel(struct reads_checker *r, struct bytes raw)
 
 	struct known_pages known = find_known_pages(&c, raw);
 	for (struct checked_read *read = r->at; read < r->at + r->n; read++)
-		check_kernel_read(&c, read, &known);
+		if (!read->argument.is_proof)
+			check_kernel_read(&c, read, &known);
 	return c.has_marks ? r->marks : NULL;
 }
 
@@ -516,7 +539,8 @@ size_t reads_count_failed(const struct reads_checker *r)
 	size_t n = 0;
 
 	for (const struct checked_read *read = r->at; read < r->at + r->n; read++)
-		for (size_t at = 0; at < (read->is_cut_off ? WORD : read->argument.fetch.size);
+		for (size_t at = 0; !read->argument.is_proof &&
+				    at < (read->is_cut_off ? WORD : read->argument.fetch.size);
 		     at += WORD)
 			n += r->marks[read->argument.offset + at] != VALUE_OK;
 	return n;

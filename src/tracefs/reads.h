@@ -6,10 +6,10 @@
 
 /* One argument of a uprobe's line. The kernel follows its chain of pointers from the start. */
 struct kernel_argument {
-	struct fetch fetch;    /* exactly what the kernel reads, padding and all */
-	uint16_t offset;       /* in the record */
-	uint32_t index;        /* of the program's fetch that it is a part of, or PROGRAM_NONE */
-	uint16_t proof_offset; /* of a string that a kprobe reads from the same address; or 0 */
+	struct fetch fetch; /* exactly what the kernel reads, padding and all */
+	uint16_t offset;    /* in the record */
+	uint32_t index;     /* of the program's fetch that it is a part of, or PROGRAM_NONE */
+	bool is_proof; /* a kprobe's: it gives no value, but shows whether the word could be read */
 	bool is_repeat; /* for the kernel's filter: it gives no value, but may fault once more */
 };
 

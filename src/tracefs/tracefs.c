@@ -541,7 +541,8 @@ uint16_t tracefs_count_words(const char *args)
 			n++;
 		else if (*at == '[')
 			n += MAX(strtoul(at + 1, NULL, 10), 1) - 1;
-		else if (*at == ':' && (str_starts(at, ":string") || str_starts(at, ":ustring")))
+		else if (*at == ':' && (str_starts(at, ":string") || str_starts(at, ":ustring") ||
+					str_starts(at, ":symstr")))
 			n += usual_string_words;
 	}
 	return (uint16_t)MIN(n, UINT16_MAX);
@@ -566,6 +567,7 @@ static const struct {
 	[TRACEFS_SEMAPHORES] = { "semaphores", { "0x8(0x10)" } },
 	[TRACEFS_ERROR_LOG] = { "error-log" },
 	[TRACEFS_FILE_OFFSETS] = { "file-offsets" },
+	[TRACEFS_SYMSTR] = { "symstr" },
 };
 
 static size_t count_trial_sites(struct tracefs *t, const char *group, struct arena *a)
@@ -636,12 +638,25 @@ static bool try_file_offsets(struct tracefs *t)
 	return hits.count != 0;
 }
 
+static bool is_in_readme(struct tracefs *t, const char *word)
+{
+	struct arena a = { 0 };
+	struct err ignored;
+	const char *text = read_text(t, "README", &a, &ignored);
+	bool is_there = text && strstr(text, word);
+
+	arena_free(&a);
+	return is_there;
+}
+
 static bool try_feature(struct tracefs *t, enum tracefs_feature feature)
 {
 	if (feature == TRACEFS_ERROR_LOG)
 		return faccessat(t->dir, "error_log", F_OK, 0) == 0;
 	if (feature == TRACEFS_FILE_OFFSETS)
 		return try_file_offsets(t);
+	if (feature == TRACEFS_SYMSTR)
+		return is_in_readme(t, "symstr");
 	return try_lines(t, features[feature].lines);
 }
 

@@ -17,6 +17,7 @@ enum tracefs_feature {
 	TRACEFS_SEMAPHORES,
 	TRACEFS_ERROR_LOG,
 	TRACEFS_FILE_OFFSETS, /* @+OFFSET reads the right address */
+	TRACEFS_SYMSTR,       /* a kprobe can fetch that type */
 };
 
 /* One line of uprobe_events or kprobe_events. */

@@ -17,26 +17,27 @@ has_kprobe() {
 	! no_kprobe_is_left
 }
 
-# At the ioctl, the name takes the one proof, so not even a good word of the process is trusted.
+# The ioctl is given a word, a zero, and three pointers that are bad in different ways.
 values_come_in_order_with_a_programs() {
 	prepare
 	run 0 vartap trace -x ./caller 'save text' -x kernel \
 		'vfs_write count buf:string file->f_pos name=file->f_path.dentry->d_name.name:string' \
-		'vfs_write%return $retval' 'do_sys_openat2%return filename $retval if $retval < 0' \
+		'vfs_write%return $retval after(*pos) after(*buf)' 'do_sys_openat2%return filename $retval if $retval < 0' \
 		'security_file_ioctl word=*(long*)arg name=file->f_path.dentry->d_name.name:string if cmd == 0x7777' \
 		-- ./caller calls
 	same "$(grep -v 'openat2.*"/' out | cut -d ' ' -f 4- | sed 's/ ([0-9.]*.s)$//; /ioctl/s/ name=.journal.$//')" \
 		'save: text="hello"
 vfs_write: count=5 buf="hello" file->f_pos=0 name="journal"
-vfs_write__return: $retval=5
+vfs_write__return: $retval=5 after(*pos)=5 after(*buf)=<out of reach>
 save: text="goodbye"
 vfs_write: count=7 buf="goodbye" file->f_pos=5 name="journal"
-vfs_write__return: $retval=7
+vfs_write__return: $retval=7 after(*pos)=12 after(*buf)=<out of reach>
 do_sys_openat2__return: $retval=-2 on entry: filename="no-such-file"
-security_file_ioctl: word=<unknown>
+security_file_ioctl: word=4242
+security_file_ioctl: word=0
 security_file_ioctl: word=<null>
-security_file_ioctl: word=<unknown>
-security_file_ioctl: word=<unknown>'
+security_file_ioctl: word=<unreadable>
+security_file_ioctl: word=<unreadable>'
 	no_kprobe_is_left
 }
 
@@ -87,7 +88,7 @@ lasting_ones_are_listed_recorded_and_deleted() {
 	matches out 'theirs:sync +\(on vfs_fsync\)'
 	run 0 vartap record -e probe:odd -- ./caller calls
 	run 0 vartap script
-	same "$(sed 's/.* word=//' out | tr '\n' ' ')" '4242 <null> <unreadable> <unreadable> '
+	same "$(sed 's/.* word=//' out | tr '\n' ' ')" '4242 0 <null> <unreadable> <unreadable> '
 	run 0 vartap probe -d '*'
 	same "$(cat $TRACEFS/kprobe_events)" 'p:theirs/sync vfs_fsync'
 }
