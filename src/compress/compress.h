@@ -2,10 +2,11 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/progress.h"
 
 /* Each fills exactly `size` bytes of `to` and touches none beyond. False if the stream is damaged,
- * fails its checksum, or holds more or less than that. */
-bool inflate_zlib(struct bytes from, uint8_t *to, size_t size);
+ * fails its checksum, or holds more or less than that. `progress` may be NULL. */
+bool inflate_zlib(struct bytes from, uint8_t *to, size_t size, struct progress *progress);
 bool zstd_decode(struct bytes from, uint8_t *to, size_t size);
 
 /* A zlib stream in stages, which end where its blocks do. */

@@ -1,6 +1,4 @@
 /* inflate.c - the zlib decoder, with its checksum. */
-#include <stdlib.h>
-
 #include "compress/compress.h"
 #include "compress/match.h"
 
@@ -96,7 +94,11 @@ static uint32_t adler32_update(uint32_t checksum, struct bytes data)
  *
  * One table look-up gives a symbol's meaning and how many bits it takes, extra bits included.
  * Codes longer than a table's index continue in a subtable. Far from the ends of both buffers a
- * loop runs without bounds checks; a careful one finishes the block. */
+ * loop runs without bounds checks; a careful one finishes the block.
+ *
+ * In debug info, literals and short matches take turns in no order that a processor can predict.
+ * So a further table, of shortcuts, describes both alike, and one look-up decodes a whole match.
+ * It serves over nine symbols in ten, with no branch on their kind. */
 
 enum {
 	MAX_CODE_BITS = 15,
@@ -108,8 +110,11 @@ enum {
 	LITLEN_BITS = 11,
 	DISTANCE_BITS = 8,
 	PRECODE_BITS = 7,
+	SHORTCUT_BITS = 11,
+	SHORTCUT_COPY = 16,
+	SHORTCUTS_PER_REFILL = 3,
 	FAST_INPUT = 32,
-	FAST_OUTPUT = 3 + MAX_MATCH + MATCH_SLACK,
+	FAST_OUTPUT = SHORTCUTS_PER_REFILL * SHORTCUT_COPY + MAX_MATCH + MATCH_SLACK,
 };
 
 /* An entry: bits 0-7 count all its bits, 8-11 those of the code alone (or of a subtable's index),
@@ -130,10 +135,23 @@ struct bit_reader {
 	size_t padding; /* zero bytes made up past the end */
 };
 
+/* Each one copies SHORTCUT_COPY bytes and then stores a literal. The output advances by `length`,
+ * so whichever of the two was not meant gets overwritten. */
+struct shortcut {
+	_Alignas(8) uint16_t distance; /* less its extra bits */
+	uint8_t code_bits;             /* those before the distance's extra bits */
+	uint8_t length, literal, literal_at;
+};
+
+#define NO_SHORTCUT UINT8_MAX
+
 struct inflater {
 	struct bit_reader in;
 	uint8_t *start, *out, *end;
 	bool has_fixed_tables;
+	/* All the bits of each shortcut. The next look-up waits for these, so they lie apart. */
+	uint8_t shortcut_bits[1 << SHORTCUT_BITS];
+	struct shortcut shortcuts[1 << SHORTCUT_BITS];
 	uint32_t litlen[TABLE_SIZE(LITLEN_BITS, LITLEN_SYMBOLS)];
 	uint32_t distance[TABLE_SIZE(DISTANCE_BITS, DISTANCE_SYMBOLS)];
 };
@@ -252,15 +270,17 @@ static unsigned next_code(unsigned code, unsigned length)
 }
 
 struct code_order {
-	unsigned count[MAX_CODE_BITS + 1], longest;
+	unsigned count[MAX_CODE_BITS + 1], ends[MAX_CODE_BITS + 1], longest;
 	uint16_t symbols[LITLEN_SYMBOLS]; /* by length, the unused first */
+	uint16_t codes[LITLEN_SYMBOLS];   /* by symbol, for those that need no subtable */
 };
 
 /* False unless the code is complete. Like zlib, allows a code of one bit or none. */
 static bool order_codes(const uint8_t *lengths, unsigned n, struct code_order *order)
 {
-	unsigned place[MAX_CODE_BITS + 1] = { 0 }, space = 0;
+	unsigned *place = order->ends, space = 0;
 
+	*order = (struct code_order){ 0 };
 	for (unsigned i = 0; i < n; i++)
 		order->count[lengths[i]]++;
 	for (unsigned length = 1; length <= MAX_CODE_BITS; length++) {
@@ -275,25 +295,24 @@ static bool order_codes(const uint8_t *lengths, unsigned n, struct code_order *o
 }
 
 static bool build_table(uint32_t *table, unsigned bits, const uint8_t *lengths, unsigned n,
-			uint32_t (*meaning)(unsigned))
+			uint32_t (*meaning)(unsigned), struct code_order *order)
 {
-	struct code_order order = { 0 };
-
-	if (!order_codes(lengths, n, &order))
+	if (!order_codes(lengths, n, order))
 		return false;
-	unsigned i = order.count[0], code = 0, used = 1u << bits;
+	unsigned i = order->count[0], code = 0, used = 1u << bits;
 
 	/* The table doubles with each length, which repeats the shorter codes. */
 	table[0] = IS_INVALID;
 	for (unsigned length = 1; length <= bits; length++) {
 		memcpy(table + (1u << (length - 1)), table, sizeof(*table) << (length - 1));
-		for (unsigned k = 0; k < order.count[length]; k++) {
-			table[code] = meaning(order.symbols[i++]) + length * 0x101;
+		for (unsigned k = 0; k < order->count[length]; k++) {
+			order->codes[order->symbols[i]] = code;
+			table[code] = meaning(order->symbols[i++]) + length * 0x101;
 			code = next_code(code, length);
 		}
 	}
 	for (; i < n; i++) {
-		unsigned rest = lengths[order.symbols[i]] - bits, width = order.longest - bits;
+		unsigned rest = lengths[order->symbols[i]] - bits, width = order->longest - bits;
 		uint32_t *link = &table[bits_low(code, bits)];
 
 		if (!(*link & IS_LINK)) {
@@ -301,18 +320,99 @@ static bool build_table(uint32_t *table, unsigned bits, const uint8_t *lengths, 
 			used += 1u << width;
 		}
 		for (unsigned k = code >> bits; k < 1u << width; k += 1u << rest)
-			table[(*link >> 16) + k] = meaning(order.symbols[i]) + rest * 0x101;
+			table[(*link >> 16) + k] = meaning(order->symbols[i]) + rest * 0x101;
 		code = next_code(code, bits + rest);
 	}
 	return true;
 }
 
-static bool build_tables(struct inflater *z, const uint8_t *lengths, unsigned litlens,
-			 unsigned distances)
+/* A match's length, as the input spells it: a code and perhaps an extra bit. */
+struct length_prefix {
+	unsigned value, n_bits, length;
+};
+
+/* Lists the lengths that one copy covers. Gives how many have a code. */
+static size_t list_short_lengths(struct bytes code_lengths, const struct code_order *order,
+				 struct length_prefix out[SHORTCUT_COPY])
 {
-	return build_table(z->litlen, LITLEN_BITS, lengths, litlens, litlen_meaning) &&
-	       build_table(z->distance, DISTANCE_BITS, lengths + litlens, distances,
-			   distance_meaning);
+	size_t n = 0;
+
+	for (unsigned symbol = END_OF_BLOCK + 1; symbol < code_lengths.n; symbol++) {
+		unsigned least = litlen_meaning(symbol) >> 16, extra = litlen_meaning(symbol) & 63;
+		unsigned n_bits = code_lengths.at[symbol];
+
+		if (least + (1u << extra) - 1 > SHORTCUT_COPY)
+			break;
+		for (unsigned k = 0; n_bits && k < 1u << extra; k++)
+			out[n++] =
+				(struct length_prefix){ .value = order->codes[symbol] | k << n_bits,
+							.n_bits = n_bits + extra,
+							.length = least + k };
+	}
+	return n;
+}
+
+/* Adds the matches of one length whose codes take `code_bits` together. */
+static void add_match_shortcuts(struct inflater *z, struct length_prefix prefix,
+				const struct code_order *distances, unsigned code_bits)
+{
+	if (prefix.n_bits >= code_bits || code_bits - prefix.n_bits > DISTANCE_BITS)
+		return;
+	const unsigned *end = &distances->ends[code_bits - prefix.n_bits];
+
+	for (unsigned i = end[-1]; i < *end; i++) {
+		unsigned symbol = distances->symbols[i], meaning = distance_meaning(symbol);
+		unsigned index = prefix.value | distances->codes[symbol] << prefix.n_bits;
+
+		/* One copy cannot repeat its own output. An invalid symbol has a distance of 0. */
+		if (meaning >> 16 < prefix.length)
+			continue;
+		z->shortcut_bits[index] = code_bits + (meaning & 63);
+		z->shortcuts[index] = (struct shortcut){ .distance = meaning >> 16,
+							 .code_bits = code_bits,
+							 .length = prefix.length,
+							 .literal_at = prefix.length };
+	}
+}
+
+static void build_shortcuts(struct inflater *z, struct bytes code_lengths,
+			    const struct code_order *litlens, const struct code_order *distances)
+{
+	/* What a literal copies is not used, but must not wait for a recent store. */
+	const uint16_t settled_distance = 1024;
+	struct length_prefix prefixes[SHORTCUT_COPY];
+	size_t n_prefixes = list_short_lengths(code_lengths, litlens, prefixes);
+
+	z->shortcut_bits[0] = NO_SHORTCUT;
+	for (unsigned bits = 1, half = 1; bits <= SHORTCUT_BITS; bits++, half *= 2) {
+		memcpy(z->shortcut_bits + half, z->shortcut_bits, half);
+		memcpy(z->shortcuts + half, z->shortcuts, half * sizeof(*z->shortcuts));
+		for (unsigned i = litlens->ends[bits - 1];
+		     i < litlens->ends[bits] && litlens->symbols[i] < END_OF_BLOCK; i++) {
+			unsigned literal = litlens->symbols[i], index = litlens->codes[literal];
+
+			z->shortcut_bits[index] = bits;
+			z->shortcuts[index] = (struct shortcut){ .distance = settled_distance,
+								 .code_bits = bits,
+								 .length = 1,
+								 .literal = literal };
+		}
+		for (size_t i = 0; i < n_prefixes; i++)
+			add_match_shortcuts(z, prefixes[i], distances, bits);
+	}
+}
+
+static bool build_tables(struct inflater *z, const uint8_t *lengths, unsigned n_litlens,
+			 unsigned n_distances)
+{
+	struct code_order litlens, distances;
+
+	if (!build_table(z->litlen, LITLEN_BITS, lengths, n_litlens, litlen_meaning, &litlens) ||
+	    !build_table(z->distance, DISTANCE_BITS, lengths + n_litlens, n_distances,
+			 distance_meaning, &distances))
+		return false;
+	build_shortcuts(z, (struct bytes){ lengths, n_litlens }, &litlens, &distances);
+	return true;
 }
 
 static bool use_fixed_tables(struct inflater *z)
@@ -362,6 +462,7 @@ static bool read_tables(struct inflater *z)
 							11, 4,  12, 3, 13, 2, 14, 1, 15 };
 	uint8_t lengths[LITLEN_SYMBOLS + DISTANCE_SYMBOLS] = { 0 };
 	uint32_t precode[1 << PRECODE_BITS];
+	struct code_order unused;
 	unsigned litlens = 257 + take(&z->in, 5);
 	unsigned distances = 1 + take(&z->in, 5);
 	unsigned listed = 4 + take(&z->in, 4);
@@ -369,19 +470,45 @@ static bool read_tables(struct inflater *z)
 	z->has_fixed_tables = false;
 	for (unsigned i = 0; i < listed; i++)
 		lengths[order[i]] = take(&z->in, 3);
-	return build_table(precode, PRECODE_BITS, lengths, PRECODE_SYMBOLS, precode_meaning) &&
+	return build_table(precode, PRECODE_BITS, lengths, PRECODE_SYMBOLS, precode_meaning,
+			   &unused) &&
 	       read_lengths(&z->in, precode, lengths, litlens + distances) &&
 	       build_tables(z, lengths, litlens, distances);
 }
 
-enum progress {
+enum block_state {
 	UNFINISHED,
 	FINISHED,
 	DAMAGED
 };
 
+/* False at a symbol that has none, or that needs more bits than are left. Each may reach back as
+ * far as INFLATE_HISTORY. */
+static inline __attribute__((always_inline)) bool
+take_shortcuts(const struct inflater *z, struct bit_reader *r, uint8_t **out)
+{
+#pragma GCC unroll 3
+	for (int i = 0; i < SHORTCUTS_PER_REFILL; i++) {
+		size_t index = peek(r, SHORTCUT_BITS);
+		unsigned n_bits = z->shortcut_bits[index];
+		const struct shortcut *s = &z->shortcuts[index];
+		uint8_t copy[SHORTCUT_COPY];
+
+		if (__builtin_expect(n_bits > r->count, 0))
+			return false;
+		size_t distance = s->distance + (peek(r, n_bits) >> s->code_bits);
+
+		drop(r, n_bits);
+		memcpy(copy, *out - distance, sizeof(copy));
+		memcpy(*out, copy, sizeof(copy));
+		(*out)[s->literal_at] = s->literal;
+		*out += s->length;
+	}
+	return true;
+}
+
 /* Works on copies, which the compiler can keep in registers across the stores of bytes. */
-static inline __attribute__((always_inline)) enum progress decode_fast(struct inflater *z)
+static inline __attribute__((always_inline)) enum block_state decode_fast(struct inflater *z)
 {
 	if (z->in.end - z->in.at <= FAST_INPUT || z->end - z->out <= FAST_OUTPUT)
 		return UNFINISHED;
@@ -389,62 +516,46 @@ static inline __attribute__((always_inline)) enum progress decode_fast(struct in
 	uint8_t *out = z->out;
 	const uint8_t *start = z->start, *in_limit = r.end - FAST_INPUT;
 	const uint8_t *out_limit = z->end - FAST_OUTPUT;
-	enum progress progress = UNFINISHED;
-
-	refill_fast(&r);
-	uint32_t entry = z->litlen[peek(&r, LITLEN_BITS)];
+	enum block_state state = UNFINISHED;
 
 	do {
-		if (entry & IS_LITERAL) {
-			for (int i = 0; i < 3 && (entry & IS_LITERAL); i++) {
-				drop(&r, entry & 63);
-				*out++ = entry >> 16;
-				entry = z->litlen[peek(&r, LITLEN_BITS)];
-			}
-			refill_fast(&r);
-			if (entry & IS_LITERAL)
-				continue;
-		}
-		if (__builtin_expect(entry & (IS_LINK | IS_END | IS_INVALID), 0)) {
-			if (entry & IS_LINK)
-				entry = follow_link(&r, z->litlen, entry);
-			if (entry & IS_LITERAL)
-				continue;
-			if (entry & (IS_END | IS_INVALID)) {
-				drop(&r, entry & 63);
-				progress = entry & IS_END ? FINISHED : DAMAGED;
-				break;
-			}
-		}
-		size_t length = take_value(&r, entry);
+		refill_fast(&r);
+		if (out - start >= INFLATE_HISTORY && take_shortcuts(z, &r, &out))
+			continue;
+		refill_fast(&r);
+		uint32_t entry = look_up(&r, z->litlen, LITLEN_BITS);
+		size_t value = take_value(&r, entry);
 
-		entry = look_up(&r, z->distance, DISTANCE_BITS);
-		size_t distance = take_value(&r, entry);
+		if (entry & IS_LITERAL) {
+			*out++ = value;
+			continue;
+		}
+		if (entry & (IS_END | IS_INVALID)) {
+			state = entry & IS_END ? FINISHED : DAMAGED;
+			break;
+		}
+		size_t distance = take_value(&r, look_up(&r, z->distance, DISTANCE_BITS));
 
 		/* An invalid entry gives a distance of 0. */
 		if (distance - 1 >= (size_t)(out - start))
 			return DAMAGED;
-		/* A refill loads all 64 bits and a match takes at most 48, so the next look-up
-		 * need not wait for the next refill. */
-		entry = z->litlen[peek(&r, LITLEN_BITS)];
-		refill_fast(&r);
-		match_copy_wide(out, distance, length);
-		out += length;
+		match_copy_wide(out, distance, value);
+		out += value;
 	} while (r.at < in_limit && out < out_limit);
 	z->in = r;
 	z->out = out;
-	return progress;
+	return state;
 }
 
 #ifdef __x86_64__
 /* Shifts and masks by a variable count are most of the work, and BMI2 does each in one step. */
-__attribute__((target("bmi2"))) static enum progress decode_fast_bmi2(struct inflater *z)
+__attribute__((target("bmi2"))) static enum block_state decode_fast_bmi2(struct inflater *z)
 {
 	return decode_fast(z);
 }
 #endif
 
-static enum progress decode_bulk(struct inflater *z)
+static enum block_state decode_bulk(struct inflater *z)
 {
 #ifdef __x86_64__
 	if (__builtin_cpu_supports("bmi2"))
@@ -453,7 +564,7 @@ static enum progress decode_bulk(struct inflater *z)
 	return decode_fast(z);
 }
 
-static enum progress decode_one(struct inflater *z)
+static enum block_state decode_one(struct inflater *z)
 {
 	refill(&z->in);
 	uint32_t entry = look_up(&z->in, z->litlen, LITLEN_BITS);
@@ -478,11 +589,11 @@ static enum progress decode_one(struct inflater *z)
 
 static bool decode_symbols(struct inflater *z)
 {
-	enum progress progress = decode_bulk(z);
+	enum block_state state = decode_bulk(z);
 
-	while (progress == UNFINISHED)
-		progress = decode_one(z);
-	return progress == FINISHED;
+	while (state == UNFINISHED)
+		state = decode_one(z);
+	return state == FINISHED;
 }
 
 static bool copy_stored(struct inflater *z)
@@ -550,26 +661,30 @@ bool inflate_begin(struct bytes from, struct inflate_place *place)
 bool inflate_more(struct bytes from, struct inflate_place *place, uint8_t *to, size_t enough,
 		  size_t room)
 {
-	struct inflater *z = heap_alloc(sizeof(*z));
+	struct inflater z; /* its tables are large, and mostly stay untouched */
 
-	z->in = (struct bit_reader){ .at = from.at + place->bit / 8, .end = from.at + from.n };
-	take(&z->in, place->bit % 8);
-	z->start = to - MIN(place->size, INFLATE_HISTORY);
-	z->out = to;
-	z->end = to + room;
-	bool ok = decode_blocks(z, place, enough);
+	z.in = (struct bit_reader){ .at = from.at + place->bit / 8, .end = from.at + from.n };
+	take(&z.in, place->bit % 8);
+	z.start = to - MIN(place->size, INFLATE_HISTORY);
+	z.out = to;
+	z.end = to + room;
+	z.has_fixed_tables = false;
+	bool ok = decode_blocks(&z, place, enough);
 
-	place->bit = 8 * ((uint64_t)(z->in.at - from.at) + z->in.padding) - z->in.count;
-	free(z);
+	place->bit = 8 * ((uint64_t)(z.in.at - from.at) + z.in.padding) - z.in.count;
 	return ok;
 }
 
-bool inflate_zlib(struct bytes from, uint8_t *to, size_t size)
+bool inflate_zlib(struct bytes from, uint8_t *to, size_t size, struct progress *progress)
 {
-	static uint8_t nowhere[1];
+	const size_t stage = 1 << 20;
 	struct inflate_place place;
+	bool is_sound = inflate_begin(from, &place);
 
-	return inflate_begin(from, &place) &&
-	       inflate_more(from, &place, size ? to : nowhere, SIZE_MAX, size) &&
-	       place.size == size;
+	while (is_sound && !place.is_end) {
+		if (progress)
+			progress_step(progress, place.size, size);
+		is_sound = inflate_more(from, &place, to + place.size, stage, size - place.size);
+	}
+	return is_sound && place.size == size;
 }

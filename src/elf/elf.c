@@ -657,20 +657,6 @@ static bool prepare(struct elf *elf, const struct elf_section *section)
 	return c->is_packed = c->mapping != NULL;
 }
 
-static bool inflate_in_stages(const struct elf_contents *c, struct progress *progress)
-{
-	struct inflate_place place;
-	bool is_sound = inflate_begin(c->packed, &place);
-
-	while (is_sound && !place.is_end) {
-		if (progress)
-			progress_step(progress, place.size, c->data.n);
-		is_sound = inflate_more(c->packed, &place, c->mapping + place.size, PIECE_SIZE,
-					c->data.n - place.size);
-	}
-	return is_sound && place.size == c->data.n;
-}
-
 static void finish_unpacking(const struct elf *elf, struct elf_contents *c, bool is_sound)
 {
 	c->is_packed = false;
@@ -686,7 +672,8 @@ static void unpack(const struct elf *elf, struct elf_contents *c, bool shows_pro
 
 	finish_unpacking(elf, c,
 			 c->is_zstd ? zstd_decode(c->packed, c->mapping, c->data.n)
-				    : inflate_in_stages(c, shows_progress ? &progress : NULL));
+				    : inflate_zlib(c->packed, c->mapping, c->data.n,
+						   shows_progress ? &progress : NULL));
 	progress_end(&progress);
 }
 

@@ -27,6 +27,11 @@ static void unpack(struct bytes input, bool (*decode)(struct bytes, uint8_t *, s
 	free(first);
 }
 
+static bool inflate_whole(struct bytes from, uint8_t *to, size_t size)
+{
+	return inflate_zlib(from, to, size, NULL);
+}
+
 static bool keep_some(void *context, uint64_t offset, struct bytes piece)
 {
 	(void)context;
@@ -51,7 +56,7 @@ static bool inflate_sparsely(struct bytes from, uint8_t *to, size_t size)
 void fuzz_inflate(struct bytes input, struct arena *a)
 {
 	(void)a;
-	unpack(input, inflate_zlib);
+	unpack(input, inflate_whole);
 	unpack(input, inflate_sparsely);
 }
 

@@ -91,7 +91,9 @@ def make(scratch: Path, program: Path):
     samples = [b"", b"a" * 300, random.Random(1).randbytes(200),
                Path("fixtures/demo/shop.c").read_bytes(), images[0]]
     inputs = {
-        "inflate": [with_size(x, zlib.compress(x, level)) for x in samples for level in (0, 9)],
+        # The decoder's shortcuts begin after 32 KB of output.
+        "inflate": [with_size(x, zlib.compress(x, level)) for x in samples for level in (0, 9)]
+        + [with_size(bytes(32700) + x, zlib.compress(bytes(32700) + x)) for x in samples],
         "zstd": [with_size(x, output("zstd", "-qc", "--no-check", level, given=x))
                  for x in samples for level in ("-1", "-15")],
         "xz": [lzma.compress(x, check=check, preset=0)

@@ -95,7 +95,9 @@ def main():
         verdicts = {sample: decode(name, plain, pack(plain)) for sample, plain in data.items()}
         report(name, [f"{sample}: {v}" for sample, v in verdicts.items() if v != "0 wrong"])
 
-        verdict = decode(name, small, pack(small), MUTATIONS)
+        # The zlib decoder's shortcuts begin after 32 KB of output.
+        plain = bytes(32000) + small if name == "zlib level 9" else small
+        verdict = decode(name, plain, pack(plain), MUTATIONS)
         has_checksum = "no-check" not in name and "check=none" not in name
         survived = verdict == "0 wrong" if has_checksum else verdict.endswith(" wrong")
         report(f"{name}, damaged", [] if survived else [verdict])

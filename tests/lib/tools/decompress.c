@@ -69,7 +69,8 @@ static bool decode_zlib(struct bytes from, uint8_t *to, size_t size)
 {
 	static unsigned turn;
 
-	return size && turn++ % 2 ? decode_sparsely(from, to, size) : inflate_zlib(from, to, size);
+	return size && turn++ % 2 ? decode_sparsely(from, to, size)
+				  : inflate_zlib(from, to, size, NULL);
 }
 
 /* Each buffer ends where its allocation does, so that the sanitiser sees any overrun. */
