@@ -1,14 +1,16 @@
 #include "base/arena.h"
 
 #include <stdalign.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #define FIRST_BLOCK 4096
-#define LARGEST_BLOCK (1 << 20)
 #define HUGE_PAGE (2 << 20)
+#define LARGEST_HEAP_BLOCK (1 << 20)
+#define BLOCK_SIZES 10 /* the powers of two from FIRST_BLOCK to HUGE_PAGE */
 
 #ifdef __SANITIZE_ADDRESS__
 #define IS_SANITISED true
@@ -18,7 +20,7 @@
 
 struct arena_block {
 	struct arena_block *next;
-	size_t pages_size; /* 0 if it is from the heap */
+	size_t size, n_used; /* of `bytes` */
 	alignas(max_align_t) uint8_t bytes[];
 };
 
@@ -68,38 +70,82 @@ void pages_free(void *at, size_t size)
 	munmap(at, whole_pages(size));
 }
 
-static uint8_t *add_block(struct arena *a, size_t size)
+/* The size of a block with room for `size` bytes. */
+static size_t block_size(size_t size)
 {
-	size_t total = sizeof(struct arena_block) + size;
-	bool is_large = size > LARGEST_BLOCK && !IS_SANITISED;
-	struct arena_block *block = is_large ? pages_alloc(total) : heap_alloc(total);
+	if (size > LARGEST_HEAP_BLOCK)
+		return round_up(sizeof(struct arena_block) + size, HUGE_PAGE) -
+		       sizeof(struct arena_block);
+	return (size_t)1 << (64 - __builtin_clzl(MAX(size, FIRST_BLOCK) - 1));
+}
 
-	if (!block)
+/* Scratch arenas come and go all the time, and musl gives freed memory straight back to the kernel.
+ * So one block of each size is kept. Puts `block` in its place, and gives it; either may be NULL.
+ */
+static struct arena_block *swap_spare(size_t size, struct arena_block *block)
+{
+	static struct arena_block *_Atomic spares[BLOCK_SIZES];
+
+	if (size > HUGE_PAGE || IS_SANITISED)
+		return block;
+	return atomic_exchange(&spares[63 - __builtin_clzl((sizeof(*block) + size) / FIRST_BLOCK)],
+			       block);
+}
+
+static bool is_from_pages(size_t size)
+{
+	return size > LARGEST_HEAP_BLOCK && !IS_SANITISED;
+}
+
+static struct arena_block *add_block(struct arena *a, size_t size)
+{
+	struct arena_block *block = swap_spare(size, NULL);
+	size_t total = sizeof(*block) + size;
+
+	if (block)
+		memset(block->bytes, 0, block->n_used);
+	else if (!(block = is_from_pages(size) ? pages_alloc(total) : heap_alloc(total)))
 		out_of_memory();
-	block->next = a->blocks;
-	block->pages_size = is_large ? total : 0;
-	a->blocks = block;
-	return block->bytes;
+	*block = (struct arena_block){ .next = a->blocks, .size = size };
+	return a->blocks = block;
+}
+
+static void free_block(struct arena_block *block)
+{
+	block = swap_spare(block->size, block);
+	if (block && is_from_pages(block->size))
+		pages_free(block, sizeof(*block) + block->size);
+	else
+		free(block);
+}
+
+/* Shared blocks double, and are huge pages once the arena holds half as much as one. */
+static size_t next_shared_size(const struct arena_block *last)
+{
+	if (!last)
+		return FIRST_BLOCK;
+	return last->size < HUGE_PAGE / 4 ? last->size * 2 : block_size(LARGEST_HEAP_BLOCK + 1);
 }
 
 void *arena_alloc(struct arena *a, size_t size)
 {
+	struct arena_block *block = a->shared;
+
 	if (size > PTRDIFF_MAX / 2)
 		out_of_memory();
 	/* A block each, so that the sanitiser sees overruns. */
 	if (IS_SANITISED)
-		return add_block(a, size);
+		return add_block(a, size)->bytes;
 	size = round_up(size ? size : 1, alignof(max_align_t));
-	if (size > a->left) {
-		a->block_size = a->block_size ? MIN(a->block_size * 2, LARGEST_BLOCK) : FIRST_BLOCK;
-		if (size > a->block_size / 2)
-			return add_block(a, size);
-		a->next = add_block(a, a->block_size);
-		a->left = a->block_size;
+	if (!block || size > block->size - block->n_used) {
+		size_t next = next_shared_size(block);
+
+		block = add_block(a, size > next / 2 ? block_size(size) : next);
+		if (size <= next / 2)
+			a->shared = block;
 	}
-	a->next += size;
-	a->left -= size;
-	return a->next - size;
+	block->n_used += size;
+	return block->bytes + block->n_used - size;
 }
 
 void *arena_array(struct arena *a, size_t n, size_t size)
@@ -168,11 +214,8 @@ void arena_free(struct arena *a)
 	while (a->blocks) {
 		struct arena_block *next = a->blocks->next;
 
-		if (a->blocks->pages_size)
-			pages_free(a->blocks, a->blocks->pages_size);
-		else
-			free(a->blocks);
+		free_block(a->blocks);
 		a->blocks = next;
 	}
-	*a = (struct arena){ 0 };
+	a->shared = NULL;
 }

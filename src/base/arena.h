@@ -8,9 +8,8 @@
 
 /* Ready when zeroed. */
 struct arena {
-	struct arena_block *blocks;
-	uint8_t *next;
-	size_t left, block_size;
+	struct arena_block *blocks; /* all of them */
+	struct arena_block *shared; /* the one that small objects go in */
 };
 
 /* Zeroed, aligned for any type, never NULL. */
