@@ -110,7 +110,7 @@ enum {
 	LITLEN_BITS = 11,
 	DISTANCE_BITS = 8,
 	PRECODE_BITS = 7,
-	SHORTCUT_BITS = 11,
+	SHORTCUT_BITS = 12,
 	SHORTCUT_COPY = 16,
 	SHORTCUTS_PER_REFILL = 3,
 	FAST_INPUT = 32,
@@ -135,12 +135,13 @@ struct bit_reader {
 	size_t padding; /* zero bytes made up past the end */
 };
 
-/* Each one copies SHORTCUT_COPY bytes and then stores a literal. The output advances by `length`,
- * so whichever of the two was not meant gets overwritten. */
+/* Each one copies SHORTCUT_COPY bytes, and stores the low byte of its distance after the first
+ * `length` of them. For a match, later output overwrites that byte. A literal is that byte, after a
+ * match of length 0. */
 struct shortcut {
-	_Alignas(8) uint16_t distance; /* less its extra bits */
+	_Alignas(4) uint16_t distance; /* less its extra bits */
 	uint8_t code_bits;             /* those before the distance's extra bits */
-	uint8_t length, literal, literal_at;
+	uint8_t length;
 };
 
 #define NO_SHORTCUT UINT8_MAX
@@ -370,8 +371,7 @@ static void add_match_shortcuts(struct inflater *z, struct length_prefix prefix,
 		z->shortcut_bits[index] = code_bits + (meaning & 63);
 		z->shortcuts[index] = (struct shortcut){ .distance = meaning >> 16,
 							 .code_bits = code_bits,
-							 .length = prefix.length,
-							 .literal_at = prefix.length };
+							 .length = prefix.length };
 	}
 }
 
@@ -388,14 +388,15 @@ static void build_shortcuts(struct inflater *z, struct bytes code_lengths,
 		memcpy(z->shortcut_bits + half, z->shortcut_bits, half);
 		memcpy(z->shortcuts + half, z->shortcuts, half * sizeof(*z->shortcuts));
 		for (unsigned i = litlens->ends[bits - 1];
-		     i < litlens->ends[bits] && litlens->symbols[i] < END_OF_BLOCK; i++) {
+		     bits <= LITLEN_BITS && i < litlens->ends[bits] &&
+		     litlens->symbols[i] < END_OF_BLOCK;
+		     i++) {
 			unsigned literal = litlens->symbols[i], index = litlens->codes[literal];
 
 			z->shortcut_bits[index] = bits;
-			z->shortcuts[index] = (struct shortcut){ .distance = settled_distance,
-								 .code_bits = bits,
-								 .length = 1,
-								 .literal = literal };
+			z->shortcuts[index] =
+				(struct shortcut){ .distance = settled_distance + literal,
+						   .code_bits = bits };
 		}
 		for (size_t i = 0; i < n_prefixes; i++)
 			add_match_shortcuts(z, prefixes[i], distances, bits);
@@ -487,6 +488,8 @@ enum block_state {
 static inline __attribute__((always_inline)) bool
 take_shortcuts(const struct inflater *z, struct bit_reader *r, uint8_t **out)
 {
+	if (__builtin_expect(r->count < SHORTCUT_BITS, 0))
+		refill_fast(r);
 #pragma GCC unroll 3
 	for (int i = 0; i < SHORTCUTS_PER_REFILL; i++) {
 		size_t index = peek(r, SHORTCUT_BITS);
@@ -494,15 +497,18 @@ take_shortcuts(const struct inflater *z, struct bit_reader *r, uint8_t **out)
 		const struct shortcut *s = &z->shortcuts[index];
 		uint8_t copy[SHORTCUT_COPY];
 
+		if (i == 0)
+			refill_fast(r); /* after the look-up, which then need not wait for it */
 		if (__builtin_expect(n_bits > r->count, 0))
 			return false;
 		size_t distance = s->distance + (peek(r, n_bits) >> s->code_bits);
+		size_t length = s->length;
 
 		drop(r, n_bits);
 		memcpy(copy, *out - distance, sizeof(copy));
 		memcpy(*out, copy, sizeof(copy));
-		(*out)[s->literal_at] = s->literal;
-		*out += s->length;
+		(*out)[length] = (uint8_t)distance;
+		*out += length + !length;
 	}
 	return true;
 }
@@ -519,7 +525,6 @@ static inline __attribute__((always_inline)) enum block_state decode_fast(struct
 	enum block_state state = UNFINISHED;
 
 	do {
-		refill_fast(&r);
 		if (out - start >= INFLATE_HISTORY && take_shortcuts(z, &r, &out))
 			continue;
 		refill_fast(&r);
