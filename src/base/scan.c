@@ -1,5 +1,11 @@
 #include "base/scan.h"
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#else
+#include <arm_neon.h>
+#endif
+
 typedef uint8_t narrow __attribute__((vector_size(16)));
 typedef char wide __attribute__((vector_size(32)));
 
@@ -96,6 +102,86 @@ size_t scan_for(struct bytes hay, size_t from, struct bytes needle)
 		if (from < places && is_at(hay.at + from, needle))
 			return from;
 	}
+	return hay.n;
+}
+
+void scan_filter_add(struct scan_filter *f, const uint8_t *needle, unsigned group)
+{
+	for (size_t i = 0; i < SCAN_FILTER_BYTES; i++) {
+		f->groups[i][0][needle[i] & 15] |= 1u << group;
+		f->groups[i][1][needle[i] >> 4] |= 1u << group;
+	}
+}
+
+/* These two pass the places that the filter rules out, and stop short of the end. */
+#ifdef __x86_64__
+__attribute__((target("avx2"))) static inline __m256i look_up_wide(const uint8_t *table,
+								   __m256i indexes)
+{
+	return _mm256_shuffle_epi8(_mm256_broadcastsi128_si256((__m128i)load_narrow(table)),
+				   indexes & _mm256_set1_epi8(15));
+}
+
+__attribute__((target("avx2"))) static size_t
+filter_in_bulk(const struct scan_filter *f, const uint8_t *hay, size_t from, size_t places)
+{
+	for (; from + sizeof(__m256i) <= places; from += sizeof(__m256i)) {
+		__m256i groups = _mm256_set1_epi8(-1), bytes;
+
+#pragma GCC unroll 4
+		for (size_t i = 0; i < SCAN_FILTER_BYTES; i++) {
+			memcpy(&bytes, hay + from + i, sizeof(bytes));
+			groups &= look_up_wide(f->groups[i][0], bytes) &
+				  look_up_wide(f->groups[i][1], _mm256_srli_epi16(bytes, 4));
+		}
+		unsigned passed =
+			~_mm256_movemask_epi8(_mm256_cmpeq_epi8(groups, _mm256_setzero_si256()));
+		if (passed)
+			return from + __builtin_ctz(passed);
+	}
+	return from;
+}
+#else
+static size_t filter_in_bulk(const struct scan_filter *f, const uint8_t *hay, size_t from,
+			     size_t places)
+{
+	for (; from + sizeof(narrow) <= places; from += sizeof(narrow)) {
+		narrow groups = ~(narrow){ 0 };
+
+		for (size_t i = 0; i < SCAN_FILTER_BYTES; i++) {
+			narrow bytes = load_narrow(hay + from + i);
+
+			groups &= vqtbl1q_u8(load_narrow(f->groups[i][0]), bytes & 15) &
+				  vqtbl1q_u8(load_narrow(f->groups[i][1]), bytes >> 4);
+		}
+		size_t lane = first_lane(groups);
+		if (lane < sizeof(narrow))
+			return from + lane;
+	}
+	return from;
+}
+#endif
+
+static bool passes(const struct scan_filter *f, const uint8_t *at)
+{
+	uint8_t groups = UINT8_MAX;
+
+	for (size_t i = 0; groups && i < SCAN_FILTER_BYTES; i++)
+		groups &= f->groups[i][0][at[i] & 15] & f->groups[i][1][at[i] >> 4];
+	return groups;
+}
+
+size_t scan_filter_next(const struct scan_filter *f, struct bytes hay, size_t from)
+{
+	size_t places = hay.n - MIN(hay.n, SCAN_FILTER_BYTES - 1);
+
+#ifdef __x86_64__
+	if (__builtin_cpu_supports("avx2"))
+#endif
+		from = filter_in_bulk(f, hay.at, from, places);
+	for (; from < places; from++)
+		if (passes(f, hay.at + from))
+			return from;
 	return hay.n;
 }
 

@@ -423,7 +423,7 @@ static void keep_instructions(struct decoding *d, struct arena *a)
 	uint64_t end = 0;
 	bool follows_overlap = false;
 
-	SORT_LIST(&d->starts, sort_by_u64);
+	sort_by_first_u64(d->starts.at, d->starts.n, sizeof(*d->starts.at));
 	b->at = arena_array(a, d->starts.n, sizeof(*b->at));
 	for (size_t i = 0; i < d->starts.n; i++) {
 		struct body_insn *next = &b->at[b->n];

@@ -287,7 +287,7 @@ static void note_attr(struct abbrev_table *table, struct dwarf_abbrev *abbrev,
 }
 
 static bool read_abbrev(struct cursor *c, const struct dwarf_unit *unit, struct abbrev_table *table,
-			struct dwarf_abbrev *abbrev)
+			struct arena *a, struct dwarf_abbrev *abbrev)
 {
 	struct abbrev_attr attrs[MAX_ATTRS];
 	struct abbrev_step steps[MAX_ATTRS];
@@ -323,7 +323,6 @@ static bool read_abbrev(struct cursor *c, const struct dwarf_unit *unit, struct 
 		abbrev->function_kind =
 			abbrev->has_addresses ? FUNCTION_WITH_CODE : FUNCTION_DECLARED;
 
-	struct arena *a = &unit->dwarf->arena;
 	abbrev->attrs = arena_copy(a, attrs, abbrev->n_attrs * sizeof(*attrs));
 	if (abbrev->n_steps)
 		abbrev->steps = arena_copy(a, steps, abbrev->n_steps * sizeof(*steps));
@@ -346,7 +345,7 @@ static struct abbrev_table *read_table(struct cursor *c, const struct dwarf_unit
 		struct dwarf_abbrev *abbrev = ARENA_PUSH(&scratch, &table);
 
 		abbrev->code = code;
-		ok = read_abbrev(c, unit, &table, abbrev);
+		ok = read_abbrev(c, unit, &table, a, abbrev);
 	}
 	if (ok) {
 		SORT_LIST(&table, by_code);
@@ -382,22 +381,49 @@ static const struct dwarf_abbrev *abbrev_search(const struct abbrev_table *table
 	return at < table->n && table->at[at].code == code ? &table->at[at] : NULL;
 }
 
-static bool reads_far_origin(struct cursor *c)
+/* Passes an abbreviation, whose code has been read. Gives whether it has a far origin. */
+static bool skip_abbrev(struct cursor *c)
 {
-	while (cursor_left(c) && !cursor_uleb(c))
-		; /* the ends of tables */
+	bool has_far_origin = false;
+
 	cursor_uleb(c);
 	cursor_u8(c);
 	for (;;) {
 		uint64_t name = cursor_uleb(c), form = cursor_uleb(c);
 
-		if (is_far_origin(name, form))
-			return true;
 		if (!name && !form)
-			return false;
+			return has_far_origin;
+		has_far_origin |= is_far_origin(name, form);
 		if (form == DW_FORM_implicit_const)
 			cursor_sleb(c);
 	}
+}
+
+const struct abbrev_table *abbrev_table_for(struct dwarf_unit *unit, uint64_t code, struct arena *a)
+{
+	struct dwarf_file *file = unit->private->file;
+	struct cursor c =
+		cursor_at(units_section(unit, DEBUG_ABBREV), unit->private->abbrev_offset);
+	size_t start = c.pos;
+	uint64_t next;
+
+	/* A table that many units share is better read once. */
+	if (file->abbrev_bytes_skipped / 8 > c.len)
+		return abbrev_table_of(unit);
+	while ((next = cursor_uleb(&c)) && next != code)
+		skip_abbrev(&c);
+	file->abbrev_bytes_skipped += c.pos - start;
+
+	struct abbrev_table *table = ARENA_NEW(a, struct abbrev_table);
+	ARENA_PUSH(a, table)->code = code;
+	return next && read_abbrev(&c, unit, table, a, table->at) ? table : NULL;
+}
+
+static bool reads_far_origin(struct cursor *c)
+{
+	while (cursor_left(c) && !cursor_uleb(c))
+		; /* the ends of tables */
+	return skip_abbrev(c);
 }
 
 /* Reads on past the byte at `inside`, from the start of its abbreviation. Two zeros end each one,
@@ -622,27 +648,33 @@ static size_t branches_before(struct dwarf_unit *unit, uint64_t offset)
 static uint64_t stated_end(const struct die *die)
 {
 	const struct dwarf_unit_private *p = die->unit->private;
-	struct attr sibling;
 
-	if (die->abbrev->sibling && tree_attr(die, die->abbrev->sibling - 1u, &sibling) &&
-	    sibling.form >= DW_FORM_ref1 && sibling.form <= DW_FORM_ref_udata &&
-	    sibling.number > die->offset - p->start && sibling.number < p->data.n - p->start)
-		return p->start + sibling.number;
-	return 0;
+	if (!die->abbrev->sibling)
+		return 0;
+	const struct abbrev_attr *spec = &die->abbrev->attrs[die->abbrev->sibling - 1];
+	struct cursor c = first_attr(die);
+	struct attr sibling;
+	uint64_t end = 0;
+
+	/* Walks ask this of most entries that they pass, and it nearly always has one form. */
+	if (spec->form == DW_FORM_ref4) {
+		advance(&c, die->unit, die->abbrev->steps, spec->n_steps, spec->fixed);
+		end = cursor_u32(&c);
+	} else if (tree_attr(die, die->abbrev->sibling - 1u, &sibling) &&
+		   sibling.form >= DW_FORM_ref1 && sibling.form <= DW_FORM_ref_udata) {
+		end = sibling.number;
+	}
+	return end > die->offset - p->start && end < p->data.n - p->start ? p->start + end : 0;
 }
 
-struct bytes tree_stated_subtree(const struct die *die)
+void tree_skip_subtree_before(struct tree_walk *walk, const struct die *die, uint64_t limit)
 {
 	uint64_t end = die->abbrev->has_children ? stated_end(die) : 0;
 
-	return (struct bytes){ die->unit->private->data.at + die->offset,
-			       end ? end - die->offset : 0 };
-}
-
-void tree_skip_subtree(struct tree_walk *walk, const struct die *die, struct bytes subtree)
-{
-	cursor_seek(&walk->cursor, die->offset + subtree.n);
-	walk->open--;
+	if (end && end <= limit) {
+		cursor_seek(&walk->cursor, end);
+		walk->open--;
+	}
 }
 
 /* Descends from the root, past the subtrees that say where they end. */
@@ -654,14 +686,11 @@ static bool find_parent_by_walk(const struct die *die, struct die *out)
 
 	while (tree_next(&walk, &entry) && entry.offset <= die->offset &&
 	       walk.depth < COUNT(ancestors)) {
-		struct bytes subtree = tree_stated_subtree(&entry);
-
 		if (entry.offset == die->offset)
 			return walk.depth &&
 			       tree_entry_at(die->unit, ancestors[walk.depth - 1], out);
 		ancestors[walk.depth] = entry.offset;
-		if (subtree.n && entry.offset + subtree.n <= die->offset)
-			tree_skip_subtree(&walk, &entry, subtree);
+		tree_skip_subtree_before(&walk, &entry, die->offset);
 	}
 	return false;
 }

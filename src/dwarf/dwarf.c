@@ -550,8 +550,29 @@ bool units_can_sweep(struct dwarf_file *file)
 	return true;
 }
 
+/* A question that needs few units needs as few of their line tables and lists. Where those
+ * sections are large too, they are unpacked only as far as they are read. */
+static void defer_large_sections(struct dwarf_file *file)
+{
+	static const enum dwarf_section by_unit[] = { DEBUG_LINE, DEBUG_LOC, DEBUG_LOCLISTS,
+						      DEBUG_RANGES, DEBUG_RNGLISTS };
+
+	for (size_t i = 0; i < COUNT(by_unit); i++) {
+		enum dwarf_section which = by_unit[i];
+		const struct elf_section *section = elf_section(file->elf, section_names[which]);
+
+		if (which == DEBUG_LINE && file->dwarf->expects_all_lines)
+			continue;
+		file->is_lazy[which] =
+			section && elf_can_sweep(file->elf, section, &file->sections[which]);
+		if (file->is_lazy[which])
+			elf_unpack_lazily(file->elf, section);
+	}
+}
+
 static void begin_sweep(struct dwarf_file *file, uint64_t end, struct sparse_visitor visitor)
 {
+	defer_large_sections(file);
 	file->swept = only_unit_section(file);
 	elf_can_sweep(file->elf, file->swept, &file->swept_room);
 	elf_sweep(file->elf, file->swept, end, visitor, unpacked_together, count_together(file));
@@ -616,7 +637,6 @@ static void list_up_to(struct dwarf_file *file, uint64_t offset)
  * It has no .debug_aranges, so one pass keeps each unit's root, which leads to its ranges. */
 static bool sweep_if_go(struct dwarf_file *file)
 {
-	static const enum dwarf_section lists[] = { DEBUG_LINE, DEBUG_LOC, DEBUG_LOCLISTS };
 	const struct elf_section *info = only_unit_section(file);
 	struct go_module module;
 	struct bytes room;
@@ -624,14 +644,6 @@ static bool sweep_if_go(struct dwarf_file *file)
 	if (file != file->dwarf->main || !info || !go_runtime_module(file->elf, &module) ||
 	    !elf_can_sweep(file->elf, info, &room))
 		return false;
-	for (size_t i = 0; i < COUNT(lists); i++) {
-		const struct elf_section *section = elf_section(file->elf, section_names[lists[i]]);
-
-		file->is_lazy[lists[i]] =
-			section && elf_can_sweep(file->elf, section, &file->sections[lists[i]]);
-		if (file->is_lazy[lists[i]])
-			elf_unpack_lazily(file->elf, section);
-	}
 	units_sweep(file, (struct unit_marker){ 0 });
 	file->sweeps_left = 0; /* a search by name reads every unit of it */
 	return true;
@@ -674,6 +686,7 @@ const struct unit_list *units_of(struct dwarf_file *file)
 
 const struct unit_list *units_skim(struct dwarf_file *file)
 {
+	file->dwarf->expects_all_lines = true;
 	if (can_begin_sweep(file))
 		units_sweep(file, (struct unit_marker){ 0 });
 	return units_of(file);
@@ -744,11 +757,16 @@ bool units_show_root(struct dwarf_unit *unit, void (*look)(struct dwarf_unit *vi
 	struct dwarf *dw = unit->dwarf;
 	const char *damage = dw->damage;
 
-	if (!copy.data.n || units_is_type(unit) || !(copy.abbrevs = abbrev_table_of(unit)))
+	if (!copy.data.n || units_is_type(unit))
 		return false;
+	/* All units' abbreviations together would take more memory than the rest of the search. */
+	struct arena scratch = { 0 };
+	struct cursor code = cursor_at(copy.data, 0);
+
+	copy.abbrevs = abbrev_table_for(unit, cursor_uleb(&code), &scratch);
 	view.private = &copy;
 	dw->damage = NULL;
-	if (tree_entry_at(&view, 0, &copy.root)) {
+	if (copy.abbrevs && tree_entry_at(&view, 0, &copy.root)) {
 		read_bases(&view);
 		view.comp_dir = root_string(&view, DW_AT_comp_dir);
 		if (!dw->damage)
@@ -757,6 +775,7 @@ bool units_show_root(struct dwarf_unit *unit, void (*look)(struct dwarf_unit *vi
 
 	bool is_whole = copy.root.unit && !dw->damage;
 	dw->damage = damage;
+	arena_free(&scratch);
 	return is_whole;
 }
 

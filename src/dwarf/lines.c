@@ -295,8 +295,14 @@ static void run_standard(struct line_program *p, uint8_t opcode)
 	}
 }
 
+#define USUAL_BYTES_PER_ROW 4
+#define MOST_ROWS_EXPECTED 60000
+
 static void run(struct line_program *p)
 {
+	/* Room for the usual number of rows spares moving them as they grow. */
+	p->rows.cap = MIN(cursor_left(&p->code) / USUAL_BYTES_PER_ROW, MOST_ROWS_EXPECTED);
+	p->rows.at = arena_array(p->scratch, p->rows.cap, sizeof(*p->rows.at));
 	reset(p);
 	while (cursor_left(&p->code)) {
 		uint8_t opcode = cursor_u8(&p->code);

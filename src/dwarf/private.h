@@ -48,7 +48,7 @@ struct dwarf_file {
 	struct unit_list units;
 	struct unit_list info; /* those of `units` that a section offset can name, in order */
 	struct hash abbrev_tables, signatures;
-	size_t abbrev_bytes_read;
+	size_t abbrev_bytes_read, abbrev_bytes_skipped;
 	struct hash package_rows[2]; /* from an id to its row, for compilation and type units */
 	struct dwarf_file *next;
 };
@@ -99,7 +99,7 @@ struct dwarf {
 	struct dwarf_file *main, *alternate, *last_file; /* `main` heads the list of all */
 	struct hash split_units;                         /* by id */
 	bool is_alternate_tried, is_package_tried, has_aranges, has_unit_ranges, has_imports;
-	bool expects_variables;
+	bool expects_variables, expects_all_lines;
 	struct range code; /* from the first executable section to the end of the last */
 	struct span_list aranges, unit_ranges;
 	struct hash definitions; /* types_complete()'s answers */
@@ -151,7 +151,7 @@ bool units_can_sweep(struct dwarf_file *file);
 void units_sweep(struct dwarf_file *file, struct unit_marker marker);
 bool units_fetch(struct dwarf_file *file, uint64_t start, uint64_t end);
 
-/* Lists the units for a caller that will load few of them. */
+/* Lists the units for a caller that reads the line tables of all, and will load few of them. */
 const struct unit_list *units_skim(struct dwarf_file *file);
 /* Shows a stand-in for the unit that has only its root, which spares unpacking it. False if no
  * sweep has kept all of the root. */
@@ -217,6 +217,9 @@ struct abbrev_table {
 #define FORM_VARIABLE (-1)
 
 const struct abbrev_table *abbrev_table_of(struct dwarf_unit *unit); /* or NULL */
+/* A table that may have only that one of the unit's abbreviations; or NULL. */
+const struct abbrev_table *abbrev_table_for(struct dwarf_unit *unit, uint64_t code,
+					    struct arena *a);
 /* Whether any abbreviation pairs an origin with a form that leaves its unit. */
 bool abbrev_has_far_origins(struct dwarf_file *file);
 
@@ -238,10 +241,9 @@ struct tree_walk tree_walk_from(const struct die *die);
 bool tree_next(struct tree_walk *walk, struct die *out);
 /* The same, for functions and their inlined copies; with `needs_code`, those with addresses. */
 bool tree_next_function(struct tree_walk *walk, bool needs_code, struct die *out);
-/* The bytes of an entry and its descendants, if it has some and says where they end; or empty. */
-struct bytes tree_stated_subtree(const struct die *die);
-/* For the entry that the walk has just given. */
-void tree_skip_subtree(struct tree_walk *walk, const struct die *die, struct bytes subtree);
+/* Passes the descendants of the entry that the walk has just given, if the entry says that they
+ * end at or before `limit`. */
+void tree_skip_subtree_before(struct tree_walk *walk, const struct die *die, uint64_t limit);
 bool tree_entry_at(struct dwarf_unit *unit, uint64_t offset, struct die *out);
 /* The entry's attribute number `index`. */
 bool tree_attr(const struct die *die, size_t index, struct attr *out);

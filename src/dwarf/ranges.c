@@ -22,11 +22,33 @@ enum entry_kind {
 
 struct list_reader {
 	struct dwarf_unit *unit;
+	const struct dwarf_unit *holder; /* whose section has the list */
+	enum dwarf_section section;
 	struct cursor cursor, views;
 	bool has_expressions, has_kinds, is_base_dropped, is_over;
 	uint64_t base;
 	struct range only; /* DW_AT_low_pc and DW_AT_high_pc, in place of a list */
 };
+
+#define READ_AHEAD 4096
+#define MAX_ENTRY_SIZE 64 /* without its expression */
+
+/* A large compressed section is unpacked only as far as it is read, and nothing states a list's
+ * length. So a cursor may end early, and this moves its end past the next `n` bytes. */
+static void unpack_next(const struct list_reader *list, struct cursor *c, uint64_t n)
+{
+	if (c->bad || !c->base || cursor_left(c) >= n)
+		return;
+	size_t end = units_section_part(list->holder, list->section, c->pos, MAX(n, READ_AHEAD)).n;
+
+	c->len = MAX(c->len, end);
+}
+
+static struct cursor cursor_in_section(const struct list_reader *list, uint64_t offset)
+{
+	return cursor_at(units_section_part(list->holder, list->section, offset, READ_AHEAD),
+			 offset);
+}
 
 static uint64_t read_address(struct list_reader *list)
 {
@@ -117,9 +139,11 @@ static void set_base(struct list_reader *list, uint64_t base)
 static void read_expression(struct list_reader *list, enum entry_kind kind, struct location *entry)
 {
 	struct cursor *c = &list->cursor;
+	uint64_t size = list->unit->version < 5 ? cursor_u16(c) : cursor_uleb(c);
 
-	entry->expression =
-		cursor_bytes(c, list->unit->version < 5 ? cursor_u16(c) : cursor_uleb(c));
+	unpack_next(list, c, size);
+	entry->expression = cursor_bytes(c, size);
+	unpack_next(list, &list->views, MAX_ENTRY_SIZE);
 	if (kind != DEFAULT_LOCATION && cursor_left(&list->views)) {
 		entry->start_view = (uint32_t)cursor_uleb(&list->views);
 		entry->end_view = (uint32_t)cursor_uleb(&list->views);
@@ -133,6 +157,7 @@ static bool next_entry(struct list_reader *list, struct location *entry)
 
 	*entry = (struct location){ .unit = list->unit };
 	while (!list->is_over) {
+		unpack_next(list, &list->cursor, MAX_ENTRY_SIZE);
 		enum entry_kind kind =
 			list->has_kinds ? read_kind(list, range) : read_pair(list, range);
 
@@ -165,21 +190,25 @@ static bool next_entry(struct list_reader *list, struct location *entry)
 	return false;
 }
 
-static struct list_reader open_list(const struct attr *attr, struct bytes section, uint64_t table)
+static struct list_reader open_list(const struct attr *attr, const struct dwarf_unit *holder,
+				    enum dwarf_section which, uint64_t table)
 {
 	struct dwarf_unit *unit = attr->unit;
 	struct list_reader list = { .unit = unit,
-				    .cursor = cursor_at(section, attr->number),
+				    .holder = holder,
+				    .section = which,
 				    .has_kinds = unit->version >= 5,
 				    .base = unit->private->base_address };
 
-	if (attr->form == DW_FORM_rnglistx || attr->form == DW_FORM_loclistx) {
-		struct cursor *c = &list.cursor;
-
-		*c = cursor_at(section, table);
-		cursor_take(c, MIN(attr->number, section.n) * unit->offset_size);
-		cursor_seek(c, table + cursor_uint(c, unit->offset_size));
+	if (attr->form != DW_FORM_rnglistx && attr->form != DW_FORM_loclistx) {
+		list.cursor = cursor_in_section(&list, attr->number);
+		return list;
 	}
+
+	struct cursor *c = &list.cursor;
+	*c = cursor_at(units_section(holder, which), table);
+	cursor_take(c, MIN(attr->number, c->len) * unit->offset_size);
+	cursor_seek(c, table + cursor_uint(c, unit->offset_size));
 	return list;
 }
 
@@ -193,7 +222,7 @@ static struct list_reader open_range_list(struct attr *attr)
 		attr->number += skeleton->private->gnu_ranges_base;
 		unit = skeleton;
 	}
-	return open_list(attr, units_section(unit, which), unit->private->rnglists_base);
+	return open_list(attr, unit, which, unit->private->rnglists_base);
 }
 
 static struct list_reader open_ranges(const struct die *die)
@@ -294,19 +323,6 @@ static void read_locations(struct list_reader *list, struct arena *a, struct loc
 		*ARENA_PUSH(a, out) = fallback;
 }
 
-#define MAX_GO_LOCATIONS_BYTES (1 << 20)
-
-/* Nothing states a list's length. Other compilers than Go's also use tables that lie elsewhere. */
-static struct bytes section_for_locations(const struct attr *attr)
-{
-	const struct dwarf_unit *unit = attr->unit;
-	enum dwarf_section which = unit->version >= 5 ? DEBUG_LOCLISTS : DEBUG_LOC;
-
-	if (unit->language != DW_LANG_Go || attr->form == DW_FORM_loclistx)
-		return units_section(unit, which);
-	return units_section_part(unit, which, attr->number, MAX_GO_LOCATIONS_BYTES);
-}
-
 bool ranges_locations(const struct die *die, unsigned attr_name, struct arena *a,
 		      struct location_list *out)
 {
@@ -328,8 +344,8 @@ bool ranges_locations(const struct die *die, unsigned attr_name, struct arena *a
 		return false;
 
 	const struct dwarf_unit *unit = attr.unit;
-	struct bytes section = section_for_locations(&attr);
-	struct list_reader list = open_list(&attr, section, unit->private->loclists_base);
+	enum dwarf_section which = unit->version >= 5 ? DEBUG_LOCLISTS : DEBUG_LOC;
+	struct list_reader list = open_list(&attr, unit, which, unit->private->loclists_base);
 	list.has_expressions = true;
 	list.has_kinds |= unit->private->file->is_split;
 	if (attr_name == DW_AT_location && die_own_attr(&holder, DW_AT_GNU_locviews, &views)) {
@@ -337,7 +353,7 @@ bool ranges_locations(const struct die *die, unsigned attr_name, struct arena *a
 		 */
 		if (attr.form == DW_FORM_loclistx)
 			views.number += unit->private->loclists_base;
-		list.views = cursor_at(section, views.number);
+		list.views = cursor_in_section(&list, views.number);
 	}
 	read_locations(&list, a, out);
 	return true;

@@ -21,13 +21,12 @@ struct needles {
 	uint32_t offsets[MAX_NEEDLE_OFFSETS]; /* in order; the low half is enough to choose by */
 	size_t n_offsets;
 	const struct needles *scope; /* those of a class that the name must lie in, or NULL */
-	bool has_low_bits[1 << 16];
+	struct scan_filter filter;   /* of the offsets */
 	bool is_overfull; /* with so many, nearly everything would pass, so everything does */
 };
 
 #define CACHED_SLICE (128 << 10)
 #define BYTES_PER_WORKER (2 << 20)
-#define MOST_SEARCHED_APART 16
 #define MARKING_JOBS 64
 
 static size_t count_below(const struct needles *needles, uint32_t offset)
@@ -37,8 +36,8 @@ static size_t count_below(const struct needles *needles, uint32_t offset)
 
 static void needles_clear(struct needles *needles)
 {
-	while (needles->n_offsets)
-		needles->has_low_bits[(uint16_t)needles->offsets[--needles->n_offsets]] = false;
+	needles->n_offsets = 0;
+	needles->filter = (struct scan_filter){ 0 };
 	needles->is_overfull = false;
 }
 
@@ -52,12 +51,14 @@ static void needles_add_offset(struct needles *needles, uint64_t offset)
 	}
 	memmove(place + 1, place, (size_t)(needles->offsets + needles->n_offsets++ - place) * 4);
 	*place = (uint32_t)offset;
-	needles->has_low_bits[(uint16_t)offset] = true;
+	scan_filter_add(&needles->filter, (const uint8_t *)place, offset % 8);
 }
 
 /* Linkers let a string be the tail of a longer one, so a name may start anywhere. */
 static size_t next_name(const struct needles *needles, struct bytes hay, size_t from)
 {
+	if (!needles->prefix.n)
+		return hay.n;
 	for (size_t at = from; (at = scan_for(hay, at, needles->prefix)) < hay.n; at++) {
 		size_t after = at + needles->prefix.n;
 
@@ -82,50 +83,26 @@ static void needles_add_strings(struct needles *needles, struct bytes strings)
 static bool is_offset(const struct needles *needles, const uint8_t *at)
 {
 	uint32_t word = (uint32_t)load_le(at, 4);
-
-	if (!needles->has_low_bits[(uint16_t)word])
-		return false;
 	size_t i = count_below(needles, word);
+
 	return i < needles->n_offsets && needles->offsets[i] == word;
 }
 
-/* Rules out eight places with one branch. */
-static bool holds_one_of_many(const struct needles *needles, struct bytes slice)
+static size_t next_offset(const struct needles *needles, struct bytes hay, size_t from)
 {
-	for (size_t at = 0; at + 4 <= slice.n; at += 8) {
-		unsigned may_hold = at + 9 > slice.n;
-
-		if (!may_hold) {
-#pragma GCC unroll 8
-			for (size_t i = 0; i < 8; i++) {
-				uint16_t low;
-
-				memcpy(&low, slice.at + at + i, 2);
-				may_hold |= needles->has_low_bits[low];
-			}
-		}
-		for (size_t i = at; may_hold && i < at + 8 && i + 4 <= slice.n; i++)
-			if (is_offset(needles, slice.at + i))
-				return true;
-	}
-	return false;
-}
-
-static bool holds_offset(const struct needles *needles, struct bytes slice)
-{
-	if (needles->n_offsets > MOST_SEARCHED_APART)
-		return holds_one_of_many(needles, slice);
-	for (size_t i = 0; i < needles->n_offsets; i++)
-		if (scan_for(slice, 0, (struct bytes){ (const uint8_t *)&needles->offsets[i], 4 }) <
-		    slice.n)
-			return true;
-	return false;
+	if (!needles->n_offsets)
+		return hay.n;
+	if (needles->n_offsets == 1)
+		return scan_for(hay, from, (struct bytes){ (const uint8_t *)needles->offsets, 4 });
+	while ((from = scan_filter_next(&needles->filter, hay, from)) < hay.n &&
+	       !is_offset(needles, hay.at + from))
+		from++;
+	return from;
 }
 
 static bool is_in_slice(const struct needles *needles, struct bytes slice)
 {
-	return holds_offset(needles, slice) ||
-	       (needles->prefix.n && next_name(needles, slice, 0) < slice.n);
+	return next_offset(needles, slice, 0) < slice.n || next_name(needles, slice, 0) < slice.n;
 }
 
 /* Each slice is searched for every needle while it is in the cache. */
@@ -194,7 +171,6 @@ static void needles_mark(const struct needles *needles, const struct unit_list *
  *    offset, so the offsets of what was found are searched for in turn, until nothing is new. */
 
 #define REMEMBERED_ORIGINS 4096
-#define SIFTED_DEPTH 8 /* each level searches its bytes again */
 
 enum target {
 	FUNCTIONS,
@@ -422,41 +398,59 @@ static void decode_unit(struct name_search *s, struct dwarf_unit *unit)
 	}
 }
 
-/* Offers the entries that take the name from one of `origins`, without reading the subtrees that
- * hold none of those offsets. Adds to `near` how the unit's other entries would point at them. */
-static void sift_for(struct name_search *s, struct dwarf_unit *unit, const struct needles *origins,
+/* Offers the entries that hold one of the needles, without reading the subtrees that hold none.
+ * Adds to `near` how the unit's other entries would point at them. */
+static void sift_for(struct name_search *s, struct dwarf_unit *unit, const struct needles *needles,
 		     struct needles *near)
 {
-	struct tree_walk walk = tree_walk_from(&unit->private->root);
+	const struct dwarf_unit_private *p = unit->private;
+	struct tree_walk walk = tree_walk_from(&p->root);
+	size_t offset_at = next_offset(needles, p->data, p->root_offset);
+	size_t name_at = next_name(needles, p->data, p->root_offset);
 
-	for (struct die die; !s->is_over && tree_next(&walk, &die);) {
-		struct bytes subtree =
-			walk.depth < SIFTED_DEPTH ? tree_stated_subtree(&die) : (struct bytes){ 0 };
+	for (struct die die;
+	     !s->is_over && MIN(offset_at, name_at) < p->data.n && tree_next(&walk, &die);) {
+		size_t end = walk.cursor.pos;
 
-		if (subtree.n && !needles_test(origins, subtree)) {
-			tree_skip_subtree(&walk, &die, subtree);
-		} else if (die.abbrev->function_kind && has_name(s, &die) &&
-			   note_match(s, &die, true) && may_be_origin(&die)) {
-			needles_add_offset(near, die.offset - unit->private->start);
-		}
+		if (MIN(offset_at, name_at) < end && die.abbrev->function_kind &&
+		    has_name(s, &die) && note_match(s, &die, true) && may_be_origin(&die))
+			needles_add_offset(near, die.offset - p->start);
+		if (offset_at < end)
+			offset_at = next_offset(needles, p->data, end);
+		if (name_at < end)
+			name_at = next_name(needles, p->data, end);
+		tree_skip_subtree_before(&walk, &die, MIN(offset_at, name_at));
 	}
 }
 
-/* Most units point at a function only to call it. False if the unit must be decoded after all. */
-static bool sift_unit(struct name_search *s, struct dwarf_unit *unit, const struct needles *origins)
+/* Only a few of a unit's entries have to do with the name. False if it must be decoded after all.
+ */
+static bool sift_unit(struct name_search *s, struct dwarf_unit *unit, const struct needles *needles)
 {
 	if (s->target != FUNCTIONS || unit->private->abbrevs->has_short_origins)
 		return false;
-	for (int hops = 0; hops < MAX_ORIGIN_HOPS && origins->n_offsets; hops++) {
+	for (int hops = 0; hops < MAX_ORIGIN_HOPS && (!hops || needles->n_offsets); hops++) {
 		struct needles *near = &s->near[hops % 2];
 
-		if (origins->is_overfull)
+		if (needles->is_overfull)
 			return false;
 		needles_clear(near);
-		sift_for(s, unit, origins, near);
-		origins = near;
+		sift_for(s, unit, needles, near);
+		needles = near;
 	}
 	return true;
+}
+
+/* Where a second stage follows, it finds the entries that take the name from other units. */
+static void search_unit(struct name_search *s, struct dwarf_unit *unit)
+{
+	bool has_indexed_names = units_file_section(unit->private->file, DEBUG_STR_OFFSETS).n;
+
+	if (!s->has_far_origins || has_indexed_names || !units_load(unit) ||
+	    !sift_unit(s, unit, s->spellings))
+		decode_unit(s, unit);
+	else if (unit->private->abbrevs->has_far_origins)
+		*ARENA_PUSH(&s->scratch, &s->passed) = unit;
 }
 
 static void set_needles(struct needles *needles, struct dwarf_file *file, struct bytes prefix,
@@ -537,15 +531,13 @@ static void search_file(struct name_search *s, struct dwarf_file *file)
 	/* Decoding may start another search, which is why the marks became a list first. */
 	for (size_t i = 0; i < chosen.n && !s->is_over; i++) {
 		progress_step(&s->progress, i, chosen.n);
-		decode_unit(s, chosen.at[i]);
+		search_unit(s, chosen.at[i]);
 	}
 }
 
 /* A unit that was sifted is left for later rounds, which may find more in it. */
 static void search_referrers(struct name_search *s)
 {
-	if (s->found->n_offsets)
-		s->near = arena_array(&s->scratch, 2, sizeof(*s->near));
 	for (int hops = 0; hops < MAX_ORIGIN_HOPS && s->found->n_offsets && !s->is_over; hops++) {
 		struct unit_list chosen = { 0 }, left = { 0 };
 		const struct needles *origins = s->found;
@@ -595,6 +587,7 @@ static void search(struct name_search *s)
 	s->progress = (struct progress){ .what = "searching", .subject = s->dw->path };
 	s->strangers = arena_array(&s->scratch, REMEMBERED_ORIGINS, sizeof(*s->strangers));
 	s->spellings = arena_array(&s->scratch, 2, sizeof(*s->spellings));
+	s->near = arena_array(&s->scratch, 2, sizeof(*s->near));
 	s->found = ARENA_NEW(&s->scratch, struct needles);
 	s->dw->expects_variables = true;
 	if (!units_can_sweep(s->dw->main))

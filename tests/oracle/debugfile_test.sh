@@ -232,7 +232,36 @@ a_sweep_gives_the_same_answers() {
 	has err "Warning: inlined copies of malloc may be missed"
 }
 
+# Line tables and lists lie at the start of sections that are made large, and damaged at their end.
+large_sections_are_unpacked_only_as_far_as_needed() {
+	version=$1
+	shift
+	fixture plain elf/long_lists.c gcc -O2 -gdwarf-"$version"
+	cp plain padded
+	for section in info "$@"; do
+		objcopy --dump-section ".debug_$section=part" plain unused
+		[ "$section" = info ] || seq 300000 >>part
+		truncate -s +5M part
+		objcopy --update-section ".debug_$section=part" padded
+	done
+	objcopy --compress-debug-sections padded packed
+	for section in "$@"; do
+		start=$("$DUMP" headers packed | awk -v name=".debug_$section" '$2 == name { print $4 }')
+		printf damage | dd of=packed bs=1 seek=$((0x$start + 600000)) conv=notrunc
+		run 3 "$DUMP" section packed ".debug_$section"
+	done
+	for debug in plain packed; do
+		vartap probe -x plain --debug-file $debug -D 'walk:3 value' \
+			-D 'finish total' >$debug.txt 2>&1
+	done
+	has plain.txt value=%
+	has plain.txt total=%
+	diff plain.txt packed.txt
+}
+
 check a_sweep_gives_the_same_answers
+check large_sections_are_unpacked_only_as_far_as_needed 5 line loclists rnglists
+check large_sections_are_unpacked_only_as_far_as_needed 4 line loc ranges
 check in_the_binary
 check installed_by_build_id
 for where in build-id usr/bin/app.debug usr/bin/.debug/app.debug usr/lib/debug/usr/bin/app.debug \

@@ -163,6 +163,25 @@ TEST(scans_agree_with_libc)
 	}
 }
 
+TEST(filter_passes_every_needle_and_little_else)
+{
+	for (unsigned i = 0; i < 1000; i++) {
+		struct bytes hay = random_letters(t, 4 + test_random(t) % 400, i % 2 ? 4 : 256);
+		size_t from = test_random(t) % hay.n, first = hay.n, n_needles = 1 + i % 20;
+		struct scan_filter f = { 0 };
+
+		for (unsigned k = 0; k < n_needles; k++) {
+			struct bytes needle = { hay.at + test_random(t) % (hay.n - 3), 4 };
+
+			scan_filter_add(&f, needle.at, k % 8);
+			first = MIN(first, scan_for(hay, from, needle));
+		}
+		size_t passed = scan_filter_next(&f, hay, from);
+		CHECK(t, "none missed", passed >= from && passed <= first);
+		CHECK(t, "exact with a group for each", n_needles > 8 || passed == first);
+	}
+}
+
 static void note_worker(void *workers, size_t job, size_t worker)
 {
 	((size_t *)workers)[job] += 1 + worker;
