@@ -44,7 +44,7 @@ static void read_bytes(struct traversal *w, uint64_t address, uint8_t *to, size_
 
 static uint64_t read_number(struct traversal *w, uint64_t address, size_t size)
 {
-	uint8_t bytes[8];
+	uint8_t bytes[8] = { 0 };
 
 	read_bytes(w, address, bytes, size);
 	return load_le(bytes, size);
@@ -130,7 +130,7 @@ static void walk_btree(struct traversal *w, uint64_t node, uint64_t height)
 static void walk_hashbrown(struct traversal *w)
 {
 	uint64_t start = w->arguments[WALK_START], n_slots = w->arguments[WALK_EXTENT];
-	uint8_t control[CONTROL_BATCH];
+	uint8_t control[CONTROL_BATCH] = { 0 };
 
 	for (uint64_t slot = 0; slot < n_slots && goes_on(w); slot++) {
 		if (slot % CONTROL_BATCH == 0)
@@ -145,7 +145,7 @@ static bool walk_go_node(struct traversal *w, uint64_t node)
 {
 	bool is_swiss = w->arguments[WALK_SHAPE] == WALK_GO_SWISS;
 	size_t n_slots = MIN(w->arguments[WALK_SLOTS], CONTROL_BATCH);
-	uint8_t control[CONTROL_BATCH];
+	uint8_t control[CONTROL_BATCH] = { 0 };
 
 	read_bytes(w, node + w->arguments[WALK_USED], control, n_slots);
 	for (size_t slot = 0; slot < n_slots; slot++)
@@ -295,7 +295,7 @@ static void probe_hashbrown(struct traversal *w, uint64_t hash)
 {
 	uint64_t start = w->arguments[WALK_START], mask = w->arguments[WALK_EXTENT] - 1;
 	size_t width = arch_host() == &arch_x86_64 ? 16 : 8;
-	uint8_t control[16];
+	uint8_t control[16] = { 0 };
 
 	for (uint64_t slot = hash, stride = width; goes_on(w); slot += stride, stride += width) {
 		read_bytes(w, start + (slot & mask), control, width);

@@ -30,6 +30,7 @@ MOST_HITS = 1500  # a hotter site could overflow the ring, and lose another's fi
 # System calls, traps, vector instructions and the prefixes that kernels refuse.
 UNPROBEABLE = re.compile(
     rb"\x0f\x05|\x66*[\xf0\x2e\x3e\xc4\xc5\x62\xcc\xf4]|\x0f\x01|[\xc6\xc7]\xf8|\x0f\x0b")
+PAUSE = ("--pause", "--pause-limit", "2000")
 AGREES, MISSED, WRONG, EXTRA = "agrees", "missed", "wrong", "extra"
 
 
@@ -312,6 +313,8 @@ def sliding_changes_nothing(subject, points):
 
 
 def measure(subject, options, spread):
+    if options.pause:
+        return measure_paused(subject, options, spread)
     rng, statements = random.Random(options.seed), subject.statements()
     theirs = subject.gdb(sample_sites(subject, statements, rng, options.sites, spread), False)
     points = {f"at_{at:x}": hex(at) for at in theirs}
@@ -342,7 +345,7 @@ def measure_paused(subject, options, spread):
     points = {f"at_{at:x}": hex(at) for at in theirs}
     asked = {f"at_{at:x}": [path for path, found in theirs[at].items() if "is_asked" in found]
              for at in theirs}
-    subject.flags = ("--pause", "--pause-limit", "2000")
+    subject.flags = PAUSE
     hits = subject.trace(points, "$vars", asked=asked)
     # gdb has no value for a float that is known only from the call's entry.
     assert compare(subject, "trace --pause", theirs, hits, options, MOST_SET_ASIDE), (
@@ -400,6 +403,7 @@ def main():
     parser.add_argument("--sites", type=int, default=60, help="addresses for each program")
     parser.add_argument("--recorded", type=int, default=4,
                         help="how many of them also go through probe --add, record and script")
+    parser.add_argument("--pause", action="store_true", help="trace every program with --pause")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--verbose", action="store_true", help="list the missed values too")
     parser.add_argument("--width", type=int, default=120, help="of a listed value")
