@@ -20,6 +20,7 @@
 
 #include "base/notice.h"
 #include "fetch/pausing.h"
+#include "host/features.h"
 #include "host/kernel_image.h"
 #include "live/prices.h"
 #include "live/private.h"
@@ -550,7 +551,9 @@ static void end_run(struct run *run)
 	else if (!has_enough_hits(run))
 		settle_losses(run, &totals);
 	tell_missed_returns(run);
-	kprobes_tell_missed(&run->packer);
+	/* Before 5.14, the kernel counts each read that faults as a missed hit too. */
+	if (!run->kernel_reads.faults || !features_linux_is_before(5, 14))
+		kprobes_tell_missed(&run->packer);
 	run->info.exit_status = totals.has_status ? totals.status : 0;
 	drift_end(run->drift, run->info.exit_status);
 	if (totals.target_exited && !run->options->target.command)

@@ -106,6 +106,27 @@ static double play(struct guard *g, const struct made_up_program *p, double *spe
 	return last_ms;
 }
 
+/* The target's many CPUs do not thin out what others pay. */
+TEST(bystanders_are_guarded_as_one_thread)
+{
+	struct guard_window w = {
+		.span_ns = WINDOW_NS, .cpus_used = 16, .busiest_part = 0.1, .running_part = 1
+	};
+
+	for (unsigned percent = 15; percent <= 35; percent += 20) {
+		struct guard_verdict verdict = { 0 };
+		struct guard g =
+			guard_new((struct guard_limits){ .by_cost = true }, 1, &verdict, &t->arena);
+
+		for (unsigned ms = 0; ms < 1000; ms += 10) {
+			guard_charge_bystanders(&g, 0, WINDOW_NS * percent / 100);
+			guard_judge(&g, &w);
+		}
+		CHECK_EQ(t, "verdict", verdict.reason, percent > 22 ? GUARD_TOO_DEAR : GUARD_KEPT);
+		CHECK_EQ(t, "who paid", verdict.by_bystanders, percent > 22);
+	}
+}
+
 TEST(the_dearest_probes_go_in_time)
 {
 	static const struct made_up_program rows[] = {
