@@ -11,3 +11,7 @@
 int harmless_signal_for(uint32_t tid, bool is_go, bool is_passing);
 
 bool harmless_signal_is_candidate(int signal);
+
+/* A signal that is sent just after a thread has blocked it stays pending. If the program has a way
+ * to see that, this gives the address of its C library's function for blocking signals; else 0. */
+uint64_t harmless_signal_mask_setter(uint32_t pid);

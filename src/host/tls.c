@@ -7,7 +7,6 @@
 #include <sys/mman.h>
 
 #include "elf/symbols.h"
-#include "host/proc.h"
 
 #define ARM64_CONTROL_BLOCK 16
 #define LOWEST_HEAP (4 << 20) /* where executables start; blocks lie nearer the thread pointer */
@@ -157,24 +156,31 @@ static bool is_musl(const char *path)
 	return str_starts(path_base(path), "ld-musl-") || str_equal(path_base(path), "libc.so");
 }
 
-struct tls_process tls_of_process(uint32_t pid)
+const struct mapping *tls_c_library(const struct mapping_list *mappings)
 {
-	struct mapping_list mappings = { 0 };
 	const struct mapping *libc = NULL;
-	struct tls_process out = { 0 };
-	struct arena a = { 0 };
-	struct err ignored;
 
-	/* With no shared C library it is in the executable, which comes first. */
-	proc_mappings(pid, &a, &mappings, &ignored);
-	for (size_t i = 0; i < mappings.n; i++) {
-		const struct mapping *m = &mappings.at[i];
+	for (size_t i = 0; i < mappings->n; i++) {
+		const struct mapping *m = &mappings->at[i];
 
 		if (m->prot & PROT_EXEC && m->inode &&
 		    (!libc || is_musl(m->path) || str_starts(path_base(m->path), "libc.so.") ||
 		     str_starts(path_base(m->path), "libc-2.")))
 			libc = m;
 	}
+	return libc;
+}
+
+struct tls_process tls_of_process(uint32_t pid)
+{
+	struct mapping_list mappings = { 0 };
+	struct tls_process out = { 0 };
+	struct arena a = { 0 };
+	struct err ignored;
+
+	proc_mappings(pid, &a, &mappings, &ignored);
+
+	const struct mapping *libc = tls_c_library(&mappings);
 	out.is_musl = libc && is_musl(libc->path);
 	if (libc)
 		find_errno(pid, libc, &a, &out);

@@ -4,6 +4,7 @@
 
 #include "elf/elf.h"
 #include "host/memory.h"
+#include "host/proc.h"
 
 enum tls_way {
 	TLS_UNKNOWN,
@@ -21,6 +22,9 @@ struct tls_recipe {
 };
 
 struct tls_recipe tls_of_file(struct elf *elf);
+
+/* With no shared C library, that is the executable, which comes first. NULL if there is no code. */
+const struct mapping *tls_c_library(const struct mapping_list *mappings);
 
 /* What depends on a process's C library. */
 struct tls_process {

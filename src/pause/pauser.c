@@ -42,6 +42,7 @@
 /* A thread that has not stopped this long after its hit is taken never to. */
 #define PATIENCE_NS (500 * NS_PER_MS)
 #define RECHECKED_PER_TICK 2
+#define MASK_CHANGE_NS (12 * PAUSE_WAKING_NS)
 #define MOST_IN_BATCH 64
 
 #define CALLS_WATCHED_AFTER_BLOCK 8
@@ -94,13 +95,15 @@ static void follow_call(struct pauser *p, struct held_thread *t)
 	} else {
 		waits_follow_call(p, t, &call);
 		t->calls_to_watch -= t->calls_to_watch > 0;
-		if (t->call_number == SYS_rt_sigprocmask || t->call_number == SYS_rt_sigaction)
+		if (t->call_number == SYS_rt_sigprocmask || t->call_number == SYS_rt_sigaction ||
+		    t->call_number == SYS_rt_sigreturn)
 			follow_signals(p, t);
 		if (t->maps_code) {
 			t->process->knows_tls = false;
 			tripwire_locate(p, t->process);
-			tripwire_update(p, t);
 		}
+		if (t->maps_code || !t->calls_to_watch)
+			tripwire_update(p, t);
 	}
 	tracing_resume(p, t, 0);
 }
@@ -163,6 +166,11 @@ static void handle_signal_stop(struct pauser *p, struct held_thread *t, int sign
 	capture_stop(p, t, pauser_now(p->setup));
 
 	enum sparing sparing = waits_resume(p, t, signal);
+	/* A handler can run with any signal blocked, so the thread stops again as it enters one. */
+	if (tripwire_mask_setter(p, t) && !signal)
+		follow_signals(p, t);
+	else if (tripwire_mask_setter(p, t) && !sparing)
+		tracee_request(PTRACE_INTERRUPT, t->tid, 0, 0);
 	if (sparing)
 		sparing_detach(p, t, sparing, signal);
 	else if (signal)
@@ -226,6 +234,24 @@ struct pending_pause {
 	uint64_t stopped_at;
 };
 
+/* The guard counts this stop and the two of the system call, like pauses of the first probe. */
+static void follow_mask_setter(struct pauser *p, struct held_thread *t)
+{
+	uint64_t address = tripwire_mask_setter(p, t);
+	struct tracee_registers registers;
+
+	if (!address || !tracee_read(t->tid, &registers) ||
+	    registers.general[arch_host()->pc] != address)
+		return;
+	t->calls_to_watch = MAX(t->calls_to_watch, 1);
+	for (size_t i = 0; i < p->setup->n_traps; i++) {
+		if (p->setup->points[i] && p->setup->events[p->setup->points[i]->event].config) {
+			p->setup->held_ns[p->setup->points[i]->payer] += MASK_CHANGE_NS;
+			break;
+		}
+	}
+}
+
 static void serve_pause(struct pauser *p, const struct pending_pause *pause)
 {
 	struct held_thread *t = hash_get_u64(&p->threads, pause->tid);
@@ -234,8 +260,10 @@ static void serve_pause(struct pauser *p, const struct pending_pause *pause)
 
 	if (!t)
 		return;
-	if (tripwire_oldest_time(t) == UINT64_MAX)
+	if (tripwire_oldest_time(t) == UINT64_MAX) {
 		waits_resume(p, t, delivered);
+		follow_mask_setter(p, t);
+	}
 	if (!capture_stop(p, t, pause->stopped_at))
 		note_blocked_hit(p, t);
 	if (p->setup->n_early)

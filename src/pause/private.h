@@ -24,7 +24,8 @@ struct held_process {
 	uint32_t pid, n_threads;
 	uint64_t layout;       /* changes at an exec */
 	struct memory *memory; /* opened at the first pause */
-	bool knows_tls;
+	bool knows_tls, knows_mask_setter;
+	uint64_t mask_setter; /* see harmless_signal_mask_setter() */
 	struct tls_process tls;
 	uint64_t early_addresses[PAUSE_MOST_EARLY]; /* 0 while unknown */
 };
@@ -93,7 +94,7 @@ struct held_thread {
 	struct held_process *process;
 	int signal; /* or 0 */
 	struct ring ring;
-	struct tripwire *wires; /* for each event, breakpoint and watchpoint, in that order */
+	struct tripwire *wires; /* events, breakpoints, one at the mask setter, and watchpoints */
 	struct early_reading early[PAUSE_MOST_EARLY];
 	uint64_t since; /* no earlier hit belongs to the next stop */
 
@@ -116,6 +117,9 @@ struct pauser {
 	struct hash parents; /* by process: the tid of the thread that forked it */
 	size_t n_parked, n_zombies, n_opening;
 	size_t n_drawing; /* threads that draw signals, as of the last tick */
+	struct {
+		uint64_t layout, address;
+	} last_mask_setter; /* a forked child has its parent's */
 	int main_pid;
 	timer_t timer;
 	bool wants_new_tracer;
@@ -198,6 +202,8 @@ void opener_close(struct opener_job *job);
 size_t tripwire_count(const struct pauser *p);
 /* Opens and closes the thread's events, as the board has it. */
 void tripwire_update(struct pauser *p, struct held_thread *t);
+/* Where the thread stops before it changes its mask of signals; or 0. */
+uint64_t tripwire_mask_setter(const struct pauser *p, const struct held_thread *t);
 bool tripwire_is_opening(const struct pauser *p, const struct held_thread *t);
 /* Has a hit signal the thread, or the pauser while the thread is spared. */
 void tripwire_aim(const struct pauser *p, const struct held_thread *t);

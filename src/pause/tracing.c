@@ -35,7 +35,8 @@ static void begin_program(struct pauser *p, struct held_process *process, uint32
 	tripwire_locate(p, process);
 }
 
-static struct held_thread *add_thread(struct pauser *p, uint32_t tid, uint32_t pid)
+static struct held_thread *add_thread(struct pauser *p, uint32_t tid, uint32_t pid,
+				      unsigned calls_to_watch)
 {
 	void **slot = hash_put_u64(&p->processes, pid);
 	struct held_thread *t = heap_alloc(sizeof(*t));
@@ -45,6 +46,7 @@ static struct held_thread *add_thread(struct pauser *p, uint32_t tid, uint32_t p
 		*slot = heap_alloc(sizeof(*t->process));
 	*t = (struct held_thread){ .tid = tid,
 				   .process = *slot,
+				   .calls_to_watch = calls_to_watch,
 				   .signal = harmless_signal_for(tid, p->setup->is_go, true) };
 	t->process->pid = pid;
 	t->process->n_threads++;
@@ -65,9 +67,9 @@ struct held_thread *tracing_thread(struct pauser *p, uint32_t tid)
 		return t;
 	tracing_drop(p, tid); /* it has exited unseen, and this is another with its number */
 	proc_status(tid, "Tgid:", 10, &pid);
-	t = add_thread(p, tid, (uint32_t)pid);
-	if (t->signal != HARMLESS_SIGNAL_OF_LIBC && !p->setup->is_go)
-		t->calls_to_watch = CALLS_WATCHED_IN_NEW_THREAD;
+	t = add_thread(p, tid, (uint32_t)pid, CALLS_WATCHED_IN_NEW_THREAD);
+	if (t->signal == HARMLESS_SIGNAL_OF_LIBC || p->setup->is_go)
+		t->calls_to_watch = 0;
 	return t;
 }
 
@@ -137,9 +139,7 @@ struct held_thread *tracing_follow_exec(struct pauser *p, uint32_t pid)
 	if ((process = hash_get_u64(&p->processes, pid)))
 		begin_program(p, process, pid);
 
-	struct held_thread *t = add_thread(p, pid, pid);
-	t->calls_to_watch = CALLS_WATCHED_AFTER_EXEC;
-	return t;
+	return add_thread(p, pid, pid, CALLS_WATCHED_AFTER_EXEC);
 }
 
 /* ---- Parents ---- */
@@ -203,7 +203,7 @@ static bool seize(struct pauser *p, uint32_t tid, uint32_t pid)
 	    pid == (uint32_t)getppid() || pid == (uint32_t)supervisor_pid(p->setup->supervisor) ||
 	    !attach(p, tid))
 		return false;
-	seize_children(p, add_thread(p, tid, pid));
+	seize_children(p, add_thread(p, tid, pid, 0));
 	return true;
 }
 

@@ -14,9 +14,14 @@
 #define BREAK_ON_EXECUTION 4
 #define SAMPLE_TYPE (PERF_SAMPLE_TIME | PERF_SAMPLE_RAW | PERF_SAMPLE_REGS_USER)
 
-static size_t first_watch(const struct pauser *p)
+static size_t mask_wire(const struct pauser *p)
 {
 	return p->setup->packs.n + p->setup->n_early;
+}
+
+static size_t first_watch(const struct pauser *p)
+{
+	return mask_wire(p) + 1;
 }
 
 size_t tripwire_count(const struct pauser *p)
@@ -162,7 +167,41 @@ bool tripwire_may_have_fired(const struct pauser *p, const struct held_thread *t
 	return may_have;
 }
 
-static uint64_t wanted_by(const struct pauser *p, const struct held_thread *t, size_t wire)
+static bool has_probe(const struct pauser *p, const struct held_thread *t)
+{
+	for (size_t i = 0; i < p->setup->packs.n; i++)
+		if (t->wires[i].what)
+			return true;
+	return false;
+}
+
+/* A thread that can block its signal is stopped before it does, if a breakpoint is to spare. On
+ * arm64, ptrace would undo the kernel's step over the breakpoint. */
+static uint64_t wanted_mask_setter(struct pauser *p, const struct held_thread *t)
+{
+	const struct pause_setup *setup = p->setup;
+	struct held_process *process = t->process;
+
+	if (arch_host() != &arch_x86_64 || setup->n_watches || setup->n_early == PAUSE_MOST_EARLY ||
+	    setup->is_go || t->signal == HARMLESS_SIGNAL_OF_LIBC || !has_probe(p, t))
+		return 0;
+	/* Its libraries are loaded by the time that its calls are no longer followed. */
+	if (!process->knows_mask_setter && !t->calls_to_watch) {
+		if (p->last_mask_setter.layout != process->layout)
+			p->last_mask_setter.address = harmless_signal_mask_setter(t->tid);
+		p->last_mask_setter.layout = process->layout;
+		process->mask_setter = p->last_mask_setter.address;
+		process->knows_mask_setter = true;
+	}
+	return process->mask_setter;
+}
+
+uint64_t tripwire_mask_setter(const struct pauser *p, const struct held_thread *t)
+{
+	return t->wires[mask_wire(p)].what;
+}
+
+static uint64_t wanted_by(struct pauser *p, const struct held_thread *t, size_t wire)
 {
 	const struct pause_setup *setup = p->setup;
 	size_t early = wire - setup->packs.n;
@@ -171,6 +210,8 @@ static uint64_t wanted_by(const struct pauser *p, const struct held_thread *t, s
 		return 0;
 	if (wire < setup->packs.n)
 		return setup->events[wire].config;
+	if (wire == mask_wire(p))
+		return wanted_mask_setter(p, t);
 	if (wire >= first_watch(p))
 		return setup->board->is_watching[wire - first_watch(p)]
 			       ? setup->board->watched[wire - first_watch(p)]

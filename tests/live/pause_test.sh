@@ -24,7 +24,7 @@ build_reach() {
 }
 
 build_steady() {
-	fixture steady pause/steady.c gcc -g -O2 -pthread
+	fixture steady pause/steady.c gcc -g -O2 -pthread -static
 	need_root
 }
 
@@ -186,7 +186,7 @@ the_program_notices_nothing() {
 
 # sleeps CALL DISTURBANCE RESULT ERROR: sets $took, in milliseconds.
 sleeps() {
-	fixture sleeper pause/sleeper.c gcc -g -O2
+	fixture sleeper pause/sleeper.c gcc -g -O2 -static
 	need_root
 	paused trace -o out.hits 'step n x' -- ./sleeper "$1" "$2"
 	read -r result error took <out
@@ -240,6 +240,18 @@ with_no_harmless_signal() {
 	paused trace -o hits 'step n x' -- ./steady brief "$1"
 	has err 'blocks or handles each signal'
 	same "$(grep -c 'n=[0-9]* x=<not paused>' hits)" 25
+}
+
+# no_signal_is_left_pending COMPILER FLAG: a breakpoint is set in the C library, so that is a copy.
+no_signal_is_left_pending() {
+	[ "$(uname -m)" = x86_64 ] || skip "needs x86-64"
+	fixture pending pause/pending.c "$1" -g -O2 "$2"
+	need_root
+	cp "$(gcc -print-file-name=libc.so.6)" .
+	for place in '' handler; do
+		paused trace -o hits 'step n x' -- ./pending $place
+		same "$(cat out) $(grep -c 'n=0 x=0.5' hits) $(grep -c 'x=<not paused>' hits)" '0 5 5'
+	done
 }
 
 reads_end_at_the_limit() {
@@ -378,6 +390,8 @@ check a_running_program
 check go_programs
 check with_no_harmless_signal blocks
 check with_no_harmless_signal handles
+check no_signal_is_left_pending gcc -Wl,-rpath,.
+check no_signal_is_left_pending musl-gcc -static
 check reads_end_at_the_limit
 check without_ptrace
 check under_a_debugger

@@ -78,6 +78,24 @@ a_pause_gives_no_other_threads_value() {
 	same "$(grep -vc '/\([0-9]*\) ratio: ratio=\(\1\|<[a-z ]*>\) ' out)" 0
 }
 
+an_exclusive_store_passes_while_output_is_blocked() {
+	writers
+	fixture exclusive globals/exclusive.c gcc -g -O2
+	start_gated ./exclusive
+	mkfifo pipe
+	exec 8<>pipe
+	dd if=/dev/zero of=pipe bs=4096 count=16 2>/dev/null
+	spawn "$VARTAP" watch --max-rate 0 -p "$target" turns >pipe 2>err
+	watcher=$spawned
+	wait_until grep -q tracing err
+	touch go
+	wait_until grep -q pipe_w "/proc/$watcher/wchan"
+	touch again
+	wait_until has_ended "$target"
+	spawn cat pipe >out
+	wait "$watcher"
+}
+
 an_exclusive_store_is_let_through() {
 	writers
 	run 0 vartap watch turns -- ./writers
@@ -159,6 +177,7 @@ check paths_are_resolved_in_a_running_process clang -O1
 check only_what_the_registers_show_is_given
 check a_pause_reads_the_rest
 check a_pause_gives_no_other_threads_value
+check an_exclusive_store_passes_while_output_is_blocked
 check an_exclusive_store_is_let_through
 check json_has_the_writer_and_its_stack
 check reads_are_told_from_writes
