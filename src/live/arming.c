@@ -1,7 +1,7 @@
 /* arming.c - the main process's side of keeping a run's events armed.
  *
- * Arming or disarming an event is one system call that nothing interrupts, so an event has at
- * most PACK_MAX_SITES sites, and under the guard they are armed that many at a time. The next
+ * Arming or disarming an event is one system call that nothing interrupts, so under the guard an
+ * event has at most PACK_USUAL_SITES sites, and they are armed that many at a time. The next
  * stage waits until the guard has seen the target unhindered. Events that the supervisor has
  * disarmed come back in the same way.
  *
@@ -471,7 +471,7 @@ static bool has_pending(const struct arming *a)
 /* Counters are read in a group, which takes no members later. */
 static bool fits_stage(const struct arming *a, size_t n_sites)
 {
-	return n_sites <= PACK_MAX_SITES || !a->limits.by_cost || a->run->tap_options.counters.n;
+	return n_sites <= PACK_USUAL_SITES || !a->limits.by_cost || a->run->tap_options.counters.n;
 }
 
 static bool may_arm(const struct arming *a)
@@ -796,6 +796,11 @@ bool arming_is_whole(struct arming *a)
 {
 	return a->patrol && !a->was_disturbed && may_arm(a) && !has_pending(a) &&
 	       !supervisor_news(a->supervisor);
+}
+
+bool arming_is_guarded(const struct arming *a)
+{
+	return a->limits.by_cost || a->limits.max_rate;
 }
 
 bool arming_was_disturbed(const struct arming *a)

@@ -38,3 +38,6 @@ void arming_note_thread(struct arming *a, uint32_t tid);
 /* Only before arming, which may put breakpoints into our own view of the code. */
 enum guard_trap arming_kind_of_trap(const struct live_trap *trap);
 bool arming_has_kprobes(const struct run *run);
+
+/* Whether a probe may be taken out for its cost or its rate. */
+bool arming_is_guarded(const struct arming *a);

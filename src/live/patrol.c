@@ -668,7 +668,7 @@ static bool enforce(struct patrol *p, struct supervisor *s)
 		event->condemned_at = event->condemned_at ? event->condemned_at : now;
 		/* The main process takes longer over a large event than the target can wait. */
 		if (n_condemned == event->n_sites || now - event->condemned_at >= grace ||
-		    (is_stall && event->n_sites > PACK_MAX_SITES / 4))
+		    (is_stall && event->n_sites > PACK_USUAL_SITES / 4))
 			supervisor_disarm(s, event->config, DISARM_COST);
 		else
 			is_waiting = true;

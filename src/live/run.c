@@ -209,14 +209,18 @@ static bool define_probes(struct run *run, struct err *e)
 {
 	const struct live_probe_list *probes = &run->requests.probes;
 	struct progress progress = { .what = "checking probes" };
+	size_t n_traps = 0;
 
 	for (size_t i = 0; i < probes->n; i++) {
 		progress_step(&progress, i, probes->n);
 		if (probes->at[i]->plan && ((!run->packer.arena && !start_packer(run, e)) ||
 					    !check_plan(run, probes->at[i]->plan, e)))
 			return false;
+		n_traps += probes->at[i]->plan ? probes->at[i]->plan->traps.n : 0;
 	}
 	progress_end(&progress);
+	if (!arming_is_guarded(run->arming))
+		pack_allow_large(&run->packer, n_traps);
 	pack_probes(run);
 	for (size_t i = 0; i < probes->n && !run->tap_options.counts_only; i++)
 		run->tap_options.observes_faults |= probes->at[i]->foreign_reads != NULL;

@@ -9,7 +9,7 @@
 
 struct supervisor;
 
-#define SUPERVISOR_MESSAGE_BYTES 32768
+#define SUPERVISOR_MESSAGE_BYTES (96 << 10)
 
 /* Further work. Each function may be NULL, and runs in the supervisor, on the copy of `context`
  * that it was started with. */

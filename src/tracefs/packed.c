@@ -37,6 +37,7 @@
 #define MAX_PADDING_BYTES 640
 /* Each pack adds 50 ms to the run's end, so beyond this many, blocks are padded too. */
 #define MAX_EXACT_PACKS 8
+#define FEW_PACKS 6
 #define MAX_SHORT_WORDS 8
 /* A proof may be a symbol's whole name. Seven fit beside the largest fields in a record of 8 KB. */
 #define PROOF_BYTES 680
@@ -609,7 +610,7 @@ static bool can_join(const struct packer *p, const struct pack *pack, const stru
 	/* Whether a process is ready is a question about one file. */
 	if (own->started_only && pack->semaphore.inode != own->semaphore.inode)
 		return false;
-	return pack->is_numbered && pack->traps.n < PACK_MAX_SITES &&
+	return pack->is_numbered && pack->traps.n < PACK_USUAL_SITES + p->extra_sites &&
 	       pack->tree_level == own->tree_level && pack->is_in_kernel == own->is_in_kernel &&
 	       pack->reading == own->reading && pack->is_return == own->is_return &&
 	       pack->target_only == own->target_only && pack->started_only == own->started_only &&
@@ -685,6 +686,13 @@ static bool share_line(struct packer *p, struct live_trap *trap, const struct ne
 	}
 	*ARENA_PUSH(p->arena, lines) = trap;
 	return false;
+}
+
+void pack_allow_large(struct packer *p, size_t n_traps)
+{
+	size_t wanted = n_traps / FEW_PACKS + 1;
+
+	p->extra_sites = MIN(MAX(wanted, PACK_USUAL_SITES), PACK_MAX_SITES) - PACK_USUAL_SITES;
 }
 
 void pack_add(struct packer *p, struct live_trap *trap)

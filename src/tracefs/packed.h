@@ -8,7 +8,10 @@
 
 #define PACK_MAX_BLOCKS 128
 /* Arming or disarming an event cannot be interrupted, and takes the longer the more it has. */
-#define PACK_MAX_SITES 1024
+#define PACK_USUAL_SITES 1024
+/* The kernel compares each new line with all of its event's, which beyond this many takes longer
+ * than closing another event. */
+#define PACK_MAX_SITES 3200
 
 /* The slots of a record. */
 struct pack_shape {
@@ -51,6 +54,7 @@ struct packer {
 	struct janitor *scratch;
 	struct kernel_limits limits;
 	bool has_multi_site, has_symstr;
+	size_t extra_sites; /* that a pack may have beyond the usual */
 	unsigned n_defined;
 	struct pack_list packs;
 	struct hash shareable; /* by file and offset: the traps there whose lines can be shared */
@@ -59,6 +63,10 @@ struct packer {
 
 /* For tap_event.semaphore, from the two file offsets of a marker's site. */
 struct semaphore pack_semaphore(const struct module *m, uint64_t site_offset, uint64_t offset);
+
+/* Before any trap is added, where nothing needs events to be quick to swap: lets a great many
+ * traps share a few large packs, since each takes its time to close. */
+void pack_allow_large(struct packer *p, size_t n_traps);
 
 /* Puts the trap into a pack that suits it, or a new one. Traps at one address reach the kernel
  * in the order in which they were added, if the packs are opened in theirs. */

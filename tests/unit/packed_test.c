@@ -183,6 +183,31 @@ static void add_unlike_sites(struct test *t, struct packer *p, uint32_t n)
 	}
 }
 
+TEST(packs_grow_only_for_a_great_many_sites)
+{
+	static const struct {
+		const char *name;
+		size_t n_expected, most;
+	} rows[] = {
+		{ "some", 6000, PACK_USUAL_SITES },
+		{ "many", 9000, 1501 },
+		{ "a great many", 60000, PACK_MAX_SITES },
+	};
+
+	for (size_t i = 0; i < COUNT(rows); i++) {
+		struct packer p = { .arena = &t->arena,
+				    .has_multi_site = true,
+				    .limits = kernel_limits_usual };
+
+		pack_allow_large(&p, rows[i].n_expected);
+		for (uint32_t n = 0; n <= rows[i].most; n++)
+			add_site(t, &p, &(struct site_row){ { &n_word } }, n);
+		CHECK_EQ(t, rows[i].name, p.packs.n, 2);
+		CHECK_EQ(t, rows[i].name, p.packs.at[0]->traps.n, rows[i].most);
+		hash_free(&p.latest);
+	}
+}
+
 TEST(many_shapes_share_few_packs)
 {
 	struct packer p = { .arena = &t->arena,
