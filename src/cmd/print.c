@@ -240,7 +240,7 @@ static const char *function_at(void *run, uint64_t address)
 }
 
 /* False if a file is gone from the process. */
-static bool read_values(struct print_run *p, struct value *values, const char **symbols)
+static bool read_values(struct print_run *p, struct value *values)
 {
 	for (size_t i = 0; i < p->plans.n; i++) {
 		const struct printed *value = &p->printed[i];
@@ -256,8 +256,6 @@ static bool read_values(struct print_run *p, struct value *values, const char **
 					     .function_at = function_at });
 		if (!is_still_loaded(p, value))
 			return false;
-		symbols[i] = globals_name(p->info.globals, p->pid,
-					  value->plan->program.fields->type, &values[i]);
 	}
 	return true;
 }
@@ -282,10 +280,10 @@ static bool show_readings(struct print_run *p, struct out *o, struct err *e)
 	const struct print_args *args = p->args;
 	struct field *fields = arena_array(p->arena, p->plans.n, sizeof(*fields));
 	struct value *values = arena_array(p->arena, p->plans.n, sizeof(*values));
-	const char **symbols = arena_array(p->arena, p->plans.n, sizeof(*symbols));
+	struct address_names symbols;
 	struct event_desc desc = { .fields = fields, .n_fields = p->plans.n };
 	struct event moment = {
-		.desc = &desc, .pid = p->pid, .values = values, .symbols = symbols
+		.desc = &desc, .pid = p->pid, .values = values, .symbols = &symbols
 	};
 	uint64_t start = clock_now_ns(), duration = args->input.run.tap.duration_ns;
 	struct wall wall = { 0 };
@@ -299,13 +297,14 @@ static bool show_readings(struct print_run *p, struct out *o, struct err *e)
 		moment.time = clock_now_ns();
 		if (args->view.options.wall)
 			moment.time_of_day = wall_text(&wall, &p->info, moment.time, false);
-		if (!read_values(p, values, symbols)) {
+		if (!read_values(p, values)) {
 			err_set(e, ERR_NOT_FOUND,
 				"the target has exited, or no longer has the file loaded");
 			if (n > 1)
 				notice("%s", e->cause);
 			return n > 1;
 		}
+		globals_name_all(p->info.globals, &moment, &symbols);
 		readings_show(view, &moment);
 		if (!args->interval || n == args->interval_count)
 			return true;

@@ -1,5 +1,7 @@
 #include "dwarf/types.h"
 
+#include <ctype.h>
+
 #include <inttypes.h>
 
 #include "dwarf/expr.h"
@@ -7,6 +9,7 @@
 
 /* Questions about DWARF types. */
 
+#define MAX_INSPECTED 200 /* entries, to tell whether a type has values */
 #define MAX_DEPTH 64
 #define MAX_MEMBERS_SEARCHED 100000
 /* In C++ one name has one definition, so a few that agree are enough. */
@@ -421,6 +424,38 @@ static bool tag_of(const struct die *variant, uint64_t *tag)
 	return !load_le(attr.block.at + 8, 8);
 }
 
+/* Whether no value of it can exist, as of Rust's `!` or an enum without variants. */
+static bool is_uninhabited(const struct die *type, unsigned *budget)
+{
+	struct die child, inner, field;
+
+	if (type->tag != DW_TAG_structure_type)
+		return die_name(type) && str_equal(die_name(type), "!");
+	DIE_EACH_CHILD(child, type)
+	{
+		if (!*budget)
+			return false;
+		--*budget;
+		if (child.tag == DW_TAG_member && die_ref(&child, DW_AT_type, &inner) &&
+		    is_uninhabited(&inner, budget))
+			return true;
+		if (child.tag != DW_TAG_variant_part)
+			continue;
+		DIE_EACH_CHILD(inner, &child)
+		{
+			if (inner.tag != DW_TAG_variant)
+				continue;
+			if (!die_child(&inner, &field))
+				return false;
+			field = types_of(&field);
+			if (!is_uninhabited(&field, budget))
+				return false;
+		}
+		return true;
+	}
+	return false;
+}
+
 bool types_variants(const struct die *type, struct arena *a, struct type_variants *out)
 {
 	struct die record = types_complete(type), part = { 0 }, child, field;
@@ -442,7 +477,12 @@ bool types_variants(const struct die *type, struct arena *a, struct type_variant
 		    !read_member(&field, &variant.member) || !variant.member.name ||
 		    (!variant.is_default && !tag_of(&child, &variant.tag)))
 			return false;
-		*ARENA_PUSH(a, out) = variant;
+		/* The states of a future are numbered, and only their types have names. */
+		if (isdigit((unsigned char)*variant.member.name) && die_name(&variant.member.type))
+			variant.member.name = die_name(&variant.member.type);
+		/* rustc may give a variant that cannot exist the tag of one that can. */
+		if (!is_uninhabited(&variant.member.type, &(unsigned){ MAX_INSPECTED }))
+			*ARENA_PUSH(a, out) = variant;
 	}
 	return out->n == 1 || (out->n && out->tag.type.unit);
 }

@@ -13,10 +13,11 @@ struct condition {
 	const struct expr *expr;
 	struct condition *first, *second, *third; /* the parts of `expr` */
 	struct event_key key;
-	struct event_key *text_key, *constant_key; /* see spec_text_key(); each may be NULL */
-	const struct vtype *cast;                  /* of a cast to one of C's own types */
-	bool is_test;                              /* a comparison, &&, || or ! */
-	uint8_t room[16];                          /* for a value that is computed */
+	struct event_key *text_key, *constant_key,
+		*equality_key;    /* see spec_text_key(); each may be NULL */
+	const struct vtype *cast; /* of a cast to one of C's own types */
+	bool is_test;             /* a comparison, &&, || or ! */
+	uint8_t room[16];         /* for a value that is computed */
 };
 
 struct walk {
@@ -78,6 +79,8 @@ struct condition *condition_new(const struct expr *expr, struct arena *a)
 	f->is_test = spec_is_comparison(expr) || spec_is_logic(expr);
 	if (spec_may_be_constant(expr))
 		f->constant_key = key_new(spec_constant_key(expr, a), a);
+	if (spec_is_equality(expr))
+		f->equality_key = key_new(spec_equality_key(expr, a), a);
 	if (spec_is_comparison(expr) && expr->right->kind == EXPR_STRING)
 		f->first->text_key = key_new(spec_text_key(expr->of, a), a);
 	if (spec_is_comparison(expr) && expr->of->kind == EXPR_STRING)
@@ -687,6 +690,9 @@ static const char *number_fault(enum expr_operator op, const struct term *term,
 	*remedy = "put the string in double quotes, or compare its len()";
 	if (type && type->kind == VT_TEXT)
 		return "text can be compared only with a string";
+	*remedy = "put the comparison in the probe's own condition, or compare it with a string";
+	if (has_form(term, FORM_INTERFACE))
+		return "what two interfaces show does not tell whether they are equal";
 	*remedy = "compare a member or an element of it";
 	if (type && !value_type_is_number(type) && !is_address(type))
 		return "a struct or array cannot be compared as a whole";
@@ -856,7 +862,10 @@ static enum condition_truth test(struct walk *w, struct condition *f)
 		return compare(w, OPERATOR_NE, whole, evaluate(w, &zero));
 	}
 
-	struct term a = evaluate(w, f->first);
+	struct term a = { .source = f };
+	if (f->equality_key && find_key(w, f->equality_key, &a))
+		return compare(w, OPERATOR_NE, a, evaluate(w, &zero));
+	a = evaluate(w, f->first);
 	return compare(w, op, a, evaluate(w, f->second));
 }
 

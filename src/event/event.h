@@ -128,8 +128,8 @@ struct event {
 	const struct record
 		*record; /* what the kernel gave: raw data, callchain, registers, stack */
 	const struct perf_event_attr *attr; /* of a recording's event, or NULL */
-	/* The global that each field points into, where a recording or a view has named them. */
-	const char *const *symbols;
+	/* The globals that its values point into, where a recording or a view has named them. */
+	const struct address_names *symbols;
 	bool is_other; /* a span whose opening values were not kept, which no key can group */
 	const char *time_of_day; /* for a view to show in place of `time`, or NULL */
 };

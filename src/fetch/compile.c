@@ -540,6 +540,18 @@ static void add_as_constant(struct compiler *c, const struct expr *name)
 		add_object(c, key, "constant", object);
 }
 
+static struct outcome add_as_equality(struct compiler *c, const struct expr *comparison)
+{
+	const char *key = spec_equality_key(comparison, c->builder.arena);
+	struct object object;
+
+	if (!resolve_interface_equality(&c->resolver, comparison, &object))
+		return failed(c, &(struct err){ 0 });
+	if (!find_field(c, key, false))
+		add_object(c, key, "equality", object);
+	return (struct outcome){ 0 };
+}
+
 static struct outcome add_wanted(struct compiler *c, const struct wanted *wanted)
 {
 	const struct spec_value *value = &wanted->value;
@@ -553,6 +565,8 @@ static struct outcome add_wanted(struct compiler *c, const struct wanted *wanted
 
 	if (value->expr->kind == EXPR_PARAMS || value->expr->kind == EXPR_VARS)
 		return add_all(c, value->expr->kind == EXPR_VARS);
+	if (wanted->kind == WANTED_AS_EQUALITY)
+		return add_as_equality(c, value->expr);
 	if (wanted->kind == WANTED_AS_TEXT || wanted->kind == WANTED_AS_CONSTANT) {
 		(wanted->kind == WANTED_AS_TEXT ? add_as_text : add_as_constant)(c, value->expr);
 		return outcome;
@@ -567,8 +581,14 @@ static struct outcome add_wanted(struct compiler *c, const struct wanted *wanted
 		return (struct outcome){ .never = c->values.at[twin - c->fields.at].never };
 
 	const struct vtype *type = shape_wanted(c, value, &e);
+	struct object constant;
 	if (!type) {
 		c->builder.steps.n = first_step;
+		/* Go's PACKAGE.NAME looks like a member. */
+		if (value->expr->kind == EXPR_MEMBER &&
+		    resolve_constant(&c->resolver, value->expr->text, &constant))
+			return (struct outcome){ .never = add_object(c, key, value->expr->name,
+								     constant) };
 		outcome = failed(c, &e);
 		if (wanted->kind == WANTED_IF_THERE)
 			return outcome;

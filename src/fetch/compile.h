@@ -13,6 +13,7 @@ enum wanted_kind {
 	 */
 	WANTED_AS_TEXT,
 	WANTED_AS_CONSTANT,
+	WANTED_AS_EQUALITY, /* see spec_equality_key(); it fails for any other comparison */
 };
 
 struct wanted {

@@ -133,8 +133,14 @@ bool content_open(struct builder *b, struct ctype type, struct place place, stru
 	struct shape_part whole = { .type = type, .place = place };
 
 	*out = (struct content){ 0 };
-	return language_of(type) == DW_LANG_Rust ? rust_types_open(b, whole, out)
-						 : cxx_types_open(b, whole, out);
+	switch (language_of(type)) {
+	case DW_LANG_Go:
+		return go_types_open(b, whole, out);
+	case DW_LANG_Rust:
+		return rust_types_open(b, whole, out);
+	default:
+		return cxx_types_open(b, whole, out);
+	}
 }
 
 struct shape_part content_part(struct builder *b, const struct content *c, size_t index)

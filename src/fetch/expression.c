@@ -8,6 +8,7 @@
 #include "fetch/stand_ins.h"
 
 #define MAX_FROZEN_BYTES 512
+#define MAX_SLICE_BYTES 24
 
 struct object resolver_untyped(struct place place)
 {
@@ -41,6 +42,35 @@ void resolver_go_back_to(struct resolver *r, struct moment moment)
 	builder_of(r)->at_entry = moment.at_entry;
 }
 
+/* Go copies a stack that outgrows its memory, and the old one keeps what it held then. So a word
+ * that pointed near the call's frame is missing, if that frame is no longer in the goroutine's
+ * stack. */
+static node unless_stack_moved(struct resolver *r, node word)
+{
+	enum {
+		STACK_END_AT = 8
+	}; /* in a goroutine's description */
+	struct builder *b = builder_of(r);
+	node frame = variable_cfa(&r->entry);
+
+	b->at_entry = false;
+	node goroutine = builder_register(b, b->elf->arch->goroutine_reg),
+	     sp = builder_register(b, b->elf->arch->sp);
+	node depth = builder_binary(
+		b, OP_SUB, builder_read(b, builder_with(b, OP_ADD, goroutine, STACK_END_AT), 8),
+		sp);
+	b->at_entry = true;
+
+	node has_moved =
+		builder_binary(b, OP_LESS_UNSIGNED, depth, builder_binary(b, OP_SUB, frame, sp));
+	node is_near = builder_binary(
+		b, OP_LESS_UNSIGNED,
+		builder_binary(b, OP_ADD, builder_binary(b, OP_SUB, word, frame), depth),
+		builder_with(b, OP_MUL, depth, 2));
+	return builder_select(b, builder_binary(b, OP_AND, has_moved, is_near),
+			      builder_missing(b, VALUE_OUT_OF_REACH), word);
+}
+
 /* Inside after(), a parameter keeps the words that it had at the entry, and what is read through it
  * is read at the return. */
 struct object resolver_carry_to_return(struct resolver *r, struct object parameter)
@@ -54,12 +84,17 @@ struct object resolver_carry_to_return(struct resolver *r, struct object paramet
 		struct place rest = place_after(b, parameter.place, bit);
 		unsigned bits = (unsigned)MIN(MIN(size * 8 - bit, rest.at->bits), 64);
 
-		place_append(b, &words, place_in_word(b, place_word(b, rest, bits)), bits);
+		node word = place_word(b, rest, bits);
+
+		/* A slice or a view has its pointer beside a length. */
+		if (r->lowering && bits == 64 && size <= MAX_SLICE_BYTES)
+			stand_ins_offer_for_parameter(r->lowering, &r->entry, rest, r->calls);
+		if (bits == 64 && site_of(r)->is_go)
+			word = unless_stack_moved(r, word);
+		place_append(b, &words, place_in_word(b, word), bits);
 		bit += bits;
 	}
 	place_append(b, &words, place_missing(b, VALUE_TOO_LARGE), PLACE_UNBOUNDED);
-	if (r->lowering && size == 8)
-		stand_ins_offer_for_parameter(r->lowering, &r->entry, parameter.place, r->calls);
 	resolver_read_at_entry(r, false);
 	parameter.place = words;
 	return parameter;
@@ -125,7 +160,7 @@ bool resolver_find_constant(struct resolver *r, const char *name, const struct v
 		*out = resolver_word_object(r, (struct ctype){ .scalar = beside },
 					    builder_constant(b, enumerator->value));
 	else if (spec_is_nil(&(struct expr){ .text = name }) ||
-		 lookup_constant(site_of(r), name, b->arena, &value))
+		 lookup_constant(site_of(r), name, b->arena, &value, &(struct ctype){ 0 }))
 		*out = resolver_word_object(
 			r, ctype_plain(VT_SIGNED, bits_signed(value, 32) == (int64_t)value ? 4 : 8),
 			builder_constant(b, value));
@@ -396,6 +431,8 @@ static bool resolve_binary(struct resolver *r, const struct expr *expr, struct o
 	struct calculator c = resolver_calculator_of(r);
 	struct operand x, y;
 
+	if (resolve_interface_equality(r, expr, out))
+		return true;
 	if (expr->op == OPERATOR_GLOB || expr->right->kind == EXPR_STRING ||
 	    expr->of->kind == EXPR_STRING) {
 		err_set(e, ERR_NOT_FOUND, "'%s' compares strings, which a value cannot do",
@@ -549,9 +586,6 @@ static bool resolve_cast(struct resolver *r, const struct expr *expr, struct obj
 	struct ctype type;
 	struct err ignored;
 
-	if (expr->otherwise && resolve_expr(r, expr->otherwise->of, &of, &ignored) &&
-	    resolve_expr(r, expr->otherwise, out, &ignored))
-		return true;
 	if (!resolve_type(r, expr->name, expr->number, &type, e)) {
 		if (!expr->number && resolve_name(r, expr->name, &of, &ignored))
 			err_format_remedy(e,
@@ -610,6 +644,17 @@ static bool resolve_cast(struct resolver *r, const struct expr *expr, struct obj
 	return err_remedy(e, "leave the cast out");
 }
 
+static bool casts_to_variable(struct resolver *r, const struct expr *expr)
+{
+	const struct expr *name = expr->otherwise->of;
+	struct object variable;
+	struct err ignored;
+
+	while (name->of)
+		name = name->kind == EXPR_BINARY ? name->right : name->of;
+	return resolve_expr(r, name, &variable, &ignored);
+}
+
 bool resolve_expr(struct resolver *r, const struct expr *expr, struct object *out, struct err *e)
 {
 	const struct expr *global =
@@ -619,6 +664,13 @@ bool resolve_expr(struct resolver *r, const struct expr *expr, struct object *ou
 
 	if (global)
 		expr = global;
+	if (expr->otherwise && casts_to_variable(r, expr)) {
+		bool ok = resolve_expr(r, expr->otherwise, out, e);
+
+		/* A type and a variable may share the name. */
+		if (ok || expr->kind == EXPR_BINARY)
+			return ok;
+	}
 	switch (expr->kind) {
 	case EXPR_NAME:
 		return resolve_name(r, expr->name, out, e);

@@ -70,6 +70,9 @@ struct object resolve_content(struct resolver *r, struct object object);
 /* An enumerator, a Go constant or a function's address. False if there is none. */
 bool resolve_constant(struct resolver *r, const char *name, struct object *out);
 
+/* == or != between a Go interface and another, or a constant of a named type. False otherwise. */
+bool resolve_interface_equality(struct resolver *r, const struct expr *expr, struct object *out);
+
 /* The object under a :TYPE that is one number. False if the type is none, or needs a size that the
  * object lacks. */
 bool resolve_view(struct resolver *r, struct object of, const struct spec_type *view,

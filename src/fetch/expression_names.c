@@ -6,6 +6,7 @@
 #include "fetch/arithmetic.h"
 #include "fetch/classes.h"
 #include "fetch/convention.h"
+#include "fetch/go_types.h"
 #include "fetch/libc_errno.h"
 #include "fetch/lookup.h"
 #include "fetch/private.h"
@@ -299,6 +300,57 @@ const struct expr *resolver_with_import_path(struct resolver *r, const struct ex
 		return NULL;
 	*copy = (struct expr){ .kind = EXPR_NAME, .text = names.at[0], .name = names.at[0] };
 	return copy;
+}
+
+static bool resolve_interface(struct resolver *r, const struct expr *expr, struct go_interface *out)
+{
+	struct object object;
+	struct err ignored;
+
+	return !resolve_open_range(r, expr) && resolve_expr(r, expr, &object, &ignored) &&
+	       !object.range && go_types_interface(builder_of(r), object.type, object.place, out);
+}
+
+/* Each side is read at its own moment, which at a return may be the entry. */
+static bool equals_interface(struct resolver *r, const struct expr *left, const struct expr *right,
+			     node *out)
+{
+	struct builder *b = builder_of(r);
+	struct go_interface x, y;
+	struct ctype type;
+	uint64_t value;
+
+	if (!resolve_interface(r, left, &x))
+		return false;
+
+	struct go_identity own = go_types_identity(b, &x);
+	if (resolve_interface(r, right, &y)) {
+		*out = go_types_equal(b, own, go_types_identity(b, &y));
+		return true;
+	}
+
+	struct object variable;
+	struct err ignored;
+	return spec_may_be_constant(right) && !resolve_expr(r, right, &variable, &ignored) &&
+	       lookup_constant(site_of(r), right->text, b->arena, &value, &type) &&
+	       go_types_equals_constant(b, own, type, value, out);
+}
+
+bool resolve_interface_equality(struct resolver *r, const struct expr *expr, struct object *out)
+{
+	node is_equal;
+
+	/* Operands are resolved again if this fails, so nested operators must not come here. */
+	if (!site_of(r)->is_go || !spec_is_equality(expr) ||
+	    spec_any_part(expr->of, spec_is_equality) ||
+	    spec_any_part(expr->right, spec_is_equality) ||
+	    (!equals_interface(r, expr->of, expr->right, &is_equal) &&
+	     !equals_interface(r, expr->right, expr->of, &is_equal)))
+		return false;
+	*out = resolver_word_object(
+		r, ctype_plain(VT_SIGNED, 4),
+		builder_with(builder_of(r), OP_XOR, is_equal, expr->op == OPERATOR_NE));
+	return true;
 }
 
 bool resolve_argument(struct resolver *r, const struct expr *expr, struct object *out,

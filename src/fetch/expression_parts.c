@@ -570,7 +570,7 @@ bool resolve_range(struct resolver *r, const struct expr *expr, struct object *o
 	out->range = expr;
 	out->count = count;
 	out->is_text = all.is_text || ctype_is_char(out->type, false);
-	out->is_scattered = all.is_collection;
+	out->is_scattered = all.is_collection || all.bits.n;
 	return true;
 }
 

@@ -37,6 +37,19 @@ bool go_types_container(struct builder *b, struct shape_part whole, struct conta
 	return true;
 }
 
+/* A func points to a closure, which starts with the address of the code. */
+bool go_types_open(struct builder *b, struct shape_part whole, struct content *out)
+{
+	if (kind_of(whole.type) != GO_KIND_FUNCTION)
+		return false;
+
+	node closure = place_word(b, whole.place, 64);
+	whole.type = (struct ctype){ .scalar = &content_named_address };
+	whole.place =
+		place_in_word(b, builder_select(b, closure, builder_read(b, closure, 8), closure));
+	return content_of_one(b, CONTENT_WRAPPER, whole, out);
+}
+
 bool go_types_is_map(struct ctype type)
 {
 	return kind_of(type) == GO_KIND_MAP;
@@ -193,4 +206,49 @@ struct place go_types_assert(struct builder *b, const struct go_interface *inter
 		return place_missing(b, VALUE_UNSUPPORTED);
 	return content_guard(b, go_types_held(b, interface, type),
 			     go_types_holds(b, interface, &candidate));
+}
+
+struct go_identity go_types_identity(struct builder *b, const struct go_interface *interface)
+{
+	/* A type's description starts with its size. */
+	node bits = builder_with(b, OP_MUL, builder_read(b, interface->type, 8), 8);
+	node beyond = builder_binary(b, OP_SHIFT_LEFT, builder_constant(b, UINT64_MAX), bits);
+
+	return (struct go_identity){
+		.interface = *interface,
+		.kind = go_types_held_kind(b, interface),
+		.integer = builder_binary(b, OP_AND, builder_read(b, interface->data, 8),
+					  builder_with(b, OP_XOR, beyond, UINT64_MAX)),
+	};
+}
+
+node go_types_equal(struct builder *b, struct go_identity x, struct go_identity y)
+{
+	node no = builder_constant(b, 0), yes = builder_constant(b, 1);
+	node copies =
+		builder_select(b, builder_with(b, OP_LESS_UNSIGNED, y.kind, GO_KIND_UINTPTR + 1),
+			       builder_binary(b, OP_EQUAL, x.integer, y.integer),
+			       builder_missing(b, VALUE_UNSUPPORTED));
+	node values = builder_select(
+		b, builder_binary(b, OP_EQUAL, x.interface.data, y.interface.data), yes,
+		builder_select(b, builder_with(b, OP_EQUAL, y.kind, GO_KIND_POINTER), no, copies));
+
+	return builder_select(b, builder_binary(b, OP_EQUAL, x.interface.type, y.interface.type),
+			      builder_select(b, y.interface.type, values, yes), no);
+}
+
+bool go_types_equals_constant(struct builder *b, struct go_identity x, struct ctype type,
+			      uint64_t value, node *out)
+{
+	struct go_candidate candidate;
+	uint64_t size;
+
+	if (!die_name(&type.die) || !ctype_size(type, &size) || !size || size > 8 ||
+	    !go_types_candidate(b, x.interface.unit, die_name(&type.die), &candidate))
+		return false;
+	*out = builder_select(
+		b, go_types_holds(b, &x.interface, &candidate),
+		builder_with(b, OP_EQUAL, x.integer, bits_low(value, (unsigned)size * 8)),
+		builder_constant(b, 0));
+	return true;
 }

@@ -15,14 +15,17 @@ enum go_kind {
 	GO_KIND_FLOAT32 = 13,
 	GO_KIND_FLOAT64 = 14,
 	GO_KIND_CHANNEL = 18,
+	GO_KIND_FUNCTION = 19,
 	GO_KIND_INTERFACE = 20,
 	GO_KIND_MAP = 21,
+	GO_KIND_POINTER = 22,
 	GO_KIND_SLICE = 23,
 	GO_KIND_STRING = 24,
 	GO_KIND_STRUCT = 25,
 };
 
 bool go_types_container(struct builder *b, struct shape_part whole, struct container *out);
+bool go_types_open(struct builder *b, struct shape_part whole, struct content *out);
 bool go_types_is_map(struct ctype type);
 bool go_types_length(struct builder *b, struct shape_part whole, node *length);
 
@@ -42,6 +45,22 @@ bool go_types_interface(struct builder *b, struct ctype type, struct place place
 
 /* The go_kind of its real type. */
 node go_types_held_kind(struct builder *b, const struct go_interface *interface);
+
+/* What it takes to compare an interface. */
+struct go_identity {
+	struct go_interface interface;
+	node kind, integer; /* what it holds, if that is an integer or a bool */
+};
+
+struct go_identity go_types_identity(struct builder *b, const struct go_interface *interface);
+
+/* Go's x == y. It is missing where that takes comparing two copies of a string, a float or a
+ * struct. */
+node go_types_equal(struct builder *b, struct go_identity x, struct go_identity y);
+
+/* False if no interface of the program can hold that type. */
+bool go_types_equals_constant(struct builder *b, struct go_identity x, struct ctype type,
+			      uint64_t value, node *out);
 
 /* A type that an interface may hold. */
 struct go_candidate {

@@ -333,6 +333,7 @@ struct constant_search {
 	size_t best_rank;
 	bool is_ambiguous;
 	uint64_t value;
+	struct die found;
 };
 
 /* Go names a constant after its package, as in net/http.StatusOK. */
@@ -368,6 +369,7 @@ static void search_constants(struct constant_search *s, const struct die *scope,
 				rank == s->best_rank && (s->is_ambiguous || value != s->value);
 			s->best_rank = rank;
 			s->value = value;
+			s->found = child;
 		} else if (depth == MAX_NESTING) {
 			continue;
 		} else if (child.tag == DW_TAG_imported_unit &&
@@ -380,7 +382,20 @@ static void search_constants(struct constant_search *s, const struct die *scope,
 	}
 }
 
-bool lookup_constant(const struct site *site, const char *name, struct arena *a, uint64_t *value)
+/* PACKAGE.NAME. Each unit of a Go program is named after its package. */
+static void search_go_package(struct constant_search *s)
+{
+	const char *package = arena_strndup(s->arena, s->name, strcspn(s->name, "."));
+	struct dwarf *dw = module_dwarf(s->site->module, NULL);
+	struct die root;
+
+	for (size_t position = 0; dw && dwarf_next_unit(dw, &position, &root);)
+		if (die_name(&root) && str_equal(path_base(die_name(&root)), package))
+			search_constants(s, &root, 0);
+}
+
+bool lookup_constant(const struct site *site, const char *name, struct arena *a, uint64_t *value,
+		     struct ctype *type)
 {
 	struct constant_search s = { .site = site, .name = name, .arena = a };
 	struct die home = home_of(site);
@@ -392,7 +407,10 @@ bool lookup_constant(const struct site *site, const char *name, struct arena *a,
 	}
 	if (!s.best_rank && home.unit)
 		search_constants(&s, &home, 0);
+	if (!s.best_rank && site->is_go && strchr(name, '.'))
+		search_go_package(&s);
 	*value = s.value;
+	*type = ctype_of(&s.found);
 	return s.best_rank && !s.is_ambiguous;
 }
 

@@ -22,9 +22,10 @@ const struct symbol *lookup_symbol(const struct site *site, const char *name, st
  * for "http.DefaultClient". A whole name means only itself. */
 struct strings lookup_go_globals(const struct site *site, const char *name, struct arena *a);
 
-/* An enumerator or a Go constant of the site's unit, and a function of its file. Each is false
- * unless there is exactly one. */
-bool lookup_constant(const struct site *site, const char *name, struct arena *a, uint64_t *value);
+/* An enumerator or a Go constant of the site's unit, or a Go constant with its package; and a
+ * function of its file. Each is false unless there is exactly one. */
+bool lookup_constant(const struct site *site, const char *name, struct arena *a, uint64_t *value,
+		     struct ctype *type);
 bool lookup_function(const struct site *site, const char *name, struct arena *a, uint64_t *vaddr);
 
 /* `text` is as a cast has it, without stars. `types`, unless NULL, is searched first. */

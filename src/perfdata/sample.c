@@ -257,24 +257,20 @@ static void put_context(struct out *o, const struct source_info *info,
 	put_value(o, type, fits ? &context->value : &other_type);
 }
 
-/* Each global that a field points into, after the field's number from 1; then a 0. They are stored
+/* How many of the values' addresses lie in globals, and each with its name. They are stored
  * so that a recording needs no binary. False if there is none. */
 static bool put_symbols(struct out *o, const struct source_info *info, const struct event *event)
 {
-	size_t start = o->len;
+	struct address_names names;
 
-	for (size_t i = 0; i < event->desc->n_fields; i++) {
-		const char *name = globals_name(info->globals, event->pid,
-						event->desc->fields[i].type, &event->values[i]);
-
-		if (name) {
-			put_number(o, i + 1);
-			out_bytes(o, name, strlen(name) + 1);
-		}
+	globals_name_all(info->globals, event, &names);
+	if (names.n)
+		put_number(o, names.n);
+	for (size_t i = 0; i < names.n; i++) {
+		put_number(o, names.at[i].address);
+		out_bytes(o, names.at[i].name, strlen(names.at[i].name) + 1);
 	}
-	if (o->len > start)
-		put_number(o, 0);
-	return o->len > start;
+	return names.n;
 }
 
 static void sample_put_tail(struct out *o, const struct source_info *info,
@@ -337,7 +333,7 @@ bool sample_reader_init(struct sample_reader *h, const struct header_meta *meta,
 	*h = (struct sample_reader){
 		.meta = meta,
 		.values = arena_array(a, most_fields, sizeof(*h->values)),
-		.symbols = arena_array(a, most_fields, sizeof(*h->symbols)),
+		.symbols = ARENA_NEW(a, struct address_names),
 		.context = arena_array(a, meta->context_fields.n, sizeof(*h->context)),
 		.counters = arena_array(a, meta->counter_names.n, sizeof(*h->counters)),
 		.room = arena_alloc(a, room),
@@ -482,12 +478,11 @@ static void get_counters(struct tail_decoder *d, struct sample_reader *h, struct
 
 static void get_symbols(struct tail_decoder *d, struct sample_reader *h, struct event *event)
 {
-	size_t n_fields = event->desc->n_fields;
-
-	for (size_t i = 0; i < n_fields; i++)
-		h->symbols[i] = NULL;
-	for (size_t number; (number = get_number(&d->tail, n_fields));)
-		h->symbols[number - 1] = cursor_string(&d->tail);
+	h->symbols->n = get_number(&d->tail, PRINT_MAX_NAMES);
+	for (size_t i = 0; i < h->symbols->n; i++) {
+		h->symbols->at[i].address = cursor_uleb(&d->tail);
+		h->symbols->at[i].name = cursor_string(&d->tail);
+	}
 	event->symbols = h->symbols;
 }
 

@@ -49,7 +49,7 @@ size_t sample_plain_length(struct bytes text);
 struct sample_reader {
 	const struct header_meta *meta;
 	struct value *values;
-	const char **symbols;
+	struct address_names *symbols;
 	struct event_context *context;
 	uint64_t *counters;
 	uint8_t *room;

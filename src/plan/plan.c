@@ -156,6 +156,9 @@ static void want_operand(struct planner *p, const struct expr *expr, bool is_hid
 {
 	if (!expr || spec_is_constant(expr))
 		return;
+	if (is_hidden && spec_is_equality(expr))
+		whole = want(p, (struct spec_value){ .expr = expr }, WANTED_AS_EQUALITY, true,
+			     whole);
 	if (spec_is_logic(expr) || spec_is_comparison(expr) || expr->op == OPERATOR_BIT_AND ||
 	    (has_parts(expr) && names_alias(p->spec, expr))) {
 		want_parts(p, expr, is_hidden, whole);
@@ -547,7 +550,7 @@ static bool check_wanted(struct planner *p, size_t index, struct err *e)
 	const struct wanted *wanted = &p->wanted.at[index];
 	const struct outcome *best = &p->best[index];
 
-	if (!best->never ||
+	if (!best->never || wanted->kind == WANTED_AS_EQUALITY ||
 	    (wanted->kind == WANTED_IF_THERE && (best->failure || !wanted->is_hidden)))
 		return true;
 	if (best->failure) {

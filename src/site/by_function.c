@@ -863,6 +863,16 @@ static bool find_async_body(struct site_search *s, struct copy_list *out)
 	return l.copies.n && keep_best(s, &l.copies, out);
 }
 
+static void tell_if_async(const struct site_search *s, const struct copy *copy)
+{
+	struct die result = types_of(&copy->die);
+
+	if (!s->is_glob && die_name(&result) && str_starts(die_name(&result), "{async_fn_env#"))
+		notice("%s is an async fn: these hits only make its future, and those of "
+		       "%s::{async_fn#0} poll it",
+		       s->spec->function, s->spec->function);
+}
+
 bool site_find_copies(struct site_search *s, struct copy_list *out)
 {
 	const char *function = s->spec->function;
@@ -874,6 +884,7 @@ bool site_find_copies(struct site_search *s, struct copy_list *out)
 		search(&l, s->spec);
 		if (l.copies.n) {
 			warn_of_damage(s);
+			tell_if_async(s, l.copies.at);
 			return keep_best(s, &l.copies, out);
 		}
 		if (s->is_glob || !glob_has_wildcard(l.wanted.name))

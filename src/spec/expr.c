@@ -602,6 +602,46 @@ static const struct expr *other_reading(struct spec_parser *p, const char *start
 	return make(p, start, binary);
 }
 
+/* In x/(a)*b or -(a)*b, the operand that `expr` ends in was taken for a cast. Gives `expr` up to
+ * the name, and in `*rest` that name's own operation; or NULL. */
+static const struct expr *up_to_doubtful_cast(struct spec_parser *p, const struct expr *expr,
+					      const struct expr **rest)
+{
+	bool is_binary = expr->kind == EXPR_BINARY;
+	const struct expr *last = is_binary ? expr->right : expr->of;
+
+	if (expr->otherwise || expr == p->bracketed ||
+	    !(is_binary || expr->kind == EXPR_UNARY || expr->kind == EXPR_DEREF ||
+	      expr->kind == EXPR_CAST))
+		return NULL;
+	if (expr->kind == EXPR_CAST && (*rest = other_reading(p, p->at, expr, BINDS_PRODUCT)))
+		return (*rest)->of;
+	if (!(last = up_to_doubtful_cast(p, last, rest)))
+		return NULL;
+
+	struct expr shorter = *expr;
+	size_t cut = strlen((*rest)->right->text) + 1;
+	*(is_binary ? &shorter.right : &shorter.of) = last;
+	shorter.text = arena_strndup(p->arena, expr->text,
+				     strlen(expr->text) - MIN(cut, strlen(expr->text)));
+	return arena_copy(p->arena, &shorter, sizeof(shorter));
+}
+
+/* `expr`, which began at `start`, with its other reading if it has one. */
+static const struct expr *with_other_reading(struct spec_parser *p, const char *start,
+					     const struct expr *expr)
+{
+	const struct expr *rest, *first = expr ? up_to_doubtful_cast(p, expr, &rest) : NULL;
+
+	if (!first)
+		return expr;
+
+	struct expr both = *expr, other = *rest;
+	other.of = first;
+	both.otherwise = make(p, start, other);
+	return arena_copy(p->arena, &both, sizeof(both));
+}
+
 /* After "sizeof". A single name in brackets may be a variable or a type. */
 static const struct expr *rule_sizeof(struct spec_parser *p, const char *start)
 {
@@ -764,6 +804,13 @@ static bool misleads(const struct spec_parser *p, enum expr_operator outer, cons
 	return is_bare && left->op == OPERATOR_NOT && (compares || op == OPERATOR_BIT_AND);
 }
 
+/* C gives 1<<40 no meaning, and people mean 1L<<40. */
+static bool is_wide_shift(const struct expr *binary)
+{
+	return binary->op == OPERATOR_SHIFT_LEFT && binary->of->kind == EXPR_INTEGER &&
+	       binary->right->kind == EXPR_INTEGER && binary->right->number >= 32;
+}
+
 static bool count_operator(struct spec_parser *p)
 {
 	return ++p->operators <= MAX_OPERATORS ||
@@ -777,7 +824,10 @@ static const struct expr *rule_binary(struct spec_parser *p, enum precedence lea
 	const char *start = p->at;
 	const struct expr *left = rule_operand(p, least);
 
-	while (left) {
+	for (bool is_product = true; left;) {
+		if (is_product && least <= BINDS_PRODUCT)
+			left = with_other_reading(p, start, left);
+
 		const char *at = next_token(p, p->at);
 		const struct binary_operator *found = binary_operator_at(at);
 
@@ -799,6 +849,13 @@ static const struct expr *rule_binary(struct spec_parser *p, enum precedence lea
 		const char *right_start = p->at;
 		struct expr binary = { .kind = EXPR_BINARY, .op = found->op, .of = left };
 		binary.right = rule_binary(p, found->binds + 1, found->op);
+		is_product = found->binds == BINDS_PRODUCT;
+		if (binary.right && is_wide_shift(&binary)) {
+			struct expr wide = *left;
+
+			wide.size = 8;
+			binary.of = arena_copy(p->arena, &wide, sizeof(wide));
+		}
 		left = check_part(p, right_start, binary.right) ? make(p, start, binary) : NULL;
 	}
 	return left;

@@ -209,6 +209,17 @@ static inline const char *spec_text_key(const struct expr *operand, struct arena
 	return arena_printf(a, "%s:string", operand->text);
 }
 
+static inline bool spec_is_equality(const struct expr *expr)
+{
+	return expr->op == OPERATOR_EQ || expr->op == OPERATOR_NE;
+}
+
+/* That of a comparison which only the compiler can make: one with a Go interface. */
+static inline const char *spec_equality_key(const struct expr *comparison, struct arena *a)
+{
+	return arena_printf(a, "whether %s", comparison->text);
+}
+
 static inline const char *spec_constant_key(const struct expr *name, struct arena *a)
 {
 	return arena_printf(a, "constant %s", name->text);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "demangle/demangle.h"
+#include "value/choice.h"
 
 /* Past this many, the offset into a variable is left out. */
 #define MAX_NAMES 65536
@@ -60,8 +61,7 @@ const char *globals_name(struct global_names *g, uint32_t pid, const struct vtyp
 {
 	struct image_address at;
 
-	if (!g || (type->kind != VT_POINTER && type->kind != VT_HEX) || type->size != 8 ||
-	    value_shown_status(type, v))
+	if (!g || !print_is_address(type, v))
 		return NULL;
 	if (!g->files) {
 		g->files = mapped_files_new(g->info->tasks, g->info->modules, g->info->is_live);
@@ -76,4 +76,37 @@ const char *globals_name(struct global_names *g, uint32_t pid, const struct vtyp
 	if (!symbol || symbol->kind != SYMBOL_DATA || vaddr - symbol->vaddr >= symbol->size)
 		return NULL;
 	return name_inside(g, symbol, vaddr - symbol->vaddr);
+}
+
+static void name_parts(struct global_names *g, uint32_t pid, const struct vtype *type,
+		       struct value v, struct address_names *out)
+{
+	uint8_t room[16];
+
+	/* Nothing smaller holds an address. */
+	if (type->size < 8 || out->n == PRINT_MAX_NAMES || value_shown_status(type, &v))
+		return;
+	type = choice_open(type, &v);
+	if (type->kind == VT_STRUCT) {
+		for (uint32_t i = 0; !choice_is_transparent(type) && i < type->count; i++)
+			name_parts(g, pid, type->members[i].type,
+				   value_member(&type->members[i], &v, room), out);
+	} else if (type->kind == VT_ARRAY || type->kind == VT_SLICE) {
+		size_t n = type->element->size < 8 || value_shown_status(type, &v)
+				   ? 0
+				   : value_count(type, &v);
+
+		for (size_t i = 0; i < n; i++)
+			name_parts(g, pid, type->element, value_element(type, &v, i), out);
+	} else if (!print_name_of(out, type, &v) &&
+		   (out->at[out->n].name = globals_name(g, pid, type, &v))) {
+		out->at[out->n++].address = load_le(v.bytes, 8);
+	}
+}
+
+void globals_name_all(struct global_names *g, const struct event *event, struct address_names *out)
+{
+	out->n = 0;
+	for (size_t i = 0; g && i < event->desc->n_fields; i++)
+		name_parts(g, event->pid, event->desc->fields[i].type, event->values[i], out);
 }

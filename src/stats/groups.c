@@ -74,10 +74,10 @@ static struct group_value describe(struct groups *g, struct event_key *key,
 		shown.json = out_take(&o, a);
 	} else if (event && event_key_get(key, event, &type, &value)) {
 		enum value_status status = value_shown_status(type, &value);
-		const char *symbol = event->symbols && key->last_field < event->desc->n_fields
-					     ? event->symbols[key->last_field]
-					     : globals_name(g->globals, event->pid, type, &value);
+		const char *symbol = print_name_of(event->symbols, type, &value);
 
+		if (!symbol)
+			symbol = globals_name(g->globals, event->pid, type, &value);
 		print_value(&o, type, &value);
 		if (symbol) {
 			shown.symbol = arena_strdup(a, symbol);

@@ -551,8 +551,23 @@ static void put_text(struct out *o, enum syntax syntax, const struct vtype *type
 		out_str(o, CUT_MARK);
 }
 
-static void put_value(struct out *o, enum syntax syntax, const struct vtype *type,
-		      const struct value *v);
+bool print_is_address(const struct vtype *type, const struct value *v)
+{
+	return (type->kind == VT_POINTER || type->kind == VT_HEX) && type->size == 8 &&
+	       !value_shown_status(type, v);
+}
+
+const char *print_name_of(const struct address_names *names, const struct vtype *type,
+			  const struct value *v)
+{
+	for (size_t i = 0; names && i < names->n && print_is_address(type, v); i++)
+		if (names->at[i].address == load_le(v->bytes, 8))
+			return names->at[i].name;
+	return NULL;
+}
+
+static void put_value(struct out *o, const struct address_names *names, enum syntax syntax,
+		      const struct vtype *type, const struct value *v);
 
 static void put_comma(struct out *o, enum syntax syntax)
 {
@@ -561,8 +576,8 @@ static void put_comma(struct out *o, enum syntax syntax)
 		out_char(o, ' ');
 }
 
-static void put_elements(struct out *o, enum syntax syntax, const struct vtype *type,
-			 const struct value *v)
+static void put_elements(struct out *o, const struct address_names *names, enum syntax syntax,
+			 const struct vtype *type, const struct value *v)
 {
 	size_t n = value_count(type, v);
 
@@ -572,15 +587,15 @@ static void put_elements(struct out *o, enum syntax syntax, const struct vtype *
 
 		if (i)
 			put_comma(o, syntax);
-		put_value(o, syntax, type->element, &element);
+		put_value(o, names, syntax, type->element, &element);
 	}
 	if (syntax == AS_TEXT && value_ends_early(type, v))
 		out_str(o, n ? ", " CUT_MARK : CUT_MARK);
 	out_char(o, ']');
 }
 
-static void put_members(struct out *o, enum syntax syntax, const struct vtype *type,
-			const struct value *v, size_t *printed)
+static void put_members(struct out *o, const struct address_names *names, enum syntax syntax,
+			const struct vtype *type, const struct value *v, size_t *printed)
 {
 	for (uint32_t i = 0; i < type->count; i++) {
 		const struct vtype_member *member = &type->members[i];
@@ -588,7 +603,7 @@ static void put_members(struct out *o, enum syntax syntax, const struct vtype *t
 		struct value part = value_member(member, v, room);
 
 		if (value_member_is_flattened(member)) {
-			put_members(o, syntax, member->type, &part, printed);
+			put_members(o, names, syntax, member->type, &part, printed);
 			continue;
 		}
 		if ((*printed)++)
@@ -597,7 +612,7 @@ static void put_members(struct out *o, enum syntax syntax, const struct vtype *t
 		put_name(o, syntax, bytes_of(member->name));
 		put_word_edge(o, syntax);
 		out_char(o, syntax == AS_JSON ? ':' : '=');
-		put_value(o, syntax, member->type, &part);
+		put_value(o, names, syntax, member->type, &part);
 	}
 }
 
@@ -614,8 +629,8 @@ static void put_missing(struct out *o, enum syntax syntax, enum value_status sta
 	out_char(o, '>');
 }
 
-static void put_tuple(struct out *o, enum syntax syntax, const struct vtype *type,
-		      const struct value *v)
+static void put_tuple(struct out *o, const struct address_names *names, enum syntax syntax,
+		      const struct vtype *type, const struct value *v)
 {
 	out_char(o, syntax == AS_JSON ? '[' : '(');
 	for (uint32_t i = 0; i < type->count; i++) {
@@ -624,26 +639,27 @@ static void put_tuple(struct out *o, enum syntax syntax, const struct vtype *typ
 
 		if (i)
 			put_comma(o, syntax);
-		put_value(o, syntax, type->members[i].type, &part);
+		put_value(o, names, syntax, type->members[i].type, &part);
 	}
 	out_char(o, syntax == AS_JSON ? ']' : ')');
 }
 
 /* Ok(12), None, Square{side=9} */
-static void put_rust_enum(struct out *o, const struct vtype *type, const struct value *v)
+static void put_rust_enum(struct out *o, const struct address_names *names,
+			  const struct vtype *type, const struct value *v)
 {
 	struct value name = value_member(type->members, v, NULL), fields;
 	const struct vtype_member *live = choice_live(type, v, &fields);
 
-	put_value(o, AS_TEXT, type->members->type, &name);
+	put_value(o, names, AS_TEXT, type->members->type, &name);
 	if (!live)
 		return;
 
 	const struct vtype *inner = live->type;
 	if (inner->kind == VT_STRUCT && inner->count && str_equal(inner->members->name, "__0"))
-		put_tuple(o, AS_TEXT, inner, &fields);
+		put_tuple(o, names, AS_TEXT, inner, &fields);
 	else
-		put_value(o, AS_TEXT, inner, &fields);
+		put_value(o, names, AS_TEXT, inner, &fields);
 }
 
 /* Whether it ends in a bare nullopt, which would pass for that of an optional around it. */
@@ -654,8 +670,8 @@ static bool is_empty_optional(const struct vtype *type, struct value v)
 }
 
 /* False if it is shown as its members after all. */
-static bool put_form(struct out *o, enum syntax syntax, const struct vtype *type,
-		     const struct value *v)
+static bool put_form(struct out *o, const struct address_names *names, enum syntax syntax,
+		     const struct vtype *type, const struct value *v)
 {
 	static const char *const nothing[FORM_COUNT] = {
 		[FORM_OPTIONAL] = "nullopt", [FORM_VARIANT] = "valueless", [FORM_INTERFACE] = "nil"
@@ -665,26 +681,26 @@ static bool put_form(struct out *o, enum syntax syntax, const struct vtype *type
 		choice_hides_others(type) ? choice_live(type, v, &part) : NULL;
 
 	if (type->form == FORM_TUPLE) {
-		put_tuple(o, syntax, type, v);
+		put_tuple(o, names, syntax, type, v);
 	} else if (type->form == FORM_RUST_ENUM && syntax == AS_TEXT) {
-		put_rust_enum(o, type, v);
+		put_rust_enum(o, names, type, v);
 	} else if (choice_hides_others(type) && !live) {
 		out_str(o, syntax == AS_JSON ? "null" : nothing[type->form]);
 	} else if (live && type->form == FORM_OPTIONAL && syntax == AS_TEXT &&
 		   is_empty_optional(live->type, part)) {
 		out_str(o, "optional(");
-		put_value(o, syntax, live->type, &part);
+		put_value(o, names, syntax, live->type, &part);
 		out_str(o, ")");
 	} else if (live && choice_is_transparent(type)) {
-		put_value(o, syntax, live->type, &part);
+		put_value(o, names, syntax, live->type, &part);
 	} else if (live && syntax == AS_TEXT) {
 		struct value name = value_member(type->members, v, NULL), held = part;
 		bool is_struct = choice_open(live->type, &held)->kind == VT_STRUCT &&
 				 !value_shown_status(live->type, &part);
 
-		put_value(o, syntax, type->members->type, &name);
+		put_value(o, names, syntax, type->members->type, &name);
 		out_str(o, is_struct ? "" : "(");
-		put_value(o, syntax, live->type, &part);
+		put_value(o, names, syntax, live->type, &part);
 		out_str(o, is_struct ? "" : ")");
 	} else {
 		return false;
@@ -692,8 +708,8 @@ static bool put_form(struct out *o, enum syntax syntax, const struct vtype *type
 	return true;
 }
 
-static void put_value(struct out *o, enum syntax syntax, const struct vtype *type,
-		      const struct value *v)
+static void put_value(struct out *o, const struct address_names *names, enum syntax syntax,
+		      const struct vtype *type, const struct value *v)
 {
 	enum value_status status = value_shown_status(type, v);
 	size_t printed = 0;
@@ -716,28 +732,41 @@ static void put_value(struct out *o, enum syntax syntax, const struct vtype *typ
 		break;
 	case VT_ARRAY:
 	case VT_SLICE:
-		put_elements(o, syntax, type, v);
+		put_elements(o, names, syntax, type, v);
 		break;
 	case VT_STRUCT:
-		if (put_form(o, syntax, type, v))
+		if (put_form(o, names, syntax, type, v))
 			break;
 		out_char(o, '{');
-		put_members(o, syntax, type, v, &printed);
+		put_members(o, names, syntax, type, v, &printed);
 		out_char(o, '}');
 		break;
 	default:
 		put_scalar(o, syntax, type, v->bytes);
 	}
+
+	const char *name = print_name_of(names, type, v);
+	if (name) {
+		out_char(o, '<');
+		out_safe(o, name);
+		out_char(o, '>');
+	}
+}
+
+void print_with_names(struct out *o, const struct address_names *names, const struct vtype *type,
+		      const struct value *v)
+{
+	put_value(o, names, AS_TEXT, type, v);
 }
 
 void print_value(struct out *o, const struct vtype *type, const struct value *v)
 {
-	put_value(o, AS_TEXT, type, v);
+	put_value(o, NULL, AS_TEXT, type, v);
 }
 
 void print_json_value(struct out *o, const struct vtype *type, const struct value *v)
 {
-	put_value(o, AS_JSON, type, v);
+	put_value(o, NULL, AS_JSON, type, v);
 }
 
 void print_duration(struct out *o, uint64_t ns)

@@ -20,6 +20,28 @@ void real_print(struct out *o, enum real_format format, const uint8_t *bytes);
 /* Values by their type. Whatever the bytes, text holds no control character, and JSON is
  * valid UTF-8. */
 
+#define PRINT_MAX_NAMES 64
+
+/* The names of the globals that some addresses lie in. */
+struct address_names {
+	size_t n;
+	struct address_name {
+		uint64_t address;
+		const char *name;
+	} at[PRINT_MAX_NAMES];
+};
+
+/* Whether it is a pointer or a word in hex, and not missing. */
+bool print_is_address(const struct vtype *type, const struct value *v);
+
+/* NULL unless the value is one of those addresses. `names` may be NULL. */
+const char *print_name_of(const struct address_names *names, const struct vtype *type,
+			  const struct value *v);
+
+/* As print_value(), with each of those addresses as 0x404070<table+16>. */
+void print_with_names(struct out *o, const struct address_names *names, const struct vtype *type,
+		      const struct value *v);
+
 /* 42, 1.5, true, OPEN, READ|WRITE, 0x7ffd1c, "text", "cut"..., {x=1, y=2}, [1, 2], <null>. */
 void print_value(struct out *o, const struct vtype *type, const struct value *v);
 

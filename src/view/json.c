@@ -73,39 +73,48 @@ static const char *after_path(const struct path *path, const char *text)
 }
 
 /* In `p p.x`, the second value's notes have the keys that the first's would. */
-static bool is_noted_elsewhere(const struct event *event, const struct path *path)
+static bool is_noted_elsewhere(const struct event *event, const struct path *path,
+			       bool only_if_missing)
 {
 	for (; path->parent; path = path->parent) {
 		for (size_t i = 0; i < event->desc->n_fields; i++) {
 			const struct field *field = &event->desc->fields[i];
 			const char *rest = after_path(path, field->key);
 
-			if (rest && !*rest && value_has_missing(field->type, &event->values[i]))
+			if (rest && !*rest &&
+			    (!only_if_missing || value_has_missing(field->type, &event->values[i])))
 				return true;
 		}
 	}
 	return false;
 }
 
-static void add_missing(struct json_list *list, const struct path *path, const struct vtype *type,
+typedef void note_taker(struct json_list *list, const struct path *path, const struct vtype *type,
 			const struct value *v);
 
-static void add_missing_members(struct json_list *list, const struct path *path,
-				const struct vtype *type, const struct value *v)
+/* Takes the notes on each member or element. */
+static void add_parts(struct json_list *list, const struct path *path, const struct vtype *type,
+		      const struct value *v, note_taker *add)
 {
-	for (uint32_t i = 0; i < type->count; i++) {
+	bool is_list = type->kind == VT_ARRAY || type->kind == VT_SLICE;
+
+	for (size_t i = 0, n = is_list ? value_count(type, v) : 0; i < n; i++) {
+		struct value part = value_element(type, v, i);
+
+		add(list, &(struct path){ .parent = path, .index = i }, type->element, &part);
+	}
+	for (uint32_t i = 0; type->kind == VT_STRUCT && i < type->count; i++) {
 		const struct vtype_member *member = &type->members[i];
+		struct path inner = { .parent = path,
+				      .name = type->form == FORM_TUPLE ? NULL : member->name,
+				      .index = i };
 		uint8_t room[16];
 		struct value part = value_member(member, v, room);
 
 		if (value_member_is_flattened(member))
-			add_missing_members(list, path, member->type, &part);
+			add_parts(list, path, member->type, &part, add);
 		else
-			add_missing(list,
-				    &(struct path){ path,
-						    type->form == FORM_TUPLE ? NULL : member->name,
-						    i },
-				    member->type, &part);
+			add(list, &inner, member->type, &part);
 	}
 }
 
@@ -116,24 +125,32 @@ static void add_missing(struct json_list *list, const struct path *path, const s
 	struct value held = *v;
 
 	type = choice_open(type, &held);
-	v = &held;
-	if (status == VALUE_OK && !value_has_missing(type, v))
+	if (status == VALUE_OK && value_has_missing(type, &held))
+		add_parts(list, path, type, &held, add_missing);
+	if (status == VALUE_OK || is_noted_elsewhere(list->event, path, true))
 		return;
-	if (status != VALUE_OK) {
-		if (is_noted_elsewhere(list->event, path))
-			return;
-		add_path(list, path);
-		out_char(list->out, ':');
-		print_json_text(list->out, value_reason(status));
-	} else if (type->kind == VT_STRUCT) {
-		add_missing_members(list, path, type, v);
-	} else if (type->kind == VT_ARRAY || type->kind == VT_SLICE) {
-		for (size_t i = 0, n = value_count(type, v); i < n; i++) {
-			struct value part = value_element(type, v, i);
+	add_path(list, path);
+	out_char(list->out, ':');
+	print_json_text(list->out, value_reason(status));
+}
 
-			add_missing(list, &(struct path){ path, NULL, i }, type->element, &part);
-		}
-	}
+static void add_symbol(struct json_list *list, const struct path *path, const struct vtype *type,
+		       const struct value *v)
+{
+	struct value held = *v;
+
+	if (value_shown_status(type, v))
+		return;
+	type = choice_open(type, &held);
+
+	const char *name = print_name_of(list->event->symbols, type, &held);
+	if (!choice_is_transparent(type))
+		add_parts(list, path, type, &held, add_symbol);
+	if (!name || is_noted_elsewhere(list->event, path, false))
+		return;
+	add_path(list, path);
+	out_char(list->out, ':');
+	print_json_text(list->out, name);
 }
 
 static void add_cut(struct json_list *list, const struct path *path, const struct vtype *type,
@@ -152,9 +169,7 @@ static bool has_key(const struct event_desc *desc, const char *key)
 }
 
 /* A context value goes by its key, or by "context.KEY" if the event has that key too. */
-static void add_each(struct json_list *list, const struct event *event,
-		     void (*add)(struct json_list *, const struct path *, const struct vtype *,
-				 const struct value *))
+static void add_each(struct json_list *list, const struct event *event, note_taker *add)
 {
 	static const struct path context = { .name = "context" };
 	const struct event_desc *desc = event->desc;
@@ -174,7 +189,7 @@ static void put_notes(struct out *o, const struct event *event)
 {
 	struct json_list missing = { .out = o, .opening = ",\"missing\":{", .event = event },
 			 truncated = { o, ",\"truncated\":[" };
-	struct json_list symbols = { .out = o, .opening = ",\"symbols\":{" };
+	struct json_list symbols = { .out = o, .opening = ",\"symbols\":{", .event = event };
 	struct json_list on_entry = { .out = o, .opening = ",\"on_entry\":[" };
 
 	add_each(&missing, event, add_missing);
@@ -185,13 +200,8 @@ static void put_notes(struct out *o, const struct event *event)
 		if (event->desc->fields[i].is_on_entry)
 			add_path(&on_entry, &(struct path){ .name = event->desc->fields[i].key });
 	list_close(&on_entry, ']');
-	for (size_t i = 0; event->symbols && i < event->desc->n_fields; i++) {
-		if (!event->symbols[i])
-			continue;
-		add_path(&symbols, &(struct path){ .name = event->desc->fields[i].key });
-		out_char(o, ':');
-		print_json_text(o, event->symbols[i]);
-	}
+	if (event->symbols && event->symbols->n)
+		add_each(&symbols, event, add_symbol);
 	list_close(&symbols, '}');
 }
 

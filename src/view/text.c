@@ -62,14 +62,14 @@ static void put_key(struct out *o, const struct text_style *style, const char *k
 }
 
 static void put_field(struct out *o, const struct text_style *style, const struct field *field,
-		      const struct value *v)
+		      const struct value *v, const struct address_names *names)
 {
 	bool stands_out = style->colour && value_shown_status(field->type, v) != VALUE_OK;
 
 	put_key(o, style, field->key);
 	if (stands_out)
 		out_str(o, YELLOW);
-	print_value(o, field->type, v);
+	print_with_names(o, names, field->type, v);
 	if (stands_out)
 		out_str(o, PLAIN);
 }
@@ -131,12 +131,7 @@ static bool has_entry_values(const struct event_desc *desc)
 void text_value(struct out *o, const struct text_style *style, const struct event *event,
 		size_t index)
 {
-	put_field(o, style, &event->desc->fields[index], &event->values[index]);
-	if (event->symbols && event->symbols[index]) {
-		out_char(o, '<');
-		out_safe(o, event->symbols[index]);
-		out_char(o, '>');
-	}
+	put_field(o, style, &event->desc->fields[index], &event->values[index], event->symbols);
 }
 
 static void put_fields(struct out *o, const struct text_style *style, const struct event *event,
@@ -223,7 +218,7 @@ void text_event(struct out *o, const struct text_style *style, const struct even
 	put_fields(o, style, event, false);
 	for (size_t i = 0; i < event->n_context; i++) {
 		out_char(o, ' ');
-		put_field(o, style, event->context[i].field, &event->context[i].value);
+		put_field(o, style, event->context[i].field, &event->context[i].value, NULL);
 	}
 	put_place(o, style, event);
 	if (has_entry_values(event->desc)) {

@@ -27,7 +27,7 @@ struct view {
 
 	struct symbolizer *symbolizer; /* made on first use */
 	struct event_frame place;
-	struct strings symbols;
+	struct address_names symbols;
 	struct arena *arena;
 	struct wall wall;
 	bool has_origin;
@@ -107,14 +107,8 @@ static void name_globals(struct view *v, struct event *hit)
 {
 	if (hit->symbols)
 		return;
-	v->symbols.n = 0;
-	for (size_t i = 0; i < hit->desc->n_fields; i++) {
-		const char *name = globals_name(v->info->globals, hit->pid,
-						hit->desc->fields[i].type, &hit->values[i]);
-
-		*ARENA_PUSH(v->arena, &v->symbols) = name;
-	}
-	hit->symbols = v->symbols.at;
+	globals_name_all(v->info->globals, hit, &v->symbols);
+	hit->symbols = &v->symbols;
 }
 
 static void show_hit(struct view *v, struct event hit)

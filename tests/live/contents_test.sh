@@ -21,6 +21,7 @@ cxx_by_content() {
 	shows 'review a=b.host->name c=*b.payer d=b.room->class e=b.last->age f=b.bill.1 g=b.code[1] h=b.meals[2] i=len(b.extras)+b.views' \
 		'a="di" c={name="cy", age=51} d=Suite e=51 f="eur" g=8 h=true i=5' \
 		'a=<null> c={name="cy", age=51} d=Room e=51 f="eur" g=8 h=true i=5'
+	shows 'review b.meals[1..9]' 'b.meals[1..9]=[false, true]' 'b.meals[1..9]=[false, true]'
 	shows 'review a=*b.discount c=b.pet->age d=len(b.wish) e=b.seat.0 f=b.seat.index g=b.discount+1' \
 		'a=31 c=2 d=5 e=77 f=0 g=32' \
 		'a=<not in scope> c=<not in scope> d=<not in scope> e=<not in scope> f=1 g=<not in scope>'
@@ -97,6 +98,26 @@ go_interfaces_and_lengths() {
 		'len(m)=2 len(c)=1 wait=1.5ms to="cy" g=40' 'len(m)=0 len(c)=0 wait=0s to=<null> g=<null>'
 }
 
+go_interfaces_compare_as_in_go() {
+	need_root
+	fixture program values/contents.go go
+	shows 'main.pair e=(x == y)' e=1 e=0 e=1 e=0 e=1 e=0 e=0 'e=<unsupported>'
+	shows 'main.pair n if x == io.EOF' n=2
+	shows 'main.pair n if io.EOF != x && n < 4' n=0 n=1 n=3
+	shows 'main.failed err.type if err == syscall.EPIPE' err.type=syscall.Errno
+	shows 'main.sizes wait if wait > time.Millisecond' wait=1.5ms
+	shows 'main.later f n=(f == nil)' 'f=main.odd n=0' 'f=0x0 n=1'
+}
+
+go_after_never_reads_a_stack_that_moved() {
+	need_root
+	fixture program values/contents.go go
+	run 0 vartap trace 'main.fill%return s=after(p):string' -- ./program
+	same "$(values_in out | sed 's/ (.*//')" 's="new"
+s=<out of reach>'
+	lacks out 'on entry'
+}
+
 build_rust() {
 	need_root
 	fixture program values/contents.rs rustc --edition 2021 -g -C opt-level="$1"
@@ -108,6 +129,7 @@ rust_by_content() {
 	has out 'boxed={label="tea", kilos=3}, counted={label="rice", kilos=8}, shared=21, name="north", spare=Some({label="salt", kilos=1}), slots=[Some(4), None], index={size=2}'
 	shows 'inspect a=yard.counted.label c=*yard.shared d=yard.spare.Some.0.kilos' \
 		'a="rice" c=21 d=1' 'a="rice" c=21 d=<not in scope>'
+	shows 'pass g=*gate s=*sure' 'g=Open(false) s=Ok(3)' 'g=Shut s=Ok(4)'
 	run 0 vartap trace 'half%return $retval' 'weigh%return $retval if $retval == Err' -- ./program
 	same "$(values_in out | cut -d' ' -f1 | xargs)" '$retval=Some(12) $retval=None $retval=Err(3)'
 }
@@ -116,6 +138,7 @@ rust_async_arguments() {
 	build_rust "$1"
 	run 0 vartap trace 'ship id' -- ./program
 	same "$(values_in out | uniq | xargs)" 'id=41 id=42'
+	has err 'ship is an async fn'
 	[ "$1" = 0 ] || return 0
 	# Older releases do not describe the future's address in the body.
 	[ "$(rustc -V | cut -d. -f2)" -gt 63 ] || return 0
@@ -131,6 +154,8 @@ check hints_lead_to_the_content
 check every_view_has_the_content
 check go_errors_have_their_own_text
 check go_interfaces_and_lengths
+check go_interfaces_compare_as_in_go
+check go_after_never_reads_a_stack_that_moved
 for level in 0 2; do
 	check rust_by_content $level
 	check rust_async_arguments $level

@@ -155,6 +155,24 @@ buffer=<shared_buffer>'
 	has err '<shared_buffer>'
 }
 
+an_address_in_a_member_has_its_name() {
+	build gcc -O2
+	spec='measure all=((long **)&corners)[0..2] corners corners.last'
+	run 0 vartap trace --max-hits 1 "$spec" -- ./program
+	same "$(shown | sed -E 's/0x[0-9a-f]+//g')" \
+		'all=[<squares>, <squares+20>] corners={first=<squares>, last=<squares+20>} corners.last=<squares+20>'
+	run 0 vartap record -o saved.data --probe "$spec" -- ./program
+	rm program
+	run 0 vartap script -i saved.data --json
+	has out '"symbols":{"all[0]":"squares","all[1]":"squares+20","corners.first":"squares","corners.last":"squares+20"}'
+}
+
+brackets_and_shifts() {
+	build gcc -O2
+	gives 'run a=2*(pick)*pick b=7/(pick)*pick c=-(pick)*pick d=1<<40 e=1<<pick*40 f=(int)(pick)*pick if 3*(pick)*pick == 3' \
+		'a=2 b=7 c=-1 d=1099511627776 e=<too large> f=1'
+}
+
 base_classes() {
 	need_root
 	fixture program expressions/bases.cc "$@" -g
@@ -211,6 +229,8 @@ check a_register_costs_no_other_value
 check bytes_are_dumped
 check an_address_in_a_global_has_its_name gcc -O2
 check an_address_in_a_global_has_its_name clang -O0 -no-pie
+check an_address_in_a_member_has_its_name
+check brackets_and_shifts
 check base_classes g++ -O0
 check base_classes clang++ -O2
 check go_bytes_and_nil
