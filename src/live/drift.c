@@ -1,5 +1,6 @@
 #include "live/drift.h"
 
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -11,6 +12,9 @@
 
 #define OVERLAYFS_MAGIC 0x794c7630
 #define LOOK_INTERVAL_NS (250 * NS_PER_MS)
+#define SUSPICION_NS NS_PER_SECOND
+#define MOST_SUSPECTS 64
+#define SEARCH_INTERVAL_PER_COST 100
 
 struct watched_file {
 	struct stat seen;
@@ -39,6 +43,15 @@ struct drift {
 	struct id_list cpus; /* that the run's events cover */
 	bool told_of_cpu;
 	bool is_confirmed, has_run;
+
+	bool code_stays, has_removed;
+	struct hash harmless_libraries;
+	/* Processes that have lately made memory executable, which may be a copy of their code. */
+	struct {
+		uint32_t pids[MOST_SUSPECTS];
+		size_t n;
+		uint64_t until, next_search;
+	} suspects;
 };
 
 static struct watched_file *watched_of(struct drift *d, const struct probed_file *file)
@@ -200,16 +213,90 @@ struct drift *drift_open(const struct requests *r, struct err *e)
 
 	*d = (struct drift){ .target = &r->options->target,
 			     .arena = r->arena,
+			     .code_stays = r->options->code_stays,
 			     .files = loaded_files(&r->probes, r->arena) };
 	d->cpus = proc_cpus(watches_cpus(d->target) ? "online" : "present", d->arena);
 	d->watched = arena_array(d->arena, d->files.n, sizeof(*d->watched));
 	d->settings = arena_array(d->arena, d->files.n, sizeof(*d->settings));
 	for (size_t i = 0; i < d->files.n; i++)
 		watch_file(d, &d->files.at[i]);
-	return moving_code_check(d->target, &d->files, r->options->code_stays, d->settings, e) &&
-			       open_gate(d, e)
-		       ? d
-		       : NULL;
+	if (moving_code_check(d->target, &d->files, d->code_stays, d->settings,
+			      &d->harmless_libraries, e) &&
+	    open_gate(d, e))
+		return d;
+	drift_close(d);
+	return NULL;
+}
+
+/* Code that moves during the run. */
+
+static void suspect(struct drift *d, uint32_t pid)
+{
+	struct id_list known = { .at = d->suspects.pids, .n = d->suspects.n };
+
+	if (!has_id(&known, pid))
+		d->suspects.pids[known.n < MOST_SUSPECTS ? d->suspects.n++ : pid % MOST_SUSPECTS] =
+			pid;
+	d->suspects.until = clock_now_ns() + SUSPICION_NS;
+}
+
+/* The kernel makes no record of mremap, so a copy shows only as memory that became executable. */
+static void search_suspects(struct drift *d, uint64_t now)
+{
+	struct target suspects = { .pids = { .at = d->suspects.pids, .n = d->suspects.n },
+				   .no_inherit = true };
+
+	if (!d->suspects.n || now < d->suspects.next_search)
+		return;
+
+	uint64_t cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
+	bool has_found = moving_code_repair(&suspects, &d->files);
+	cpu_ns = clock_read_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns;
+	d->suspects.next_search = now + cpu_ns * SEARCH_INTERVAL_PER_COST;
+	if (has_found) /* it may have forked since */
+		moving_code_repair(d->target, &d->files);
+	if (now > d->suspects.until)
+		d->suspects.n = 0;
+}
+
+static void examine_library(struct drift *d, const struct record *r)
+{
+	struct arena a = { 0 };
+	const char *program = arena_printf(&a, "/proc/%u/exe", r->pid);
+
+	for (size_t i = 0; i < d->files.n; i++) {
+		const struct probed_file *file = &d->files.at[i];
+
+		if (mapping_has_inode(&r->mapping, file->module->elf->inode) ||
+		    !is_same_file(program, &d->watched[i].seen))
+			continue;
+
+		const char *path = proc_mapped_file(r->pid, &r->mapping, &a);
+		const char *place = path ? moving_code_in_library(path, r->mapping.path,
+								  &d->harmless_libraries, &a)
+					 : NULL;
+		if (!place || !remove_probes(file, false))
+			continue;
+		d->has_removed = true;
+		NOTICE_FEW(notice_warning,
+			   "process %u has loaded a library that can move its code, at %s, and "
+			   "would die of a copied breakpoint; the probes in %s are removed "
+			   "(--code-stays keeps them)",
+			   r->pid, place, file->module->path);
+	}
+	arena_free(&a);
+}
+
+void drift_follow(struct drift *d, const struct record *r)
+{
+	const char *path = r->mapping.path;
+
+	if (!d->files.n || !(r->mapping.prot & PROT_EXEC) || *path == '[')
+		return;
+	if (!r->mapping.inode || str_starts(path, "/memfd:") || strstr(path, "huge"))
+		suspect(d, r->pid);
+	if (r->mapping.inode && !d->code_stays)
+		examine_library(d, r);
 }
 
 /* Files that change. */
@@ -360,9 +447,11 @@ bool drift_look(struct drift *d)
 {
 	struct gate_arrival arrival;
 	uint64_t now = clock_now_ns();
-	bool has_removed = false;
+	bool has_removed = d->has_removed;
 
+	d->has_removed = false;
 	d->has_run = true;
+	search_suspects(d, now);
 	for (; d->n_to_admit; d->n_to_admit--)
 		gate_admit(d->gate);
 	while (d->gate && gate_next(d->gate, &arrival))
@@ -397,6 +486,8 @@ void drift_repair(struct drift *d)
 
 void drift_close(struct drift *d)
 {
-	if (d)
-		gate_close(d->gate);
+	if (!d)
+		return;
+	gate_close(d->gate);
+	hash_free(&d->harmless_libraries);
 }

@@ -12,6 +12,9 @@ struct drift *drift_open(const struct requests *r, struct err *e);
  * Further calls do nothing. */
 bool drift_confirm(struct drift *d, struct err *e);
 
+/* For each record of a new mapping. */
+void drift_follow(struct drift *d, const struct record *r);
+
 /* At each tick. True if it has marked probes as removed; they must be out by the next call. */
 bool drift_look(struct drift *d);
 

@@ -446,6 +446,8 @@ static bool take_record(struct run *run, size_t channel, struct event *event)
 		tasks_update(run->info.tasks, record);
 		if (record->type == PERF_RECORD_EXIT)
 			hash_remove_u64(&run->stray_ns, record->tid);
+		if (record->type == PERF_RECORD_MMAP2)
+			drift_follow(run->drift, record);
 		if (run->spare)
 			spare_follow(run->spare, record);
 		if (run->context)

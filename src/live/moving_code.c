@@ -1,5 +1,6 @@
 #include "live/moving_code.h"
 
+#include <ctype.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -10,9 +11,8 @@
 #include "code/mover.h"
 #include "elf/loader.h"
 
-/* A library that moves programs is a small one, and reading the large ones would delay every run.
- */
-#define MAX_HELPER_BYTES (1 << 20)
+/* Of a library's code. Reading it takes 1 to 2 ms a megabyte, and would delay every run. */
+#define MAX_LIBRARY_CODE_BYTES (16 << 20)
 
 /* What the running processes show of one file. */
 struct file_survey {
@@ -89,19 +89,71 @@ static bool is_c_library(const char *path)
 	return str_starts(name, "libc.so") || str_starts(name, "libc-") || str_starts(name, "ld-");
 }
 
-static const char *mover_in_library(const char *path, struct arena *a)
+static uint64_t code_bytes(const struct elf *elf)
+{
+	uint64_t sum = 0;
+
+	for (const struct elf_segment *s = elf->segments; s < elf->segments + elf->n_segments; s++)
+		sum += s->type == PT_LOAD && s->flags & PF_X ? s->file_size : 0;
+	return sum;
+}
+
+const char *moving_code_in_library(const char *path, const char *name, struct hash *harmless,
+				   struct arena *a)
 {
 	struct stat st;
 	struct err ignored;
-	struct module *m =
-		!is_c_library(path) && stat(path, &st) == 0 && st.st_size <= MAX_HELPER_BYTES
-			? module_open(path, path, &(struct debug_search){ 0 }, &ignored)
-			: NULL;
-	const char *place = m ? mover_find(m, a) : NULL;
 
+	if (is_c_library(name) || huge_text_of_library(name) || stat(path, &st) != 0 ||
+	    !S_ISREG(st.st_mode))
+		return NULL;
+
+	uint64_t key[] = { st.st_dev, st.st_ino };
+	if (hash_get(harmless, key, sizeof(key)))
+		return NULL;
+
+	struct module *m = module_open(path, path, &(struct debug_search){ 0 }, &ignored);
+	const char *place =
+		m && code_bytes(m->elf) <= MAX_LIBRARY_CODE_BYTES ? mover_find(m, a) : NULL;
 	if (m)
 		module_close(m);
-	return place ? arena_printf(a, "%s of %s", place, path_base(path)) : NULL;
+	if (!place)
+		*hash_put(harmless, key, sizeof(key)) = harmless;
+	return place ? arena_printf(a, "%s of %s", place, path_base(name)) : NULL;
+}
+
+/* Adds the libraries that a program may open by a name among its constants or its arguments. A
+ * library's constructor can move the code before any record of its loading is read. */
+static void add_plugins(struct module *m, char *const *command, struct arena *a,
+			struct strings *libraries)
+{
+	const struct elf_section *constants = elf_section(m->elf, ".rodata");
+	struct bytes imports = elf_dynamic_symbols(m->elf).names;
+	const char *root = module_root(m) ? module_root(m) : "";
+	int folder_length = (int)(path_base(m->path) - m->path);
+
+	if (!constants || !imports.n || !memmem(imports.at, imports.n, "dlopen", sizeof("dlopen")))
+		return;
+	for (; command && *command; command++)
+		if (strstr(path_base(*command), ".so"))
+			*ARENA_PUSH(a, libraries) = *command;
+
+	struct bytes text = elf_bytes_at(m->elf, constants->vaddr);
+	const char *start = (const char *)text.at, *end = start + MIN(text.n, constants->size);
+	for (const char *at = start; at && (at = memmem(at, (size_t)(end - at), ".so", 3));
+	     at = memchr(at, '\0', (size_t)(end - at))) {
+		const char *first = at;
+
+		while (first > start && isgraph((unsigned char)first[-1]))
+			first--;
+
+		const char *name = arena_strndup(a, first, strnlen(first, (size_t)(end - first)));
+		if (strchr(name, '/'))
+			*ARENA_PUSH(a, libraries) =
+				arena_printf(a, "%s%s", *name == '/' ? root : "", name);
+		*ARENA_PUSH(a, libraries) =
+			arena_printf(a, "%s%.*s%s", root, folder_length, m->path, path_base(name));
+	}
 }
 
 static const struct huge_text *setting_of(struct module *m, const struct strings *libraries)
@@ -114,14 +166,15 @@ static const struct huge_text *setting_of(struct module *m, const struct strings
 }
 
 /* For code that has no known setting, and so may move at any time. */
-static bool refuse_mover(struct module *m, const struct strings *libraries, struct arena *a,
-			 struct err *e)
+static bool refuse_mover(struct module *m, char *const *command, struct strings *libraries,
+			 struct hash *harmless, struct arena *a, struct err *e)
 {
 	const char *place = huge_text_of_program(m) ? NULL : mover_find(m, a);
 
+	if (!m->elf->is_library)
+		add_plugins(m, command, a, libraries);
 	for (size_t i = 0; !place && !m->elf->is_library && i < libraries->n; i++)
-		if (!huge_text_of_library(libraries->at[i]))
-			place = mover_in_library(libraries->at[i], a);
+		place = moving_code_in_library(libraries->at[i], libraries->at[i], harmless, a);
 	if (!place)
 		return true;
 	err_set(e, ERR_UNSAFE,
@@ -135,10 +188,12 @@ bool moving_code_check_file(struct module *m, struct err *e)
 {
 	struct arena a = { 0 };
 	struct strings libraries = { 0 };
+	struct hash harmless = { 0 };
 
 	loader_needed(m->elf, &a, &libraries);
 
-	bool ok = refuse_mover(m, &libraries, &a, e);
+	bool ok = refuse_mover(m, NULL, &libraries, &harmless, &a, e);
+	hash_free(&harmless);
 	arena_free(&a);
 	return ok;
 }
@@ -205,8 +260,8 @@ static bool check_copied(const struct target *target, const struct module *m,
 }
 
 static bool check_file(const struct target *target, struct module *m, struct file_survey *f,
-		       bool is_allowed, const struct huge_text **setting, struct arena *a,
-		       struct err *e)
+		       bool is_allowed, const struct huge_text **setting, struct hash *harmless,
+		       struct arena *a, struct err *e)
 {
 	bool may_start = target->all || target->command || !f->n_processes;
 
@@ -222,11 +277,12 @@ static bool check_file(const struct target *target, struct module *m, struct fil
 	/* What has stayed in the file after the move is not moved by a later start either. */
 	if (!may_start && f->n_moved == f->n_processes && !f->n_copied_sites)
 		return true;
-	return refuse_mover(m, &f->libraries, a, e);
+	return refuse_mover(m, target->command, &f->libraries, harmless, a, e);
 }
 
 bool moving_code_check(const struct target *target, const struct probed_files *files,
-		       bool is_allowed, const struct huge_text **settings, struct err *e)
+		       bool is_allowed, const struct huge_text **settings, struct hash *harmless,
+		       struct err *e)
 {
 	struct code_survey s = { .files = files };
 	bool ok = true;
@@ -242,18 +298,17 @@ bool moving_code_check(const struct target *target, const struct probed_files *f
 	}
 	for (size_t i = 0; i < files->n; i++) {
 		ok = ok && check_file(target, files->at[i].module, &s.by_file[i], is_allowed,
-				      &settings[i], &s.arena, e);
+				      &settings[i], harmless, &s.arena, e);
 		hash_free(&s.by_file[i].has_library);
 	}
 	arena_free(&s.arena);
 	return ok;
 }
 
-static void repair(void *unused, struct loaded *l)
+static void repair(void *has_found, struct loaded *l)
 {
 	size_t n_found = 0, n_restored = 0;
 
-	(void)unused;
 	if (!loaded_has_copies(l) || has_debugger(l->pid))
 		return;
 	for (const struct probed_site *site = l->file->sites.at;
@@ -264,18 +319,23 @@ static void repair(void *unused, struct loaded *l)
 			n_restored += loaded_restore(l, site);
 		}
 	}
+	*(bool *)has_found |= n_found > 0;
 	if (n_found)
 		NOTICE_FEW(notice_warning,
 			   "process %u moved the code of %s during the run, and copied "
 			   "breakpoints along; %s",
 			   l->pid, l->file->module->path,
-			   n_restored == n_found ? "vartap has taken them out"
-						 : "it will die if it reaches one, so restart it");
+			   n_restored == n_found
+				   ? "vartap has taken them out, and sees no hits in the copy"
+				   : "it will die if it reaches one, so restart it");
 }
 
-void moving_code_repair(const struct target *target, const struct probed_files *files)
+bool moving_code_repair(const struct target *target, const struct probed_files *files)
 {
-	loaded_visit(target, files, repair, NULL);
+	bool has_found = false;
+
+	loaded_visit(target, files, repair, &has_found);
+	return has_found;
 }
 
 void moving_code_explain_death(int status)

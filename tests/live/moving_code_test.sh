@@ -37,17 +37,47 @@ the_user_can_vouch_that_code_stays() {
 	has out 'serve: n=1'
 }
 
-a_mapping_at_a_constant_address_is_no_move() {
-	build "$@" -DELSEWHERE
+a_mapping_elsewhere_is_no_move() {
+	build "$@"
 	run 0 vartap trace 'serve n' -- ./mover move serve
 	has out 'serve: n=2'
 }
 
 a_preloaded_mover_is_refused() {
 	build gcc -O2 -DUNSEEN
-	fixture libmove.so hosts/mover.c gcc -O2 -shared -fPIC
+	fixture libmove.so hosts/mover.c gcc -O2 -shared -fPIC -DLARGE
 	LD_PRELOAD=$PWD/libmove.so run 1 vartap trace serve -- ./mover serve
 	has err 'of libmove.so'
+}
+
+a_stripped_static_mover_is_refused() {
+	need "$1"
+	build "$@" -static
+	address=$(nm mover | sed -n 's/ T serve$//p')
+	strip mover
+	run 1 vartap trace "0x$address" -- ./mover move serve
+	has err 'can move its code'
+}
+
+a_plugin_that_the_program_names_is_refused() {
+	build gcc -O2 '-DPLUGIN="./libmove.so"'
+	fixture libmove.so hosts/mover.c gcc -O2 -shared -fPIC
+	run 1 vartap trace serve -- ./mover load move serve
+	has err 'of libmove.so'
+}
+
+a_plugin_that_comes_unannounced_ends_the_probes() {
+	build gcc -O2 '-DPLUGIN=getenv("PLUGIN")'
+	fixture libmove.so hosts/mover.c gcc -O2 -shared -fPIC
+	export PLUGIN=./libmove.so
+	start_gated ./mover wait load wait move serve >said
+	start_trace -p "$target" serve
+	touch go
+	wait_until has_ended "$tracer"
+	has err 'has loaded a library that can move its code'
+	touch go
+	wait "$target"
+	has said 'served 10'
 }
 
 a_moved_site_is_an_error_and_the_rest_is_traced() {
@@ -61,9 +91,10 @@ a_moved_site_is_an_error_and_the_rest_is_traced() {
 	has out 'i=3'
 }
 
+# If the program is held up after its move, vartap may take the copy out in time.
 a_death_by_sigtrap_is_explained() {
 	build gcc -O2 -DUNSEEN
-	run 133 vartap trace -x ./mover serve -- sh -c 'ulimit -c 0; exec ./mover move serve'
+	run 133 vartap trace -x ./mover serve -- sh -c 'ulimit -c 0; ./mover move serve && kill -TRAP $$'
 	has err 'died of SIGTRAP'
 }
 
@@ -74,9 +105,8 @@ a_copied_breakpoint_is_taken_out() {
 	rm waiting
 	touch go
 	wait_until test -f waiting
-	kill -INT "$tracer"
-	wait "$tracer"
-	has err 'has taken them out'
+	[ "$1" = soon ] || kill -INT "$tracer"
+	wait_until grep -q 'has taken them out' err
 	touch go
 	wait "$target"
 	has said 'served 8'
@@ -151,13 +181,23 @@ check a_mover_is_refused clang -O2 -DREFILL
 check a_mover_is_refused gcc -O2 -DREFILL -fno-plt
 check a_mover_is_refused gcc -O2 -DWRAPPED
 check a_mover_is_refused gcc -O2 -static
-check a_mapping_at_a_constant_address_is_no_move gcc -O2
-check a_mapping_at_a_constant_address_is_no_move clang -O2
+check a_mover_is_refused gcc -O0 -DINLINE
+check a_mover_is_refused gcc -O2 -DINLINE -DREFILL
+check a_mover_is_refused clang -O2 -DINLINE
+check a_stripped_static_mover_is_refused gcc -O2
+[ "$(uname -m)" != x86_64 ] || check a_stripped_static_mover_is_refused musl-gcc -O2
+check a_plugin_that_the_program_names_is_refused
+check a_plugin_that_comes_unannounced_ends_the_probes
+check a_mapping_elsewhere_is_no_move gcc -O2 -DELSEWHERE
+check a_mapping_elsewhere_is_no_move clang -O2 -DELSEWHERE
+check a_mapping_elsewhere_is_no_move gcc -O0 -DTRAMPOLINES
+check a_mapping_elsewhere_is_no_move clang -O2 -DTRAMPOLINES
 check the_user_can_vouch_that_code_stays
 check a_preloaded_mover_is_refused
 check a_moved_site_is_an_error_and_the_rest_is_traced
 check a_death_by_sigtrap_is_explained
-check a_copied_breakpoint_is_taken_out
+check a_copied_breakpoint_is_taken_out soon
+check a_copied_breakpoint_is_taken_out at_the_end
 check node_is_refused_only_with_its_setting
 check a_later_node_with_the_setting_is_spared
 check a_later_node_with_the_setting_is_spared -a
