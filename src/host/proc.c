@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <link.h>
@@ -11,6 +12,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -706,20 +708,62 @@ bool proc_is_device_mapping(uint32_t pid, const struct mapping *m)
 	return stat(path, &st) == 0 && S_ISCHR(st.st_mode);
 }
 
-bool proc_has_userfaultfd(uint32_t pid)
+/* `pattern` is for fnmatch(). */
+static bool has_descriptor(uint32_t pid, const char *pattern)
 {
-	static const char wanted[] = "anon_inode:[userfaultfd]";
-	char path[32], link[sizeof(wanted)];
+	DIR *dir = opendir(proc_path(pid, "fd").text);
 	bool is_found = false;
 
-	snprintf(path, sizeof(path), "/proc/%u/fd", pid);
+	for (const struct dirent *entry; dir && !is_found && (entry = readdir(dir));) {
+		char link[64] = "";
 
-	DIR *dir = opendir(path);
-	for (const struct dirent *entry; dir && !is_found && (entry = readdir(dir));)
-		is_found = readlinkat(dirfd(dir), entry->d_name, link, sizeof(link)) ==
-				   sizeof(link) - 1 &&
-			   !memcmp(link, wanted, sizeof(link) - 1);
+		is_found = readlinkat(dirfd(dir), entry->d_name, link, sizeof(link) - 1) > 0 &&
+			   fnmatch(pattern, link, 0) == 0;
+	}
 	if (dir)
 		closedir(dir);
 	return is_found;
+}
+
+bool proc_has_userfaultfd(uint32_t pid)
+{
+	return has_descriptor(pid, "anon_inode:?userfaultfd?");
+}
+
+bool proc_has_memory_open(uint32_t pid, uint32_t other)
+{
+	return has_descriptor(pid, proc_path(other, "*mem").text);
+}
+
+bool proc_is_younger(uint32_t pid, uint32_t other)
+{
+	struct task_state one, two;
+
+	return read_state(pid, &one) && read_state(other, &two) &&
+	       one.start_ticks > two.start_ticks;
+}
+
+static bool starts_task(long system_call)
+{
+#ifdef SYS_fork
+	if (system_call == SYS_fork || system_call == SYS_vfork)
+		return true;
+#endif
+	return system_call == SYS_clone || system_call == SYS_clone3;
+}
+
+bool proc_waits_in_fork(uint32_t pid)
+{
+	const size_t most_threads = 16;
+	struct arena a = { 0 };
+	struct id_list tids = { 0 };
+	bool waits = false;
+	char text[16];
+
+	proc_threads(pid, &a, &tids);
+	for (size_t i = 0; i < MIN(tids.n, most_threads) && !waits; i++)
+		waits = read_short(tids.at[i], "syscall", text, sizeof(text)) &&
+			starts_task(strtol(text, NULL, 10));
+	arena_free(&a);
+	return waits;
 }

@@ -59,6 +59,11 @@ const char *proc_mapped_file(uint32_t pid, const struct mapping *m, struct arena
 /* A character device, a PCI resource or a VFIO device, where a read can have effects. */
 bool proc_is_device_mapping(uint32_t pid, const struct mapping *m);
 bool proc_has_userfaultfd(uint32_t pid);
+/* Whether `pid` has /proc's file of the memory of `other` open. */
+bool proc_has_memory_open(uint32_t pid, uint32_t other);
+bool proc_is_younger(uint32_t pid, uint32_t other);
+/* Whether one of its first few threads waits in a system call that starts a process or a thread. */
+bool proc_waits_in_fork(uint32_t pid);
 
 /* "/proc/PID/root" if the process has another root or mount namespace than ours; else NULL. */
 const char *proc_root(uint32_t pid, struct arena *a);

@@ -419,19 +419,29 @@ static bool is_stranger(struct supervisor *s, uint32_t tracer)
 	       *watched_slot(s->board, (uint32_t)pid) != pid;
 }
 
-/* Some programs always run under a tracer, such as a sandbox, which sets no breakpoints. */
-static bool is_known_debugger(uint32_t tracer)
+static bool contains_any(const char *text, const char *const *words)
 {
-	static const char *const names[] = { "gdb", "lldb", "dlv" };
+	while (*words && !strstr(text, *words))
+		words++;
+	return *words;
+}
+
+/* Some programs always run under a tracer, such as a sandbox, which sets no breakpoints. That is
+ * older than they are, and does not hold their memory open. */
+static bool seems_to_debug(struct supervisor *s, uint32_t tracer, uint32_t traced, bool is_new)
+{
+	static const char *const debuggers[] = { "gdb", "lldb", "dlv", "ltrace", NULL };
+	static const char *const onlookers[] = { "strace", "vt-", "vartap", NULL };
 	uint64_t pid;
 	char comm[16];
 
 	if (!tracer || !proc_status(tracer, "Tgid:", 10, &pid) || !proc_comm((uint32_t)pid, comm))
 		return false;
-	for (size_t i = 0; i < COUNT(names); i++)
-		if (strstr(comm, names[i]))
-			return true;
-	return false;
+	if (contains_any(comm, debuggers))
+		return true;
+	return is_new && !contains_any(comm, onlookers) && is_stranger(s, tracer) &&
+	       (proc_is_younger((uint32_t)pid, traced) ||
+		proc_has_memory_open((uint32_t)pid, traced));
 }
 
 static bool is_debugged(struct supervisor *s, size_t slot, uint32_t pid)
@@ -444,7 +454,7 @@ static bool is_debugged(struct supervisor *s, size_t slot, uint32_t pid)
 		return false;
 	}
 	s->sightings[slot] = (struct tracer_sighting){ pid, (uint32_t)tracer };
-	return is_known_debugger((uint32_t)tracer) ||
+	return seems_to_debug(s, (uint32_t)tracer, pid, before.pid != pid) ||
 	       (before.pid == pid && tracer != before.tracer && is_stranger(s, (uint32_t)tracer));
 }
 

@@ -177,8 +177,10 @@ a_debugger_finds_no_breakpoint() {
 }
 
 # gdb attaches, and runs these commands once the file `proceed` exists.
+# Under a name that does not give it away.
 start_debugger() {
-	spawn gdb -q -batch -nx -p "$target" -ex 'shell touch attached' \
+	ln -s "$(command -v gdb)" inspect
+	spawn ./inspect -q -batch -nx -p "$target" -ex 'shell touch attached' \
 		-ex 'shell until [ -e proceed ]; do sleep 0.02; done' "$@" >said 2>&1
 	debugger=$spawned
 	wait_until test -e attached
