@@ -456,6 +456,18 @@ static bool is_uninhabited(const struct die *type, unsigned *budget)
 	return false;
 }
 
+static bool has_sized_member(const struct die *type, struct arena *a)
+{
+	struct type_member_list members = { 0 };
+	uint64_t size;
+
+	types_members(type, a, &members);
+	for (size_t i = 0; i < members.n; i++)
+		if (!types_size(&members.at[i].type, &size) || size)
+			return true;
+	return false;
+}
+
 bool types_variants(const struct die *type, struct arena *a, struct type_variants *out)
 {
 	struct die record = types_complete(type), part = { 0 }, child, field;
@@ -483,6 +495,8 @@ bool types_variants(const struct die *type, struct arena *a, struct type_variant
 		/* rustc may give a variant that cannot exist the tag of one that can. */
 		if (!is_uninhabited(&variant.member.type, &(unsigned){ MAX_INSPECTED }))
 			*ARENA_PUSH(a, out) = variant;
+		else
+			out->leaves_out_bytes |= has_sized_member(&variant.member.type, a);
 	}
 	return out->n == 1 || (out->n && out->tag.type.unit);
 }

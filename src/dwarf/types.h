@@ -56,6 +56,8 @@ struct type_variants {
 	struct type_member tag; /* zeroed where there is only one variant */
 	struct type_variant *at;
 	size_t n, cap;
+	/* Variants that cannot exist are left out, but their fields still shape the layout. */
+	bool leaves_out_bytes;
 };
 
 /* False if the variants are of a form that is not understood. */

@@ -226,13 +226,10 @@ static struct rust_form form_of_enum(struct classifier *c, const struct die *typ
 	struct type_variants variants = { 0 };
 	bool has_niche = false;
 
-	if (!types_variants(type, c->arena, &variants))
+	if (!types_variants(type, c->arena, &variants) || variants.leaves_out_bytes)
 		return (struct rust_form){ FORM_UNKNOWN };
 	for (size_t i = 0; i < variants.n; i++)
 		has_niche |= variants.at[i].is_default;
-	/* Variants that cannot be built leave no tag, and several without a number. */
-	if (variants.n > 1 && !variants.tag.type.unit)
-		return (struct rust_form){ FORM_UNKNOWN };
 	return if_it_fills(has_niche ? form_with_niche(c, &variants, depth)
 				     : form_with_tag(c, &variants, depth),
 			   size_of(type));

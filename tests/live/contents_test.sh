@@ -130,6 +130,7 @@ rust_by_content() {
 	shows 'inspect a=yard.counted.label c=*yard.shared d=yard.spare.Some.0.kilos' \
 		'a="rice" c=21 d=1' 'a="rice" c=21 d=<not in scope>'
 	shows 'pass g=*gate s=*sure' 'g=Open(false) s=Ok(3)' 'g=Shut s=Ok(4)'
+	refuses 'paint%return $retval' unsupported
 	run 0 vartap trace 'half%return $retval' 'weigh%return $retval if $retval == Err' -- ./program
 	same "$(values_in out | cut -d' ' -f1 | xargs)" '$retval=Some(12) $retval=None $retval=Err(3)'
 }
