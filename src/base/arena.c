@@ -10,6 +10,8 @@
 #define FIRST_BLOCK 4096
 #define HUGE_PAGE (2 << 20)
 #define LARGEST_HEAP_BLOCK (1 << 20)
+#define SMALL_BLOCK (32 << 10)
+#define SMALL_SPARES 4 /* of each size; of larger blocks, one */
 #define BLOCK_SIZES 10 /* the powers of two from FIRST_BLOCK to HUGE_PAGE */
 
 #ifdef __SANITIZE_ADDRESS__
@@ -80,16 +82,21 @@ static size_t block_size(size_t size)
 }
 
 /* Scratch arenas come and go all the time, and musl gives freed memory straight back to the kernel.
- * So one block of each size is kept. Puts `block` in its place, and gives it; either may be NULL.
- */
+ * So some blocks of each size are kept. Given NULL, this takes one of them, if there is one. Given
+ * a block, it keeps that, and gives one for which there is no place. */
 static struct arena_block *swap_spare(size_t size, struct arena_block *block)
 {
-	static struct arena_block *_Atomic spares[BLOCK_SIZES];
+	static struct arena_block *_Atomic spares[BLOCK_SIZES][SMALL_SPARES];
+	bool is_taking = !block;
 
 	if (size > HUGE_PAGE || IS_SANITISED)
 		return block;
-	return atomic_exchange(&spares[63 - __builtin_clzl((sizeof(*block) + size) / FIRST_BLOCK)],
-			       block);
+	size_t rank = 63 - __builtin_clzl((sizeof(*block) + size) / FIRST_BLOCK);
+	size_t n = size <= SMALL_BLOCK ? SMALL_SPARES : 1;
+
+	for (size_t i = 0; i < n && is_taking == !block; i++)
+		block = atomic_exchange(&spares[rank][i], block);
+	return block;
 }
 
 static bool is_from_pages(size_t size)

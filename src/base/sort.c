@@ -45,8 +45,15 @@ static void merge_sort(const struct sorter *s, uint8_t *base, size_t n)
 
 void sort(void *base, size_t n, size_t size, int (*compare)(const void *, const void *))
 {
-	struct sorter s = { size, compare, heap_resize(NULL, n / 2 * size) };
+	const uint8_t *at = base;
+	size_t n_ordered = 1;
 
+	while (n_ordered < n && compare(at + (n_ordered - 1) * size, at + n_ordered * size) <= 0)
+		n_ordered++;
+	if (n_ordered >= n)
+		return;
+
+	struct sorter s = { size, compare, heap_resize(NULL, n / 2 * size) };
 	merge_sort(&s, base, n);
 	free(s.spare);
 }
