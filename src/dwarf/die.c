@@ -442,31 +442,33 @@ static bool is_far_origin_around(struct cursor *c, size_t inside)
 	return false;
 }
 
-static bool finds_far_origin(struct bytes abbrevs)
+static size_t find_last_far_origin(struct bytes abbrevs)
 {
 	static const uint8_t names[] = { DW_AT_abstract_origin, DW_AT_specification };
 	static const uint8_t forms[] = { DW_FORM_ref_addr, DW_FORM_ref_sup4, DW_FORM_ref_sup8,
 					 DW_FORM_indirect, (DW_FORM_GNU_ref_alt & 0x7f) | 0x80 };
+	size_t end = 0;
 
 	for (size_t i = 0; i < COUNT(names) * COUNT(forms); i++) {
 		uint8_t pair[] = { names[i / COUNT(forms)], forms[i % COUNT(forms)] };
-		struct cursor c = cursor_at(abbrevs, 0);
+		struct cursor c = cursor_at(abbrevs, end);
 
 		for (size_t at;
 		     cursor_left(&c) &&
 		     (at = scan_for(abbrevs, c.pos, (struct bytes){ pair, 2 })) < abbrevs.n;)
 			if (is_far_origin_around(&c, at))
-				return true;
+				end = c.pos;
 	}
-	return false;
+	return end;
 }
 
-bool abbrev_has_far_origins(struct dwarf_file *file)
+size_t abbrev_far_origins_end(struct dwarf_file *file)
 {
 	if (!file->is_origins_tried)
-		file->has_far_origins = finds_far_origin(units_file_section(file, DEBUG_ABBREV));
+		file->far_origins_end =
+			find_last_far_origin(units_file_section(file, DEBUG_ABBREV));
 	file->is_origins_tried = true;
-	return file->has_far_origins;
+	return file->far_origins_end;
 }
 
 /* Moving among a unit's entries. */

@@ -550,6 +550,13 @@ bool units_can_sweep(struct dwarf_file *file)
 	return true;
 }
 
+static bool is_needed_whole(const struct dwarf_file *file, enum dwarf_section which)
+{
+	if (which == DEBUG_RANGES || which == DEBUG_RNGLISTS)
+		return !elf_section(file->elf, ".debug_aranges"); /* each unit's are then read */
+	return which == DEBUG_LINE && file->dwarf->expects_all_lines;
+}
+
 /* A question that needs few units needs as few of their line tables and lists. Where those
  * sections are large too, they are unpacked only as far as they are read. */
 static void defer_large_sections(struct dwarf_file *file)
@@ -561,7 +568,7 @@ static void defer_large_sections(struct dwarf_file *file)
 		enum dwarf_section which = by_unit[i];
 		const struct elf_section *section = elf_section(file->elf, section_names[which]);
 
-		if (which == DEBUG_LINE && file->dwarf->expects_all_lines)
+		if (is_needed_whole(file, which))
 			continue;
 		file->is_lazy[which] =
 			section && elf_can_sweep(file->elf, section, &file->sections[which]);

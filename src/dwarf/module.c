@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdlib.h>
 
+#include "dwarf/search.h"
 #include "elf/go_runtime.h"
 
 struct module_private {
@@ -147,4 +148,37 @@ struct dwarf *module_dwarf(struct module *m, struct err *why)
 	if (!p->dwarf && why)
 		*why = p->why_no_dwarf;
 	return p->dwarf;
+}
+
+struct function_query {
+	struct dwarf *dw;
+	const char *scope, *name;
+	bool is_glob;
+	struct arena *arena;
+	struct die_list *out;
+};
+
+static void search_functions(void *context)
+{
+	const struct function_query *q = context;
+
+	search_methods(q->dw, q->scope, q->name, q->is_glob, q->arena, q->out);
+}
+
+void module_search_methods(struct module *m, const char *scope, const char *name, bool is_glob,
+			   struct arena *a, struct die_list *out)
+{
+	struct module_private *p = m->private;
+	struct function_query q = { .dw = module_dwarf(m, NULL),
+				    .scope = scope,
+				    .name = name,
+				    .is_glob = is_glob,
+				    .arena = a,
+				    .out = out };
+
+	if (p->symbols)
+		search_functions(&q);
+	else
+		p->symbols = symbols_open_beside(
+			m->elf, p->debug, (struct symbols_other_work){ search_functions, &q });
 }

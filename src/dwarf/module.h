@@ -38,3 +38,7 @@ uint32_t module_goroutine_id_offset(struct module *m);
 
 /* NULL if there is no debug info; then `why`, unless NULL, says what to do about it. */
 struct dwarf *module_dwarf(struct module *m, struct err *why);
+/* search_methods(), for a module with debug info. Whoever looks for a function needs the symbols
+ * next, so another processor reads them meanwhile. */
+void module_search_methods(struct module *m, const char *scope, const char *name, bool is_glob,
+			   struct arena *a, struct die_list *out);

@@ -41,7 +41,8 @@ struct dwarf_file {
 	struct bytes swept_room;
 	size_t listed_up_to;  /* of a swept section, until `is_listed` */
 	unsigned sweeps_left; /* before it is cheaper to keep it all */
-	bool is_origins_tried, has_far_origins;
+	bool is_origins_tried;
+	size_t far_origins_end;
 	struct bytes sections[DEBUG_SECTIONS];
 	bool is_read[DEBUG_SECTIONS];
 	bool is_lazy[DEBUG_SECTIONS]; /* `sections` has only its room, of which parts are filled */
@@ -220,8 +221,9 @@ const struct abbrev_table *abbrev_table_of(struct dwarf_unit *unit); /* or NULL 
 /* A table that may have only that one of the unit's abbreviations; or NULL. */
 const struct abbrev_table *abbrev_table_for(struct dwarf_unit *unit, uint64_t code,
 					    struct arena *a);
-/* Whether any abbreviation pairs an origin with a form that leaves its unit. */
-bool abbrev_has_far_origins(struct dwarf_file *file);
+/* Where the last abbreviation ends that pairs an origin with a form that leaves its unit; 0 if
+ * there is none. gcc's link-time units, which have those, come before its others. */
+size_t abbrev_far_origins_end(struct dwarf_file *file);
 
 /* Reads a value of out->form for out->unit. False, with `c` still good, for one that points to
  * nothing. */

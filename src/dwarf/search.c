@@ -525,7 +525,7 @@ static void search_file(struct name_search *s, struct dwarf_file *file)
 		if ((unit->private->is_marked || indexes_name(s->spellings, unit)) &&
 		    may_lie_in_scope(s, unit))
 			*ARENA_PUSH(&s->scratch, &chosen) = unit;
-		else if (s->has_far_origins)
+		else if (unit->private->abbrev_offset < abbrev_far_origins_end(file))
 			*ARENA_PUSH(&s->scratch, &s->passed) = unit;
 	}
 	/* Decoding may start another search, which is why the marks became a list first. */
@@ -596,7 +596,7 @@ static void search(struct name_search *s)
 	if (units_alternate(s->dw))
 		units_of(s->dw->alternate);
 	for (struct dwarf_file *file = s->dw->main; file; file = file->next)
-		s->has_far_origins = s->has_far_origins || abbrev_has_far_origins(file);
+		s->has_far_origins = s->has_far_origins || abbrev_far_origins_end(file);
 	for (struct dwarf_file *file = s->dw->main; file && !s->is_over; file = file->next)
 		search_file(s, file);
 	search_referrers(s);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "base/parallel.h"
 #include "base/scan.h"
 #include "base/sort.h"
 #include "compress/compress.h"
@@ -14,6 +15,7 @@
 #define MAX_PROBES 256   /* of the table that finds duplicates */
 #define MAX_NESTING 4096 /* symbols that may start between another's start and an address in it */
 #define SEARCHES_BEFORE_INDEX 8
+#define WORTH_A_THREAD 4096 /* symbols */
 #define VERSION_HIDDEN 0x8000
 
 struct placed {
@@ -306,49 +308,97 @@ static void add_go_table(struct symbol_merge *m, const struct go_table *t)
 	}
 }
 
-struct symbols *symbols_open(struct elf *binary, struct elf *debug)
-{
-	struct symbols *s = heap_alloc(sizeof(*s));
-	struct elf_dynamic_symbols dynamic = elf_dynamic_symbols(binary);
-	struct symbol_table full = static_table(debug == binary ? NULL : debug);
-	struct arena scratch = { 0 };
-	struct symbol_merge m = { .into = s };
-	size_t most = 0;
+struct symbol_sources {
+	struct symbols *into;
+	struct elf_dynamic_symbols dynamic;
+	struct symbol_table tables[3];
+	struct go_table go;
+	bool is_stripped_go;
+	size_t most; /* symbols */
+	struct symbols_other_work other;
+};
 
-	if (!full.entries.n) {
-		s->mini = open_mini_debug_info(binary, &s->arena);
-		full = static_table(s->mini);
-	}
+static void find_sources(struct symbol_sources *from, struct elf *binary, struct elf *debug)
+{
+	struct symbols *s = from->into;
+	struct symbol_table *tables = from->tables;
 
 	/* Of two entries for one symbol the first is kept, and .dynsym knows the most. */
-	const struct symbol_table tables[] = {
-		{ binary, dynamic.symbols, dynamic.names, dynamic.version_indexes, true },
-		full,
-		static_table(binary),
-	};
-	for (size_t i = 0; i < COUNT(tables); i++)
-		most += table_length(&tables[i]);
+	from->dynamic = elf_dynamic_symbols(binary);
+	tables[0] = (struct symbol_table){ .elf = binary,
+					   .entries = from->dynamic.symbols,
+					   .names = from->dynamic.names,
+					   .version_indexes = from->dynamic.version_indexes,
+					   .is_dynamic = true };
+	tables[1] = static_table(debug == binary ? NULL : debug);
+	if (!tables[1].entries.n) {
+		s->mini = open_mini_debug_info(binary, &s->arena);
+		tables[1] = static_table(s->mini);
+	}
+	tables[2] = static_table(binary);
+	for (size_t i = 0; i < COUNT(from->tables); i++)
+		from->most += table_length(&tables[i]);
+	from->is_stripped_go =
+		!tables[1].entries.n && !tables[2].entries.n && go_table_open(binary, &from->go);
+	if (from->is_stripped_go)
+		from->most += from->go.n_functions + GO_TEXT_SYMBOLS;
+}
 
-	struct go_table go;
-	bool is_stripped_go =
-		!tables[1].entries.n && !tables[2].entries.n && go_table_open(binary, &go);
-	most += is_stripped_go ? go.n_functions + GO_TEXT_SYMBOLS : 0;
-	s->all = arena_array(&s->arena, most, sizeof(*s->all));
-	m.mask = mask_for(2 * most);
+/* Changes nothing in the files, so another thread may use them meanwhile. */
+static void merge_sources(const struct symbol_sources *from)
+{
+	struct symbols *s = from->into;
+	struct symbol_merge m = { .into = s, .mask = mask_for(2 * from->most) };
+	struct arena scratch = { 0 };
+
+	s->all = arena_array(&s->arena, from->most, sizeof(*s->all));
 	m.seen = arena_array(&scratch, m.mask + 1, sizeof(*m.seen));
 	/* A new page that is read before it is written faults twice. */
 	memset(m.seen, 0, (m.mask + 1) * sizeof(*m.seen));
-	if (dynamic.version_indexes.n) {
+	if (from->dynamic.version_indexes.n) {
 		m.versions = arena_array(&scratch, VERSION_HIDDEN, sizeof(*m.versions));
-		read_needed_versions(&dynamic, m.versions);
-		read_defined_versions(&dynamic, m.versions);
+		read_needed_versions(&from->dynamic, m.versions);
+		read_defined_versions(&from->dynamic, m.versions);
 	}
-	for (size_t i = 0; i < COUNT(tables); i++)
-		add_table(&m, &tables[i]);
-	if (is_stripped_go)
-		add_go_table(&m, &go);
+	for (size_t i = 0; i < COUNT(from->tables); i++)
+		add_table(&m, &from->tables[i]);
+	if (from->is_stripped_go)
+		add_go_table(&m, &from->go);
 	arena_free(&scratch);
-	return s;
+}
+
+struct symbols *symbols_open(struct elf *binary, struct elf *debug)
+{
+	struct symbol_sources from = { .into = heap_alloc(sizeof(*from.into)) };
+
+	find_sources(&from, binary, debug);
+	merge_sources(&from);
+	return from.into;
+}
+
+static void index_addresses(struct symbols *s);
+
+static void merge_or_do_other_work(void *context, size_t job, size_t worker)
+{
+	const struct symbol_sources *from = context;
+
+	(void)worker;
+	if (job == 0) {
+		from->other.run(from->other.context);
+		return;
+	}
+	merge_sources(from);
+	index_addresses(from->into);
+}
+
+struct symbols *symbols_open_beside(struct elf *binary, struct elf *debug,
+				    struct symbols_other_work other)
+{
+	struct symbol_sources from = { .into = heap_alloc(sizeof(*from.into)), .other = other };
+
+	find_sources(&from, binary, debug);
+	parallel_run(2, from.most < WORTH_A_THREAD ? 1 : 2, merge_or_do_other_work, &from);
+	return from.into;
 }
 
 void symbols_close(struct symbols *s)

@@ -33,6 +33,15 @@ struct symbol_list {
 
 /* `debug` may be NULL. Both files must outlive the result. Damaged tables yield fewer symbols. */
 struct symbols *symbols_open(struct elf *binary, struct elf *debug);
+
+struct symbols_other_work {
+	void (*run)(void *context);
+	void *context;
+};
+
+/* The same on another processor, while this thread does the other work, which may use the files. */
+struct symbols *symbols_open_beside(struct elf *binary, struct elf *debug,
+				    struct symbols_other_work other);
 void symbols_close(struct symbols *s);
 
 /* Every defined symbol once (once for each version that it has), in no order. */

@@ -580,7 +580,7 @@ static void find_entries(struct function_lookup *l, struct dwarf *dw, struct die
 	else if (wanted->is_glob && star && (l->met_qualified || wanted->parts.n > 1))
 		search_methods(dw, scope, star, true, l->scratch, out);
 	else
-		search_methods(dw, scope, wanted->base, wanted->is_glob, l->scratch, out);
+		module_search_methods(l->m, scope, wanted->base, wanted->is_glob, l->scratch, out);
 }
 
 static void add_entries(struct function_lookup *l, struct die_list entries, const char *source)
