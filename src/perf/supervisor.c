@@ -412,9 +412,8 @@ static bool is_stranger(struct supervisor *s, uint32_t tracer)
 {
 	uint64_t pid = tracer;
 
-	if (!tracer)
+	if (!tracer || !proc_status(tracer, "Tgid:", 10, &pid))
 		return false;
-	proc_status(tracer, "Tgid:", 10, &pid);
 	return pid != (uint32_t)s->main_pid && pid != (uint32_t)getpid() &&
 	       *watched_slot(s->board, (uint32_t)pid) != pid;
 }
