@@ -113,7 +113,7 @@ go_after_never_reads_a_stack_that_moved() {
 	need_root
 	fixture program values/contents.go go
 	run 0 vartap trace 'main.fill%return s=after(p):string' -- ./program
-	same "$(values_in out | sed 's/ (.*//')" 's="new"
+	same "$(values_in out | sed 's/ (.*//')" 's="oak"
 s=<out of reach>'
 	lacks out 'on entry'
 }
@@ -130,7 +130,8 @@ rust_by_content() {
 	shows 'inspect a=yard.counted.label c=*yard.shared d=yard.spare.Some.0.kilos' \
 		'a="rice" c=21 d=1' 'a="rice" c=21 d=<not in scope>'
 	shows 'pass g=*gate s=*sure' 'g=Open(false) s=Ok(3)' 'g=Shut s=Ok(4)'
-	refuses 'paint%return $retval' unsupported
+	run 0 vartap trace 'paint%return $retval' -- ./program
+	has out '$retval=Text(<unsupported>)'
 	run 0 vartap trace 'half%return $retval' 'weigh%return $retval if $retval == Err' -- ./program
 	same "$(values_in out | cut -d' ' -f1 | xargs)" '$retval=Some(12) $retval=None $retval=Err(3)'
 }
