@@ -50,6 +50,8 @@
 /* Another tracer's few closes pass, and the main process may yet end the waits at no loss. */
 #define FORK_DEBT_LIMIT_NS 300e6
 #define FORK_MEMORY_NS 300e6
+/* The main process waits for that lock too, while it moves the probes out of the forks' way. */
+#define FORKS_UNREPORTED_AFTER_NS NS_PER_SECOND
 
 /* The shared memory. */
 struct patrol_board {
@@ -95,6 +97,7 @@ struct traffic {
 	double traps, words, n_sites;
 	double shared_traps, bystander_traps;
 	double lock_wait_ns;  /* of the listing, for other tracers */
+	bool was_forking;     /* the target, when that wait began; known only without reports */
 	double renames, maps; /* side-band records */
 };
 
@@ -140,7 +143,7 @@ struct patrol {
 		uint64_t seen;
 		double idle_ns;         /* since the window of the last one */
 		double recent, free_ns; /* the time in which the lock was free for them */
-		double debt_ns;
+		double debt_ns, unreported_debt_ns;
 	} forks;
 	struct {
 		uint64_t cpu_ns;
@@ -269,9 +272,16 @@ static void find_targets_part(struct patrol *p, const struct supervisor *s,
 	event->target.own = own;
 }
 
+static bool forks_go_unreported(const struct patrol *p)
+{
+	return p->options.limits.by_cost && p->board->read_until &&
+	       clock_now_ns() > p->board->read_until + FORKS_UNREPORTED_AFTER_NS;
+}
+
 static struct traffic count_traps(struct patrol *p, const struct supervisor *s)
 {
-	struct traffic sum = { 0 };
+	struct traffic sum = { .was_forking = patrol_finds_lock_busy(p) && forks_go_unreported(p) &&
+					      supervisor_sees_fork(s) };
 	uint64_t start = clock_now_ns(), cpu_start = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 
 	if (p->n_unread)
@@ -605,6 +615,16 @@ static bool may_be_too_dear_unseen(struct patrol *p, struct supervisor *s,
 	return p->unattended_debt_ns > GUARD_DEBT_LIMIT_NS;
 }
 
+/* A target that was in fork() when the listing began to wait has waited just as long. */
+static bool forks_wait_unseen(struct patrol *p, const struct traffic *traffic)
+{
+	double share = traffic->was_forking ? traffic->lock_wait_ns / p->window.span_ns : 0;
+
+	p->forks.unreported_debt_ns =
+		guard_owe(p->forks.unreported_debt_ns, share, p->window.span_ns);
+	return traffic->was_forking && p->forks.unreported_debt_ns > FORK_DEBT_LIMIT_NS;
+}
+
 static double fresh_uncounted(const struct supervisor *s, struct patrolled_event *event)
 {
 	double before = event->uncounted;
@@ -686,7 +706,7 @@ static void judge_window(struct patrol *p, struct supervisor *s, const struct tr
 		p->conditions.events_walked * costs->walk > DEAR_WALK_OF_TRAP * costs->trap;
 	if (p->options.limits.by_cost && p->board->has_costs) {
 		measure_conditions(p, s, traffic, now);
-		if (may_be_too_dear_unseen(p, s, traffic, now))
+		if (may_be_too_dear_unseen(p, s, traffic, now) || forks_wait_unseen(p, traffic))
 			for (size_t i = 0; i < p->events.n; i++)
 				supervisor_disarm(s, p->events.at[i]->config, DISARM_UNATTENDED);
 	}

@@ -476,6 +476,29 @@ static bool debugger_is_attached(struct supervisor *s)
 	return s->debugged;
 }
 
+static bool is_inherited_probe(const struct supervised *o)
+{
+	return is_armed(o) && o->attr.type == PERF_TYPE_TRACEPOINT &&
+	       o->attr.flags & PERF_ATTR_INHERIT;
+}
+
+bool supervisor_sees_fork(const struct supervisor *s)
+{
+	bool is_copied = false;
+
+	for (size_t i = 0; i < s->owners.n; i++)
+		is_copied |= is_inherited_probe(&s->owners.at[i]);
+	for (size_t slot = 0, looks = 0;
+	     is_copied && slot < WATCHED_SLOTS && looks < WATCHED_PER_ROUND; slot++) {
+		uint32_t pid = atomic_load_explicit(&s->board->watched[slot], memory_order_relaxed);
+
+		looks += pid != 0;
+		if (pid && proc_waits_in_fork(pid))
+			return true;
+	}
+	return false;
+}
+
 static void look_around(struct supervisor *s)
 {
 	bool has_debugger = debugger_is_attached(s);

@@ -104,6 +104,9 @@ void supervisor_disarm(struct supervisor *s, uint64_t config, enum disarm_cause 
 /* Closes them for good, so that other processes no longer trap. No hit of the target is lost. */
 void supervisor_drop_shortcuts(struct supervisor *s);
 
+/* Whether a watched process waits in fork() now, while new tasks copy an armed probe's event. */
+bool supervisor_sees_fork(const struct supervisor *s);
+
 /* The hits of an armed event that passed its filter. */
 uint64_t supervisor_count(const struct supervisor *s, uint64_t config);
 

@@ -176,8 +176,7 @@ a_debugger_finds_no_breakpoint() {
 	wait "$target"
 }
 
-# gdb attaches, and runs these commands once the file `proceed` exists.
-# Under a name that does not give it away.
+# gdb attaches under another name, and runs these commands once the file `proceed` exists.
 start_debugger() {
 	ln -s "$(command -v gdb)" inspect
 	spawn ./inspect -q -batch -nx -p "$target" -ex 'shell touch attached' \
@@ -439,6 +438,39 @@ waits_in_fork_count() {
 	wait "$counter" "$spawned"
 }
 
+close_probes_until_stop() {
+	until [ -e stop ]; do
+		"$VARTAP" trace -x ./other pulse -- ./other exit 2>/dev/null
+	done
+}
+
+# An outsider that runs the same file keeps the probes from moving to each CPU.
+waits_in_fork_count_while_output_is_blocked() {
+	start_mill forks
+	cp mill other
+	rm waiting
+	spawn ./mill slow
+	wait_until test -e waiting
+	start_blocked 'pulse round'
+	closers=
+	for _ in 1 2 3; do
+		spawn close_probes_until_stop
+		closers="$closers $spawned"
+	done
+	wait_until is_clean
+	spawn cat pipe >out
+	wait_until grep -q 'too far behind\|removed probe' err
+	touch stop
+	# shellcheck disable=SC2086 # a list
+	wait $closers
+}
+
+an_event_with_a_deleted_ones_id_starts_afresh() {
+	need_root
+	run 0 "$TOOLS/reused_id"
+	same "$(cat out)" kept
+}
+
 # Side by side on one CPU, so that vartap's reading counts in full.
 the_readers_work_counts() {
 	start_mill "$1"
@@ -450,6 +482,8 @@ the_readers_work_counts() {
 }
 
 check waits_in_fork_count
+check waits_in_fork_count_while_output_is_blocked
+check an_event_with_a_deleted_ones_id_starts_afresh
 check forks_stop_copying_probes_beside_other_tracers
 check the_readers_work_counts deep 'hits a second'
 check the_readers_work_counts names 'thread names and mappings'
