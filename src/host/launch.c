@@ -1,6 +1,7 @@
 #include "host/launch.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
@@ -187,6 +188,7 @@ void startup_abort(struct launch *l)
  * instruction. */
 
 #define READER_NICENESS (-15)
+#define DESCRIPTOR_TABLE_SIZE 16384
 #define MANY_DESCRIPTORS (1 << 20) /* the kernel's default ceiling */
 
 static const int raised_limits[] = { RLIMIT_NOFILE, RLIMIT_MEMLOCK };
@@ -196,6 +198,19 @@ static struct {
 	struct rlimit limits[COUNT(raised_limits)];
 	int niceness;
 } original;
+
+/* Once the table is shared, each doubling of it waits some 12 ms for an RCU grace period. */
+static void grow_descriptor_table(void)
+{
+	struct rlimit limit = { 0 };
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+
+	int last =
+		fcntl(STDERR_FILENO, F_DUPFD, (int)MIN(limit.rlim_cur, DESCRIPTOR_TABLE_SIZE) - 1);
+	if (last >= 0)
+		close(last);
+}
 
 void launch_raise_own_limits(void)
 {
@@ -211,6 +226,7 @@ void launch_raise_own_limits(void)
 			setrlimit(RLIMIT_NOFILE,
 				  &(struct rlimit){ MANY_DESCRIPTORS, MANY_DESCRIPTORS });
 	}
+	grow_descriptor_table();
 }
 
 uint64_t launch_own_descriptor_limit(void)
