@@ -34,9 +34,11 @@ static void add_type(struct dwarf *dw, const struct die *type, const char *name,
 	int stars = (int)strspn(name, "*");
 	const char *dot = strrchr(name, '.'), *base = path_base(name + stars);
 
-	if (stars > 1 || strpbrk(name, "[ (<"))
+	if (stars > 1 || strpbrk(name + (str_starts(name, "[]") ? 2 : 0), "[ (<"))
 		return;
 	add_once(dw, arena_printf(a, BY_NAME "%s", name), type);
+	if (*name == '[')
+		return;
 	if (base != name + stars)
 		add_once(dw, arena_printf(a, BY_SHORT_NAME "%.*s%s", stars, name, base), type);
 	if (dot && !stars)

@@ -539,6 +539,10 @@ static const char *advice(enum value_status status)
 	case VALUE_OUT_OF_REACH:
 		return "the kernel can only follow up to 7 pointers that are in registers or "
 		       "memory at the hit; probe an earlier line";
+	case VALUE_UNSUPPORTED:
+		return "vartap cannot tell its layout or its place; probe a line where the program "
+		       "has "
+		       "put it in a variable";
 	default:
 		return "no line of the function can read it; try its caller, or a build with less "
 		       "optimisation";

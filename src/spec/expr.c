@@ -365,7 +365,7 @@ static bool rule_atom(struct spec_parser *p, struct expr *expr)
 /* Reads a Go type and its closing bracket, as in *net/http.Request), and gives what follows. */
 static const char *after_go_type(struct spec_parser *p, const char *at, struct expr *cast)
 {
-	const char *name = at + strspn(at, "*"), *end = name;
+	const char *name = at + strspn(at, "*"), *end = name + (str_starts(name, "[]") ? 2 : 0);
 
 	while (spec_is_name_char(*end) || (end > name && *end && strchr("./-", *end)))
 		end++;
@@ -378,6 +378,9 @@ static const char *after_go_type(struct spec_parser *p, const char *at, struct e
 			       .of = cast->of,
 			       .name = arena_strndup(p->arena, name, (size_t)(end - name)),
 			       .number = (int64_t)stars + (name - at) };
+	/* The debug info knows no alias. */
+	if (str_equal(cast->name, "[]byte"))
+		cast->name = "[]uint8";
 	return close + stars + 1;
 }
 

@@ -101,7 +101,8 @@ go_interfaces_and_lengths() {
 go_interfaces_compare_as_in_go() {
 	need_root
 	fixture program values/contents.go go
-	shows 'main.pair e=(x == y)' e=1 e=0 e=1 e=0 e=1 e=0 e=0 'e=<unsupported>'
+	shows 'main.pair e=(x == y)' e=1 e=0 e=1 e=0 e=1 e=0 e=0 'e=<unsupported>' e=0
+	shows 'main.pair b=x.([]byte):string l=y.([]int) if n == 8' 'b="raw" l=[4, 5]'
 	shows 'main.pair n if x == io.EOF' n=2
 	shows 'main.pair n if io.EOF != x && n < 4' n=0 n=1 n=3
 	shows 'main.failed err.type if err == syscall.EPIPE' err.type=syscall.Errno
