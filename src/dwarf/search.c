@@ -634,6 +634,7 @@ static void search_once(struct name_search *s, struct arena *a, struct die_list 
 		s->take = collect;
 		s->context = &c;
 		search(s);
+		s->context = NULL;
 		*hash_put_str(&dw->searches, key) = known = c.list;
 	}
 	for (size_t i = 0; i < known->n; i++)
