@@ -143,7 +143,7 @@ static void handle_exit_stop(struct pauser *p, struct held_thread *t)
 		return;
 	}
 	tracing_park(p, t, PARKED_AT_EXIT);
-	if (!sparing_try_exit(p, t, 0))
+	if (!sparing_try_exit(p, t))
 		tracing_collect_stop(t->tid);
 }
 
@@ -156,7 +156,33 @@ static void handle_death(struct pauser *p, uint32_t tid)
 		return;
 	}
 	tracing_park(p, t, PARKED_AS_ZOMBIE);
-	sparing_try_exit(p, t, 0);
+	sparing_try_exit(p, t);
+}
+
+static bool has_died(uint32_t tid)
+{
+	siginfo_t change = { 0 };
+
+	waitid(P_PID, tid, &change, WEXITED | WNOWAIT | WNOHANG | __WALL);
+	return change.si_pid && change.si_code != CLD_TRAPPED;
+}
+
+/* One zombie at a time, since its parent is about to stop for the SIGCHLD. */
+static void retry_exits(struct pauser *p)
+{
+	struct arena a = { 0 };
+	struct id_list tids = tracing_list(p, &a);
+	size_t n_threads = p->threads.n;
+
+	for (size_t i = 0; i < tids.n && p->threads.n == n_threads; i++) {
+		struct held_thread *t = hash_get_u64(&p->threads, tids.at[i]);
+
+		if (t->parking == PARKED_AT_EXIT || t->parking == PARKED_AS_ZOMBIE)
+			sparing_try_exit(p, t);
+		else if (p->n_zombies && t->is_exiting && has_died(t->tid))
+			handle_death(p, t->tid);
+	}
+	arena_free(&a);
 }
 
 /* `signal` is one of the program's, or 0 for a new thread's first stop and the like. */
@@ -174,7 +200,7 @@ static void handle_signal_stop(struct pauser *p, struct held_thread *t, int sign
 	if (sparing)
 		sparing_detach(p, t, sparing, signal);
 	else if (signal)
-		tracing_resume(p, t, signal);
+		sparing_resume(p, t, signal);
 	else
 		resume_when_wired(p, t);
 }
@@ -204,30 +230,6 @@ static void handle_other_stop(struct pauser *p, uint32_t tid, int status)
 	}
 }
 
-static bool has_died(uint32_t tid)
-{
-	siginfo_t change = { 0 };
-
-	waitid(P_PID, tid, &change, WEXITED | WNOWAIT | WNOHANG | __WALL);
-	return change.si_pid && change.si_code != CLD_TRAPPED;
-}
-
-static void retry_exits(struct pauser *p, uint32_t resumed)
-{
-	struct arena a = { 0 };
-	struct id_list tids = tracing_list(p, &a);
-
-	for (size_t i = 0; i < tids.n; i++) {
-		struct held_thread *t = hash_get_u64(&p->threads, tids.at[i]);
-
-		if (t->parking == PARKED_AT_EXIT || t->parking == PARKED_AS_ZOMBIE)
-			sparing_try_exit(p, t, resumed);
-		else if (!resumed && p->n_zombies && t->is_exiting && has_died(t->tid))
-			handle_death(p, t->tid);
-	}
-	arena_free(&a);
-}
-
 struct pending_pause {
 	uint32_t tid;
 	int signal;
@@ -252,6 +254,13 @@ static void follow_mask_setter(struct pauser *p, struct held_thread *t)
 	}
 }
 
+/* Once the thread is surely past any fork. */
+static void find_unseen_child(struct pauser *p, struct held_thread *t)
+{
+	tracing_seize_children(p, t);
+	t->may_have_unseen_child = false;
+}
+
 static void serve_pause(struct pauser *p, const struct pending_pause *pause)
 {
 	struct held_thread *t = hash_get_u64(&p->threads, pause->tid);
@@ -268,9 +277,10 @@ static void serve_pause(struct pauser *p, const struct pending_pause *pause)
 		note_blocked_hit(p, t);
 	if (p->setup->n_early)
 		tripwire_update(p, t);
-	tracing_resume(p, t, delivered);
-	if (p->n_parked && t->has_forked)
-		retry_exits(p, t->tid);
+	if (t->may_have_unseen_child)
+		find_unseen_child(p, t);
+	t->n_looks = 0;
+	sparing_resume(p, t, delivered);
 }
 
 /* The kernel reports the threads in a fixed order, so all that wait are gathered before any runs
@@ -345,6 +355,8 @@ static void check_sleep(struct pauser *p, struct held_thread *t)
 
 	tracee_sleeping_call(t->tid, &call);
 	waits_note_sleep(p, t, &call);
+	if (draws_signals(t) && t->may_have_unseen_child && tracee_status(t->tid).state == 'S')
+		find_unseen_child(p, t);
 	if (draws_signals(t))
 		sparing_consider(p, t, &call);
 }
@@ -406,7 +418,7 @@ static void make_round(struct pauser *p)
 		tracing_seize_target(p);
 	}
 	if (p->n_parked)
-		retry_exits(p, 0);
+		retry_exits(p);
 
 	struct id_list tids = tracing_list(p, &a);
 	for (size_t i = 0; i < tids.n; i++)

@@ -105,8 +105,11 @@ struct held_thread {
 	struct sleep_sighting seen_asleep;
 
 	enum parking parking;
-	uint64_t parked_at;
-	bool has_forked, is_exiting, was_seen_in_transfer;
+	uint64_t parked_at, child_reaped_at;
+	bool may_have_unseen_child; /* from a fork that was under way when it was seized */
+	bool has_forked, is_exiting, makes_transfers;
+	unsigned n_looks; /* that found it in a transfer since its last hit; or, if spared, running
+			   */
 	enum sparing sparing; /* a thread that is spared is not traced */
 	uint64_t spared_call;
 };
@@ -153,6 +156,7 @@ struct id_list tracing_list(const struct pauser *p, struct arena *a);
 struct held_thread *tracing_thread(struct pauser *p, uint32_t tid);
 struct held_thread *tracing_follow_exec(struct pauser *p, uint32_t pid);
 void tracing_follow_fork(struct pauser *p, struct held_thread *parent);
+void tracing_seize_children(struct pauser *p, struct held_thread *t);
 /* The thread that gets the SIGCHLD for a process; NULL if it is none of ours. */
 struct held_thread *tracing_parent(const struct pauser *p, uint32_t pid);
 void tracing_drop(struct pauser *p, uint32_t tid);
@@ -170,6 +174,7 @@ void tracing_take_back(struct pauser *p, struct held_thread *t);
 enum sparing waits_resume(const struct pauser *p, struct held_thread *t, int signal);
 void waits_follow_call(const struct pauser *p, struct held_thread *t,
 		       const struct tracee_call *call);
+bool waits_would_fail(const struct tracee_call *call);
 void waits_note_sleep(const struct pauser *p, struct held_thread *t,
 		      const struct tracee_call *call);
 void waits_end_if_due(const struct held_thread *t, uint64_t now);
@@ -184,9 +189,10 @@ void sparing_consider(struct pauser *p, struct held_thread *t, const struct trac
 /* At a tick: takes a spared thread back once its call is over. It may drop the thread. */
 void sparing_review(struct pauser *p, struct held_thread *t);
 /* For a process that is parked at its exit or as a zombie: lets it go on, if its SIGCHLD would do
- * no harm now. `resumed` is the thread that has just left a pause, or 0. It may drop `t`. False if
- * the process has to wait. */
-bool sparing_try_exit(struct pauser *p, struct held_thread *t, uint32_t resumed);
+ * no harm now. It may drop `t`. False if the process has to wait. */
+bool sparing_try_exit(struct pauser *p, struct held_thread *t);
+/* Resumes a thread from a signal's stop, which is a good moment to reap a child of it. */
+void sparing_resume(struct pauser *p, struct held_thread *t, int signal);
 
 /* False with errno set. */
 bool opener_start(void);

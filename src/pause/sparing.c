@@ -7,7 +7,7 @@
  *
  *   - when a child of it exits. The child stops first, and its SIGCHLD is sent only once the pauser
  *     has reaped it, so that can wait for a good moment.
- *   - when it has slept in a large transfer for two ticks, for signals that cannot be foreseen.
+ *   - when it has slept in a large transfer for some ticks, for signals that cannot be foreseen.
  *
  * PTRACE_DETACH needs a stop, which would cut the call short as well. A tracer's exit needs none.
  * So the thread that traces exits, and a new one seizes all the others again. */
@@ -18,12 +18,14 @@
 
 #include "pause/private.h"
 
+#define LOOKS_AT_STALLED_TRANSFER 4
 #define LONGEST_WAIT_FOR_SLEEP_NS (50 * NS_PER_MS)
 #define LONGEST_WAIT_FOR_TRANSFER_NS NS_PER_SECOND
 
 enum readiness {
 	PARENT_READY,
-	PARENT_RUNNING, /* perhaps in a transfer, or on its way into one */
+	PARENT_RUNNING,     /* perhaps in a transfer, or on its way into one */
+	PARENT_PASSED_OVER, /* the kernel would wake another of its threads */
 	PARENT_IN_TRANSFER,
 };
 
@@ -55,7 +57,7 @@ static void spare(struct pauser *p, struct held_thread *t, enum sparing sparing,
 	t->sparing = sparing;
 	t->spared_call = call;
 	t->wait.phase = WAIT_NONE;
-	t->was_seen_in_transfer = true;
+	t->n_looks = 0;
 	tripwire_aim(p, t);
 	pauser_note_obstacle(p, PAUSE_SPARED, t->tid);
 }
@@ -66,21 +68,36 @@ void sparing_detach(struct pauser *p, struct held_thread *t, enum sparing sparin
 	tracee_request(PTRACE_DETACH, t->tid, 0, (uintptr_t)signal);
 }
 
+/* A tracer's exit would pass a zombie on while its parent is still traced. */
+static bool has_zombie_coming(const struct pauser *p)
+{
+	const struct hash_entry *entry;
+
+	for (size_t position = 0; (entry = hash_next(&p->threads, &position));) {
+		const struct held_thread *t = entry->value;
+
+		if (t->is_exiting && t->parking != PARKED_AT_EXIT && t->process->n_threads == 1)
+			return true;
+	}
+	return p->n_zombies;
+}
+
 static void spare_in_call(struct pauser *p, struct held_thread *t, const struct tracee_call *call)
 {
+	if (has_zombie_coming(p))
+		return;
 	spare(p, t, SPARED_IN_CALL, call->number);
 	p->wants_new_tracer = true;
 }
 
 /* A small write to a pipe is all or nothing, and a small receive mostly waits for its first byte.
- * A tracer's exit would pass a zombie on while its parent is still traced. */
+ */
 void sparing_consider(struct pauser *p, struct held_thread *t, const struct tracee_call *call)
 {
-	bool was_seen = t->was_seen_in_transfer;
-
-	t->was_seen_in_transfer =
-		sparing_transfer_size(call) > PIPE_BUF && tracee_status(t->tid).state == 'S';
-	if (was_seen && t->was_seen_in_transfer && !p->n_zombies)
+	t->makes_transfers |= sparing_transfer_size(call) > PIPE_BUF;
+	if (sparing_transfer_size(call) <= PIPE_BUF)
+		t->n_looks = 0;
+	else if (tracee_status(t->tid).state == 'S' && ++t->n_looks >= LOOKS_AT_STALLED_TRANSFER)
 		spare_in_call(p, t, call);
 }
 
@@ -88,7 +105,6 @@ void sparing_consider(struct pauser *p, struct held_thread *t, const struct trac
 void sparing_review(struct pauser *p, struct held_thread *t)
 {
 	struct tracee_call call;
-	bool was_seen = t->was_seen_in_transfer;
 
 	if (t->sparing == SPARED_FOR_GOOD) {
 		if (!proc_is_running(t->tid))
@@ -97,50 +113,102 @@ void sparing_review(struct pauser *p, struct held_thread *t)
 	}
 
 	bool is_asleep = tracee_sleeping_call(t->tid, &call);
-	t->was_seen_in_transfer = is_asleep && call.number == t->spared_call;
-	if (!t->was_seen_in_transfer && (is_asleep || !was_seen))
+	t->n_looks = is_asleep ? 0 : t->n_looks + 1;
+	if (is_asleep ? call.number != t->spared_call : t->n_looks >= LOOKS_AT_STALLED_TRANSFER)
 		tracing_take_back(p, t);
 }
 
-static enum readiness readiness_of(const struct held_thread *parent, struct tracee_call *call)
+/* The kernel passes over a thread that is stopped, or has yet to run since its last signal. */
+static enum readiness readiness_of(const struct held_thread *parent, uint64_t now,
+				   struct tracee_call *call)
 {
+	bool is_asleep = tracee_sleeping_call(parent->tid, call);
 	struct tracee_status status = tracee_status(parent->tid);
 
-	if (tracee_set_has(status.caught | status.blocked | status.ignored, SIGCHLD))
+	if (tracee_set_has(status.caught | status.blocked | status.ignored, SIGCHLD)) {
+		call->number = UINT64_MAX;
 		return PARENT_READY;
-	if (!tracee_sleeping_call(parent->tid, call))
-		return PARENT_RUNNING;
+	}
 	if (sparing_transfer_size(call))
 		return PARENT_IN_TRANSFER;
-	/* For one that is in a stop, the kernel would wake another thread. */
-	return status.state == 't' && parent->process->n_threads > 1 ? PARENT_RUNNING
-								     : PARENT_READY;
+	if (is_asleep && status.state != 'R' && status.state != 't')
+		return PARENT_READY;
+	return parent->process->n_threads > 1 &&
+			       (status.state == 't' ||
+				now < parent->child_reaped_at + LONGEST_WAIT_FOR_SLEEP_NS)
+		       ? PARENT_PASSED_OVER
+		       : PARENT_RUNNING;
 }
 
-bool sparing_try_exit(struct pauser *p, struct held_thread *t, uint32_t resumed)
+static uint64_t patience_ns(const struct pauser *p, const struct held_thread *parent,
+			    enum readiness readiness, bool is_zombie)
+{
+	if (readiness == PARENT_READY)
+		return 0;
+	if (readiness == PARENT_IN_TRANSFER || (readiness == PARENT_PASSED_OVER && is_zombie))
+		return LONGEST_WAIT_FOR_TRANSFER_NS;
+	return parent->makes_transfers ? LONGEST_WAIT_FOR_SLEEP_NS
+				       : MIN(p->setup->limit_ns / 2, LONGEST_WAIT_FOR_SLEEP_NS);
+}
+
+bool sparing_try_exit(struct pauser *p, struct held_thread *t)
 {
 	struct held_thread *parent = tracing_parent(p, t->tid);
-	uint64_t waited_ns = pauser_now(p->setup) - t->parked_at;
 	bool is_zombie = t->parking == PARKED_AS_ZOMBIE;
-	struct tracee_call call;
+	struct tracee_call call = { .number = UINT64_MAX };
+	uint64_t now = pauser_now(p->setup);
 
-	if (resumed && parent && parent->tid != resumed)
+	/* The tracer's exit resumes the child too. */
+	if (p->wants_new_tracer)
 		return false;
 
 	enum readiness readiness =
-		!parent || parent->sparing || resumed ? PARENT_READY : readiness_of(parent, &call);
-	if (readiness == PARENT_RUNNING &&
-	    waited_ns < MIN(p->setup->limit_ns / 2, LONGEST_WAIT_FOR_SLEEP_NS))
+		!parent || parent->sparing ? PARENT_READY : readiness_of(parent, now, &call);
+	if (readiness == PARENT_IN_TRANSFER)
+		parent->makes_transfers = true;
+	if (!is_zombie && readiness == PARENT_IN_TRANSFER)
+		spare_in_call(p, parent, &call);
+	if (now - t->parked_at < patience_ns(p, parent, readiness, is_zombie))
 		return false;
-	if (readiness == PARENT_IN_TRANSFER && !is_zombie) {
-		spare_in_call(p, parent, &call); /* the tracer's exit resumes the child too */
-		return false;
-	}
-	if (readiness == PARENT_IN_TRANSFER && waited_ns < LONGEST_WAIT_FOR_TRANSFER_NS)
-		return false;
-	if (is_zombie)
-		tracing_reap(p, t->tid);
-	else
+	if (!is_zombie) {
 		tracing_resume(p, t, 0);
+		return true;
+	}
+	tracing_reap(p, t->tid);
+	if (!parent)
+		return true;
+	/* Another thread can take the signal that has woken this one, which must stop even so. */
+	if (waits_would_fail(&call) && parent->process->n_threads > 1)
+		tracee_request(PTRACE_INTERRUPT, parent->tid, 0, 0);
+	parent->child_reaped_at = now;
 	return true;
+}
+
+static uint32_t zombie_of(const struct pauser *p, const struct held_thread *parent)
+{
+	const struct hash_entry *entry;
+
+	for (size_t position = 0; p->n_zombies && (entry = hash_next(&p->threads, &position));) {
+		const struct held_thread *t = entry->value;
+
+		if (t->parking == PARKED_AS_ZOMBIE && tracing_parent(p, t->tid) == parent)
+			return t->tid;
+	}
+	return 0;
+}
+
+/* The thread takes the SIGCHLD before it is back in its own code. */
+void sparing_resume(struct pauser *p, struct held_thread *t, int signal)
+{
+	uint32_t zombie = zombie_of(p, t);
+	bool would_be_passed_over = t->process->n_threads > 1;
+
+	if (would_be_passed_over)
+		tracing_resume(p, t, signal);
+	if (zombie) {
+		tracing_reap(p, zombie);
+		t->child_reaped_at = pauser_now(p->setup);
+	}
+	if (!would_be_passed_over)
+		tracing_resume(p, t, signal);
 }

@@ -194,8 +194,6 @@ static bool attach(struct pauser *p, uint32_t tid)
 	return false;
 }
 
-static void seize_children(struct pauser *p, struct held_thread *t);
-
 /* True if the thread is new to us. */
 static bool seize(struct pauser *p, uint32_t tid, uint32_t pid)
 {
@@ -203,7 +201,7 @@ static bool seize(struct pauser *p, uint32_t tid, uint32_t pid)
 	    pid == (uint32_t)getppid() || pid == (uint32_t)supervisor_pid(p->setup->supervisor) ||
 	    !attach(p, tid))
 		return false;
-	seize_children(p, add_thread(p, tid, pid, 0));
+	tracing_seize_children(p, add_thread(p, tid, pid, 0));
 	return true;
 }
 
@@ -250,12 +248,13 @@ void tracing_seize_target(struct pauser *p)
 			seize(p, target->tids.at[i], pid);
 }
 
-static void seize_children(struct pauser *p, struct held_thread *t)
+void tracing_seize_children(struct pauser *p, struct held_thread *t)
 {
 	const struct target *target = p->setup->target;
 	struct arena a = { 0 };
 	char *list = tracee_proc_file(t->tid, "children", &a, NULL);
 
+	t->may_have_unseen_child = true;
 	for (uint64_t child; list && (child = strtoull(list, &list, 10));) {
 		note_child(p, t, child);
 		if (follows_threads(target) && !target->no_inherit &&
@@ -271,7 +270,7 @@ static void catch_up(struct pauser *p, struct held_thread *t)
 	struct held_process *process = t->process;
 
 	tripwire_choose_signal(p, t, true);
-	seize_children(p, t);
+	tracing_seize_children(p, t);
 	if (follows_threads(p->setup->target))
 		seize_threads(p, process->pid);
 	memory_close(process->memory);
@@ -282,12 +281,15 @@ static void catch_up(struct pauser *p, struct held_thread *t)
 
 void tracing_take_back(struct pauser *p, struct held_thread *t)
 {
+	/* A child that is not traced could send its SIGCHLD at any moment. */
+	tracing_seize_children(p, t);
 	if (!attach(p, t->tid)) {
 		tracing_drop(p, t->tid);
 		return;
 	}
 	t->sparing = SPARED_NOT;
-	t->signal = 0;
+	t->n_looks = 0;
+	t->signal = harmless_signal_for(t->tid, p->setup->is_go, true);
 	tripwire_aim(p, t);
 	tripwire_drop_hits(p, t);
 	catch_up(p, t);
@@ -316,6 +318,8 @@ void tracing_seize_again(struct pauser *p)
 		t->wait.phase = WAIT_NONE;
 		if (!t->sparing && !attach(p, t->tid))
 			tracing_drop(p, t->tid);
+		else if (!t->sparing)
+			tripwire_drop_hits(p, t);
 	}
 	for (size_t i = 0; i < tids.n; i++) {
 		struct held_thread *t = hash_get_u64(&p->threads, tids.at[i]);
@@ -323,7 +327,7 @@ void tracing_seize_again(struct pauser *p)
 		if (t && t->tid == t->process->pid)
 			catch_up(p, t);
 		else if (t && t->has_forked)
-			seize_children(p, t);
+			tracing_seize_children(p, t);
 	}
 	arena_free(&a);
 }

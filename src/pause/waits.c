@@ -67,6 +67,11 @@ static const struct wait_kind *kind_of(uint64_t number)
 	return NULL;
 }
 
+bool waits_would_fail(const struct tracee_call *call)
+{
+	return kind_of(call->number);
+}
+
 static bool shows_timeout(const struct wait_kind *kind)
 {
 	return kind && (kind->form == TIMEOUT_MS || kind->form == TIMEOUT_TIMESPEC);
@@ -188,6 +193,9 @@ void waits_follow_call(const struct pauser *p, struct held_thread *t,
 		if (call->result == -EINTR && is_due)
 			tracee_set_result(t->tid, wait->result_at_deadline);
 		wait->phase = call->result == -EINTR && !is_due ? WAIT_FAILED_AGAIN : WAIT_NONE;
+		/* It must stop once more, even if another thread has taken the signal. */
+		if (wait->phase)
+			tracee_request(PTRACE_INTERRUPT, t->tid, 0, 0);
 	}
 }
 
