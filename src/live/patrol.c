@@ -52,6 +52,7 @@
 #define FORK_MEMORY_NS 300e6
 /* The main process waits for that lock too, while it moves the probes out of the forks' way. */
 #define FORKS_UNREPORTED_AFTER_NS NS_PER_SECOND
+#define FORK_SUSPICION_NS (2 * NS_PER_SECOND)
 
 /* The shared memory. */
 struct patrol_board {
@@ -97,7 +98,6 @@ struct traffic {
 	double traps, words, n_sites;
 	double shared_traps, bystander_traps;
 	double lock_wait_ns;  /* of the listing, for other tracers */
-	bool was_forking;     /* the target, when that wait began; known only without reports */
 	double renames, maps; /* side-band records */
 };
 
@@ -144,6 +144,7 @@ struct patrol {
 		double idle_ns;         /* since the window of the last one */
 		double recent, free_ns; /* the time in which the lock was free for them */
 		double debt_ns, unreported_debt_ns;
+		uint64_t suspected_until; /* of forking, while the main process reports nothing */
 	} forks;
 	struct {
 		uint64_t cpu_ns;
@@ -272,16 +273,9 @@ static void find_targets_part(struct patrol *p, const struct supervisor *s,
 	event->target.own = own;
 }
 
-static bool forks_go_unreported(const struct patrol *p)
-{
-	return p->options.limits.by_cost && p->board->read_until &&
-	       clock_now_ns() > p->board->read_until + FORKS_UNREPORTED_AFTER_NS;
-}
-
 static struct traffic count_traps(struct patrol *p, const struct supervisor *s)
 {
-	struct traffic sum = { .was_forking = patrol_finds_lock_busy(p) && forks_go_unreported(p) &&
-					      supervisor_sees_fork(s) };
+	struct traffic sum = { 0 };
 	uint64_t start = clock_now_ns(), cpu_start = clock_read_ns(CLOCK_THREAD_CPUTIME_ID);
 
 	if (p->n_unread)
@@ -615,14 +609,26 @@ static bool may_be_too_dear_unseen(struct patrol *p, struct supervisor *s,
 	return p->unattended_debt_ns > GUARD_DEBT_LIMIT_NS;
 }
 
-/* A target that was in fork() when the listing began to wait has waited just as long. */
-static bool forks_wait_unseen(struct patrol *p, const struct traffic *traffic)
+/* Before the listing, which ends only when the lock is free, and the fork goes on. */
+static void look_for_unreported_fork(struct patrol *p, const struct supervisor *s, uint64_t now)
 {
-	double share = traffic->was_forking ? traffic->lock_wait_ns / p->window.span_ns : 0;
+	if (!p->options.limits.by_cost || !p->board->read_until ||
+	    now < p->board->read_until + FORKS_UNREPORTED_AFTER_NS)
+		p->forks.suspected_until = 0;
+	else if (patrol_finds_lock_busy(p) && supervisor_sees_fork(s))
+		p->forks.suspected_until = now + FORK_SUSPICION_NS;
+}
 
-	p->forks.unreported_debt_ns =
-		guard_owe(p->forks.unreported_debt_ns, share, p->window.span_ns);
-	return traffic->was_forking && p->forks.unreported_debt_ns > FORK_DEBT_LIMIT_NS;
+/* A child's exit needs the lock too, so a target that forks is taken to share every wait. */
+static bool forks_wait_unseen(struct patrol *p, const struct traffic *traffic, uint64_t now)
+{
+	double span_ns = p->window.span_ns;
+
+	p->forks.unreported_debt_ns = now < p->forks.suspected_until
+					      ? guard_owe(p->forks.unreported_debt_ns,
+							  traffic->lock_wait_ns / span_ns, span_ns)
+					      : 0;
+	return p->forks.unreported_debt_ns > FORK_DEBT_LIMIT_NS;
 }
 
 static double fresh_uncounted(const struct supervisor *s, struct patrolled_event *event)
@@ -706,7 +712,8 @@ static void judge_window(struct patrol *p, struct supervisor *s, const struct tr
 		p->conditions.events_walked * costs->walk > DEAR_WALK_OF_TRAP * costs->trap;
 	if (p->options.limits.by_cost && p->board->has_costs) {
 		measure_conditions(p, s, traffic, now);
-		if (may_be_too_dear_unseen(p, s, traffic, now) || forks_wait_unseen(p, traffic))
+		if (may_be_too_dear_unseen(p, s, traffic, now) ||
+		    forks_wait_unseen(p, traffic, now))
 			for (size_t i = 0; i < p->events.n; i++)
 				supervisor_disarm(s, p->events.at[i]->config, DISARM_UNATTENDED);
 	}
@@ -827,6 +834,8 @@ static uint64_t make_round(struct patrol *p, struct supervisor *s)
 		p->board->calm_since = is_calm ? start : p->board->calm_since;
 		return BUSY_ROUND_NS;
 	}
+
+	look_for_unreported_fork(p, s, start);
 
 	uint64_t disarmed_at = clock_now_ns();
 	struct traffic traffic = count_traps(p, s);
