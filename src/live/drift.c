@@ -46,6 +46,7 @@ struct drift {
 
 	bool code_stays, has_removed;
 	struct hash harmless_libraries;
+	struct hash examined_at_start; /* a set of libraries, each with a probed file */
 	/* Processes that have lately made memory executable, which may be a copy of their code. */
 	struct {
 		uint32_t pids[MOST_SUSPECTS];
@@ -266,8 +267,11 @@ static void examine_library(struct drift *d, const struct record *r)
 
 	for (size_t i = 0; i < d->files.n; i++) {
 		const struct probed_file *file = &d->files.at[i];
+		const uint64_t pair[] = { r->mapping.major, r->mapping.minor, r->mapping.inode, i };
 
+		/* What was mapped before the run comes with no time, and once for each process. */
 		if (mapping_has_inode(&r->mapping, file->module->elf->inode) ||
+		    (!r->time && hash_get(&d->examined_at_start, pair, sizeof(pair))) ||
 		    !is_same_file(program, &d->watched[i].seen))
 			continue;
 
@@ -275,6 +279,8 @@ static void examine_library(struct drift *d, const struct record *r)
 		const char *place = path ? moving_code_in_library(path, r->mapping.path,
 								  &d->harmless_libraries, &a)
 					 : NULL;
+		if (path && !r->time)
+			*hash_put(&d->examined_at_start, pair, sizeof(pair)) = d;
 		if (!place || !remove_probes(file, false))
 			continue;
 		d->has_removed = true;
@@ -490,4 +496,5 @@ void drift_close(struct drift *d)
 		return;
 	gate_close(d->gate);
 	hash_free(&d->harmless_libraries);
+	hash_free(&d->examined_at_start);
 }
