@@ -64,10 +64,11 @@ bool tracee_sleeping_call(uint32_t tid, struct tracee_call *out)
 	bool is_asleep = text && *text && !str_starts(text, "running");
 
 	*out = (struct tracee_call){ .number = UINT64_MAX };
-	if (is_asleep)
+	if (is_asleep) {
 		out->number = (uint64_t)strtoll(text, &text, 10);
-	for (size_t i = 0; out->number != UINT64_MAX && i < COUNT(out->arguments); i++)
-		out->arguments[i] = strtoull(text, &text, 16);
+		for (size_t i = 0; out->number != UINT64_MAX && i < COUNT(out->arguments); i++)
+			out->arguments[i] = strtoull(text, &text, 16);
+	}
 	arena_free(&a);
 	return is_asleep;
 }

@@ -399,8 +399,7 @@ void pauses_tell(struct pauses *p)
 		[PAUSE_NO_SIGNAL] = "it blocks or handles each signal that would be harmless to it",
 		[PAUSE_NO_EVENT] = "the kernel has no further perf event for it",
 		[PAUSE_QUEUE_FULL] = "its values come faster than the output takes them",
-		[PAUSE_SPARED] = "it was let go for a while, so that no ignored signal would cut a "
-				 "blocking call short",
+		[PAUSE_SPARED] = "it was let go, so that no ignored signal would cut a call short",
 		[PAUSE_LATE_EVENT] = "another tracer kept it from getting its perf events in time",
 	};
 
