@@ -668,6 +668,11 @@ static void guard_others(struct patrol *p, struct supervisor *s, uint64_t now)
 	p->board->has_spared_others = true;
 }
 
+static bool is_large(const struct patrolled_event *event)
+{
+	return event->n_sites > PACK_USUAL_SITES / 4;
+}
+
 static size_t count_condemned(const struct patrol *p, const struct patrolled_event *event)
 {
 	size_t n = 0;
@@ -694,7 +699,7 @@ static bool enforce(struct patrol *p, struct supervisor *s)
 		event->condemned_at = event->condemned_at ? event->condemned_at : now;
 		/* The main process takes longer over a large event than the target can wait. */
 		if (n_condemned == event->n_sites || now - event->condemned_at >= grace ||
-		    (is_stall && event->n_sites > PACK_USUAL_SITES / 4))
+		    (is_stall && is_large(event)))
 			supervisor_disarm(s, event->config, DISARM_COST);
 		else
 			is_waiting = true;
@@ -776,6 +781,11 @@ static bool can_skip_listing(struct patrol *p, struct supervisor *s, uint64_t no
 		return true;
 	for (size_t i = 0; i < p->events.n; i++)
 		if (p->events.at[i]->fresh_samples)
+			supervisor_disarm(s, p->events.at[i]->config, DISARM_COST);
+	/* A stalled program has yet to reach the rest of its code, and would stall anew in each
+	 * part. */
+	for (size_t i = 0; i < p->events.n; i++)
+		if (is_large(p->events.at[i]))
 			supervisor_disarm(s, p->events.at[i]->config, DISARM_COST);
 	p->window_start = stalled_since;
 	p->window.is_last_straw = true;
