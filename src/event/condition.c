@@ -41,6 +41,7 @@ struct term {
 	struct condition *source; /* for an absent one, the part that is absent */
 	const struct vtype *type; /* NULL unless it is a value */
 	struct value value;
+	bool is_error_text;
 };
 
 struct text {
@@ -241,6 +242,7 @@ static bool take_content(const struct walk *w, struct term *term)
 
 		if (live) {
 			term->type = live->type;
+			term->is_error_text = str_equal(live->name, CHOICE_ERROR_TEXT);
 		} else if (term->type->form == FORM_OPTIONAL) {
 			term->type = term->type->members[1].type;
 			term->value =
@@ -820,9 +822,10 @@ static enum condition_truth compare(struct walk *w, enum expr_operator op, struc
 				       text_of(&b, &t)
 			       ? or_opposite(op, texts_equal(&s, &t))
 			       : CONDITION_UNKNOWN;
-	/* A text is no number. Behind a pointer there may be either. */
+	/* A text is no number. Behind a pointer or an error's text there may be either. */
 	if (has_dynamic && is_text(&a) != is_text(&b))
 		return is_equality && a.kind != TERM_UNTOLD && b.kind != TERM_UNTOLD &&
+				       !a.is_error_text && !b.is_error_text &&
 				       !is_address(is_text(&a) ? b.type : a.type)
 			       ? or_opposite(op, CONDITION_FALSE)
 			       : CONDITION_UNKNOWN;

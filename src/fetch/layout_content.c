@@ -4,6 +4,7 @@
 #include "fetch/collection.h"
 #include "fetch/cxx_types.h"
 #include "fetch/go_errors.h"
+#include "value/choice.h"
 
 #define HEAD ((uint32_t)sizeof(struct value_head))
 #define MAX_BITS 64
@@ -221,7 +222,7 @@ static void add_error_text(struct shaper *s, struct alternatives *all,
 							 s->depth < 2 && !s->is_in_sequence };
 	node is_known = go_errors_write(builder_of(s), error, text);
 
-	add_alternative(s, all, "error", is_known,
+	add_alternative(s, all, CHOICE_ERROR_TEXT, is_known,
 			keep(s, (struct vtype){ .kind = VT_STRING, .size = text.size }));
 }
 

@@ -4,6 +4,9 @@
 
 #include "value/value.h"
 
+/* The member in which a Go interface has an error's text, in place of its value. */
+#define CHOICE_ERROR_TEXT "error"
+
 /* Whether it stands for what it holds, as an optional or a variant does. */
 static inline bool choice_is_transparent(const struct vtype *type)
 {

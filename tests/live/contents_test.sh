@@ -106,6 +106,9 @@ go_interfaces_compare_as_in_go() {
 	shows 'main.pair n if x == io.EOF' n=2
 	shows 'main.pair n if io.EOF != x && n < 4' n=0 n=1 n=3
 	shows 'main.failed err.type if err == syscall.EPIPE' err.type=syscall.Errno
+	run 0 vartap trace 'main.failed err.type if err != 32' -- ./program
+	lacks out syscall.Errno
+	has err 'dropped by a condition whose value was missing'
 	shows 'main.sizes wait if wait > time.Millisecond' wait=1.5ms
 	shows 'main.later f n=(f == nil)' 'f=main.odd n=0' 'f=0x0 n=1'
 }
