@@ -25,6 +25,7 @@
 #define N_RENAMES 16
 #define N_SYSTEM_CALLS 8
 #define N_TIMINGS 9
+#define N_ROUNDS 3
 #define N_COLD_TIMINGS 3
 #define RING_BYTES (64 * 1024)
 
@@ -217,9 +218,11 @@ static void rename_thread(const void *name)
 		prctl(PR_SET_NAME, name);
 }
 
-static void measure_side_band(const struct trial *t, double bare_load, struct guard_costs *out)
+/* Gives the time to map the functions while they have no probe. */
+static double measure_side_band(const struct trial *t, struct guard_costs *out)
 {
 	struct perf_event_attr attr = perf_dummy_attr();
+	double bare_load = time_of(load_functions, t);
 	char name[16] = "";
 
 	prctl(PR_GET_NAME, name);
@@ -230,27 +233,51 @@ static void measure_side_band(const struct trial *t, double bare_load, struct gu
 	out->rename = excess(time_of(rename_thread, name), bare_renames, N_RENAMES);
 	out->map = excess(time_of(load_functions, t), bare_load, 1);
 	ring_close(&ring);
+	return bare_load;
 }
 
-static bool measure(struct trial *t, struct costs_probe *probe, struct guard_costs *out)
+static void measure_hits(const struct trial *t, double bare_load, struct guard_costs *out)
 {
-	double bare_load = time_of(load_functions, t);
-
-	measure_side_band(t, bare_load, out);
-
-	struct ring ring = open_sampling(t->attr);
-	if (!ring.control)
-		return false;
-	probe->fd = perf_open(&t->attr, 0, -1, -1, false);
-	probe->is_open = probe->fd >= 0;
-
 	double reading = time_of(probed_reading, t);
+
 	out->trap = time_of(probed_plain, NULL);
 	out->step = excess(time_of(probed_stepped, NULL), out->trap, 1);
 	out->word = excess(reading, out->trap, N_WORDS);
 	out->fault = excess(time_of_faults(), reading, N_WORDS);
 	out->stack_byte = excess(time_with_stack(t->attr), out->trap, STACK_BYTES);
 	out->insertion = excess(time_of(load_functions, t), bare_load, COUNT(functions));
+}
+
+/* On a busy host a disturbance can outlast a timing, and make a cost ten times too high, or 0. */
+static struct guard_costs middle_of(const struct guard_costs rounds[N_ROUNDS])
+{
+	double each[N_ROUNDS][sizeof(*rounds) / sizeof(double)], middle[COUNT(each[0])];
+	struct guard_costs costs;
+
+	memcpy(each, rounds, sizeof(each));
+	for (size_t i = 0; i < COUNT(middle); i++)
+		middle[i] = MAX(MIN(each[0][i], each[1][i]),
+				MIN(MAX(each[0][i], each[1][i]), each[2][i]));
+	memcpy(&costs, middle, sizeof(costs));
+	return costs;
+}
+
+static bool measure(struct trial *t, struct costs_probe *probe, struct guard_costs *out)
+{
+	struct guard_costs rounds[N_ROUNDS] = { *out, *out, *out };
+	double bare_loads[N_ROUNDS];
+
+	for (size_t i = 0; i < N_ROUNDS; i++)
+		bare_loads[i] = measure_side_band(t, &rounds[i]);
+
+	struct ring ring = open_sampling(t->attr);
+	if (!ring.control)
+		return false;
+	probe->fd = perf_open(&t->attr, 0, -1, -1, false);
+	probe->is_open = probe->fd >= 0;
+	for (size_t i = 0; i < N_ROUNDS; i++)
+		measure_hits(t, bare_loads[i], &rounds[i]);
+	*out = middle_of(rounds);
 	measure_other_events(t->attr, out);
 	ring_close(&ring);
 	return true;
@@ -296,10 +323,7 @@ double costs_of_cold_start(void)
 		hit_each_kind(times);
 		times[i] = clock_now_ns() - start;
 	}
-	sort(times, COUNT(times), sizeof(*times), shortest_first);
-
-	uint64_t median = times[COUNT(times) / 2];
-	return excess((double)median, time_of(hit_each_kind, times), 1);
+	return excess(median(times, COUNT(times)), time_of(hit_each_kind, times), 1);
 }
 
 enum kernel_site {
