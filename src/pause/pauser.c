@@ -65,6 +65,10 @@ static void follow_signals(struct pauser *p, struct held_thread *t)
 	bool had_signal = t->signal;
 
 	tripwire_choose_signal(p, t, true);
+	if (t->awaits_first_signal && t->signal) {
+		t->awaits_first_signal = false;
+		t->calls_to_watch = MIN(t->calls_to_watch, CALLS_WATCHED_AFTER_BLOCK);
+	}
 	if (had_signal && !t->signal)
 		t->calls_to_watch = MAX(t->calls_to_watch, CALLS_WATCHED_AFTER_BLOCK);
 	if (!had_signal && tripwire_oldest_time(t) != UINT64_MAX) {

@@ -68,6 +68,7 @@ struct resumed_wait {
 	unsigned n_repeats, n_calls_in_handler;
 	uint64_t deadline; /* or 0 */
 	int64_t result_at_deadline;
+	uint64_t fill_size; /* of a request for zeros or random bytes; or 0 */
 };
 
 struct sleep_sighting {
@@ -100,7 +101,7 @@ struct held_thread {
 
 	unsigned calls_to_watch;
 	uint64_t call_number;
-	bool maps_code;
+	bool maps_code, awaits_first_signal;
 	struct resumed_wait wait;
 	struct sleep_sighting seen_asleep;
 

@@ -11,6 +11,9 @@
 /* A program sets its handlers and blocks signals as it starts, too soon for a look now and then. */
 #define CALLS_WATCHED_AFTER_EXEC 200
 #define CALLS_WATCHED_IN_NEW_THREAD 8
+/* A server often forks with all signals blocked, and the child unblocks them once it is set up.
+ * Until then no breakpoint can stop it. */
+#define CALLS_WATCHED_FOR_FIRST_SIGNAL 200
 /* A thread may start another just before it is seized. */
 #define MOST_SCANS 4
 
@@ -70,6 +73,9 @@ struct held_thread *tracing_thread(struct pauser *p, uint32_t tid)
 	t = add_thread(p, tid, (uint32_t)pid, CALLS_WATCHED_IN_NEW_THREAD);
 	if (t->signal == HARMLESS_SIGNAL_OF_LIBC || p->setup->is_go)
 		t->calls_to_watch = 0;
+	else if (!t->signal)
+		t->calls_to_watch = CALLS_WATCHED_FOR_FIRST_SIGNAL;
+	t->awaits_first_signal = !t->signal;
 	return t;
 }
 

@@ -7,16 +7,21 @@
  * pauser may not live to put them back. So the call is interrupted when the first would have timed
  * out, and is given the result of a timeout. */
 #include <errno.h>
+#include <stdio.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "pause/private.h"
 
 #define SYSCALL_URING_ENTER 426
 #define SYSCALL_EPOLL_PWAIT2 441
+#define RESTART_ALWAYS 513 /* the kernel's ERESTARTNOINTR */
 #define MOST_REPEATS_OF_HIDDEN_TIMEOUT 2
 /* One that makes more has most likely left by longjmp(). */
 #define MOST_CALLS_IN_HANDLER 64
+/* The kernel looks for signals between blocks of this size, or a multiple. */
+#define FILL_BLOCK_BYTES 64
 #define LONGEST_TIMEOUT_SECONDS (1 << 30)
 
 enum timeout_form {
@@ -136,11 +141,50 @@ static bool was_cut_short(const struct tracee_call *call, int signal,
 	       (uint64_t)call->result < sparing_transfer_size(call);
 }
 
+static bool is_endless_device(uint32_t tid, uint64_t fd)
+{
+	char path[64], name[16] = "";
+
+	snprintf(path, sizeof(path), "/proc/%u/fd/%d", tid, (int)fd);
+	return readlink(path, name, sizeof(name) - 1) > 0 &&
+	       (str_equal(name, "/dev/zero") || str_equal(name, "/dev/urandom") ||
+		str_equal(name, "/dev/random"));
+}
+
+/* The size of a request for zeros or random bytes that has ended early, or 0. Such a call never
+ * sleeps, so it cannot be spared in time, but nothing is lost if it starts over. On arm64 its
+ * result has replaced its first argument. */
+static uint64_t unfinished_fill(uint32_t tid, const struct tracee_call *call)
+{
+	bool is_read = call->number == SYS_read;
+	uint64_t size = call->arguments[is_read ? 2 : 1];
+
+	if (arch_host() != &arch_x86_64 || call->result <= 0 || (uint64_t)call->result >= size)
+		return 0;
+	if (!is_read)
+		return call->number == SYS_getrandom ? size : 0;
+	return call->result % FILL_BLOCK_BYTES == 0 && is_endless_device(tid, call->arguments[0])
+		       ? size
+		       : 0;
+}
+
+/* A steady stream of signals would keep it from ever finishing. */
+static enum sparing repeat_fill(struct held_thread *t, uint64_t size)
+{
+	bool is_second_repeat = t->wait.phase == WAIT_FAILED_AGAIN;
+
+	/* Even after a handler, where the program would have had a count and not EINTR. */
+	tracee_set_result(t->tid, -RESTART_ALWAYS);
+	t->wait = (struct resumed_wait){ .phase = WAIT_REWOUND, .fill_size = size };
+	return is_second_repeat ? SPARED_FOR_GOOD : SPARED_NOT;
+}
+
 enum sparing waits_resume(const struct pauser *p, struct held_thread *t, int signal)
 {
 	struct tracee_call call;
 
-	if (!tracee_last_call(t->tid, &call) || !kind_of(call.number))
+	if (!tracee_last_call(t->tid, &call) ||
+	    (!kind_of(call.number) && !unfinished_fill(t->tid, &call)))
 		return SPARED_NOT;
 
 	struct tracee_status status = tracee_status(t->tid);
@@ -156,6 +200,10 @@ enum sparing waits_resume(const struct pauser *p, struct held_thread *t, int sig
 		return SPARED_NOT;
 	if (was_cut_short(&call, signal, &status))
 		return SPARED_FOR_GOOD;
+
+	uint64_t fill_size = unfinished_fill(t->tid, &call);
+	if (fill_size)
+		return repeat_fill(t, fill_size);
 	if (call.result != -EINTR || !tracee_repeat_call(t->tid))
 		return SPARED_NOT;
 	if (t->wait.phase != WAIT_FAILED_AGAIN)
@@ -189,10 +237,11 @@ void waits_follow_call(const struct pauser *p, struct held_thread *t,
 		wait->phase = is_still_in_handler(t) ? WAIT_IN_HANDLER : WAIT_NONE;
 	} else if (wait->phase == WAIT_REPEATED) {
 		bool is_due = wait->deadline && pauser_now(p->setup) >= wait->deadline;
+		bool is_cut = call->result == -EINTR || (uint64_t)call->result < wait->fill_size;
 
-		if (call->result == -EINTR && is_due)
+		if (is_cut && is_due)
 			tracee_set_result(t->tid, wait->result_at_deadline);
-		wait->phase = call->result == -EINTR && !is_due ? WAIT_FAILED_AGAIN : WAIT_NONE;
+		wait->phase = is_cut && !is_due ? WAIT_FAILED_AGAIN : WAIT_NONE;
 		/* It must stop once more, even if another thread has taken the signal. */
 		if (wait->phase)
 			tracee_request(PTRACE_INTERRUPT, t->tid, 0, 0);

@@ -214,6 +214,22 @@ a_transfer_stays_whole() {
 	sleeps "$1" resize 1048576 -
 }
 
+# a_fill_stays_whole SOURCE
+a_fill_stays_whole() {
+	[ "$(uname -m)" = x86_64 ] || skip "needs x86-64"
+	fixture filler pause/filler.c gcc -g -O2 -static
+	need_root
+	paused trace -o hits 'step x' -- ./filler "$1"
+	same "$(cat out) $(grep -c 'x=0.5' hits)" '0 1'
+}
+
+a_child_that_starts_with_signals_blocked() {
+	fixture prefork pause/prefork.c gcc -g -O2 -static
+	need_root
+	paused trace 'step n x' -- ./prefork
+	all_are_right 10
+}
+
 a_running_program() {
 	build_steady
 	start_gated ./steady gated brief threads children >said
@@ -386,6 +402,10 @@ check a_wait_times_out recv -1 EAGAIN
 for call in write sendfile waitall; do
 	check a_transfer_stays_whole $call
 done
+for source in getrandom /dev/urandom /dev/zero; do
+	check a_fill_stays_whole $source
+done
+check a_child_that_starts_with_signals_blocked
 check a_running_program
 check go_programs
 check with_no_harmless_signal blocks
