@@ -231,7 +231,7 @@ static bool check_demand(const struct tap *t, struct descriptor_demand demand, u
 bool crowd_bound_descriptors(struct tap *t, struct channel_list channels, struct err *e)
 {
 	struct descriptor_demand demand = demand_of(t, channels);
-	unsigned n_tiers = descriptors_tiers_to_widen(&demand);
+	unsigned n_tiers = descriptors_tiers_to_widen(&demand, (uint64_t)sysconf(_SC_OPEN_MAX));
 	bool traps_others = false;
 
 	if (n_tiers && !may_widen(t))
@@ -305,14 +305,22 @@ void crowd_follow(struct tap *t, const struct record *r)
 		t->crowd.mappings[file] += strstr(path_base(r->mapping.path), ".so") ? 2 : 1;
 }
 
+/* Looking in /proc is slow among many tasks, so a run of losses shares one look. */
+void crowd_keep_schedule(struct tap *t, uint64_t time)
+{
+	if (!t->crowd.has_lost_forks || time < t->crowd.next_adoption)
+		return;
+	watched_adopt_all(t);
+	t->crowd.has_lost_forks = false;
+	t->crowd.next_adoption = tap_now(t) + RETRY_NS;
+}
+
 /* The records that were lost are taken to be of the cheapest kind. A fork may be among them. */
 void crowd_note_loss(struct tap *t, uint64_t n_records)
 {
 	t->crowd.renames += n_records;
-	if (!t->crowd.spares_forks || tap_now(t) < t->crowd.next_adoption)
-		return;
-	watched_adopt_all(t);
-	t->crowd.next_adoption = tap_now(t) + RETRY_NS;
+	t->crowd.has_lost_forks |= t->crowd.sifts || t->crowd.spares_forks;
+	crowd_keep_schedule(t, tap_now(t));
 }
 
 struct tap_activity tap_activity(const struct tap *t)

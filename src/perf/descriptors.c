@@ -12,12 +12,13 @@ size_t descriptors_needed(const struct descriptor_demand *d, unsigned n_tiers)
 	return n + (n_tiers && d->per_cpu[TIER_SIDE_BAND] ? d->n_tasks : 0);
 }
 
-unsigned descriptors_tiers_to_widen(const struct descriptor_demand *d)
+unsigned descriptors_tiers_to_widen(const struct descriptor_demand *d, uint64_t limit)
 {
+	/* The last fifth is for the rings, and for probes that are armed later. */
+	size_t bound = MIN(limit, DESCRIPTORS_MOST) / 5 * 4;
 	unsigned best = 0;
 
-	for (unsigned n = 1; n <= TIER_COUNT && descriptors_needed(d, best) > DESCRIPTORS_BOUND;
-	     n++)
+	for (unsigned n = 1; n <= TIER_COUNT && descriptors_needed(d, best) > bound; n++)
 		if (descriptors_needed(d, n) < descriptors_needed(d, best))
 			best = n;
 	return best;

@@ -9,8 +9,6 @@
 #include "base/util.h"
 
 #define DESCRIPTORS_MOST 20000
-/* The rest is for the rings, and for probes that are armed later. */
-#define DESCRIPTORS_BOUND 16000
 
 enum descriptor_tier {
 	TIER_SIDE_BAND,
@@ -29,5 +27,6 @@ struct descriptor_demand {
 
 /* With the first `n_tiers` on every task. */
 size_t descriptors_needed(const struct descriptor_demand *demand, unsigned n_tiers);
-/* The fewest tiers that keep the bound, or else the number that comes nearest. */
-unsigned descriptors_tiers_to_widen(const struct descriptor_demand *demand);
+/* The fewest tiers that stay well under both DESCRIPTORS_MOST and the process's `limit`, or else
+ * the number that comes nearest. */
+unsigned descriptors_tiers_to_widen(const struct descriptor_demand *demand, uint64_t limit);

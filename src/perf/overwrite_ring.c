@@ -78,6 +78,11 @@ static uint64_t machine_bytes(void)
 	return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
+bool history_suits_cpus(uint64_t bytes, size_t n_cpus)
+{
+	return n_cpus <= MAX(LEAST_RINGS_ALLOWED, HEADROOM * BUSY_CPUS * bytes / LEAST_RING_BYTES);
+}
+
 const char *history_open(struct tap *t)
 {
 	uint64_t asked = MIN(t->options.history_bytes, MOST_RING_BYTES);
@@ -90,7 +95,7 @@ const char *history_open(struct tap *t)
 	for (size_t i = 0; i < n; i++)
 		n_watched += t->watched.cpus.at[i].watched;
 	n_watched = MAX(n_watched, 1);
-	if (n_watched > MAX(LEAST_RINGS_ALLOWED, HEADROOM * BUSY_CPUS * asked / LEAST_RING_BYTES))
+	if (!history_suits_cpus(asked, n_watched))
 		return "on this many CPUs, rings for it would lock far more memory than -m asks "
 		       "for";
 

@@ -121,11 +121,12 @@ struct crowd {
 	uint64_t n_forks, renames, maps;
 	uint64_t next_try, next_adoption;
 	size_t n_first_tasks;
-	bool is_alone;      /* at the last look, no other process ran a probed file */
-	bool sifts;         /* some channel is sifted */
-	bool spares_forks;  /* since tap_stop_inheriting() */
-	bool has_processes; /* more than one has been watched */
-	bool is_everywhere; /* the probes are armed in every process */
+	bool is_alone;       /* at the last look, no other process ran a probed file */
+	bool sifts;          /* some channel is sifted */
+	bool spares_forks;   /* since tap_stop_inheriting() */
+	bool has_lost_forks; /* perhaps, since the last look in /proc */
+	bool has_processes;  /* more than one has been watched */
+	bool is_everywhere;  /* the probes are armed in every process */
 };
 
 /* watched.c writes it. */
@@ -276,6 +277,8 @@ bool crowd_bound_descriptors(struct tap *t, struct channel_list channels, struct
 void crowd_spare_forks(struct tap *t, struct channel *c);
 void crowd_follow(struct tap *t, const struct record *side_band);
 void crowd_note_loss(struct tap *t, uint64_t n_records);
+/* Finds the tasks whose forks were lost, or their hits would be left out as another process's. */
+void crowd_keep_schedule(struct tap *t, uint64_t time);
 
 /* Refuses a run in which an event with `started_only` cannot be kept safe. */
 bool started_check(const struct tap *t, struct err *e);
@@ -286,6 +289,8 @@ bool started_release(struct tap *t, struct err *e);
 /* Warns of a program that loads such an event's file later, and so is not traced. */
 void started_note_mapping(struct tap *t, const struct record *r);
 
+/* False if the smallest ring on each CPU would lock far more than a history of `bytes` needs. */
+bool history_suits_cpus(uint64_t bytes, size_t n_cpus);
 /* Makes the rings and sets t->history, or says why that cannot be. */
 const char *history_open(struct tap *t);
 int history_ring_fd(const struct tap *t, size_t cpu_index);

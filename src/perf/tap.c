@@ -530,6 +530,7 @@ static void keep_schedule(struct tap *t, uint64_t time)
 	if (t->schedule.phase != TAP_RUNNING)
 		return;
 	faults_keep_schedule(t, time);
+	crowd_keep_schedule(t, time);
 	if (should_end(t, time)) {
 		stop_events(t);
 	} else if (time >= t->schedule.enable_at && t->schedule.is_delayed) {

@@ -93,6 +93,11 @@ static void mark_process(struct tap *t, uint32_t pid, bool is_watched)
 	*byte = is_watched ? *byte | bit : *byte & (uint8_t)~bit;
 }
 
+static bool is_marked(const struct tap *t, uint32_t pid)
+{
+	return t->watched.processes[pid % PID_LIMIT / 8] >> pid % 8 & 1;
+}
+
 static bool names_tasks(const struct target *target)
 {
 	return target->pids.n || target->tids.n || target->user;
@@ -311,7 +316,7 @@ bool watched_owns(const struct tap *t, const struct channel *c, const struct rec
 	bool goes_by_process = t->attached.channels.at[0]->is_sifted || channel_is_on_demand(c);
 
 	return hash_get_u64(&t->watched.family, r->tid) ||
-	       (goes_by_process && t->watched.processes[r->pid % PID_LIMIT / 8] >> r->pid % 8 & 1);
+	       (goes_by_process && is_marked(t, r->pid));
 }
 
 /* The record of a last fork may still be in a ring, so the reading must first catch up. */
@@ -336,6 +341,9 @@ static void follow_fork(struct tap *t, const struct record *r)
 {
 	const struct tap_task *parent = hash_get_u64(&t->watched.family, r->parent_tid);
 
+	/* If the record of a task's exit was lost, its id must not bring a stranger in. */
+	if (t->attached.channels.at[0]->is_sifted && !parent && !is_marked(t, r->parent_pid))
+		free(hash_remove_u64(&t->watched.family, r->tid));
 	if (r->pid == r->tid && !hash_get_u64(&t->watched.family, r->tid))
 		mark_process(t, r->pid, false);
 	if (parent && parent->inherits && (r->pid == parent->pid || !t->target.no_inherit))

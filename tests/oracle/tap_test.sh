@@ -258,6 +258,45 @@ replacing_loses_and_repeats_nothing() {
 	[ "$(value after_replace)" -gt 0 ]
 }
 
+# drive_with_few_descriptors N ARGUMENT...: it gets N, and those that its CPUs need.
+drive_with_few_descriptors() {
+	need prlimit
+	need_setpriv
+	most=$(($1 + 8 * $(getconf _NPROCESSORS_CONF)))
+	shift
+	on_exit 'touch stop'
+	spawn prlimit --nofile=$most setpriv --bounding-set -sys_resource \
+		"$DRIVE" --file "$file" --offset "$offset" "$@" >out 2>err
+	driver=$spawned
+	wait_until test -e go
+}
+
+a_late_event_leaves_the_many_threads_of_a_command() {
+	prepare
+	[ "$(readlink /proc/self/ns/pid)" = 'pid:[4026531836]' ] || skip "not the host's pid namespace"
+	drive_with_few_descriptors 100 --replace-at 500 -- ./work crowded 50
+	wait_until test -e replaced
+	has err 'watches each CPU'
+	./work hop 100 # an outsider
+	rm hitting
+	wait_until test -e hitting
+	touch stop
+	wait "$driver"
+	whole "$(grep '^[0-9]*$' out)"
+	[ "$(value after_replace)" -gt 0 ]
+}
+
+a_child_whose_fork_was_lost_is_found() {
+	prepare
+	start_gated lost-fork 30000
+	drive_with_few_descriptors 250 --pid "$program" --stall forked --print
+	has err 'watches each CPU'
+	wait_until grep -q '^hit ' out
+	touch stop
+	wait "$driver"
+	has err 'records of forks and mappings were lost'
+}
+
 counters_follow_a_thread_across_cpus() {
 	prepare
 	if [ "$1" = launched ]; then
@@ -485,6 +524,8 @@ check final_losses_are_exact
 check final_losses_are_exact lost-count
 check tiny_rings_wrap
 check replacing_loses_and_repeats_nothing
+check a_late_event_leaves_the_many_threads_of_a_command
+check a_child_whose_fork_was_lost_is_found
 check counters_follow_a_thread_across_cpus launched
 check counters_follow_a_thread_across_cpus --pid
 check counters_follow_a_thread_across_cpus --tid

@@ -25,11 +25,20 @@ TEST(events_leave_the_target_only_as_far_as_needed)
 
 	for (size_t i = 0; i < COUNT(rows); i++) {
 		struct descriptor_demand d = usual_demand(rows[i].n_tasks, rows[i].n_cpus);
-		unsigned n_tiers = descriptors_tiers_to_widen(&d);
+		unsigned n_tiers = descriptors_tiers_to_widen(&d, UINT64_MAX);
 
 		CHECK_EQ(t, rows[i].name, n_tiers, rows[i].n_tiers);
 		CHECK_EQ(t, rows[i].name, descriptors_needed(&d, n_tiers), rows[i].n_descriptors);
 	}
+}
+
+TEST(a_low_limit_moves_events_sooner)
+{
+	struct descriptor_demand d = usual_demand(100, 8);
+
+	CHECK_EQ(t, "8192", descriptors_tiers_to_widen(&d, 8192), 0);
+	CHECK_EQ(t, "4096", descriptors_tiers_to_widen(&d, 4096), 2);
+	CHECK_EQ(t, "1024", descriptors_tiers_to_widen(&d, 1024), 3);
 }
 
 TEST(unwatched_cpus_have_no_probes)
@@ -48,7 +57,8 @@ TEST(descriptors_stay_under_20000)
 	for (size_t n_cpus = 1; n_cpus <= 256; n_cpus++) {
 		for (size_t n_tasks = 1; n_tasks <= 4096; n_tasks += 1 + n_tasks / 8) {
 			struct descriptor_demand d = usual_demand(n_tasks, n_cpus);
-			size_t n = descriptors_needed(&d, descriptors_tiers_to_widen(&d));
+			size_t n =
+				descriptors_needed(&d, descriptors_tiers_to_widen(&d, UINT64_MAX));
 
 			CHECK(t, "all", n + rings_per_cpu * n_cpus < 20000);
 		}

@@ -1,4 +1,5 @@
 #include "check.h"
+#include "perf/private.h"
 #include "perf/ring.h"
 
 TEST(rings_shrink_on_a_large_host)
@@ -31,5 +32,26 @@ TEST(rings_stay_under_128_mb)
 		struct ring_sizes s = ring_sizes_for(n, true, true);
 
 		CHECK(t, "all", n * (s.hits + s.side_band + s.faults + control_pages) < 128 << 20);
+	}
+}
+
+TEST(over_64_cpus_circular_rings_need_128_kb_of_history_each)
+{
+	static const struct {
+		const char *name;
+		uint64_t history_kb;
+		size_t most_cpus;
+	} rows[] = {
+		{ "the least", 64, 64 },
+		{ "the default", 8192, 64 },
+		{ "just short of 256", 32767, 255 },
+		{ "enough for 256", 32768, 256 },
+	};
+
+	for (size_t i = 0; i < COUNT(rows); i++) {
+		uint64_t bytes = rows[i].history_kb * 1024;
+
+		CHECK(t, rows[i].name, history_suits_cpus(bytes, rows[i].most_cpus));
+		CHECK(t, rows[i].name, !history_suits_cpus(bytes, rows[i].most_cpus + 1));
 	}
 }
