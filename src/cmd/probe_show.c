@@ -475,10 +475,14 @@ static bool check_debug_info(struct module *m, const struct spec *spec,
 	for (size_t i = 0; i < sites->n; i++)
 		if (sites->at[i].scopes.n || sites->at[i].marker)
 			return true;
-	if (!module_dwarf(m, e))
+
+	struct dwarf *dw = module_dwarf(m, e);
+	if (!dw)
 		return false;
 	err_set(e, ERR_NOT_FOUND, "the debug info of %s does not describe %s", m->path,
 		spec->point);
+	if (dwarf_damage(dw))
+		return err_remedy(e, "%s", dwarf_damage(dw));
 	err_remedy(e, "compile its source with -g, or read $arg1, $arg2 and $retval");
 	kprobe_explain_untyped(&sites->at[0], e);
 	return false;

@@ -944,9 +944,9 @@ static bool fail_without_file(struct site_search *s, struct dwarf *dw)
 	for (size_t position = 0; dwarf_next_unit(dw, &position, &root);)
 		suggest_offer(&nearest, path_base(root.unit->name));
 	err_format(s->e, ERR_NOT_FOUND, "%s has no source file %s", s->m->path, s->spec->source);
-	if (nearest.n)
-		return err_remedy(s->e, "%s", suggest_text(&nearest, &s->scratch));
-	return dwarf_damage(dw) && err_remedy(s->e, "%s", dwarf_damage(dw));
+	if (dwarf_damage(dw))
+		return err_remedy(s->e, "%s", dwarf_damage(dw));
+	return nearest.n && err_remedy(s->e, "%s", suggest_text(&nearest, &s->scratch));
 }
 
 static bool is_new(struct hash *seen, const char *key)

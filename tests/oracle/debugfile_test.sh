@@ -228,6 +228,8 @@ a_sweep_gives_the_same_answers() {
 	printf damage | dd of=bad bs=1 seek=$((0x$info + 2000000)) conv=notrunc
 	run 1 vartap probe -x "$libc" --debug-file bad -D tcache_get
 	has err "compressed data is damaged"
+	run 1 vartap probe -x "$libc" --debug-file bad -V malloc
+	has err "compressed data is damaged"
 	run 0 vartap probe -x "$libc" --debug-file bad -D malloc
 	has err "Warning: inlined copies of malloc may be missed"
 }
