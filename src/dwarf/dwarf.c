@@ -329,6 +329,15 @@ struct bytes units_file_section(struct dwarf_file *file, enum dwarf_section whic
 	return file->sections[which] = data;
 }
 
+bool dwarf_check_locations(struct dwarf *dw, struct err *e)
+{
+	struct elf *elf = dw->main->elf;
+	struct bytes data;
+
+	return elf_section_data(elf, elf_section(elf, section_names[DEBUG_LOC]), &data, e) &&
+	       elf_section_data(elf, elf_section(elf, section_names[DEBUG_LOCLISTS]), &data, e);
+}
+
 struct bytes units_section(const struct dwarf_unit *unit, enum dwarf_section which)
 {
 	struct bytes whole = units_file_section(unit->private->file, which);

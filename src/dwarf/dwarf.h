@@ -60,6 +60,8 @@ const struct arch *dwarf_arch(const struct dwarf *dw);
 
 /* The first damage or missing companion file that was met, worded for the user; or NULL. */
 const char *dwarf_damage(const struct dwarf *dw);
+/* Unpacks all location lists, for their checksum. A damaged list reads as "optimized out". */
+bool dwarf_check_locations(struct dwarf *dw, struct err *e);
 
 /* The root of the compilation unit whose code covers `vaddr`. */
 bool dwarf_unit_at(struct dwarf *dw, uint64_t vaddr, struct die *root);

@@ -557,6 +557,9 @@ static bool check_wanted(struct planner *p, size_t index, struct err *e)
 	if (!best->never || wanted->kind == WANTED_AS_EQUALITY ||
 	    (wanted->kind == WANTED_IF_THERE && (best->failure || !wanted->is_hidden)))
 		return true;
+	if (best->never == VALUE_OPTIMIZED_OUT && module_dwarf(p->module, NULL) &&
+	    !dwarf_check_locations(module_dwarf(p->module, NULL), e))
+		return false;
 	if (best->failure) {
 		*e = *best->failure;
 		/* The point was found, so this is no reason to look in other files. */

@@ -259,6 +259,12 @@ large_sections_are_unpacked_only_as_far_as_needed() {
 	has plain.txt value=%
 	has plain.txt total=%
 	diff plain.txt packed.txt
+
+	# Lists that cannot be unpacked are no sign that a value was optimized out.
+	start=$("$DUMP" headers packed | awk '$2 ~ /^.debug_loc/ { print $4 }')
+	printf damage | dd of=packed bs=1 seek=$((0x$start + 30)) conv=notrunc
+	run 1 vartap probe -x plain --debug-file packed -D 'walk:3 value'
+	matches err 'cannot read section .debug_loc.*damaged'
 }
 
 check a_sweep_gives_the_same_answers
