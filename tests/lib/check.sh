@@ -96,7 +96,9 @@ need() {
 
 need_root() {
 	[ "$(id -u)" = 0 ] || skip "needs root"
-	[ -e $TRACEFS/uprobe_events ] || mount -t tracefs nodev $TRACEFS || skip "needs tracefs"
+	# The mount fails if a suite that runs beside this one has just made it.
+	[ -e $TRACEFS/uprobe_events ] || mount -t tracefs nodev $TRACEFS || true
+	[ -e $TRACEFS/uprobe_events ] || skip "needs tracefs"
 }
 
 # fixture OUTPUT SOURCE COMPILER [FLAG...]: a private copy of fixtures/SOURCE, built once.
