@@ -160,7 +160,7 @@ void crowd_survey(struct tap *t)
 static enum descriptor_tier tier_of(const struct tap *t, const struct channel *c)
 {
 	if (c->in_group || c->event.target_only || c->event.watchpoint ||
-	    channel_is_on_any_cpu(t, c))
+	    channel_is_on_any_cpu(t, c) || (t->history && c->event.reading == TAP_READ_ON_DEMAND))
 		return TIER_COUNT;
 	if (c->role == CHANNEL_EVENT)
 		return channel_is_sampled(c) ? TIER_EVENTS : TIER_COUNT;

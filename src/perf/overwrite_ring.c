@@ -92,6 +92,10 @@ const char *history_open(struct tap *t)
 		return "this kernel has no circular rings";
 	if (t->reader.sifts_by_family)
 		return "on this kernel, vartap must sort out the hits of child processes";
+	/* Their hits would push out the target's, and by a switch an id may have changed hands. */
+	for (size_t i = 0; i < t->attached.events.n; i++)
+		if (t->attached.events.at[i]->is_sifted)
+			return "vartap must sort out the hits of other processes";
 	for (size_t i = 0; i < n; i++)
 		n_watched += t->watched.cpus.at[i].watched;
 	n_watched = MAX(n_watched, 1);

@@ -139,8 +139,8 @@ struct watched {
 		struct tap_cpu *at;
 		size_t n, cap;
 	} cpus;
-	uint8_t *processes;  /* a bit for each pid that has been watched with all its threads */
-	uint64_t gone_since; /* when no task of the family was left in /proc; or 0 */
+	struct hash processes; /* those watched with all their threads: pid -> how many, an int */
+	uint64_t gone_since;   /* when no task of the family was left in /proc; or 0 */
 	struct census census;
 	bool told_of_privilege;
 };
@@ -239,7 +239,7 @@ void watched_adopt(struct tap *t, const struct tap_task *task);
 /* Keeps the family up to date with a side-band record. */
 void watched_follow(struct tap *t, const struct record *r);
 /* For a record of a sifted channel. */
-bool watched_owns(const struct tap *t, const struct channel *c, const struct record *r);
+bool watched_owns(const struct tap *t, const struct record *r);
 /* Where the side band is sifted, no descriptor hangs up to tell this. */
 bool watched_are_gone(struct tap *t, uint64_t time);
 void watched_adopt_all(struct tap *t);

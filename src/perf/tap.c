@@ -71,7 +71,7 @@ static bool admit_sample(struct tap *t, const struct tap_handle *h, struct recor
 {
 	struct channel *c = h->channel;
 
-	if (c->is_sifted && !watched_owns(t, c, r)) {
+	if (c->is_sifted && !watched_owns(t, r)) {
 		if (c->role == CHANNEL_FAULTS)
 			faults_note_foreign(t, h, r);
 		return false;
@@ -122,7 +122,7 @@ static bool admit_side_band(struct tap *t, const struct channel *c, const struct
 	/* A fork decides whether its task is ours. */
 	if (r->type == PERF_RECORD_FORK)
 		watched_follow(t, r);
-	if (c->is_sifted && !watched_owns(t, c, r))
+	if (c->is_sifted && !watched_owns(t, r))
 		return false;
 	if (r->type != PERF_RECORD_FORK)
 		watched_follow(t, r);

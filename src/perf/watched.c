@@ -84,18 +84,49 @@ void census_free(struct census *c)
 
 /* Whom a tap watches. */
 
-#define PID_LIMIT (1 << 22) /* the kernel's, on 64-bit machines */
-
-static void mark_process(struct tap *t, uint32_t pid, bool is_watched)
+static bool is_whole_process(const struct tap *t, uint32_t pid)
 {
-	uint8_t *byte = &t->watched.processes[pid % PID_LIMIT / 8], bit = (uint8_t)(1 << pid % 8);
-
-	*byte = is_watched ? *byte | bit : *byte & (uint8_t)~bit;
+	return hash_get_u64(&t->watched.processes, pid) != NULL;
 }
 
-static bool is_marked(const struct tap *t, uint32_t pid)
+static void count_thread(struct tap *t, const struct tap_task *task, int step)
 {
-	return t->watched.processes[pid % PID_LIMIT / 8] >> pid % 8 & 1;
+	if (!task->inherits)
+		return;
+
+	void **slot = hash_put_u64(&t->watched.processes, task->pid);
+	if (!*slot)
+		*slot = heap_alloc(sizeof(int));
+	if (!(*(int *)*slot += step))
+		free(hash_remove_u64(&t->watched.processes, task->pid));
+}
+
+static void forget_thread(struct tap *t, uint32_t tid)
+{
+	struct tap_task *task = hash_remove_u64(&t->watched.family, tid);
+
+	if (task)
+		count_thread(t, task, -1);
+	free(task);
+}
+
+static void forget_process(struct tap *t, uint32_t pid)
+{
+	struct arena a = { 0 };
+	struct id_list tids = { 0 };
+	const struct hash_entry *entry;
+
+	if (!is_whole_process(t, pid))
+		return;
+	for (size_t position = 0; (entry = hash_next(&t->watched.family, &position));) {
+		const struct tap_task *task = entry->value;
+
+		if (task->pid == pid)
+			*ARENA_PUSH(&a, &tids) = (uint32_t)task->tid;
+	}
+	for (size_t i = 0; i < tids.n; i++)
+		forget_thread(t, tids.at[i]);
+	arena_free(&a);
 }
 
 static bool names_tasks(const struct target *target)
@@ -205,7 +236,6 @@ bool watched_resolve(struct tap *t, struct err *e)
 	uint32_t pid;
 
 	t->watched.cgroup = -1;
-	t->watched.processes = heap_alloc(PID_LIMIT / 8);
 	t->watched.is_all = means_all(target);
 	t->watched.is_command = !t->watched.is_all && !names_tasks(target);
 	for (size_t i = 0; i < target->pids.n; i++) {
@@ -291,11 +321,12 @@ void watched_adopt(struct tap *t, const struct tap_task *task)
 		return;
 
 	void **slot = hash_put_u64(&t->watched.family, (uint32_t)task->tid);
-	if (!*slot)
+	if (*slot)
+		count_thread(t, *slot, -1);
+	else
 		*slot = heap_alloc(sizeof(*task));
 	*(struct tap_task *)*slot = *task;
-	if (task->inherits)
-		mark_process(t, task->pid, true);
+	count_thread(t, task, 1);
 }
 
 void watched_adopt_all(struct tap *t)
@@ -309,14 +340,10 @@ void watched_adopt_all(struct tap *t)
 	arena_free(&a);
 }
 
-/* A thread may have left the family by the time that its hits are recalled, and takes another id
- * when it execs. Only a sifted side band shows when a pid goes to a stranger, though. */
-bool watched_owns(const struct tap *t, const struct channel *c, const struct record *r)
+/* A thread takes another id when it execs, and the record of its start may be lost. */
+bool watched_owns(const struct tap *t, const struct record *r)
 {
-	bool goes_by_process = t->attached.channels.at[0]->is_sifted || channel_is_on_demand(c);
-
-	return hash_get_u64(&t->watched.family, r->tid) ||
-	       (goes_by_process && is_marked(t, r->pid));
+	return hash_get_u64(&t->watched.family, r->tid) || is_whole_process(t, r->pid);
 }
 
 /* The record of a last fork may still be in a ring, so the reading must first catch up. */
@@ -342,21 +369,25 @@ static void follow_fork(struct tap *t, const struct record *r)
 	const struct tap_task *parent = hash_get_u64(&t->watched.family, r->parent_tid);
 
 	/* If the record of a task's exit was lost, its id must not bring a stranger in. */
-	if (t->attached.channels.at[0]->is_sifted && !parent && !is_marked(t, r->parent_pid))
-		free(hash_remove_u64(&t->watched.family, r->tid));
-	if (r->pid == r->tid && !hash_get_u64(&t->watched.family, r->tid))
-		mark_process(t, r->pid, false);
+	if (t->attached.channels.at[0]->is_sifted && !parent &&
+	    !is_whole_process(t, r->parent_pid)) {
+		forget_thread(t, r->tid);
+		forget_process(t, r->tid);
+	}
 	if (parent && parent->inherits && (r->pid == parent->pid || !t->target.no_inherit))
 		watched_adopt(t, &(struct tap_task){
 					 .tid = (int)r->tid, .pid = r->pid, .inherits = true });
 }
 
-/* A thread other than the first takes the first one's id when it execs. */
+/* A thread other than the first takes the first one's id when it execs. Its own has no exit. */
 static void follow_exec(struct tap *t, uint32_t pid)
 {
 	bool is_root = list_has(&t->watched.roots, pid) || pid == (uint32_t)t->command.pid;
 
-	if (!hash_get_u64(&t->watched.family, pid) && (is_root || !t->target.no_inherit))
+	if (hash_get_u64(&t->watched.family, pid))
+		return;
+	forget_process(t, pid);
+	if (is_root || !t->target.no_inherit)
 		watched_adopt(t, &(struct tap_task){ .tid = (int)pid,
 						     .pid = pid,
 						     .inherits = watched_inherits(&t->target) });
@@ -365,7 +396,7 @@ static void follow_exec(struct tap *t, uint32_t pid)
 /* An exec that gains privilege ends the task's events there, which reads as an exit. */
 static void follow_exit(struct tap *t, uint32_t tid)
 {
-	struct tap_task *task = hash_remove_u64(&t->watched.family, tid);
+	const struct tap_task *task = hash_get_u64(&t->watched.family, tid);
 
 	if (task && task->in_exec && !t->watched.told_of_privilege &&
 	    !t->reader.told_of_side_loss) {
@@ -375,7 +406,7 @@ static void follow_exit(struct tap *t, uint32_t tid)
 			   tid);
 		t->watched.told_of_privilege = true;
 	}
-	free(task);
+	forget_thread(t, tid);
 }
 
 void watched_follow(struct tap *t, const struct record *r)
@@ -417,5 +448,5 @@ void watched_free(struct tap *t)
 	if (t->watched.cgroup >= 0)
 		close(t->watched.cgroup);
 	hash_free_values(&t->watched.family);
-	free(t->watched.processes);
+	hash_free_values(&t->watched.processes);
 }

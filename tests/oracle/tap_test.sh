@@ -258,16 +258,21 @@ replacing_loses_and_repeats_nothing() {
 	[ "$(value after_replace)" -gt 0 ]
 }
 
-# drive_with_few_descriptors N ARGUMENT...: it gets N, and those that its CPUs need.
-drive_with_few_descriptors() {
+# with_few_descriptors N COMMAND...: it gets N, and those that its CPUs need.
+with_few_descriptors() {
 	need prlimit
 	need_setpriv
 	most=$(($1 + 8 * $(getconf _NPROCESSORS_CONF)))
 	shift
 	on_exit 'touch stop'
-	spawn prlimit --nofile=$most setpriv --bounding-set -sys_resource \
-		"$DRIVE" --file "$file" --offset "$offset" "$@" >out 2>err
+	spawn prlimit --nofile=$most setpriv --bounding-set -sys_resource "$@" >out 2>err
 	driver=$spawned
+}
+
+drive_with_few_descriptors() {
+	most=$1
+	shift
+	with_few_descriptors "$most" "$DRIVE" --file "$file" --offset "$offset" "$@"
 	wait_until test -e go
 }
 
@@ -295,6 +300,38 @@ a_child_whose_fork_was_lost_is_found() {
 	touch stop
 	wait "$driver"
 	has err 'records of forks and mappings were lost'
+}
+
+a_stranger_takes_the_id_of_the_child() {
+	wait_until test -s printed
+	./work take-id "$(cat printed)" || skip "a process cannot choose its id here"
+}
+
+a_stranger_whose_fork_was_lost_is_left_out() {
+	prepare
+	start_gated short-child 30000
+	drive_with_few_descriptors 250 --pid "$program" --stall taken
+	has err 'watches each CPU'
+	a_stranger_takes_the_id_of_the_child
+	touch taken stop
+	wait "$driver"
+	reports hits 1
+}
+
+a_flight_recorder_keeps_the_hit_of_an_id_that_changed_hands() {
+	prepare
+	start_gated short-child 0
+	# shellcheck disable=SC2016 # a spec
+	with_few_descriptors 300 "$VARTAP" record --overwrite --max-rate 0 -x work -p "$program" \
+		--probe 'hit n=$arg1:s32'
+	wait_until grep -q 'Ctrl-C' err
+	has err 'those that run the probed code will trap too'
+	touch go
+	a_stranger_takes_the_id_of_the_child
+	touch stop
+	wait "$driver"
+	run 0 "$VARTAP" script
+	same "$(sed 's/.* //' out)" n=0
 }
 
 counters_follow_a_thread_across_cpus() {
@@ -526,6 +563,8 @@ check tiny_rings_wrap
 check replacing_loses_and_repeats_nothing
 check a_late_event_leaves_the_many_threads_of_a_command
 check a_child_whose_fork_was_lost_is_found
+check a_stranger_whose_fork_was_lost_is_left_out
+check a_flight_recorder_keeps_the_hit_of_an_id_that_changed_hands
 check counters_follow_a_thread_across_cpus launched
 check counters_follow_a_thread_across_cpus --pid
 check counters_follow_a_thread_across_cpus --tid
