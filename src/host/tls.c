@@ -171,7 +171,13 @@ const struct mapping *tls_c_library(const struct mapping_list *mappings)
 	return libc;
 }
 
-struct tls_process tls_of_process(uint32_t pid)
+static bool is_same_mapping(const struct mapping *a, const struct mapping *b)
+{
+	return a->start == b->start && a->length == b->length && a->offset == b->offset &&
+	       a->inode == b->inode && a->major == b->major && a->minor == b->minor;
+}
+
+struct tls_process tls_of_process(uint32_t pid, const struct tls_process *known)
 {
 	struct mapping_list mappings = { 0 };
 	struct tls_process out = { 0 };
@@ -181,9 +187,13 @@ struct tls_process tls_of_process(uint32_t pid)
 	proc_mappings(pid, &a, &mappings, &ignored);
 
 	const struct mapping *libc = tls_c_library(&mappings);
-	out.is_musl = libc && is_musl(libc->path);
-	if (libc)
+	if (libc && known->errno_recipe.way && is_same_mapping(libc, &known->library)) {
+		out = *known;
+	} else if (libc) {
+		out = (struct tls_process){ .is_musl = is_musl(libc->path), .library = *libc };
+		out.library.path = NULL;
 		find_errno(pid, libc, &a, &out);
+	}
 	arena_free(&a);
 	return out;
 }

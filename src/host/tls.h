@@ -31,9 +31,11 @@ struct tls_process {
 	bool is_musl;
 	struct tls_recipe errno_recipe;
 	uint64_t errno_bias;
+	struct mapping library; /* with no path */
 };
 
-struct tls_process tls_of_process(uint32_t pid);
+/* `known` is that of any process, or zero. It saves reading the library again for a forked one. */
+struct tls_process tls_of_process(uint32_t pid, const struct tls_process *known);
 
 enum value_status tls_find(const struct tls_recipe *recipe, uint64_t bias, bool is_musl,
 			   struct memory *m, uint64_t thread_pointer, uint64_t *address);

@@ -42,7 +42,8 @@ bool tracee_call(uint32_t tid, struct tracee_call *out)
 	*out = (struct tracee_call){ .is_entry =
 					     info.op == SYSCALL_ENTRY || info.op == SYSCALL_SECCOMP,
 				     .number = info.number_or_result,
-				     .result = (int64_t)info.number_or_result };
+				     .result = (int64_t)info.number_or_result,
+				     .pc = info.ip };
 	memcpy(out->arguments, info.arguments, sizeof(out->arguments));
 	return true;
 }

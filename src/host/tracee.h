@@ -25,6 +25,7 @@ struct tracee_call {
 	bool is_entry;
 	uint64_t number, arguments[6]; /* at an entry */
 	int64_t result;                /* at an exit */
+	uint64_t pc;                   /* at a system-call stop */
 };
 
 /* At a system-call stop. */

@@ -581,7 +581,8 @@ static void charge_probes(struct patrol *p, const struct traffic *traffic)
 		}
 	}
 	for (uint32_t i = 0; p->options.pauses && i < p->options.n_probes; i++)
-		guard_charge(&p->guard, i, 0, (double)pauses_take_cost(p->options.pauses, i), 0);
+		guard_charge(&p->guard, i, 0, (double)pauses_take_cost(p->options.pauses, i, false),
+			     (double)pauses_take_cost(p->options.pauses, i, true));
 }
 
 /* ---- Acting ---- */

@@ -77,6 +77,11 @@ struct pause_watch {
 	uint32_t payer;
 };
 
+/* The time for which threads were held: for hits, and as threads and programs started. */
+struct pause_cost {
+	_Atomic uint64_t held_ns, starting_ns;
+};
+
 /* Fixed before the pauser starts; only what the three pointers at the end lead to is shared. */
 struct pause_setup {
 	const struct target *target;
@@ -84,7 +89,7 @@ struct pause_setup {
 	int clock;
 	int64_t clock_shift;
 	uint64_t limit_ns, delay_ns;
-	bool is_go, reads_thread_locals;
+	bool is_go, reads_thread_locals, probes_library;
 	struct pack_list packs;      /* by event */
 	struct pause_point **points; /* by trap number; NULL for one that does not pause */
 	size_t n_traps, n_early;
@@ -94,7 +99,7 @@ struct pause_setup {
 
 	struct pause_board *board;
 	struct pause_event *events;
-	_Atomic uint64_t *held_ns; /* by probe number */
+	struct pause_cost *costs; /* by probe number */
 };
 
 static inline uint64_t pause_record_hash(const struct live_trap *trap, struct bytes raw)

@@ -217,7 +217,7 @@ bool capture_prepare(struct pauser *p, struct held_thread *t, uint64_t stopped_a
 	if (!process->memory && !(process->memory = memory_open(t->tid, &ignored)))
 		return false;
 	if (p->setup->reads_thread_locals && !process->knows_tls) {
-		process->tls = tls_of_process(t->tid);
+		process->tls = p->last_tls = tls_of_process(t->tid, &p->last_tls);
 		process->knows_tls = true;
 		stopped_at = pauser_now(p->setup);
 	}
@@ -257,7 +257,7 @@ static void capture_hit(struct pauser *p, struct held_thread *t, struct tracee_r
 	}
 
 	uint64_t resumed_at = pauser_now(p->setup);
-	p->setup->held_ns[point->payer] += resumed_at + PAUSE_WAKING_NS - sample->time;
+	p->setup->costs[point->payer].held_ns += resumed_at + PAUSE_WAKING_NS - sample->time;
 	capture_publish(p,
 			(struct pause_note){ .tid = t->tid,
 					     .trap = trap->number,
@@ -285,7 +285,8 @@ static void capture_early(struct pauser *p, struct held_thread *t,
 	take_snapshot(p, &c, &early->log);
 	early->point = point;
 	memcpy(early->general, registers->general, sizeof(early->general));
-	p->setup->held_ns[point->payer] += pauser_now(p->setup) - stopped_at + 3 * PAUSE_WAKING_NS;
+	p->setup->costs[point->payer].held_ns +=
+		pauser_now(p->setup) - stopped_at + 3 * PAUSE_WAKING_NS;
 }
 
 bool capture_stop(struct pauser *p, struct held_thread *t, uint64_t stopped_at)

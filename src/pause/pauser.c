@@ -42,7 +42,8 @@
 /* A thread that has not stopped this long after its hit is taken never to. */
 #define PATIENCE_NS (500 * NS_PER_MS)
 #define RECHECKED_PER_TICK 2
-#define MASK_CHANGE_NS (12 * PAUSE_WAKING_NS)
+/* Stopping, waking the pauser, and being woken. */
+#define BARE_STOP_NS (3 * PAUSE_WAKING_NS)
 #define MOST_IN_BATCH 64
 
 #define CALLS_WATCHED_AFTER_BLOCK 8
@@ -52,6 +53,22 @@
 static volatile sig_atomic_t is_woken;
 
 /* ---- Stops ---- */
+
+/* The guard counts stops that belong to no hit against the first probe that is left. */
+static void charge_stop(const struct pauser *p, const struct held_thread *t, uint64_t stopped_at)
+{
+	for (size_t i = 0; i < p->setup->n_traps; i++) {
+		const struct pause_point *point = p->setup->points[i];
+
+		if (point && p->setup->events[point->event].config) {
+			struct pause_cost *cost = &p->setup->costs[point->payer];
+
+			*(t->has_started ? &cost->held_ns : &cost->starting_ns) +=
+				pauser_now(p->setup) - stopped_at + BARE_STOP_NS;
+			return;
+		}
+	}
+}
 
 static void note_blocked_hit(struct pauser *p, struct held_thread *t)
 {
@@ -77,8 +94,17 @@ static void follow_signals(struct pauser *p, struct held_thread *t)
 	}
 }
 
+static bool may_change_signal(const struct tracee_call *call)
+{
+	if (call->number == SYS_rt_sigaction)
+		return harmless_signal_is_candidate((int)call->arguments[0]);
+	return call->number == SYS_rt_sigprocmask || call->number == SYS_rt_sigreturn;
+}
+
 static void follow_call(struct pauser *p, struct held_thread *t)
 {
+	uint64_t stopped_at = pauser_now(p->setup);
+	bool is_charged = t->calls_to_watch;
 	struct tracee_call call;
 
 	if (!tracee_call(t->tid, &call)) {
@@ -94,22 +120,27 @@ static void follow_call(struct pauser *p, struct held_thread *t)
 		return;
 	} else if (call.is_entry) {
 		waits_follow_call(p, t, &call);
+		if (t->process->loader_size &&
+		    call.pc - t->process->loader_from >= t->process->loader_size)
+			tracing_end_loading(p, t);
 		t->call_number = call.number;
+		t->changes_signals = may_change_signal(&call);
 		t->maps_code = call.number == SYS_mmap && call.arguments[2] & PROT_EXEC;
 	} else {
 		waits_follow_call(p, t, &call);
 		t->calls_to_watch -= t->calls_to_watch > 0;
-		if (t->call_number == SYS_rt_sigprocmask || t->call_number == SYS_rt_sigaction ||
-		    t->call_number == SYS_rt_sigreturn)
+		if (t->changes_signals)
 			follow_signals(p, t);
-		if (t->maps_code) {
+		if (t->maps_code)
 			t->process->knows_tls = false;
+		if (t->maps_code && p->setup->n_early)
 			tripwire_locate(p, t->process);
-		}
 		if (t->maps_code || !t->calls_to_watch)
 			tripwire_update(p, t);
 	}
 	tracing_resume(p, t, 0);
+	if (is_charged)
+		charge_stop(p, t, stopped_at);
 }
 
 static bool is_our_signal(uint32_t tid, int signal)
@@ -240,8 +271,7 @@ struct pending_pause {
 	uint64_t stopped_at;
 };
 
-/* The guard counts this stop and the two of the system call, like pauses of the first probe. */
-static void follow_mask_setter(struct pauser *p, struct held_thread *t)
+static void follow_mask_setter(struct pauser *p, struct held_thread *t, uint64_t stopped_at)
 {
 	uint64_t address = tripwire_mask_setter(p, t);
 	struct tracee_registers registers;
@@ -250,12 +280,7 @@ static void follow_mask_setter(struct pauser *p, struct held_thread *t)
 	    registers.general[arch_host()->pc] != address)
 		return;
 	t->calls_to_watch = MAX(t->calls_to_watch, 1);
-	for (size_t i = 0; i < p->setup->n_traps; i++) {
-		if (p->setup->points[i] && p->setup->events[p->setup->points[i]->event].config) {
-			p->setup->held_ns[p->setup->points[i]->payer] += MASK_CHANGE_NS;
-			break;
-		}
-	}
+	charge_stop(p, t, stopped_at);
 }
 
 /* Once the thread is surely past any fork. */
@@ -275,7 +300,7 @@ static void serve_pause(struct pauser *p, const struct pending_pause *pause)
 		return;
 	if (tripwire_oldest_time(t) == UINT64_MAX) {
 		waits_resume(p, t, delivered);
-		follow_mask_setter(p, t);
+		follow_mask_setter(p, t, pause->stopped_at);
 	}
 	if (!capture_stop(p, t, pause->stopped_at))
 		note_blocked_hit(p, t);

@@ -82,15 +82,15 @@ static bool map_shared(struct pauses *p, size_t n_probes, struct err *e)
 	struct pause_setup *setup = &p->setup;
 
 	p->shared_bytes = sizeof(*setup->board) + sizeof(*p->head) +
-			  n_probes * sizeof(*setup->held_ns) +
+			  n_probes * sizeof(*setup->costs) +
 			  p->most_events * sizeof(*setup->events);
 	setup->board = mmap(NULL, p->shared_bytes, PROT_READ | PROT_WRITE,
 			    MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	if (setup->board == MAP_FAILED)
 		return err_errno(e, errno, "cannot set up --pause");
 	p->head = (struct pauses_head *)(setup->board + 1);
-	setup->held_ns = (_Atomic uint64_t *)(p->head + 1);
-	setup->events = (struct pause_event *)(setup->held_ns + n_probes);
+	setup->costs = (struct pause_cost *)(p->head + 1);
+	setup->events = (struct pause_event *)(setup->costs + n_probes);
 	return true;
 }
 
@@ -164,6 +164,7 @@ static struct pause_point *point_for(struct pauses *p, const struct live_trap *t
 			point->tls = tls_of_file(probe->plan->module->elf);
 	}
 	p->setup.is_go |= probe->plan->is_go;
+	p->setup.probes_library |= elf->is_library;
 	return point;
 }
 
@@ -596,7 +597,10 @@ uint64_t pauses_patrol(struct pauses *p, const struct supervisor *s)
 	return check_pauser(p);
 }
 
-uint64_t pauses_take_cost(struct pauses *p, uint32_t probe)
+uint64_t pauses_take_cost(struct pauses *p, uint32_t probe, bool of_starts)
 {
-	return p->setup.held_ns[probe] ? atomic_exchange(&p->setup.held_ns[probe], 0) : 0;
+	struct pause_cost *cost = &p->setup.costs[probe];
+	_Atomic uint64_t *ns = of_starts ? &cost->starting_ns : &cost->held_ns;
+
+	return *ns ? atomic_exchange(ns, 0) : 0;
 }

@@ -63,8 +63,8 @@ enum value_status pauses_watched(struct pauses *p, const struct watchpoint *w,
 /* In the supervisor: ends the pauses of disarmed events, and a pauser that is stuck. Gives the time
  * until it wants the next call. */
 uint64_t pauses_patrol(struct pauses *p, const struct supervisor *s);
-/* The time for which the probe has held threads since the last call. */
-uint64_t pauses_take_cost(struct pauses *p, uint32_t probe);
+/* The time for which the probe has held threads since the last call, at hits or as they started. */
+uint64_t pauses_take_cost(struct pauses *p, uint32_t probe, bool of_starts);
 
 /* For doctor: whether a thread can be stopped in that way here. */
 bool pauses_are_permitted(struct err *e);

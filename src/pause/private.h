@@ -25,6 +25,9 @@ struct held_process {
 	uint64_t layout;       /* changes at an exec */
 	struct memory *memory; /* opened at the first pause */
 	bool knows_tls, knows_mask_setter;
+	bool maps_probes, is_bystander; /* the second if it cannot come to map them */
+	uint64_t loader_from,
+		loader_size;  /* of its code, while that runs in a program with no probe */
 	uint64_t mask_setter; /* see harmless_signal_mask_setter() */
 	struct tls_process tls;
 	uint64_t early_addresses[PAUSE_MOST_EARLY]; /* 0 while unknown */
@@ -101,7 +104,9 @@ struct held_thread {
 
 	unsigned calls_to_watch;
 	uint64_t call_number;
-	bool maps_code, awaits_first_signal;
+	bool maps_code, changes_signals; /* in the call that it has entered */
+	bool awaits_first_signal;
+	bool has_started; /* it has run with its calls not followed */
 	struct resumed_wait wait;
 	struct sleep_sighting seen_asleep;
 
@@ -124,6 +129,7 @@ struct pauser {
 	struct {
 		uint64_t layout, address;
 	} last_mask_setter; /* a forked child has its parent's */
+	struct tls_process last_tls;
 	int main_pid;
 	timer_t timer;
 	bool wants_new_tracer;
@@ -156,6 +162,8 @@ struct id_list tracing_list(const struct pauser *p, struct arena *a);
 /* The thread that has reported a stop, which may be new. */
 struct held_thread *tracing_thread(struct pauser *p, uint32_t tid);
 struct held_thread *tracing_follow_exec(struct pauser *p, uint32_t pid);
+/* At the first call that such a program makes itself. */
+void tracing_end_loading(struct pauser *p, struct held_thread *t);
 void tracing_follow_fork(struct pauser *p, struct held_thread *parent);
 void tracing_seize_children(struct pauser *p, struct held_thread *t);
 /* The thread that gets the SIGCHLD for a process; NULL if it is none of ours. */
@@ -216,7 +224,7 @@ bool tripwire_is_opening(const struct pauser *p, const struct held_thread *t);
 void tripwire_aim(const struct pauser *p, const struct held_thread *t);
 void tripwire_close_all(struct pauser *p, struct held_thread *t);
 void tripwire_choose_signal(struct pauser *p, struct held_thread *t, bool is_passing);
-/* Looks for the breakpoints' addresses in the process's mappings. */
+/* Looks for the probed files, and the breakpoints' addresses, in the process's mappings. */
 void tripwire_locate(struct pauser *p, struct held_process *process);
 
 struct tripwire_sample {

@@ -1,6 +1,7 @@
 /* tracing.c - which threads the pauser traces. PTRACE_SEIZE does not stop a thread, and the kernel
  * adds the threads and processes that it starts. */
 #include <stdlib.h>
+#include <sys/auxv.h>
 #include <sys/ptrace.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -29,6 +30,21 @@ static uint64_t layout_of(uint32_t tid)
 	return hash;
 }
 
+/* 0 for a static program, and for a loader that was run by its name. */
+static uint64_t loader_of(uint32_t tid)
+{
+	struct arena a = { 0 };
+	size_t size = 0;
+	const char *vector = tracee_proc_file(tid, "auxv", &a, &size);
+	uint64_t base = 0;
+
+	for (size_t at = 0; vector && at + 16 <= size; at += 16)
+		if (load_le(vector + at, 8) == AT_BASE)
+			base = load_le(vector + at + 8, 8);
+	arena_free(&a);
+	return base;
+}
+
 static void begin_program(struct pauser *p, struct held_process *process, uint32_t tid)
 {
 	memory_close(process->memory);
@@ -36,6 +52,8 @@ static void begin_program(struct pauser *p, struct held_process *process, uint32
 					  .n_threads = process->n_threads,
 					  .layout = layout_of(tid) };
 	tripwire_locate(p, process);
+	process->is_bystander =
+		!process->maps_probes && !p->setup->probes_library && loader_of(tid);
 }
 
 static struct held_thread *add_thread(struct pauser *p, uint32_t tid, uint32_t pid,
@@ -51,6 +69,7 @@ static struct held_thread *add_thread(struct pauser *p, uint32_t tid, uint32_t p
 				   .process = *slot,
 				   .calls_to_watch = calls_to_watch,
 				   .signal = harmless_signal_for(tid, p->setup->is_go, true) };
+	t->has_started = !calls_to_watch;
 	t->process->pid = pid;
 	t->process->n_threads++;
 	*hash_put_u64(&p->threads, tid) = t;
@@ -91,6 +110,7 @@ void tracing_resume(struct pauser *p, struct held_thread *t, int signal)
 {
 	bool follows_calls = t->calls_to_watch || t->wait.phase;
 
+	t->has_started |= !t->calls_to_watch;
 	tracee_request(follows_calls ? PTRACE_SYSCALL : PTRACE_CONT, t->tid, 0, (uintptr_t)signal);
 	if (t->parking)
 		tracing_park(p, t, PARKED_NOT);
@@ -133,6 +153,33 @@ void tracing_reap(struct pauser *p, uint32_t tid)
 	tracing_drop(p, tid);
 }
 
+static void note_loader(struct held_process *process)
+{
+	struct mapping_list mappings = { 0 };
+	uint64_t base = loader_of(process->pid), inode = 0;
+	struct arena a = { 0 };
+	struct err gone;
+
+	proc_mappings(process->pid, &a, &mappings, &gone);
+	process->loader_from = base;
+	for (const struct mapping *m = mappings.at; m < mappings.at + mappings.n; m++) {
+		inode = m->start == base ? m->inode : inode;
+		if (inode && m->inode == inode)
+			process->loader_size = m->start + m->length - base;
+	}
+	arena_free(&a);
+}
+
+/* Following a program's calls takes longer than most commands of a script or a build do. So one
+ * that only uses a probed library is followed on only if a pending signal would show. */
+void tracing_end_loading(struct pauser *p, struct held_thread *t)
+{
+	t->process->loader_size = 0;
+	tripwire_locate(p, t->process);
+	if (t->signal && !(t->process->maps_probes && harmless_signal_mask_setter(t->tid)))
+		t->calls_to_watch = MIN(t->calls_to_watch, 1);
+}
+
 /* The thread that execs takes the number of its process, and the others are gone. */
 struct held_thread *tracing_follow_exec(struct pauser *p, uint32_t pid)
 {
@@ -145,7 +192,12 @@ struct held_thread *tracing_follow_exec(struct pauser *p, uint32_t pid)
 	if ((process = hash_get_u64(&p->processes, pid)))
 		begin_program(p, process, pid);
 
-	return add_thread(p, pid, pid, CALLS_WATCHED_AFTER_EXEC);
+	struct held_thread *t = add_thread(p, pid, pid, CALLS_WATCHED_AFTER_EXEC);
+	if (t->process->is_bystander)
+		t->calls_to_watch = 0;
+	else if (!t->process->maps_probes && pid != p->setup->board->command)
+		note_loader(t->process);
+	return t;
 }
 
 /* ---- Parents ---- */

@@ -183,7 +183,8 @@ static uint64_t wanted_mask_setter(struct pauser *p, const struct held_thread *t
 	struct held_process *process = t->process;
 
 	if (arch_host() != &arch_x86_64 || setup->n_watches || setup->n_early == PAUSE_MOST_EARLY ||
-	    setup->is_go || t->signal == HARMLESS_SIGNAL_OF_LIBC || !has_probe(p, t))
+	    setup->is_go || t->signal == HARMLESS_SIGNAL_OF_LIBC || process->is_bystander ||
+	    !has_probe(p, t))
 		return 0;
 	/* Its libraries are loaded by the time that its calls are no longer followed. */
 	if (!process->knows_mask_setter && !t->calls_to_watch) {
@@ -304,18 +305,21 @@ void tripwire_locate(struct pauser *p, struct held_process *process)
 	struct arena a = { 0 };
 	struct err gone;
 
-	if (p->setup->n_early)
-		proc_mappings(process->pid, &a, &mappings, &gone);
+	proc_mappings(process->pid, &a, &mappings, &gone);
 	for (size_t i = 0; i < mappings.n; i++) {
 		const struct mapping *m = &mappings.at[i];
 
-		for (size_t j = 0; j < p->setup->n_early; j++) {
-			const struct live_trap *trap = p->setup->early[j]->trap;
-			uint64_t within = trap->planned->file_offset - m->offset;
+		for (size_t j = 0; m->prot & PROT_EXEC && j < p->setup->n_traps; j++) {
+			const struct pause_point *point = p->setup->points[j];
 
-			if (m->prot & PROT_EXEC && within < m->length &&
-			    mapping_has_inode(m, trap->probe->plan->module->elf->inode))
-				process->early_addresses[j] = m->start + within;
+			if (!point ||
+			    !mapping_has_inode(m, point->trap->probe->plan->module->elf->inode))
+				continue;
+
+			uint64_t within = point->trap->planned->file_offset - m->offset;
+			process->maps_probes = true;
+			if (point->early >= 0 && within < m->length)
+				process->early_addresses[point->early] = m->start + within;
 		}
 	}
 	arena_free(&a);

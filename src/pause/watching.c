@@ -42,7 +42,7 @@ void watching_capture(struct pauser *p, struct held_thread *t, const uint64_t *g
 			continue;
 		p->log.len = 0;
 		out_bytes(&p->log, &words[i], is_stale ? 0 : sizeof(words[i]));
-		setup->held_ns[setup->watches[i].payer] +=
+		setup->costs[setup->watches[i].payer].held_ns +=
 			pauser_now(setup) + PAUSE_WAKING_NS - hit_at;
 		capture_publish(p,
 				(struct pause_note){

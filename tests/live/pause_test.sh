@@ -230,6 +230,34 @@ a_child_that_starts_with_signals_blocked() {
 	all_are_right 10
 }
 
+build_starter() {
+	fixture starter pause/starter.c gcc -g -O2
+	need_root
+}
+
+# Each call that is followed stops the helper twice.
+other_programs_start_unhindered() {
+	build_starter
+	fixture plugin.so pause/plugin.c gcc -g -O2 -shared -fPIC -w
+	cp starter helper
+	paused trace 'step x' -- ./starter 1 ./starter
+	[ "$(cat out)" -ge 200 ] || fail "the count cannot see a stop: $(cat out)"
+	paused trace 'step x' -- ./starter 1 ./helper
+	[ "$(cat out)" -lt 50 ] || fail "it was stopped $(cat out) times"
+	paused trace -x ./plugin.so 'counted total' -- ./starter 1 ./helper
+	[ "$(cat out)" -lt 50 ] || fail "it was stopped $(cat out) times for a library"
+}
+
+the_guard_counts_the_stops_of_new_programs() {
+	build_starter
+	start_gated ./starter again
+	start_trace --pause -p "$target" 'step x'
+	touch go
+	wait "$tracer"
+	has err 'in each new process'
+	has err 'no probe is left'
+}
+
 a_running_program() {
 	build_steady
 	start_gated ./steady gated brief threads children >said
@@ -406,6 +434,7 @@ for source in getrandom /dev/urandom /dev/zero; do
 	check a_fill_stays_whole $source
 done
 check a_child_that_starts_with_signals_blocked
+check other_programs_start_unhindered
 check a_running_program
 check go_programs
 check with_no_harmless_signal blocks
@@ -416,6 +445,7 @@ check reads_end_at_the_limit
 check without_ptrace
 check under_a_debugger
 check the_guard_counts_pauses
+check the_guard_counts_the_stops_of_new_programs
 check a_stopped_pauser_holds_nobody
 check a_stuck_pauser_is_replaced
 check killed_at_any_moment
