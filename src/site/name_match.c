@@ -408,7 +408,8 @@ static bool is_spelled(const struct name_pattern *wanted, const char *name)
 	return wanted->is_glob ? glob_match(wanted->name, name) : str_equal(wanted->name, name);
 }
 
-enum name_match name_match_go(const struct name_pattern *wanted, const char *name, struct arena *a)
+static enum name_match match_go(const struct name_pattern *wanted, const char *name,
+				struct arena *a)
 {
 	if (is_spelled(wanted, name))
 		return SPELLING_WHOLE;
@@ -419,6 +420,21 @@ enum name_match name_match_go(const struct name_pattern *wanted, const char *nam
 		if (is_spelled(wanted, ++at))
 			return SPELLING_TAIL;
 	return SPELLING_NONE;
+}
+
+/* The linker writes the package gopkg.in/yaml.v3 as gopkg.in/yaml%2ev3. */
+enum name_match name_match_go(const struct name_pattern *wanted, const char *name, struct arena *a)
+{
+	enum name_match match = match_go(wanted, name, a);
+
+	if (match == SPELLING_WHOLE || !strstr(name, "%2e") || strlen(name) > MAX_LENGTH)
+		return match;
+
+	char *as_imported = arena_strdup(a, name);
+	replace_all(as_imported, "%2e", ".");
+
+	enum name_match other = match_go(wanted, as_imported, a);
+	return MAX(match, other);
 }
 
 bool name_match_params(const struct name_pattern *wanted, const char *params, struct arena *a)

@@ -522,6 +522,12 @@ static bool track_bracket(struct spec_parser *p, struct name *name)
 	return true;
 }
 
+/* Go's linker writes a dot in a package's name so. */
+static bool is_escaped_dot(const char *at)
+{
+	return str_starts(at, "%2e");
+}
+
 static bool rule_function(struct spec_parser *p, struct spec *spec)
 {
 	struct name name = name_begin(p);
@@ -538,7 +544,7 @@ static bool rule_function(struct spec_parser *p, struct spec *spec)
 			if (!continues_after_spaces(p->at, &name))
 				break;
 			keep_one_space(p, &name);
-		} else if (!name.depth && strchr(":;@+%=", *p->at)) {
+		} else if (!name.depth && strchr(":;@+%=", *p->at) && !is_escaped_dot(p->at)) {
 			break;
 		} else if (track_bracket(p, &name)) {
 			keep(p, &name, 1);
@@ -554,12 +560,23 @@ static bool rule_function(struct spec_parser *p, struct spec *spec)
 			   "for example: 'charge units', 'shop.c:40' or 'charge%return $retval'");
 }
 
+/* As in the path of a Go dependency's source: gopkg.in/yaml.v3@v3.0.1/yaml.go. */
+static bool is_module_version(const char *at)
+{
+	if (!str_starts(at, "@v") || !spec_is_digit(at[2]))
+		return false;
+
+	size_t n = strcspn(at, " \t:;%"), slash = strcspn(at, "/");
+	return strcspn(at, ".") < slash && slash < n && str_starts(at + n - 3, ".go");
+}
+
 /* A file's name, or a version's. */
 static bool rule_path(struct spec_parser *p, const char **path)
 {
 	struct name name = name_begin(p);
 
-	while (!spec_ends_word(*p->at) && !strchr(":;@%", *p->at) &&
+	while (!spec_ends_word(*p->at) &&
+	       (!strchr(":;@%", *p->at) || is_escaped_dot(p->at) || is_module_version(p->at)) &&
 	       !(*p->at == '+' && spec_is_digit(p->at[1])))
 		if (!rule_literal(p, &name))
 			return false;

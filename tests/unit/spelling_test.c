@@ -39,6 +39,27 @@ TEST(names)
 	}
 }
 
+TEST(go_packages_with_a_dot)
+{
+	static const struct {
+		const char *wanted;
+		enum name_match match;
+	} rows[] = {
+		{ "gopkg.in/yaml.v3.Marshal", SPELLING_WHOLE },
+		{ "gopkg.in/yaml%2ev3.Marshal", SPELLING_WHOLE },
+		{ "yaml.v3.Marshal", SPELLING_TAIL },
+		{ "gopkg.in/yaml.v2.Marshal", SPELLING_NONE },
+	};
+
+	for (size_t i = 0; i < COUNT(rows); i++) {
+		struct name_pattern wanted = name_match_parse(rows[i].wanted, false, &t->arena);
+
+		CHECK_EQ(t, rows[i].wanted,
+			 name_match_go(&wanted, "gopkg.in/yaml%2ev3.Marshal", &t->arena),
+			 rows[i].match);
+	}
+}
+
 TEST(parameters)
 {
 	static const struct {
