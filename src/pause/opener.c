@@ -39,6 +39,14 @@ void opener_close(struct opener_job *job)
 	send_order((struct opener_order){ .job = job, .closes = true });
 }
 
+void opener_close_file(int fd)
+{
+	struct opener_job *job = heap_alloc(sizeof(*job));
+
+	job->fd = fd;
+	opener_close(job);
+}
+
 void opener_end(void)
 {
 	send_order((struct opener_order){ 0 });

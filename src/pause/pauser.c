@@ -15,6 +15,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -30,6 +31,7 @@
 #include "pause/private.h"
 
 #define PROCESS_NAME "vt-pauser"
+#define KEEPER_NAME "vt-keeper"
 #define STACK_BYTES (8 << 20)
 #define SYSCALL_STOP (SIGTRAP | 0x80)
 #define EVENT_STOP 128
@@ -324,7 +326,7 @@ static void serve_stops(struct pauser *p, int flags)
 		int kinds = WSTOPPED | (p->n_zombies ? 0 : WEXITED);
 		siginfo_t change = { 0 };
 
-		if (waitid(P_ALL, 0, &change, kinds | WNOWAIT | __WALL | flags) &&
+		if (waitid(P_ALL, 0, &change, kinds | WNOWAIT | __WALL | __WNOTHREAD | flags) &&
 		    errno == ECHILD && !flags)
 			pause();
 		if (!change.si_pid)
@@ -550,8 +552,7 @@ static void note_waking(int signal)
 	is_woken = true;
 }
 
-/* It must keep no pipe and no probe of the main process open. */
-static void close_inherited(void)
+static void for_each_file(int (*act)(int fd))
 {
 	DIR *dir = opendir("/proc/self/fd");
 
@@ -559,7 +560,7 @@ static void close_inherited(void)
 		int fd = (int)strtol(entry->d_name, NULL, 10);
 
 		if (*entry->d_name != '.' && fd != dirfd(dir))
-			close(fd);
+			act(fd);
 	}
 	if (dir)
 		closedir(dir);
@@ -571,7 +572,7 @@ static void set_up_process(void)
 
 	prctl(PR_SET_NAME, PROCESS_NAME);
 	setsid();
-	close_inherited();
+	for_each_file(close); /* no pipe and no probe of the main process may stay open */
 	/* A thread of the program waits for all that it does. musl leaves this call out. */
 	if (syscall(SYS_sched_setscheduler, 0L, (long)SCHED_FIFO,
 		    &(struct sched_param){ .sched_priority = 1 }))
@@ -583,6 +584,31 @@ static void set_up_process(void)
 	sigprocmask(SIG_SETMASK, &all, NULL);
 }
 
+static int stop_signalling(int fd)
+{
+	return fcntl(fd, F_SETFL, 0);
+}
+
+/* A dying tracer closes its files before it lets its threads go, and each event's close can take
+ * 50 ms or more. So a second process shares the files, and closes them afterwards. */
+static int start_keeper(void)
+{
+	int pauser = getpid();
+	int keeper = (int)syscall(SYS_clone, (long)(CLONE_FILES | SIGCHLD), 0L, 0L, 0L, 0L);
+	sigset_t wake;
+
+	if (keeper)
+		return keeper;
+	prctl(PR_SET_NAME, KEEPER_NAME);
+	prctl(PR_SET_PDEATHSIG, PAUSER_WAKE_SIGNAL);
+	sigemptyset(&wake);
+	sigaddset(&wake, PAUSER_WAKE_SIGNAL);
+	while (getppid() == pauser)
+		sigwaitinfo(&wake, NULL);
+	for_each_file(stop_signalling);
+	_exit(0);
+}
+
 _Noreturn void pauser_run(const struct pause_setup *setup, int main_pid)
 {
 	struct pauser p = { .setup = setup, .main_pid = main_pid };
@@ -590,6 +616,7 @@ _Noreturn void pauser_run(const struct pause_setup *setup, int main_pid)
 				   .sigev_signo = PAUSER_WAKE_SIGNAL };
 
 	set_up_process();
+	p.keeper = start_keeper();
 	setup->board->tracer = 0;
 	if (timer_create(CLOCK_MONOTONIC, &waking, &p.timer) || !opener_start() ||
 	    !start_tracer(&p))
@@ -597,5 +624,7 @@ _Noreturn void pauser_run(const struct pause_setup *setup, int main_pid)
 	opener_serve();
 	/* Closing the events can take long, and no thread may be held meanwhile. */
 	await_end_of(setup->board->tracer);
+	if (p.keeper > 0 && !kill(p.keeper, SIGKILL))
+		waitpid(p.keeper, NULL, 0);
 	_exit(0);
 }

@@ -113,7 +113,7 @@ struct held_thread {
 	enum parking parking;
 	uint64_t parked_at, child_reaped_at;
 	bool may_have_unseen_child; /* from a fork that was under way when it was seized */
-	bool has_forked, is_exiting, makes_transfers;
+	bool has_forked, has_execed, is_exiting, makes_transfers;
 	unsigned n_looks; /* that found it in a transfer since its last hit; or, if spared, running
 			   */
 	enum sparing sparing; /* a thread that is spared is not traced */
@@ -130,7 +130,7 @@ struct pauser {
 		uint64_t layout, address;
 	} last_mask_setter; /* a forked child has its parent's */
 	struct tls_process last_tls;
-	int main_pid;
+	int main_pid, keeper;
 	timer_t timer;
 	bool wants_new_tracer;
 	uint64_t armed_from, next_tick, n_ticks;
@@ -213,6 +213,8 @@ struct opener_job *opener_open(const struct perf_event_attr *attr, uint32_t tid,
 			       const char *filter);
 /* It need not be done yet. */
 void opener_close(struct opener_job *job);
+/* For any other event. */
+void opener_close_file(int fd);
 
 size_t tripwire_count(const struct pauser *p);
 /* Opens and closes the thread's events, as the board has it. */

@@ -187,12 +187,16 @@ struct held_thread *tracing_follow_exec(struct pauser *p, uint32_t pid)
 	unsigned long former = pid;
 
 	tracee_request(PTRACE_GETEVENTMSG, pid, 0, (uintptr_t)&former);
+
+	struct held_thread *t = hash_get_u64(&p->threads, former);
+	if (t)
+		t->has_execed = true;
 	tracing_drop(p, (uint32_t)former);
 	tracing_drop(p, pid);
 	if ((process = hash_get_u64(&p->processes, pid)))
 		begin_program(p, process, pid);
 
-	struct held_thread *t = add_thread(p, pid, pid, CALLS_WATCHED_AFTER_EXEC);
+	t = add_thread(p, pid, pid, CALLS_WATCHED_AFTER_EXEC);
 	if (t->process->is_bystander)
 		t->calls_to_watch = 0;
 	else if (!t->process->maps_probes && pid != p->setup->board->command)
@@ -256,8 +260,8 @@ static bool attach(struct pauser *p, uint32_t tid)
 static bool seize(struct pauser *p, uint32_t tid, uint32_t pid)
 {
 	if (hash_get_u64(&p->threads, tid) || pid == (uint32_t)getpid() ||
-	    pid == (uint32_t)getppid() || pid == (uint32_t)supervisor_pid(p->setup->supervisor) ||
-	    !attach(p, tid))
+	    pid == (uint32_t)p->keeper || pid == (uint32_t)getppid() ||
+	    pid == (uint32_t)supervisor_pid(p->setup->supervisor) || !attach(p, tid))
 		return false;
 	tracing_seize_children(p, add_thread(p, tid, pid, 0));
 	return true;

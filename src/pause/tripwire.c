@@ -222,14 +222,18 @@ static uint64_t wanted_by(struct pauser *p, const struct held_thread *t, size_t 
 		       : 0;
 }
 
-static void close_wire(struct pauser *p, struct tripwire *wire)
+/* A thread that forks or exits holds a lock on all its events, while it waits for the lock that the
+ * opener waits for. Only a breakpoint whose register is needed again is closed at once. */
+static void close_wire(struct pauser *p, struct tripwire *wire, bool frees_register)
 {
-	if (wire->job) {
-		perf_enable(wire->fd, false);
+	if (wire->what)
+		fcntl(wire->fd, F_SETFL, 0);
+	if (wire->job)
 		opener_close(wire->job);
-	} else if (wire->what) {
+	else if (wire->what && frees_register)
 		close(wire->fd);
-	}
+	else if (wire->what)
+		opener_close_file(wire->fd);
 	p->n_opening -= wire->is_opening;
 	*wire = (struct tripwire){ 0 };
 }
@@ -268,7 +272,7 @@ void tripwire_update(struct pauser *p, struct held_thread *t)
 			finish_opening(p, t, wire);
 		if (what == wire->what)
 			continue;
-		close_wire(p, wire);
+		close_wire(p, wire, what);
 		if (!what)
 			continue;
 		*wire = (struct tripwire){ .fd = -1, .what = what };
@@ -294,9 +298,14 @@ bool tripwire_is_opening(const struct pauser *p, const struct held_thread *t)
 
 void tripwire_close_all(struct pauser *p, struct held_thread *t)
 {
+	/* The ring's event lasts as long as any descriptor of it. */
+	int last = t->ring.control ? dup(t->ring.fd) : -1;
+
 	for (size_t i = 0; i < tripwire_count(p); i++)
-		close_wire(p, &t->wires[i]);
+		close_wire(p, &t->wires[i], t->has_execed);
 	ring_close(&t->ring);
+	if (last >= 0)
+		opener_close_file(last);
 }
 
 void tripwire_locate(struct pauser *p, struct held_process *process)

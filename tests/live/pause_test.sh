@@ -371,6 +371,27 @@ is_untraced() {
 	! cat "/proc/$1/task/"*/status | grep -qE '^(TracerPid:.[^0]|State:.[tT])'
 }
 
+# The kernel lets the threads go only after the dying pauser's own closes, which can take long.
+a_killed_pauser_leaves_its_events_to_another() {
+	build_steady
+	spawn ./steady >said
+	target=$spawned
+	start_trace --pause --pause-limit 2000 --max-rate 0 -p "$target" 'step n x'
+	pauser=$(pauser_of "$tracer")
+	keeper=$(cat /proc/[0-9]*/stat 2>/dev/null | sed -n "s/ (vt-keeper) . $pauser .*//p")
+	readlink "/proc/$keeper/fd/"* >files
+	has files perf_event
+	kill -STOP "$keeper"
+	wait_until has_more_hits $(($(wc -l <out) + 20))
+	kill -9 "$pauser"
+	wait_until is_untraced "$target"
+	wait_until has_ended "$keeper"
+	touch stop
+	wait "$target"
+	wait "$tracer"
+	has_no_probes "$tracer"
+}
+
 # The worker is in a pause most of the time, and the main thread sends it signals.
 killed_at_any_moment() {
 	build_steady
@@ -448,4 +469,5 @@ check the_guard_counts_pauses
 check the_guard_counts_the_stops_of_new_programs
 check a_stopped_pauser_holds_nobody
 check a_stuck_pauser_is_replaced
+check a_killed_pauser_leaves_its_events_to_another
 check killed_at_any_moment
