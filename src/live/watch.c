@@ -73,6 +73,7 @@ struct watch {
 	struct watch_name func, file;
 	uint32_t line;
 	uint8_t kind;
+	bool has_named_pause;
 };
 
 /* Running a program on what is known of memory. */
@@ -555,7 +556,14 @@ static struct value value_of_hit(struct watch *w, const struct record *r, uint64
 		w->access.address = r->address;
 		w->access.size = w->point.size;
 	}
-	return run_recalled(w, w->find_value);
+
+	struct value value = run_recalled(w, w->find_value);
+	if (value.status == VALUE_NOT_SAMPLED && is_user && !w->point.pauses &&
+	    !w->has_named_pause && arch_host() == &arch_x86_64) {
+		notice("some values of '%s' are in no register; --pause reads them", w->text);
+		w->has_named_pause = true;
+	}
+	return value;
 }
 
 bool watch_finish(struct watch *w, struct event *event, struct pauses *pauses)

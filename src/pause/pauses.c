@@ -395,13 +395,19 @@ void pauses_close(struct pauses *p)
 void pauses_tell(struct pauses *p)
 {
 	static const char *const reasons[PAUSE_OBSTACLE_COUNT] = {
-		[PAUSE_DEBUGGED] = "a debugger is attached to it",
+		[PAUSE_DEBUGGED] =
+			"a debugger is attached to it; detach that, and run vartap again",
 		[PAUSE_FORBIDDEN] = "the system forbids ptrace on it",
 		[PAUSE_NO_SIGNAL] = "it blocks or handles each signal that would be harmless to it",
-		[PAUSE_NO_EVENT] = "the kernel has no further perf event for it",
-		[PAUSE_QUEUE_FULL] = "its values come faster than the output takes them",
+		[PAUSE_NO_EVENT] =
+			"the kernel has no further perf event for it; name fewer threads with -t",
+		[PAUSE_NO_WATCHPOINT] = "it has no free hardware watchpoint, and --pause takes two "
+					"for each watch; watch fewer values",
+		[PAUSE_QUEUE_FULL] = "its values come faster than the output takes them; add a "
+				     "condition, or lower --strsize",
 		[PAUSE_SPARED] = "it was let go, so that no ignored signal would cut a call short",
-		[PAUSE_LATE_EVENT] = "another tracer kept it from getting its perf events in time",
+		[PAUSE_LATE_EVENT] = "it got its perf events late, as it can beside another "
+				     "tracer; a larger --pause-limit waits longer",
 	};
 
 	for (size_t i = 0; i < PAUSE_OBSTACLE_COUNT; i++) {

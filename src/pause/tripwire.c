@@ -243,7 +243,9 @@ static void switch_on(struct pauser *p, struct held_thread *t, const struct trip
 		      bool takes_samples)
 {
 	if (wire->fd < 0 && takes_samples && errno != ESRCH)
-		pauser_note_obstacle(p, PAUSE_NO_EVENT, t->tid);
+		pauser_note_obstacle(
+			p, errno == ENOSPC && !wire->job ? PAUSE_NO_WATCHPOINT : PAUSE_NO_EVENT,
+			t->tid);
 	aim(t, wire->fd);
 	t->since = takes_samples ? pauser_now(p->setup) : t->since;
 	perf_enable(wire->fd, true);

@@ -68,6 +68,19 @@ a_pause_reads_the_rest() {
 	has out 'turns=6 by take_turns'
 }
 
+missing_values_name_the_remedy() {
+	[ "$(uname -m)" = x86_64 ] || skip 'only on x86-64'
+	writers
+	run 0 vartap watch limit ratio -- ./writers
+	same "$(grep -c -- '--pause' err)" 1
+	has err "'ratio' are in no register"
+	start_gated ./writers wait
+	start_watch --pause limit turns ratio
+	touch go
+	wait "$watcher"
+	has err 'takes two for each watch'
+}
+
 a_pause_gives_no_other_threads_value() {
 	writers
 	start_gated ./writers race
@@ -176,6 +189,7 @@ check paths_are_resolved_in_a_running_process gcc -O2
 check paths_are_resolved_in_a_running_process clang -O1
 check only_what_the_registers_show_is_given
 check a_pause_reads_the_rest
+check missing_values_name_the_remedy
 check a_pause_gives_no_other_threads_value
 check an_exclusive_store_passes_while_output_is_blocked
 check an_exclusive_store_is_let_through
