@@ -282,13 +282,34 @@ static bool open_libcxx_deque(struct builder *b, struct shape_part whole,
 	       content_find_word(b, whole, "__start_", &out->first);
 }
 
+/* A heap or a stack that is kept in a vector. */
+static bool open_adapted(struct builder *b, struct shape_part whole, struct shape_part vector,
+			 struct collection_layout *out)
+{
+	struct container elements;
+
+	if (!container_open(b, vector.type, vector.place, &elements) ||
+	    !open_indexed(b, whole, elements.element, out))
+		return false;
+	out->first = builder_constant(b, 0);
+	out->per_block = builder_constant(b, UINT64_MAX);
+	out->ring = elements.data;
+	return true;
+}
+
 bool collection_kinds_cxx(struct builder *b, struct shape_part whole, struct collection_layout *out)
 {
 	const char *name = cxx_types_template(whole.type, b->arena);
+	struct shape_part inner;
 
-	if ((str_equal(name, "queue") || str_equal(name, "stack")) &&
-	    content_find(b, whole, "c", &whole))
+	if ((str_equal(name, "queue") || str_equal(name, "stack") ||
+	     str_equal(name, "priority_queue")) &&
+	    content_find(b, whole, "c", &inner)) {
+		if (open_adapted(b, whole, inner, out))
+			return true;
+		whole = inner;
 		name = cxx_types_template(whole.type, b->arena);
+	}
 	if (str_equal(name, "deque"))
 		return open_libstdcxx_deque(b, whole, out) || open_libcxx_deque(b, whole, out);
 	for (size_t i = 0; i < COUNT(cxx_kinds); i++)
@@ -497,6 +518,7 @@ bool collection_kinds_rust(struct builder *b, struct shape_part whole,
 			   struct collection_layout *out)
 {
 	bool is_hash = is_named(whole.type, "Hash"), is_btree = is_named(whole.type, "BTree");
+	struct shape_part vector;
 	node count;
 
 	/* Only the standard library's have a length. */
@@ -504,6 +526,9 @@ bool collection_kinds_rust(struct builder *b, struct shape_part whole,
 		return false;
 	if (is_named(whole.type, "VecDeque<"))
 		return open_vec_deque(b, whole, out);
+	if (is_named(whole.type, "BinaryHeap<"))
+		return content_find(b, whole, "data", &vector) &&
+		       open_adapted(b, whole, vector, out);
 	if (is_named(whole.type, "LinkedList<"))
 		return open_linked_list(b, whole, count, out);
 	*out = collection_of_shape(b, is_hash ? WALK_HASHBROWN : WALK_BTREE, count);

@@ -219,8 +219,15 @@ bool resolve_member(struct resolver *r, const struct expr *expr, struct object *
 	if (ctype_kind(whole.type) == CTYPE_ARRAY && expr->kind == EXPR_ARROW)
 		whole.type = ctype_target(whole.type);
 	for (unsigned i = 0; i < MAX_WRAPPERS; i++) {
-		enum class_match match = find_member(r, whole, expr->name, &near, &path, out);
+		struct object inner = resolver_unwrapped(r, whole, false);
+		enum class_match match = CLASS_NO_MATCH;
 
+		/* A member that is shown wins over the wrapper's own: Rust's Cell has a `value`. */
+		if (ctype_kind(inner.type) == CTYPE_STRUCT &&
+		    !die_same(&inner.type.die, &whole.type.die))
+			match = find_member(r, inner, expr->name, &near, &path, out);
+		if (!match)
+			match = find_member(r, whole, expr->name, &near, &path, out);
 		if (match == CLASS_AMBIGUOUS)
 			return resolver_fail_ambiguous(r, whole.type, expr->name, &path, e);
 		if (match)
@@ -229,8 +236,6 @@ bool resolve_member(struct resolver *r, const struct expr *expr, struct object *
 		if (i && ctype_kind(whole.type) == CTYPE_POINTER && !resolver_is_rust(r))
 			break;
 		if (!follow(r, whole, &whole)) {
-			struct object inner = resolver_unwrapped(r, whole, false);
-
 			if (ctype_kind(inner.type) != CTYPE_STRUCT ||
 			    die_same(&inner.type.die, &whole.type.die))
 				break;

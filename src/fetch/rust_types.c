@@ -104,6 +104,15 @@ bool rust_types_container(struct builder *b, struct shape_part whole, struct con
 	return false;
 }
 
+static bool is_wrapper(const char *name)
+{
+	return str_starts(name, "core::sync::atomic::Atomic") ||
+	       str_starts(name, "core::cell::Cell<") ||
+	       str_starts(name, "core::cell::UnsafeCell<") ||
+	       str_starts(name, "core::mem::manually_drop::ManuallyDrop<") ||
+	       str_starts(name, "core::mem::maybe_dangling::MaybeDangling<");
+}
+
 bool rust_types_open(struct builder *b, struct shape_part whole, struct content *out)
 {
 	const char *name = name_of(whole.type, b->arena);
@@ -116,6 +125,9 @@ bool rust_types_open(struct builder *b, struct shape_part whole, struct content 
 		whole.type = ctype_pointer_to(ctype_target(whole.type));
 		return content_of_one(b, CONTENT_OWNER, whole, out);
 	}
+	if (is_wrapper(name))
+		return content_find(b, whole, "v p value __0", &whole) &&
+		       content_of_one(b, CONTENT_WRAPPER, whole, out);
 	/* Behind a fat pointer, the value's place depends on its real type. */
 	if (!is_shared(name) || !ctype_size(whole.type, &size) || size != 8 ||
 	    !content_find_scalar(b, whole, "ptr", &pointer) ||

@@ -48,7 +48,8 @@ cxx_containers() {
 	matches out '^squares=\[\{key=-5000, value=25000000\}, \{key=-4999, .*\.\.\.'
 	has out '1022, 1023, 1024, 1025'
 	is_whole ages 300
-	prints 'hollow=optional(nullopt)' 'absent=nullopt' 'full=3'
+	prints 'hollow=optional(nullopt)' 'absent=nullopt' 'full=3' 'heap=[5, 1]' 'heap[1]=1' \
+		'heap[2]=<outside the window>'
 }
 
 go_maps() {
@@ -78,6 +79,8 @@ rust_collections() {
 	prints 'ALL->wide=[None, Some(3)]' 'ALL->nonzero[0]=None' 'ALL->nonzero[1].variant=Some' \
 		'ALL->shared=Some([4, 5])'
 	prints "ALL->letters=['a', 'é', '\\n', '🦀']" "ALL->letters[1]='é'" 'ALL->no_letters=[]'
+	prints 'ALL->heap=[5, 1]' 'ALL->turns=-3' 'ALL->turns+1=-2' 'ALL->turns.v.value=-3' \
+		'ALL->cell={value=6}' 'ALL->cell.value=6' 'ALL->locked.data[1]=2' 'ALL->locked.data.value[1]=2'
 	is_whole 'ALL->ages' 299
 	is_whole 'ALL->squares' 1024
 }
