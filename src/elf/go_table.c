@@ -135,7 +135,8 @@ bool go_table_function(const struct go_table *t, size_t index, struct go_functio
 	out->columns[GO_LINE] = cursor_u32(&c);
 	uint64_t n_pc_data = cursor_u32(&c);
 	out->first_file = cursor_u32(&c);
-	cursor_take(&c, t->has_start_lines ? 5 : 1); /* and the runtime's number for it */
+	out->start_line = t->has_start_lines ? cursor_u32(&c) : 0;
+	cursor_take(&c, 1); /* the runtime's number for it */
 	uint8_t flags = (uint8_t)cursor_u16(&c);
 	uint64_t n_function_data = cursor_u8(&c);
 	struct bytes pc_data = cursor_bytes(&c, n_pc_data * 4);

@@ -32,6 +32,7 @@ struct go_function {
 	const char *name;
 	uint64_t entry, limit;  /* padding comes before `limit`, where the next function starts */
 	int32_t arguments_size; /* of its stack arguments, stack results and spill slots together */
+	uint32_t start_line;    /* of its name; 0 before Go 1.20 */
 	bool is_assembly;
 	bool is_outermost; /* nothing calls it: a stack ends here */
 

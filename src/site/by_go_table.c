@@ -393,6 +393,21 @@ static void search_line(struct go_line_search *q)
 	hash_free(&q->verdicts);
 }
 
+/* A function with no prologue starts on a later line, or even in a call that it has inlined. */
+static struct go_frame heading_of(struct module *m, uint64_t entry)
+{
+	struct go_frame frames[GO_MAX_FRAMES];
+	struct go_function function;
+
+	if (!find_function(m, entry, &function))
+		return (struct go_frame){ 0 };
+
+	size_t n = go_table_frames(module_go_table(m), &function, entry, frames);
+	struct go_frame own = frames[n - 1];
+	own.line = function.start_line ? function.start_line : own.line;
+	return own;
+}
+
 bool site_go_find_lines(struct site_search *s, const struct copy_list *copies)
 {
 	struct go_line_search q = { .s = s,
@@ -407,7 +422,7 @@ bool site_go_find_lines(struct site_search *s, const struct copy_list *copies)
 
 		if (copies->at[i].is_inlined)
 			continue;
-		heading = site_go_frame_at(s->m, copies->at[i].entry);
+		heading = heading_of(s->m, copies->at[i].entry);
 		q.source = heading.file;
 		q.line = heading.line + s->spec->line;
 		if (heading.file && (heading.file != last.file || heading.line != last.line))

@@ -31,23 +31,54 @@ static const char *path_of(const struct line_table *table, const struct line_row
 	return row->file < table->n_files ? table->files[row->file].path : "";
 }
 
+static bool is_go_inlined(const struct die *function)
+{
+	return function->unit && function->unit->language == DW_LANG_Go &&
+	       function->tag == DW_TAG_inlined_subroutine;
+}
+
+/* The file of a call that is inlined right into the scope, or NULL. */
+static const char *file_of_call(const struct die *scope, int depth, uint64_t *passed)
+{
+	struct die child;
+
+	DIE_EACH_CHILD(child, scope)
+	{
+		const char *path = NULL;
+
+		if (child.offset <= *passed || depth == MAX_DEPTH)
+			break;
+		*passed = child.offset;
+		if (child.tag == DW_TAG_inlined_subroutine)
+			path = lines_file_of(&child, DW_AT_call_file);
+		else if (child.tag == DW_TAG_lexical_block)
+			path = file_of_call(&child, depth + 1, passed);
+		if (path)
+			return path;
+	}
+	return NULL;
+}
+
 struct declaration site_declaration(const struct die *function)
 {
 	const char *path = lines_file_of(function, DW_AT_decl_file);
-	uint64_t line, entry;
+	uint64_t line = 0, entry;
+	bool has_line = die_number(function, DW_AT_decl_line, &line);
 
-	if (path && die_number(function, DW_AT_decl_line, &line))
+	if (path && has_line)
 		return (struct declaration){ path, (uint32_t)line };
-	/* Go before 1.20 states no line. */
-	if (function->unit->language == DW_LANG_Go && function->tag == DW_TAG_subprogram &&
-	    ranges_entry(function, &entry)) {
-		const struct line_table *table = lines_of(function->unit);
-		const struct line_row *row = lines_at(table, entry);
+	if (function->unit->language != DW_LANG_Go || !ranges_entry(function, &entry))
+		return (struct declaration){ 0 };
 
-		if (row)
-			return (struct declaration){ path_of(table, row), row->line };
-	}
-	return (struct declaration){ 0 };
+	/* Go states no file for a function that it inlines anywhere, and before 1.20 no line. */
+	const struct line_table *table = lines_of(function->unit);
+	const struct line_row *row = lines_at(table, entry);
+	if (!row)
+		return (struct declaration){ 0 };
+	path = file_of_call(function, 0, &(uint64_t){ 0 });
+	return (struct declaration){ path ? path : path_of(table, row),
+				     has_line || is_go_inlined(function) ? (uint32_t)line
+									 : row->line };
 }
 
 static bool has_markers(struct owners *o)
@@ -95,8 +126,11 @@ static uint32_t last_line_of(const struct owner *copy)
 
 static void add_copy(struct owners *o, const struct die *die)
 {
-	struct owner copy = { .die = *die, .declared = site_declaration(die) };
+	/* Go's rows always lie in their own copy's ranges. */
+	if (is_go_inlined(die))
+		return;
 
+	struct owner copy = { .die = *die, .declared = site_declaration(die) };
 	if (!copy.declared.path || !ranges_entry(die, &copy.entry))
 		return;
 	ranges_of(die, &o->arena, &copy.ranges);
@@ -607,6 +641,14 @@ static void find_functions(struct unit_query *u, const struct die *root)
 	}
 }
 
+/* Its lines lie among those of the function that it was written in. */
+static bool is_go_closure(const struct die *function)
+{
+	const char *name = is_go_inlined(function) ? die_name(function) : NULL;
+
+	return name && (strstr(name, ".func") || strstr(name, "-range"));
+}
+
 /* A function's heading runs from its name to its opening brace, where its first row is. */
 static bool is_in_heading(const struct unit_query *u, const struct die *function, uint32_t line)
 {
@@ -684,7 +726,8 @@ static void place_rows(struct unit_query *u, uint32_t line, uint32_t heading,
 		uint32_t declared_at = copy ? site_declaration(copy).line : 0;
 
 		if ((heading && declared_at == heading) ||
-		    (q->function_line && declared_at && declared_at != q->function_line))
+		    (q->function_line && declared_at && declared_at != q->function_line &&
+		     !is_go_closure(copy)))
 			continue;
 		if (copy)
 			placed.copy = *copy;

@@ -2,6 +2,7 @@
 
 #include "dwarf/lines.h"
 #include "dwarf/scopes.h"
+#include "site/private.h"
 
 static struct listing *listing_for(struct listing_list *all, const char *path, uint32_t base,
 				   struct arena *a)
@@ -19,15 +20,17 @@ static struct listing *listing_for(struct listing_list *all, const char *path, u
 static void add_copy(struct listing_list *all, const struct site *site, struct arena *a)
 {
 	const struct die *function = site_innermost_function(&site->scopes);
-	const char *path = function ? lines_file_of(function, DW_AT_decl_file) : NULL;
+	struct declaration declared =
+		function ? site_declaration(function) : (struct declaration){ 0 };
+	const char *path = declared.path;
 	struct site_list statements = { 0 };
 	struct arena scratch = { 0 };
-	uint64_t base;
+	uint32_t base = declared.line;
 
-	if (!path || !die_number(function, DW_AT_decl_line, &base) || base > INT32_MAX)
+	if (!path || !base || base > INT32_MAX)
 		return;
 
-	struct listing *listing = listing_for(all, path, (uint32_t)base, a);
+	struct listing *listing = listing_for(all, path, base, a);
 	listing->function = site->func ? site->func : "";
 	*ARENA_PUSH(a, &listing->lines) = base;
 	site_statements(site, &scratch, &statements);

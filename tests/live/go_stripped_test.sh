@@ -48,6 +48,22 @@ inlined_copies_and_lines() {
 	has err 'debug info'
 }
 
+# Go's debug info names no file for such a function.
+a_function_that_is_inlined_has_a_file() {
+	need_root
+	twins ''
+	agree 'main.sieve@quarry.go n=\1' 3
+	agree 'main.note@quarry.go n=\1' 5
+	run 0 vartap probe -x whole -L main.sieve
+	has out 'quarry.go'
+	# Before 1.20, Go does not state the line of a function's name either.
+	! grep -aq 'Go buildinf:.*go1\.1[89]' stripped || return 0
+	agree 'main.sieve:1 n=\1' 3
+	agree 'main.sieve:3 n=\1' 2
+	run 0 vartap trace "quarry.go:$(line_of places/quarry.go 'func note')" 'main.note:1' -- ./whole
+	same "$(hits out | wc -l)" 10
+}
+
 inlined_copies_return() {
 	need_root
 	twins ''
@@ -81,6 +97,7 @@ check functions_and_returns '' -buildmode=pie
 check functions_and_returns -linkmode=external
 check functions_and_returns '-linkmode=external -extldflags=-fuse-ld=lld' -buildmode=pie
 check inlined_copies_and_lines
+check a_function_that_is_inlined_has_a_file
 check inlined_copies_return
 check stacks ''
 check stacks -linkmode=external -buildmode=pie
