@@ -349,6 +349,16 @@ bool channel_open(struct tap *t, struct channel *c, const struct tap_task *task,
 		return err_remedy(
 			e, "name one in the hierarchy that has it, or its processes with -p");
 	}
+	/* Fewer CPUs, which is the usual advice, would save almost nothing. */
+	if (fd < 0 && code == EMFILE && t->crowd.sifts && !t->schedule.start) {
+		err_set(e, ERR_SYSTEM,
+			"the target's threads still need more than the %ld descriptors that are "
+			"allowed",
+			sysconf(_SC_OPEN_MAX));
+		return err_remedy(
+			e, "name fewer threads with -t, or allow enough with 'ulimit -n %zu'",
+			t->crowd.n_descriptors);
+	}
 	if (fd < 0)
 		return can_skip(t, c, code) || explain_open(c, code, task->tid, e);
 

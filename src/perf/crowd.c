@@ -206,7 +206,7 @@ static bool may_widen(struct tap *t)
 }
 
 /* Those that are open already do not count, since a new event is often to replace one. */
-static bool check_demand(const struct tap *t, struct descriptor_demand demand, unsigned n_tiers,
+static bool check_demand(struct tap *t, struct descriptor_demand demand, unsigned n_tiers,
 			 struct err *e)
 {
 	const size_t own_files = 100;
@@ -215,6 +215,7 @@ static bool check_demand(const struct tap *t, struct descriptor_demand demand, u
 	demand.n_open = own_files + (RING_KIND_COUNT + 1) * demand.n_cpus;
 
 	size_t needed = descriptors_needed(&demand, n_tiers);
+	t->crowd.n_descriptors = needed;
 	if (needed <= MAX(DESCRIPTORS_MOST, launch_own_descriptor_limit()))
 		return true;
 	if (!may_watch_every_task(t))
@@ -251,9 +252,12 @@ bool crowd_bound_descriptors(struct tap *t, struct channel_list channels, struct
 	if (!t->crowd.sifts)
 		notice("%zu threads on %zu CPUs would need %zu descriptors, so vartap watches each "
 		       "CPU "
-		       "and leaves out other processes%s",
+		       "and leaves out other processes%s%s",
 		       demand.n_tasks, demand.n_cpus, descriptors_needed(&demand, 0),
-		       traps_others ? "; those that run the probed code will trap too" : "");
+		       traps_others ? "; those that run the probed code will trap too" : "",
+		       traps_others && t->options.is_metered
+			       ? ", and the guard counts their hits as the target's"
+			       : "");
 	t->crowd.sifts = true;
 	return true;
 }

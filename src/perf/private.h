@@ -121,12 +121,13 @@ struct crowd {
 	uint64_t n_forks, renames, maps;
 	uint64_t next_try, next_adoption;
 	size_t n_first_tasks;
-	bool is_alone;       /* at the last look, no other process ran a probed file */
-	bool sifts;          /* some channel is sifted */
-	bool spares_forks;   /* since tap_stop_inheriting() */
-	bool has_lost_forks; /* perhaps, since the last look in /proc */
-	bool has_processes;  /* more than one has been watched */
-	bool is_everywhere;  /* the probes are armed in every process */
+	size_t n_descriptors; /* enough for the channels that were opened last */
+	bool is_alone;        /* at the last look, no other process ran a probed file */
+	bool sifts;           /* some channel is sifted */
+	bool spares_forks;    /* since tap_stop_inheriting() */
+	bool has_lost_forks;  /* perhaps, since the last look in /proc */
+	bool has_processes;   /* more than one has been watched */
+	bool is_everywhere;   /* the probes are armed in every process */
 };
 
 /* watched.c writes it. */

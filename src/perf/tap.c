@@ -201,7 +201,7 @@ static bool read_losses(const struct tap *t, const struct channel *c, uint64_t *
 /* Works out totals.lost, once the rings are empty for good. */
 static void admit_settle_losses(struct tap *t)
 {
-	bool known = true, only_ours = !t->reader.sifts_by_family;
+	bool known = true, only_ours = !t->reader.sifts_by_family, has_foreign = false;
 	uint64_t total = 0, lost;
 
 	for (size_t i = 0; i < t->attached.events.n; i++) {
@@ -211,8 +211,11 @@ static void admit_settle_losses(struct tap *t)
 			continue;
 		known &= read_losses(t, c, &lost);
 		only_ours &= !c->overlaps && !c->replaces && !c->is_sifted;
+		has_foreign |= c->is_sifted;
 		total += lost;
 	}
+	if (has_foreign && (total || t->reader.reported_lost))
+		notice("the hits that were lost may include those of other processes");
 	t->reader.totals.lost = MAX(total, t->reader.reported_lost);
 	t->reader.totals.lost_is_exact = known && (only_ours || !t->reader.totals.lost);
 }

@@ -302,6 +302,31 @@ a_child_whose_fork_was_lost_is_found() {
 	has err 'records of forks and mappings were lost'
 }
 
+too_low_a_limit_is_told_what_it_needs() {
+	prepare
+	start_gated short-child 0
+	set -- "$VARTAP" record -x work -p "$program" --probe hit
+	with_few_descriptors 100 "$@"
+	wait_until grep -q 'ulimit\|Ctrl-C' err
+	! grep -q Ctrl-C err || skip "the CPUs' share of descriptors is enough"
+	wait "$driver" || true
+	matches err "'ulimit -n [0-9]+'"
+	with_few_descriptors "$(sed -n "s/.*'ulimit -n \([0-9]*\)'/\1/p" err)" "$@"
+	wait_until grep -q Ctrl-C err
+	touch go stop
+	wait "$driver"
+}
+
+lost_hits_may_be_a_strangers() {
+	prepare
+	start_gated short-child 0
+	drive_with_few_descriptors 250 --pid "$program" --stall taken --ring 4K
+	./work threads 5000
+	touch taken stop
+	wait "$driver"
+	has err 'lost may include those of other processes'
+}
+
 a_stranger_takes_the_id_of_the_child() {
 	wait_until test -s printed
 	./work take-id "$(cat printed)" || skip "a process cannot choose its id here"
@@ -563,6 +588,8 @@ check tiny_rings_wrap
 check replacing_loses_and_repeats_nothing
 check a_late_event_leaves_the_many_threads_of_a_command
 check a_child_whose_fork_was_lost_is_found
+check too_low_a_limit_is_told_what_it_needs
+check lost_hits_may_be_a_strangers
 check a_stranger_whose_fork_was_lost_is_left_out
 check a_flight_recorder_keeps_the_hit_of_an_id_that_changed_hands
 check counters_follow_a_thread_across_cpus launched
