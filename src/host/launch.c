@@ -199,15 +199,13 @@ static struct {
 	int niceness;
 } original;
 
-/* Once the table is shared, each doubling of it waits some 12 ms for an RCU grace period. */
-static void grow_descriptor_table(void)
+void launch_grow_descriptor_table(unsigned size)
 {
 	struct rlimit limit = { 0 };
 
 	getrlimit(RLIMIT_NOFILE, &limit);
 
-	int last =
-		fcntl(STDERR_FILENO, F_DUPFD, (int)MIN(limit.rlim_cur, DESCRIPTOR_TABLE_SIZE) - 1);
+	int last = fcntl(STDERR_FILENO, F_DUPFD, (int)MIN(limit.rlim_cur, size) - 1);
 	if (last >= 0)
 		close(last);
 }
@@ -226,7 +224,7 @@ void launch_raise_own_limits(void)
 			setrlimit(RLIMIT_NOFILE,
 				  &(struct rlimit){ MANY_DESCRIPTORS, MANY_DESCRIPTORS });
 	}
-	grow_descriptor_table();
+	launch_grow_descriptor_table(DESCRIPTOR_TABLE_SIZE);
 }
 
 uint64_t launch_own_descriptor_limit(void)

@@ -31,6 +31,9 @@ void launch_close(struct launch *l);
 
 /* Takes as many descriptors, and as much locked memory, as this process may have. */
 void launch_raise_own_limits(void);
+/* Once the table is shared, each doubling of it waits some 12 ms for an RCU grace period. A fork
+ * does not keep its size. */
+void launch_grow_descriptor_table(unsigned size);
 /* What `ulimit -n` was before that. */
 uint64_t launch_own_descriptor_limit(void);
 

@@ -39,11 +39,13 @@ void opener_close(struct opener_job *job)
 	send_order((struct opener_order){ .job = job, .closes = true });
 }
 
-void opener_close_file(int fd)
+void opener_close_file(int fd, const struct ring *ring)
 {
 	struct opener_job *job = heap_alloc(sizeof(*job));
 
 	job->fd = fd;
+	if (ring)
+		job->ring = *ring;
 	opener_close(job);
 }
 
@@ -71,7 +73,10 @@ void opener_serve(void)
 
 	while (read(orders[0], &order, sizeof(order)) == sizeof(order) && order.job) {
 		if (order.closes) {
-			close(order.job->fd);
+			if (order.job->ring.control)
+				ring_close(&order.job->ring);
+			else
+				close(order.job->fd);
 			free(order.job);
 		} else {
 			open_event(order.job);

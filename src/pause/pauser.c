@@ -28,11 +28,13 @@
 #include <unistd.h>
 
 #include "host/harmless_signal.h"
+#include "host/launch.h"
 #include "pause/private.h"
 
 #define PROCESS_NAME "vt-pauser"
 #define KEEPER_NAME "vt-keeper"
 #define STACK_BYTES (8 << 20)
+#define ROOM_FOR_FILES 65536
 #define SYSCALL_STOP (SIGTRAP | 0x80)
 #define EVENT_STOP 128
 /* Between looks at the threads that are parked. */
@@ -354,6 +356,16 @@ static void serve_stops(struct pauser *p, int flags)
 		serve_pause(p, &batch[i]);
 }
 
+void pauser_keep_up(struct pauser *p)
+{
+	if (pauser_now(p->setup) < p->served_at + HURRIED_NS || p->wants_new_tracer)
+		return;
+	is_woken = false;
+	serve_stops(p, WNOHANG);
+	p->served_at = pauser_now(p->setup);
+	p->setup->board->heartbeat = clock_now_ns();
+}
+
 /* ---- Ticks ---- */
 
 /* Gives the time of the thread's oldest hit that may yet lead to a stop. */
@@ -444,6 +456,7 @@ static void make_round(struct pauser *p)
 	uint64_t now = pauser_now(p->setup);
 	struct arena a = { 0 };
 
+	p->served_at = now;
 	if (n_changes && !p->armed_from) {
 		p->armed_from = now + p->setup->delay_ns;
 		tracing_seize_target(p);
@@ -452,8 +465,13 @@ static void make_round(struct pauser *p)
 		retry_exits(p);
 
 	struct id_list tids = tracing_list(p, &a);
-	for (size_t i = 0; i < tids.n; i++)
-		attend_to(p, hash_get_u64(&p->threads, tids.at[i]));
+	for (size_t i = 0; i < tids.n; i++) {
+		struct held_thread *t = hash_get_u64(&p->threads, tids.at[i]);
+
+		if (t)
+			attend_to(p, t);
+		pauser_keep_up(p);
+	}
 	if (now >= p->next_tick)
 		tick(p, tids, now);
 	if (!p->n_opening)
@@ -572,6 +590,7 @@ static void set_up_process(void)
 
 	prctl(PR_SET_NAME, PROCESS_NAME);
 	setsid();
+	launch_grow_descriptor_table(ROOM_FOR_FILES);
 	for_each_file(close); /* no pipe and no probe of the main process may stay open */
 	/* A thread of the program waits for all that it does. musl leaves this call out. */
 	if (syscall(SYS_sched_setscheduler, 0L, (long)SCHED_FIFO,

@@ -484,10 +484,12 @@ enum value_status pauses_watched(struct pauses *p, const struct watchpoint *w,
 		await_note(p, (uint32_t)(p->setup.n_traps + index_of_watch(p, w)),
 			   pause_watch_hash(record->address, next), record);
 
-	if (!note || !note->snapshot_size)
-		return note ? VALUE_CHANGING : VALUE_NOT_PAUSED;
-	memcpy(to, note + 1, w->size);
-	return VALUE_OK;
+	if (!note)
+		return VALUE_NOT_PAUSED;
+
+	const uint8_t *status = (const uint8_t *)(note + 1); /* the value follows it */
+	memcpy(to, status + 1, w->size);
+	return (enum value_status) * status;
 }
 
 static struct bytes snapshot_in(const struct pause_note *note)

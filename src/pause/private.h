@@ -40,6 +40,7 @@ struct opener_job {
 	const char *filter;
 	_Atomic bool is_done;
 	int fd, error;
+	struct ring ring; /* only for closing */
 };
 
 struct tripwire {
@@ -133,12 +134,13 @@ struct pauser {
 	int main_pid, keeper;
 	timer_t timer;
 	bool wants_new_tracer;
-	uint64_t armed_from, next_tick, n_ticks;
+	uint64_t armed_from, next_tick, n_ticks, served_at;
 	struct out log;
 	struct hash entries; /* snapshots from the entries of calls, by frame */
 	size_t entry_bytes;
 	uint64_t watch_read_at; /* when a watched variable was last read, and for which thread */
 	uint32_t watch_reader;
+	bool has_unasked_threads; /* the last reading had no time to ask them all */
 };
 
 static inline uint64_t pauser_now(const struct pause_setup *setup)
@@ -152,6 +154,9 @@ static inline void pauser_note_obstacle(const struct pauser *p, enum pause_obsta
 	if (!p->setup->board->first_hindered[obstacle])
 		p->setup->board->first_hindered[obstacle] = tid;
 }
+
+/* In a long walk over the threads: serves those that have stopped meanwhile. It may drop any. */
+void pauser_keep_up(struct pauser *p);
 
 /* Starts on the target, and adds what is new in it. */
 void tracing_seize_target(struct pauser *p);
@@ -213,8 +218,8 @@ struct opener_job *opener_open(const struct perf_event_attr *attr, uint32_t tid,
 			       const char *filter);
 /* It need not be done yet. */
 void opener_close(struct opener_job *job);
-/* For any other event. */
-void opener_close_file(int fd);
+/* For any other event, with its ring or NULL. */
+void opener_close_file(int fd, const struct ring *ring);
 
 size_t tripwire_count(const struct pauser *p);
 /* Opens and closes the thread's events, as the board has it. */

@@ -267,15 +267,18 @@ static bool seize(struct pauser *p, uint32_t tid, uint32_t pid)
 	return true;
 }
 
-static bool seize_threads(struct pauser *p, uint32_t pid)
+static bool seize_threads(struct pauser *p, uint32_t pid, bool keeps_up)
 {
 	struct id_list tids = { 0 };
 	struct arena a = { 0 };
 	bool has_found = false;
 
 	proc_threads(pid, &a, &tids);
-	for (size_t i = 0; i < tids.n; i++)
+	for (size_t i = 0; i < tids.n; i++) {
 		has_found |= seize(p, tids.at[i], pid);
+		if (keeps_up)
+			pauser_keep_up(p);
+	}
 	arena_free(&a);
 	return has_found;
 }
@@ -291,7 +294,7 @@ static bool seize_processes(struct pauser *p, struct id_list roots)
 	if (!p->setup->target->no_inherit && !p->setup->board->command)
 		proc_descendants_of_all(roots, &a, &pids);
 	for (size_t i = 0; i < pids.n; i++)
-		has_found |= seize_threads(p, pids.at[i]);
+		has_found |= seize_threads(p, pids.at[i], true);
 	arena_free(&a);
 	return has_found;
 }
@@ -321,7 +324,7 @@ void tracing_seize_children(struct pauser *p, struct held_thread *t)
 		note_child(p, t, child);
 		if (follows_threads(target) && !target->no_inherit &&
 		    !hash_get_u64(&p->processes, child))
-			seize_threads(p, (uint32_t)child);
+			seize_threads(p, (uint32_t)child, false);
 	}
 	arena_free(&a);
 }
@@ -334,7 +337,7 @@ static void catch_up(struct pauser *p, struct held_thread *t)
 	tripwire_choose_signal(p, t, true);
 	tracing_seize_children(p, t);
 	if (follows_threads(p->setup->target))
-		seize_threads(p, process->pid);
+		seize_threads(p, process->pid, false);
 	memory_close(process->memory);
 	process->memory = NULL;
 	if (process->layout != layout_of(t->tid))

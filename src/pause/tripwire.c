@@ -233,7 +233,7 @@ static void close_wire(struct pauser *p, struct tripwire *wire, bool frees_regis
 	else if (wire->what && frees_register)
 		close(wire->fd);
 	else if (wire->what)
-		opener_close_file(wire->fd);
+		opener_close_file(wire->fd, NULL);
 	p->n_opening -= wire->is_opening;
 	*wire = (struct tripwire){ 0 };
 }
@@ -300,14 +300,10 @@ bool tripwire_is_opening(const struct pauser *p, const struct held_thread *t)
 
 void tripwire_close_all(struct pauser *p, struct held_thread *t)
 {
-	/* The ring's event lasts as long as any descriptor of it. */
-	int last = t->ring.control ? dup(t->ring.fd) : -1;
-
 	for (size_t i = 0; i < tripwire_count(p); i++)
 		close_wire(p, &t->wires[i], t->has_execed);
-	ring_close(&t->ring);
-	if (last >= 0)
-		opener_close_file(last);
+	if (t->ring.control)
+		opener_close_file(t->ring.fd, &t->ring);
 }
 
 void tripwire_locate(struct pauser *p, struct held_process *process)

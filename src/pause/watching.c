@@ -4,20 +4,28 @@
  * show that, and the value is then left out. */
 #include "pause/private.h"
 
-static bool may_be_overwritten(struct pauser *p, const struct held_thread *t, uint64_t hit_at)
+/* Whether a value that was read just now is the thread's own. */
+static enum value_status check_others(struct pauser *p, const struct held_thread *t,
+				      uint64_t hit_at, uint64_t stopped_at)
 {
-	bool may_be = p->watch_reader != t->tid && p->watch_read_at >= hit_at;
+	bool may_be_stale =
+		p->has_unasked_threads || (p->watch_reader != t->tid && p->watch_read_at >= hit_at);
 	const struct hash_entry *entry;
 
 	/* Every thread is asked, so that all hits from before this reading have their times. Other
 	 * processes count too, since they may share the memory. */
+	p->has_unasked_threads = true;
 	for (size_t position = 0; (entry = hash_next(&p->threads, &position));) {
 		const struct held_thread *other = entry->value;
 
-		if (other != t)
-			may_be |= tripwire_may_have_fired(p, other);
+		if (other == t)
+			continue;
+		if (pauser_now(p->setup) > stopped_at + p->setup->limit_ns)
+			return VALUE_OUT_OF_TIME;
+		may_be_stale |= tripwire_may_have_fired(p, other);
 	}
-	return may_be;
+	p->has_unasked_threads = false;
+	return may_be_stale ? VALUE_CHANGING : VALUE_OK;
 }
 
 void watching_capture(struct pauser *p, struct held_thread *t, const uint64_t *general,
@@ -26,7 +34,7 @@ void watching_capture(struct pauser *p, struct held_thread *t, const uint64_t *g
 	const struct pause_setup *setup = p->setup;
 	uint64_t words[PAUSE_MOST_WATCHES] = { 0 };
 	bool is_read[PAUSE_MOST_WATCHES] = { 0 };
-	enum value_status why;
+	enum value_status why = VALUE_UNREADABLE;
 
 	if (!capture_prepare(p, t, stopped_at))
 		return;
@@ -34,14 +42,17 @@ void watching_capture(struct pauser *p, struct held_thread *t, const uint64_t *g
 		is_read[i] = memory_read(t->process->memory, setup->board->watched[i], &words[i],
 					 setup->watches[i].point->size, &why) != 0;
 
-	bool is_stale = may_be_overwritten(p, t, hit_at);
+	enum value_status of_others = check_others(p, t, hit_at, stopped_at);
 	p->watch_reader = t->tid;
 	p->watch_read_at = pauser_now(setup);
 	for (size_t i = 0; i < setup->n_watches; i++) {
-		if (!tripwire_has_fired(p, t, i) || !is_read[i])
+		if (!tripwire_has_fired(p, t, i))
 			continue;
+
+		uint8_t status = (uint8_t)(is_read[i] ? of_others : why);
 		p->log.len = 0;
-		out_bytes(&p->log, &words[i], is_stale ? 0 : sizeof(words[i]));
+		out_bytes(&p->log, &status, 1);
+		out_bytes(&p->log, &words[i], sizeof(words[i]));
 		setup->costs[setup->watches[i].payer].held_ns +=
 			pauser_now(setup) + PAUSE_WAKING_NS - hit_at;
 		capture_publish(p,

@@ -141,7 +141,8 @@ a_probe_names_the_flag() {
 a_pause_walks() {
 	need_root
 	fixture program globals/maps.cc g++ -O1 -g
-	run 0 vartap trace --pause 'look m[key] m["n5"] primes len(m) if m["n6"] == 6' -- ./program once
+	run 0 vartap trace --pause --pause-limit 2000 \
+		'look m[key] m["n5"] primes len(m) if m["n6"] == 6' -- ./program once
 	same "$(hits out)" 'look: m[key]=17 m["n5"]=5 primes=[-2, 3, 7] len(m)=300'
 }
 

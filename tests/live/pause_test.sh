@@ -367,6 +367,15 @@ a_stuck_pauser_is_replaced() {
 	wait "$tracer"
 }
 
+# Growing a shared table of files would block the pauser for longer than a pause may last.
+the_pauser_has_room_for_many_threads() {
+	build_starter
+	start_gated ./starter again
+	start_trace --pause -p "$target" 'step x'
+	room=$(sed -n 's/^FDSize:.//p' "/proc/$(pauser_of "$tracer")/status")
+	[ "$room" -ge 1024 ] || fail "it has room for $room files"
+}
+
 is_untraced() {
 	! cat "/proc/$1/task/"*/status | grep -qE '^(TracerPid:.[^0]|State:.[tT])'
 }
@@ -469,5 +478,6 @@ check the_guard_counts_pauses
 check the_guard_counts_the_stops_of_new_programs
 check a_stopped_pauser_holds_nobody
 check a_stuck_pauser_is_replaced
+check the_pauser_has_room_for_many_threads
 check a_killed_pauser_leaves_its_events_to_another
 check killed_at_any_moment

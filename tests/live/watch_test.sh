@@ -61,11 +61,21 @@ a_pause_reads_the_rest() {
 	[ "$(uname -m)" = x86_64 ] || skip 'only on x86-64'
 	writers
 	start_gated ./writers wait
-	start_watch --pause turns ratio
+	start_watch --pause --pause-limit 2000 turns ratio
 	touch go
 	wait "$watcher"
 	has out 'ratio=32.5 by configure'
 	has out 'turns=6 by take_turns'
+}
+
+a_pause_ends_at_its_limit() {
+	[ "$(uname -m)" = x86_64 ] || skip 'only on x86-64'
+	writers
+	start_gated ./writers wait
+	start_watch --pause --pause-limit 0.000001 ratio
+	touch go
+	wait "$watcher"
+	has out 'ratio=<out of time> by configure'
 }
 
 missing_values_name_the_remedy() {
@@ -189,6 +199,7 @@ check paths_are_resolved_in_a_running_process gcc -O2
 check paths_are_resolved_in_a_running_process clang -O1
 check only_what_the_registers_show_is_given
 check a_pause_reads_the_rest
+check a_pause_ends_at_its_limit
 check missing_values_name_the_remedy
 check a_pause_gives_no_other_threads_value
 check an_exclusive_store_passes_while_output_is_blocked
