@@ -58,6 +58,7 @@ static void add_leaves(struct leaves *out, struct ctype type, uint64_t offset, u
 		out->at[out->n++] = (struct leaf){ .offset = offset,
 						   .size = size,
 						   .type = die,
+						   .is_complex = encoding == DW_ATE_complex_float,
 						   .is_float = kind == CTYPE_ARRAY ||
 							       encoding == DW_ATE_float ||
 							       encoding == DW_ATE_complex_float ||

@@ -8,7 +8,7 @@
 struct leaves {
 	struct leaf {
 		uint64_t offset, size;
-		bool is_float, is_bit_field;
+		bool is_float, is_complex, is_bit_field;
 		bool is_repeat;  /* it lies in an array, past the first element */
 		struct die type; /* without typedefs */
 	} at[MAX_LEAVES];

@@ -13,7 +13,8 @@ enum question {
 	HAS_COPY_CONSTRUCTOR,
 	IS_PACKED,
 	IS_OVER_ALIGNED,
-	HAS_UNNAMED_BIT_FIELD,
+	HAS_BIT_FIELD_IN_FIRST_WORD,
+	HAS_BIT_FIELD_IN_SECOND_WORD,
 };
 
 static bool guess(struct passer *p, struct ctype type, enum question question)
@@ -148,14 +149,6 @@ static struct passing next_word(struct passer *p)
 		       : on_stack(p, ctype_plain(VT_HEX, 8), 8, 8);
 }
 
-static bool is_complex(const struct leaf *leaf)
-{
-	uint64_t encoding;
-
-	return die_number(&leaf->type, DW_AT_encoding, &encoding) &&
-	       encoding == DW_ATE_complex_float;
-}
-
 static bool is_vector(const struct leaf *leaf)
 {
 	return leaf->type.tag == DW_TAG_array_type;
@@ -164,7 +157,7 @@ static bool is_vector(const struct leaf *leaf)
 /* A complex number counts as two floats. */
 static uint64_t unit_size(const struct leaf *leaf)
 {
-	return is_complex(leaf) ? leaf->size / 2 : leaf->size;
+	return leaf->is_complex ? leaf->size / 2 : leaf->size;
 }
 
 /* System V, x86-64 psABI section 3.2.3: each word of a small value gets a class. */
@@ -210,7 +203,7 @@ static enum word_class class_of(const struct leaf *leaf, bool is_first_word)
 		return CLASS_INTEGER;
 	if (is_x87(leaf))
 		return is_first_word ? CLASS_X87 : CLASS_X87_UP;
-	return is_first_word || is_complex(leaf) ? CLASS_SSE : CLASS_SSE_UP;
+	return is_first_word || leaf->is_complex ? CLASS_SSE : CLASS_SSE_UP;
 }
 
 static bool is_misaligned(const struct leaf *leaf)
@@ -219,6 +212,14 @@ static bool is_misaligned(const struct leaf *leaf)
 									       : MIN(leaf->size, 8);
 
 	return !leaf->is_bit_field && needed && leaf->offset % needed;
+}
+
+static bool has_hole(const struct leaves *leaves, uint64_t start, uint64_t end)
+{
+	for (const struct leaf *leaf = leaves->at; leaf < leaves->at + leaves->n; leaf++)
+		if (leaf->offset <= start)
+			start = MAX(start, leaf->offset + leaf->size);
+	return start < end;
 }
 
 /* Gives CLASS_MEMORY or CLASS_UNKNOWN for the whole value, or else fills `words`. */
@@ -256,8 +257,9 @@ static enum word_class classify(struct passer *p, struct ctype type, uint64_t si
 		words[1] = CLASS_SSE;
 	/* An unnamed bit field has no debug info, and for gcc it makes its word an integer. */
 	for (uint64_t i = 0; !p->is_llvm && i * 8 < size; i++)
-		if (words[i] != CLASS_INTEGER && alignment(p, type).has_gap &&
-		    guess(p, type, HAS_UNNAMED_BIT_FIELD))
+		if (words[i] != CLASS_INTEGER && has_hole(leaves, i * 8, MIN(i * 8 + 8, size)) &&
+		    alignment(p, type).has_gap &&
+		    guess(p, type, i ? HAS_BIT_FIELD_IN_SECOND_WORD : HAS_BIT_FIELD_IN_FIRST_WORD))
 			words[i] = CLASS_INTEGER;
 	return CLASS_NONE;
 }
@@ -339,7 +341,7 @@ static bool is_plain_float(struct passer *p, struct ctype type)
 {
 	const struct leaf *leaf = leaves_of(type, p->arena)->at;
 
-	return ctype_kind(type) == CTYPE_SCALAR && leaf->is_float && !is_complex(leaf);
+	return ctype_kind(type) == CTYPE_SCALAR && leaf->is_float && !leaf->is_complex;
 }
 
 /* The compilers do not agree on these, nor on empty structs. */
@@ -366,7 +368,7 @@ static struct passing ms_result(struct passer *p, struct ctype type, uint64_t si
 	if (!leaves->n || is_short_vector(leaves, type, size) ||
 	    (is_wide_number && is_plain_float(p, type)))
 		return lost(p);
-	if (is_plain_float(p, type) || (is_wide_number && !is_complex(leaves->at)))
+	if (is_plain_float(p, type) || (is_wide_number && !leaves->at->is_complex))
 		return in_register(p->arch->first_vector_reg, size);
 	return fits_ms_word(size) ? in_register(RAX, 8) : indirect(ms_word(p, false));
 }
@@ -394,7 +396,7 @@ static uint64_t homogeneous_unit(const struct leaves *leaves, uint64_t size)
 		if (!leaf->is_float || unit_size(leaf) != unit || leaf->offset % unit ||
 		    leaf->offset >= size || is_vector(leaf) != is_vector(leaves->at))
 			return 0;
-		filled |= (is_complex(leaf) ? 3u : 1u) << leaf->offset / unit;
+		filled |= (leaf->is_complex ? 3u : 1u) << leaf->offset / unit;
 	}
 	return filled == bits_low(UINT64_MAX, size / unit) ? unit : 0;
 }

@@ -390,6 +390,40 @@ static void confirm(struct interpretation *r, struct ctype result, bool is_llvm)
 	}
 }
 
+/* Whether gcc's code seems to return the result in registers of the other kind. It does so for
+ * small structs of floats and for 128-bit integers under ms_abi, and for a float that shares its
+ * word with an unnamed bit field. None of these need leave another sign. */
+static bool is_returned_elsewhere(const struct witnesses *w, const struct passing *result)
+{
+	const struct arch *arch = w->builder->elf->arch;
+	const struct vtype *scalar = ctype_scalar(w->result, w->builder->arena);
+	uint64_t general = general_registers(arch, result);
+	bool has_vector = false;
+
+	for (size_t i = 0; i < result->n_parts; i++)
+		has_vector |= vectors_bit(arch, result->parts[i].reg) & 3; /* xmm0 or xmm1 */
+	if (has_vector ? scalar && scalar->kind == VT_FLOAT
+		       : !is_simple(w->result) || result->n_parts != 2)
+		return false;
+
+	unsigned other = has_vector ? arch->result_regs[general != 0] : arch->first_vector_reg;
+	for (const struct body_insn *at = w->body->at; at < w->body->at + w->body->n; at++) {
+		if (at->insn.kind != INSN_RETURN ||
+		    origins_last_use(w->body, at, other) != LAST_USE_WRITE)
+			continue;
+		for (size_t i = 0; i < result->n_parts; i++) {
+			enum origins_last_use use =
+				result->parts[i].reg == ARCH_NO_REG
+					? LAST_USE_UNKNOWN
+					: origins_last_use(w->body, at, result->parts[i].reg);
+
+			if (use == LAST_USE_READ || use == LAST_USE_NONE)
+				return true;
+		}
+	}
+	return false;
+}
+
 static struct signature settle(struct locator *l)
 {
 	const struct die *function = &l->site->scopes.at[0];
@@ -426,10 +460,12 @@ static struct signature settle(struct locator *l)
 			w.spills = variable_origins(l);
 	}
 
+	bool is_gcc_on_x86 = is_c && !is_llvm && b->elf->arch == &arch_x86_64;
 	struct interpretation r =
-		is_c && !is_llvm && b->elf->arch == &arch_x86_64
-			? either_convention(&w)
-			: best_interpretation(&w, convention == DW_CC_LLVM_Win64, is_llvm);
+		is_gcc_on_x86 ? either_convention(&w)
+			      : best_interpretation(&w, convention == DW_CC_LLVM_Win64, is_llvm);
+	if (is_gcc_on_x86 && is_returned_elsewhere(&w, &r.signature.result))
+		r.signature.result = (struct passing){ .kind = PASSING_UNKNOWN };
 	confirm(&r, w.result, is_llvm);
 	r.signature.trust = trust;
 	r.signature.is_llvm = is_llvm;

@@ -1,5 +1,6 @@
 #include "fetch/variable.h"
 
+#include "arch/vectors.h"
 #include "base/cursor.h"
 #include "code/address.h"
 #include "dwarf/expr.h"
@@ -622,16 +623,39 @@ static bool has_untracked_pieces(struct locator *l, const struct die *variable,
 	       (p && p->verdict == VERDICT_DISAGREES && signature_of(l)->trust == TRUST_ALL);
 }
 
-/* LLVM names one register for the whole function even if the first instructions load it. */
-static bool is_yet_to_be_loaded(struct locator *l, unsigned reg)
+static bool is_loaded_later(struct locator *l, unsigned reg)
 {
 	struct arena *a = builder_of(l)->arena;
+	const struct arch *arch = l->site->module->elf->arch;
+	uint32_t vector = vectors_bit(arch, reg);
 	bool is_loaded = false;
 
 	for (const struct body_insn *at = l->body->at; at < l->body->at + l->body->n; at++)
-		is_loaded |= at->insn.regs_written == UINT64_C(1) << reg;
-	return is_loaded && !l->site->is_go && prologue_keeps(l->body, l->vaddr, reg, a) &&
-	       !origins_uses(l->body, reg, a) && !is_from_gcc(l);
+		is_loaded |=
+			vector ? is_before(l, at->vaddr + 1) && at->vaddr < prologue_of(l)->end &&
+					 vectors_written(arch, address_at(l->site->module,
+									  at->vaddr)) == vector
+			       : reg < ARCH_MAX_REGS && at->insn.regs_written == UINT64_C(1) << reg;
+	return is_loaded && (vector || (prologue_keeps(l->body, l->vaddr, reg, a) &&
+					!origins_uses(l->body, reg, a)));
+}
+
+/* LLVM names one register for the whole function even if the first instructions load it, with the
+ * value, a piece of it or its address. */
+static bool is_yet_to_be_loaded(struct locator *l, const struct location *location)
+{
+	uint64_t frame_regs = l->site->module->elf->arch->callee_saved;
+	struct cursor code = cursor_at(location->expression, 0);
+
+	for (struct expr_op op;
+	     !l->site->is_go && !is_from_gcc(l) && expr_next(&code, location->unit, &op);) {
+		bool is_address = op.code == DW_OP_bregx && op.reg < ARCH_MAX_REGS &&
+				  !(frame_regs >> op.reg & 1);
+
+		if ((op.code == DW_OP_regx || is_address) && is_loaded_later(l, op.reg))
+			return true;
+	}
+	return false;
 }
 
 /* A parameter is still where it arrived so long as nothing has written to those registers. */
@@ -708,16 +732,27 @@ static struct place written_members(struct locator *l, const struct die *paramet
 	return written;
 }
 
-/* Unoptimised, gcc leaves the address of a large argument in the register that it came in, and goes
- * on naming that register after it has been reused. */
-static bool has_lost_address(struct locator *l, const struct location *location)
+static bool address_arrives_in(struct locator *l, const struct die *parameter, unsigned reg)
+{
+	const struct signature_parameter *p = signature_find(signature_of(l), parameter);
+
+	return p ? p->passing.is_indirect && p->passing.n_parts && p->passing.parts[0].reg == reg
+		 : origins_uses(l->body, reg, builder_of(l)->arena);
+}
+
+/* For the address of a large argument, gcc may name one register for the whole function: also
+ * before the address is loaded into it from the stack, and after it has been reused. */
+static bool has_lost_address(struct locator *l, const struct die *parameter,
+			     const struct location *location)
 {
 	struct expr_op op;
 
 	return is_from_gcc(l) && expr_first(location->expression, location->unit, &op, NULL) &&
 	       op.code == DW_OP_bregx && op.reg < ARCH_MAX_REGS &&
 	       !(l->site->module->elf->arch->callee_saved >> op.reg & 1) &&
-	       !prologue_keeps(l->body, l->vaddr, op.reg, builder_of(l)->arena);
+	       changes_any(l, UINT64_C(1) << op.reg) &&
+	       !(address_arrives_in(l, parameter, op.reg) &&
+		 prologue_keeps(l->body, l->vaddr, op.reg, builder_of(l)->arena));
 }
 
 /* On arm64, LLVM counts every stack address from the finished frame, even at instructions that run
@@ -818,7 +853,7 @@ struct place variable_described(struct locator *l, const struct die *variable)
 	if (l->site->scopes.n && is_ahead_of_frame(l, variable, location, &instead))
 		return instead;
 	if (is_single(&list) && l->site->scopes.n && variable->tag == DW_TAG_formal_parameter &&
-	    has_lost_address(l, location))
+	    has_lost_address(l, variable, location))
 		return place_missing(b, VALUE_OPTIMIZED_OUT);
 
 	unsigned reg = lone_register(location->expression);
@@ -828,8 +863,7 @@ struct place variable_described(struct locator *l, const struct die *variable)
 		return place_missing(b, VALUE_OPTIMIZED_OUT);
 	if (is_single(&list) && l->site->scopes.n && has_untracked_pieces(l, variable, location))
 		return as_it_arrived(l, variable);
-	if (is_single(&list) && l->site->scopes.n && reg != ARCH_NO_REG &&
-	    is_yet_to_be_loaded(l, reg))
+	if (is_single(&list) && l->site->scopes.n && is_yet_to_be_loaded(l, location))
 		return place_missing(b, VALUE_NOT_STORED_YET);
 	if (is_single(&list) && l->site->scopes.n &&
 	    is_not_stored(l, variable, location->expression, &instead))
