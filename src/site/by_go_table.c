@@ -4,6 +4,7 @@
  * and no statements. So a site is the first such instruction that control can reach. */
 #include "base/hash.h"
 #include "base/scan.h"
+#include "code/address.h"
 #include "site/private.h"
 
 #define MAX_INLINED_CALLS (1 << 16) /* in one function */
@@ -38,11 +39,23 @@ static int32_t *column_by_insn(const struct body *b, const struct go_function *f
 	return values;
 }
 
-/* Of the instructions that are chosen, the one that the fewest steps lead to from `from`, without
- * passing `barrier`. NULL if none is reached. */
+/* What follows such a call is another block, so only then is the name looked up. */
+bool site_go_panics(const struct body *b, const struct body_insn *at)
+{
+	const struct body_insn *next =
+		b->is_go && at->insn.kind == INSN_CALL ? body_fall_through(b, at) : NULL;
+	const char *callee =
+		next && next->is_target ? address_callee_name(b->module, at->insn.target) : NULL;
+
+	return callee &&
+	       (str_equal(callee, "runtime.gopanic") || str_equal(callee, "runtime.throw") ||
+		(str_starts(callee, "runtime.panic") && !str_starts(callee, "runtime.panicCheck")));
+}
+
+/* Of the instructions that are chosen, the one that the fewest steps lead to from `from`.
+ * NULL if none is reached. */
 static const struct body_insn *nearest(const struct body *b, const struct body_insn *from,
-				       const bool *is_chosen, const struct body_insn *barrier,
-				       struct arena *a)
+				       const bool *is_chosen, struct arena *a)
 {
 	const struct body_insn **queue = arena_array(a, b->n + 1, sizeof(*queue));
 	bool *is_seen = arena_array(a, b->n, sizeof(*is_seen)), took_cases = false;
@@ -56,7 +69,9 @@ static const struct body_insn *nearest(const struct body *b, const struct body_i
 
 		if (done && is_chosen[at - b->at])
 			return at;
-		for (size_t i = 0; i < COUNT(next) && at != barrier; i++) {
+		if (site_go_panics(b, at))
+			continue;
+		for (size_t i = 0; i < COUNT(next); i++) {
 			if (next[i] && !is_seen[next[i] - b->at]) {
 				is_seen[next[i] - b->at] = true;
 				queue[n++] = next[i];
@@ -76,7 +91,7 @@ static const struct body_insn *nearest(const struct body *b, const struct body_i
 static const struct body_insn *first_reached(const struct body *b, const bool *is_chosen,
 					     struct arena *a)
 {
-	return is_chosen[0] ? b->at : nearest(b, b->at, is_chosen, NULL, a);
+	return is_chosen[0] ? b->at : nearest(b, b->at, is_chosen, a);
 }
 
 /* Spills, reloads and moves carry the line of the value that they move, wherever they are put. */
@@ -172,23 +187,92 @@ static struct range_list ranges_of_copy(const struct body *b, struct go_copy cop
 	return ranges;
 }
 
+/* Jumps, padding and the setting of a constant take the line of whatever comes before them. */
+bool site_go_may_be_stray(const struct body *b, const struct insn *insn)
+{
+	bool sets_constant = insn->kind == INSN_PLAIN && !insn->writes_memory &&
+			     (insn->constant_to != ARCH_NO_REG ||
+			      (!insn->address.known && insn->reads_no_others && !insn->regs_read));
+
+	return insn->kind == INSN_JUMP || insn->kind == INSN_NOP || sets_constant ||
+	       is_shuffle(b, insn);
+}
+
+static const struct body_insn *first_of_copy(const struct body *b, struct go_copy copy,
+					     struct arena *a)
+{
+	bool *is_sure = arena_array(a, b->n, sizeof(*is_sure));
+
+	for (size_t i = 0; i < b->n; i++)
+		is_sure[i] = copy.has_insn[i] && !site_go_may_be_stray(b, &b->at[i].insn);
+
+	const struct body_insn *first = first_reached(b, is_sure, a);
+	return first ? first : first_working(b, copy.has_insn, a);
+}
+
+/* What can run after `from` in one call, which is over once the caller does any work. */
+static const bool *later_in_call(const struct body *b, struct go_copy copy,
+				 const struct body_insn *from, struct arena *a)
+{
+	bool *is_later = arena_array(a, b->n, sizeof(*is_later));
+	struct flow flow = flow_over(b, a);
+
+	flow_add_successors(&flow, from);
+	for (const struct body_insn *at; (at = flow_next(&flow));) {
+		if (at == copy.mark ||
+		    (!copy.has_insn[at - b->at] && !site_go_may_be_stray(b, &at->insn)))
+			continue;
+		is_later[at - b->at] = true;
+		if (!site_go_panics(b, at))
+			flow_add_successors(&flow, at);
+	}
+	return is_later;
+}
+
+/* The one instruction that leads into the loop around `first`, and nowhere else; or NULL. */
+static const struct body_insn *way_into_loop(const struct body *b, struct go_copy copy,
+					     const struct body_insn *first, const bool *is_later,
+					     struct arena *a)
+{
+	const struct body_insn *way = NULL;
+
+	for (const struct body_insn *at = b->at; at < b->at + b->n; at++) {
+		const struct body_insn *next[] = { body_fall_through(b, at),
+						   body_jump_target(b, at) };
+
+		for (size_t i = 0; i < COUNT(next) && !is_later[at - b->at]; i++) {
+			if (!next[i] || !is_later[next[i] - b->at] || site_go_panics(b, at) ||
+			    !later_in_call(b, copy, next[i], a)[first - b->at])
+				continue;
+			if (way || at->insn.kind == INSN_BRANCH)
+				return NULL;
+			way = at;
+		}
+	}
+	return way;
+}
+
 /* 0 if the copy has no instructions. */
 static uint64_t entry_of_copy(const struct body *b, struct go_copy copy, struct arena *a)
 {
 	const struct body_insn *mark = copy.mark;
 
-	/* The compiler leaves a NOP at the call itself, unless another instruction has its line. */
+	/* The compiler leaves a NOP at the call itself, unless another instruction has its line.
+	 * That one may be anywhere on the line, even before a loop that the call is in. */
 	if (mark && mark->insn.kind == INSN_NOP)
 		return mark->vaddr;
 
-	const struct body_insn *first = first_working(b, copy.has_insn, a);
+	const struct body_insn *first = first_of_copy(b, copy, a);
 	if (!first)
 		return 0;
 
-	/* Where the copy starts with a loop, its first instruction runs on every turn. */
-	bool *is_first = arena_array(a, b->n, sizeof(*is_first));
-	is_first[first - b->at] = true;
-	return mark && nearest(b, first, is_first, mark, a) ? mark->vaddr : first->vaddr;
+	const bool *is_later = later_in_call(b, copy, first, a);
+	if (!is_later[first - b->at])
+		return first->vaddr;
+
+	/* The copy starts with a loop, so that instruction runs on every turn. */
+	const struct body_insn *way = way_into_loop(b, copy, first, is_later, a);
+	return (way ? way : mark ? mark : first)->vaddr;
 }
 
 uint64_t site_go_copy_entry(const struct body *b, uint64_t vaddr, const char *name, struct arena *a)

@@ -214,7 +214,8 @@ static size_t find_ways_in(struct region *region, const struct line_table *table
 	for (const struct body_insn *at; n < MAX_WAYS_IN && (at = flow_next(f));) {
 		if (at->insn.kind == INSN_NOP || !is_inside(region, at->vaddr) ||
 		    (table && !is_in_statement(table, at->vaddr))) {
-			flow_add_successors(f, at);
+			if (!site_go_panics(f->body, at))
+				flow_add_successors(f, at);
 			continue;
 		}
 		size_t i = n++;
@@ -473,11 +474,14 @@ void site_find_rejoined(struct site_search *s, struct copy_list *copies)
 /* A loop of the caller's that starts with the copy has at least its own test outside it. */
 static bool heads_own_loop(struct region *region, const struct body_insn *head)
 {
+	const struct body *b = region->flow.body;
+
 	flow_add_successors(&region->flow, head);
 	for (const struct body_insn *at; (at = flow_next(&region->flow));) {
 		if (at == head)
 			return true;
-		if (at->insn.kind == INSN_NOP || is_inside(region, at->vaddr))
+		if (at->insn.kind == INSN_NOP || is_inside(region, at->vaddr) ||
+		    (b->is_go && site_go_may_be_stray(b, &at->insn)))
 			flow_add_successors(&region->flow, at);
 	}
 	return false;

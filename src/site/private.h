@@ -83,6 +83,10 @@ void site_go_inlined_copies(struct module *m, const struct name_pattern *wanted,
 /* The entry of the inlined copy of `name` that covers `vaddr`; 0 if the table has none. */
 uint64_t site_go_copy_entry(const struct body *b, uint64_t vaddr, const char *name,
 			    struct arena *a);
+/* Whether the instruction may carry the line of code that it is no part of. */
+bool site_go_may_be_stray(const struct body *b, const struct insn *insn);
+/* Whether it is a call that Go's compiler knows not to return. */
+bool site_go_panics(const struct body *b, const struct body_insn *at);
 /* `copies` are those of the spec's function, if it names one. */
 bool site_go_find_lines(struct site_search *s, const struct copy_list *copies);
 

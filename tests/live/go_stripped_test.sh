@@ -64,6 +64,23 @@ a_function_that_is_inlined_has_a_file() {
 	same "$(hits out | wc -l)" 10
 }
 
+calls_in() {
+	run 0 vartap trace main.find main.holds main.last main.total main.isSmall main.pick -- "$1"
+	hits out | sed 's/:.*//' | sort | uniq -c
+}
+
+# Here the oracle is a build that inlines nothing.
+an_inlined_call_counts_once() {
+	need_root
+	fixture plain places/tangle.go go -gcflags=-l
+	fixture whole places/tangle.go go
+	fixture stripped places/tangle.go go '-ldflags=-s -w'
+	calls_in ./plain >expected
+	matches expected ' 25 find$'
+	same "$(calls_in ./whole)" "$(cat expected)"
+	same "$(calls_in ./stripped)" "$(cat expected)"
+}
+
 inlined_copies_return() {
 	need_root
 	twins ''
@@ -98,6 +115,7 @@ check functions_and_returns -linkmode=external
 check functions_and_returns '-linkmode=external -extldflags=-fuse-ld=lld' -buildmode=pie
 check inlined_copies_and_lines
 check a_function_that_is_inlined_has_a_file
+check an_inlined_call_counts_once
 check inlined_copies_return
 check stacks ''
 check stacks -linkmode=external -buildmode=pie
