@@ -343,6 +343,11 @@ static bool reference_shows_result(struct question *q, const struct body *b, uin
 		return at->insn.constant == b->entry && !q->needs_use;
 	if (at->insn.target != b->entry || !may_write_result(q, b))
 		return false;
+
+	/* Unoptimised, LLVM fills padding from whatever a register holds. */
+	struct die calling = q->needs_use ? entry_of(q, caller) : (struct die){ 0 };
+	if (calling.unit && !unit_uses_registers(q, &calling))
+		return false;
 	if (at->insn.kind == INSN_CALL &&
 	    is_used_from(q, caller, body_fall_through(caller, at), &budget, &reaches_return))
 		return true;

@@ -34,3 +34,5 @@ for each in ${SEEDS:-1}; do
 	check signatures_are_read rust 75 "$each"
 	check signatures_are_read rust 55 "$each" -O
 done
+# Here a caller stores a register that an extern "C" function has left undefined.
+[ -n "${SEEDS:-}" ] || check signatures_are_read rust 75 4
