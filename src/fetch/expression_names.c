@@ -219,6 +219,8 @@ bool resolve_name(struct resolver *r, const char *name, struct object *out, stru
 							    site->func, name),
 					       a, &near, &is_ambiguous);
 	}
+	if (!global && resolver_is_rust(r))
+		global = lookup_rust_thread_local(site, name, a, &is_ambiguous);
 	if (global)
 		*out = locate(r, global, false);
 	if ((global || find_symbol(r, name, out, &is_ambiguous)) && !is_ambiguous)

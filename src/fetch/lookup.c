@@ -210,6 +210,46 @@ const struct die *lookup_global(const struct site *site, const char *name, struc
 	return other;
 }
 
+/* The macro makes NAME a constant, and hides the variable in functions inside it. */
+const struct die *lookup_rust_thread_local(const struct site *site, const char *name,
+					   struct arena *a, bool *is_ambiguous)
+{
+	static const char *const hidden[] = { "__RUST_STD_INTERNAL_VAL", "VAL", "__KEY" };
+	struct dwarf *dw = module_dwarf(site->module, NULL);
+	const char *wanted = arena_printf(a, "::%s", name);
+	const struct die *found = NULL;
+	struct die_list all = { 0 };
+	size_t best_rank = 0;
+	bool ignored;
+
+	for (size_t i = 0; dw && i < COUNT(hidden); i++)
+		search_globals(dw, hidden[i], a, &all);
+	for (const struct die *die = all.at; die < all.at + all.n; die++) {
+		char *full = arena_printf(a, "::%s", die_qualified_name(die, a));
+		char *end = strstr(full, "::{constant#");
+		const char *linked = die_linkage_name(die);
+
+		end = end ? end : strstr(full, "::__getit::");
+		if (!end || !linked)
+			continue;
+		*end = '\0';
+		if (!str_ends(full, wanted))
+			continue;
+
+		/* One that the linker dropped is described as lying at offset 0. */
+		const struct symbol *kept = lookup_symbol(site, linked, a, &ignored);
+		size_t prefix = strlen(full) - strlen(wanted);
+		size_t rank = site->func && !strncmp(site->func, full + 2, prefix) ? 2 + prefix : 1;
+		if (!kept || kept->kind != SYMBOL_TLS || rank < best_rank)
+			continue;
+		*is_ambiguous = found && rank == best_rank &&
+				(*is_ambiguous || are_distinct(found, die, a));
+		found = die;
+		best_rank = rank;
+	}
+	return found;
+}
+
 const struct symbol *lookup_symbol(const struct site *site, const char *name, struct arena *a,
 				   bool *is_ambiguous)
 {

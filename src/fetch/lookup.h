@@ -15,6 +15,9 @@ bool lookup_is_static(const struct die *variable);
 /* Each gives NULL if there is none. Statics of one name in other files are ambiguous. */
 const struct die *lookup_global(const struct site *site, const char *name, struct arena *a,
 				struct suggest *near, bool *is_ambiguous);
+/* What `thread_local!` declares under that name, or NULL. */
+const struct die *lookup_rust_thread_local(const struct site *site, const char *name,
+					   struct arena *a, bool *is_ambiguous);
 const struct symbol *lookup_symbol(const struct site *site, const char *name, struct arena *a,
 				   bool *is_ambiguous);
 

@@ -66,6 +66,14 @@ thread_locals_of_a_plugin() {
 		'counted: total=103 padding[1]=2'
 }
 
+# rust_thread_locals FLAG
+rust_thread_locals() {
+	fixture locals pause/locals.rs rustc -g "$1"
+	need_root
+	paused trace 'locals::step TOTAL X' -- ./locals
+	same "$(hits out | cut -d ' ' -f 2- | xargs)" 'TOTAL=7 X=1.5 TOTAL=8 X=3 TOTAL=10 X=6'
+}
+
 values_are_those_before_the_instruction() {
 	[ "$(uname -m)" = x86_64 ] || skip "needs x86-64"
 	build_reach
@@ -388,7 +396,7 @@ a_killed_pauser_leaves_its_events_to_another() {
 	start_trace --pause --pause-limit 2000 --max-rate 0 -p "$target" 'step n x'
 	pauser=$(pauser_of "$tracer")
 	keeper=$(cat /proc/[0-9]*/stat 2>/dev/null | sed -n "s/ (vt-keeper) . $pauser .*//p")
-	readlink "/proc/$keeper/fd/"* >files
+	ls -l "/proc/$keeper/fd/" >files
 	has files perf_event
 	kill -STOP "$keeper"
 	wait_until has_more_hits $(($(wc -l <out) + 20))
@@ -439,6 +447,8 @@ for model in global-dynamic initial-exec; do
 done
 check thread_locals_of_a_plugin musl-gcc -ftls-model=global-dynamic
 [ "$(uname -m)" != x86_64 ] || check thread_locals_of_a_plugin gcc -mtls-dialect=gnu2
+check rust_thread_locals -O
+check rust_thread_locals -Copt-level=0
 check values_are_those_before_the_instruction
 check values_need_no_breakpoints gcc
 check values_need_no_breakpoints clang
