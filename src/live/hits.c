@@ -324,6 +324,8 @@ static bool make_hit(struct run *run, struct live_probe *probe, struct live_trap
 		context_attach(run->context, event);
 
 	enum condition_truth truth = test_conditions(probe, event);
+	if (run->pauses && trap && truth != CONDITION_FALSE)
+		pauses_note_shown(run->pauses, event);
 	run->info.undecided += truth == CONDITION_UNKNOWN && probe->request->role == REQUEST_SHOWN;
 	if (truth == CONDITION_UNKNOWN && probe->request->must_miss_none)
 		event->kind = EVENT_UNPAIRED;

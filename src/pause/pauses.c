@@ -421,6 +421,18 @@ void pauses_tell(struct pauses *p)
 	}
 }
 
+void pauses_note_shown(struct pauses *p, const struct event *event)
+{
+	for (size_t i = 0; i < event->desc->n_fields && !p->has_missed; i++) {
+		const struct value *v = &event->values[i];
+
+		p->has_missed =
+			v->status == VALUE_NOT_PAUSED ||
+			(!v->status && v->marks &&
+			 memchr(v->marks, VALUE_NOT_PAUSED, event->desc->fields[i].type->size));
+	}
+}
+
 /* ---- Giving a hit what its pause read ---- */
 
 static const struct pause_note *note_at(const struct pauses *p, uint64_t position)
@@ -470,11 +482,7 @@ static const struct pause_note *find_note(struct pauses *p, const struct live_tr
 {
 	if (!p->setup.points[trap->number])
 		return NULL;
-
-	const struct pause_note *note =
-		await_note(p, trap->number, pause_record_hash(trap, record->raw), record);
-	p->has_missed |= !note;
-	return note;
+	return await_note(p, trap->number, pause_record_hash(trap, record->raw), record);
 }
 
 enum value_status pauses_watched(struct pauses *p, const struct watchpoint *w,

@@ -5,6 +5,7 @@
 
 #define PAUSES_DEFAULT_LIMIT_NS (5 * NS_PER_MS)
 
+struct event;
 struct pauses;
 
 /* Before the supervisor starts. *out is NULL if no probe needs a pause. */
@@ -33,6 +34,8 @@ void pauses_commit(struct pauses *p, uint32_t command);
 
 /* Says what has kept threads from being paused, once each. */
 void pauses_tell(struct pauses *p);
+/* An obstacle that passes is told only once it has cost a hit some value. */
+void pauses_note_shown(struct pauses *p, const struct event *event);
 
 /* A call, as live/calls.h knows it. */
 struct pauses_call {

@@ -222,6 +222,15 @@ a_transfer_stays_whole() {
 	sleeps "$1" resize 1048576 -
 }
 
+# The thread is spared, and two hits do not pause, but no value that is shown lacks anything.
+only_a_missing_value_is_warned_of() {
+	fixture sleeper pause/sleeper.c gcc -g -O2 -static
+	need_root
+	paused trace -o hits 'step%return x if n == 1' -- ./sleeper write child
+	has hits x=1.5
+	same "$(grep -c 'not paused' err)" 0
+}
+
 # a_fill_stays_whole SOURCE
 a_fill_stays_whole() {
 	[ "$(uname -m)" = x86_64 ] || skip "needs x86-64"
@@ -470,6 +479,7 @@ check a_wait_times_out recv -1 EAGAIN
 for call in write sendfile waitall; do
 	check a_transfer_stays_whole $call
 done
+check only_a_missing_value_is_warned_of
 for source in getrandom /dev/urandom /dev/zero; do
 	check a_fill_stays_whole $source
 done
