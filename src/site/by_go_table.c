@@ -423,6 +423,17 @@ static void note_neighbour(struct go_line_search *q, uint32_t line)
 		q->after = line;
 }
 
+/* Where a line lies in an inlined copy, the function around it may have moves with that line. */
+static void drop_moves_of_host(const struct body *b, const int32_t *calls, bool *has_line)
+{
+	bool is_inlined = false;
+
+	for (size_t i = 0; i < b->n; i++)
+		is_inlined |= has_line[i] && calls[i] >= 0;
+	for (size_t i = 1; is_inlined && i < b->n; i++)
+		has_line[i] &= calls[i] >= 0 || !site_go_may_be_stray(b, &b->at[i].insn);
+}
+
 /* One site for the function's own code, and one for each inlined copy that has the line. */
 static void search_body(struct go_line_search *q, const struct body *b,
 			const struct go_function *function, struct arena *a)
@@ -439,6 +450,7 @@ static void search_body(struct go_line_search *q, const struct body *b,
 		note_neighbour(q, (uint32_t)lines[i]);
 		is_waiting[i] = (uint32_t)lines[i] == q->line;
 	}
+	drop_moves_of_host(b, calls, is_waiting);
 	for (size_t i = 0; i < b->n; i++) {
 		struct arena scratch = { 0 };
 

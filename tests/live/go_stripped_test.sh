@@ -79,6 +79,8 @@ an_inlined_call_counts_once() {
 	matches expected ' 25 find$'
 	same "$(calls_in ./whole)" "$(cat expected)"
 	same "$(calls_in ./stripped)" "$(cat expected)"
+	# Newer releases of Go give this line to a move in the caller too.
+	agree "tangle.go:$(line_of places/tangle.go 'low = middle') n=\\1" 13
 }
 
 inlined_copies_return() {
