@@ -283,29 +283,24 @@ bool origins_may_store(const struct origins *o, uint64_t vaddr, int64_t offset, 
 	return false;
 }
 
-enum origins_last_use origins_last_use(const struct body *body, const struct body_insn *end,
-				       unsigned reg)
+bool origins_leaves_unread(const struct body *body, const struct body_insn *end, unsigned reg)
 {
 	const struct arch *arch = arch_of(body);
 	uint32_t vector = vectors_bit(arch, reg);
-	bool may_be_read = false;
 
-	for (const struct body_insn *at = end; at->vaddr != body->entry;) {
-		at = body_previous_in_step(body, at);
-		if (!at || is_call(&at->insn))
-			return LAST_USE_UNKNOWN;
-
+	for (const struct body_insn *at = end;
+	     (at = body_previous_in_step(body, at)) && !is_call(&at->insn);) {
 		struct bytes code = address_at(body->module, at->vaddr);
-		bool is_pop =
-			at->insn.copy_to == arch->sp; /* perhaps only to move the stack pointer */
+
+		/* A pop may only be there to move the stack pointer. */
 		if (vector ? vectors_written(arch, code) & vector
 			   : at->insn.regs_written >> reg & 1)
-			return may_be_read || is_pop ? LAST_USE_UNKNOWN : LAST_USE_WRITE;
-		if (vector ? vectors_read(arch, code) & vector : at->insn.regs_read >> reg & 1)
-			return LAST_USE_READ;
-		may_be_read |= !vector && !at->insn.reads_no_others;
+			return at->insn.copy_to != arch->sp;
+		if (vector ? vectors_read(arch, code) & vector
+			   : at->insn.regs_read >> reg & 1 || !at->insn.reads_no_others)
+			break;
 	}
-	return LAST_USE_NONE;
+	return false;
 }
 
 bool origins_uses(const struct body *body, unsigned reg, struct arena *a)

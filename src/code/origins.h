@@ -46,16 +46,9 @@ bool origins_touches(const struct origins *o, int64_t offset, uint64_t size);
 bool origins_may_store(const struct origins *o, uint64_t vaddr, int64_t offset, uint64_t size,
 		       struct arena *a);
 
-/* What the instructions that lead straight to `end` have done with a register. */
-enum origins_last_use {
-	LAST_USE_UNKNOWN,
-	LAST_USE_NONE, /* since the entry */
-	LAST_USE_READ,
-	LAST_USE_WRITE,
-};
-
-enum origins_last_use origins_last_use(const struct body *body, const struct body_insn *end,
-				       unsigned reg);
+/* Whether the instructions that lead straight to `end` set the register and then leave it unread.
+ */
+bool origins_leaves_unread(const struct body *body, const struct body_insn *end, unsigned reg);
 
 /* Whether the function surely uses, on some path, the value that `reg` has at its entry. */
 bool origins_uses(const struct body *body, unsigned reg, struct arena *a);

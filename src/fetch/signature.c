@@ -21,9 +21,9 @@
 #include "fetch/leaves.h"
 
 #define MAX_PARAMETERS 64
-#define VECTORS_HEARD                                                               \
-	6 /* Microsoft's convention has the callee save, and so read, the next ones \
-	   */
+/* Microsoft's convention has the callee save, and so read, the next ones. */
+#define VECTORS_HEARD 6
+#define SYSV_ONLY_ARGUMENTS (1 << RDI | 1 << RSI)
 
 struct witnesses {
 	struct builder *builder;
@@ -259,6 +259,18 @@ static size_t count_verdicts(const struct signature *s, enum signature_verdict v
 	return n;
 }
 
+/* Whether the debug info bears `usual` out somewhere that `ms` cannot explain. */
+static bool is_told_apart(const struct arch *arch, const struct signature *usual,
+			  const struct signature *ms)
+{
+	for (size_t i = 0; i < usual->n; i++)
+		if (usual->at[i].verdict == VERDICT_AGREES && ms->at[i].verdict != VERDICT_AGREES &&
+		    (ms->at[i].passing.kind != PASSING_UNKNOWN ||
+		     general_registers(arch, &usual->at[i].passing) & SYSV_ONLY_ARGUMENTS))
+			return true;
+	return false;
+}
+
 /* gcc does not record the ms_abi attribute. It is rare, so a result is read by it only on
  * evidence, but no parameter is read against it without. */
 static struct interpretation either_convention(const struct witnesses *w)
@@ -271,12 +283,13 @@ static struct interpretation either_convention(const struct witnesses *w)
 	struct interpretation ms = best_interpretation(w, true, false);
 	size_t for_usual = count_verdicts(&usual.signature, VERDICT_AGREES);
 	size_t for_ms = count_verdicts(&ms.signature, VERDICT_AGREES);
-	bool uses_sysv_only = w->regs_used & (1 << RDI | 1 << RSI);
 
-	if (uses_sysv_only || for_usual > for_ms ||
+	if (w->regs_used & SYSV_ONLY_ARGUMENTS ||
+	    (for_usual > for_ms &&
+	     is_told_apart(w->builder->elf->arch, &usual.signature, &ms.signature)) ||
 	    (for_usual == for_ms && usual.objections < ms.objections))
 		return usual;
-	if (ms.objections < usual.objections)
+	if (for_usual <= for_ms && ms.objections < usual.objections)
 		return ms;
 	keep_common_parameters(&usual.signature, &ms.signature);
 	if (usual.objections)
@@ -407,20 +420,9 @@ static bool is_returned_elsewhere(const struct witnesses *w, const struct passin
 		return false;
 
 	unsigned other = has_vector ? arch->result_regs[general != 0] : arch->first_vector_reg;
-	for (const struct body_insn *at = w->body->at; at < w->body->at + w->body->n; at++) {
-		if (at->insn.kind != INSN_RETURN ||
-		    origins_last_use(w->body, at, other) != LAST_USE_WRITE)
-			continue;
-		for (size_t i = 0; i < result->n_parts; i++) {
-			enum origins_last_use use =
-				result->parts[i].reg == ARCH_NO_REG
-					? LAST_USE_UNKNOWN
-					: origins_last_use(w->body, at, result->parts[i].reg);
-
-			if (use == LAST_USE_READ || use == LAST_USE_NONE)
-				return true;
-		}
-	}
+	for (const struct body_insn *at = w->body->at; at < w->body->at + w->body->n; at++)
+		if (at->insn.kind == INSN_RETURN && origins_leaves_unread(w->body, at, other))
+			return true;
 	return false;
 }
 

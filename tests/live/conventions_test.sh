@@ -54,6 +54,7 @@ if [ -z "${SEEDS:-}" ]; then
 	check signatures_are_read clang++ -O0 35 --pause # an address that is loaded from the stack
 	check signatures_are_read gcc -O2 14 --pause     # the same from gcc
 	check signatures_are_read gcc -O2 5 --pause      # floats in rax, under ms_abi
-	check signatures_are_read gcc -O2 47 --pause     # floats in rax, beside an unnamed bit field
+	check signatures_are_read gcc -O2 65 --pause     # ms_abi, hidden by an empty struct
+	check signatures_are_read gcc -O0 60 --pause     # floats in rax, beside an unnamed bit field
 	check signatures_are_read gcc -O2 19 --pause     # an unnamed bit field in one word of two
 fi
