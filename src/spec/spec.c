@@ -185,11 +185,13 @@ static bool rule_named_value(struct spec_parser *p, struct spec_value *value)
 		return spec_fail(p, start, "$params and $vars cannot be given a name");
 	if (spec_ends_word(*p->at))
 		return true;
-	return spec_advise(p, p->at, "expected the end of the value",
-			   strchr("<>&|~", *p->at) ? "write 'if' before a condition"
-			   : *p->at == '?'         ? "put a choice in brackets: (x ? a : b)"
-			   : *p->at == '(' ? "nothing can be called but len(), after() and sizeof()"
-					   : "put spaces between values");
+	return spec_advise(
+		p, p->at, "expected the end of the value",
+		strchr("<>&|~", *p->at) || str_starts(p->at, "==") || str_starts(p->at, "!=")
+			? "write 'if' before a condition, or put a comparison in brackets"
+		: *p->at == '?' ? "put a choice in brackets: (x ? a : b)"
+		: *p->at == '(' ? "nothing can be called but len(), after() and sizeof()"
+				: "put spaces between values");
 }
 
 static bool is_alias_taken(const struct spec *spec, const char *alias)

@@ -297,6 +297,15 @@ TEST(mistakes_get_a_caret)
 	}
 }
 
+TEST(a_comparison_as_a_value_gets_advice)
+{
+	struct spec spec;
+	struct err e;
+
+	if (CHECK(t, "refused", !spec_parse("f b=a==1", &t->arena, &spec, &e)))
+		CHECK_HAS(t, "remedy", e.remedy, "comparison in brackets");
+}
+
 TEST(depth_is_bounded)
 {
 	static const struct row rows[] = {
