@@ -40,22 +40,32 @@ static const struct {
 /* These are not compiled in, but other pages link to them. */
 static const char *const contributor_pages[] = { "internals", "contributing" };
 
-/* Pages link to each other by file name, so that opens a page too. */
+/* The commands that a page of another name describes. */
+static const struct {
+	const char *command, *page;
+} command_pages[] = {
+	{ "record", "recordings" },
+	{ "evlist", "script" },
+	{ "doctor", "hosts" },
+	{ "clean", "safety" },
+};
+
+/* Pages link to each other by file name and heading, so that opens a page too. */
 static bool names_page(const char *subject, const char *page)
 {
 	if (!str_starts(subject, page))
 		return false;
 	subject += strlen(page);
-	return !*subject || str_equal(subject, ".md");
+	return !*subject || str_equal(subject, ".md") || str_starts(subject, ".md#");
 }
 
-/* NULL if there is no such page. */
+/* A page that `chapters` lists and docs/ lacks has only an empty title. */
 static const char *page_text(const char *subject)
 {
 	for (const struct help_page *page = help_pages; page->name; page++)
 		if (names_page(subject, page->name))
 			return page->text;
-	return NULL;
+	return "# \n";
 }
 
 /* Those of the options that --help shows. */
@@ -408,6 +418,9 @@ static bool print_subject(const char *name, struct arena *a, struct out *o, stru
 			found = true;
 		}
 	}
+	for (size_t i = 0; i < COUNT(command_pages); i++)
+		if (str_equal(command_pages[i].command, name))
+			name = command_pages[i].page;
 	for (const struct help_page *page = help_pages; page->name; page++) {
 		suggest_offer(&near, page->name);
 		if (names_page(name, page->name)) {

@@ -71,6 +71,13 @@ every_command_has_help() {
 	has options 'vartap help [TOPIC|COMMAND]'
 }
 
+a_command_or_a_link_opens_its_page() {
+	for row in record:recordings evlist:script doctor:hosts clean:safety 'specs.md#points:specs'; do
+		page=$ROOT/docs/${row#*:}.md
+		vartap help "${row%:*}" | tail -c "$(wc -c <"$page")" | cmp - "$page"
+	done
+}
+
 a_wrong_topic_gets_the_nearest() {
 	run 2 vartap help spec
 	has err 'did you mean specs'
@@ -151,6 +158,7 @@ check topics_are_in_the_order_of_the_readme
 check the_topics_of_version_0_1_still_open
 check every_link_leads_somewhere
 check every_command_has_help
+check a_command_or_a_link_opens_its_page
 check a_wrong_topic_gets_the_nearest
 check the_man_page_has_every_option_and_page
 check completion_knows_commands_options_and_topics
