@@ -464,8 +464,14 @@ static bool advise_export(struct err *e)
 static bool read_text(struct planfile_reader *r, const char *name, struct err *e)
 {
 	struct words *w = &r->words;
-	const char *keyword = wordfile_next_line(w);
 
+	if (w->rest.n >= 2 &&
+	    (!memcmp(w->rest.at, "\xff\xfe", 2) || !memcmp(w->rest.at, "\xfe\xff", 2))) {
+		err_set(e, ERR_BAD_FILE, "%s is in UTF-16", name);
+		return err_remedy(e, "save it as UTF-8, as with: iconv -f UTF-16 -t UTF-8");
+	}
+
+	const char *keyword = wordfile_next_line(w);
 	if (!keyword || !str_equal(keyword, MAGIC)) {
 		err_set(e, ERR_BAD_FILE, "%s is not a vartap plan", name);
 		return err_remedy(e, "'vartap probe --export' writes plans; for a file of specs, "

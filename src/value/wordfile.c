@@ -151,16 +151,30 @@ static struct bytes take(struct bytes *from, size_t n)
 	return taken;
 }
 
-static bool is_blank(uint8_t c)
+/* The length of the blank at `i`, or 0. A web page turns indents into no-break spaces. */
+static size_t blank_at(struct bytes line, size_t i)
 {
+	uint8_t c = line.at[i];
+
+	if (c == 0xc2 && i + 1 < line.n && line.at[i + 1] == 0xa0)
+		return 2;
 	return c == ' ' || c == '\t' || c == '\r' || c == '\n';
 }
 
 bool wordfile_line_has_more(struct words *w)
 {
-	while (w->line.n && is_blank(*w->line.at))
-		take(&w->line, 1);
+	while (w->line.n && blank_at(w->line, 0))
+		take(&w->line, blank_at(w->line, 0));
 	return w->line.n && !w->bad;
+}
+
+/* With its end, which is LF, CRLF or CR. */
+static size_t line_length(struct bytes text)
+{
+	for (size_t n = 1; n < text.n; n++)
+		if (text.at[n - 1] == '\n' || (text.at[n - 1] == '\r' && text.at[n] != '\n'))
+			return n;
+	return text.n;
 }
 
 const char *wordfile_next_line(struct words *w)
@@ -171,9 +185,7 @@ const char *wordfile_next_line(struct words *w)
 	    memcmp(w->rest.at, BOM, strlen(BOM)) == 0)
 		take(&w->rest, strlen(BOM));
 	while (w->rest.n && !w->bad) {
-		const uint8_t *end = memchr(w->rest.at, '\n', w->rest.n);
-
-		w->line = take(&w->rest, end ? (size_t)(end + 1 - w->rest.at) : w->rest.n);
+		w->line = take(&w->rest, line_length(w->rest));
 		w->line_number++;
 		if (wordfile_line_has_more(w) && *w->line.at != '#') {
 			const char *first = wordfile_get(w);
@@ -206,7 +218,7 @@ const char *wordfile_get(struct words *w)
 		w->bad = true;
 		return "";
 	}
-	while (n < w->line.n && !is_blank(w->line.at[n]))
+	while (n < w->line.n && !blank_at(w->line, n))
 		n++;
 
 	struct bytes word = take(&w->line, n);

@@ -12,8 +12,8 @@ void wordfile_put_signed(struct out *o, int64_t number);
 
 void wordfile_put_field(struct out *o, const struct field *field);
 
-/* Failure sticks, as a cursor's does. A BOM, CRLF, blank lines, stray spaces and lines that start
- * with # are passed over. Set `rest` and `arena`, and zero the others. */
+/* Failure sticks, as a cursor's does. A BOM, any line end, blank lines, stray or no-break spaces
+ * and lines that start with # are passed over. Set `rest` and `arena`, and zero the others. */
 struct words {
 	struct bytes rest, line;
 	struct arena *arena; /* owns what is read */

@@ -135,7 +135,10 @@ class LenientFormats(ast.NodeTransformer):
 
 def load_script(path: str) -> Names:
     with open(path, "rb") as source:
-        tree = LenientFormats().visit(ast.parse(source.read(), path))
+        text = source.read()
+    if b"\0" in text:
+        sys.exit(f"vartap: {path} is not plain text\n  save it as UTF-8")
+    tree = LenientFormats().visit(ast.parse(text, path))
     module = types.ModuleType("__main__")
     names = vars(module)
     names.update(__file__=path, __vartap_format__=lenient_format)

@@ -22,6 +22,17 @@ TEST(words_read_back)
 	CHECK(t, "end", !wordfile_next_line(&w) && !w.bad);
 }
 
+TEST(words_survive_a_web_page)
+{
+	struct words w = typed_words(t, "one\r\u00a0\u00a0two\u00a0\u00e0\r\nthree");
+
+	CHECK_STR(t, "before a lone CR", wordfile_next_line(&w), "one");
+	CHECK_STR(t, "after an indent", wordfile_next_line(&w), "two");
+	CHECK_STR(t, "a letter that ends in 0xa0", wordfile_get(&w), "\u00e0");
+	CHECK_STR(t, "last", wordfile_next_line(&w), "three");
+	CHECK_EQ(t, "line number", w.line_number, 3);
+}
+
 TEST(fields_read_back)
 {
 	struct field read, field = {
