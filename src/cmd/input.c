@@ -105,6 +105,32 @@ static uint64_t wall_offset(const struct tap_options *tap)
 	return clock_read_ns(CLOCK_REALTIME) - now + (uint64_t)proc_clock_shift_ns("monotonic");
 }
 
+static bool is_named(const struct spec *spec, const char *name)
+{
+	const char *colon = name ? strchr(name, ':') : NULL;
+
+	return name && spec->event && str_equal(spec->event, colon ? colon + 1 : name);
+}
+
+static void settle_live_selection(struct input *in)
+{
+	const struct select_switches *switches = &in->args->switches;
+	struct run_options *run = &in->args->run;
+	struct spec spec;
+	struct err ignored;
+
+	if (!switches->on && !switches->off && !(in->as_calls && run->tree_depth))
+		return;
+	run->tap.counts_only = false;
+	/* The run would also count the hits that the switch drops, and a tree's callees. */
+	in->max_selected_hits = run->max_hits;
+	run->max_hits = 0;
+	for (struct request *r = run->requests.at; r < run->requests.at + run->requests.n; r++)
+		r->is_switch = r->kind == REQUEST_SPEC &&
+			       spec_parse(r->text, in->arena, &spec, &ignored) &&
+			       (is_named(&spec, switches->on) || is_named(&spec, switches->off));
+}
+
 static bool open_run(struct input *in, struct cmd_call *call, struct err *e)
 {
 	struct input_args *args = in->args;
@@ -114,7 +140,7 @@ static bool open_run(struct input *in, struct cmd_call *call, struct err *e)
 		return false;
 	if (args->stacks.mode != STACKS_NONE)
 		sample_stacks(&args->stacks, &args->run.tap);
-	args->run.tap.counts_only &= !args->switches.on && !args->switches.off;
+	settle_live_selection(in);
 	args->run.before_start = in->open_output;
 	args->run.before_start_context = in->context;
 	in->run = run_open(&args->run, e);
@@ -304,6 +330,11 @@ struct source *input_add_stacks(const struct input *in, struct source *source)
 	return stack_stage_wrap(source, &options);
 }
 
+static void stop_run(void *run)
+{
+	run_stop(run);
+}
+
 /* A run has chosen its hits already. In a recording they are chosen after any pairing, since a hit
  * that was dropped would leave its partner to another. */
 static void add_stages(struct input *in)
@@ -316,6 +347,10 @@ static void add_stages(struct input *in)
 		*(in->filters_before_pairing ? &before.events : &after.events) = args->run.requests;
 		after.scope = args->scope;
 		after.max_hits = args->run.max_hits;
+	} else {
+		before.max_hits = in->max_selected_hits;
+		before.stop = stop_run;
+		before.stop_context = in->run;
 	}
 	in->source = select_stage(input_add_stacks(in, in->source), &before);
 	if (in->pair)
@@ -487,7 +522,8 @@ static void sample_stacks_for_keys(struct input_args *args, const struct strings
 	if (!stacks->groups_hits || stacks->mode != STACKS_NONE)
 		return;
 	stacks->mode = STACKS_DWARF;
-	if (wants_all || args->recording || !probes_only_calls(&args->run.requests, a))
+	if (wants_all || stacks->max_stack || args->recording ||
+	    !probes_only_calls(&args->run.requests, a))
 		return;
 	stacks->copy_bytes = CALLER_COPY;
 	stacks->max_stack = CALLER_MAX_STACK;

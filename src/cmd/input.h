@@ -24,9 +24,10 @@ struct input {
 	bool pair_fills_stacks; /* of the hits that it holds back */
 
 	struct arena *arena;
-	struct source *source;    /* the topmost stage */
-	struct source *recording; /* the bottom, or NULL */
-	struct run *run;          /* or NULL */
+	struct source *source;      /* the topmost stage */
+	struct source *recording;   /* the bottom, or NULL */
+	struct run *run;            /* or NULL */
+	uint64_t max_selected_hits; /* --max-hits, where a stage counts them for the run */
 	struct module_table recorded_modules;
 	struct wall wall;
 };

@@ -286,7 +286,7 @@ static bool latency_run(struct cmd_call *call, struct err *e)
 		.args = args,
 		.arena = call->arena,
 		.input = { .args = &args->input,
-			   .as_calls = true,
+			   .as_calls = !args->ends.list.n,
 			   .open_output = open_output,
 			   .context = &t },
 		.trees = { .args = &args->trees,

@@ -12,6 +12,7 @@
 #include "base/notice.h"
 #include "cmd/input.h"
 #include "elf/loader.h"
+#include "stats/stack_keys.h"
 #include "view/stat.h"
 
 struct stat_args {
@@ -38,7 +39,7 @@ struct tally {
 static const struct opt perf_only_opts[] = {
 	OPT_IGNORE("-B/--big-num --no-big-num --scale --no-merge --hybrid-merge "
 		   "--metric-no-group --metric-no-merge"),
-	OPT_REFUSE("-g/--group", "leave it out: probes never share a hardware counter"),
+	OPT_REFUSE("-g/--group", "leave it out; for stacks, use --by caller or --by stack"),
 	OPT_REFUSE("--no-scale", "leave it out: counts of probes are never scaled"),
 	OPT_REFUSE("-A/--no-aggr --per-core --per-die --per-node --per-socket "
 		   "--percore-show-thread",
@@ -56,7 +57,6 @@ static const struct opt perf_only_opts[] = {
 	OPT_REFUSE("--control", "--delay and --duration bound a run"),
 	OPT_REFUSE("--for-each-cgroup", "-G watches one cgroup"),
 	OPT_REFUSE("--cputype", "-C chooses CPUs"),
-	OPT_REFUSE("--call-graph --max-stack", "'vartap report' counts hits by caller"),
 	OPT_REFUSE("--counters", "name counters with -e; 'vartap latency' counts inside calls"),
 	OPT_REFUSE("--all-kernel --all-user", NULL),
 	{ 0 },
@@ -88,6 +88,14 @@ static void stat_init(void *args)
 	((struct stat_args *)args)->log_fd = STDERR_FILENO;
 }
 
+static bool groups_by_stack(const struct strings *keys)
+{
+	for (size_t i = 0; i < keys->n; i++)
+		if (stack_keys_named(keys->at[i]))
+			return true;
+	return false;
+}
+
 static bool check_args(const struct stat_args *args, char **command, struct arena *a, struct err *e)
 {
 	if (command[0] && (str_equal(command[0], "record") || str_equal(command[0], "report"))) {
@@ -101,6 +109,10 @@ static bool check_args(const struct stat_args *args, char **command, struct aren
 			"'%s' is no command, and stat takes a spec only after --probe", command[0]);
 		return err_remedy(e, "write --probe '%s'", command[0]);
 	}
+	if ((args->input.stacks.mode != STACKS_NONE || args->input.stacks.max_stack) &&
+	    !groups_by_stack(&args->rows.by.names))
+		return err_set(e, ERR_USAGE,
+			       "--call-graph and --max-stack need --by caller or --by stack");
 	if (args->separator && !*args->separator)
 		return err_set(e, ERR_USAGE, "-x needs a separator that is not empty");
 	if (args->separator && strchr(args->separator, '/') && args->separator[1]) {

@@ -123,11 +123,16 @@ static bool keeps_hit(struct selection *s, const struct verdict *verdict, const 
 	       (!verdict->filter || condition_matches(verdict->filter, hit));
 }
 
+static bool has_enough(const struct selection *s)
+{
+	return s->options.max_hits && s->n_kept == s->options.max_hits;
+}
+
 /* An unpaired call's time and thread are often unknown, so no scope rules it out. */
 static bool keeps_other(struct selection *s, const struct event *event)
 {
 	if (event->kind == EVENT_UNPAIRED)
-		return s->is_on && is_named(s, verdict_on(s, event->desc));
+		return s->is_on && !has_enough(s) && is_named(s, verdict_on(s, event->desc));
 	return event->kind != EVENT_LOST || is_inside(&s->options.scope.times, event->time);
 }
 
@@ -135,7 +140,7 @@ static bool next(struct source *source, struct event *event, struct err *e)
 {
 	struct selection *s = (struct selection *)source;
 
-	if (s->options.max_hits && s->n_kept == s->options.max_hits) {
+	if (has_enough(s) && !s->options.stop) {
 		*event = (struct event){ .kind = EVENT_END };
 		return true;
 	}
@@ -145,6 +150,8 @@ static bool next(struct source *source, struct event *event, struct err *e)
 				return true;
 			continue;
 		}
+		if (has_enough(s))
+			continue;
 
 		/* The calls of a tree go with their root, which comes after them. */
 		if (s->options.as_calls && event->desc->call.caller)
@@ -155,6 +162,8 @@ static bool next(struct source *source, struct event *event, struct err *e)
 			return false;
 		if (keeps_hit(s, verdict, event)) {
 			s->n_kept++;
+			if (has_enough(s) && s->options.stop)
+				s->options.stop(s->options.stop_context);
 			return true;
 		}
 	}

@@ -33,6 +33,9 @@ struct select_options {
 	bool as_calls;              /* see select_matches() */
 	struct select_scope scope;
 	uint64_t max_hits; /* the stream ends after so many */
+	/* If set, it is asked to end the stream then, since a live one must be read to its end. */
+	void (*stop)(void *context);
+	void *stop_context;
 };
 
 bool select_is_in_scope(const struct select_scope *scope, const struct event *event);

@@ -622,7 +622,8 @@ static bool plan_in_file(struct requests *r, const char *file, const char *text,
 	enum request_role role = r->current->role;
 
 	if (!spec_parse(text, r->arena, spec, e) ||
-	    (role == REQUEST_SHOWN && options->as_returns && !make_return(spec, e)))
+	    (role == REQUEST_SHOWN && options->as_returns && !r->current->is_switch &&
+	     !make_return(spec, e)))
 		return false;
 	if (role == REQUEST_SHOWN) {
 		plan_options.default_values =

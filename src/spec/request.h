@@ -24,6 +24,7 @@ struct request {
 	const char *file;    /* -x, or NULL */
 	const char *filter;  /* --filter, or NULL */
 	bool must_miss_none; /* it ends the spans of --open, so a missed hit would show as a leak */
+	bool is_switch;      /* it is there to flip the switch, not to be timed */
 };
 
 struct request_list {

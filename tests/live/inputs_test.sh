@@ -92,6 +92,58 @@ a_switch_names_a_return_as_its_spec_does() {
 	same "$(column hits.csv event)" 'nap '
 }
 
+max_hits_counts_what_a_switch_lets_through() {
+	set_up
+	run 0 vartap trace --csv -o hits.csv --max-hits 2 --switch-on nap handle 'nap sleep_us' -- ./worker
+	same "$(column hits.csv sleep_us)" '1000 1000 '
+}
+
+max_hits_leaves_a_trees_callees_out() {
+	set_up
+	run 0 vartap latency --json --tree --max-hits 2 nap -- ./worker
+	matches out '^\{"func":"nap",.*"calls":2,"unpaired":0,.*"func":"usleep","calls":2,'
+}
+
+# All naps lie inside do_round, so a switch that waited for its return would let none through.
+latency_does_not_time_a_named_switch() {
+	set_up
+	run 0 vartap latency --json --switch-on go go=do_round nap -- ./worker
+	matches out '^\{"func":"nap",.*"calls":4,'
+	lacks out do_round
+}
+
+a_recordings_ends_are_named_as_its_events_are() {
+	set_up
+	run 0 vartap record --probe 'nap sleep_us' --probe 'nap%return $retval' \
+		--probe 'end=nap_briefly%return' ./worker
+	run 0 vartap latency -i perf.data --json --from nap --to end
+	has out '"calls":1,"unpaired":3,'
+	run 0 vartap latency -i perf.data --json --from nap --to nap__return --filter '$retval == 60'
+	has out '"calls":1,"unpaired":3,'
+	run 1 vartap latency -i perf.data --from nap --to nap_briefly
+	has err "no event 'nap_briefly'"
+}
+
+stat_takes_stacks_as_it_is_told() {
+	set_up
+	run 0 vartap stat --json --probe nap --by stack --call-graph dwarf,16384 --max-stack 2 ./worker
+	has err '"count":4,"by":{"stack":["nap","do_round"'
+	lacks err '"main"'
+	run 2 vartap stat --probe nap --call-graph dwarf ./worker
+	has err 'need --by caller or --by stack'
+}
+
+files_in_utf16_are_named_as_such() {
+	set_up
+	need python3 iconv
+	vartap probe -x ./worker --export - nap | iconv -t UTF-16 >plan
+	run 1 vartap trace --plan plan -- ./worker
+	has err 'plan is in UTF-16'
+	echo pass | iconv -t UTF-16 >handler.py
+	run 1 vartap script -i "$ROOT/fixtures/released/worker.data" -s handler.py
+	has err 'save it as UTF-8'
+}
+
 top_keeps_the_busiest_rows() {
 	record_worker
 	run 0 vartap stat --probe 'handle units' --by 'job->size,job->owner' --top 1 ./worker
@@ -182,6 +234,12 @@ check options_say_which_input_they_are_for
 check latency_shows_a_recordings_stacks
 check trace_has_every_format
 check a_switch_names_a_return_as_its_spec_does
+check max_hits_counts_what_a_switch_lets_through
+check max_hits_leaves_a_trees_callees_out
+check latency_does_not_time_a_named_switch
+check a_recordings_ends_are_named_as_its_events_are
+check stat_takes_stacks_as_it_is_told
+check files_in_utf16_are_named_as_such
 check top_keeps_the_busiest_rows
 check wall_gives_times_of_day
 check wall_reads_perfs_clock
