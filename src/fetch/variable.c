@@ -4,6 +4,7 @@
 #include "base/cursor.h"
 #include "code/address.h"
 #include "dwarf/expr.h"
+#include "dwarf/lines.h"
 #include "dwarf/scopes.h"
 #include "dwarf/types.h"
 #include "fetch/convention.h"
@@ -44,18 +45,64 @@ static bool is_single(const struct location_list *list)
 	return list->n == 1 && list->at[0].range.start == 0 && list->at[0].range.end == UINT64_MAX;
 }
 
-/* As in gdb, an empty range at a function's entry says where an argument arrives. */
+/* The other end of the padding that starts or ends at `vaddr` and aligns a label; else `vaddr`. */
+static uint64_t across_padding(const struct body *body, uint64_t vaddr)
+{
+	const struct body_insn *first = body_insn_at(body, vaddr), *label = first;
+
+	if (!first)
+		return vaddr;
+	while (label + 1 < body->at + body->n && label->insn.kind == INSN_NOP && !label->is_target)
+		label++;
+	if (label > first)
+		return label->is_target ? label->vaddr : vaddr;
+	while (label->is_target && first > body->at && first[-1].insn.kind == INSN_NOP)
+		first--;
+	return first->vaddr;
+}
+
+enum order {
+	IS_PAST,
+	IS_AHEAD,
+	IS_EITHER
+};
+
+/* Statements without code share an address, and gcc's views number them. Those at an aligned label
+ * get the address of its padding in a location list, so there a number may mean either of two. */
+static enum order order_of(const struct locator *l, uint64_t vaddr, uint32_t view)
+{
+	uint64_t other = across_padding(l->body, l->vaddr);
+	enum order order = view <= l->site->view ? IS_PAST : IS_AHEAD;
+
+	if (vaddr != l->vaddr && vaddr != MIN(other, l->vaddr))
+		return vaddr < l->vaddr ? IS_PAST : IS_AHEAD;
+	if (vaddr == MAX(other, l->vaddr) || !view || (order == IS_PAST) == (other < l->vaddr))
+		return order;
+
+	const struct line_table *table = lines_of(function_of(l)->unit);
+	return view <= lines_first_from(table, other + 1) - lines_first_from(table, other)
+		       ? IS_EITHER
+		       : order;
+}
+
+static bool holds_here(const struct locator *l, const struct location *location)
+{
+	struct range range = location->range;
+
+	if (l->site->has_view && l->site->scopes.n && l->vaddr == l->site->vaddr &&
+	    (location->start_view || location->end_view))
+		return order_of(l, range.start, location->start_view) == IS_PAST &&
+		       order_of(l, range.end, location->end_view) == IS_AHEAD;
+	/* As in gdb, an empty range at a function's entry says where an argument arrives. */
+	return range.start <= l->vaddr &&
+	       (l->vaddr < range.end || (range.start == l->vaddr && l->vaddr == l->body->entry));
+}
+
 static const struct location *location_at(const struct locator *l, const struct location_list *list)
 {
-	for (size_t i = 0; i < list->n; i++) {
-		struct range range = list->at[i].range;
-
-		if (range.start <= l->vaddr && l->vaddr < range.end)
+	for (size_t i = 0; i < list->n; i++)
+		if (holds_here(l, &list->at[i]))
 			return &list->at[i];
-		if (range.start == range.end && range.start == l->vaddr &&
-		    l->vaddr == l->body->entry)
-			return &list->at[i];
-	}
 	/* clang starts its ranges after a landing pad such as endbr64. */
 	const struct body_insn *first =
 		l->vaddr == l->body->entry ? body_insn_at(l->body, l->vaddr) : NULL;

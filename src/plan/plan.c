@@ -373,6 +373,7 @@ static bool step_over(const struct body *body, struct site *site, struct arena *
 		return false;
 	site->is_entry &= !at->insn.regs_written;
 	site->vaddr = next->vaddr;
+	site->view = 0;
 	return true;
 }
 

@@ -81,6 +81,8 @@ struct declaration site_declaration(const struct die *function)
 									 : row->line };
 }
 
+/* A marker has no code, so the instruction's own row follows it at the same address. Unoptimised
+ * code has rows that are no statements too, but each at an address of its own. */
 static bool has_markers(struct owners *o)
 {
 	const struct line_table *table = lines_of(o->unit);
@@ -92,7 +94,8 @@ static bool has_markers(struct owners *o)
 	for (size_t r = 0; r < ranges.n; r++)
 		for (size_t i = lines_first_from(table, ranges.at[r].start);
 		     i < table->n_rows && table->rows[i].vaddr < ranges.at[r].end; i++)
-			if (!table->rows[i].is_statement && !table->rows[i].end_sequence)
+			if (!table->rows[i].is_statement && !table->rows[i].end_sequence &&
+			    table->rows[i].view)
 				return true;
 	return false;
 }

@@ -35,6 +35,17 @@ a_merged_tail_is_no_call() {
 	[ "$(hits deliver)" -ge 3 ] || fail "a call ended before its sleep: $(cat out)"
 }
 
+values_are_those_before_the_statement() {
+	need_root
+	fixture moments places/moments.c gcc "$@" -g
+	run 0 vartap trace 'a=from_end index' \
+		"b=moments.c:$(line_of places/moments.c 'one step') level" \
+		"c=moments.c:$(line_of places/moments.c 'takes one') next" -- ./moments
+	has out '61 40 60'
+	same "$(values a index)$(values b level)" '-3 3 '
+	same "$(values c next)" '0 1 2 '
+}
+
 a_duplicate_without_a_marker_counts() {
 	need_root
 	fixture merged places/merged.c gcc -O2 -g
@@ -244,6 +255,8 @@ check a_class_picks_its_method_in_every_unit
 check a_merged_tail_is_no_call -O2
 check a_merged_tail_is_no_call -Os
 check a_duplicate_without_a_marker_counts
+check values_are_those_before_the_statement -O0
+check values_are_those_before_the_statement -O2
 check a_copy_leaves_a_function_its_name
 check cxx_names g++ -O2
 check cxx_names clang++ -O0
