@@ -567,8 +567,9 @@ static bool check_wanted(struct planner *p, size_t index, struct err *e)
 		e->kind = e->kind == ERR_NOT_FOUND ? ERR_UNREADABLE : e->kind;
 		kprobe_explain_untyped(&p->sites.at[0], e);
 	} else {
-		err_set(e, ERR_UNREADABLE, "cannot read '%s' at %s: it is %s",
-			wanted->value.expr->text, p->spec->point, value_reason(best->never));
+		err_set(e, ERR_UNREADABLE, "cannot read '%s' at %s: it %s%s",
+			wanted->value.expr->text, p->spec->point,
+			best->never == VALUE_NEEDS_PAUSE ? "" : "is ", value_reason(best->never));
 		if (p->spec->place == SPEC_RETURN && p->sites.at[0].is_inlined &&
 		    uses_result(&(struct wanted_list){ .at = &p->wanted.at[index], .n = 1 }))
 			return err_remedy(e, "debug info does not say where an inlined copy leaves "

@@ -135,7 +135,7 @@ a_probe_names_the_flag() {
 	need_root
 	fixture program globals/maps.cc g++ -O1 -g
 	run 1 vartap trace 'look m["n5"]' -- ./program once
-	has err --pause
+	has err 'at look: it needs --pause'
 }
 
 a_pause_walks() {
