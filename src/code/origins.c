@@ -253,6 +253,9 @@ static bool may_store(const struct origins *o, const struct body_insn *at, int64
 	const struct insn *insn = &at->insn;
 	int64_t named;
 
+	/* No path may reach padding, so its stack pointer is not known. */
+	if (insn->kind == INSN_NOP)
+		return false;
 	if (!cfa_offset(o, at, arch_of(o->body)->sp, 0, &named) || lets_address_out(o, at, end))
 		return true;
 	if (!insn->writes_memory || is_call(insn))

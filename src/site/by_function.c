@@ -201,7 +201,7 @@ void site_add_entry(struct site_search *s, const struct copy *copy)
 	for (size_t i = 0; i < copy->ranges.n; i++)
 		*ARENA_PUSH(s->a, &site.ranges) = copy->ranges.at[i];
 	if (b && copy->is_inlined) {
-		site.repeats = copy->die.unit && !site_leave_loop_head(b, &copy->die, &site.vaddr);
+		site.repeats = copy->die.unit && !site_leave_loop_head(b, &copy->die, &site, s->a);
 		/* Go's function table knows where the call stood, which is outside the loop. */
 		uint64_t call = site.repeats && site.is_go
 					? site_go_copy_entry(b, site.vaddr, site.func, &s->scratch)

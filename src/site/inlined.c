@@ -356,6 +356,31 @@ static void add_bypasses(struct site_search *s, struct copy copy, struct copy_li
 	arena_free(&temporary);
 }
 
+/* Where the compiler merges two calls whole, one is left with only a jump to the other, and that
+ * jump has the line of the code that it replaces. Such a call counts where it arrives. */
+static bool is_merged_away(struct site_search *s, const struct copy_list *all,
+			   const struct copy *copy)
+{
+	struct err ignored;
+	const struct body *b = copy->is_inlined && copy->die.unit
+				       ? body_around(&s->bodies, s->m, copy->entry, &ignored)
+				       : NULL;
+	const struct body_insn *jump = b ? body_insn_at(b, copy->entry) : NULL;
+
+	if (!jump || jump->insn.kind != INSN_JUMP || jump->insn.target == jump->vaddr)
+		return false;
+
+	const struct line_row *from = lines_at(lines_of(copy->die.unit), jump->vaddr),
+			      *to = lines_at(lines_of(copy->die.unit), jump->insn.target);
+	if (!from || !to || from->line != to->line || from->file != to->file)
+		return false;
+	for (const struct copy *other = all->at; other < all->at + all->n; other++)
+		if (other->entry == jump->insn.target && other->is_inlined && other->die.unit &&
+		    site_same_function(&other->die, &copy->die))
+			return true;
+	return false;
+}
+
 void site_place_inlined(struct site_search *s, struct copy_list *copies)
 {
 	struct copy_list placed = { 0 };
@@ -377,7 +402,10 @@ void site_place_inlined(struct site_search *s, struct copy_list *copies)
 	for (const struct copy *copy = copies->at; copy < copies->at + copies->n; copy++)
 		if (copy->is_inlined && copy->die.unit && has_entry_pc(&copy->die))
 			add_bypasses(s, *copy, &placed);
-	*copies = placed;
+	*copies = (struct copy_list){ 0 };
+	for (const struct copy *copy = placed.at; copy < placed.at + placed.n; copy++)
+		if (!is_merged_away(s, &placed, copy))
+			*ARENA_PUSH(&s->scratch, copies) = *copy;
 }
 
 /* Starts that are also the tail of another start's call
@@ -546,14 +574,51 @@ static bool is_stuck_in_padding(const struct body *b, const struct body_insn *at
 	return !at;
 }
 
-bool site_leave_loop_head(const struct body *b, const struct die *copy, uint64_t *vaddr)
+static bool has_line(const struct line_table *table, uint64_t vaddr)
 {
-	const struct body_insn *head = body_insn_at(b, *vaddr), *before = NULL;
+	size_t end = lines_first_from(table, vaddr + 1);
+
+	return !end || table->rows[end - 1].line;
+}
+
+/* LLVM gives no line and no scope to code that it makes up or hoists. So the copy's first loop may
+ * begin with such code, ahead of its ranges. */
+static void take_in_lineless_head(const struct body *b, const struct die *copy, struct site *site,
+				  struct arena *a, struct arena *scratch)
+{
+	const struct body_insn *at = body_insn_at(b, site->vaddr);
+	struct region region = region_of(b, copy, scratch);
+	struct range *head = ARENA_PUSH(scratch, &region.ranges);
+
+	*head = (struct range){ site->vaddr, site->vaddr };
+	while (at && at > b->at && body_fall_through(b, at - 1) == at &&
+	       !(at->is_target && is_entered_by_jump(&region, at))) {
+		at--;
+		if (at->insn.kind != INSN_NOP &&
+		    (at->insn.kind != INSN_PLAIN || has_line(lines_of(copy->unit), at->vaddr) ||
+		     sets_up_variable(b, copy, &at->insn, scratch)))
+			break;
+		head->start = at->vaddr;
+		flow_restart(&region.flow);
+		if (at->is_target && at->insn.kind != INSN_NOP && heads_own_loop(&region, at))
+			site->vaddr = at->vaddr;
+	}
+	if (site->vaddr != head->end)
+		*ARENA_PUSH(a, &site->ranges) = (struct range){ site->vaddr, head->end };
+}
+
+bool site_leave_loop_head(const struct body *b, const struct die *copy, struct site *site,
+			  struct arena *a)
+{
 	struct arena scratch = { 0 };
 	bool is_loop = false;
 
+	if (!site->is_go && !has_entry_pc(copy))
+		take_in_lineless_head(b, copy, site, a, &scratch);
+
+	const struct body_insn *head = body_insn_at(b, site->vaddr), *before = NULL;
 	if (head && head->is_target) {
-		struct region region = region_of(b, copy, &scratch);
+		struct region region = { flow_over(b, &scratch), site->ranges };
 
 		is_loop = heads_own_loop(&region, head);
 		if (is_loop && !is_entered_by_jump(&region, head))
@@ -567,6 +632,6 @@ bool site_leave_loop_head(const struct body *b, const struct die *copy, uint64_t
 	}
 	arena_free(&scratch);
 	if (before)
-		*vaddr = before->vaddr;
+		site->vaddr = before->vaddr;
 	return before || !is_loop;
 }

@@ -101,7 +101,8 @@ void site_place_inlined(struct site_search *s, struct copy_list *copies);
 /* Sets `is_rejoined`. No two of the copies may be the same. */
 void site_find_rejoined(struct site_search *s, struct copy_list *copies);
 /* Moves an inlined copy's entry out of a loop of its own. False if it has to stay there. */
-bool site_leave_loop_head(const struct body *b, const struct die *copy, uint64_t *vaddr);
+bool site_leave_loop_head(const struct body *b, const struct die *copy, struct site *site,
+			  struct arena *a);
 
 /* by_line.c */
 

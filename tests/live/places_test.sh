@@ -46,6 +46,22 @@ values_are_those_before_the_statement() {
 	same "$(values c next)" '0 1 2 '
 }
 
+reshaped_calls_count_once() {
+	need_root
+	fixture shapes places/shapes.c "$1" -Os -g
+	run 0 vartap trace "a=$2" "b=$2%return" -- ./shapes
+	has out 'total 4,'
+	same "$(hits a) $(hits b)" "$3 $3"
+}
+
+padding_fills_no_slot() {
+	need_root
+	fixture shapes places/shapes.c gcc -O2 -g
+	run 0 vartap trace pack -- ./shapes
+	has out 'price 10'
+	grep -qE "item=<|price='.n'" out || fail "a wrong item: $(cat out)"
+}
+
 a_duplicate_without_a_marker_counts() {
 	need_root
 	fixture merged places/merged.c gcc -O2 -g
@@ -255,6 +271,9 @@ check a_class_picks_its_method_in_every_unit
 check a_merged_tail_is_no_call -O2
 check a_merged_tail_is_no_call -Os
 check a_duplicate_without_a_marker_counts
+check reshaped_calls_count_once gcc restore 2
+check reshaped_calls_count_once clang clear 1
+check padding_fills_no_slot
 check values_are_those_before_the_statement -O0
 check values_are_those_before_the_statement -O2
 check a_copy_leaves_a_function_its_name
