@@ -851,6 +851,37 @@ static bool is_stack_argument(struct locator *l, struct bytes expression)
 	       op.code == DW_OP_fbreg && !own_slot_of(l, expression, &slot, &is_whole) && is_whole;
 }
 
+/* The register, if the location's value is computed from that one alone; else ARCH_NO_REG. */
+static unsigned computed_from(const struct location *location)
+{
+	struct cursor code = cursor_at(location->expression, 0);
+	struct expr_op first, op = { 0 };
+
+	if (!expr_next(&code, location->unit, &first) || first.code != DW_OP_bregx)
+		return ARCH_NO_REG;
+	while (cursor_left(&code) && expr_next(&code, location->unit, &op))
+		if (op.code == DW_OP_bregx || op.code == DW_OP_deref || op.code == DW_OP_deref_size)
+			return ARCH_NO_REG;
+	return op.code == DW_OP_stack_value ? first.reg : ARCH_NO_REG;
+}
+
+/* When clang spills the register that a value is computed from, it puts the slot's address in the
+ * register's place. A pointer may well be such an address, unless it has just left a register. */
+static bool lacks_read_of_spill(struct locator *l, const struct die *variable,
+				const struct location_list *list, const struct location *location)
+{
+	const struct arch *arch = l->site->module->elf->arch;
+	unsigned reg = computed_from(location);
+
+	if (!strstr(location->unit->producer, "clang") || is_single(list) ||
+	    !(reg == arch->sp || (reg == arch->fp && variable_has_frame_pointer(l))))
+		return false;
+	for (const struct location *other = list->at; other < list->at + list->n; other++)
+		if (computed_from(other) != ARCH_NO_REG && computed_from(other) != reg)
+			return true;
+	return ctype_kind(ctype_of(variable)) == CTYPE_SCALAR;
+}
+
 static struct place variable_declared(struct locator *l, const struct die *variable);
 
 /* On arm64, compilers give a thread-local no location, so only its symbol says where it is. */
@@ -895,7 +926,7 @@ struct place variable_described(struct locator *l, const struct die *variable)
 	}
 
 	const struct location *location = location_at(l, &list);
-	if (!location)
+	if (!location || (l->site->scopes.n && lacks_read_of_spill(l, variable, &list, location)))
 		return place_missing(b, VALUE_OPTIMIZED_OUT);
 	if (l->site->scopes.n && is_ahead_of_frame(l, variable, location, &instead))
 		return instead;

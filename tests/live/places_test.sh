@@ -62,6 +62,15 @@ padding_fills_no_slot() {
 	grep -qE "item=<|price='.n'" out || fail "a wrong item: $(cat out)"
 }
 
+a_spill_slot_is_not_the_value() {
+	need_root
+	fixture spilled places/spilled.c clang -O2 -g
+	run 0 vartap trace "a=spilled.c:$(line_of places/spilled.c 'both are spilled') \$vars" -- ./spilled
+	has out 'last=41 '
+	grep -qE 'count=(42|<optimized out>) rest=("spilled"|<optimized out>)' out ||
+		fail "a wrong value: $(cat out)"
+}
+
 a_duplicate_without_a_marker_counts() {
 	need_root
 	fixture merged places/merged.c gcc -O2 -g
@@ -274,6 +283,7 @@ check a_duplicate_without_a_marker_counts
 check reshaped_calls_count_once gcc restore 2
 check reshaped_calls_count_once clang clear 1
 check padding_fills_no_slot
+check a_spill_slot_is_not_the_value
 check values_are_those_before_the_statement -O0
 check values_are_those_before_the_statement -O2
 check a_copy_leaves_a_function_its_name
