@@ -732,6 +732,30 @@ static bool is_unwritten(struct locator *l, const struct die *variable, struct p
 	       leaves_of(ctype_of(variable), a)->n;
 }
 
+/* gcc may list a spill slot as the source of a value before the spill has happened. */
+static bool reads_unwritten_slot(struct locator *l, const struct die *variable,
+				 const struct location *location)
+{
+	struct cursor code = cursor_at(location->expression, 0);
+	struct expr_op slot, read = { 0 };
+	uint64_t size = 8;
+	int64_t offset;
+
+	if (!is_from_gcc(l) || !expr_next(&code, location->unit, &slot) || slot.code != DW_OP_fbreg)
+		return false;
+	if (!cursor_left(&code))
+		ctype_size(ctype_of(variable), &size);
+	else if (expr_next(&code, location->unit, &read) && read.code == DW_OP_deref_size)
+		size = read.number;
+	else if (read.code != DW_OP_deref)
+		return false;
+
+	struct builder *b = builder_of(l);
+	node address = builder_with(b, OP_ADD, frame_base(&l->evaluator), slot.number);
+	return size && variable_cfa_offset(l, place_in_memory(b, address), &offset) && offset < 0 &&
+	       !origins_may_store(variable_origins(l), l->vaddr, offset, size, b->arena);
+}
+
 /* LLVM may give each piece of a variable a slot of its own, and fill them one by one. */
 static struct place without_unwritten_pieces(struct locator *l, struct place place)
 {
@@ -951,7 +975,8 @@ struct place variable_described(struct locator *l, const struct die *variable)
 		dwarf_location_place(&l->evaluator, location->expression, location->unit);
 	if (l->site->is_go && place.n > 1)
 		return convention_go_pieces(b, l->body, l->vaddr, variable, place);
-	if (is_single(&list) && l->site->scopes.n && is_unwritten(l, variable, place))
+	if (l->site->scopes.n && (is_single(&list) ? is_unwritten(l, variable, place)
+						   : reads_unwritten_slot(l, variable, location)))
 		return place_missing(b, VALUE_NOT_STORED_YET);
 	if (is_single(&list) && l->site->scopes.n && place.n > 1)
 		return without_unwritten_pieces(l, place);

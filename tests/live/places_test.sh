@@ -71,6 +71,13 @@ a_spill_slot_is_not_the_value() {
 		fail "a wrong value: $(cat out)"
 }
 
+a_slot_is_not_read_before_its_spill() {
+	need_root
+	fixture spilled places/spilled.c gcc -Os -g
+	run 0 vartap trace seed -- ./spilled
+	grep -qE 'from=(41|<not stored yet>)$' out || fail "a wrong value: $(cat out)"
+}
+
 a_duplicate_without_a_marker_counts() {
 	need_root
 	fixture merged places/merged.c gcc -O2 -g
@@ -283,6 +290,7 @@ check a_duplicate_without_a_marker_counts
 check reshaped_calls_count_once gcc restore 2
 check reshaped_calls_count_once clang clear 1
 check padding_fills_no_slot
+check a_slot_is_not_read_before_its_spill
 check a_spill_slot_is_not_the_value
 check values_are_those_before_the_statement -O0
 check values_are_those_before_the_statement -O2
