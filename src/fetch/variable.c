@@ -103,6 +103,11 @@ static const struct location *location_at(const struct locator *l, const struct 
 	for (size_t i = 0; i < list->n; i++)
 		if (holds_here(l, &list->at[i]))
 			return &list->at[i];
+	/* An inlined clone gets the parameters that it dropped just after the mark of its start. */
+	for (size_t i = 0; l->site->is_inlined && l->site->has_view && i < list->n; i++)
+		if (list->at[i].range.start == l->vaddr && l->vaddr == l->site->vaddr &&
+		    list->at[i].start_view == l->site->view + 1)
+			return &list->at[i];
 	/* clang starts its ranges after a landing pad such as endbr64. */
 	const struct body_insn *first =
 		l->vaddr == l->body->entry ? body_insn_at(l->body, l->vaddr) : NULL;

@@ -38,12 +38,13 @@ a_merged_tail_is_no_call() {
 values_are_those_before_the_statement() {
 	need_root
 	fixture moments places/moments.c gcc "$@" -g
-	run 0 vartap trace 'a=from_end index' \
+	run 0 vartap trace 'a=from_end index' 'd=look_up row' \
 		"b=moments.c:$(line_of places/moments.c 'one step') level" \
 		"c=moments.c:$(line_of places/moments.c 'takes one') next" -- ./moments
 	has out '61 40 60'
 	same "$(values a index)$(values b level)" '-3 3 '
 	same "$(values c next)" '0 1 2 '
+	same "$(values d row)" '2 2 '
 }
 
 reshaped_calls_count_once() {
