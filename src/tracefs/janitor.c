@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/hash.h"
 #include "base/notice.h"
 #include "host/proc.h"
 
@@ -60,49 +59,27 @@ static bool is_of_dead_run(const char *group)
 	return parse_group(group, &who) && proc_is_dead(&who);
 }
 
-/* Keeps one line for each event that is to go. */
-static void keep_doomed(const struct removal *r, struct tracefs_probe_list *probes)
-{
-	struct hash seen = { 0 };
-	const char *judged = "";
-	bool doomed = false;
-	size_t kept = 0;
-
-	for (size_t i = 0; i < probes->n; i++) {
-		struct tracefs_probe probe = probes->at[i];
-
-		if (!str_equal(judged, probe.group))
-			doomed = is_of_dead_run(probe.group);
-		judged = probe.group;
-		if (!doomed)
-			continue;
-
-		char *key = arena_printf(r->arena, "%s:%s", probe.group, probe.name);
-		void **slot = hash_put_str(&seen, key);
-		if (!*slot)
-			probes->at[kept++] = probe;
-		*slot = key;
-	}
-	probes->n = kept;
-	hash_free(&seen);
-}
-
-/* The kernel's time for its list of lines grows with the square of their number, so one group's
- * events are taken from its folder. */
+/* The events come from their folders. The kernel's list of lines takes time by the square of their
+ * number, and each page of it waits for whatever another tracer is closing. */
 static bool list_doomed(const struct removal *r, struct tracefs_probe_list *probes, struct err *e)
 {
-	struct strings names = { 0 };
+	struct strings groups = { 0 };
 
-	if (!r->group) {
-		if (!tracefs_list(r->tracefs, r->arena, probes, e))
-			return false;
-		keep_doomed(r, probes);
-	} else if (!tracefs_events_in(r->tracefs, r->group, "*", r->arena, &names, e)) {
+	if (r->group)
+		*ARENA_PUSH(r->arena, &groups) = r->group;
+	else if (!tracefs_groups(r->tracefs, "vartap_*", r->arena, &groups, e))
 		return false;
+	for (size_t i = 0; i < groups.n; i++) {
+		struct strings names = { 0 };
+
+		if ((r->group || is_of_dead_run(groups.at[i])) &&
+		    !tracefs_events_in(r->tracefs, groups.at[i], "*", r->arena, &names, e))
+			return false;
+		for (size_t k = 0; k < names.n; k++)
+			*ARENA_PUSH(r->arena, probes) =
+				(struct tracefs_probe){ .group = groups.at[i],
+							.name = names.at[k] };
 	}
-	for (size_t i = 0; i < names.n; i++)
-		*ARENA_PUSH(r->arena, probes) =
-			(struct tracefs_probe){ .group = r->group, .name = names.at[i] };
 	return true;
 }
 

@@ -456,6 +456,13 @@ static bool list_folders(struct tracefs *t, const char *path, const char *patter
 	return true;
 }
 
+bool tracefs_groups(struct tracefs *t, const char *group, struct arena *a, struct strings *out,
+		    struct err *e)
+{
+	return list_folders(t, "events", group, a, out) ||
+	       permission_explain_tracefs(errno, t->path, "events", e);
+}
+
 bool tracefs_events_in(struct tracefs *t, const char *group, const char *name, struct arena *a,
 		       struct strings *out, struct err *e)
 {
@@ -471,8 +478,8 @@ bool tracefs_events(struct tracefs *t, const char *group, const char *name, stru
 	struct strings groups = { 0 };
 	size_t first = out->n;
 
-	if (!list_folders(t, "events", group, a, &groups))
-		return permission_explain_tracefs(errno, t->path, "events", e);
+	if (!tracefs_groups(t, group, a, &groups, e))
+		return false;
 	for (size_t i = 0; i < groups.n; i++) {
 		size_t next = out->n;
 
@@ -561,7 +568,8 @@ static const struct {
 	const char *name;
 	const char *lines[2]; /* what follows "PATH:" */
 } features[] = {
-	[TRACEFS_MULTI_SITE] = { "multi-site", { "0x0", "0x4" } },
+	[TRACEFS_MULTI_SITE] = { "multi-site",
+				 { "0x0", "0x0000000000000004" } }, /* as it is listed */
 	[TRACEFS_IMMEDIATES] = { "immediates", { "0x0 a=\\1:u8" } },
 	[TRACEFS_ARRAYS] = { "arrays", { "0x0 a=+0($stack):x8[2]" } },
 	[TRACEFS_SEMAPHORES] = { "semaphores", { "0x8(0x10)" } },
@@ -570,18 +578,6 @@ static const struct {
 	[TRACEFS_SYMSTR] = { "symstr" },
 };
 
-static size_t count_trial_sites(struct tracefs *t, const char *group, struct arena *a)
-{
-	struct tracefs_probe_list all = { 0 };
-	struct err ignored;
-	size_t n = 0;
-
-	tracefs_list(t, a, &all, &ignored);
-	for (size_t i = 0; i < all.n; i++)
-		n += str_equal(all.at[i].group, group) && str_equal(all.at[i].name, TRIAL_EVENT);
-	return n;
-}
-
 static bool try_lines(struct tracefs *t, const char *const lines[2])
 {
 	struct arena a = { 0 };
@@ -589,17 +585,19 @@ static bool try_lines(struct tracefs *t, const char *const lines[2])
 	int code = 0;
 
 	tracefs_own_group(group);
-	for (size_t i = 0; i < 2 && lines[i] && !code; i++)
-		code = write_line(t, arena_printf(&a, "p:%s/" TRIAL_EVENT " /proc/self/exe:%s",
-						  group, lines[i]));
 
-	/* A kernel without multi-site events lets the second line replace the first. A caller who
-	 * may not write at all learns nothing here, and gets the real error from tracefs_add(). */
-	bool works = code ? code == EACCES || code == EPERM || code == EROFS
-			  : !lines[1] || count_trial_sites(t, group, &a) > 1;
-	tracefs_try_delete(t, group, TRIAL_EVENT);
+	const char *head = arena_printf(&a, ":%s/" TRIAL_EVENT " /proc/self/exe:", group);
+	for (size_t i = 0; i < 2 && lines[i] && !code; i++)
+		code = write_line(t, arena_printf(&a, "p%s%s", head, lines[i]));
+	/* A kernel without multi-site events lets the second line replace the first, so nothing is
+	 * left once that is deleted. */
+	if (lines[1] && !code)
+		write_line(t, arena_printf(&a, "-%s%s", head, lines[1]));
+
+	bool was_left = tracefs_try_delete(t, group, TRIAL_EVENT) != ENOENT;
 	arena_free(&a);
-	return works;
+	/* A caller who may not write at all gets the real error from tracefs_add(). */
+	return code ? code == EACCES || code == EPERM || code == EROFS : was_left;
 }
 
 static __attribute__((noinline)) void trial_site(void)

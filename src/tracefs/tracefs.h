@@ -59,6 +59,9 @@ bool tracefs_list(struct tracefs *t, struct arena *a, struct tracefs_probe_list 
 /* Appends "GROUP:NAME" for each event of any kind that the globs match, sorted. */
 bool tracefs_events(struct tracefs *t, const char *group, const char *name, struct arena *a,
 		    struct strings *out, struct err *e);
+/* Appends the groups that the glob matches. */
+bool tracefs_groups(struct tracefs *t, const char *group, struct arena *a, struct strings *out,
+		    struct err *e);
 /* Appends the bare names of those in one group, which need not exist. */
 bool tracefs_events_in(struct tracefs *t, const char *group, const char *name, struct arena *a,
 		       struct strings *out, struct err *e);

@@ -110,6 +110,16 @@ other_groups_are_left_alone() {
 	done
 }
 
+# Beside another tracer with many probes, reading that list can take many seconds.
+a_run_reads_no_list_of_probes() {
+	need_root
+	need strace
+	fixture shop demo/shop.c gcc -g -O2
+	run 0 strace -f -e trace=openat -o calls "$VARTAP" trace 'charge units' charge%return -- ./shop
+	has calls 'uprobe_events", O_WRONLY'
+	lacks calls 'uprobe_events", O_RDONLY'
+}
+
 arguments_are_refused() {
 	run 2 vartap clean everything
 	has err "clean takes no arguments"
@@ -121,4 +131,5 @@ check run_that_is_a_zombie
 check run_in_another_pid_namespace
 check run_out_of_sight_is_left_alone
 check other_groups_are_left_alone
+check a_run_reads_no_list_of_probes
 check arguments_are_refused
