@@ -507,6 +507,22 @@ static void put_earliest_next(const struct pass_walk *w, struct line_rows *rows,
 	rows->at[from] = row;
 }
 
+/* A while loop begins with a jump to its test, which an `if` before it may pass over. */
+static bool is_bypassed_jump(const struct body *b, const struct line_rows *rows,
+			     const struct line_row *row)
+{
+	const struct body_insn *jump = body_insn_at(b, row->vaddr);
+	bool leads_to_line = false, is_bypassed = false;
+
+	if (!jump || jump->insn.kind != INSN_JUMP || jump->insn.target <= jump->vaddr)
+		return false;
+	for (size_t i = 0; i < rows->n; i++)
+		leads_to_line |= rows->at[i]->vaddr == jump->insn.target;
+	for (const struct body_insn *at = b->at; leads_to_line && at < jump; at++)
+		is_bypassed |= at->insn.target == jump->insn.target;
+	return is_bypassed;
+}
+
 /* Leaves rows of which no two can be met in one pass of the line. */
 static void site_choose_rows(const struct body *b, struct line_rows *rows)
 {
@@ -525,6 +541,8 @@ static void site_choose_rows(const struct body *b, struct line_rows *rows)
 		size_t k = 0;
 
 		put_earliest_next(&w, rows, i);
+		if (!rows->are_markers && is_bypassed_jump(b, rows, rows->at[i]))
+			continue;
 		while (k < n_kept && !may_lead_to(&w, rows->at[k], rows->at[i]) &&
 		       !may_lead_to(&w, rows->at[i], rows->at[k]))
 			k++;

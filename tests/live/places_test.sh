@@ -47,6 +47,13 @@ values_are_those_before_the_statement() {
 	same "$(values d row)" '2 2 '
 }
 
+a_loop_after_an_if_is_hit() {
+	need_root
+	fixture moments places/moments.c gcc -O0 -g
+	run 0 vartap trace "a=moments.c:$(line_of places/moments.c 'the test') next" -- ./moments
+	same "$(values a next)" '0 1 2 3 '
+}
+
 reshaped_calls_count_once() {
 	need_root
 	fixture shapes places/shapes.c "$1" -Os -g
@@ -290,6 +297,7 @@ check a_merged_tail_is_no_call -Os
 check a_duplicate_without_a_marker_counts
 check reshaped_calls_count_once gcc restore 2
 check reshaped_calls_count_once clang clear 1
+check a_loop_after_an_if_is_hit
 check padding_fills_no_slot
 check a_slot_is_not_read_before_its_spill
 check a_spill_slot_is_not_the_value
