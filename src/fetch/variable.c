@@ -680,16 +680,22 @@ static bool is_loaded_later(struct locator *l, unsigned reg)
 	struct arena *a = builder_of(l)->arena;
 	const struct arch *arch = l->site->module->elf->arch;
 	uint32_t vector = vectors_bit(arch, reg);
+	uint64_t general = !vector && reg < ARCH_MAX_REGS ? UINT64_C(1) << reg : 0;
 	bool is_loaded = false;
 
-	for (const struct body_insn *at = l->body->at; at < l->body->at + l->body->n; at++)
-		is_loaded |=
-			vector ? is_before(l, at->vaddr + 1) && at->vaddr < prologue_of(l)->end &&
-					 vectors_written(arch, address_at(l->site->module,
-									  at->vaddr)) == vector
-			       : reg < ARCH_MAX_REGS && at->insn.regs_written == UINT64_C(1) << reg;
-	return is_loaded && (vector || (prologue_keeps(l->body, l->vaddr, reg, a) &&
-					!origins_uses(l->body, reg, a)));
+	for (const struct body_insn *at = l->body->at; at < l->body->at + l->body->n; at++) {
+		bool is_ahead = is_before(l, at->vaddr + 1) && at->vaddr < prologue_of(l)->end;
+		bool writes = general && at->insn.regs_written == general;
+
+		/* Until then it may hold another argument. */
+		if (is_ahead && (vector ? vectors_written(arch, address_at(l->site->module,
+									   at->vaddr)) == vector
+					: writes && !(at->insn.regs_read & general)))
+			return true;
+		is_loaded |= writes;
+	}
+	return is_loaded && prologue_keeps(l->body, l->vaddr, reg, a) &&
+	       !origins_uses(l->body, reg, a);
 }
 
 /* LLVM names one register for the whole function even if the first instructions load it, with the

@@ -51,6 +51,7 @@ done
 if [ -z "${SEEDS:-}" ]; then
 	check signatures_are_read clang -O2 4 --pause    # a complex number that callers leave unfilled
 	check signatures_are_read clang -O1 31 --pause   # a vector register that is loaded later
+	check signatures_are_read clang++ -O2 95 --pause # the same, over another argument
 	check signatures_are_read clang++ -O0 35 --pause # an address that is loaded from the stack
 	check signatures_are_read gcc -O2 14 --pause     # the same from gcc
 	check signatures_are_read gcc -O2 5 --pause      # floats in rax, under ms_abi
