@@ -73,7 +73,7 @@ def with_perf_probe(adding, then):
 def start():
     entry, back = "charge units", "charge%return $retval"
     ours, perf, bpftrace = by_turns(
-        5,
+        11,
         f"{VARTAP} trace '{entry}' '{back}' -- ./shop",
         with_perf_probe(f"-x ./shop -a '{GROUP}:{GROUP}_in={entry}' "
                         f"-a '{GROUP}:{GROUP}_out={back}'",
@@ -239,14 +239,19 @@ def report():
     row("report on 10000 DWARF stacks", best(ours), best(perf))
 
 
-def stacks() -> None:
-    Run(f"gcc -g -O2 -fno-omit-frame-pointer -o stacks {ROOT}/fixtures/bench/stacks.c; "
-        f"{VARTAP} record -m 64M --call-graph fp --probe leaf ./stacks 174000")
-    ours = Run(f"{VARTAP} report --stdio >/dev/null")
+def report_on_stacks(vartap):
+    """Each build records for itself, since an older one cannot read a newer format."""
+    Run(f"{vartap} record -m 64M --call-graph fp --probe leaf ./stacks 174000")
+    return Run(f"{vartap} report --stdio >/dev/null")
+
+
+def stacks():
+    Run(f"gcc -g -O2 -fno-omit-frame-pointer -o stacks {ROOT}/fixtures/bench/stacks.c")
+    ours = report_on_stacks(VARTAP)
     work = "report on 174,000 distinct stacks"
     print(f"{work}: {ours.seconds:.2f} s, {ours.megabytes:.0f} MB", flush=True)
     if "BASELINE" in os.environ:
-        theirs = Run(f"{shlex.quote(os.environ['BASELINE'])} report --stdio >/dev/null")
+        theirs = report_on_stacks(shlex.quote(os.environ["BASELINE"]))
         row(work, ours.seconds, theirs.seconds, "baseline")
         row(work, ours.megabytes, theirs.megabytes, "baseline", "MB")
 
