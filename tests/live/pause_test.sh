@@ -205,7 +205,7 @@ sleeps() {
 
 a_wait_is_resumed() {
 	sleeps event child 1 -
-	sleeps epoll handled -1 EINTR
+	sleeps patient handled -1 EINTR
 }
 
 # a_wait_times_out CALL RESULT ERROR
