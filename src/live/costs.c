@@ -27,6 +27,8 @@
 #define N_TIMINGS 9
 #define N_ROUNDS 3
 #define N_COLD_TIMINGS 3
+/* A position-independent file is mapped whole before its code is, and both get the breakpoints. */
+#define SETTINGS_A_LOAD 2
 #define RING_BYTES (64 * 1024)
 
 #if defined(__x86_64__)
@@ -60,7 +62,7 @@ static const struct guard_costs slow_host = {
 	.fault = 2000,
 	.stack_byte = 0.4,
 	.walk = 40,
-	.insertion = 4000,
+	.insertion = SETTINGS_A_LOAD * 4000,
 	.inherit = 10000,
 	.rename = 200,
 	.map = 1000,
@@ -245,7 +247,8 @@ static void measure_hits(const struct trial *t, double bare_load, struct guard_c
 	out->word = excess(reading, out->trap, N_WORDS);
 	out->fault = excess(time_of_faults(), reading, N_WORDS);
 	out->stack_byte = excess(time_with_stack(t->attr), out->trap, STACK_BYTES);
-	out->insertion = excess(time_of(load_functions, t), bare_load, COUNT(functions));
+	out->insertion =
+		SETTINGS_A_LOAD * excess(time_of(load_functions, t), bare_load, COUNT(functions));
 }
 
 /* On a busy host a disturbance can outlast a timing, and make a cost ten times too high, or 0. */

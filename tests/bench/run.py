@@ -380,6 +380,7 @@ def guard():
     guard_mill("the same, with blocked output", "./mill flat", "'grind round' pulse", "| sleep 4")
     guard_mill("null strings behind a condition", "./mill nulls", "'label *labels if labels == 1'")
     guard_mill("1,100 sites set at each exec", "./mill spawn", "'cog_*'")
+    guard_mill("100 sites set at each exec", "./mill spawn", "'cog_100??'")
     for spec in "call", "*Command":
         guard_redis(os.environ.get("REDIS", "/usr/bin/redis-server"), spec)
     if "REDIS" in os.environ:
