@@ -54,10 +54,15 @@ the_deadline_holds_while_output_is_blocked() {
 	wait "$tracer"
 }
 
+# On a busy host the verdict can come before the first output, and then vartap keeps pulse armed.
+has_lost_grind() {
+	is_clean || grep -q 'removed probe grind' err
+}
+
 the_guard_acts_while_output_is_blocked() {
 	start_mill flat
 	start_blocked 'grind round' 'pulse round'
-	wait_until is_clean
+	wait_until has_lost_grind
 	spawn cat pipe >out
 	wait_until grep -q 'removed probe grind' err
 	more_of 'pulse: round'
