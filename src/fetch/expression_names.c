@@ -9,6 +9,7 @@
 #include "fetch/go_types.h"
 #include "fetch/libc_errno.h"
 #include "fetch/lookup.h"
+#include "fetch/marker.h"
 #include "fetch/private.h"
 #include "fetch/rust_types.h"
 

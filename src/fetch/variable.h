@@ -1,4 +1,4 @@
-/* variable.h - where a variable or a USDT marker's argument is. */
+/* variable.h - where a variable is. */
 #pragma once
 
 #include "code/origins.h"
@@ -62,13 +62,3 @@ bool variable_has_frame_pointer(struct locator *l);
 
 /* Whether it is a copy whose parameters the compiler has changed. */
 bool variable_is_clone(const struct locator *l);
-
-/* The arguments and the semaphore of an SDT marker. */
-
-struct place marker_argument(struct locator *l, const struct sdt_arg *arg, struct ctype *type);
-
-/* Whether the kernel would mishandle this semaphore in a starting program, because segments share
- * file pages, as in lld's default layout. If two map the semaphore, it raises the wrong word. If
- * two map a site, it raises the semaphore once but lowers it twice, and then cannot remove the
- * probe. */
-bool marker_semaphore_is_shared(const struct elf *elf, uint64_t file_offset);

@@ -7,6 +7,7 @@
 #include "base/notice.h"
 #include "base/suggest.h"
 #include "code/folded.h"
+#include "fetch/marker.h"
 #include "fetch/trim.h"
 #include "fetch/variable.h"
 #include "host/features.h"

@@ -10,6 +10,7 @@
 #include "code/folded.h"
 #include "fetch/compile.h"
 #include "fetch/expression.h"
+#include "fetch/marker.h"
 #include "fetch/pausing.h"
 #include "fetch/variable.h"
 #include "plan/kprobe.h"

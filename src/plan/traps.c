@@ -11,6 +11,7 @@
 #include "code/address.h"
 #include "code/prologue.h"
 #include "fetch/lower.h"
+#include "fetch/marker.h"
 #include "fetch/pausing.h"
 #include "fetch/variable.h"
 #include "plan/sidestep.h"
